@@ -1,0 +1,77 @@
+// Package ids decides which host users and groups stand behind a sandbox's.
+package ids
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Kind says how many ids a Map holds, and by what right.
+type Kind string
+
+const (
+	// Single maps one user and one group to the caller's own.
+	Single Kind = "single"
+	// Subordinate maps one user and group to the caller's, and the rest to
+	// its ranges in /etc/subuid and /etc/subgid, through newuidmap.
+	Subordinate Kind = "subordinate"
+	// Shifted maps every id to an unused host range. It is a root caller's.
+	Shifted Kind = "shifted"
+)
+
+// Count is the number of ids in a map that is not Single.
+const Count = 65536
+
+// Range is one line of a user namespace's map.
+type Range struct{ Inside, Host, Count uint32 }
+
+// Ranges is a whole map of users, or of groups.
+type Ranges []Range
+
+// Map is a user namespace's two maps.
+type Map struct {
+	Kind       Kind
+	UIDs, GIDs Ranges
+}
+
+// ToHost translates an id of the sandbox.
+func (rs Ranges) ToHost(id uint32) (uint32, bool) {
+	for _, r := range rs {
+		if id >= r.Inside && id-r.Inside < r.Count {
+			return r.Host + id - r.Inside, true
+		}
+	}
+	return 0, false
+}
+
+// ToInside translates an id of the host.
+func (rs Ranges) ToInside(id uint32) (uint32, bool) {
+	for _, r := range rs {
+		if id >= r.Host && id-r.Host < r.Count {
+			return r.Inside + id - r.Host, true
+		}
+	}
+	return 0, false
+}
+
+// String is the format of /proc/PID/uid_map.
+func (rs Ranges) String() string {
+	var b strings.Builder
+	for _, r := range rs {
+		fmt.Fprintf(&b, "%d %d %d\n", r.Inside, r.Host, r.Count)
+	}
+	return b.String()
+}
+
+// around maps id to host, and the other ids below Count, in order, to the
+// range that starts at rest.
+func around(id, host, rest uint32) Ranges {
+	rs := Ranges{{id, host, 1}}
+	if below := min(id, Count-1); below > 0 {
+		rs = append(rs, Range{0, rest, below})
+	}
+	if id < Count-1 {
+		rs = append(rs, Range{id + 1, rest + id, Count - 1 - id})
+	}
+	return rs
+}

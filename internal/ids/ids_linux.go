@@ -1,0 +1,121 @@
+package ids
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// A root caller's sandboxes live at shiftBase, in the span that systemd leaves
+// unassigned above its container ranges. Owners that a mount must map but no
+// command may become live at strangerBase.
+const (
+	shiftBase    = 0x7A000000
+	strangerBase = shiftBase + Count
+)
+
+// Root reports whether the caller is the host's root. Root of a user namespace
+// that stands for an ordinary user is an ordinary user here.
+func Root() bool { return os.Geteuid() == 0 && zeroIsZero() }
+
+var zeroIsZero = sync.OnceValue(func() bool {
+	data, err := os.ReadFile("/proc/self/uid_map")
+	if err != nil {
+		return true
+	}
+	for line := range strings.Lines(string(data)) {
+		if f := strings.Fields(line); len(f) == 3 && f[0] == "0" {
+			return f[1] == "0"
+		}
+	}
+	return false
+})
+
+// For returns the map of a sandbox whose command runs as uid and gid. With
+// many, an ordinary caller gets its subordinate ids too, where it has them.
+func For(uid, gid uint32, many bool) Map {
+	if Root() {
+		return Map{Shifted, shifted(uid), shifted(gid)}
+	}
+	euid, egid := uint32(os.Geteuid()), uint32(os.Getegid())
+	if many {
+		subUID, okUID := subordinate("/etc/subuid", "newuidmap")
+		subGID, okGID := subordinate("/etc/subgid", "newgidmap")
+		if okUID && okGID {
+			return Map{Subordinate, around(uid, euid, subUID), around(gid, egid, subGID)}
+		}
+	}
+	return Map{Single, Ranges{{uid, euid, 1}}, Ranges{{gid, egid, 1}}}
+}
+
+func shifted(id uint32) Ranges {
+	rs := Ranges{{0, shiftBase, Count}}
+	if id >= Count {
+		rs = append(rs, Range{id, strangerBase + Count, 1})
+	}
+	return rs
+}
+
+// Owning returns the map for a mount on which files of the given owner belong
+// to the sandbox's uid and gid. Other owners are mapped too, out of every
+// command's reach, because the kernel refuses writes to unmapped files.
+func (m Map) Owning(ownerUID, ownerGID, uid, gid uint32) Map {
+	hostUID, _ := m.UIDs.ToHost(uid)
+	hostGID, _ := m.GIDs.ToHost(gid)
+	return Map{Shifted, around(ownerUID, hostUID, strangerBase), around(ownerGID, hostGID, strangerBase)}
+}
+
+// subordinate finds the start of the caller's first range that is long enough.
+func subordinate(file, tool string) (uint32, bool) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return 0, false
+	}
+	number, name := strconv.Itoa(os.Geteuid()), Caller().Name
+	for line := range strings.Lines(string(data)) {
+		f := strings.Split(strings.TrimSpace(line), ":")
+		if len(f) != 3 || f[0] != number && f[0] != name {
+			continue
+		}
+		start, errStart := strconv.ParseUint(f[1], 10, 32)
+		count, errCount := strconv.ParseUint(f[2], 10, 32)
+		if errStart == nil && errCount == nil && count >= Count-1 {
+			_, err := exec.LookPath(tool)
+			return uint32(start), err == nil
+		}
+	}
+	return 0, false
+}
+
+// Apply gives m to the new user namespace of process pid.
+func (m Map) Apply(ctx context.Context, pid int) error {
+	if m.Kind == Subordinate {
+		if err := runMapper(ctx, "newuidmap", pid, m.UIDs); err != nil {
+			return err
+		}
+		return runMapper(ctx, "newgidmap", pid, m.GIDs)
+	}
+	dir := "/proc/" + strconv.Itoa(pid) + "/"
+	if m.Kind == Single {
+		if err := os.WriteFile(dir+"setgroups", []byte("deny"), 0); err != nil {
+			return err
+		}
+	}
+	if err := os.WriteFile(dir+"uid_map", []byte(m.UIDs.String()), 0); err != nil {
+		return err
+	}
+	return os.WriteFile(dir+"gid_map", []byte(m.GIDs.String()), 0)
+}
+
+func runMapper(ctx context.Context, tool string, pid int, rs Ranges) error {
+	args := append([]string{strconv.Itoa(pid)}, strings.Fields(rs.String())...)
+	if out, err := exec.CommandContext(ctx, tool, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", tool, err, bytes.TrimSpace(out))
+	}
+	return nil
+}
