@@ -1,0 +1,13 @@
+// Package state keeps the folders that sandboxes write to on disk.
+//
+// Each folder lies directly in a base folder under a name that cannot be
+// guessed, so no other user can make it first and no shared parent is left
+// behind. Its maker holds a lock on it, which the kernel drops at the maker's
+// death: a folder that can be locked is an orphan.
+package state
+
+// Root is a base folder that new state folders go in.
+type Root struct{ base string }
+
+// Base is the folder's absolute path, free of links.
+func (r *Root) Base() string { return r.base }

@@ -1,0 +1,17 @@
+//go:build !linux
+
+package state
+
+import (
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/ids"
+)
+
+// Only Linux has sandboxes that keep state.
+
+func Open(string) (*Root, error)           { return nil, fault.ErrUnsupported }
+func Sweep(string)                         {}
+func (*Root) New() (string, error)         { return "", fault.ErrUnsupported }
+func Remove(string, ids.Map) error         { return fault.ErrUnsupported }
+func Usage(string, ids.Map) (int64, error) { return 0, fault.ErrUnsupported }
+func At(string) (*Root, error)             { return nil, fault.ErrUnsupported }
