@@ -1,0 +1,94 @@
+//go:build amd64 || arm64
+
+package helper
+
+import (
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"github.com/sandbox/sandbox/internal/wire"
+)
+
+// exitFailed is the status of a helper that could not do its work.
+const exitFailed = 125
+
+var (
+	initOnMainThread bool
+	initCallers      [8]uintptr
+)
+
+func init() {
+	initOnMainThread = syscall.Gettid() == syscall.Getpid()
+	runtime.Callers(0, initCallers[:])
+
+	var role func()
+	switch firstArgument() {
+	case wire.ArgHelper:
+		role = serve
+	case wire.ArgWarden:
+		role = ward
+	case wire.ArgProxy:
+		role = proxy
+	default:
+		return
+	}
+	// Whoever starts a helper chooses its system calls, so a set-id or
+	// capability-bearing binary would hand its rights to anyone.
+	if secureExecution() {
+		println("sandbox: refusing to be a helper in a set-id binary")
+		exit(exitFailed)
+	}
+	// Besides pinning the thread that takes Landlock, this makes the runtime
+	// clone new threads from a clean one.
+	runtime.LockOSThread()
+	role()
+	exit(exitFailed)
+}
+
+// Obstacle says why running /proc/self/exe would not reach this package's
+// init, or is empty.
+func Obstacle() string {
+	if !initOnMainThread {
+		return "this code is a C library (-buildmode=c-shared or c-archive)"
+	}
+	frames := runtime.CallersFrames(initCallers[:])
+	for more := true; more; {
+		var f runtime.Frame
+		if f, more = frames.Next(); f.Function == "plugin.open" {
+			return "this code is a plugin (-buildmode=plugin)"
+		}
+	}
+	if syscall.Getuid() != syscall.Geteuid() || syscall.Getgid() != syscall.Getegid() {
+		return "this program is set-id"
+	}
+	return ""
+}
+
+func firstArgument() string {
+	var buf [32]byte
+	fd, err := syscall.Open("/proc/self/cmdline", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	n, _ := syscall.Read(fd, buf[:])
+	_ = syscall.Close(fd)
+	for i := range n {
+		if buf[i] == 0 {
+			return string(buf[:i])
+		}
+	}
+	return ""
+}
+
+// secureExecution reports AT_SECURE, and is true when it cannot tell.
+func secureExecution() bool {
+	const atSecure = 23
+	auxv := readFile("/proc/self/auxv")
+	for ; len(auxv) >= 16; auxv = auxv[16:] {
+		if pair := (*[2]uint64)(unsafe.Pointer(&auxv[0])); pair[0] == atSecure {
+			return pair[1] != 0
+		}
+	}
+	return true
+}

@@ -1,0 +1,192 @@
+//go:build amd64 || arm64
+
+package helper
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// What package syscall lacks. The numbers are the same on every architecture.
+const (
+	sysPidfdSendSignal = 424
+	sysPidfdOpen       = 434
+	sysClone3          = 435
+	sysCloseRange      = 436
+
+	cloneIntoCgroup     = 1 << 33
+	prSetChildSubreaper = 36
+	rlimitLocks         = 10
+	pollIn              = 0x1
+	pollRdHup           = 0x2000
+)
+
+// signalFD receives a byte for each signal. The handler has it built in.
+const signalFD = 4
+
+// vfork makes a clone call that returns twice on one stack. The result is a
+// pid, 0 in the child, or a negated errno.
+func vfork(call, a0, a1 uintptr) int
+
+// rawCall returns a result or a negated errno, and never grows the stack.
+//
+//go:noescape
+func rawCall(call uintptr, args *[6]uintptr) int
+
+// signalHandler returns the address of a handler that exits on a real fault
+// and otherwise writes the signal's number to signalFD.
+func signalHandler() uintptr
+
+func exit(code int) { syscall.Exit(code) }
+
+func must(err error) {
+	if err != nil {
+		println("sandbox helper:", err.Error())
+		exit(exitFailed)
+	}
+}
+
+func prctl(option, value uintptr) error {
+	if _, _, errno := syscall.RawSyscall6(syscall.SYS_PRCTL, option, value, 0, 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+type sigaction struct{ handler, flags, restorer, mask uintptr }
+
+func setAction(sig syscall.Signal, act, old *sigaction) {
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(sig),
+		uintptr(unsafe.Pointer(act)), uintptr(unsafe.Pointer(old)), 8, 0, 0)
+}
+
+// catchSignals takes every signal away from the Go runtime, which would die of
+// one sent by a command. A handler, unlike SIG_IGN, does not outlive execve,
+// so commands start with defaults whatever the caller ignored.
+func catchSignals() {
+	var act sigaction
+	setAction(syscall.SIGSEGV, nil, &act) // for the runtime's flags and restorer
+	act.handler = signalHandler()
+	for sig := syscall.Signal(1); sig <= 64; sig++ {
+		if sig != syscall.SIGKILL && sig != syscall.SIGSTOP {
+			setAction(sig, &act, nil)
+		}
+	}
+	var none uint64
+	const sigSetMask = 2
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&none)), 0, 8, 0, 0)
+}
+
+// closeInherited closes what the caller left open across exec.
+func closeInherited() {
+	if _, _, errno := syscall.RawSyscall(sysCloseRange, signalFD, 1<<32-1, 0); errno == 0 {
+		return
+	}
+	fds := numberedEntries("/proc/self/fd")
+	if len(fds) == 0 {
+		must(syscall.EBADF)
+	}
+	for _, fd := range fds {
+		if fd >= signalFD {
+			_ = syscall.Close(fd)
+		}
+	}
+}
+
+type pollFD struct {
+	fd             int32
+	events, result int16
+}
+
+func poll(fds []pollFD) {
+	for i := range fds {
+		fds[i].result = 0
+	}
+	_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), uintptr(len(fds)), 0, 0, 0, 0)
+}
+
+// readFile returns nothing on any error.
+func readFile(path string) []byte {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	data := make([]byte, 0, 512)
+	for {
+		n, err := syscall.Read(fd, data[len(data):cap(data)])
+		if err != nil {
+			return nil
+		}
+		if n == 0 {
+			return data
+		}
+		if data = data[:len(data)+n]; len(data) == cap(data) {
+			data = append(data, 0)[:len(data)]
+		}
+	}
+}
+
+// numberedEntries lists the names in a folder that are numbers.
+func numberedEntries(dir string) []int {
+	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	var numbers []int
+	buf := make([]byte, 8192)
+	for {
+		n, err := syscall.ReadDirent(fd, buf)
+		if err != nil || n == 0 {
+			return numbers
+		}
+		_, _, names := syscall.ParseDirent(buf[:n], -1, nil)
+		for _, name := range names {
+			if name[0] >= '0' && name[0] <= '9' {
+				numbers = append(numbers, leadingNumber([]byte(name)))
+			}
+		}
+	}
+}
+
+func leadingNumber(s []byte) int {
+	n := 0
+	for _, c := range s {
+		if c < '0' || c > '9' {
+			break
+		}
+		n = n*10 + int(c-'0')
+	}
+	return n
+}
+
+func decimal(n int) string {
+	if n < 10 {
+		return string(rune('0' + n))
+	}
+	return decimal(n/10) + decimal(n%10)
+}
+
+// send writes all of data, with files on its first byte.
+func send(fd int, data []byte, files []int) error {
+	var rights []byte
+	if len(files) > 0 {
+		rights = syscall.UnixRights(files...)
+	}
+	for len(data) > 0 {
+		n, err := syscall.SendmsgN(fd, data, rights, nil, syscall.MSG_NOSIGNAL)
+		if err == syscall.EINTR { //nolint:errorlint // package errors is out of reach
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		data, rights = data[n:], nil
+	}
+	return nil
+}
+
+func bytesOf[T comparable](v *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v))
+}

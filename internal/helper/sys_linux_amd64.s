@@ -1,0 +1,63 @@
+#include "textflag.h"
+
+#define SYS_write 1
+#define SYS_exit_group 231
+
+// ILL, TRAP, BUS, FPE, SEGV and SYS.
+#define FAULTS 0x800009b0
+
+// func vfork(call, a0, a1 uintptr) int
+TEXT ·vfork(SB),NOSPLIT|NOFRAME,$0-32
+	MOVQ	call+0(FP), AX
+	MOVQ	a0+8(FP), DI
+	MOVQ	a1+16(FP), SI
+	XORL	DX, DX
+	XORL	R10, R10
+	XORL	R8, R8
+	// The child overwrites the stack, so the return address waits in a register.
+	POPQ	R12
+	SYSCALL
+	PUSHQ	R12
+	MOVQ	AX, ret+24(FP)
+	RET
+
+// func rawCall(call uintptr, args *[6]uintptr) int
+TEXT ·rawCall(SB),NOSPLIT,$0-24
+	MOVQ	call+0(FP), AX
+	MOVQ	args+8(FP), BX
+	MOVQ	0(BX), DI
+	MOVQ	8(BX), SI
+	MOVQ	16(BX), DX
+	MOVQ	24(BX), R10
+	MOVQ	32(BX), R8
+	MOVQ	40(BX), R9
+	SYSCALL
+	MOVQ	AX, ret+16(FP)
+	RET
+
+// func signalHandler() uintptr
+TEXT ·signalHandler(SB),NOSPLIT,$0-8
+	LEAQ	handler<>(SB), AX
+	MOVQ	AX, ret+0(FP)
+	RET
+
+// Called by the kernel: DI is the signal and SI its siginfo. Only the kernel
+// can give a signal a positive si_code.
+TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
+	CMPL	DI, $32
+	JAE	report
+	MOVL	$FAULTS, AX
+	BTL	DI, AX
+	JCC	report
+	CMPL	8(SI), $0
+	JLE	report
+	MOVL	$125, DI
+	MOVL	$SYS_exit_group, AX
+	SYSCALL
+report:
+	// SI, which starts with the signal's number, is the byte to write.
+	MOVL	$4, DI
+	MOVL	$1, DX
+	MOVL	$SYS_write, AX
+	SYSCALL
+	RET

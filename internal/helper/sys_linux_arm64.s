@@ -1,0 +1,58 @@
+#include "textflag.h"
+
+#define SYS_write 64
+#define SYS_exit_group 94
+
+// ILL, TRAP, BUS, FPE, SEGV and SYS.
+#define FAULTS 0x800009b0
+
+// func vfork(call, a0, a1 uintptr) int
+TEXT ·vfork(SB),NOSPLIT|NOFRAME,$0-32
+	MOVD	call+0(FP), R8
+	MOVD	a0+8(FP), R0
+	MOVD	a1+16(FP), R1
+	MOVD	$0, R2
+	MOVD	$0, R3
+	MOVD	$0, R4
+	SVC
+	MOVD	R0, ret+24(FP)
+	RET
+
+// func rawCall(call uintptr, args *[6]uintptr) int
+TEXT ·rawCall(SB),NOSPLIT|NOFRAME,$0-24
+	MOVD	call+0(FP), R8
+	MOVD	args+8(FP), R6
+	LDP	0(R6), (R0, R1)
+	LDP	16(R6), (R2, R3)
+	LDP	32(R6), (R4, R5)
+	SVC
+	MOVD	R0, ret+16(FP)
+	RET
+
+// func signalHandler() uintptr
+TEXT ·signalHandler(SB),NOSPLIT|NOFRAME,$0-8
+	MOVD	$handler<>(SB), R0
+	MOVD	R0, ret+0(FP)
+	RET
+
+// Called by the kernel: R0 is the signal and R1 its siginfo. Only the kernel
+// can give a signal a positive si_code.
+TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
+	CMPW	$32, R0
+	BHS	report
+	MOVD	$FAULTS, R2
+	LSR	R0, R2, R2
+	TBZ	$0, R2, report
+	MOVW	8(R1), R2
+	CMPW	$0, R2
+	BLE	report
+	MOVD	$125, R0
+	MOVD	$SYS_exit_group, R8
+	SVC
+report:
+	// R1, which starts with the signal's number, is the byte to write.
+	MOVD	$4, R0
+	MOVD	$1, R2
+	MOVD	$SYS_write, R8
+	SVC
+	RET
