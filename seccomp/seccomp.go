@@ -1,0 +1,83 @@
+// Package seccomp chooses the system calls that a sandboxed command may make.
+//
+// Every sandbox has a filter unless the layer is switched off. [Default] suits
+// compilers, interpreters, package managers and test runners.
+//
+// # Allowing or refusing one call
+//
+// A refused call fails with EPERM, and the result's Denials name it together
+// with the option that would allow it. A debugger needs ptrace:
+//
+//	sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))
+//
+// # Using a Docker profile
+//
+// [Load] and [Parse] read Docker's JSON format, and [Docker] is Docker's own
+// default. A faulty profile is an error, never "no filter".
+//
+// # Compiling with libseccomp
+//
+// The built-in compiler needs no cgo. [Profile.WithLibseccomp] hands the
+// profile to libseccomp instead, in a program built with -tags libseccomp.
+//
+// # Limits
+//
+// Filters exist for amd64 and arm64, and refuse the 32-bit ABIs whatever the
+// profile says. A filter sees a call's registers, not the memory they point to,
+// so it cannot judge a path or an address. It narrows what a command can reach
+// of the kernel, but does not stop a kernel bug behind an allowed call. A few
+// refusals that other layers rest on cannot be lifted by a profile; their
+// denials say so.
+package seccomp
+
+import (
+	"fmt"
+
+	"github.com/sandbox/sandbox/internal/filter"
+)
+
+// Profile says which system calls a command may make. The zero value is
+// [Default]. Its methods return a new Profile and leave the old one as it was.
+type Profile filter.Profile
+
+// Default returns the built-in allowlist. It refuses tracing other processes,
+// bpf, io_uring, perf_event_open, userfaultfd, keyrings, mounting, new
+// namespaces, modules, kexec, reboot, typing into a terminal, and sockets other
+// than Unix, TCP, UDP and routing netlink.
+func Default() Profile { return Profile{} }
+
+// Docker returns Docker's default profile, as it applies to a container without
+// capabilities. It is wider than [Default]: it allows ptrace, every ioctl and
+// most socket families.
+func Docker() Profile { return Profile(filter.Docker()) }
+
+// Parse reads a profile of at most 1 MiB in Docker's JSON format. An empty
+// profile, an unknown key and an unknown action are errors.
+func Parse(data []byte) (Profile, error) { return wrap(filter.Parse(data)) }
+
+// Load is [Parse] for a file.
+func Load(path string) (Profile, error) { return wrap(filter.Load(path)) }
+
+func wrap(p filter.Profile, err error) (Profile, error) {
+	if err != nil {
+		return Profile{}, fmt.Errorf("seccomp: %w", err)
+	}
+	return Profile(p), nil
+}
+
+// Allow returns p with the named calls allowed, whatever their arguments. The
+// last Allow or Deny of a name wins. A name that only another architecture has
+// is passed over; one that none has is an error from sandbox.New.
+func (p Profile) Allow(names ...string) Profile { return Profile(filter.Profile(p).Allow(names...)) }
+
+// Deny returns p with the named calls failing with EPERM, or ENOSYS for clone3.
+// Names are treated as in [Profile.Allow].
+func (p Profile) Deny(names ...string) Profile { return Profile(filter.Profile(p).Deny(names...)) }
+
+// WithLibseccomp returns p, to be compiled by libseccomp instead of the built-in
+// compiler. Unless the program was built with cgo and -tags libseccomp,
+// sandbox.New returns an error for it.
+func (p Profile) WithLibseccomp() Profile { return Profile(filter.Profile(p).WithLibseccomp()) }
+
+// String describes the profile in a few words.
+func (p Profile) String() string { return filter.Profile(p).String() }
