@@ -26,6 +26,14 @@ type Agent struct {
 // the caller's rights alone.
 func New(m ids.Map) *Agent { return &Agent{m: m} }
 
+// Usable reports whether a user namespace can be given the map m.
+func Usable(m ids.Map) bool {
+	a := New(m)
+	defer a.Close()
+	h, _ := a.stronger(os.ErrPermission)
+	return h != nil
+}
+
 // Close ends the helper.
 func (a *Agent) Close() {
 	if a.helper != nil {
@@ -132,6 +140,13 @@ func (a *Agent) Opaque(dir int) (bool, error) {
 		return false, nil
 	}
 	return value[0] == 'y', err
+}
+
+// CopiedUp reports whether an open file of an upper layer began as a file of
+// the layer below.
+func CopiedUp(file *os.File) bool {
+	_, err := unix.Fgetxattr(int(file.Fd()), "user.overlay.origin", nil)
+	return err == nil
 }
 
 // Whiteout reports whether an entry of an upper layer marks a deletion.

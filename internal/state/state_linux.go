@@ -97,7 +97,7 @@ func defaultBase() (string, error) {
 // sweep after this process has died.
 func (r *Root) New() (string, error) {
 	for {
-		dir := filepath.Join(r.base, prefix()+rand.Text()[:randomLen])
+		dir := Orphan(r.base)
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return "", fmt.Errorf("state folder: %w", err)
 		}
@@ -113,6 +113,10 @@ func (r *Root) New() (string, error) {
 		}
 	}
 }
+
+// Orphan returns an unused path in base, at which Sweep removes any folder that
+// is not locked.
+func Orphan(base string) string { return filepath.Join(base, prefix()+rand.Text()[:randomLen]) }
 
 func lock(dir string) (fd int, st unix.Stat_t, err error) {
 	fd, err = unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)

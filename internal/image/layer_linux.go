@@ -1,0 +1,103 @@
+package image
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+)
+
+// AddLayer applies an OCI layer, as an uncompressed tar stream, over the
+// earlier ones.
+func (b *Builder) AddLayer(ctx context.Context, r io.Reader) error { return b.addTar(ctx, r, true) }
+
+// AddArchive is AddLayer for a plain archive, in which no name is special.
+func (b *Builder) AddArchive(ctx context.Context, r io.Reader) error { return b.addTar(ctx, r, false) }
+
+func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error {
+	b.layer++
+	tr := tar.NewReader(r)
+	for ctx.Err() == nil {
+		h, err := tr.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
+			return err
+		case h.Typeflag == tar.TypeXGlobalHeader:
+			err = b.count(0)
+		case whiteouts && strings.Contains("/"+h.Name, "/"+whiteoutPrefix):
+			err = b.whiteout(h)
+		default:
+			err = b.add(ctx, h, tr)
+		}
+		if err != nil {
+			return fmt.Errorf("entry %.300q: %w", h.Name, err)
+		}
+	}
+	return ctx.Err()
+}
+
+func (b *Builder) whiteout(h *tar.Header) error {
+	name, err := cleanName(h.Name)
+	if err == nil {
+		err = b.count(h.Size)
+	}
+	if err != nil {
+		return err
+	}
+	dir, base := path.Split(name)
+	hidden, marks := strings.CutPrefix(base, whiteoutPrefix)
+	switch {
+	case !marks || strings.Contains("/"+dir, "/"+whiteoutPrefix):
+		return nil // bookkeeping of the aufs driver
+	case base == opaqueMarker:
+		return b.clear(dir)
+	case hidden == "" || hidden == "." || hidden == "..":
+		return errors.New("a whiteout must name an entry of its folder")
+	}
+	return b.hide(dir + hidden)
+}
+
+// hide removes what earlier layers put at a clean path.
+func (b *Builder) hide(name string) error {
+	parent, dir, err := b.resolve(path.Dir(name), false)
+	if parent == nil {
+		return err
+	}
+	return b.dropOld(parent, dir, path.Base(name))
+}
+
+// clear removes what earlier layers put in a folder. A layer's marker may come
+// after the entries that it adds there.
+func (b *Builder) clear(name string) error {
+	n, dir, err := b.resolve(name, true)
+	if err != nil {
+		return err
+	}
+	return b.dropOldIn(n, dir)
+}
+
+func (b *Builder) dropOld(parent *node, dir, name string) error {
+	if c := parent.children[name]; c.layer == b.layer {
+		return b.dropOldIn(c.node, path.Join(dir, name))
+	}
+	return b.unlink(parent, dir, name)
+}
+
+func (b *Builder) dropOldIn(n *node, dir string) error {
+	for name := range n.children {
+		if err := b.dropOld(n, dir, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+package image
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/ids"
+	"github.com/sandbox/sandbox/internal/state"
+)
+
+// Save writes the lease's tree, with uppers applied in order, as a new image
+// folder at dir, which must be missing or empty. The folder appears whole or
+// not at all, and shares nothing with the lease's image.
+//
+// omit lists mount points, as paths in the sandbox, with the folders made to
+// hold them. Each stays as the lease's image has it, except a folder in which
+// something else was saved.
+func Save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []string) (Image, error) {
+	im := Dir(dir)
+	if im.path == "" {
+		return Image{}, errors.New("save: no folder given")
+	}
+	if err := save(ctx, im.path, l, uppers, omit); err != nil {
+		return Image{}, fmt.Errorf("save to %s: %w", im.path, err)
+	}
+	return im, nil
+}
+
+var errOccupied = fmt.Errorf("%w and is not an empty folder; remove it or name another", fs.ErrExist)
+
+func save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []string) error {
+	if real, err := filepath.EvalSymlinks(dir); err == nil {
+		if names, err := os.ReadDir(real); err != nil || len(names) > 0 {
+			return errOccupied
+		}
+		dir = real
+	}
+	parent := filepath.Dir(dir)
+	if err := os.MkdirAll(parent, 0o777); err != nil {
+		return err
+	}
+	state.Sweep(parent)
+	b, err := NewBuilder(parent, unlimited())
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	if rel, err := filepath.Rel(l.source.dir, b.work); err == nil && filepath.IsLocal(rel) {
+		return errors.New("it lies inside the image")
+	}
+	if err := b.copyTree(ctx, l.source); err != nil {
+		return err
+	}
+	b.limits = Limits{b.used.Bytes + DefaultBytes, b.used.Entries + DefaultEntries}
+	for _, u := range uppers {
+		if err := b.addUpper(ctx, l, u, omit); err != nil {
+			return err
+		}
+	}
+	var id [32]byte
+	_, _ = rand.Read(id[:]) // never fails
+	if err := b.finish(ctx, fmt.Sprintf("saved:%x", id), l.config, l.Map); err != nil {
+		return err
+	}
+	if err = b.publish(dir); errors.Is(err, fs.ErrExist) {
+		return errOccupied
+	} else if err != nil {
+		return err
+	}
+	f, err := os.Open(parent)
+	if err != nil {
+		return nil // a folder can be writable and yet not readable
+	}
+	defer f.Close()
+	return f.Sync()
+}
+
+func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper, omit []string) error {
+	b.layer++
+	_, top, err := b.resolve(u.At, true)
+	if err != nil {
+		return fmt.Errorf("%q: %w", u.At, err)
+	}
+	omitted := map[string]bool{}
+	for _, name := range omit {
+		omitted[path.Join("/", name)] = true
+	}
+	var scaffold []string
+	err = walker{upper: true, content: true, visit: func(e *entry) error {
+		leave := omitted[path.Join("/", u.At, e.Name)]
+		if e.Name = path.Join(top, e.Name); e.Typeflag == tar.TypeLink {
+			e.Linkname = path.Join(top, e.Linkname)
+		}
+		old, _, err := b.find(e.Name)
+		switch {
+		case err != nil:
+			return err
+		case leave && (e.Typeflag != tar.TypeDir || old.is(unix.S_IFDIR) && !e.opaque):
+			return nil
+		case e.Typeflag == tar.TypeChar:
+			return b.hide(e.Name)
+		case leave && old == nil:
+			scaffold = append(scaffold, e.Name)
+		}
+		e.Uid, e.Gid = inside(l.Map.UIDs, e.stat.Uid, nobody), inside(l.Map.GIDs, e.stat.Gid, nobody)
+		if l.Map.Kind == ids.Single && old != nil {
+			// With one id, no command can have changed the owner.
+			e.Uid, e.Gid = int(old.uid), int(old.gid)
+		}
+		if err := b.add(ctx, &e.Header, e.content); err != nil || !e.opaque {
+			return err
+		}
+		return b.clear(e.Name)
+	}}.run(ctx, u.Dir, l.Map)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Backward(scaffold) {
+		parent, dir, err := b.resolve(path.Dir(name), false)
+		if base := path.Base(name); parent != nil && len(parent.children[base].children) == 0 {
+			err = b.unlink(parent, dir, base)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
