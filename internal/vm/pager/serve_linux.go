@@ -1,0 +1,251 @@
+package pager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A prefetch yields to faults after this many chunks.
+	prefetchRun = 16
+	// maxPending is above the number of threads that a VMM can have waiting.
+	maxPending = 4096
+)
+
+// Pager serves one VMM.
+type Pager struct {
+	// Prefetch lists chunks of the memory file, by index, to copy before
+	// they are asked for.
+	Prefetch []uint32
+
+	mu      sync.Mutex
+	faulted []uint32
+}
+
+// Faulted lists the chunks that the VMM has had to wait for, in order. After a
+// start with no Prefetch, that is the Prefetch for the next one.
+func (p *Pager) Faulted() []uint32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return append([]uint32(nil), p.faulted...)
+}
+
+// Serve takes the VMM's handshake from conn, and serves its faults from
+// memory. It returns nil when ctx ends or the VMM turns out to be gone.
+func (p *Pager) Serve(ctx context.Context, conn *net.UnixConn, memory *os.File) error {
+	err := p.serve(ctx, conn, memory)
+	if ctx.Err() != nil || errors.Is(err, unix.ESRCH) {
+		return nil
+	}
+	return err
+}
+
+func (p *Pager) serve(ctx context.Context, conn *net.UnixConn, memory *os.File) error {
+	info, err := memory.Stat()
+	if err != nil {
+		return err
+	}
+	// Only the kernel reads this mapping, so a file that shrinks gives an
+	// error and not a SIGBUS.
+	data, err := unix.Mmap(int(memory.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return fmt.Errorf("map the snapshot's memory: %w", err)
+	}
+	defer func() { _ = unix.Munmap(data) }()
+
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+	message, file, err := receive(conn)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	size, pageSize := uint64(len(data)), uint64(os.Getpagesize())
+	s := &server{
+		Pager: p, data: data, pageSize: pageSize, ahead: p.Prefetch,
+		removed: newBitmap(size / pageSize), served: newBitmap(size/ChunkSize + 1),
+	}
+	if s.regions, err = parseRegions(message, size, pageSize); err != nil {
+		return err
+	}
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = file.SetDeadline(time.Unix(1, 0)) })()
+	errWait := raw.Read(func(fd uintptr) bool {
+		s.fd = uffd(fd)
+		for busy := true; busy && err == nil; {
+			if err = ctx.Err(); err == nil {
+				busy, err = s.step()
+			}
+		}
+		return err != nil
+	})
+	return errors.Join(err, errWait)
+}
+
+// receive reads the handshake: one message with one descriptor.
+func receive(conn *net.UnixConn) ([]byte, *os.File, error) {
+	message, control := make([]byte, 8<<10), make([]byte, unix.CmsgSpace(4))
+	n, controlSize, _, _, err := conn.ReadMsgUnix(message, control)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the VMM's memory map: %w", err)
+	}
+	var fds []int
+	if parts, err := unix.ParseSocketControlMessage(control[:controlSize]); err == nil && len(parts) == 1 {
+		fds, _ = unix.ParseUnixRights(&parts[0])
+	}
+	if len(fds) == 1 {
+		target, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fds[0]))
+		if target == "anon_inode:[userfaultfd]" && syscall.SetNonblock(fds[0], true) == nil {
+			return message[:n], os.NewFile(uintptr(fds[0]), "userfaultfd"), nil
+		}
+	}
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+	return nil, nil, errors.New("the VMM did not send one userfaultfd")
+}
+
+type server struct {
+	*Pager
+	fd       uffd
+	data     []byte
+	pageSize uint64
+	regions  []region
+	removed  bitmap   // pages of the file that now read as zero
+	served   bitmap   // chunks
+	pending  []uint64 // addresses of faults
+	ahead    []uint32 // what is left of Prefetch
+	events   [64]event
+}
+
+// step does a bounded amount of work, and reports whether there may be more.
+func (s *server) step() (bool, error) {
+	events, err := s.fd.read(s.events[:])
+	if err != nil {
+		return false, fmt.Errorf("read page faults: %w", err)
+	}
+	// All of a batch's removals take effect before any of its faults.
+	for _, e := range events {
+		switch e.kind {
+		case eventRemove:
+			s.remove(e.arg[0], e.arg[1])
+		case eventFault:
+			s.pending = append(s.pending, e.arg[1]&^(s.pageSize-1))
+		default:
+			return false, fmt.Errorf("an unexpected userfaultfd event %#x", e.kind)
+		}
+	}
+	switch {
+	case len(s.pending) > maxPending:
+		return false, errors.New("the VMM has too many page faults waiting")
+	case len(s.pending) > 0:
+		for len(s.pending) > 0 && err == nil {
+			if err = s.fault(s.pending[0]); err == nil {
+				s.pending = s.pending[1:]
+			}
+		}
+	case len(s.ahead) > 0:
+		err = s.prefetch()
+	default:
+		return len(events) > 0, nil
+	}
+	if errors.Is(err, unix.EAGAIN) {
+		// A removal is under way. No event tells of its end.
+		runtime.Gosched()
+		err = nil
+	}
+	return true, err
+}
+
+func (s *server) remove(start, end uint64) {
+	for _, r := range s.regions {
+		for at := max(start, r.Base); at < min(end, r.Base+r.Size); at += s.pageSize {
+			s.removed.set((r.Offset + at - r.Base) / s.pageSize)
+		}
+	}
+}
+
+func (s *server) fault(address uint64) error {
+	for _, r := range s.regions {
+		if address < r.Base || address-r.Base >= r.Size {
+			continue
+		}
+		offset := r.Offset + address - r.Base
+		chunk := offset / ChunkSize
+		from, to := chunk*ChunkSize, (chunk+1)*ChunkSize
+		if s.served.has(chunk) {
+			from, to = offset, offset+s.pageSize
+		}
+		if err := s.fill(r, from, to); err != nil {
+			return err
+		}
+		if s.served.has(chunk) {
+			// The page may have been there already, which wakes nobody.
+			return s.fd.wake(address, s.pageSize)
+		}
+		s.served.set(chunk)
+		s.mu.Lock()
+		s.faulted = append(s.faulted, uint32(chunk))
+		s.mu.Unlock()
+		return nil
+	}
+	return fmt.Errorf("a page fault at %#x, outside the guest's memory", address)
+}
+
+// prefetch copies the next run of neighbouring chunks.
+func (s *server) prefetch() error {
+	first, n := uint64(s.ahead[0]), uint64(0)
+	wanted := func(chunk uint64) bool { return chunk*ChunkSize < uint64(len(s.data)) && !s.served.has(chunk) }
+	for n < min(prefetchRun, uint64(len(s.ahead))) && uint64(s.ahead[n]) == first+n && wanted(first+n) {
+		n++
+	}
+	for _, r := range s.regions {
+		if err := s.fill(r, first*ChunkSize, (first+n)*ChunkSize); err != nil {
+			return err
+		}
+	}
+	for i := range n {
+		s.served.set(first + i)
+	}
+	s.ahead = s.ahead[max(n, 1):]
+	return nil
+}
+
+// fill supplies the missing pages of r between two offsets of the file.
+func (s *server) fill(r region, from, to uint64) error {
+	from, to = max(from, r.Offset), min(to, r.Offset+r.Size)
+	for from < to {
+		removed, end := s.removed.has(from/s.pageSize), from+s.pageSize
+		for end < to && s.removed.has(end/s.pageSize) == removed {
+			end += s.pageSize
+		}
+		address := r.Base + from - r.Offset
+		var done uint64
+		var err error
+		if removed {
+			done, err = s.fd.zero(address, end-from)
+		} else {
+			done, err = s.fd.copy(address, s.data[from:end])
+		}
+		switch {
+		case done > 0:
+			from += done
+		case errors.Is(err, unix.EEXIST):
+			from += s.pageSize
+		default:
+			return fmt.Errorf("supply the guest's page at offset %#x: %w", from, err)
+		}
+	}
+	return nil
+}
