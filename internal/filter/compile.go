@@ -110,7 +110,7 @@ func Compile(p Profile, o Options) (*Program, error) {
 			prog.role[nr] = roleObserved
 		}
 	}
-	var tail []byte
+	tail := new(delegated)
 	if p.libseccomp {
 		if tail, err = prog.libseccomp(); err != nil {
 			return nil, err
@@ -137,9 +137,14 @@ func (p *Program) reports(v verdict) bool {
 	return v.action.kind() == actErrno && (v.volume == named || v.volume == routine && p.options.Observe)
 }
 
-// build compiles the policy. Given libseccomp's program as tail, it compiles
-// only what that lacks, and leaves the rest to it.
-func (p *Program) build(tail []byte) ([]byte, error) {
+// delegated is libseccomp's program for the calls that it knows.
+type delegated struct {
+	code   []byte
+	covers [tableEnd]bool
+}
+
+// build compiles the guards and whatever else tail does not cover.
+func (p *Program) build(tail *delegated) ([]byte, error) {
 	g := newGraph()
 	spans := make([]span, 0, 128)
 	extend := func(first uint32, target ref) {
@@ -151,7 +156,7 @@ func (p *Program) build(tail []byte) ([]byte, error) {
 		c := &p.policy.calls[nr]
 		leaf := func(v verdict) action { return p.lower(v, p.role[nr]) }
 		var target ref
-		if tail != nil && p.policy.arch.callName(uint32(nr)) != "" {
+		if tail.covers[nr] {
 			target = g.add(node{kind: nodeTail})
 		} else {
 			target = g.rules(c.rules, leaf, g.ret(leaf(c.rest)))
@@ -161,5 +166,5 @@ func (p *Program) build(tail []byte) ([]byte, error) {
 	extend(tableEnd, g.ret(p.lower(p.policy.newer, 0)))
 	extend(x32Bit, g.ret(absent().action))
 	root := g.equal(archWord(), p.policy.arch.audit, g.dispatch(spans), g.ret(p.lower(foreign(), 0)))
-	return g.assemble(root, tail)
+	return g.assemble(root, tail.code)
 }

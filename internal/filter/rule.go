@@ -143,6 +143,8 @@ func (c *call) decide(args *[6]uint64) verdict {
 type policy struct {
 	arch  arch
 	calls [tableEnd]call
+	// rest is for the calls that the profile does not mention.
+	rest verdict
 	// newer is for numbers that have no name in the table.
 	newer verdict
 	flags uint32
@@ -150,7 +152,7 @@ type policy struct {
 
 // newPolicy gives every call the verdict rest.
 func newPolicy(a arch, rest, newer verdict) *policy {
-	p := &policy{arch: a, newer: newer}
+	p := &policy{arch: a, rest: rest, newer: newer}
 	for nr := range p.calls {
 		p.calls[nr].rest = newer
 	}
