@@ -1,0 +1,241 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+// The command is hostile, and all of this is spent in the caller's process.
+// Each bound is for one sandbox.
+const (
+	maxConns     = 2048
+	maxRequests  = 2048 // in flight; HTTP/2 puts many on a connection
+	maxListeners = 1024
+	maxQuestions = 1024
+	maxHeader    = 64 << 10
+
+	headerTimeout = 30 * time.Second // for a ClientHello, a handshake or a request's head
+	dialTimeout   = 30 * time.Second
+	keepAlive     = 90 * time.Second // between two requests
+	idleTimeout   = 30 * time.Minute // with no byte in either direction
+)
+
+// Attachment serves one sandbox.
+type Attachment struct {
+	g      *Gateway
+	deny   func(backend.Denial)
+	ctx    context.Context
+	cancel context.CancelFunc
+	names  *names      // nil for a proxy
+	proxy  *proxyFront // nil in a namespace
+	idle   time.Duration
+
+	conns, requests atomic.Int32
+	tasks           sync.WaitGroup
+
+	mu        sync.Mutex
+	open      map[io.Closer]struct{} // nil once closed
+	questions map[target]*question
+	web       *web // made for the first HTTP connection
+}
+
+func (g *Gateway) newAttachment(deny func(backend.Denial)) (*Attachment, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.attached == nil {
+		return nil, fmt.Errorf("egress: %w", fault.ErrClosed)
+	}
+	a := &Attachment{g: g, deny: deny, idle: idleTimeout, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	g.attached[a] = struct{}{}
+	return a, nil
+}
+
+// Close ends every connection and waits for the goroutines that served them.
+func (a *Attachment) Close() error {
+	a.Sync()
+	a.cancel()
+	a.mu.Lock()
+	open := slices.Collect(maps.Keys(a.open))
+	a.open = nil
+	a.mu.Unlock()
+	for _, c := range open {
+		c.Close()
+	}
+	a.tasks.Wait()
+	a.g.mu.Lock()
+	delete(a.g.attached, a)
+	a.g.mu.Unlock()
+	return nil
+}
+
+// hold makes Close close c. If it is too late for that, it closes c now.
+func (a *Attachment) hold(c io.Closer) error {
+	a.mu.Lock()
+	closed := a.open == nil
+	if !closed {
+		a.open[c] = struct{}{}
+	}
+	a.mu.Unlock()
+	if closed {
+		c.Close()
+		return fault.ErrClosed
+	}
+	return nil
+}
+
+// drop closes what hold was given.
+func (a *Attachment) drop(c io.Closer) error {
+	a.mu.Lock()
+	delete(a.open, c)
+	a.mu.Unlock()
+	return c.Close()
+}
+
+// begin makes Close wait for a call of tasks.Done, unless it has begun.
+func (a *Attachment) begin() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.open == nil {
+		return false
+	}
+	a.tasks.Add(1)
+	return true
+}
+
+// spawn runs f in a goroutine that Close waits for.
+func (a *Attachment) spawn(f func()) bool {
+	if !a.begin() {
+		return false
+	}
+	go func() {
+		defer a.tasks.Done()
+		f()
+	}()
+	return true
+}
+
+// accept gives each connection of l to serve, which has to close it.
+func (a *Attachment) accept(l net.Listener, t target, serve func(*client)) {
+	for {
+		conn, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			// Out of descriptors, which may pass.
+			a.failed(t, err)
+			select {
+			case <-a.ctx.Done():
+				return
+			case <-time.After(100 * time.Millisecond):
+				continue
+			}
+		}
+		if a.conns.Add(1) > maxConns {
+			a.conns.Add(-1)
+			a.refuse(overLimit(t, maxConns, "connections"))
+			conn.Close()
+			continue
+		}
+		c := a.newClient(conn.(*net.TCPConn), t)
+		if a.hold(c) == nil {
+			a.spawn(func() { serve(c) })
+		}
+	}
+}
+
+// client is a connection from the command.
+type client struct {
+	net.Conn
+	a      *Attachment
+	tcp    *net.TCPConn
+	target target // zero for a proxy's connection before CONNECT
+	unread []byte // taken from tcp, and to be read again
+	secure bool   // the gateway ends its TLS
+	route  *route // for a tunnel, if it is known already
+
+	// Plain HTTP, which has one request at a time, remembers its last route.
+	plainTarget target
+	plainRoute  *route
+
+	ctx    context.Context // ends with the connection
+	cancel context.CancelFunc
+	active atomic.Bool
+	closed atomic.Bool
+	timer  atomic.Pointer[time.Timer]
+}
+
+func (a *Attachment) newClient(tcp *net.TCPConn, t target) *client {
+	c := &client{Conn: tcp, a: a, tcp: tcp, target: t}
+	c.ctx, c.cancel = context.WithCancel(a.ctx)
+	c.watchIdle()
+	return c
+}
+
+// watchIdle closes c after one or two idle periods without traffic.
+func (c *client) watchIdle() {
+	timer := time.AfterFunc(c.a.idle, func() {
+		if c.active.Swap(false) {
+			c.watchIdle()
+		} else {
+			c.Close()
+		}
+	})
+	if c.timer.Store(timer); c.closed.Load() {
+		timer.Stop()
+	}
+}
+
+func (c *client) touch() { c.active.Store(true) }
+
+func (c *client) Read(p []byte) (int, error) {
+	defer c.touch()
+	if len(c.unread) == 0 {
+		return c.tcp.Read(p)
+	}
+	n := copy(p, c.unread)
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = nil
+	}
+	return n, nil
+}
+
+func (c *client) Write(p []byte) (int, error) {
+	defer c.touch()
+	return c.tcp.Write(p)
+}
+
+func (c *client) CloseWrite() error { return c.tcp.CloseWrite() }
+
+func (c *client) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	c.cancel()
+	if timer := c.timer.Load(); timer != nil {
+		timer.Stop()
+	}
+	c.a.conns.Add(-1)
+	c.a.mu.Lock()
+	delete(c.a.open, c)
+	c.a.mu.Unlock()
+	return c.tcp.Close()
+}
+
+// abort closes with a reset, so that the command cannot take a failure for the
+// server's orderly end.
+func (c *client) abort() {
+	_ = c.tcp.SetLinger(0)
+	c.Close()
+}

@@ -1,0 +1,210 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/backend"
+)
+
+// SocketFunc returns an unbound socket of the sandbox's network namespace.
+type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, error)
+
+// Attach serves a network namespace in which Range is local. ctx bounds only
+// this call. sockets and deny are called until Close, from several goroutines.
+func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(backend.Denial)) (*Attachment, error) {
+	a, err := g.newAttachment(deny)
+	if err != nil {
+		return nil, err
+	}
+	a.names = &names{a: a, sockets: sockets, byName: map[string]*lease{}, byAddr: map[netip.Addr]*lease{}}
+	if err := a.names.start(ctx); err != nil {
+		a.Close()
+		return nil, fmt.Errorf("egress: %w", err)
+	}
+	return a, nil
+}
+
+// names gives out the addresses of one namespace, and listens on them.
+type names struct {
+	a       *Attachment
+	sockets SocketFunc
+
+	watchOnce sync.Once
+	watcher   atomic.Pointer[portWatcher]
+
+	mu        sync.Mutex
+	byName    map[string]*lease
+	byAddr    map[netip.Addr]*lease
+	last      netip.Addr // given out
+	listeners int
+	clock     uint64
+}
+
+// lease ties an address to a name.
+type lease struct {
+	name      string
+	addr      netip.Addr
+	ports     []uint16
+	listeners []net.Listener
+	used      uint64 // by names.clock
+}
+
+func (n *names) start(ctx context.Context) error {
+	conn, err := listenUDP(ctx, n.sockets, netip.AddrPortFrom(DNSAddr, 53))
+	if err != nil {
+		return fmt.Errorf("listen for DNS: %w", err)
+	}
+	if err := n.a.hold(conn); err != nil {
+		return err
+	}
+	n.a.spawn(func() { n.serveDNS(conn) })
+
+	host := &lease{name: egress.HostName, addr: hostAddr, ports: n.a.g.hostPorts}
+	n.mu.Lock()
+	n.byAddr[hostAddr] = host
+	n.mu.Unlock()
+	for _, port := range host.ports {
+		for _, addr := range []netip.Addr{loopback, hostAddr} {
+			if _, err := n.listen(ctx, host, netip.AddrPortFrom(addr, port)); err != nil {
+				return fmt.Errorf("forward host port %d: %w", port, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (n *names) listen(ctx context.Context, l *lease, addr netip.AddrPort) (net.Listener, error) {
+	listener, err := listenTCP(ctx, n.sockets, addr)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.a.hold(listener); err != nil {
+		return nil, err
+	}
+	n.a.spawn(func() {
+		n.a.accept(listener, target{l.name, addr.Port()}, func(c *client) {
+			// A client that caches the address keeps its lease by using it.
+			n.mu.Lock()
+			n.renew(l)
+			n.mu.Unlock()
+			n.a.serve(c)
+		})
+	})
+	return listener, nil
+}
+
+func (n *names) renew(l *lease) {
+	n.clock++
+	l.used = n.clock
+}
+
+// address returns the address of an allowed name, on which it listens at
+// ports. Only the DNS goroutine calls it.
+func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
+	n.watchOnce.Do(n.watchPorts)
+	if name == egress.HostName {
+		return hostAddr, nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if l := n.byName[name]; l != nil {
+		n.renew(l)
+		return l.addr, nil
+	}
+	for n.listeners+len(ports) > maxListeners {
+		n.release(n.oldest())
+	}
+	l := &lease{name: name, addr: n.nextAddr(), ports: ports}
+	n.byName[name], n.byAddr[l.addr] = l, l
+	n.renew(l)
+	for _, port := range ports {
+		listener, err := n.listen(n.a.ctx, l, netip.AddrPortFrom(l.addr, port))
+		if err != nil {
+			n.release(l)
+			return netip.Addr{}, fmt.Errorf("listen on port %d: %w", port, err)
+		}
+		l.listeners = append(l.listeners, listener)
+		n.listeners++
+	}
+	return l.addr, nil
+}
+
+// nextAddr goes round Range, so that a cached address is dead for a long time
+// before it means another name.
+func (n *names) nextAddr() netip.Addr {
+	for {
+		if n.last = n.last.Next(); !Range.Contains(n.last.Next()) {
+			n.last = netip.AddrFrom4([4]byte{198, 18, 1, 1})
+		}
+		if n.byAddr[n.last] == nil {
+			return n.last
+		}
+	}
+}
+
+func (n *names) oldest() (oldest *lease) {
+	for _, l := range n.byName {
+		if oldest == nil || l.used < oldest.used {
+			oldest = l
+		}
+	}
+	return oldest
+}
+
+// release leaves the lease's connections open.
+func (n *names) release(l *lease) {
+	for _, listener := range l.listeners {
+		_ = n.a.drop(listener)
+	}
+	n.listeners -= len(l.listeners)
+	delete(n.byName, l.name)
+	delete(n.byAddr, l.addr)
+}
+
+// watchPorts starts reporting connections to ports that have no listener. The
+// kernel refuses those by itself, so a failure here loses only the report.
+func (n *names) watchPorts() {
+	w, err := newPortWatcher(n.a.ctx, n.sockets, n.sawConnect)
+	if err == nil {
+		err = n.a.hold(w)
+	}
+	if err != nil {
+		if !errors.Is(err, context.Canceled) {
+			n.a.g.log.Debug("egress cannot report refused ports", "error", err)
+		}
+		return
+	}
+	n.watcher.Store(w)
+	n.a.spawn(w.run)
+}
+
+func (n *names) sawConnect(to netip.AddrPort) {
+	n.mu.Lock()
+	l := n.byAddr[to.Addr()]
+	n.mu.Unlock()
+	if l == nil || slices.Contains(l.ports, to.Port()) {
+		return
+	}
+	if _, r := n.a.g.match(target{l.name, to.Port()}); r != nil {
+		n.a.refuse(r)
+	}
+}
+
+// Sync returns once every refusal so far has been passed to deny.
+func (a *Attachment) Sync() {
+	if a.names == nil {
+		return
+	}
+	if w := a.names.watcher.Load(); w != nil {
+		w.sync()
+	}
+}

@@ -1,0 +1,162 @@
+package rules
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Request matches HTTP requests to a host.
+type Request struct {
+	host           Pattern
+	methods, paths []string
+	deny           bool
+}
+
+// ParseRequest checks a request rule. Empty lists match anything.
+func ParseRequest(host Pattern, methods, paths []string, deny bool) (Request, error) {
+	r := Request{host: host, paths: slices.Clone(paths), deny: deny}
+	for _, m := range methods {
+		if !httpguts.ValidHeaderFieldName(m) || strings.Contains(m, "*") {
+			return r, fmt.Errorf("%q is not a method; list none to mean any", m)
+		}
+		r.methods = append(r.methods, strings.ToUpper(m))
+	}
+	for _, p := range paths {
+		switch {
+		case !strings.HasPrefix(p, "/") && !strings.HasPrefix(p, "*"):
+			return r, fmt.Errorf(`path %q must start with "/" or "*"`, p)
+		case strings.ContainsAny(p, "?#%"):
+			return r, fmt.Errorf("path %q must be decoded, and have no query", p)
+		case ambiguous(p):
+			return r, fmt.Errorf("path %q can match no request", p)
+		}
+	}
+	return r, nil
+}
+
+func (r Request) String() string {
+	verb := "allow"
+	if r.deny {
+		verb = "deny"
+	}
+	list := func(l []string) string {
+		if len(l) == 0 {
+			return "*"
+		}
+		return strings.Join(l, ",")
+	}
+	return fmt.Sprintf("%s %s %s on %s", verb, list(r.methods), list(r.paths), r.host.Text)
+}
+
+// Requests are the request rules of a policy.
+type Requests []Request
+
+// For returns the rules for a canonical name and port.
+func (l Requests) For(name string, port uint16) (found Requests) {
+	for _, r := range l {
+		if r.host.Covers(name, port) {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+// Judge decides on a request by its method and decoded path, and gives the
+// rule or the reason. l holds one host's rules.
+func (l Requests) Judge(method, p string) (ok bool, why string) {
+	if len(l) == 0 {
+		return true, ""
+	}
+	if p == "" {
+		p = "/"
+	}
+	if ambiguous(p) && slices.ContainsFunc(l, func(r Request) bool { return len(r.paths) > 0 }) {
+		return false, "servers differ on what such a path means"
+	}
+	ok, why = true, ""
+	allowedBy := ""
+	for _, r := range l {
+		switch {
+		case r.deny && r.resembles(method, p):
+			return false, "it matches the rule: " + r.String()
+		case r.deny:
+		case allowedBy == "" && r.matches(method, p):
+			allowedBy = r.String()
+		default:
+			ok, why = false, "no request rule allows this method and path"
+		}
+	}
+	if allowedBy != "" {
+		return true, allowedBy
+	}
+	return ok, why
+}
+
+func (r Request) matches(method, p string) bool {
+	return (len(r.methods) == 0 || slices.Contains(r.methods, method)) &&
+		(len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(pat string) bool { return glob(pat, p) }))
+}
+
+// resembles is matches for a rule that denies: it also covers the spellings
+// that a lenient server takes for the same request.
+func (r Request) resembles(method, p string) bool {
+	if len(r.methods) > 0 && !slices.Contains(r.methods, strings.ToUpper(method)) {
+		return false
+	}
+	p = strings.ToLower(p)
+	parts := strings.Split(p, "/")
+	for i := range parts {
+		parts[i] = bareSegment(parts[i])
+	}
+	clean := path.Clean(strings.Join(parts, "/"))
+	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(pat string) bool {
+		pat = strings.ToLower(pat)
+		return glob(pat, p) || glob(pat, clean) || glob(pat, clean+"/")
+	})
+}
+
+// bareSegment drops the parameters that servlet containers ignore.
+func bareSegment(s string) string {
+	s, _, _ = strings.Cut(s, ";")
+	return s
+}
+
+// ambiguous reports whether a server might resolve a decoded path to one that
+// a pattern does not cover.
+func ambiguous(p string) bool {
+	if strings.ContainsFunc(p, func(c rune) bool { return c < ' ' || c == '\\' }) {
+		return true
+	}
+	lower := strings.ToLower(p)
+	for _, twice := range []string{"%2e", "%2f", "%5c", "%25"} {
+		if strings.Contains(lower, twice) {
+			return true
+		}
+	}
+	for s := range strings.SplitSeq(p, "/") {
+		if s = bareSegment(s); s == "." || s == ".." {
+			return true
+		}
+	}
+	return false
+}
+
+// glob matches s against a pattern in which "*" is any text.
+func glob(pattern, s string) bool {
+	parts := strings.Split(pattern, "*")
+	if len(parts) == 1 {
+		return s == pattern
+	}
+	s, ok := strings.CutPrefix(s, parts[0])
+	for _, part := range parts[1 : len(parts)-1] {
+		if !ok {
+			break
+		}
+		_, s, ok = strings.Cut(s, part)
+	}
+	return ok && strings.HasSuffix(s, parts[len(parts)-1])
+}

@@ -1,0 +1,178 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/gateway/rules"
+	"github.com/sandbox/sandbox/internal/gateway/scrub"
+)
+
+// web serves the connections of one sandbox whose requests the gateway reads.
+type web struct {
+	a       *Attachment
+	conns   chan net.Conn
+	quiet   *log.Logger // net/http's messages quote what peers sent
+	tls     *tls.Config
+	direct  *http.Transport
+	proxied *http.Transport // for plain HTTP, which proxies will not tunnel
+
+	mu    sync.Mutex
+	masks map[string]scrub.Set
+}
+
+type (
+	clientKey struct{} // a request's *client
+	routeKey  struct{} // its *route, if known
+)
+
+// serveHTTP takes over c, ending its TLS first if it is secure.
+func (a *Attachment) serveHTTP(c *client, secure bool) {
+	a.mu.Lock()
+	w, first := a.web, a.web == nil
+	if first {
+		w = a.newWeb()
+		a.web = w
+	}
+	a.mu.Unlock()
+	if first {
+		a.spawn(w.run)
+	}
+	var conn net.Conn = c
+	if c.secure = secure; secure {
+		conn = tls.Server(c, w.tls)
+	}
+	select {
+	case w.conns <- conn:
+	case <-a.ctx.Done():
+	}
+}
+
+func (a *Attachment) newWeb() *web {
+	w := &web{a: a, conns: make(chan net.Conn), quiet: log.New(io.Discard, "", 0), masks: map[string]scrub.Set{}}
+	w.tls = &tls.Config{
+		NextProtos: []string{"h2", "http/1.1"},
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return a.g.ca.Leaf(hello.Conn.(*client).target.name)
+		},
+	}
+	return w
+}
+
+func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
+		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
+			if !w.a.begin() {
+				return nil, net.ErrClosed
+			}
+			defer w.a.tasks.Done()
+			// A Transport lets its dials outlive their requests.
+			ctx, cancel := context.WithTimeout(ctx, 2*dialTimeout)
+			defer cancel()
+			defer context.AfterFunc(w.a.ctx, cancel)()
+			conn, err := dial(ctx, addr)
+			if err != nil {
+				return nil, dialError{err}
+			}
+			return heldConn{conn, w.a}, nil
+		},
+		TLSClientConfig:        &tls.Config{RootCAs: w.a.g.roots()},
+		TLSHandshakeTimeout:    headerTimeout,
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxIdleConns:           64,
+		MaxIdleConnsPerHost:    32,
+		MaxConnsPerHost:        maxConns,
+		IdleConnTimeout:        keepAlive,
+		ExpectContinueTimeout:  lineWait,
+		MaxResponseHeaderBytes: 4 * maxHeader,
+		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
+	}
+}
+
+func (w *web) run() {
+	a := w.a
+	w.direct = w.newTransport(func(ctx context.Context, addr string) (net.Conn, error) {
+		name, port, err := rules.SplitPort(addr)
+		if err != nil {
+			return nil, err
+		}
+		r, _ := ctx.Value(routeKey{}).(*route)
+		return a.dial(ctx, target{name, port}, r)
+	})
+	w.proxied = w.newTransport(func(ctx context.Context, addr string) (net.Conn, error) {
+		conn, err := a.g.dialProxy(ctx, addr)
+		if err != nil {
+			return nil, err
+		}
+		return conn, a.hold(conn)
+	})
+	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return r.Context().Value(routeKey{}).(*route).proxy, nil }
+
+	server := &http.Server{
+		Handler:                      w,
+		ReadHeaderTimeout:            headerTimeout,
+		IdleTimeout:                  keepAlive,
+		MaxHeaderBytes:               maxHeader,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     w.quiet,
+		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: 128, MaxReadFrameSize: 64 << 10},
+		BaseContext:                  func(net.Listener) context.Context { return a.ctx },
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if secure, ok := conn.(*tls.Conn); ok {
+				conn = secure.NetConn()
+			}
+			return context.WithValue(ctx, clientKey{}, conn.(*client))
+		},
+	}
+	_ = server.Serve(w) // until the attachment closes
+	w.direct.CloseIdleConnections()
+	w.proxied.CloseIdleConnections()
+}
+
+// Accept, Close and Addr make w the listener of its server.
+func (w *web) Accept() (net.Conn, error) {
+	select {
+	case conn := <-w.conns:
+		return conn, nil
+	case <-w.a.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (w *web) Close() error   { return nil }
+func (w *web) Addr() net.Addr { return &net.TCPAddr{} }
+
+// masksFor caches policy.masks.
+func (w *web) masksFor(name string) scrub.Set {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	set, ok := w.masks[name]
+	if !ok {
+		if len(w.masks) >= maxListeners {
+			clear(w.masks)
+		}
+		set = w.a.g.masks(name)
+		w.masks[name] = set
+	}
+	return set
+}
+
+// heldConn is an upstream connection that its attachment holds.
+type heldConn struct {
+	net.Conn
+	a *Attachment
+}
+
+func (c heldConn) Close() error { return c.a.drop(c.Conn) }
+
+// dialError arose before any request was sent, so it cannot quote a secret.
+type dialError struct{ error }
+
+func (e dialError) Unwrap() error { return e.error }
