@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -28,16 +29,25 @@ func New(m ids.Map) *Agent { return &Agent{m: m} }
 
 // Usable reports whether a user namespace can be given the map m.
 func Usable(m ids.Map) bool {
-	a := New(m)
-	defer a.Close()
-	h, _ := a.stronger(os.ErrPermission)
-	return h != nil
+	key := fmt.Sprint(m)
+	if _, ok := usable.Load(key); ok {
+		return true
+	}
+	h, err := startHelper(m)
+	if err != nil {
+		return false
+	}
+	h.Close()
+	usable.Store(key, true)
+	return true
 }
+
+var usable sync.Map
 
 // Close ends the helper.
 func (a *Agent) Close() {
 	if a.helper != nil {
-		a.helper.close()
+		a.helper.Close()
 		a.helper = nil
 	}
 }

@@ -175,3 +175,20 @@ func sweepOne(dir string) {
 		_ = Remove(dir, m)
 	}
 }
+
+// TempFile returns a file without a name, on the disk of a base as in Open.
+func TempFile(base string) (*os.File, error) {
+	r, err := At(base)
+	if err != nil {
+		return nil, err
+	}
+	if f, err := os.OpenFile(r.base, os.O_RDWR|os.O_EXCL|unix.O_TMPFILE, 0o600); err == nil {
+		return f, nil
+	}
+	// Not every file system has O_TMPFILE.
+	f, err := os.OpenFile(Orphan(r.base), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		os.Remove(f.Name())
+	}
+	return f, err
+}

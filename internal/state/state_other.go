@@ -3,6 +3,8 @@
 package state
 
 import (
+	"os"
+
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/ids"
 )
@@ -15,3 +17,4 @@ func (*Root) New() (string, error)         { return "", fault.ErrUnsupported }
 func Remove(string, ids.Map) error         { return fault.ErrUnsupported }
 func Usage(string, ids.Map) (int64, error) { return 0, fault.ErrUnsupported }
 func At(string) (*Root, error)             { return nil, fault.ErrUnsupported }
+func TempFile(string) (*os.File, error)    { return nil, fault.ErrUnsupported }

@@ -1,0 +1,179 @@
+package changes
+
+import (
+	"bufio"
+	"bytes"
+	"compress/zlib"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/rogpeppe/go-internal/diff"
+)
+
+// Diff writes the chosen changes as a patch in git's format. That has no words
+// for folders, for modes beyond the owner's execute bit, or for .git.
+func (s *Set) Diff(w io.Writer, o Options) error {
+	o.Git = false
+	out := bufio.NewWriter(w)
+	for i, chosen := range s.choose(o) {
+		if !chosen {
+			continue
+		}
+		e := &s.entries[i]
+		before, after := blobOrNone(e.old), blobOrNone(e.new)
+		if before.exists() && after.exists() && before.isLink() != after.isLink() {
+			if err := s.patch(out, e.path, before, version{}); err != nil {
+				return err
+			}
+			before = version{}
+		}
+		if err := s.patch(out, e.path, before, after); err != nil {
+			return err
+		}
+	}
+	return out.Flush()
+}
+
+// blobOrNone gives a file the mode that git would record.
+func blobOrNone(v version) version {
+	switch {
+	case !v.isBlob():
+		return version{}
+	case v.isLink():
+		v.mode = typeLink
+	case v.mode&0o100 != 0:
+		v.mode = typeFile | 0o755
+	default:
+		v.mode = typeFile | 0o644
+	}
+	return v
+}
+
+// patch leaves errors of w to its Flush.
+func (s *Set) patch(w *bufio.Writer, name string, before, after version) error {
+	if before.identity == after.identity {
+		return nil
+	}
+	from, to := quote("a/"+name), quote("b/"+name)
+	fmt.Fprintf(w, "diff --git %s %s\n", from, to)
+	mode := ""
+	switch {
+	case !before.exists():
+		fmt.Fprintf(w, "new file mode %o\n", after.mode)
+		from = "/dev/null"
+	case !after.exists():
+		fmt.Fprintf(w, "deleted file mode %o\n", before.mode)
+		to = "/dev/null"
+	case before.mode != after.mode:
+		fmt.Fprintf(w, "old mode %o\nnew mode %o\n", before.mode, after.mode)
+	default:
+		mode = fmt.Sprintf(" %o", after.mode)
+	}
+	if before.hash == after.hash {
+		return nil
+	}
+	fmt.Fprintf(w, "index %x..%x%s\n", before.hash, after.hash, mode)
+	if before.size == 0 && after.size == 0 {
+		return nil
+	}
+	if before.size <= maxText && after.size <= maxText {
+		old, err := s.content.read(before)
+		if err != nil {
+			return err
+		}
+		now, err := s.content.read(after)
+		if err != nil {
+			return err
+		}
+		if bytes.IndexByte(old, 0) < 0 && bytes.IndexByte(now, 0) < 0 {
+			fmt.Fprintf(w, "--- %s\n+++ %s\n", label(from), label(to))
+			const headerLines = 3
+			_, err := w.Write(bytes.SplitN(diff.Diff("", old, "", now), []byte("\n"), headerLines+1)[headerLines])
+			return err
+		}
+	}
+	fmt.Fprintln(w, "GIT binary patch")
+	if err := s.literal(w, after); err != nil || before.exists() && !before.held {
+		return err
+	}
+	return s.literal(w, before) // lets git reverse the patch
+}
+
+// label ends a name that holds a space, which would otherwise start a date.
+func label(name string) string {
+	if strings.Contains(name, " ") {
+		return name + "\t"
+	}
+	return name
+}
+
+// quote writes a name as git does, in C's notation where need be.
+func quote(name string) string {
+	var b strings.Builder
+	for _, c := range []byte(name) {
+		if i := strings.IndexByte("\a\b\t\n\v\f\r\"\\", c); i >= 0 {
+			b.WriteString(`\` + `abtnvfr"\`[i:i+1])
+		} else if c < ' ' || c > '~' {
+			fmt.Fprintf(&b, `\%03o`, c)
+		} else {
+			b.WriteByte(c)
+		}
+	}
+	if b.Len() == len(name) {
+		return name
+	}
+	return `"` + b.String() + `"`
+}
+
+func (s *Set) literal(w *bufio.Writer, v version) error {
+	fmt.Fprintf(w, "literal %d\n", v.size)
+	lines := &base85Lines{w: w}
+	z, _ := zlib.NewWriterLevel(lines, zlib.BestSpeed) // the level is valid
+	if _, err := io.Copy(z, s.content.open(v)); err != nil {
+		return err
+	}
+	if err := z.Close(); err != nil {
+		return err
+	}
+	if err := lines.flush(); err != nil {
+		return err
+	}
+	return w.WriteByte('\n')
+}
+
+// base85Lines writes git's encoding of binary data: up to 52 bytes a line,
+// after a letter that gives their number.
+type base85Lines struct {
+	w    *bufio.Writer
+	line [52]byte
+	n    int
+}
+
+func (e *base85Lines) Write(p []byte) (int, error) {
+	for rest := p; len(rest) > 0; {
+		n := copy(e.line[e.n:], rest)
+		if e.n, rest = e.n+n, rest[n:]; e.n == len(e.line) {
+			if err := e.flush(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return len(p), nil
+}
+
+func (e *base85Lines) flush() error {
+	const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~"
+	if e.n == 0 {
+		return nil
+	}
+	clear(e.line[e.n:])
+	out := append(e.w.AvailableBuffer(), digits[9+e.n]) // A is 1, and z is 52
+	for b := e.line[:(e.n+3)&^3]; len(b) > 0; b = b[4:] {
+		v := uint32(b[0])<<24 | uint32(b[1])<<16 | uint32(b[2])<<8 | uint32(b[3])
+		out = append(out, digits[v/(85*85*85*85)], digits[v/(85*85*85)%85], digits[v/(85*85)%85], digits[v/85%85], digits[v%85])
+	}
+	e.n = 0
+	_, err := e.w.Write(append(out, '\n'))
+	return err
+}

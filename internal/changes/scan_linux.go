@@ -1,0 +1,241 @@
+package changes
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/owner"
+)
+
+// Settle waits until every later change to a file will be stamped after since.
+// The kernel stamps files by a clock that lags up to a tick.
+func Settle(since time.Time) {
+	for deadline := time.Now().Add(50 * time.Millisecond); time.Now().Before(deadline); time.Sleep(200 * time.Microsecond) {
+		var now unix.Timespec
+		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > since.UnixNano() {
+			return
+		}
+	}
+}
+
+// collector builds a Set by comparing new versions with the lower layer.
+type collector struct {
+	*Set
+	agent *owner.Agent
+	lower *tree
+	seen  int
+	names int
+}
+
+// collect returns the Set that fill adds to.
+func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set, error) {
+	src.Hidden = slices.Clone(src.Hidden)
+	c := &collector{Set: &Set{content: &spool{base: src.Temp}, source: src}, agent: owner.New(src.Map)}
+	defer c.agent.Close()
+	var err error
+	if c.lower, err = openTree(c.agent, src.Lower, src.LowerIn); err != nil {
+		return nil, err
+	}
+	defer c.lower.close()
+	if src.Target != "" {
+		var st unix.Stat_t
+		if unix.Stat(src.Target, &st) == nil {
+			c.target = fileID{uint64(st.Dev), st.Ino} //nolint:unconvert // narrower on some machines
+		}
+	}
+	if err = fill(c); err == nil {
+		err = c.markIgnored(ctx)
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c.Set, nil
+}
+
+// admit counts a path against the limits.
+func (c *collector) admit(ctx context.Context, name string) error {
+	c.seen, c.names = c.seen+1, c.names+len(name)
+	switch {
+	case c.seen > MaxEntries || c.names > maxNames:
+		return errTooMany
+	case len(name) > maxPath:
+		return unix.ENAMETOOLONG
+	case strings.Count(name, "/") >= owner.MaxDepth:
+		return owner.ErrTooDeep
+	}
+	return ctx.Err()
+}
+
+// compare adds an entry if now, whose content is the spool's since mark,
+// differs from the lower layer. It returns what is there.
+func (c *collector) compare(ctx context.Context, name string, now version, mark int64) (sighting, error) {
+	old, err := c.lower.look(ctx, name, func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
+		if size > maxText {
+			return measure(ctx, mode, r, size)
+		}
+		return c.content.add(ctx, mode, r, size)
+	})
+	if err != nil {
+		return old, err
+	}
+	if old.identity == now.identity {
+		if mark == c.content.size {
+			return old, nil
+		}
+		return old, c.content.rewind(mark)
+	}
+	// A folder's stamp moves with its entries, and those are judged one by one.
+	stale := old.exists() && (!old.isDir() && c.late(old.stat.Ctim) || c.movedIn(name))
+	c.entries = append(c.entries, entry{path: name, old: old.version, new: now, stale: stale && !c.source.Ledger.has(name, old.version)})
+	return old, nil
+}
+
+func (c *collector) late(stamp unix.Timespec) bool {
+	return !c.source.Since.IsZero() && stamp.Nano() > c.source.Since.UnixNano()
+}
+
+// movedIn reports whether the host may have renamed a folder above name into
+// place, which leaves the stamps of its files as they were. The caller has just
+// looked at name in the lower layer.
+func (c *collector) movedIn(name string) bool {
+	if c.source.Since.IsZero() {
+		return false
+	}
+	dir := path.Dir(name)
+	for _, fd := range slices.Backward(c.lower.fds[1:]) {
+		var st unix.Stat_t
+		if unix.Fstat(fd, &st) == nil && c.late(st.Ctim) && !c.late(st.Mtim) &&
+			!c.source.Ledger.has(dir, version{identity: identity{mode: st.Mode}}) {
+			return true
+		}
+		dir = path.Dir(dir)
+	}
+	return false
+}
+
+// Scan returns the changes in an upper layer. It reads the lower layer only at
+// their paths.
+func Scan(ctx context.Context, src Source) (*Set, error) {
+	return collect(ctx, src, func(c *collector) error {
+		upper, err := openTree(c.agent, src.Upper, "")
+		if err != nil {
+			return err
+		}
+		defer upper.close()
+		s := scanner{collector: c, upper: upper}
+		if err := s.dir(ctx, ".", true, false); err != nil {
+			return err
+		}
+		s.markHostDeletions()
+		return nil
+	})
+}
+
+type scanner struct {
+	*collector
+	upper   *tree
+	orphans []int // entries that were copied up from a file that is not there now
+}
+
+// dir compares a folder's entries. Where the upper layer replaces the folder,
+// all that it lacks was deleted.
+func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool) error {
+	var names, below []string
+	var err error
+	if inUpper {
+		names, err = s.upper.list(dir)
+	}
+	if replaced && err == nil {
+		below, err = s.lower.list(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("%.300q: %w", dir, err)
+	}
+	names = append(names, below...)
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if err := s.one(ctx, path.Join(dir, name), inUpper, replaced); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *scanner) one(ctx context.Context, name string, inUpper, replaced bool) error {
+	mark, first := s.content.size, len(s.entries)
+	var now, old sighting
+	err := s.admit(ctx, name)
+	if inUpper && err == nil {
+		now, err = s.upper.look(ctx, name, s.content.add)
+	}
+	omitted := slices.Contains(s.source.Omit, name)
+	switch {
+	case err != nil:
+	case !now.exists() && !replaced, omitted && !now.isDir():
+		return nil
+	case !now.isDir() && !now.isBlob():
+		now = sighting{} // a whiteout; or a FIFO or socket, which is not carried over
+	case now.isDir() && !replaced:
+		replaced, err = s.opaque(name)
+	}
+	if err == nil {
+		old, err = s.compare(ctx, name, now.version, mark)
+	}
+	if err != nil {
+		return fmt.Errorf("%.300q: %w", name, err)
+	}
+	if now.copiedUp && !old.exists() {
+		s.orphans = append(s.orphans, first)
+	}
+	if now.isDir() || old.isDir() {
+		err = s.dir(ctx, name, now.isDir(), old.isDir() && (replaced || !now.isDir()))
+	}
+	if omitted && len(s.entries) == first+1 && s.entries[first].path == name {
+		s.entries = s.entries[:first]
+	}
+	return err
+}
+
+func (s *scanner) opaque(name string) (bool, error) {
+	dir, err := s.upper.dir(name)
+	if err == nil {
+		dir, err = s.agent.OpenDir(dir, ".")
+	}
+	if owner.Gone(err) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer unix.Close(dir)
+	return s.agent.Opaque(dir)
+}
+
+// markHostDeletions finds files that the sandbox edited and the host deleted.
+// A file that the sandbox renamed or linked looks the same, so only the clear
+// case counts: nothing was deleted inside, and the host's folder has changed.
+func (s *scanner) markHostDeletions() {
+	if len(s.orphans) == 0 || slices.ContainsFunc(s.entries, func(e entry) bool { return !e.new.exists() }) {
+		return
+	}
+	for _, i := range s.orphans {
+		e := &s.entries[i]
+		if st, err := s.upper.stat(e.path); err != nil || st.Nlink > 1 {
+			continue
+		}
+		for dir := path.Dir(e.path); ; dir = path.Dir(dir) {
+			st, err := s.lower.stat(dir)
+			if err == nil || dir == "." {
+				e.stale = err == nil && s.late(st.Mtim) && !s.source.Ledger.wrote(dir, st.Mtim.Nano())
+				break
+			}
+		}
+	}
+}

@@ -1,0 +1,297 @@
+// Package changes turns an overlay's upper layer into a fixed list of changes,
+// and that into a patch or into writes to a host folder.
+//
+// The upper layer is hostile and may change during a scan, and the host folder
+// may hold links that an earlier command planted. Both are reached one name at
+// a time, and no link is followed.
+package changes
+
+import (
+	"cmp"
+	"crypto/sha1"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/ids"
+)
+
+// The limits of one Set.
+const (
+	MaxEntries = 1_000_000
+	MaxBytes   = 16 << 30 // of content held
+	maxNames   = 256 << 20
+	maxPath    = 4095
+	// A larger file is patched as a binary, so its old content is not held.
+	maxText = 16 << 20
+)
+
+var (
+	errTooMany = errors.New("the changes are over the limit of 1,000,000 paths, or 256 MiB of names")
+	errTooBig  = errors.New("the changes are over the limit of 16 GiB")
+)
+
+// Source describes a copy-on-write folder.
+type Source struct {
+	Upper string
+	// Lower is the lower layer. With LowerIn it is an image's root, and LowerIn
+	// the layer's path there, whose links resolve inside the image.
+	Lower, LowerIn string
+	Target         string  // the host folder that Apply writes to, if any
+	Map            ids.Map // gives access to Upper
+	// Since is when the sandbox opened: a file in Lower that is newer is a
+	// conflict. See Settle. The zero time disables the check.
+	Since  time.Time
+	Hidden []string // relative paths that are masked inside
+	// Omit lists relative mount points, and folders made to hold them. Each is
+	// no change, except a folder in which something else changed.
+	Omit   []string
+	Ledger *Ledger // optional
+	Temp   string  // a state base for content that outgrows memory
+}
+
+// Ledger remembers what a session's Applies left on the host, so that the next
+// does not take that for somebody else's work. The zero value is ready.
+type Ledger struct {
+	applied sync.Map // path → identity
+	stamps  sync.Map // folder → time of modification
+}
+
+func (l *Ledger) recordFolder(path string, mode uint32, stamp int64) {
+	if l != nil {
+		l.applied.Store(path, identity{mode: mode})
+		l.stamps.Store(path, stamp)
+	}
+}
+
+func (l *Ledger) wrote(folder string, stamp int64) bool {
+	if l == nil {
+		return false
+	}
+	got, _ := l.stamps.Load(folder)
+	return got == stamp
+}
+
+func (l *Ledger) record(path string, v version) {
+	if l != nil {
+		l.applied.Store(path, v.identity)
+	}
+}
+
+func (l *Ledger) has(path string, v version) bool {
+	if l == nil {
+		return false
+	}
+	got, ok := l.applied.Load(path)
+	return ok && got == v.identity
+}
+
+// The file types of st_mode.
+const (
+	typeMask = 0o170000
+	typeDir  = 0o040000
+	typeFile = 0o100000
+	typeLink = 0o120000
+	setID    = 0o6000
+)
+
+// identity is all that tells two files apart. The zero value is no file.
+type identity struct {
+	mode uint32
+	size int64
+	hash [sha1.Size]byte // of the git blob, which binary patches must name
+}
+
+// version is a file before or after a change.
+type version struct {
+	identity
+	at   int64 // of the content in the spool
+	held bool
+}
+
+func (v identity) exists() bool { return v.mode != 0 }
+func (v identity) isDir() bool  { return v.mode&typeMask == typeDir }
+func (v identity) isLink() bool { return v.mode&typeMask == typeLink }
+func (v identity) isBlob() bool { return v.isLink() || v.mode&typeMask == typeFile }
+
+func (v identity) sameContent(o identity) bool {
+	return v.mode&typeMask == o.mode&typeMask && v.hash == o.hash && v.size == o.size
+}
+
+func (v identity) fileMode() fs.FileMode {
+	mode := fs.FileMode(v.mode & 0o777)
+	for i, flag := range [...]fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if v.mode&(0o1000<<i) != 0 {
+			mode |= flag
+		}
+	}
+	switch {
+	case v.isDir():
+		mode |= fs.ModeDir
+	case v.isLink():
+		mode |= fs.ModeSymlink
+	case v.exists() && !v.isBlob():
+		mode |= fs.ModeIrregular
+	}
+	return mode
+}
+
+type entry struct {
+	path     string
+	old, new version
+	stale    bool // the host changed it after the sandbox opened
+	ignored  bool
+}
+
+// Set is the changes at one moment. It is safe for concurrent use.
+type Set struct {
+	entries []entry // in the order of comparePaths
+	content *spool
+	source  Source
+	target  fileID
+}
+
+type fileID struct{ device, inode uint64 }
+
+// Close frees the content early. The garbage collector does so otherwise.
+func (s *Set) Close() error { return s.content.close() }
+
+// comparePaths puts each folder right before all that it holds.
+func comparePaths(a, b string) int {
+	for i := range min(len(a), len(b)) {
+		switch {
+		case a[i] == b[i]:
+		case a[i] == '/':
+			return -1
+		case b[i] == '/':
+			return 1
+		default:
+			return cmp.Compare(a[i], b[i])
+		}
+	}
+	return cmp.Compare(len(a), len(b))
+}
+
+func (s *Set) find(path string) (int, bool) {
+	return slices.BinarySearchFunc(s.entries, path, func(e entry, path string) int { return comparePaths(e.path, path) })
+}
+
+// Options choose among a Set's changes.
+type Options struct {
+	Git, Hidden bool // take these in
+	SkipIgnored bool
+	Only        []string // nil for all
+	Into        string   // another folder for Apply
+}
+
+func within(name, dir string) bool {
+	return dir == "." || strings.HasPrefix(name, dir) && (len(name) == len(dir) || name[len(dir)] == '/')
+}
+
+// inGit and hidden fold case, as some file systems do.
+func inGit(name string) bool {
+	for part := range strings.SplitSeq(name, "/") {
+		if strings.EqualFold(part, ".git") {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Set) hidden(name string) bool {
+	return slices.ContainsFunc(s.source.Hidden, func(dir string) bool {
+		return within(strings.ToLower(name), strings.ToLower(path.Clean(dir)))
+	})
+}
+
+func (s *Set) protected(name string, o Options) bool {
+	return !o.Git && inGit(name) || !o.Hidden && s.hidden(name)
+}
+
+// choose marks the entries that o selects.
+func (s *Set) choose(o Options) []bool {
+	only := map[string]bool{}
+	for _, name := range o.Only {
+		only[path.Clean(name)] = true
+	}
+	named := func(name string) bool {
+		for ; name != "." && !only[name]; name = path.Dir(name) {
+		}
+		return only[name]
+	}
+	chosen := make([]bool, len(s.entries))
+	for i, e := range slices.Backward(s.entries) {
+		if !chosen[i] {
+			chosen[i] = !s.protected(e.path, o) && (!o.SkipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
+		}
+		// A new file needs its new folder.
+		if chosen[i] && e.new.exists() {
+			if parent, ok := s.find(path.Dir(e.path)); ok && !s.entries[parent].old.isDir() {
+				chosen[parent] = true
+			}
+		}
+	}
+	return chosen
+}
+
+// Kind says what happened to a path.
+type Kind string
+
+// The kinds of change.
+const (
+	Added       Kind = "added"
+	Modified    Kind = "modified"
+	Deleted     Kind = "deleted"
+	ModeChanged Kind = "mode"
+)
+
+// Change is what happened to one path.
+type Change struct {
+	Path          string
+	Kind          Kind
+	Mode, OldMode fs.FileMode
+	Size          int64
+}
+
+// List returns the chosen changes, each folder before what it holds.
+func (s *Set) List(o Options) []Change {
+	var list []Change
+	for i, chosen := range s.choose(o) {
+		if !chosen {
+			continue
+		}
+		e, kind := &s.entries[i], Modified
+		switch {
+		case !e.old.exists():
+			kind = Added
+		case !e.new.exists():
+			kind = Deleted
+		case e.old.sameContent(e.new.identity):
+			kind = ModeChanged
+		}
+		list = append(list, Change{e.path, kind, e.new.fileMode(), e.old.fileMode(), e.new.size})
+	}
+	return list
+}
+
+// ConflictError lists the paths that kept Apply from writing anything.
+type ConflictError struct{ Paths []string }
+
+func (e *ConflictError) Error() string {
+	const shown = 5
+	var names []string
+	for _, name := range e.Paths[:min(len(e.Paths), shown)] {
+		names = append(names, strconv.Quote(name))
+	}
+	list := strings.Join(names, ", ")
+	if len(e.Paths) > shown {
+		list += fmt.Sprintf(" and %d more", len(e.Paths)-shown)
+	}
+	return "nothing was applied, because the host's files changed meanwhile or are in the way: " + list
+}

@@ -1,0 +1,118 @@
+package rootfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/sandbox/sandbox/internal/changes"
+)
+
+// Changes is what commands did to a copy-on-write workspace, fixed at the
+// moment of a session's Changes call. It holds its own copy of the content, so
+// it outlasts later commands and the session. It is safe for concurrent use.
+//
+// List, Diff and Apply take the same options. Give them the same ones, and what
+// you review is what lands.
+type Changes changes.Set
+
+// Kind says what happened to a path.
+type Kind string
+
+// The kinds of change. A rename is a deletion and an addition.
+const (
+	Added       Kind = "added"
+	Modified    Kind = "modified" // in content or type, and perhaps in mode too
+	Deleted     Kind = "deleted"
+	ModeChanged Kind = "mode"
+)
+
+// Change is what happened to one file, link or folder.
+type Change struct {
+	Path    string      `json:"path"` // relative to the workspace; any bytes but NUL
+	Kind    Kind        `json:"kind"`
+	Mode    fs.FileMode `json:"mode"`     // 0 when Deleted
+	OldMode fs.FileMode `json:"old_mode"` // 0 when Added
+	Size    int64       `json:"size"`     // of the new content
+}
+
+// ChangeOption chooses among changes.
+type ChangeOption func(*changes.Options)
+
+// IncludeGit takes in whatever lies in a .git, at any depth. By default that
+// is left out, since the host's git runs what it finds there. Diff never has it.
+func IncludeGit() ChangeOption { return func(o *changes.Options) { o.Git = true } }
+
+// IncludeHidden takes in paths that the sandbox hid from its commands. By
+// default they are left out.
+func IncludeHidden() ChangeOption { return func(o *changes.Options) { o.Hidden = true } }
+
+// SkipIgnored leaves out untracked files that the workspace's .gitignore files
+// and .git/info/exclude name, as the sandbox left those. By default they are in.
+func SkipIgnored() ChangeOption { return func(o *changes.Options) { o.SkipIgnored = true } }
+
+// Only keeps to these relative paths and what lies beneath them, with the new
+// folders that they need. The default is the whole workspace.
+func Only(paths ...string) ChangeOption {
+	return func(o *changes.Options) { o.Only = append(append([]string{}, o.Only...), paths...) }
+}
+
+// Into makes Apply write to dir, a copy of the workspace as it first was. The
+// default is the workspace's host folder, which one from an image lacks.
+func Into(dir string) ChangeOption { return func(o *changes.Options) { o.Into = dir } }
+
+func gather(opts []ChangeOption) (o changes.Options) {
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+// List returns the changes by path, each folder before what it holds.
+func (c *Changes) List(opts ...ChangeOption) []Change {
+	found := (*changes.Set)(c).List(gather(opts))
+	list := make([]Change, len(found))
+	for i, f := range found {
+		list[i] = Change{f.Path, Kind(f.Kind), f.Mode, f.OldMode, f.Size}
+	}
+	return list
+}
+
+// Diff writes a patch that git apply takes, binary files included. A patch has
+// no empty folders, and of a mode only the owner's execute bit.
+func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
+	if err := (*changes.Set)(c).Diff(w, gather(opts)); err != nil {
+		return fmt.Errorf("sandbox: diff: %w", err)
+	}
+	return nil
+}
+
+// Apply makes the changes in the host's folder. If the host has changed any of
+// their paths since the session opened, it writes nothing and returns a
+// [*ConflictError]. It follows no link, strips set-id bits, and puts each file
+// in place whole. Applying the same changes again does nothing.
+func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
+	err := (*changes.Set)(c).Apply(ctx, gather(opts))
+	if conflict, ok := errors.AsType[*changes.ConflictError](err); ok {
+		err = &ConflictError{conflict.Paths}
+	}
+	if err != nil {
+		return fmt.Errorf("sandbox: apply: %w", err)
+	}
+	return nil
+}
+
+// Close frees the copy of the content at once, after which only List works.
+// Without it, the garbage collector or the end of the process does so.
+func (c *Changes) Close() error { return (*changes.Set)(c).Close() }
+
+// ConflictError says why Apply wrote nothing. [Only] can apply the other paths.
+type ConflictError struct {
+	// Paths were changed on the host, or hold something that was left out and
+	// is in the way.
+	Paths []string
+}
+
+func (e *ConflictError) Error() string { return (&changes.ConflictError{Paths: e.Paths}).Error() }
