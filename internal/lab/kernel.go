@@ -70,8 +70,7 @@ func unpackKernel(ctx context.Context, dir, pkg string) error {
 	return os.RemoveAll(work)
 }
 
-// initScript leaves the initramfs, out of which pivot_root does not work. The
-// shell stays PID 1 to reap orphans, and its exit panics the kernel.
+// initScript leaves the initramfs, out of which pivot_root does not work.
 const initScript = `#!/busybox sh
 set -e
 /busybox mkdir -p /dev /root

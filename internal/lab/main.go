@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -23,6 +24,7 @@ import (
 type config struct {
 	kernel  string
 	user    string
+	host    string // a key of hosts
 	run     string
 	skip    string
 	short   bool
@@ -38,11 +40,8 @@ type config struct {
 }
 
 func (c config) String() string {
-	words := append([]string{"Linux " + c.kernel, "as " + c.user}, c.sysctls...)
-	if c.cmdline != "" {
-		words = append(words, c.cmdline)
-	}
-	return strings.Join(words, ", ")
+	words := append([]string{"Linux " + c.kernel, "as " + c.user, c.host, c.cmdline}, c.sysctls...)
+	return strings.Join(slices.DeleteFunc(words, func(w string) bool { return w == "" }), ", ")
 }
 
 var errFailed = errors.New("tests failed")
@@ -69,6 +68,7 @@ func parse(args []string) ([]config, error) {
 	whole := f.Bool("matrix", false, "run the whole matrix of kernels, users and restricted hosts")
 	f.StringVar(&c.kernel, "kernel", "6.12", "6.12, 6.1 or all")
 	f.StringVar(&c.user, "user", "root", "root, nobody or all")
+	f.StringVar(&c.host, "host", "", "boot a special `host`: no-userns, no-landlock or systemd")
 	f.StringVar(&c.run, "run", "", "run only the tests that match this `regexp`")
 	f.StringVar(&c.skip, "skip", "", "skip the tests that match this `regexp`")
 	f.BoolVar(&c.short, "short", false, "pass -short to the tests")
@@ -100,7 +100,10 @@ func parse(args []string) ([]config, error) {
 		return nil, err
 	}
 	c.packages = f.Args()
+	_, knownHost := hosts[c.host]
 	switch {
+	case !knownHost:
+		return nil, fmt.Errorf("-host %q: want no-userns, no-landlock or systemd", c.host)
 	case c.memory < 256:
 		return nil, fmt.Errorf("-mem %d: want at least 256 MiB", c.memory)
 	case c.timeout <= 0:

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -12,6 +13,22 @@ var (
 	kernels = []string{"6.12", "6.1"}
 	users   = []string{"root", "nobody"}
 )
+
+// host is a kind of machine. Its tests find its name in SANDBOX_LAB_HOST.
+type host struct {
+	cmdline string
+	sysctls []string
+
+	pkg, tests string // what the matrix runs there
+	users      []string
+}
+
+var hosts = map[string]host{
+	"":            {},
+	"no-userns":   {sysctls: []string{"user.max_user_namespaces=0"}, pkg: ".", tests: "^TestHostWithoutUserNamespaces", users: users},
+	"no-landlock": {cmdline: "lsm=lockdown,yama", pkg: ".", tests: "^TestHostWithoutLandlock", users: []string{"nobody"}},
+	"systemd":     {pkg: "./internal/cgroups", tests: "^TestSystemd", users: []string{"root"}},
+}
 
 // expand returns a boot for each kernel and user that c names.
 func expand(c config) ([]config, error) {
@@ -45,21 +62,31 @@ func cross(c config, kernels, users []string) []config {
 	return boots
 }
 
-// matrix is the whole suite on each kernel as each user, then the tests of
-// hosts_linux_test.go on hosts that lack something.
+// matrix is the whole suite on each kernel as each user, then the tests that
+// need a special host.
 func matrix(c config) []config {
 	c.short = true
 	if len(c.packages) == 0 {
 		c.packages = []string{"./..."}
 	}
-	return cross(c, kernels, users)
+	boots := cross(c, kernels, users)
+	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {
+		if h := hosts[c.host]; h.tests != "" {
+			c.packages, c.run = []string{h.pkg}, h.tests
+			boots = append(boots, cross(c, kernels[:1], h.users)...)
+		}
+	}
+	return boots
 }
 
-// lacks lists the needs, as internal/testenv names them, that a boot cannot
+// mayLack lists the needs, as internal/testenv names them, that a boot cannot
 // meet. Any other skip fails.
 func (c config) mayLack(root rootDisk) []string {
 	// Compilers take minutes under emulation, so the guest has only gcc.
 	list := slices.Concat([]string{"go", "cargo", "rustc", "javac"}, root.missing, c.lacks)
+	if c.host == "" {
+		list = append(list, "lab-host")
+	}
 	if c.short {
 		list = append(list, "time")
 	}

@@ -20,6 +20,8 @@ var (
 		"busybox-static":          {"busybox"},
 		"ca-certificates":         nil,
 		"cpio":                    {"cpio"},
+		"dbus":                    nil,
+		"dbus-user-session":       nil,
 		"e2fsprogs":               {"mke2fs"},
 		"gcc":                     {"gcc", "cc"},
 		"iproute2":                {"ip"},
@@ -34,7 +36,7 @@ var (
 		"openssl":                 {"openssl"},
 		"patch":                   {"patch"},
 		"strace":                  {"strace"},
-		"systemd":                 {"systemd"},
+		"systemd":                 nil,
 		"xz-utils":                {"xz"},
 		"zstd":                    {"zstd"},
 	}

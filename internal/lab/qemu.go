@@ -38,7 +38,7 @@ func (m *machine) qemuArgs() []string {
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", m.kernel.file("vmlinuz"), "-initrd", m.kernel.file("initrd"),
 		// The mitigations guard against a real processor's flaws, and are slow to emulate.
-		"-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check cryptomgr.notests " + m.cmdline,
+		"-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check cryptomgr.notests " + hosts[m.host].cmdline + " " + m.cmdline,
 		"-chardev", "file,id=console,path=" + escape(m.file("console")), "-serial", "chardev:console",
 		"-device", "virtio-serial-pci",
 		"-chardev", "file,id=output,path=/dev/stdout", "-device", "virtserialport,chardev=output,name=" + job.OutputPort,

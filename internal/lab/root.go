@@ -25,9 +25,9 @@ type rootDisk struct {
 
 var (
 	rootFiles = map[string]string{
-		"etc/passwd":        "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/home/nobody:/bin/bash\n",
+		"etc/passwd":        "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/home/nobody:/bin/bash\nmessagebus:x:100:101::/nonexistent:/usr/sbin/nologin\n",
 		"etc/shadow":        "root:*:19000::::::\nnobody:*:19000::::::\n",
-		"etc/group":         "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n",
+		"etc/group":         "root:x:0:\ntty:x:5:\nmessagebus:x:101:\nnogroup:x:65534:\n",
 		"etc/subuid":        "nobody:100000:65536\n",
 		"etc/subgid":        "nobody:100000:65536\n",
 		"etc/hosts":         "127.0.0.1 localhost lab\n::1 localhost\n",

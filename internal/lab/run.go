@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -102,6 +103,22 @@ func prepareAll(ctx context.Context, scratch string, boots []config) ([]*machine
 	return machines, nil
 }
 
+// What the guest's PID 1, a shell, runs. The plain one stays to reap orphans.
+const (
+	plainInit   = "/lab/guest\nexit\n"
+	systemdInit = `cat >/etc/systemd/system/lab.service <<END
+[Unit]
+Wants=dbus.service systemd-logind.service systemd-user-sessions.service
+After=dbus.service systemd-logind.service systemd-user-sessions.service
+FailureAction=poweroff-immediate
+[Service]
+ExecStart=/lab/guest
+StandardOutput=journal+console
+END
+exec /lib/systemd/systemd --unit=lab.service
+`
+)
+
 // prepare makes the disks that are m's alone.
 func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 	j := job.Job{
@@ -112,8 +129,9 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 		Timeout: m.timeout,
 		Nobody:  m.user == "nobody",
 		KVM:     m.kvm,
-		Env:     m.env,
-		Sysctls: m.sysctls,
+		Systemd: m.host == "systemd",
+		Env:     append([]string{"SANDBOX_LAB_HOST=" + m.host}, m.env...),
+		Sysctls: slices.Concat(hosts[m.host].sysctls, m.sysctls),
 		Lacks:   m.mayLack(m.root),
 		Script:  m.script,
 	}
@@ -127,7 +145,11 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 	if err != nil {
 		return err
 	}
-	for path, text := range map[string]string{s.path(job.Spec): string(spec), s.path(job.Dir + "/init"): "/lab/guest\nexit\n", m.file("swap"): ""} {
+	init := plainInit
+	if j.Systemd {
+		init = systemdInit
+	}
+	for path, text := range map[string]string{s.path(job.Spec): string(spec), s.path(job.Dir + "/init"): init, m.file("swap"): ""} {
 		if err := writeFile(path, text, 0o644); err != nil {
 			return err
 		}

@@ -21,10 +21,15 @@ const (
 	nobody     = 65534
 )
 
-// setUp does what a distribution's init would, then what the job asks.
+// setUp does what a distribution's init would, and what the job asks.
 func setUp(j job.Job) error {
-	if err := errors.Join(os.Setenv("PATH", systemPath), mountAll(), loopbackUp(), unix.Sethostname([]byte("lab"))); err != nil {
+	if err := os.Setenv("PATH", systemPath); err != nil {
 		return err
+	}
+	if !j.Systemd {
+		if err := errors.Join(mountAll(), loopbackUp(), unix.Sethostname([]byte("lab"))); err != nil {
+			return err
+		}
 	}
 	commands := [][]string{{"modprobe", "-a", "overlay", "tun", "veth"}, {"mkswap", "-q", "/dev/vdd"}, {"swapon", "/dev/vdd"}}
 	devices := []string{"/dev/net/tun"}

@@ -29,6 +29,7 @@ type Job struct {
 	Timeout time.Duration // for each test binary
 	Nobody  bool
 	KVM     bool
+	Systemd bool     // systemd is PID 1, and has mounted the kernel's file systems
 	Env     []string // KEY=VALUE
 	Sysctls []string // KEY=VALUE
 	Files   []File
