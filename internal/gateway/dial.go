@@ -104,7 +104,9 @@ func (a *Attachment) dial(ctx context.Context, t target, r *route) (conn net.Con
 	} else {
 		conn, err = a.g.dialAny(ctx, r.addrs, t.port)
 	}
-	if err != nil {
+	if errors.Is(err, ErrBlocked) {
+		return nil, &refusal{target: t, why: ErrBlocked.Error(), rule: "eBPF"}
+	} else if err != nil {
 		return nil, err
 	}
 	return conn, a.hold(conn)

@@ -8,6 +8,7 @@ package gateway
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -29,6 +30,9 @@ var (
 	hostAddr = netip.AddrFrom4([4]byte{198, 18, 0, 2}) // of egress.HostName
 	loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 )
+
+// ErrBlocked is how an Upstream refuses an address that was not approved.
+var ErrBlocked = errors.New("the kernel's socket hooks refused the address")
 
 // Upstream makes the gateway's outgoing connections, under a check of its own.
 type Upstream interface {
