@@ -48,7 +48,14 @@ type Options struct {
 	// Observe implies Notify, and also sends allowed calls that take a path,
 	// and the refusals that ordinary tools tolerate.
 	Observe bool
+	// ObserveExec extends Observe to execve. Nobody listens yet when the
+	// command itself is started, so that one call must carry FirstExec.
+	ObserveExec bool
 }
+
+// FirstExec, as execve's unused sixth argument, hides the call from
+// Options.ObserveExec. It grants nothing.
+const FirstExec = 0x5a4d0e7c
 
 // Program is a compiled filter. It is immutable.
 type Program struct {
@@ -109,6 +116,10 @@ func Compile(p Profile, o Options) (*Program, error) {
 		for nr := range a.numbers(ObservedCalls) {
 			prog.role[nr] = roleObserved
 		}
+		if nr, _ := a.number("execve"); o.ObserveExec && len(pol.calls[nr].rules) == 0 && pol.calls[nr].rest == allowed() {
+			prog.role[nr] = roleObserved
+			pol.calls[nr].front = []rule{when(verdict{action: actAllow, volume: silent}, is(5, FirstExec))}
+		}
 	}
 	tail := new(delegated)
 	if p.libseccomp {
@@ -126,7 +137,7 @@ func Compile(p Profile, o Options) (*Program, error) {
 func (p *Program) lower(v verdict, r role) action {
 	switch {
 	case !p.options.Notify || r == roleUnheard:
-	case v.action == actAllow && r == roleObserved, p.reports(v):
+	case v == allowed() && r == roleObserved, p.reports(v):
 		return actNotify
 	}
 	return v.action

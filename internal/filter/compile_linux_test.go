@@ -14,7 +14,7 @@ func optionSets() []Options {
 	return []Options{
 		{},
 		{Notify: true, NoSetID: true},
-		{Observe: true, Sockets: SocketsNone, NoHostIPC: true},
+		{Observe: true, ObserveExec: true, Sockets: SocketsNone, NoHostIPC: true},
 		{Sockets: SocketsTCP, Guest: true},
 		{Notify: true, Sockets: SocketsInet, NoHostIPC: true, NoSetID: true},
 	}
@@ -297,6 +297,9 @@ func TestWhatIsNotified(t *testing.T) {
 	verdicts(t, p, Options{Observe: true}, slices.Concat(always, []expect{
 		{"openat", args{}, actNotify}, {"io_uring_setup", args{}, actNotify},
 	}))
+	verdicts(t, p, Options{Observe: true, ObserveExec: true}, []expect{
+		{"execve", args{}, actNotify}, {"execve", args{5: FirstExec}, actAllow},
+	})
 }
 
 func TestDefaultIsShort(t *testing.T) {

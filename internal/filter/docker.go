@@ -52,7 +52,7 @@ func checkEntry(sc *moby.Syscall, rest action) error {
 	switch {
 	case sc == nil || len(namesOf(sc)) == 0:
 		return errors.New(`"names" is missing`)
-	case sc.Name != "" && len(sc.Names) > 0:
+	case oldName(sc) != "" && len(sc.Names) > 0:
 		return errors.New(`give "name" or "names", not both`)
 	}
 	rules, err := rulesOf(sc)
@@ -89,10 +89,14 @@ func checkEntry(sc *moby.Syscall, rest action) error {
 }
 
 func namesOf(sc *moby.Syscall) []string {
-	if sc.Name != "" {
-		return []string{sc.Name}
+	if name := oldName(sc); name != "" {
+		return []string{name}
 	}
 	return sc.Names
+}
+
+func oldName(sc *moby.Syscall) string {
+	return sc.Name //nolint:staticcheck // Older profiles use it.
 }
 
 func actionOf(name specs.LinuxSeccompAction, errno *uint) (action, error) {
@@ -161,14 +165,6 @@ func condOf(arg specs.LinuxSeccompArg) (cond, error) {
 	return c, nil
 }
 
-// verdictOf takes ENOSYS for a hint to fall back, not for a refusal.
-func verdictOf(a action) verdict {
-	if a == actENOSYS {
-		return absent()
-	}
-	return verdict{action: a}
-}
-
 // rulesOf returns at least one rule. As in runc, an entry's conditions must all
 // hold, unless two are on one argument: then any one is enough.
 func rulesOf(sc *moby.Syscall) ([]rule, error) {
@@ -189,11 +185,11 @@ func rulesOf(sc *moby.Syscall) ([]rule, error) {
 		conds = append(conds, c)
 	}
 	if !either {
-		return []rule{when(verdictOf(a), conds...)}, nil
+		return []rule{when(verdict{action: a}, conds...)}, nil
 	}
 	rules := make([]rule, len(conds))
 	for i, c := range conds {
-		rules[i] = when(verdictOf(a), c)
+		rules[i] = when(verdict{action: a}, c)
 	}
 	return rules, nil
 }
@@ -225,9 +221,9 @@ func dockerPolicy(s *moby.Seccomp, a arch) (*policy, error) {
 	}
 	newer := absent()
 	if rest.runs() {
-		newer = verdictOf(rest)
+		newer = verdict{action: rest}
 	}
-	p := newPolicy(a, verdictOf(rest), newer)
+	p := newPolicy(a, verdict{action: rest}, newer)
 	if p.flags, err = flagsOf(s.Flags); err != nil {
 		return nil, err
 	}
@@ -254,8 +250,17 @@ func dockerPolicy(s *moby.Seccomp, a arch) (*policy, error) {
 		p.calls[nr].settle()
 		if newest >= 0 && nr > newest {
 			// The profile's author may never have heard of this call.
-			p.calls[nr].rest = newer
+			if c := &p.calls[nr]; c.rest != newer {
+				c.rest = verdict{action: actENOSYS, volume: routine}
+			}
 		}
+	}
+	// glibc tries the one for each new thread, and Node the other at its start.
+	if nr, _ := a.number("clone3"); p.calls[nr].rest.action == actENOSYS {
+		p.calls[nr].rest = absent()
+	}
+	if nr, _ := a.number("io_uring_setup"); p.calls[nr].rest.action.kind() == actErrno {
+		p.calls[nr].rest.volume = routine
 	}
 	return p, nil
 }

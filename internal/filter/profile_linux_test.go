@@ -124,6 +124,12 @@ func TestDockerRules(t *testing.T) {
 	}
 }
 
+func TestDockersFallbacksAreNotNotified(t *testing.T) {
+	verdicts(t, Docker(), Options{Notify: true}, []expect{
+		{"clone3", args{}, actENOSYS}, {"io_uring_setup", args{}, actEPERM}, {"listns", args{}, actENOSYS}, {"bpf", args{}, actNotify},
+	})
+}
+
 func TestParseErrors(t *testing.T) {
 	entry := func(s string) string { return `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [` + s + `]}` }
 	refuse := func(s string) string { return entry(`{"names": ["read"], "action": "SCMP_ACT_ERRNO", ` + s + `}`) }

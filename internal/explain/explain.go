@@ -1,0 +1,100 @@
+// Package explain names the paths that a command wanted and the policy
+// withheld, and suggests the smallest grants that would cover them.
+//
+// It only observes. It reads a path from the memory of a process that could
+// change it a moment later, so nothing may be allowed on its word.
+package explain
+
+import (
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/backend"
+)
+
+// Access is what a policy makes of a path.
+type Access uint8
+
+const (
+	// Withheld is the host's path, which no grant covers.
+	Withheld Access = iota
+	ReadOnly
+	// ReadWrite also suits paths that should never be reported.
+	ReadWrite
+	// Private is the sandbox's own, in place of the host's: /tmp or HOME.
+	Private
+	// Hidden is masked at the caller's request.
+	Hidden
+	// Credential is a secret of the caller's that is not granted by its own path.
+	Credential
+)
+
+// Policy describes a sandbox.
+type Policy struct {
+	// Access classifies a clean, absolute path, as the command sees it.
+	Access func(path string) Access
+	// Home is the caller's home folder on the host.
+	Home string
+	// Workspace is the workspace's path on the host, if there is one.
+	Workspace string
+}
+
+const (
+	// maxWants bounds the memory that a command can take, to a few MiB.
+	maxWants = 512
+	// maxListed leaves most of a result's denials to the other kinds.
+	maxListed = 32
+)
+
+// Explainer collects what one command wanted. It is safe for concurrent use.
+type Explainer struct {
+	policy Policy
+
+	mu     sync.Mutex
+	wants  []want // in order of first sight
+	more   int    // calls that did not fit in wants
+	unread int    // calls of processes that could not be looked into
+}
+
+// New returns an Explainer that has seen nothing.
+func New(p Policy) *Explainer { return &Explainer{policy: p} }
+
+func (e *Explainer) record(w want) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for i := range e.wants {
+		if old := &e.wants[i]; old.target == w.target && old.remedy == w.remedy {
+			old.absorb(w)
+			return
+		}
+	}
+	if len(e.wants) == maxWants {
+		e.more++
+		return
+	}
+	e.wants = append(e.wants, w)
+}
+
+// Denials returns what was withheld so far, merged into few grants.
+func (e *Explainer) Denials() []backend.Denial {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var list []backend.Denial
+	more := e.more
+	for _, w := range e.merge() {
+		if len(list) < maxListed {
+			list = append(list, w.denial())
+		} else {
+			more += w.count
+		}
+	}
+	if e.unread > 0 {
+		list = append(list, backend.Denial{
+			Kind: backend.DeniedPath, Name: "unknown", Count: e.unread,
+			Detail: "the caller may not read the memory of a process, so its paths went unchecked",
+		})
+	}
+	if more > 0 {
+		list = append(list, backend.Denial{Kind: backend.DeniedMore, Name: "further denials", Count: more})
+	}
+	return list
+}

@@ -1,0 +1,152 @@
+package explain
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// use is what a call does with a path.
+type use uint8
+
+const (
+	look    use = iota // stat, access, chdir
+	read               // open for reading, execute
+	write              // change what exists
+	create             // write, making it if need be
+	makeNew            // make it, or fail if it exists
+	remove
+)
+
+// sight is a path as the command finds it, with links followed.
+type sight struct {
+	path           string
+	exists, parent bool // inside the sandbox
+}
+
+// judge records a use of a path, if the policy is what stands in its way.
+func (e *Explainer) judge(s sight, u use) {
+	if noise(s.path) {
+		return
+	}
+	access := e.policy.Access(s.path)
+	if access == ReadWrite || access == ReadOnly && u <= read {
+		return
+	}
+	info, err := os.Stat(s.path)
+	onHost, makes := err == nil, u == create || u == makeNew
+	switch {
+	case access == Private && (s.exists || makes && s.parent):
+		return
+	case onHost && u == makeNew: // mkdir -p, on its way down
+		u = look
+	case !onHost && (!makes || !isDir(path.Dir(s.path))):
+		return // it fails outside as well
+	}
+	if u == look && (s.exists || access == ReadOnly) {
+		return
+	}
+	if u > read && strings.Contains(s.path+"/", "/__pycache__/") {
+		return // Python carries on without its cache
+	}
+
+	w := want{target: s.path, example: s.path, write: u > read, looked: u == look, count: 1}
+	// A link on the host may lead to a credential under an innocent name.
+	behind := e.policy.Access(onTheHost(s.path))
+	git, inGit := gitFolder(s.path)
+	switch {
+	case access == Credential || behind == Credential:
+		w.target, w.remedy = e.top(s.path, Credential), credential
+	case access == Hidden:
+		w.target, w.remedy = e.top(s.path, Hidden), hidden
+	case access == ReadOnly && inGit && e.policy.Access(path.Dir(git)) == ReadWrite:
+		w.target, w.remedy = git, writableGit
+	case onHost && info.IsDir() && u != remove:
+		if e.broad(s.path, u) {
+			if u <= read {
+				return // tools look at every folder above their own
+			}
+			w.remedy = tooBroad
+		}
+	case !e.broad(path.Dir(s.path), u):
+		w.target = path.Dir(s.path)
+	case !onHost || u == remove: // only a grant of the folder would do
+		w.remedy = tooBroad
+	}
+	e.record(w)
+}
+
+// noise reports paths that no grant should be suggested for.
+func noise(p string) bool {
+	return slices.ContainsFunc([]string{"/proc", "/sys", "/dev", "/run", "/var/run"}, func(dir string) bool {
+		return within(p, dir)
+	})
+}
+
+// broad reports folders that hold much besides what the command wants.
+func (e *Explainer) broad(dir string, u use) bool {
+	// Tools search the folders above a project for their settings. Granting
+	// one would show every project beside it.
+	if u <= read && e.policy.Workspace != "" && within(e.policy.Workspace, dir) {
+		return true
+	}
+	for _, dir := range []string{dir, onTheHost(dir)} {
+		if home := e.policy.Home; home != "" {
+			for _, shared := range []string{".cache", ".config", ".local/share", ".local/state"} {
+				if within(path.Join(home, shared), dir) || within(path.Join(onTheHost(home), shared), dir) {
+					return true
+				}
+			}
+		}
+		switch path.Dir(dir) {
+		case "/":
+			// One that is not standard, such as /data, was made for a purpose.
+			const standard = "/ /bin /boot /etc /home /lib /lib64 /media /mnt /opt /root /sbin /srv /tmp /usr /var"
+			if slices.Contains(strings.Fields(standard), dir) {
+				return true
+			}
+		case "/home", "/var":
+			if dir != "/var/www" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// top returns the highest path at or above p that has this access.
+func (e *Explainer) top(p string, a Access) string {
+	for p != "/" && e.policy.Access(path.Dir(p)) == a {
+		p = path.Dir(p)
+	}
+	return p
+}
+
+func gitFolder(p string) (string, bool) {
+	before, _, ok := strings.Cut(p+"/", "/.git/")
+	return before + "/.git", ok
+}
+
+func isDir(p string) bool {
+	info, err := os.Stat(p)
+	return err == nil && info.IsDir()
+}
+
+// onTheHost follows the host's links in p, as far as p exists.
+func onTheHost(p string) string {
+	if real, err := filepath.EvalSymlinks(p); err == nil {
+		return real
+	}
+	if real, err := filepath.EvalSymlinks(path.Dir(p)); err == nil {
+		return path.Join(real, path.Base(p))
+	}
+	return p
+}
+
+// within reports whether p is dir or lies beneath it.
+func within(p, dir string) bool {
+	rest, ok := strings.CutPrefix(p, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}

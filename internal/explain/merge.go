@@ -1,0 +1,126 @@
+package explain
+
+import (
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/sandbox/sandbox/internal/backend"
+)
+
+// remedy is what the user can do about a want.
+type remedy uint8
+
+const (
+	grant remedy = iota
+	writableGit
+	credential
+	hidden
+	tooBroad
+)
+
+// want is one line of the explanation.
+type want struct {
+	target  string // what to grant
+	example string // a path that the command asked for
+	remedy  remedy
+	write   bool
+	looked  bool // only looked at, never opened
+	count   int
+}
+
+// absorb adds another want at or beneath w's target.
+func (w *want) absorb(o want) {
+	if o.write && !w.write || w.looked && !o.looked {
+		w.example = o.example
+	}
+	w.write, w.looked = w.write || o.write, w.looked && o.looked
+	w.count += o.count
+}
+
+// siblings is how many wanted folders make their parent the better suggestion.
+const siblings = 4
+
+// merge returns the wants, less those that another covers.
+func (e *Explainer) merge() []want {
+	wants := slices.Clone(e.wants)
+	// A folder that was only looked at on the way to another is not wanted.
+	wants = slices.DeleteFunc(wants, func(w want) bool {
+		return w.looked && w.remedy == grant && w.example == w.target && slices.ContainsFunc(e.wants, func(o want) bool {
+			return o.target != w.target && within(o.target, w.target)
+		})
+	})
+	for {
+		wants = fold(wants)
+		parent, ok := e.crowded(wants)
+		if !ok {
+			return wants
+		}
+		for i, w := range wants {
+			if w.liftable() && path.Dir(w.target) == parent {
+				wants[i].target = parent
+			}
+		}
+	}
+}
+
+// liftable excludes writes: the right to write is never widened for brevity.
+func (w want) liftable() bool { return w.remedy == grant && !w.write }
+
+// crowded returns a folder with many children that are wanted for reading.
+func (e *Explainer) crowded(wants []want) (string, bool) {
+	children := map[string]int{}
+	for _, w := range wants {
+		if parent := path.Dir(w.target); w.liftable() {
+			if children[parent]++; children[parent] == siblings && !e.broad(parent, read) {
+				return parent, true
+			}
+		}
+	}
+	return "", false
+}
+
+// fold joins each grant to another that covers it, if there is one.
+func fold(wants []want) []want {
+	covers := func(a, b want) bool {
+		return a.remedy == grant && b.remedy == grant && within(b.target, a.target) && (a.write || !b.write)
+	}
+	for i := len(wants) - 1; i >= 0; i-- {
+		for j := range wants {
+			if j != i && covers(wants[j], wants[i]) {
+				wants[j].absorb(wants[i])
+				wants = slices.Delete(wants, i, i+1)
+				break
+			}
+		}
+	}
+	return wants
+}
+
+func (w want) denial() backend.Denial {
+	d := backend.Denial{Kind: backend.DeniedPath, Name: w.target, Count: w.count}
+	option, flag := "WithReadOnly", "--ro"
+	d.Detail = "read"
+	if w.write {
+		option, flag = "WithReadWrite", "--rw"
+		d.Detail = "write"
+	}
+	if w.example != w.target {
+		// Quoted, since the command chose the name and a terminal will show it.
+		d.Detail += fmt.Sprintf(" %q", w.example)
+	}
+	switch w.remedy {
+	case grant:
+		d.Option, d.Flag = fmt.Sprintf("sandbox.%s(%q)", option, w.target), []string{flag, w.target}
+	case writableGit:
+		d.Option = fmt.Sprintf("sandbox.WithWorkspace(%q, rootfs.WritableGit())", path.Dir(w.target))
+		d.Flag = []string{"--writable-git"}
+	case credential:
+		d.Detail += ": a credential, kept out on purpose"
+	case hidden:
+		d.Detail += ": hidden by the policy"
+	case tooBroad:
+		d.Detail += ": its folder holds too much else to grant; have the command use a folder of its own"
+	}
+	return d
+}
