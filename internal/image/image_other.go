@@ -19,22 +19,23 @@ func (*Builder) AddArchive(context.Context, io.Reader) error { return fault.ErrU
 func (Image) Acquire(context.Context, string) (*Lease, error) { return nil, fault.ErrUnsupported }
 func (*Lease) Tar(context.Context, io.Writer) error           { return fault.ErrUnsupported }
 func (*Lease) Key(context.Context) (string, error)            { return "", fault.ErrUnsupported }
+func Stamp(string) string                                     { return "" }
 func Foreign(string) bool                                     { return false }
 
 func Save(context.Context, string, *Lease, []Upper, []string) (Image, error) {
 	return Image{}, fault.ErrUnsupported
 }
 
-func OpenStore(string, bool) (*Store, error)                 { return nil, fault.ErrUnsupported }
-func (*Store) Temp() string                                  { return "" }
-func (*Store) Dir(string) string                             { return "" }
-func (*Store) Lookup(context.Context, Name) (string, bool)   { return "", false }
-func (*Store) Record(Name) error                             { return fault.ErrUnsupported }
-func (*Store) Has(context.Context, string) bool              { return false }
-func (*Store) Claim(context.Context, string) (func(), error) { return nil, fault.ErrUnsupported }
-func (*Store) List(context.Context) ([]Info, error)          { return nil, fault.ErrUnsupported }
-func (*Store) Remove(context.Context, string) (bool, error)  { return false, fault.ErrUnsupported }
-func (*Store) Tidy(context.Context) error                    { return fault.ErrUnsupported }
+func OpenStore(string, bool) (*Store, error)                { return nil, fault.ErrUnsupported }
+func (*Store) Temp() string                                 { return "" }
+func (*Store) Dir(string) string                            { return "" }
+func (*Store) Lookup(context.Context, Name) (string, bool)  { return "", false }
+func (*Store) Record(Name) error                            { return fault.ErrUnsupported }
+func (*Store) Has(context.Context, string) bool             { return false }
+func (*Store) Claim(context.Context, Name) (func(), error)  { return nil, fault.ErrUnsupported }
+func (*Store) List(context.Context) ([]Info, error)         { return nil, fault.ErrUnsupported }
+func (*Store) Remove(context.Context, string) (bool, error) { return false, fault.ErrUnsupported }
+func (*Store) Tidy(context.Context) error                   { return fault.ErrUnsupported }
 
 func (*Store) Add(context.Context, Limits, func(*Builder) (string, Config, error)) (string, error) {
 	return "", fault.ErrUnsupported

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -141,6 +142,20 @@ func (s *Store) Lookup(ctx context.Context, n Name) (string, bool) {
 	return got.Digest, got.Stamp == n.Stamp && s.Has(ctx, got.Digest)
 }
 
+// Stamp returns a string that changes whenever a file does. It is empty for a
+// file so new that a further change might get the same time.
+func Stamp(path string) string {
+	var st unix.Stat_t
+	var now unix.Timespec
+	if unix.Stat(path, &st) != nil || unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil {
+		return ""
+	}
+	if lead := st.Ctim.Nano() - now.Nano(); lead >= 0 && lead < int64(time.Second) {
+		return ""
+	}
+	return fmt.Sprint(st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
+}
+
 // readName reads a damaged record as no record.
 func readName(path string) (n Name) {
 	if data, err := readBounded(path, 1<<20); err != nil || json.Unmarshal(data, &n) != nil {
@@ -204,10 +219,10 @@ func intact(ctx context.Context, dir string) bool {
 	return err == nil && found == m.totals || errors.Is(err, fs.ErrPermission)
 }
 
-// Claim waits until no other process is fetching what key names. It only saves
+// Claim waits until no other process is fetching n. It only saves
 // work: two that unpack one image at once do no harm.
-func (s *Store) Claim(ctx context.Context, key string) (release func(), err error) {
-	dir := s.path("tmp", fmt.Sprintf("claim-%x", sha256.Sum256([]byte(key))))
+func (s *Store) Claim(ctx context.Context, n Name) (release func(), err error) {
+	dir := s.path("tmp", "claim-"+filepath.Base(s.namePath(n)))
 	for {
 		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err

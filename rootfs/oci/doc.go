@@ -1,0 +1,33 @@
+// Package oci opens container images, for sandbox.WithOverlay. It needs neither
+// Docker nor root. It is apart from package rootfs so that only its importers
+// link the registry client.
+//
+// # Open an image
+//
+//	img, err := oci.Open(ctx, "debian:13")
+//	...
+//	sb, err := sandbox.New(sandbox.WithOverlay(img))
+//
+// [Open] takes a registry reference, or the path of a root folder, a saved
+// session, a root file system tarball, a docker save archive or an OCI layout.
+// The first call checks every digest and unpacks the image into a store. Later
+// calls, from any process of the same user, find it there without the network.
+// [WithPull] asks the registry again.
+//
+// # Private registries
+//
+// Credentials come from where docker login and podman login put them, and from
+// the credential helpers that Docker's configuration names.
+//
+// # Free disk space
+//
+// [List] describes the store and [Prune] empties it, sparing images in use.
+//
+// # Limits
+//
+// Each image is stored flat, so two images share no disk space, and an
+// interrupted pull starts again. Device nodes and extended attributes are left
+// out. Signatures are not checked: pin a digest. A registry on loopback, at a
+// private IPv4 address or under .localhost may be reached over plain HTTP.
+// [WithLimits] bounds an image's size; folders nest at most 511 deep.
+package oci

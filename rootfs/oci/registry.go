@@ -1,0 +1,109 @@
+package oci
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/sandbox/sandbox/internal/image"
+)
+
+// fromRegistry stores what ref names, or else the image of its repository that
+// has the pinned digest, and returns the digest.
+func (u unpacker) fromRegistry(ctx context.Context, raw, pinned string) (string, error) {
+	ref, err := name.ParseReference(raw)
+	if err != nil {
+		return "", fmt.Errorf("%w; a path must start with / or ./", err)
+	}
+	if pinned != "" {
+		ref = ref.Context().Digest(pinned)
+	}
+	record := image.Name{Ref: ref.Name(), Platform: u.platform.String()}
+	if digest, ok := u.store.Lookup(ctx, record); ok && u.pull != PullAlways {
+		return digest, nil
+	}
+	if d, byDigest := ref.(name.Digest); byDigest && u.store.Has(ctx, d.DigestStr()) {
+		return d.DigestStr(), nil
+	}
+	if u.pull == PullNever {
+		return "", ErrNotStored
+	}
+	release, err := u.store.Claim(ctx, record)
+	if err != nil {
+		return "", err
+	}
+	defer release()
+	if digest, ok := u.store.Lookup(ctx, record); ok && u.pull != PullAlways {
+		return digest, nil
+	}
+
+	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	if err != nil {
+		return "", err
+	}
+	top, err := puller.Get(ctx, ref)
+	if e, ok := errors.AsType[*transport.Error](err); ok && (e.StatusCode == http.StatusUnauthorized || e.StatusCode == http.StatusForbidden) {
+		return "", fmt.Errorf("%w; check the name, or run docker login %s", err, ref.Context().RegistryStr())
+	} else if err != nil {
+		return "", err
+	}
+	if d, byDigest := ref.(name.Digest); byDigest && d.DigestStr() != digestOf(top.Manifest) {
+		return "", fmt.Errorf("wrong digest: the manifest has %s", digestOf(top.Manifest))
+	}
+	r, err := resolve(ctx, repository{puller, ref.Context()}, top.Manifest, u.platform)
+	if err == nil {
+		err = u.unpack(ctx, r, true)
+	}
+	if err != nil {
+		return "", err
+	}
+	record.Digest = r.digest
+	return r.digest, u.store.Record(record)
+}
+
+type repository struct {
+	puller *remote.Puller
+	name   name.Repository
+}
+
+func (r repository) manifest(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
+	got, err := r.puller.Get(ctx, r.name.Digest(d.Digest.String()))
+	if err != nil {
+		return nil, err
+	}
+	return io.NopCloser(bytes.NewReader(got.Manifest)), nil
+}
+
+func (r repository) blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	l, err := r.puller.Layer(ctx, r.name.Digest(d.Digest.String()))
+	var body io.ReadCloser
+	if err == nil {
+		body, err = l.Compressed()
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return &response{body, cancel}, nil
+}
+
+// response ends its request on Close, which would otherwise wait for a read.
+type response struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (r *response) Close() error {
+	r.cancel()
+	return r.ReadCloser.Close()
+}

@@ -1,0 +1,140 @@
+package oci
+
+import (
+	"bufio"
+	"bytes"
+	"compress/bzip2"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
+
+	"github.com/sandbox/sandbox/internal/image"
+)
+
+const (
+	blockSize  = 256 << 10
+	blocks     = 8
+	zstdWindow = 128 << 20
+)
+
+// decompress tells the format by the first bytes, since media types often lie.
+func decompress(r io.Reader) (plain io.ReadCloser, compressed bool, err error) {
+	br := bufio.NewReaderSize(r, blockSize)
+	head, _ := br.Peek(10) // an error comes again with the next read
+	switch starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }; {
+	case starts("\x1f\x8b\x08"):
+		z, err := gzip.NewReader(br)
+		return z, true, err
+	case starts("\x28\xb5\x2f\xfd"), len(head) > 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18":
+		z, err := zstd.NewReader(br, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
+		if err != nil {
+			return nil, true, err
+		}
+		return z.IOReadCloser(), true, nil
+	case starts("\xfd7zXZ\x00"):
+		z, err := xz.NewReader(br)
+		return io.NopCloser(z), true, err
+	case starts("BZh") && bytes.HasSuffix(head, []byte("1AY&SY")):
+		return io.NopCloser(bzip2.NewReader(br)), true, nil
+	}
+	return io.NopCloser(br), false, nil
+}
+
+// stream decompresses in a goroutine of its own, a few blocks ahead of the
+// reader, so that the two keep two cores busy.
+type stream struct {
+	full, empty chan []byte
+	stop        context.CancelFunc
+	failure     error // read only after full is closed
+
+	block, rest []byte
+	ended       bool // a Read has met the end, or the failure
+}
+
+// newStream fails when r expands past what limits could ever admit.
+func newStream(ctx context.Context, r io.Reader, limits image.Limits) *stream {
+	s := &stream{full: make(chan []byte, blocks), empty: make(chan []byte, blocks)}
+	ctx, s.stop = context.WithCancel(ctx)
+	go func() {
+		defer close(s.full)
+		s.failure = s.fill(ctx, r, limits)
+	}()
+	return s
+}
+
+// archiveLimit allows for each entry's headers and padding.
+func archiveLimit(l image.Limits) int64 {
+	return min(l.Bytes, math.MaxInt64/4) + min(int64(l.Entries), 1<<40)*(8<<10) + 1<<20
+}
+
+func (s *stream) fill(ctx context.Context, r io.Reader, limits image.Limits) error {
+	plain, _, err := decompress(r)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	for made, left := 0, archiveLimit(limits); err == nil; {
+		var block []byte
+		if made < blocks && len(s.empty) == 0 {
+			made++
+			s.empty <- make([]byte, blockSize)
+		}
+		select {
+		case block = <-s.empty:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		n := 0
+		for n < len(block) && err == nil {
+			var more int
+			more, err = plain.Read(block[n:])
+			n += more
+		}
+		if left -= int64(n); left < 0 {
+			return fmt.Errorf("the image is over the size limit of %d bytes", limits.Bytes)
+		}
+		s.full <- block[:n]
+		if err == nil {
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	for len(s.rest) == 0 {
+		if s.block != nil {
+			s.empty <- s.block[:blockSize]
+		}
+		var ok bool
+		if s.block, ok = <-s.full; !ok {
+			s.ended = true
+			return 0, s.failure
+		}
+		s.rest = s.block
+	}
+	n := copy(p, s.rest)
+	s.rest = s.rest[n:]
+	return n, nil
+}
+
+// close waits for the goroutine's last read of the source.
+func (s *stream) close() {
+	s.stop()
+	for range s.full {
+	}
+}
+
+// explain names a truncation as one.
+func explain(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, errTruncated) {
+		return fmt.Errorf("truncated: %w", err)
+	}
+	return err
+}
