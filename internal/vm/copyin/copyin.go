@@ -1,0 +1,18 @@
+// Package copyin carries a sandbox's grants into its guest, as a tar archive
+// whose names are the host's paths.
+package copyin
+
+// Plan says what is copied. Its paths are absolute and clean, and the most
+// specific one decides.
+type Plan struct {
+	Grants []string
+	Hidden []string
+	// Replaced gives other content to the files at these paths.
+	Replaced map[string][]byte
+	// Limit bounds the bytes of all files together.
+	Limit int64
+}
+
+// maxDepth is above what a path of the kernel's 4,096 bytes usually reaches,
+// and bounds the open folders.
+const maxDepth = 512

@@ -1,0 +1,197 @@
+package copyin
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type identity struct{ device, inode uint64 }
+
+func identify(st *unix.Stat_t) identity { return identity{uint64(st.Dev), st.Ino} } //nolint:unconvert // narrower on some architectures
+
+type packer struct {
+	Plan
+	ctx     context.Context
+	out     *tar.Writer
+	granted map[string]bool
+	above   map[string]bool // folders that lead to a grant
+	hidden  map[string]bool
+	// A hidden file stays hidden under any other name.
+	secret   map[identity]bool
+	replaced map[identity][]byte
+	links    map[identity]string
+	size     int64
+	buffer   []byte
+}
+
+// Pack writes the archive. A grant's own path may lead through links, unless it
+// lies in another grant; beneath a grant no link is ever followed, since an
+// earlier command may have planted it. Sockets, pipes and devices are left out.
+func Pack(ctx context.Context, w io.Writer, plan Plan) error {
+	p := &packer{
+		Plan: plan, ctx: ctx, out: tar.NewWriter(w),
+		granted: map[string]bool{}, above: map[string]bool{}, hidden: map[string]bool{},
+		secret: map[identity]bool{}, replaced: map[identity][]byte{}, links: map[identity]string{},
+	}
+	for _, grant := range plan.Grants {
+		p.granted[grant] = true
+		for dir := grant; dir != "/"; {
+			dir = path.Dir(dir)
+			p.above[dir] = true
+		}
+	}
+	var st unix.Stat_t
+	for _, name := range plan.Hidden {
+		if p.hidden[name] = true; unix.Stat(name, &st) == nil {
+			p.secret[identify(&st)] = true
+		}
+	}
+	for name, content := range plan.Replaced {
+		if unix.Stat(name, &st) == nil {
+			p.replaced[identify(&st)] = content
+		}
+	}
+	for _, grant := range slices.Compact(slices.Sorted(slices.Values(plan.Grants))) {
+		if p.nested(grant) {
+			continue
+		}
+		if err := p.add(unix.AT_FDCWD, grant, grant, true, 0); err != nil {
+			return err
+		}
+	}
+	return p.out.Close()
+}
+
+func (p *packer) nested(grant string) bool {
+	for dir := grant; dir != "/"; {
+		if dir = path.Dir(dir); p.granted[dir] {
+			return true
+		}
+	}
+	return false
+}
+
+// add copies base in dir, whose whole path is name.
+func (p *packer) add(dir int, base, name string, visible bool, depth int) error {
+	if err := p.ctx.Err(); err != nil {
+		return err
+	}
+	flags := unix.O_PATH | unix.O_CLOEXEC
+	if depth > 0 {
+		flags |= unix.O_NOFOLLOW
+	}
+	// All else goes through this descriptor, so a rename cannot swap the file.
+	fd, err := unix.Openat(dir, base, flags, 0)
+	if errors.Is(err, unix.ENOENT) && depth > 0 {
+		return nil // removed since the listing
+	} else if err != nil {
+		return &fs.PathError{Op: "copy", Path: name, Err: err}
+	}
+	defer unix.Close(fd)
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return &fs.PathError{Op: "copy", Path: name, Err: err}
+	}
+	visible = p.granted[name] || visible && !p.hidden[name] && !p.secret[identify(&st)]
+	h := &tar.Header{
+		Name: name[1:], Mode: int64(st.Mode & 0o1777), Uid: int(st.Uid), Gid: int(st.Gid),
+		ModTime: time.Unix(st.Mtim.Unix()), Format: tar.FormatPAX,
+	}
+	switch kind := st.Mode & unix.S_IFMT; {
+	case kind == unix.S_IFDIR && (visible || p.above[name]):
+		return p.addDir(fd, h, visible, depth)
+	case !visible:
+	case kind == unix.S_IFREG:
+		err = p.addFile(fd, h, &st)
+	case kind == unix.S_IFLNK:
+		target := make([]byte, unix.PathMax)
+		var n int
+		if n, err = unix.Readlinkat(fd, "", target); err == nil {
+			h.Typeflag, h.Linkname = tar.TypeSymlink, string(target[:n])
+			err = p.out.WriteHeader(h)
+		}
+	case p.granted[name]:
+		err = errors.New("a socket, pipe or device cannot be copied into a microVM")
+	}
+	if err != nil {
+		return &fs.PathError{Op: "copy", Path: name, Err: err}
+	}
+	return nil
+}
+
+func reopen(fd int) (*os.File, error) { return os.Open(fmt.Sprintf("/proc/self/fd/%d", fd)) }
+
+func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
+	name := "/" + h.Name
+	if depth == maxDepth {
+		return fmt.Errorf("copy %.200s…: folders are nested more than %d deep", name, maxDepth)
+	}
+	var entries []string
+	f, err := reopen(fd)
+	if err == nil {
+		entries, err = f.Readdirnames(0)
+		f.Close()
+	}
+	if h.Typeflag = tar.TypeDir; err == nil {
+		err = p.out.WriteHeader(h)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "copy", Path: name, Err: err}
+	}
+	slices.Sort(entries)
+	for _, base := range entries {
+		if err := p.add(fd, base, path.Join(name, base), visible, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *packer) addFile(fd int, h *tar.Header, st *unix.Stat_t) error {
+	id := identify(st)
+	if first, ok := p.links[id]; ok {
+		h.Typeflag, h.Linkname = tar.TypeLink, first
+		return p.out.WriteHeader(h)
+	}
+	if st.Nlink > 1 {
+		p.links[id] = h.Name
+	}
+	h.Typeflag, h.Size = tar.TypeReg, st.Size
+	if content, ok := p.replaced[id]; ok {
+		h.Size = int64(len(content))
+		if err := p.out.WriteHeader(h); err != nil {
+			return err
+		}
+		_, err := p.out.Write(content)
+		return err
+	}
+	if p.size += h.Size; p.size > p.Limit {
+		return fmt.Errorf("the grants of a microVM may hold %d MiB in all; hide or leave out what is not needed: %w", p.Limit>>20, unix.EFBIG)
+	}
+	f, err := reopen(fd)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := p.out.WriteHeader(h); err != nil {
+		return err
+	}
+	if p.buffer == nil {
+		p.buffer = make([]byte, 128<<10)
+	}
+	n, err := io.CopyBuffer(p.out, io.LimitReader(f, h.Size), p.buffer)
+	if err == nil && n < h.Size {
+		err = errors.New("it shrank while it was copied")
+	}
+	return err
+}

@@ -1,0 +1,123 @@
+package copyin
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Unpack writes what Pack made beneath top. It trusts the archive, which comes
+// from the host.
+func Unpack(r io.Reader, top string) error {
+	u := &unpacker{top: top, buffer: make([]byte, 64<<10)}
+	defer u.leave(0)
+	for in := tar.NewReader(r); ; {
+		h, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := u.add(h, in); err != nil {
+			return fmt.Errorf("copy /%s: %w", h.Name, err)
+		}
+	}
+}
+
+// unpacker keeps the way to the current entry open, so that an entry costs one
+// step of lookup and its path may be of any length.
+type unpacker struct {
+	top    string
+	open   []folder
+	buffer []byte
+}
+
+type folder struct {
+	name     string
+	fd       int
+	modified time.Time // zero for one that only leads to a grant
+}
+
+func times(t time.Time) []unix.Timespec {
+	at, _ := unix.TimeToTimespec(t)
+	return []unix.Timespec{at, at}
+}
+
+// leave closes all but the first keep folders, which are now complete.
+func (u *unpacker) leave(keep int) {
+	for _, f := range u.open[keep:] {
+		if !f.modified.IsZero() {
+			_ = unix.UtimesNanoAt(f.fd, ".", times(f.modified), 0)
+		}
+		unix.Close(f.fd)
+	}
+	u.open = u.open[:keep]
+}
+
+func (u *unpacker) enter(dir int, base, name string, modified time.Time) (int, error) {
+	fd, err := unix.Openat(dir, base, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		u.open = append(u.open, folder{name, fd, modified})
+	}
+	return fd, err
+}
+
+func (u *unpacker) parent(name string) (int, error) {
+	i := slices.IndexFunc(u.open, func(f folder) bool { return f.name == name })
+	if u.leave(i + 1); i >= 0 {
+		return u.open[i].fd, nil
+	}
+	full := path.Join(u.top, name)
+	if err := os.MkdirAll(full, 0o755); err != nil {
+		return -1, err
+	}
+	return u.enter(unix.AT_FDCWD, full, name, time.Time{})
+}
+
+func (u *unpacker) add(h *tar.Header, content io.Reader) error {
+	name := path.Clean(h.Name)
+	dir, err := u.parent(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	base, mode := path.Base(name), uint32(h.Mode)
+	switch h.Typeflag {
+	case tar.TypeLink:
+		return unix.Linkat(unix.AT_FDCWD, path.Join(u.top, h.Linkname), dir, base, 0)
+	case tar.TypeSymlink:
+		err = unix.Symlinkat(h.Linkname, dir, base)
+	case tar.TypeDir:
+		if err = unix.Mkdirat(dir, base, mode); err == nil || errors.Is(err, unix.EEXIST) {
+			_, err = u.enter(dir, base, name, h.ModTime)
+		}
+	default:
+		err = u.write(dir, base, mode, content)
+	}
+	if err == nil && (h.Uid != os.Geteuid() || h.Gid != os.Getegid()) {
+		err = unix.Fchownat(dir, base, h.Uid, h.Gid, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	if err == nil && h.Typeflag != tar.TypeSymlink {
+		err = unix.Fchmodat(dir, base, mode, 0) // past the umask
+	}
+	if err == nil {
+		err = unix.UtimesNanoAt(dir, base, times(h.ModTime), unix.AT_SYMLINK_NOFOLLOW)
+	}
+	return err
+}
+
+func (u *unpacker) write(dir int, base string, mode uint32, content io.Reader) error {
+	fd, err := unix.Openat(dir, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), base)
+	_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, u.buffer)
+	return errors.Join(err, f.Close())
+}

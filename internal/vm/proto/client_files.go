@@ -1,0 +1,114 @@
+package proto
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	pathpkg "path"
+	"syscall"
+
+	"github.com/sandbox/sandbox/internal/backend"
+)
+
+// pathError gives the guest's errno the shape that a local call would have.
+func pathError(op, path string, err error) error {
+	reported, ok := errors.AsType[*guestError](err)
+	if !ok {
+		return err
+	}
+	if errno, ok := errors.AsType[syscall.Errno](reported); ok {
+		err = errno
+	}
+	return &fs.PathError{Op: op, Path: path, Err: err}
+}
+
+// ReadFile implements backend.Session. The host enforces the limit too.
+func (c *Client) ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error {
+	return pathError("read", path, c.download(ctx, &request{Op: opReadFile, Path: path, Limit: limit}, func(r io.Reader) error {
+		if _, err := io.Copy(w, io.LimitReader(r, limit)); err != nil {
+			return err
+		}
+		if n, _ := r.Read(make([]byte, 1)); n > 0 {
+			return &fs.PathError{Op: "read", Path: path, Err: syscall.EFBIG}
+		}
+		return nil
+	}))
+}
+
+// WriteFile implements backend.Session.
+func (c *Client) WriteFile(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
+	k, err := c.begin(ctx, &request{Op: opWriteFile, Path: path, Perm: perm})
+	if err != nil {
+		return err
+	}
+	defer k.close()
+	err = k.upload(func(w io.Writer) error {
+		_, err := io.Copy(w, r)
+		return err
+	})
+	if err == nil {
+		_, err = k.await()
+	}
+	return pathError("write", path, err)
+}
+
+// MkdirAll implements backend.Session.
+func (c *Client) MkdirAll(ctx context.Context, path string, perm fs.FileMode) error {
+	_, err := c.ask(ctx, &request{Op: opMkdirAll, Path: path, Perm: perm})
+	return pathError("mkdir", path, err)
+}
+
+// Symlink implements backend.Session.
+func (c *Client) Symlink(ctx context.Context, target, path string) error {
+	_, err := c.ask(ctx, &request{Op: opSymlink, Path: path, Target: target})
+	return pathError("symlink", path, err)
+}
+
+// Stat implements backend.Session.
+func (c *Client) Stat(ctx context.Context, path string) (backend.FileInfo, error) {
+	r, err := c.ask(ctx, &request{Op: opStat, Path: path})
+	if err != nil {
+		return backend.FileInfo{}, pathError("stat", path, err)
+	}
+	if len(r.Files) != 1 || r.Files[0].Size < 0 {
+		return backend.FileInfo{}, c.nonsense("an impossible file status")
+	}
+	info := r.Files[0].unpack()
+	info.Name = pathpkg.Base(path)
+	return info, nil
+}
+
+// ReadDir implements backend.Session.
+func (c *Client) ReadDir(ctx context.Context, path string) ([]backend.FileInfo, error) {
+	k, err := c.begin(ctx, &request{Op: opReadDir, Path: path})
+	if err != nil {
+		return nil, err
+	}
+	defer k.close()
+	const entrySize = 64
+	var all []backend.FileInfo
+	last, size := "", 0
+	for {
+		r, err := k.await()
+		if err != nil {
+			return nil, pathError("readdir", path, err)
+		}
+		if r.More && len(r.Files) == 0 {
+			return nil, c.nonsense("an empty part of a folder's listing")
+		}
+		for _, f := range r.Files {
+			if !f.isEntry() || f.Name <= last {
+				return nil, c.nonsense("an impossible name in a folder's listing")
+			}
+			last, size = f.Name, size+entrySize+len(f.Name)
+			all = append(all, f.unpack())
+		}
+		if size > maxDirBytes {
+			return nil, &fs.PathError{Op: "readdir", Path: path, Err: syscall.EFBIG}
+		}
+		if !r.More {
+			return all, nil
+		}
+	}
+}

@@ -1,0 +1,218 @@
+package proto
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+type op uint8
+
+const (
+	opHello op = iota + 1
+	opPing
+	opOpen  // request, stream, reply
+	opStart // request, reply, streams both ways, reply
+	opSignal
+	opSignalTree
+	opResize
+	opMute      // the host's writer failed, so the command's writes must too
+	opReadFile  // request, stream back, reply
+	opWriteFile // request, stream, reply
+	opMkdirAll
+	opSymlink
+	opStat
+	opReadDir // request, replies until one has no More
+	opDial    // request, reply, streams both ways
+	opExport  // request, stream back, reply
+	opReset
+)
+
+// Hello is the first thing that a booted or restored guest hears.
+type Hello struct {
+	Entropy [64]byte
+	Now     int64 // nanoseconds since 1970
+}
+
+// Export names a stream that a guest can produce.
+type Export uint8
+
+const (
+	ExportChanges Export = iota + 1 // of the workspace
+	ExportRoot                      // all files, as a tar archive
+)
+
+// Fields have numbers for keys, to keep messages small. Version and Error keep
+// theirs for ever, so that any two versions can tell each other apart.
+type request struct {
+	Version int            `cbor:"1,keyasint"`
+	Op      op             `cbor:"2,keyasint"`
+	Hello   *Hello         `cbor:"3,keyasint,omitempty"`
+	Setup   *Setup         `cbor:"4,keyasint,omitempty"`
+	Command *command       `cbor:"5,keyasint,omitempty"`
+	Process uint64         `cbor:"6,keyasint,omitempty"`
+	Signal  syscall.Signal `cbor:"7,keyasint,omitempty"`
+	Size    *backend.Size  `cbor:"8,keyasint,omitempty"`
+	Stream  kind           `cbor:"9,keyasint,omitempty"`
+	Path    string         `cbor:"10,keyasint,omitempty"` // or an address
+	Target  string         `cbor:"11,keyasint,omitempty"` // or a network
+	Perm    fs.FileMode    `cbor:"12,keyasint,omitempty"`
+	Limit   int64          `cbor:"13,keyasint,omitempty"`
+	Export  Export         `cbor:"14,keyasint,omitempty"`
+}
+
+type command struct {
+	Args, Env     []string
+	Dir           string
+	Shell, Last   bool
+	Stdin, Stderr bool
+	TTY           *backend.Size
+}
+
+type reply struct {
+	Version int             `cbor:"1,keyasint,omitempty"`
+	Error   *failure        `cbor:"2,keyasint,omitempty"`
+	Status  *backend.Status `cbor:"3,keyasint,omitempty"`
+	Files   []fileInfo      `cbor:"4,keyasint,omitempty"`
+	More    bool            `cbor:"5,keyasint,omitempty"`
+	Opened  *Opened         `cbor:"6,keyasint,omitempty"`
+}
+
+type fileInfo struct {
+	_         struct{} `cbor:",toarray"`
+	Name      string
+	Size      int64
+	Mode      fs.FileMode
+	Sec, Nsec int64
+}
+
+// Bounds on what a guest can make the host keep.
+const (
+	dirBatch    = 1024
+	maxDirBytes = 128 << 20 // about a million entries
+	maxName     = 255
+	maxPath     = 4096
+	maxText     = 2048
+	maxErrno    = 4095
+	maxSignal   = 64
+)
+
+func packInfo(f backend.FileInfo) fileInfo {
+	return fileInfo{Name: f.Name, Size: f.Size, Mode: f.Mode, Sec: f.ModTime.Unix(), Nsec: int64(f.ModTime.Nanosecond())}
+}
+
+func (f fileInfo) unpack() backend.FileInfo {
+	return backend.FileInfo{Name: f.Name, Size: f.Size, Mode: f.Mode, ModTime: time.Unix(f.Sec, f.Nsec)}
+}
+
+// isEntry reports whether a caller may safely join f's name to a path.
+func (f fileInfo) isEntry() bool {
+	return f.Name != "" && f.Name != "." && f.Name != ".." && len(f.Name) <= maxName &&
+		!strings.ContainsAny(f.Name, "/\x00") && f.Size >= 0
+}
+
+func decodeReply(payload []byte) (*reply, error) {
+	var r reply
+	if err := replyCodec().Unmarshal(payload, &r); err != nil {
+		return nil, violation("an unreadable reply: %s", Printable(err.Error()))
+	}
+	return &r, nil
+}
+
+// checkStatus returns s fit for the caller's eyes.
+func checkStatus(s *backend.Status) (backend.Status, error) {
+	if s == nil || s.Code < 0 || s.Code > 255 || s.Signal < 0 || s.Signal > maxSignal || s.CPU < 0 || s.PeakMemory < 0 {
+		return backend.Status{}, violation("an impossible exit status")
+	}
+	var denials backend.Denials
+	for _, d := range s.Denials {
+		switch d.Kind {
+		case backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath, backend.DeniedMore:
+		default:
+			return backend.Status{}, violation("a denial of kind %q", Printable(d.Kind))
+		}
+		d.Name, d.Detail, d.Option = Printable(d.Name), Printable(d.Detail), Printable(d.Option)
+		d.Count = min(d.Count, 1<<20)
+		d.Flag = d.Flag[:min(len(d.Flag), 8)]
+		for i, word := range d.Flag {
+			d.Flag[i] = Printable(word)
+		}
+		denials.Add(d)
+	}
+	checked := *s
+	checked.Denials = denials.List()
+	return checked, nil
+}
+
+// Printable shortens a guest's text and removes what a terminal would act on.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, text[:min(len(text), maxText)])
+}
+
+// failure is an error in transit.
+type failure struct {
+	Text  string
+	Errno uint16
+	Is    uint8 // a bit for each of sentinels
+}
+
+func sentinels() [5]error {
+	return [...]error{exec.ErrNotFound, os.ErrProcessDone, fault.ErrClosed, fault.ErrUnsupported, fault.ErrConflict}
+}
+
+func packError(err error) *failure {
+	if err == nil {
+		return nil
+	}
+	f := &failure{Text: Printable(err.Error())}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		f.Errno = uint16(errno)
+	}
+	for i, sentinel := range sentinels() {
+		if errors.Is(err, sentinel) {
+			f.Is |= 1 << i
+		}
+	}
+	return f
+}
+
+// guestError is a failure that the guest reported in good order.
+type guestError struct {
+	text   string
+	causes []error
+}
+
+func (e *guestError) Error() string   { return e.text }
+func (e *guestError) Unwrap() []error { return e.causes }
+
+func (f *failure) unpack() error {
+	if f == nil {
+		return nil
+	}
+	e := &guestError{text: Printable(f.Text)}
+	if f.Errno > 0 && f.Errno <= maxErrno {
+		e.causes = append(e.causes, syscall.Errno(f.Errno))
+	}
+	for i, sentinel := range sentinels() {
+		if f.Is&(1<<i) != 0 {
+			e.causes = append(e.causes, sentinel)
+		}
+	}
+	return e
+}
+
+// Reported tells an error that a working guest sent from a failure to reach it.
+func Reported(err error) bool { return errors.As(err, new(*guestError)) }

@@ -1,0 +1,212 @@
+package proto
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+// Guest is what a Server serves.
+type Guest interface {
+	// Hello returns once the entropy is in use and the clock is set.
+	Hello(Hello) error
+	// Open unpacks files and opens a session on them.
+	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, *Opened, error)
+}
+
+// Session is a guest's open sandbox.
+type Session interface {
+	backend.Session
+	Export(ctx context.Context, what Export, w io.Writer) error
+}
+
+// Server is the guest's side. It holds at most one session.
+type Server struct {
+	Guest Guest
+
+	mu        sync.Mutex
+	session   Session
+	processes map[uint64]*served
+}
+
+// Serve answers connections until the listener fails.
+func (s *Server) Serve(l net.Listener) error {
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			return err
+		}
+		go s.ServeConn(conn)
+	}
+}
+
+// ServeConn answers one call, and closes conn once the host has.
+func (s *Server) ServeConn(conn net.Conn) {
+	defer conn.Close()
+	l := newLink(conn, maxRequest)
+	got, payload, err := l.receive()
+	if err != nil || got != kindMessage {
+		return
+	}
+	var req request
+	_, dec := codec()
+	if err = dec.Unmarshal(payload, &req); req.Version != Version {
+		err = fmt.Errorf("protocol %d is not %d", req.Version, Version)
+	}
+
+	// One goroutine does all the reading, so that a hang-up ends the call.
+	ctx, hangUp := context.WithCancel(context.Background())
+	input, feed := io.Pipe()
+	go func() {
+		defer hangUp()
+		frames := &frameReader{link: l}
+		_, err := io.Copy(feed, frames)
+		feed.CloseWithError(err)
+		_, _ = io.Copy(io.Discard, l.in)
+	}()
+
+	r := &reply{}
+	if err == nil {
+		r, err = s.answer(ctx, l, &req, input)
+	}
+	input.Close()
+	if err != nil && r == nil {
+		r = &reply{}
+	}
+	if r != nil {
+		r.Version, r.Error = Version, packError(err)
+		if sendMessage(l, r) != nil {
+			return
+		}
+	}
+	<-ctx.Done()
+}
+
+// answer returns the call's last reply, if it has one.
+func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.PipeReader) (*reply, error) {
+	switch {
+	case req.Op == opPing:
+		return &reply{}, nil
+	case req.Op == opHello && req.Hello != nil:
+		return &reply{}, s.Guest.Hello(*req.Hello)
+	case req.Op == opOpen && req.Setup != nil:
+		return s.open(ctx, req.Setup, input)
+	case req.Op == opReset:
+		return &reply{}, s.reset()
+	}
+	s.mu.Lock()
+	session := s.session
+	s.mu.Unlock()
+	if session == nil {
+		if req.Op == opReadFile || req.Op == opExport {
+			_ = l.send(kindEnd, nil)
+		}
+		return nil, fault.ErrClosed
+	}
+	switch req.Op {
+	case opStart:
+		return s.run(ctx, l, session, req, input)
+	case opSignal, opSignalTree, opResize, opMute:
+		return &reply{}, s.control(req)
+	case opReadFile:
+		return &reply{}, sendBack(l, func(w io.Writer) error { return session.ReadFile(ctx, req.Path, w, req.Limit) })
+	case opExport:
+		return &reply{}, sendBack(l, func(w io.Writer) error { return session.Export(ctx, req.Export, w) })
+	case opWriteFile:
+		return &reply{}, session.WriteFile(ctx, req.Path, input, req.Perm)
+	case opMkdirAll:
+		return &reply{}, session.MkdirAll(ctx, req.Path, req.Perm)
+	case opSymlink:
+		return &reply{}, session.Symlink(ctx, req.Target, req.Path)
+	case opStat:
+		info, err := session.Stat(ctx, req.Path)
+		return &reply{Files: []fileInfo{packInfo(info)}}, err
+	case opReadDir:
+		return sendDir(ctx, l, session, req.Path)
+	case opDial:
+		return nil, splice(ctx, l, session, req, input)
+	}
+	return nil, violation("a request of unknown kind %d", req.Op)
+}
+
+func (s *Server) open(ctx context.Context, setup *Setup, files io.Reader) (*reply, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.session != nil {
+		return nil, errors.New("the guest already has a session")
+	}
+	session, opened, err := s.Guest.Open(ctx, setup, files)
+	if err != nil {
+		return nil, err
+	}
+	s.session, s.processes = session, map[uint64]*served{}
+	return &reply{Opened: opened}, nil
+}
+
+func (s *Server) reset() error {
+	s.mu.Lock()
+	session := s.session
+	s.session = nil
+	s.mu.Unlock()
+	if session == nil {
+		return nil
+	}
+	return session.Close()
+}
+
+// sendBack ends the stream even when produce fails, since a reply follows.
+func sendBack(l *link, produce func(io.Writer) error) error {
+	err := l.stream(produce)
+	if err != nil {
+		_ = l.send(kindEnd, nil)
+	}
+	return err
+}
+
+func sendDir(ctx context.Context, l *link, session Session, path string) (*reply, error) {
+	all, err := session.ReadDir(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	for batch := range slices.Chunk(all, dirBatch) {
+		part := &reply{More: true}
+		for _, info := range batch {
+			part.Files = append(part.Files, packInfo(info))
+		}
+		if err := sendMessage(l, part); err != nil {
+			return nil, err
+		}
+	}
+	return &reply{}, nil
+}
+
+// splice joins the call to a port of the session. It fails only in dialling.
+func splice(ctx context.Context, l *link, session Session, req *request, input *io.PipeReader) error {
+	conn, err := session.Dial(ctx, req.Target, req.Path)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if sendMessage(l, &reply{}) != nil {
+		return nil
+	}
+	go func() {
+		_, _ = io.Copy(frameWriter{l, kindData}, conn)
+		_ = l.send(kindEnd, nil)
+	}()
+	if _, err := io.Copy(conn, input); err != nil {
+		// The port takes no more, but what it said before still has to arrive.
+		input.Close()
+	} else if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+	<-ctx.Done()
+	return nil
+}

@@ -1,0 +1,48 @@
+package proto
+
+import (
+	"path"
+	"slices"
+
+	"github.com/sandbox/sandbox/internal/engine"
+	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// Setup is the sandbox that a guest is to open. It holds no secret.
+type Setup struct {
+	Spec    spec.Spec
+	Seccomp []byte // Spec.Seccomp, which only JSON can carry
+	Image   image.Config
+	// Network says that the guest has a link to a gateway, and Trust holds the
+	// gateway's files by base name.
+	Network bool
+	Trust   map[string][]byte
+}
+
+// Opened is what a guest says of a sandbox.
+type Opened struct {
+	Workdir string
+	Layers  []engine.LayerStatus
+}
+
+// check leaves o fit for the caller's eyes.
+func (o *Opened) check() error {
+	if o == nil || !path.IsAbs(o.Workdir) || len(o.Workdir) > maxPath || len(o.Layers) > len(spec.Layers) {
+		return violation("an impossible description of the sandbox")
+	}
+	for i := range o.Layers {
+		l := &o.Layers[i]
+		if !slices.Contains([]spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}, l.Layer) {
+			return violation("a word on the layer %q, which is not the guest's", Printable(string(l.Layer)))
+		}
+		l.How, l.Cause, l.Remedy, l.Gaps = Printable(l.How), Printable(l.Cause), Printable(l.Remedy), l.Gaps[:min(len(l.Gaps), 32)]
+		for j, gap := range l.Gaps {
+			l.Gaps[j] = Printable(gap)
+		}
+	}
+	return nil
+}
+
+// OwnDir is where a guest keeps its own files, so no grant can be there.
+const OwnDir = "/.sandbox-guest"
