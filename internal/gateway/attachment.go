@@ -39,7 +39,6 @@ type Attachment struct {
 	cancel context.CancelFunc
 	names  *names      // nil for a proxy
 	proxy  *proxyFront // nil in a namespace
-	idle   time.Duration
 
 	conns, requests atomic.Int32
 	tasks           sync.WaitGroup
@@ -56,7 +55,7 @@ func (g *Gateway) newAttachment(deny func(backend.Denial)) (*Attachment, error) 
 	if g.attached == nil {
 		return nil, fmt.Errorf("egress: %w", fault.ErrClosed)
 	}
-	a := &Attachment{g: g, deny: deny, idle: idleTimeout, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
+	a := &Attachment{g: g, deny: deny, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	g.attached[a] = struct{}{}
 	return a, nil
@@ -185,7 +184,7 @@ func (a *Attachment) newClient(tcp *net.TCPConn, t target) *client {
 
 // watchIdle closes c after one or two idle periods without traffic.
 func (c *client) watchIdle() {
-	timer := time.AfterFunc(c.a.idle, func() {
+	timer := time.AfterFunc(c.a.g.idle, func() {
 		if c.active.Swap(false) {
 			c.watchIdle()
 		} else {

@@ -22,7 +22,7 @@ type refusal struct {
 	limit    bool // a bound of the gateway, not the policy
 }
 
-func (r *refusal) Error() string { return r.target.String() + ": " + r.why }
+func (r *refusal) Error() string { return r.String() + ": " + r.why }
 
 func policyOption(field string) string {
 	return "sandbox.WithEgressPolicy(egress.Policy{" + field + "})"
@@ -73,7 +73,7 @@ func printable(s string) string {
 func (a *Attachment) refuse(r *refusal) {
 	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress refused",
 		slog.String("host", r.name), slog.Int("port", int(r.port)), slog.String("rule", r.rule), slog.String("reason", r.why))
-	d := backend.Denial{Kind: backend.DeniedHost, Name: r.target.String(), Count: 1, Detail: r.why, Option: r.option, Flag: r.flag}
+	d := backend.Denial{Kind: backend.DeniedHost, Name: r.String(), Count: 1, Detail: r.why, Option: r.option, Flag: r.flag}
 	if r.limit {
 		d.Kind, d.Name = backend.DeniedLimit, "egress"
 	}

@@ -16,6 +16,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/gateway/trust"
@@ -55,6 +56,7 @@ type Gateway struct {
 	upstream Upstream
 	ca       *trust.CA // nil when no host is opened
 	own      ownAddrs
+	idle     time.Duration
 
 	roots     func() *x509.CertPool // nil inside means the system's
 	hostFiles func() map[string][]byte
@@ -72,7 +74,7 @@ func New(p egress.Policy, o Options) (*Gateway, error) {
 	if err != nil {
 		return nil, fmt.Errorf("egress: %w", err)
 	}
-	g := &Gateway{policy: compiled, log: o.Logger, upstream: o.Upstream, attached: map[*Attachment]struct{}{}}
+	g := &Gateway{policy: compiled, log: o.Logger, upstream: o.Upstream, idle: idleTimeout, attached: map[*Attachment]struct{}{}}
 	if g.log == nil {
 		g.log = slog.New(slog.DiscardHandler)
 	}

@@ -39,7 +39,7 @@ func (a *Attachment) serve(c *client) {
 	if !webOnly && len(c.unread) == 0 {
 		wait = lineWait
 		err := c.fill(greetingWait)
-		if errors.Is(err, os.ErrDeadlineExceeded) || err == io.EOF {
+		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) {
 			if refused != nil {
 				a.reject(c, refused)
 				return
@@ -49,7 +49,7 @@ func (a *Attachment) serve(c *client) {
 			}
 			// What the client says is checked however late it comes.
 			err = c.fill(0)
-			if err == io.EOF {
+			if errors.Is(err, io.EOF) {
 				early.finish()
 				return
 			}

@@ -113,6 +113,7 @@ func (w *web) run() {
 		}
 		return conn, a.hold(conn)
 	})
+	w.proxied.ForceAttemptHTTP2 = false
 	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return r.Context().Value(routeKey{}).(*route).proxy, nil }
 
 	server := &http.Server{

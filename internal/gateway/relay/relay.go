@@ -2,6 +2,7 @@
 package relay
 
 import (
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -35,7 +36,7 @@ func Copy(dst, src net.Conn, moved func()) error {
 			}
 			moved()
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -15,8 +15,11 @@ const (
 // WebSocket masks the messages in a server's frames, across fragments. No
 // extension may have been agreed.
 func (s Set) WebSocket(r io.Reader) io.Reader {
-	ws := &webSocket{in: bufio.NewReader(r), data: stream{set: s}}
-	return &pieces{next: ws.next}
+	return &pieces{next: newWebSocket(s, r).next}
+}
+
+func newWebSocket(s Set, r io.Reader) *webSocket {
+	return &webSocket{in: bufio.NewReader(r), data: stream{set: s}}
 }
 
 type webSocket struct {
