@@ -64,7 +64,7 @@ func (c *client) sniff(wait time.Duration) (protocol, error) {
 			return p, nil
 		}
 		err := c.fill(max(time.Until(deadline), 1))
-		if len(c.unread) > 0 && (err == io.EOF || errors.Is(err, os.ErrDeadlineExceeded)) {
+		if len(c.unread) > 0 && (errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded)) {
 			return otherProtocol, nil
 		} else if err != nil {
 			return undecided, err
