@@ -1,0 +1,115 @@
+package changes
+
+import (
+	"bytes"
+	"crypto/rand"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	"github.com/sandbox/sandbox/internal/testenv"
+)
+
+func git(t testing.TB, dir string, stdin []byte, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(testenv.Program(t, "git"), args...)
+	cmd.Dir, cmd.Stdin, cmd.Env = dir, bytes.NewReader(stdin), []string{"GIT_CONFIG_NOSYSTEM=1", "HOME=/nonexistent"}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("git %v: %v\n%s\n%.2000s", args, err, out, stdin)
+	}
+	return string(out)
+}
+
+func TestGitAppliesAndReversesTheDiff(t *testing.T) {
+	noise := make([]byte, 5000)
+	_, _ = rand.Read(noise[1:])
+	lines := strings.Repeat("line\n", 20)
+	before := files{"text": "a\n" + lines + "b\n", "no newline": "a", "crlf": "a\r\nb\r\n", "emptied": "a\n", "binary": "\x00a", "tobinary": "a\n",
+		"gone": "-- a\n", "goneempty": "", "gonebinary": "\x00", "tolink": "a\n", "link": link + "a", "dir/f": "a\n", "file": "a\n", "mode": "a\n"}
+	after := files{"text": "A\n" + lines + "B", "no newline": "a\n", "crlf": "a\r\nc\r\n", "emptied": "", "binary": string(noise), "tobinary": "\x00",
+		"tolink": link + "text", "link": link + "b", "dir": "now a file\n", "file/f": "b\n", "mode": "a\n", "new empty": "", "new b/x": "\x00",
+		"q\"\\\t\n\xffé x": "a\n", "trailing ": "a\n"}
+	l := overlay(t, before, after)
+	put(t, l.Upper, files{"gone": whiteout, "goneempty": whiteout, "gonebinary": whiteout})
+	it.Must(t, os.Chmod(l.Upper+"/mode", 0o700))
+	var patch bytes.Buffer
+	it.Must(t, l.scan().Diff(&patch, Options{}))
+
+	git(t, l.Lower, nil, "init")
+	git(t, l.Lower, patch.Bytes(), "apply")
+	holds(t, l.Lower, after)
+	if info, _ := os.Stat(l.Lower + "/mode"); info.Mode()&0o100 == 0 {
+		t.Error("the mode did not change")
+	}
+	// git cannot reverse a change of type, even in a patch of its own.
+	git(t, l.Lower, patch.Bytes(), "apply", "--reverse", "--exclude=tolink")
+	before["tolink"] = after["tolink"]
+	holds(t, l.Lower, before)
+}
+
+func TestLargeTextIsPatchedAsBinary(t *testing.T) {
+	testenv.Heavy(t)
+	old := strings.Repeat("1234567\n", maxText/8+1)
+	l := overlay(t, files{"f": old, "gone": old}, files{"f": old + "more\n", "gone": whiteout})
+	var patch bytes.Buffer
+	it.Must(t, l.scan().Diff(&patch, Options{}))
+	git(t, l.Lower, patch.Bytes(), "apply")
+	holds(t, l.Lower, files{"f": old + "more\n"})
+}
+
+func TestIgnoredAgreesWithGit(t *testing.T) {
+	rules := "# c\n*.o\n!keep.o\n/top\nbuild/\n!build/in\ndoc/*.txt\n**/deep/x\nall/**\n!all/but\na/**/z\n{x,y}\n[0-9]?\n\\#h\nspace\\ \ntrail  \n"
+	lower := files{".gitignore": rules, "tracked.o": "1", "build/tracked": "1", "untracked.o": "1"}
+	upper := files{"sub/.gitignore": "!again.o\n/local\n"}
+	for name := range strings.SplitSeq("x.o,keep.o,sub/x.o,sub/again.o,top,sub/top,build/in,sub/build,doc/a.txt,doc/d/a.txt,sub/doc/a.txt,p/q/deep/x,deep/x,"+
+		"all/a,all/but,a/z,a/b/c/z,x,1a,1ab,#h,space ,trail,local,sub/local,excluded,tracked.o,build/tracked,untracked.o", ",") {
+		upper[name] = "2"
+	}
+	for _, format := range []string{"2", "4"} {
+		l := overlay(t, lower, upper)
+		git(t, l.Lower, nil, "init")
+		put(t, l.Lower, files{".git/info/exclude": "excluded\n"})
+		git(t, l.Lower, nil, "add", "-f", ".gitignore", "tracked.o", "build/tracked")
+		git(t, l.Lower, nil, "update-index", "--index-version", format)
+		l.open()
+		set, got := l.scan(), map[string]bool{}
+		for _, c := range set.List(Options{SkipIgnored: true}) {
+			if !c.Mode.IsDir() {
+				got[c.Path] = true
+			}
+		}
+		it.Must(t, set.Apply(t.Context(), Options{}))
+		want := strings.Split(strings.TrimSuffix(git(t, l.Lower, nil, "ls-files", "-z", "--modified", "--others", "--exclude-standard"), "\x00"), "\x00")
+		if slices.Sort(want); !slices.Equal(slices.Sorted(maps.Keys(got)), want) {
+			t.Errorf("index version %s: shows %q, and git %q", format, slices.Sorted(maps.Keys(got)), want)
+		}
+	}
+}
+
+func FuzzIgnoreRules(f *testing.F) {
+	f.Add([]byte("*.o\n!a/**/[b-c]?\n/x/\n"), "a/b/c.o")
+	f.Fuzz(func(t *testing.T, data []byte, name string) {
+		rules := parseRules("", data)
+		if name != "" && len(name) < 200 && matchRules(rules, name, false) && !slices.ContainsFunc(rules, func(r rule) bool { return !r.negated && !r.dirsOnly }) {
+			t.Error("a file is ignored without a rule for it")
+		}
+	})
+}
+
+func FuzzGitIndex(f *testing.F) {
+	entry := strings.Repeat("\x00", 61) + "\x01"
+	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + entry + "a\x00"))
+	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x02" + entry + "\x00a\x00" + entry + "\x01b\x00"))
+	f.Fuzz(func(t *testing.T, index []byte) {
+		trackedPaths(index, func(name []byte) {
+			if len(name) == 0 || len(name) > len(index) {
+				t.Errorf("a name of %d bytes", len(name))
+			}
+		})
+	})
+}

@@ -1,0 +1,130 @@
+package image_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandbox/sandbox/internal/ids"
+	"github.com/sandbox/sandbox/internal/image"
+	it "github.com/sandbox/sandbox/internal/image/imagetest"
+)
+
+func lease(t *testing.T, im image.Image) *image.Lease {
+	t.Helper()
+	l, err := im.Acquire(t.Context(), "")
+	it.Must(t, err)
+	t.Cleanup(l.Release)
+	return l
+}
+
+func names(t *testing.T, l *image.Lease) (all []string) {
+	var buf bytes.Buffer
+	it.Must(t, l.Tar(t.Context(), &buf))
+	for tr := tar.NewReader(&buf); ; {
+		h, err := tr.Next()
+		if err != nil {
+			return all
+		}
+		all = append(all, h.Name)
+	}
+}
+
+func TestAcquireRefuses(t *testing.T) {
+	with := func(manifest string) string {
+		dir := t.TempDir()
+		it.Must(t, os.WriteFile(dir+"/sandbox-image.json", []byte(manifest), 0o644))
+		return dir
+	}
+	for dir, words := range map[string]string{
+		"":                     "empty rootfs.Image",
+		"/no/such":             "no such file",
+		os.DevNull:             "not a folder",
+		"/":                    "host's root",
+		with("{"):              "damaged",
+		with(`{"version": 2}`): "format version 2",
+		with(`{"version": 1}`): "no such file",
+	} {
+		if _, err := image.Dir(dir).Acquire(t.Context(), ""); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("%q: got %v, want %q", dir, err, words)
+		}
+	}
+}
+
+func TestPlainFolder(t *testing.T) {
+	dir := t.TempDir()
+	it.Must(t, errors.Join(os.Mkdir(dir+"/etc", 0o755), os.Symlink("/accounts", dir+"/etc/passwd"),
+		os.WriteFile(dir+"/accounts", []byte("root:x:0:0::/inside:/bin/sh\n"), 0o644)))
+	l := lease(t, image.Dir(dir))
+	if l.Home != "/inside" {
+		t.Errorf("the link did not resolve in the image: home is %q", l.Home)
+	}
+	key := func() string {
+		key, err := l.Key(t.Context())
+		it.Must(t, err)
+		return key
+	}
+	first, second := key(), key()
+	it.Must(t, os.WriteFile(dir+"/etc/new", nil, 0o644))
+	if third := key(); first != second || first == third {
+		t.Errorf("keys %s, %s, and after a change %s", first, second, third)
+	}
+}
+
+func TestAnotherUsersFolderIsCopied(t *testing.T) {
+	it.EachCaller(t, func(t *testing.T) {
+		const dir = "/etc" // root's, and holds files that others cannot read
+		l := lease(t, image.Dir(dir))
+		if image.Foreign(dir) == ids.Root() || (l.Dir == dir) != ids.Root() {
+			t.Fatalf("the lower folder is %s", l.Dir)
+		}
+		var st syscall.Stat_t
+		if err := syscall.Stat(l.Dir+"/passwd", &st); err != nil || int(st.Uid) != os.Geteuid() {
+			t.Errorf("passwd belongs to %d, %v", st.Uid, err)
+		}
+		l.Release()
+		if _, err := os.Stat(l.Dir); l.Dir != dir && err == nil {
+			t.Error("the copy outlived its lease")
+		}
+	})
+}
+
+func TestSave(t *testing.T) {
+	lower, upper, parent := t.TempDir(), t.TempDir(), it.TempDir(t)
+	it.Must(t, errors.Join(
+		os.MkdirAll(lower+"/etc", 0o755), os.WriteFile(lower+"/etc/hosts", []byte("image"), 0o644),
+		os.MkdirAll(upper+"/etc", 0o755), os.WriteFile(upper+"/etc/hosts", []byte("generated"), 0o644),
+		os.MkdirAll(upper+"/mnt/point", 0o755), os.MkdirAll(upper+"/home/point", 0o755), os.WriteFile(upper+"/home/.wh.f", nil, 0o644)))
+	l, uppers := lease(t, image.Dir(lower)), []image.Upper{{Dir: upper, At: "/"}}
+
+	canceled, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := image.Save(canceled, parent+"/x", l, uppers, nil); !errors.Is(err, context.Canceled) {
+		t.Errorf("canceled: %v", err)
+	}
+	if _, err := image.Save(t.Context(), lower+"/x", l, uppers, nil); err == nil {
+		t.Error("saved into the image itself")
+	}
+	saved, err := image.Save(t.Context(), parent+"/saved", l, uppers, []string{"/etc", "/etc/hosts", "/mnt", "/mnt/point", "/home", "/home/point"})
+	it.Must(t, err)
+	if _, err := image.Save(t.Context(), parent+"/saved", l, uppers, nil); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("over an image: %v", err)
+	}
+	if left, _ := os.ReadDir(parent); len(left) != 1 {
+		t.Errorf("left %v", left)
+	}
+	again := lease(t, saved)
+	if got, want := names(t, again), []string{"etc/", "etc/hosts", "home/", "home/.wh.f"}; !slices.Equal(got, want) {
+		t.Errorf("saved %q, want %q", got, want)
+	}
+	if hosts, _ := os.ReadFile(again.Dir + "/etc/hosts"); string(hosts) != "image" {
+		t.Errorf("hosts is %q", hosts)
+	}
+}
