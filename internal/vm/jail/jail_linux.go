@@ -128,7 +128,7 @@ func (j *Jail) Start(ctx context.Context, groups []*cgroups.Group, maxFile int64
 	p.Call("run "+j.binaries.Jailer, unix.SYS_EXECVE, p.String(j.binaries.Jailer), p.Strings([]string{
 		"jailer", "--id", id, "--exec-file", j.binaries.Firecracker, "--uid", user, "--gid", user,
 		"--chroot-base-dir", j.base, "--resource-limit", "fsize=" + strconv.FormatInt(maxFile, 10),
-		"--", "--level", "Warning",
+		"--", "--level", "Error",
 	}), p.Strings(nil))
 	vmm, err := j.helper.Send(ctx, wire.Spawn, p)
 	if err == nil {
