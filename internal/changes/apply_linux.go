@@ -248,7 +248,7 @@ func (a *applier) place(staged string, st step) error {
 		}
 	}
 	if st.want.isDir() {
-		a.modes[st.path], a.folders[st.path] = st.want.mode, a.folders[st.path]
+		a.modes[st.path] = st.want.mode
 	} else {
 		a.ledger.record(st.path, st.want)
 	}
@@ -257,8 +257,11 @@ func (a *applier) place(staged string, st step) error {
 
 // finishFolders gives folders their modes, the deepest first.
 func (a *applier) finishFolders() (first error) {
-	// The top comes last although "." does not sort first.
-	dirs := slices.DeleteFunc(slices.SortedFunc(maps.Keys(a.folders), comparePaths), func(dir string) bool { return dir == "." })
+	for dir := range a.modes {
+		a.folders[dir] = true
+	}
+	delete(a.folders, ".")
+	dirs := slices.SortedFunc(maps.Keys(a.folders), comparePaths)
 	slices.Reverse(dirs)
 	for _, dir := range append(dirs, ".") {
 		fd, err := a.host.dir(dir)

@@ -79,6 +79,9 @@ type Lease struct {
 	cleanup []func()
 }
 
+// Config is the image's own configuration, whoever the lease is for.
+func (l *Lease) Config() Config { return l.config }
+
 // Release ends the lease. It may be called more than once.
 func (l *Lease) Release() {
 	l.once.Do(func() {

@@ -128,3 +128,15 @@ func TestSave(t *testing.T) {
 		t.Errorf("hosts is %q", hosts)
 	}
 }
+
+func TestSaveArchive(t *testing.T) {
+	archive, dir := it.Tar(t, it.File("d/f", "1")), it.TempDir(t)
+	if _, err := image.SaveArchive(t.Context(), dir+"/x", bytes.NewReader(archive[:1024]), image.Config{}); err == nil {
+		t.Error("saved an archive without its end")
+	}
+	saved, err := image.SaveArchive(t.Context(), dir+"/x", bytes.NewReader(archive), image.Config{User: "7"})
+	it.Must(t, err)
+	if l := lease(t, saved); l.UID != 7 || !slices.Equal(names(t, l), []string{"d/", "d/f"}) {
+		t.Errorf("user %d has %q", l.UID, names(t, l))
+	}
+}

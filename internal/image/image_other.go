@@ -26,6 +26,10 @@ func Save(context.Context, string, *Lease, []Upper, []string) (Image, error) {
 	return Image{}, fault.ErrUnsupported
 }
 
+func SaveArchive(context.Context, string, io.Reader, Config) (Image, error) {
+	return Image{}, fault.ErrUnsupported
+}
+
 func OpenStore(string, bool) (*Store, error)                { return nil, fault.ErrUnsupported }
 func (*Store) Temp() string                                 { return "" }
 func (*Store) Dir(string) string                            { return "" }

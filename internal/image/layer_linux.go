@@ -19,8 +19,24 @@ const (
 // earlier ones.
 func (b *Builder) AddLayer(ctx context.Context, r io.Reader) error { return b.addTar(ctx, r, true) }
 
-// AddArchive is AddLayer for a plain archive, in which no name is special.
-func (b *Builder) AddArchive(ctx context.Context, r io.Reader) error { return b.addTar(ctx, r, false) }
+// AddArchive is AddLayer for a plain archive, in which no name is special. It
+// must have its end marker, as no digest would give away a cut between entries.
+func (b *Builder) AddArchive(ctx context.Context, r io.Reader) error {
+	return b.addTar(ctx, endless{r}, false)
+}
+
+type endless struct{ io.Reader }
+
+func (r endless) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	switch {
+	case !errors.Is(err, io.EOF):
+		return n, err
+	case n > 0:
+		return n, nil
+	}
+	return 0, io.ErrUnexpectedEOF
+}
 
 func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error {
 	b.layer++

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -26,19 +27,44 @@ import (
 // hold them. Each stays as the lease's image has it, except a folder in which
 // something else was saved.
 func Save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []string) (Image, error) {
+	return save(ctx, dir, l.config, l.Map, func(b *Builder) error {
+		if rel, err := filepath.Rel(l.source.dir, b.work); err == nil && filepath.IsLocal(rel) {
+			return errors.New("it lies inside the image")
+		}
+		b.limits = unlimited()
+		if err := b.copyTree(ctx, l.source); err != nil {
+			return err
+		}
+		b.limits = Limits{b.used.Bytes + DefaultBytes, b.used.Entries + DefaultEntries}
+		for _, u := range uppers {
+			if err := b.addUpper(ctx, l, u, omit); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// SaveArchive is Save for a whole tree that comes as an untrusted tar stream.
+// It reads no further than the archive's end marker.
+func SaveArchive(ctx context.Context, dir string, r io.Reader, c Config) (Image, error) {
+	return save(ctx, dir, c, ids.Map{}, func(b *Builder) error { return b.AddArchive(ctx, r) })
+}
+
+func save(ctx context.Context, dir string, c Config, m ids.Map, fill func(*Builder) error) (Image, error) {
 	im := Dir(dir)
 	if im.path == "" {
-		return Image{}, errors.New("save: no folder given")
+		return Image{}, errors.New("no folder to save to")
 	}
-	if err := save(ctx, im.path, l, uppers, omit); err != nil {
-		return Image{}, fmt.Errorf("save to %s: %w", im.path, err)
+	if err := saveTo(ctx, im.path, c, m, fill); err != nil {
+		return Image{}, fmt.Errorf("%s: %w", im.path, err)
 	}
 	return im, nil
 }
 
 var errOccupied = fmt.Errorf("%w and is not an empty folder; remove it or name another", fs.ErrExist)
 
-func save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []string) error {
+func saveTo(ctx context.Context, dir string, c Config, m ids.Map, fill func(*Builder) error) error {
 	if real, err := filepath.EvalSymlinks(dir); err == nil {
 		if names, err := os.ReadDir(real); err != nil || len(names) > 0 {
 			return errOccupied
@@ -50,26 +76,17 @@ func save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []stri
 		return err
 	}
 	state.Sweep(parent)
-	b, err := NewBuilder(parent, unlimited())
+	b, err := NewBuilder(parent, Limits{})
 	if err != nil {
 		return err
 	}
 	defer b.Close()
-	if rel, err := filepath.Rel(l.source.dir, b.work); err == nil && filepath.IsLocal(rel) {
-		return errors.New("it lies inside the image")
-	}
-	if err := b.copyTree(ctx, l.source); err != nil {
+	if err := fill(b); err != nil {
 		return err
-	}
-	b.limits = Limits{b.used.Bytes + DefaultBytes, b.used.Entries + DefaultEntries}
-	for _, u := range uppers {
-		if err := b.addUpper(ctx, l, u, omit); err != nil {
-			return err
-		}
 	}
 	var id [32]byte
 	_, _ = rand.Read(id[:]) // never fails
-	if err := b.finish(ctx, fmt.Sprintf("saved:%x", id), l.config, l.Map); err != nil {
+	if err := b.finish(ctx, fmt.Sprintf("saved:%x", id), c, m); err != nil {
 		return err
 	}
 	if err = b.publish(dir); errors.Is(err, fs.ErrExist) {

@@ -99,9 +99,6 @@ func (u unpacker) fromFile(ctx context.Context, path, pick string) (string, erro
 		s := newStream(ctx, raw, u.limits)
 		defer s.close()
 		err := b.AddArchive(ctx, s)
-		if err == nil && s.ended {
-			err = errTruncated // no digest would give away a cut between entries
-		}
 		if err == nil {
 			_, err = io.Copy(io.Discard, s)
 		}
