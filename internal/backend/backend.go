@@ -28,6 +28,7 @@ type Session interface {
 	// WriteFile creates or truncates a regular file, and creates its parents.
 	WriteFile(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error
 	MkdirAll(ctx context.Context, path string, perm fs.FileMode) error
+	// Symlink replaces anything but a folder.
 	Symlink(ctx context.Context, target, path string) error
 	// Stat follows links. ReadDir does not, and sorts by name.
 	Stat(ctx context.Context, path string) (FileInfo, error)

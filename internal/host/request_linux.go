@@ -93,9 +93,9 @@ func (h *Helper) Do(ctx context.Context, kind wire.Kind, p *plan.Plan) (Reply, e
 
 // Socket returns a new, unbound, non-blocking socket that belongs to the
 // helper's network namespace and cgroup.
-func (h *Helper) Socket(ctx context.Context, domain, typ int) (*os.File, error) {
+func (h *Helper) Socket(ctx context.Context, domain, typ, proto int) (*os.File, error) {
 	var p plan.Plan
-	p.Call("make a socket", unix.SYS_SOCKET, plan.Int(domain), plan.Int(typ|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)).Opens(plan.A)
+	p.Call("make a socket", unix.SYS_SOCKET, plan.Int(domain), plan.Int(typ|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK), plan.Int(proto)).Opens(plan.A)
 	p.Return(plan.A)
 	reply, err := h.Run(ctx, &p)
 	if err != nil {
@@ -160,6 +160,11 @@ func (r *Request) Signal(ctx context.Context, sig syscall.Signal, tagMin, tagMax
 		return fmt.Errorf("send signal %d: %w", sig, failed.Errno)
 	}
 	return err
+}
+
+// SignalAll signals every process that the helper has started, however far down.
+func (h *Helper) SignalAll(ctx context.Context, sig syscall.Signal) error {
+	return (&Request{h: h}).Signal(ctx, sig, 0, ^uint64(0))
 }
 
 func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {

@@ -1,0 +1,41 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/sandbox/sandbox/internal/engine"
+	"github.com/sandbox/sandbox/internal/host"
+	"github.com/sandbox/sandbox/internal/native"
+	"github.com/sandbox/sandbox/internal/unconfined"
+)
+
+func (c *config) native() native.Config {
+	return native.Config{Spec: c.Spec, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
+}
+
+func newEngine(ctx context.Context, c *config) (engine.Engine, error) {
+	switch {
+	case c.Disabled && host.Usable() != nil:
+		return unconfined.New(c.Spec), nil
+	case c.vm != nil:
+		return newMicroVM(ctx, c)
+	}
+	return newNative(ctx, c)
+}
+
+func newNative(ctx context.Context, c *config) (engine.Engine, error) {
+	e, err := native.New(ctx, c.native())
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func probe(ctx context.Context, c *config) ([]engine.LayerStatus, error) {
+	statuses, err := probeMicroVM(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := native.Probe(ctx, c.native())
+	return append(statuses, rest...), err
+}

@@ -1,0 +1,211 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/cgroups"
+	"github.com/sandbox/sandbox/internal/explain"
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/filter"
+	"github.com/sandbox/sandbox/internal/host"
+	"github.com/sandbox/sandbox/internal/streams"
+	"github.com/sandbox/sandbox/internal/wire"
+)
+
+// process implements backend.Process.
+type process struct {
+	s       *session
+	request *host.Request
+	tags    tags
+	last    bool
+
+	group     *cgroups.Group
+	stopWatch func()
+	denials   backend.Denials
+	explainer *explain.Explainer
+
+	stdin, stdout, stderr, terminal *os.File
+	input                           *streams.Input
+	outputs                         []*streams.Output
+}
+
+func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process, error) {
+	if err := s.enter(); err != nil {
+		return nil, err
+	}
+	p := &process{s: s, last: c.Last, group: s.group}
+	s.mu.Lock()
+	s.commands++
+	p.tags, s.running[p] = tagsOf(s.commands), true
+	s.mu.Unlock()
+	if err := p.start(ctx, c); err != nil {
+		for _, f := range []*os.File{p.stdin, p.stdout, p.stderr, p.terminal} {
+			_ = f.Close() // a nil one only returns an error
+		}
+		p.release()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) start(ctx context.Context, c backend.Command) (err error) {
+	s := p.s
+	if p.group != nil && !s.once {
+		// A group of its own tells this command's use and excess from the others'.
+		if p.group, err = s.group.Leaf(); err != nil {
+			return fmt.Errorf("cgroup: %w", err)
+		}
+	}
+	steps, err := p.spawnPlan(c)
+	if err != nil {
+		return err
+	}
+	if p.request, err = s.helper.Send(ctx, wire.Spawn, steps); err != nil {
+		return cmp.Or(s.awaitSetUp(ctx), err)
+	}
+	if p.group != nil && s.e.limits.Memory > 0 {
+		p.stopWatch = p.group.WatchOOM(func() { _ = p.group.Kill() })
+	}
+	reply, err := p.request.Wait(ctx)
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		if !s.once {
+			go p.SignalTree(syscall.SIGKILL) //nolint:errcheck // it is queued behind a start that may not happen
+		}
+		return err
+	}
+	if err != nil {
+		return cmp.Or(s.awaitSetUp(ctx), startError(c.Args[0], err))
+	}
+
+	if c.TTY != nil && p.terminal == nil {
+		p.terminal, reply.FDs = os.NewFile(uintptr(reply.FDs[0]), "terminal"), reply.FDs[1:]
+	}
+	if len(reply.FDs) > 0 {
+		sink := filter.Sink{Denials: &p.denials}
+		if s.e.Spec.Explain {
+			p.explainer = s.newExplainer()
+			sink.Observe = p.explainer.Observe
+		}
+		// It ends by itself with the last process under this command's filter.
+		filter.Supervise(os.NewFile(uintptr(reply.FDs[0]), "seccomp listener"), s.e.filter.Program, sink)
+	}
+	p.outputs = append(p.outputs, streams.Copy(c.Stdout, cmp.Or(p.terminal, p.stdout)))
+	if p.stderr != nil {
+		p.outputs = append(p.outputs, streams.Copy(c.Stderr, p.stderr))
+	}
+	if c.Stdin != nil {
+		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), c.Stdin, p.terminal != nil)
+	}
+	return nil
+}
+
+func (p *process) Wait() (backend.Status, error) {
+	s := p.s
+	exit, err := p.request.Exit()
+	wait := syscall.WaitStatus(exit.Status)
+	status := backend.Status{
+		Exited: err == nil, Code: wait.ExitStatus(),
+		CPU: time.Duration(exit.CPUMicros) * time.Microsecond, PeakMemory: exit.PeakKiB << 10,
+	}
+	if wait.Signaled() {
+		status.Signal = wait.Signal()
+	}
+	errs := []error{err, p.readGroup(&status)}
+	if p.input != nil {
+		errs = append(errs, p.input.Finish())
+	}
+	if s.attachment != nil {
+		s.attachment.Sync()
+	}
+	s.disk.check()
+	if p.explainer != nil {
+		for _, d := range p.explainer.Denials() {
+			p.denials.Add(d)
+		}
+	}
+	s.mu.Lock()
+	s.drained = p.last && err == nil
+	s.mu.Unlock()
+	// Before the outputs, so that a writer that blocks cannot hold up Close.
+	p.release()
+	for _, o := range p.outputs {
+		errs = append(errs, o.Finish())
+	}
+	status.Denials = p.denials.List()
+	if errors.Is(err, fault.ErrClosed) {
+		return status, err
+	}
+	return status, errors.Join(errs...)
+}
+
+// readGroup adds what the cgroup knows, which covers the whole tree.
+func (p *process) readGroup(status *backend.Status) error {
+	if p.group == nil {
+		return nil
+	}
+	stats, err := p.group.Stats()
+	if err != nil {
+		return fmt.Errorf("cgroup: %w", err)
+	}
+	status.CPU, status.PeakMemory = max(status.CPU, stats.CPU), cmp.Or(stats.PeakMemory, status.PeakMemory)
+	limits := p.s.e.limits
+	if status.OutOfMemory = stats.OOMKills > 0; status.OutOfMemory {
+		more := strconv.FormatInt(2*limits.Memory>>20, 10)
+		p.denials.Add(backend.Denial{
+			Kind: backend.DeniedLimit, Name: "memory", Detail: fmt.Sprintf("%d MiB", limits.Memory>>20),
+			Option: "sandbox.WithCgroup(cgroup.Limits{Memory: " + more + " << 20})", Flag: []string{"--memory", more + "M"},
+		})
+	}
+	if stats.RefusedForks > 0 {
+		more := strconv.Itoa(2 * limits.PIDs)
+		p.denials.Add(backend.Denial{
+			Kind: backend.DeniedLimit, Name: "pids", Count: stats.RefusedForks, Detail: fmt.Sprintf("%d processes and threads", limits.PIDs),
+			Option: "sandbox.WithCgroup(cgroup.Limits{PIDs: " + more + "})", Flag: []string{"--pids", more},
+		})
+	}
+	// A fork bomb outlives its shell, and would keep the next command from starting.
+	if (status.OutOfMemory || stats.RefusedForks > 0) && !p.last {
+		if err := p.group.Kill(); err != nil {
+			return fmt.Errorf("cgroup: %w", err)
+		}
+	}
+	return nil
+}
+
+func (p *process) release() {
+	s := p.s
+	if p.stopWatch != nil {
+		p.stopWatch()
+	}
+	if p.group != nil && p.group != s.group {
+		_ = p.group.Remove() // one that is still in use goes with the session's
+	}
+	s.mu.Lock()
+	delete(s.running, p)
+	s.mu.Unlock()
+	s.users.Done()
+}
+
+func (p *process) Signal(sig syscall.Signal) error {
+	return p.request.Signal(context.Background(), sig, 0, 0)
+}
+
+func (p *process) SignalTree(sig syscall.Signal) error {
+	if p.last {
+		// There is no other command, so a lowered tag must not help.
+		return p.s.helper.SignalAll(context.Background(), sig)
+	}
+	err := p.request.Signal(context.Background(), sig, p.tags.min, p.tags.max)
+	if sig == syscall.SIGKILL && p.Signal(sig) == nil {
+		return nil // its own process cannot escape by lowering its tag
+	}
+	return err
+}

@@ -1,0 +1,165 @@
+// Package spec is a sandbox's policy as plain data. Options fill it, backends
+// read it, and it crosses to a microVM's guest as JSON. Secrets, images and
+// callbacks stay outside it.
+package spec
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/cgroups"
+	"github.com/sandbox/sandbox/internal/filter"
+)
+
+// Layer names one isolation mechanism.
+type Layer string
+
+// The layers, from the outside in where that has a meaning.
+const (
+	Namespaces Layer = "namespaces"
+	Overlay    Layer = "overlay"
+	Cgroup     Layer = "cgroup"
+	Landlock   Layer = "landlock"
+	Seccomp    Layer = "seccomp"
+	MicroVM    Layer = "microvm"
+	Egress     Layer = "egress"
+	EBPF       Layer = "ebpf"
+)
+
+// Layers lists every layer, in the order of a report.
+var Layers = []Layer{Namespaces, Overlay, Cgroup, Landlock, Seccomp, MicroVM, Egress, EBPF}
+
+// Spec is a whole policy. Host paths in it are absolute and clean.
+type Spec struct {
+	// Disabled switches every layer off.
+	Disabled      bool
+	Off, Optional []Layer
+
+	Workspace   *Workspace
+	Grants      []Grant
+	Toolchains  bool
+	Env         []string // KEY=VALUE
+	User        string
+	HostNetwork bool
+
+	Namespaces NamespaceSettings
+	Landlock   LandlockSettings
+	Seccomp    filter.Profile
+	Limits     cgroups.Limits
+
+	DiskLimit int64
+	StateDir  string
+	Explain   bool
+	// Guest says that the sandbox is inside a microVM.
+	Guest bool
+}
+
+// On reports whether a layer may be used.
+func (s *Spec) On(l Layer) bool { return !s.Disabled && !slices.Contains(s.Off, l) }
+
+// MayDrop reports whether a layer may be left out on a host that lacks it.
+func (s *Spec) MayDrop(l Layer) bool { return slices.Contains(s.Optional, l) }
+
+// CopyOnWrite reports whether the workspace's changes stay in the sandbox.
+func (s *Spec) CopyOnWrite() bool {
+	return s.Workspace != nil && (s.Workspace.CopyOnWrite || s.Workspace.InImage)
+}
+
+// Workspace is the working directory.
+type Workspace struct {
+	Dir         string // on the host, or with InImage in the image
+	At          string // where the command sees it; empty for the default
+	CopyOnWrite bool
+	WritableGit bool
+	InImage     bool
+}
+
+// Access is what a grant allows.
+type Access string
+
+// The kinds of Access.
+const (
+	ReadOnly  Access = "read-only"
+	ReadWrite Access = "read-write"
+	Hidden    Access = "hidden"
+)
+
+// Grant gives or withholds one host path.
+type Grant struct {
+	Path   string
+	Access Access
+}
+
+// NamespaceSettings are those of package namespaces.
+type NamespaceSettings struct {
+	Hostname string
+	TempSize int64
+}
+
+// LandlockSettings are those of package landlock.
+type LandlockSettings struct {
+	Paths         []Grant
+	Connect, Bind []uint16
+	MinABI        int
+}
+
+// MaxPaths bounds the grants of one sandbox. Each is a mount, and the kernel's
+// default ceiling for those is 100,000.
+const MaxPaths = 10000
+
+// HostPath makes a path absolute, and expands a leading "~".
+func HostPath(path string) (string, error) {
+	if err := CheckText("path", path); err != nil {
+		return "", err
+	}
+	if path == "" {
+		return "", fmt.Errorf("the path is empty")
+	}
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", path, err)
+		}
+		path = home + path[1:]
+	}
+	return filepath.Abs(path)
+}
+
+// CheckText refuses a string that the kernel would cut short.
+func CheckText(what, s string) error {
+	if strings.IndexByte(s, 0) >= 0 {
+		return fmt.Errorf("%s %.80q holds a NUL", what, s)
+	}
+	return nil
+}
+
+// MergeEnv returns base with each of more applied in turn. A later value of a
+// key replaces an earlier one.
+func MergeEnv(base []string, more ...[]string) []string {
+	all := slices.Concat(append([][]string{base}, more...)...)
+	at := make(map[string]int, len(all))
+	merged := all[:0]
+	for _, entry := range all {
+		key, _, _ := strings.Cut(entry, "=")
+		if i, ok := at[key]; ok {
+			merged[i] = entry
+		} else {
+			at[key] = len(merged)
+			merged = append(merged, entry)
+		}
+	}
+	return merged
+}
+
+// Getenv returns a key's last value in env.
+func Getenv(env []string, key string) (string, bool) {
+	for _, entry := range slices.Backward(env) {
+		if k, v, _ := strings.Cut(entry, "="); k == key {
+			return v, true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,203 @@
+// Package unconfined runs commands through os/exec with no isolation, for a
+// disabled sandbox on a host where no helper can start. Commands get the same
+// working directory and clean environment as they would inside.
+package unconfined
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/engine"
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// Engine implements engine.Engine.
+type Engine struct {
+	spec spec.Spec
+
+	mu      sync.Mutex
+	wrapped *session // lends its home to wrapped commands
+}
+
+// New returns an engine for a disabled spec.
+func New(s spec.Spec) *Engine { return &Engine{spec: s} }
+
+// Report is empty, since no layer holds.
+func (*Engine) Report() []engine.LayerStatus { return nil }
+
+// Open makes a private home.
+func (e *Engine) Open(context.Context, bool) (backend.Session, error) { return e.open() }
+
+func (e *Engine) open() (*session, error) {
+	home, err := os.MkdirTemp(e.spec.StateDir, "sandbox-")
+	if err != nil {
+		return nil, err
+	}
+	s := &session{home: home, workdir: home, running: map[*process]bool{}}
+	if e.spec.Workspace != nil {
+		s.workdir = e.spec.Workspace.Dir
+	}
+	s.env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "USER=sandbox", "LANG=C.UTF-8"}
+	if runtime.GOOS == "windows" {
+		s.env = append(s.env, "USERPROFILE="+home, "TEMP="+home, "TMP="+home, "PATHEXT="+os.Getenv("PATHEXT"))
+	}
+	s.env = spec.MergeEnv(s.env, e.spec.Env)
+	return s, nil
+}
+
+// Adjust gives cmd the sandbox's working directory and environment, plus env.
+func (e *Engine) Adjust(cmd *exec.Cmd, env []string) (err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.wrapped == nil {
+		if e.wrapped, err = e.open(); err != nil {
+			return err
+		}
+	}
+	if cmd.Env = spec.MergeEnv(e.wrapped.env, env); cmd.Dir == "" {
+		cmd.Dir = e.wrapped.workdir
+	}
+	return nil
+}
+
+// Close removes the home of wrapped commands.
+func (e *Engine) Close() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.wrapped == nil {
+		return nil
+	}
+	return e.wrapped.Close()
+}
+
+type session struct {
+	home, workdir string
+	env           []string
+
+	mu      sync.Mutex
+	running map[*process]bool // nil once closed
+}
+
+func (s *session) Workdir() string { return s.workdir }
+
+func (s *session) path(name string) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running == nil {
+		return "", fault.ErrClosed
+	}
+	if filepath.IsAbs(name) {
+		return name, nil
+	}
+	return filepath.Join(s.workdir, name), nil
+}
+
+func (s *session) Close() error {
+	s.mu.Lock()
+	running := s.running
+	s.running = nil
+	s.mu.Unlock()
+	for p := range running {
+		_ = p.kill()
+		<-p.exited
+	}
+	return os.RemoveAll(s.home)
+}
+
+func (s *session) ReadFile(_ context.Context, name string, w io.Writer, limit int64) error {
+	name, err := s.path(name)
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return backend.CopyAtMost(w, f, name, limit)
+}
+
+func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
+	name, err := s.path(name)
+	if err == nil {
+		err = s.MkdirAll(ctx, filepath.Dir(name), 0o777)
+	}
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, r)
+	return errors.Join(err, f.Close())
+}
+
+func (s *session) MkdirAll(_ context.Context, name string, perm fs.FileMode) error {
+	name, err := s.path(name)
+	if err != nil {
+		return err
+	}
+	return os.MkdirAll(name, perm)
+}
+
+func (s *session) Symlink(_ context.Context, target, name string) error {
+	name, err := s.path(name)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Lstat(name); err == nil && !info.IsDir() {
+		_ = os.Remove(name) // if this fails, so does the link
+	}
+	return os.Symlink(target, name)
+}
+
+func (s *session) Stat(_ context.Context, name string) (backend.FileInfo, error) {
+	name, err := s.path(name)
+	if err != nil {
+		return backend.FileInfo{}, err
+	}
+	info, err := os.Stat(name)
+	if err != nil {
+		return backend.FileInfo{}, err
+	}
+	return backend.Describe(info), nil
+}
+
+func (s *session) ReadDir(_ context.Context, name string) ([]backend.FileInfo, error) {
+	name, err := s.path(name)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(name)
+	var infos []backend.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			infos = append(infos, backend.Describe(info))
+		}
+	}
+	return infos, err
+}
+
+func (s *session) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	switch path, err := s.path(address); {
+	case err != nil:
+		return nil, err
+	case network == "unix":
+		address = path
+	case network != "tcp" && network != "tcp4" && network != "tcp6":
+		return nil, fmt.Errorf("dial: %w", net.UnknownNetworkError(network))
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
+}

@@ -1,0 +1,64 @@
+package view
+
+import (
+	"fmt"
+	"path"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// fitImage moves each node to where the image's own links lead, so that nothing
+// has to follow a link while mounting.
+func (b *builder) fitImage() error {
+	fitted, places := Nodes{}, map[*Node]string{}
+	for _, n := range b.nodes.Sorted() {
+		twin := *n
+		above := b.nodes.Above(n.Path)
+		switch {
+		case above != nil && above.Kind != Folder:
+			twin.Path = places[above] + n.Path[len(above.Path):]
+		case n.Kind == File || n.Kind == Link:
+			// These take the place of a link, as of a resolv.conf that dangles.
+			dir, _ := resolveIn(b.Image, path.Dir(n.Path))
+			twin.Path = path.Join(dir.path, path.Base(n.Path))
+		case within(n.Path, "/dev"):
+		default:
+			f, _ := resolveIn(b.Image, n.Path)
+			twin.Path = f.path
+		}
+		if twin.Path == "/" || within(twin.Path, "/proc") {
+			if n.Kind == Folder {
+				continue
+			}
+			return fmt.Errorf("the image's links lead %s to %s", n.Path, twin.Path)
+		}
+		if places[n] = twin.Path; n.Kind != Folder || fitted.Cover(twin.Path) == nil {
+			fitted[twin.Path] = &twin
+		}
+		if n == b.workspace {
+			b.workspace = &twin
+		}
+	}
+	b.nodes = fitted
+
+	if w := b.Spec.Workspace; w != nil && w.InImage {
+		f, err := resolveIn(b.Image, w.Dir)
+		if err != nil || !f.info.IsDir() || f.path == "/" {
+			return fmt.Errorf("workspace: the image has no folder %s", w.Dir)
+		}
+		n := f.node(Overlay)
+		n.Source, n.Writable, n.Workspace, n.FromImage = b.Image+f.path, true, true, true
+		b.nodes[n.Path], b.workspace = n, n
+	}
+	// A hidden path may name one of the image's own files.
+	for _, g := range b.Spec.Grants {
+		if g.Access != spec.Hidden {
+			continue
+		}
+		f, err := resolveIn(b.Image, g.Path)
+		if n := b.nodes.Cover(f.path); err == nil && f.path != "/" && (n == nil || n.FromImage || n.Kind == Folder) {
+			b.nodes[f.path] = &Node{Path: f.path, Kind: Empty, Mode: f.info.Mode()}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package view
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// found is a path with its links resolved.
+type found struct {
+	path  string
+	links []*Node // those on the way, in order
+	info  fs.FileInfo
+}
+
+// node describes the found file at its own path.
+func (f found) node(kind Kind) *Node {
+	st := f.info.Sys().(*syscall.Stat_t)
+	return &Node{Path: f.path, Kind: kind, Source: f.path, Mode: f.info.Mode(), UID: st.Uid, GID: st.Gid}
+}
+
+func resolve(p string) (found, error) { return resolveIn("", p) }
+
+// resolveIn follows the links in p as if root were "/". With an error, the
+// path is still resolved as far as it exists.
+func resolveIn(root, p string) (found, error) {
+	const maxLinks = 40 // the kernel's
+	f := found{path: "/"}
+	for rest := p; rest != ""; {
+		var name string
+		if name, rest, _ = strings.Cut(rest, "/"); name == "" || name == "." {
+			continue
+		}
+		next := path.Join(f.path, name)
+		info, err := os.Lstat(root + next)
+		if err != nil {
+			return found{path: path.Join(next, rest), links: f.links}, err
+		}
+		if info.Mode()&fs.ModeSymlink == 0 {
+			f.path, f.info = next, info
+			continue
+		}
+		target, err := os.Readlink(root + next)
+		if err == nil && len(f.links) == maxLinks {
+			err = &fs.PathError{Op: "resolve", Path: p, Err: unix.ELOOP}
+		}
+		if err != nil {
+			return found{path: next, links: f.links}, err
+		}
+		f.links = append(f.links, &Node{Path: next, Kind: Link, Source: target})
+		if rest, f.info = target+"/"+rest, nil; path.IsAbs(target) {
+			f.path = "/"
+		}
+	}
+	var err error
+	if f.info == nil {
+		f.info, err = os.Lstat(root + f.path)
+	}
+	return f, err
+}
+
+// absent reports whether err means that nothing is there for a command to read:
+// it has no more rights than the caller.
+func absent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) ||
+		errors.Is(err, unix.ELOOP) || errors.Is(err, fs.ErrPermission)
+}
+
+// openExact opens a path that is free of links, and fails if it no longer is.
+// It does not block on a planted FIFO.
+func openExact(p string, flags uint64) (*os.File, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, p, &unix.OpenHow{
+		Flags:   flags | unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK | unix.O_NOCTTY,
+		Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: p, Err: err}
+	}
+	return os.NewFile(uintptr(fd), p), nil
+}
+
+// maxSmallFile bounds the configuration files that set-up reads.
+const maxSmallFile = 4 << 20
+
+// readSmall returns the start of a regular file whose path is free of links, or
+// nothing.
+func readSmall(p string) []byte {
+	f, err := openExact(p, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	data, _ := io.ReadAll(io.LimitReader(f, maxSmallFile))
+	return data
+}

@@ -1,0 +1,186 @@
+package view
+
+import (
+	"cmp"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// toolchains is what WithToolchains found on the host.
+type toolchains struct {
+	folders     []toolFolder
+	env         []string
+	credentials []string
+	settings    []string
+	gitIdentity []byte
+}
+
+type toolFolder struct {
+	path  string
+	cache bool
+	// through is a program whose links lead into the folder.
+	through string
+}
+
+// programs are looked for along PATH, to find toolchains in unusual places.
+var programs = []string{
+	"go", "gofmt", "cargo", "rustc", "python", "python3", "pip", "uv", "uvx", "node", "npm", "npx", "pnpm", "yarn",
+	"bun", "deno", "java", "javac", "mvn", "gradle", "ruby", "zig", "dotnet", "clang", "gcc", "cmake",
+}
+
+func (p *Policy) findToolchains() *toolchains {
+	t := &toolchains{}
+	home := p.CallerHome()
+	inHome := func(rest string) string {
+		if home == "" {
+			return ""
+		}
+		return home + rest
+	}
+	cacheHome := cmp.Or(os.Getenv("XDG_CACHE_HOME"), inHome("/.cache"))
+	dataHome := cmp.Or(os.Getenv("XDG_DATA_HOME"), inHome("/.local/share"))
+	goPath, _, _ := strings.Cut(cmp.Or(os.Getenv("GOPATH"), inHome("/go")), ":")
+
+	// add grants the folder that a variable names, or else its usual place, and
+	// sets the variable, because HOME is another folder inside.
+	add := func(variable, usual string, cache bool) string {
+		dir := path.Clean(cmp.Or(os.Getenv(variable), usual))
+		if info, err := os.Stat(dir); err != nil || !info.IsDir() || !path.IsAbs(dir) || p.tooWide(dir) {
+			return ""
+		}
+		t.folders = append(t.folders, toolFolder{path: dir, cache: cache})
+		if variable != "" {
+			t.env = append(t.env, variable+"="+dir)
+		}
+		return dir
+	}
+	add("GOROOT", "", false)
+	add("GOBIN", "", false)
+	add("", goPath+"/bin", false)
+	add("RUSTUP_HOME", inHome("/.rustup"), false)
+	add("PYENV_ROOT", inHome("/.pyenv"), false)
+	add("NVM_DIR", inHome("/.nvm"), false)
+	add("JAVA_HOME", "", false)
+	add("UV_PYTHON_INSTALL_DIR", dataHome+"/uv/python", false)
+	add("UV_TOOL_DIR", dataHome+"/uv/tools", false)
+	add("", inHome("/.local/bin"), false)
+	// Go can read a module cache that it cannot write to. The other caches are of
+	// no use read-only.
+	if dir := add("GOMODCACHE", goPath+"/pkg/mod", p.Overlays); dir != "" {
+		t.credentials = append(t.credentials, dir+"/cache/vcs") // clones, with their addresses
+	}
+	if p.Overlays {
+		add("GOCACHE", cacheHome+"/go-build", true)
+		add("UV_CACHE_DIR", cacheHome+"/uv", true)
+		add("PIP_CACHE_DIR", cacheHome+"/pip", true)
+		if dir := add("npm_config_cache", inHome("/.npm"), true); dir != "" {
+			t.credentials = append(t.credentials, dir+"/_logs")
+		}
+		if dir := add("CARGO_HOME", inHome("/.cargo"), true); dir != "" {
+			t.credentials = append(t.credentials, dir+"/credentials", dir+"/credentials.toml")
+			t.settings = append(t.settings, dir+"/config", dir+"/config.toml")
+		}
+	} else {
+		add("", cmp.Or(os.Getenv("CARGO_HOME"), inHome("/.cargo"))+"/bin", false)
+	}
+	for _, variable := range []string{"GOTOOLCHAIN", "RUSTUP_TOOLCHAIN", "PYENV_VERSION"} {
+		if value, ok := os.LookupEnv(variable); ok {
+			t.env = append(t.env, variable+"="+value)
+		}
+	}
+	t.folders = append(t.folders, p.findPrograms()...)
+	t.gitIdentity = gitIdentity(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), inHome("/.config"))+"/git/config", inHome("/.gitconfig"))
+	return t
+}
+
+// tooWide reports whether dir holds much besides a toolchain.
+func (p *Policy) tooWide(dir string) bool {
+	return slices.Contains([]string{"/", "/opt", "/var", "/srv", "/mnt", "/tmp", "/home", "/run"}, dir) ||
+		slices.ContainsFunc(p.homes, func(home string) bool { return within(home, dir) || dir == home+"/.local" })
+}
+
+func (p *Policy) findPrograms() []toolFolder {
+	var folders []toolFolder
+	dirs := strings.Split(os.Getenv("PATH"), ":")
+	for _, name := range programs {
+		for _, dir := range dirs {
+			program := dir + "/" + name
+			if info, err := os.Stat(program); err != nil || !info.Mode().IsRegular() || !path.IsAbs(dir) {
+				continue
+			}
+			if f, err := resolve(program); err == nil {
+				// A program in "bin" needs the libraries beside that folder.
+				prefix := f.path
+				if bin := path.Dir(f.path); path.Base(bin) == "bin" && isToolPrefix(path.Dir(bin)) && !p.tooWide(path.Dir(bin)) {
+					prefix = path.Dir(bin)
+				}
+				folders = append(folders, toolFolder{path: prefix, through: program})
+			}
+			break
+		}
+	}
+	return folders
+}
+
+// isToolPrefix tells an installation from a project that merely has a bin folder.
+func isToolPrefix(dir string) bool {
+	return slices.ContainsFunc([]string{"lib", "libexec", "pkg", "share"}, func(name string) bool {
+		_, err := os.Stat(dir + "/" + name)
+		return err == nil
+	})
+}
+
+// gitIdentity returns a git configuration with only the user's name and email.
+func gitIdentity(files ...string) []byte {
+	var lines string
+	for _, name := range files {
+		f, err := resolve(name)
+		if err != nil {
+			continue
+		}
+		for e := range entries(readSmall(f.path)) {
+			if e.section == "user" && (e.key == "name" || e.key == "email") {
+				lines += "\t" + e.key + " = " + quote(e.value) + "\n"
+			}
+		}
+	}
+	if lines == "" {
+		return nil
+	}
+	return []byte("[user]\n" + lines)
+}
+
+// addToolchains never overrides a grant, and follows no link that a command
+// could have planted, as in a workspace's own environment on PATH.
+func (b *builder) addToolchains() {
+	if b.toolchains == nil {
+		return
+	}
+	for _, t := range b.toolchains.folders {
+		f, err := resolve(t.path)
+		if err != nil {
+			continue
+		}
+		if t.through != "" {
+			program, err := resolve(t.through)
+			if err != nil || !within(program.path, f.path) {
+				continue
+			}
+			f.links = program.links
+		}
+		if b.planted(f.links) != nil || b.inHostile(f.path) || b.hidden.Cover(f.path) != nil {
+			continue
+		}
+		b.links = append(b.links, f.links...)
+		if n := b.nodes.Cover(f.path); n != nil && n.Shows() && (!t.cache || n.Path == f.path) {
+			continue
+		}
+		n := f.node(Bind)
+		if n.Optional = true; t.cache {
+			n.Kind, n.Writable = Overlay, true
+		}
+		b.nodes[n.Path] = n
+	}
+}

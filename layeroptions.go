@@ -1,0 +1,71 @@
+package sandbox
+
+import (
+	"github.com/sandbox/sandbox/cgroup"
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/cgroups"
+	"github.com/sandbox/sandbox/internal/filter"
+	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/landlock"
+	"github.com/sandbox/sandbox/namespaces"
+	"github.com/sandbox/sandbox/rootfs"
+	"github.com/sandbox/sandbox/seccomp"
+)
+
+// WithNamespaces adjusts the namespace layer, which is on by default.
+func WithNamespaces(opts ...namespaces.Option) Option {
+	return option("WithNamespaces", func(c *config) error { return applyAll(&c.Namespaces, opts) })
+}
+
+// WithLandlock adjusts the Landlock layer, which is on by default.
+func WithLandlock(opts ...landlock.Option) Option {
+	return option("WithLandlock", func(c *config) error { return applyAll(&c.Landlock, opts) })
+}
+
+// WithSeccomp sets the system call filter. The default is [seccomp.Default].
+func WithSeccomp(profile seccomp.Profile) Option {
+	return func(c *config) error {
+		c.Seccomp, c.ownSeccomp = filter.Profile(profile), true
+		return nil
+	}
+}
+
+// WithOverlay makes an image the root, beneath a writable layer that is thrown
+// away. The image's variables, user and working directory apply. By default the
+// root is made of the host's system folders, read-only.
+func WithOverlay(img rootfs.Image) Option {
+	return func(c *config) error {
+		c.image = new(image.Image(img))
+		return nil
+	}
+}
+
+// WithCgroup limits the memory, CPU and processes of each sandbox as a whole.
+// By default there is only a ceiling of 4,096 processes and threads, where the
+// host can enforce one.
+func WithCgroup(limits cgroup.Limits) Option {
+	return option("WithCgroup", func(c *config) error {
+		c.Limits = cgroups.Limits(limits)
+		return c.Limits.Validate()
+	})
+}
+
+// WithEgressPolicy lets commands reach the hosts that the policy allows,
+// through a gateway in the caller's process. By default there is no network.
+func WithEgressPolicy(policy egress.Policy) Option {
+	return func(c *config) error {
+		c.egress = &policy
+		return nil
+	}
+}
+
+// WithMicroVM runs each sandbox in a Firecracker virtual machine, with the other
+// layers inside it. Grants are copied in, and the workspace is copy-on-write.
+// It needs root, KVM, Firecracker and a bundle. By default the kernel is shared.
+func WithMicroVM(vm firecracker.Config) Option {
+	return func(c *config) error {
+		c.vm = &vm
+		return nil
+	}
+}

@@ -1,0 +1,50 @@
+// Package namespaces holds the settings of the namespace layer, for
+// sandbox.WithNamespaces.
+//
+// The layer is on by default. A command gets its own user, PID, mount, IPC,
+// UTS, network and cgroup namespaces, a private root over the host's system
+// folders, a loopback interface with no route out, and no capabilities.
+//
+// # Limits
+//
+// It needs Linux 5.12 or later, with user namespaces open to the caller. Docker's
+// defaults and Ubuntu 24.04 close them; there, sandbox.Without(sandbox.Namespaces)
+// confines with Landlock and seccomp alone. The kernel is shared with the host.
+package namespaces
+
+import (
+	"fmt"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// Option is a setting of the namespace layer.
+type Option func(*spec.NamespaceSettings) error
+
+// Hostname sets the name of the machine inside. The default is "sandbox".
+func Hostname(name string) Option {
+	return func(s *spec.NamespaceSettings) error {
+		valid := name != "" && len(name) <= 64
+		for _, c := range name {
+			valid = valid && (c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '-' || c == '.' || c == '_')
+		}
+		if !valid {
+			return fmt.Errorf("host name %q is not 1 to 64 letters, digits, dots, hyphens or underscores", name)
+		}
+		s.Hostname = name
+		return nil
+	}
+}
+
+// TempSize caps, in bytes, the memory behind the private /tmp, /var/tmp,
+// /dev/shm and home folder together. The default is the disk limit if there is
+// one, and else a quarter of the host's memory.
+func TempSize(bytes int64) Option {
+	return func(s *spec.NamespaceSettings) error {
+		if bytes < 1<<20 {
+			return fmt.Errorf("temporary size %d is under 1 MiB", bytes)
+		}
+		s.TempSize = bytes
+		return nil
+	}
+}

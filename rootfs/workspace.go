@@ -1,0 +1,51 @@
+package rootfs
+
+import (
+	"fmt"
+	"path"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// WorkspaceOption is a setting of sandbox.WithWorkspace.
+type WorkspaceOption func(*spec.Workspace) error
+
+// At sets where the command sees the workspace. The default is its host path,
+// or /workspace with an image or a microVM.
+func At(dir string) WorkspaceOption {
+	return func(w *spec.Workspace) error {
+		if !path.IsAbs(dir) || path.Clean(dir) == "/" {
+			return fmt.Errorf("rootfs.At(%q): want an absolute path below /", dir)
+		}
+		w.At = path.Clean(dir)
+		return spec.CheckText("path", dir)
+	}
+}
+
+// CopyOnWrite keeps the command's writes out of the host folder. A Session's
+// Changes then lists them, and can apply them. By default writes are real.
+func CopyOnWrite() WorkspaceOption {
+	return func(w *spec.Workspace) error {
+		w.CopyOnWrite = true
+		return nil
+	}
+}
+
+// WritableGit lets the command write to the workspace's .git, and so plant
+// hooks or settings that the host's git will run. By default .git is read-only,
+// except under copy-on-write.
+func WritableGit() WorkspaceOption {
+	return func(w *spec.Workspace) error {
+		w.WritableGit = true
+		return nil
+	}
+}
+
+// InImage says that the workspace is a folder of the image, not of the host.
+// It is copy-on-write.
+func InImage() WorkspaceOption {
+	return func(w *spec.Workspace) error {
+		w.InImage = true
+		return nil
+	}
+}

@@ -1,0 +1,108 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/rootfs"
+)
+
+// Session is one sandbox for many commands. Its files and background processes
+// stay until Close. It is safe for concurrent use.
+type Session struct {
+	sandbox *Sandbox
+	backend backend.Session
+
+	closing  sync.Once
+	closeErr error
+}
+
+// Run runs a command and waits for its own process to exit. What it leaves in
+// the background lives on, and that output is dropped. A timeout, a cancel or an
+// out-of-memory kill ends all that the command started, and the session survives.
+//
+// A non-zero exit, a timeout and an out-of-memory kill are results, not errors.
+// An error means that the command could not be run; a missing program matches
+// [os/exec.ErrNotFound]. If it had started when the context ended, the session
+// closed or a writer failed, the partial result comes with the error.
+func (s *Session) Run(ctx context.Context, cmd Cmd) (*Result, error) {
+	if err := cmd.check(); err != nil {
+		return nil, prefix(err)
+	}
+	return s.run(ctx, cmd, false)
+}
+
+func (s *Session) run(ctx context.Context, cmd Cmd, last bool) (*Result, error) {
+	p, err := s.start(ctx, cmd, last)
+	if err != nil {
+		return nil, err
+	}
+	p.finish()
+	return p.Wait()
+}
+
+// Start is [Session.Run] without the wait. The context bounds the process's life.
+func (s *Session) Start(ctx context.Context, cmd Cmd) (*Process, error) {
+	if err := cmd.check(); err != nil {
+		return nil, prefix(err)
+	}
+	p, err := s.start(ctx, cmd, false)
+	if err != nil {
+		return nil, err
+	}
+	go p.finish()
+	return p, nil
+}
+
+// Workdir is the default working directory, as a command sees it.
+func (s *Session) Workdir() string { return s.backend.Workdir() }
+
+// Dial connects to a server inside. The network is "tcp", "tcp4", "tcp6" or
+// "unix", and a TCP host is an address or "localhost".
+func (s *Session) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := s.backend.Dial(ctx, network, address)
+	return conn, prefix(err)
+}
+
+// Changes returns what has changed in a copy-on-write workspace so far. Later
+// commands and Close do not alter what it returns.
+func (s *Session) Changes(ctx context.Context) (*rootfs.Changes, error) {
+	b, ok := s.backend.(interface {
+		Changes(context.Context) (*changes.Set, error)
+	})
+	if !ok {
+		return nil, prefix(fault.Conflict("Changes needs a copy-on-write workspace"))
+	}
+	set, err := b.Changes(ctx)
+	return (*rootfs.Changes)(set), prefix(err)
+}
+
+// Save writes the files of a sandbox that runs in an image to dir, which must be
+// missing or empty, as a new image. [rootfs.Dir] opens it again later. Host
+// folders are not part of it.
+func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
+	b, ok := s.backend.(interface {
+		Save(context.Context, string) (image.Image, error)
+	})
+	if !ok {
+		return rootfs.Image{}, prefix(fmt.Errorf("%w: Save needs an image, and no microVM", ErrConflict))
+	}
+	img, err := b.Save(ctx, dir)
+	return rootfs.Image(img), prefix(err)
+}
+
+// Close kills every process in the sandbox and discards its private files. It
+// may be called more than once.
+func (s *Session) Close() error {
+	s.closing.Do(func() {
+		s.closeErr = prefix(s.backend.Close())
+		s.sandbox.forget(s)
+	})
+	return s.closeErr
+}

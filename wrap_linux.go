@@ -1,0 +1,237 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/host"
+	"github.com/sandbox/sandbox/internal/wire"
+)
+
+// envPrefix hides the command's variables from the proxy's own loader and
+// runtime, which run outside the sandbox.
+const envPrefix = "SANDBOX_WRAPPED_"
+
+// wrapper hears from the proxies of wrapped commands. It keeps nothing for a
+// command that has not started: each proxy brings its own arguments.
+type wrapper struct {
+	mu     sync.Mutex
+	closed bool
+	ours   *net.UnixConn
+	theirs *os.File
+}
+
+func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
+	if host.Usable() != nil {
+		return sb.wrapUnconfined(cmd)
+	}
+	if len(cmd.Args) > 0 && cmd.Args[0] == wire.ArgProxy {
+		return errors.New("Wrap: the command is already wrapped")
+	}
+	if len(cmd.ExtraFiles) > 0 {
+		return fmt.Errorf("Wrap: %w: ExtraFiles cannot be passed into a sandbox", ErrConflict)
+	}
+	inner := Cmd{Args: slices.Clone(cmd.Args), Env: ownEnv(cmd.Env)}
+	if len(inner.Args) == 0 {
+		inner.Args = []string{cmd.Path}
+	}
+	// exec.Command has looked a bare name up on the host. Any other Path is the
+	// caller's own choice.
+	if cmd.Path != "" && filepath.Base(cmd.Path) != inner.Args[0] {
+		inner.Args[0] = cmd.Path
+	}
+	var err error
+	if inner.Dir, err = sb.dirInside(cmd.Dir); err != nil {
+		return err
+	}
+	if err := inner.check(); err != nil {
+		return fmt.Errorf("Wrap: %w", err)
+	}
+	socket, err := sb.wrapper.socket(sb.serveProxy)
+	if err != nil {
+		return err
+	}
+	if errors.Is(cmd.Err, exec.ErrNotFound) && (sb.config.image != nil || sb.config.vm != nil) {
+		cmd.Err = nil // the host need not have what the image has
+	}
+	cmd.Path, cmd.Dir, cmd.ExtraFiles = host.Self, "", []*os.File{socket}
+	cmd.Args = append([]string{wire.ArgProxy, inner.Dir}, inner.Args...)
+	cmd.Env = host.Environ()
+	for _, entry := range inner.Env {
+		cmd.Env = append(cmd.Env, envPrefix+entry)
+	}
+	return nil
+}
+
+// dirInside translates an exec.Cmd's Dir, which is a host path.
+func (sb *Sandbox) dirInside(dir string) (string, error) {
+	if dir == "" {
+		return "", nil
+	}
+	dir, err := filepath.Abs(dir)
+	if w := sb.config.Workspace; err == nil && w != nil && !w.InImage {
+		if rel, err := filepath.Rel(w.Dir, dir); err == nil && filepath.IsLocal(rel) {
+			return rel, nil
+		}
+	}
+	return dir, err
+}
+
+// socket returns the end that proxies write to, listening on first use.
+func (w *wrapper) socket(serve func(files []*os.File)) (*os.File, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return nil, ErrClosed
+	}
+	if w.theirs != nil {
+		return w.theirs, nil
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("Wrap: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "wrap"), os.NewFile(uintptr(pair[1]), "wrap")
+	defer ours.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		_ = theirs.Close()
+		return nil, fmt.Errorf("Wrap: %w", err)
+	}
+	w.ours, w.theirs = conn.(*net.UnixConn), theirs
+	go func() {
+		for rights := make([]byte, unix.CmsgSpace(4*4)); ; {
+			_, n, _, _, err := w.ours.ReadMsgUnix(make([]byte, 1), rights)
+			if err != nil {
+				return
+			}
+			var files []*os.File
+			for _, fd := range host.ParseRights(rights[:n]) {
+				files = append(files, os.NewFile(uintptr(fd), "wrapped command"))
+			}
+			go serve(files)
+		}
+	}()
+	return theirs, nil
+}
+
+func (w *wrapper) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed = true; w.ours != nil {
+		_ = w.ours.Close()
+		_ = w.theirs.Close()
+	}
+}
+
+// serveProxy runs one wrapped command. The files are the proxy's stream and its
+// three standard descriptors.
+func (sb *Sandbox) serveProxy(files []*os.File) {
+	defer func() {
+		for _, f := range files {
+			_ = f.Close()
+		}
+	}()
+	if len(files) != 4 {
+		return // out of descriptors; the proxy fails when its stream closes
+	}
+	stream, stderr := files[0], files[3]
+	cmd, err := readWrapped(stream)
+	if err != nil {
+		return
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = files[1], files[2], stderr
+	if a, err := files[2].Stat(); err == nil {
+		if b, err := stderr.Stat(); err == nil && os.SameFile(a, b) {
+			cmd.Stderr = cmd.Stdout
+		}
+	}
+
+	res, err := sb.runWrapped(cmd, stream)
+	end := []byte{wire.ProxyExit, 125}
+	switch {
+	case res == nil:
+		fmt.Fprintln(stderr, err)
+		if _, ok := errors.AsType[*exec.Error](err); ok {
+			if end[1] = 126; errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+				end[1] = 127
+			}
+		}
+	case res.Reason == Exited || res.ExitCode <= 128:
+		end[1] = byte(res.ExitCode)
+	default:
+		end = []byte{wire.ProxyKill, byte(res.ExitCode - 128)}
+	}
+	if res != nil {
+		for _, d := range res.Denials {
+			sb.config.logger.Info("sandbox: refused a wrapped command", "denial", d.String(), "option", d.Option)
+		}
+	}
+	_, _ = stream.Write(end)
+}
+
+func (sb *Sandbox) runWrapped(cmd Cmd, signals io.Reader) (*Result, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s, err := sb.open(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	p, err := s.start(ctx, cmd, true)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer cancel() // the proxy is gone, perhaps by SIGKILL
+		for b := make([]byte, 1); ; {
+			if _, err := signals.Read(b); err != nil {
+				return
+			}
+			if sig := syscall.Signal(b[0]); sig != unix.SIGURG && sig != unix.SIGCHLD {
+				_ = p.Signal(sig)
+			}
+		}
+	}()
+	p.finish()
+	return p.Wait()
+}
+
+func readWrapped(stream io.Reader) (Cmd, error) {
+	var lists [2][]string
+	for i := range lists {
+		var size uint32
+		if err := binary.Read(stream, binary.NativeEndian, &size); err != nil {
+			return Cmd{}, err
+		}
+		data := make([]byte, min(size, wire.MaxBody))
+		if _, err := io.ReadFull(stream, data); err != nil {
+			return Cmd{}, err
+		}
+		lists[i] = strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
+	}
+	if len(lists[0]) < 3 {
+		return Cmd{}, errors.New("the proxy names no program")
+	}
+	cmd := Cmd{Dir: lists[0][1], Args: lists[0][2:]}
+	for _, entry := range lists[1] {
+		if entry, ok := strings.CutPrefix(entry, envPrefix); ok {
+			cmd.Env = append(cmd.Env, entry)
+		}
+	}
+	return cmd, nil
+}
