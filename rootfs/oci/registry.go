@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -16,6 +17,9 @@ import (
 
 	"github.com/sandbox/sandbox/internal/image"
 )
+
+// patience is how long a registry may stay silent.
+var patience = 2 * time.Minute
 
 // fromRegistry stores what ref names, or else the image of its repository that
 // has the pinned digest, and returns the digest.
@@ -46,7 +50,13 @@ func (u unpacker) fromRegistry(ctx context.Context, raw, pinned string) (string,
 		return digest, nil
 	}
 
-	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	client := remote.DefaultTransport
+	if shared, ok := client.(*http.Transport); ok {
+		own := shared.Clone() // so that no connection outlives the call
+		defer own.CloseIdleConnections()
+		client, own.ResponseHeaderTimeout = own, patience
+	}
+	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(client))
 	if err != nil {
 		return "", err
 	}
@@ -101,6 +111,15 @@ func (r repository) blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, e
 type response struct {
 	io.ReadCloser
 	cancel context.CancelFunc
+}
+
+func (r *response) Read(p []byte) (int, error) {
+	stalled := time.AfterFunc(patience, r.cancel)
+	n, err := r.ReadCloser.Read(p)
+	if !stalled.Stop() {
+		err = fmt.Errorf("the registry sent nothing for %v", patience)
+	}
+	return n, err
 }
 
 func (r *response) Close() error {

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -161,6 +162,9 @@ func TestDamagedPullLeavesTheStoreUsable(t *testing.T) {
 				t.Errorf("interrupted: %v", err)
 			}
 			s.isEmpty()
+			oci.SetPatience(t, time.Second)
+			s.refuses(ref, "sent nothing")
+			oci.SetPatience(t, time.Minute)
 			damage.Store("none")
 			s.holds(s.open(ref), map[string]string{"a": "1", "b": big})
 		})
