@@ -92,7 +92,7 @@ func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn
 		IdleConnTimeout:        keepAlive,
 		ExpectContinueTimeout:  lineWait,
 		MaxResponseHeaderBytes: 4 * maxHeader,
-		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
+		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 32 << 20},
 	}
 }
 
@@ -123,8 +123,12 @@ func (w *web) run() {
 		MaxHeaderBytes:               maxHeader,
 		DisableGeneralOptionsHandler: true,
 		ErrorLog:                     w.quiet,
-		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: 128, MaxReadFrameSize: 64 << 10},
-		BaseContext:                  func(net.Listener) context.Context { return a.ctx },
+		HTTP2: &http.HTTP2Config{
+			// The command is near, so small windows cost it nothing.
+			MaxConcurrentStreams: 128, MaxReadFrameSize: 64 << 10,
+			MaxReceiveBufferPerStream: 128 << 10, MaxReceiveBufferPerConnection: 512 << 10,
+		},
+		BaseContext: func(net.Listener) context.Context { return a.ctx },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			if secure, ok := conn.(*tls.Conn); ok {
 				conn = secure.NetConn()
