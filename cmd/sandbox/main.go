@@ -1,0 +1,41 @@
+// Command sandbox runs an untrusted command inside independent isolation
+// layers. It is a thin client of package sandbox; docs/cli.md is its manual.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+)
+
+// Exit statuses, as timeout(1), env(1) and shells use them.
+const (
+	exitTimeout       = 124
+	exitFailed        = 125
+	exitNotExecutable = 126
+	exitNotFound      = 127
+)
+
+// exitStatus ends the program with that status and no further message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func main() {
+	err := dispatch(context.Background(), os.Args[1:])
+	if err == nil {
+		return
+	}
+	status := exitStatus(exitFailed)
+	if !errors.As(err, &status) {
+		say("%s", strings.TrimPrefix(err.Error(), "sandbox: "))
+	}
+	os.Exit(int(status))
+}
+
+// say prints one of the program's own messages on standard error.
+func say(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "sandbox: "+format+"\n", args...)
+}
