@@ -28,33 +28,29 @@ func TempDir(t testing.TB) string {
 	return dir
 }
 
-// EachCaller runs test as this user and, for root, again as nobody with one id
-// and as nobody with subordinate ids. Those run in a new process, so the test
-// function must do all its work inside test.
+// EachCaller runs test as this user and, for root, again as nobody with
+// subordinate ids, which no ordinary run has. That takes a new process, so the
+// test function must do all its work inside test.
 func EachCaller(t *testing.T, test func(t *testing.T)) {
 	t.Run("self", test)
 	if os.Geteuid() != 0 && os.Getenv(stageVar) == "" {
 		return
 	}
-	for _, caller := range []string{"nobody", "subordinate"} {
-		t.Run(caller, func(t *testing.T) {
-			switch stage := os.Getenv(stageVar); {
-			case stage == "run":
-				if m := ids.For(0, 0, true); !owner.Usable(m) || caller == "subordinate" && m.Kind != ids.Subordinate {
-					testenv.Lacks(t, "userns", "an ordinary user cannot set up the id map")
-				}
-				test(t)
-			case caller == "subordinate" && stage == "":
-				testenv.Program(t, "newuidmap")
-				rerun(t, "mount", &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS})
-			default:
-				if stage == "mount" {
-					grantSubordinate(t)
-				}
-				rerun(t, "run", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}})
+	t.Run("subordinate", func(t *testing.T) {
+		switch os.Getenv(stageVar) {
+		case "":
+			testenv.Program(t, "newuidmap")
+			rerun(t, "mount", &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS})
+		case "mount":
+			grantSubordinate(t)
+			rerun(t, "run", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}})
+		default:
+			if m := ids.For(0, 0, true); m.Kind != ids.Subordinate || !owner.Usable(m) {
+				testenv.Lacks(t, "newuidmap", "it does not work for nobody")
 			}
-		})
-	}
+			test(t)
+		}
+	})
 }
 
 // InMountNamespace runs test as root in a new process with mounts of its own.

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"debug/elf"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -113,4 +114,18 @@ func Debian(t testing.TB) string {
 		testenv.Lacks(t, "debian", "run examples/harness/debian.sh as root to make "+path)
 	}
 	return path
+}
+
+// Deb returns a Debian package of these files, which must list their folders.
+func Deb(t testing.TB, name string, files ...Entry) []byte {
+	control := "Package: " + name + "\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: a test\n"
+	deb := []byte("!<arch>\n")
+	for _, member := range []Entry{
+		File("debian-binary", "2.0\n"),
+		File("control.tar", string(Tar(t, File("./control", control)))),
+		File("data.tar", string(Tar(t, files...))),
+	} {
+		deb = fmt.Appendf(deb, "%-16s%-12d%-6d%-6d%-8d%-10d`\n%s", member.Name, 0, 0, 0, 100644, len(member.Content), member.Content)
+	}
+	return deb
 }
