@@ -3,16 +3,83 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/vm"
 )
 
-var errNoMicroVM = &fault.Unsupported{Layer: string(spec.MicroVM), Cause: errors.New("this version has no microVM backend")}
+func (c *config) microVM() vm.Options {
+	o := vm.Options{Spec: c.Spec, Image: c.image, Egress: c.egress, Pool: c.pool}
+	if m := c.vm; m != nil {
+		o.Machine = vm.Config{
+			Bundle: m.Bundle, VCPUs: m.VCPUs, Memory: m.Memory, Start: string(m.Start), Timeout: m.Timeout,
+			Firecracker: m.Firecracker, Jailer: m.Jailer, CacheDir: m.CacheDir, Logger: c.logger,
+		}
+	}
+	return o
+}
 
-func newMicroVM(context.Context, *config) (engine.Engine, error) { return nil, errNoMicroVM }
+// lacksMicroVM tells a host without microVMs from a guest without some layer.
+func lacksMicroVM(err error) bool {
+	u, ok := errors.AsType[*fault.Unsupported](err)
+	return ok && u.Layer == string(spec.MicroVM)
+}
 
-func probeMicroVM(context.Context, *config) ([]engine.LayerStatus, error) {
-	return []engine.LayerStatus{engine.Lacking(spec.MicroVM, errNoMicroVM)}, nil
+func newMicroVM(ctx context.Context, c *config) (engine.Engine, error) {
+	e, err := vm.NewBackend(ctx, c.microVM())
+	if err == nil {
+		return e, nil
+	}
+	if !lacksMicroVM(err) || !c.MayDrop(spec.MicroVM) {
+		return nil, err
+	}
+	if c.image == nil && c.Workspace != nil && c.Workspace.InImage {
+		return nil, fault.Conflict(fmt.Sprintf("the workspace is in the bundle's image, and this host lacks %s", err))
+	}
+	// Leaving the mechanism out must not turn a dry run into real writes.
+	if c.Workspace != nil {
+		c.Workspace.CopyOnWrite = true
+	}
+	c.vm = nil
+	host, errHost := newNative(ctx, c)
+	if errHost != nil {
+		return nil, fmt.Errorf("%w (this host lacks %s)", errHost, err.Error())
+	}
+	return withoutMicroVM{host, engine.Lacking(spec.MicroVM, err)}, nil
+}
+
+// withoutMicroVM stands in for an optional microVM that the host lacks.
+type withoutMicroVM struct {
+	engine.Engine
+	why engine.LayerStatus
+}
+
+func (e withoutMicroVM) Report() []engine.LayerStatus { return append(e.Engine.Report(), e.why) }
+
+// probeMicroVM starts a guest if the policy has a bundle, and otherwise checks
+// what it can without one.
+func probeMicroVM(ctx context.Context, c *config) ([]engine.LayerStatus, error) {
+	if c.vm == nil {
+		if !c.On(spec.MicroVM) {
+			return nil, nil
+		}
+		return []engine.LayerStatus{vm.Probe(ctx)}, nil
+	}
+	o := c.microVM()
+	o.Pool, o.Spec.Optional = 0, slices.Clone(spec.Layers)
+	e, err := vm.NewBackend(ctx, o)
+	switch {
+	case err == nil:
+		return e.Report(), e.Close()
+	case ctx.Err() != nil || errors.Is(err, fault.ErrConflict) || errors.Is(err, vm.ErrConfig):
+		return nil, err
+	}
+	status := engine.Lacking(spec.MicroVM, err)
+	status.Cause = strings.TrimPrefix(status.Cause, string(spec.MicroVM)+": ")
+	return []engine.LayerStatus{status}, nil
 }

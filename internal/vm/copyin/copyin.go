@@ -6,7 +6,10 @@ package copyin
 // specific one decides.
 type Plan struct {
 	Grants []string
-	Hidden []string
+	Hidden []string // each leaves an empty file or folder
+	// Links are copied too, so that a grant is found by the path that it was
+	// asked for.
+	Links []string
 	// Replaced gives other content to the files at these paths.
 	Replaced map[string][]byte
 	// Limit bounds the bytes of all files together.

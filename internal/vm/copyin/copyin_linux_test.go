@@ -17,7 +17,7 @@ import (
 
 // tree makes files, or links where the content starts with "->".
 func tree(t *testing.T, files map[string]string) string {
-	top := t.TempDir()
+	top, _ := filepath.EvalSymlinks(t.TempDir())
 	for name, content := range files {
 		path := filepath.Join(top, name)
 		err := os.MkdirAll(filepath.Dir(path), 0o755)
@@ -36,7 +36,7 @@ func tree(t *testing.T, files map[string]string) string {
 // carry copies by plan, and returns where top now is and what it holds.
 func carry(t *testing.T, top string, plan Plan) (string, map[string]string) {
 	t.Helper()
-	for _, list := range [][]string{plan.Grants, plan.Hidden} {
+	for _, list := range [][]string{plan.Grants, plan.Hidden, plan.Links} {
 		for i := range list {
 			list[i] = filepath.Join(top, list[i])
 		}
@@ -76,7 +76,7 @@ func TestTheMostSpecificPathDecides(t *testing.T) {
 		Grants: []string{"w/h/in", "w", "single", "w"}, Hidden: []string{"w/.env", "w/h", "w/h/in/key", "w/absent"},
 		Replaced: map[string][]byte{top + "/w/config": []byte("clean")},
 	})
-	if want := map[string]string{"w/a b,\\\n\xff": "odd", "w/h/in/file": "shown", "w/config": "clean", "single": "file"}; !maps.Equal(got, want) {
+	if want := map[string]string{"w/a b,\\\n\xff": "odd", "w/.env": "", "w/h/in/key": "", "w/h/in/file": "shown", "w/config": "clean", "single": "file"}; !maps.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -84,8 +84,11 @@ func TestTheMostSpecificPathDecides(t *testing.T) {
 func TestPlantedLinksWidenNothing(t *testing.T) {
 	top := tree(t, map[string]string{"w/data": "->../private", "w/.env": "->../private/sub/key", "private/sub/key": "secret"})
 	_, got := carry(t, top, Plan{Grants: []string{"w", "w/data", "w/data/sub"}, Hidden: []string{"w/.env"}})
-	if want := map[string]string{"w/data": "->../private"}; !maps.Equal(got, want) {
+	if want := map[string]string{"w/data": "->../private", "w/.env": ""}; !maps.Equal(got, want) {
 		t.Errorf("got %q", got)
+	}
+	if err := Pack(t.Context(), io.Discard, Plan{Grants: []string{top + "/w/data/sub"}}); !errors.Is(err, unix.ELOOP) {
+		t.Errorf("a grant through a link: %v", err)
 	}
 }
 
@@ -94,8 +97,8 @@ func TestHiddenUnderAnotherName(t *testing.T) {
 	if err := os.Link(top+"/real/.env", top+"/real/twin"); err != nil {
 		t.Fatal(err)
 	}
-	_, got := carry(t, top, Plan{Grants: []string{"alias"}, Hidden: []string{"real/.ssh", "real/.env"}})
-	if want := map[string]string{"alias/file": "shown"}; !maps.Equal(got, want) {
+	_, got := carry(t, top, Plan{Grants: []string{"real"}, Links: []string{"alias"}, Hidden: []string{"real/.ssh", "real/.env"}})
+	if want := map[string]string{"alias": "->real", "real/file": "shown", "real/.env": "", "real/twin": ""}; !maps.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -34,9 +34,8 @@ type packer struct {
 	buffer   []byte
 }
 
-// Pack writes the archive. A grant's own path may lead through links, unless it
-// lies in another grant; beneath a grant no link is ever followed, since an
-// earlier command may have planted it. Sockets, pipes and devices are left out.
+// Pack writes the archive. It follows no link, since an earlier command may have
+// planted it. Sockets, pipes and devices are left out.
 func Pack(ctx context.Context, w io.Writer, plan Plan) error {
 	p := &packer{
 		Plan: plan, ctx: ctx, out: tar.NewWriter(w),
@@ -52,16 +51,16 @@ func Pack(ctx context.Context, w io.Writer, plan Plan) error {
 	}
 	var st unix.Stat_t
 	for _, name := range plan.Hidden {
-		if p.hidden[name] = true; unix.Stat(name, &st) == nil {
+		if p.hidden[name] = true; unix.Lstat(name, &st) == nil {
 			p.secret[identify(&st)] = true
 		}
 	}
 	for name, content := range plan.Replaced {
-		if unix.Stat(name, &st) == nil {
+		if unix.Lstat(name, &st) == nil {
 			p.replaced[identify(&st)] = content
 		}
 	}
-	for _, grant := range slices.Compact(slices.Sorted(slices.Values(plan.Grants))) {
+	for _, grant := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(plan.Grants, plan.Links)))) {
 		if p.nested(grant) {
 			continue
 		}
@@ -86,12 +85,8 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	if err := p.ctx.Err(); err != nil {
 		return err
 	}
-	flags := unix.O_PATH | unix.O_CLOEXEC
-	if depth > 0 {
-		flags |= unix.O_NOFOLLOW
-	}
 	// All else goes through this descriptor, so a rename cannot swap the file.
-	fd, err := unix.Openat(dir, base, flags, 0)
+	fd, err := unix.Openat2(dir, base, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if errors.Is(err, unix.ENOENT) && depth > 0 {
 		return nil // removed since the listing
 	} else if err != nil {
@@ -102,7 +97,8 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	if err := unix.Fstat(fd, &st); err != nil {
 		return &fs.PathError{Op: "copy", Path: name, Err: err}
 	}
-	visible = p.granted[name] || visible && !p.hidden[name] && !p.secret[identify(&st)]
+	masked := visible && !p.granted[name] && (p.hidden[name] || p.secret[identify(&st)])
+	visible = p.granted[name] || visible && !masked
 	h := &tar.Header{
 		Name: name[1:], Mode: int64(st.Mode & 0o1777), Uid: int(st.Uid), Gid: int(st.Gid),
 		ModTime: time.Unix(st.Mtim.Unix()), Format: tar.FormatPAX,
@@ -110,6 +106,11 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	switch kind := st.Mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR && (visible || p.above[name]):
 		return p.addDir(fd, h, visible, depth)
+	case masked:
+		if h.Typeflag = tar.TypeReg; kind == unix.S_IFDIR {
+			h.Typeflag = tar.TypeDir
+		}
+		err = p.out.WriteHeader(h)
 	case !visible:
 	case kind == unix.S_IFREG:
 		err = p.addFile(fd, h, &st)

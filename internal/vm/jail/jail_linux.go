@@ -1,6 +1,7 @@
 package jail
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -109,6 +110,9 @@ func (j *Jail) Start(ctx context.Context, groups []*cgroups.Group, maxFile int64
 		return err
 	}
 	p := new(plan.Plan)
+	if err := unix.SetNonblock(int(input.Fd()), false); err != nil {
+		p.Fail(err)
+	}
 	for _, g := range groups {
 		tasks, dir := g.Join()
 		for _, f := range tasks {
@@ -176,6 +180,21 @@ func (j *Jail) Exit() error { return j.exit }
 
 // Console returns the console's last lines, each after a newline and a tab.
 func (j *Jail) Console() string { return j.console.tail() }
+
+// PID returns the VMM's process id, or 0 if it cannot be found.
+func (j *Jail) PID() int {
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", j.helper.PID()))
+	var pid int
+	_, _ = fmt.Sscan(string(children), &pid)
+	return pid
+}
+
+// Unfiltered reports whether a running VMM is seen to have no seccomp filter,
+// as builds for other targets than its releases' do not.
+func (j *Jail) Unfiltered() bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", j.PID()))
+	return bytes.Contains(status, []byte("\nSeccomp:\t0"))
+}
 
 // Close kills the VMM and waits until it is gone, with its namespaces.
 func (j *Jail) Close() {

@@ -14,11 +14,13 @@ type Setup struct {
 	Spec    spec.Spec
 	Seccomp []byte // Spec.Seccomp, which only JSON can carry
 	Image   image.Config
-	// Network says that the guest has a link to a gateway, and Trust holds the
-	// gateway's files by base name.
-	Network bool
-	Trust   map[string][]byte
+	Files   map[string][]byte // generated inside, by path
+	Once    bool              // as in engine.Engine's Open
 }
+
+// Bare reports whether a spec turns the first ring off, which makes commands
+// the guest's root.
+func Bare(s *spec.Spec) bool { return !s.On(spec.Namespaces) }
 
 // Opened is what a guest says of a sandbox.
 type Opened struct {

@@ -1,0 +1,22 @@
+// Command sandbox-guest is the init process of a sandbox's microVM. Build it
+// with CGO_ENABLED=0, and give it to `sandbox vm build`.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/sandbox/sandbox/internal/vm/guest"
+	"github.com/sandbox/sandbox/internal/vm/proto"
+)
+
+func main() {
+	// A container's first process is PID 1 too, but has a /proc.
+	if _, err := os.Stat("/proc/self"); runtime.GOOS != "linux" || os.Getpid() != 1 || err == nil {
+		fmt.Fprintf(os.Stderr, "sandbox-guest (protocol %d) runs only as a microVM's init; put it in one with `sandbox vm build`\n", proto.Version)
+		os.Exit(2)
+	}
+	fmt.Fprintln(os.Stderr, "sandbox-guest:", guest.Init())
+	guest.Halt()
+}
