@@ -60,7 +60,10 @@ func (p *Policy) findToolchains() *toolchains {
 	add("GOBIN", "", false)
 	add("", goPath+"/bin", false)
 	add("RUSTUP_HOME", inHome("/.rustup"), false)
-	add("PYENV_ROOT", inHome("/.pyenv"), false)
+	// pyenv rewrites its shims after each pip install, which fails if it cannot.
+	if dir := add("PYENV_ROOT", inHome("/.pyenv"), false); dir != "" && p.Overlays {
+		add("", dir+"/shims", true)
+	}
 	add("NVM_DIR", inHome("/.nvm"), false)
 	add("JAVA_HOME", "", false)
 	add("UV_PYTHON_INSTALL_DIR", dataHome+"/uv/python", false)
