@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net"
@@ -53,7 +52,7 @@ func (g *Gateway) newAttachment(deny func(backend.Denial)) (*Attachment, error) 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.attached == nil {
-		return nil, fmt.Errorf("egress: %w", fault.ErrClosed)
+		return nil, fault.ErrClosed
 	}
 	a := &Attachment{g: g, deny: deny, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())

@@ -72,7 +72,7 @@ type Gateway struct {
 func New(p egress.Policy, o Options) (*Gateway, error) {
 	compiled, err := compile(p)
 	if err != nil {
-		return nil, fmt.Errorf("egress: %w", err)
+		return nil, err
 	}
 	g := &Gateway{policy: compiled, log: o.Logger, upstream: o.Upstream, idle: idleTimeout, attached: map[*Attachment]struct{}{}}
 	if g.log == nil {
@@ -83,7 +83,7 @@ func New(p egress.Policy, o Options) (*Gateway, error) {
 	}
 	if len(g.secrets) > 0 || len(g.requests) > 0 {
 		if g.ca, err = trust.NewCA(); err != nil {
-			return nil, fmt.Errorf("egress: make a certificate authority: %w", err)
+			return nil, fmt.Errorf("make a certificate authority: %w", err)
 		}
 	}
 	g.roots = sync.OnceValue(g.loadRoots)

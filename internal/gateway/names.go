@@ -28,7 +28,7 @@ func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(back
 	a.names = &names{a: a, sockets: sockets, byName: map[string]*lease{}, byAddr: map[netip.Addr]*lease{}}
 	if err := a.names.start(ctx); err != nil {
 		a.Close()
-		return nil, fmt.Errorf("egress: %w", err)
+		return nil, err
 	}
 	return a, nil
 }

@@ -35,7 +35,7 @@ func (g *Gateway) Proxy(deny func(backend.Denial)) (*Attachment, error) {
 	}
 	if err != nil {
 		a.Close()
-		return nil, fmt.Errorf("egress: start the proxy: %w", err)
+		return nil, fmt.Errorf("start the proxy: %w", err)
 	}
 	a.proxy = &proxyFront{port: l.Addr().(*net.TCPAddr).Port, password: rand.Text()}
 	a.spawn(func() { a.accept(l, target{}, func(c *client) { a.serveHTTP(c, false) }) })

@@ -19,6 +19,7 @@ import (
 const (
 	maxSecret      = 16 << 10
 	minPlaceholder = 20
+	minDistinct    = 12
 )
 
 type secret struct {
@@ -98,6 +99,26 @@ func newPlaceholder(size int) string {
 
 func (s secret) boundTo(t target) bool {
 	return slices.ContainsFunc(s.hosts, func(p rules.Pattern) bool { return p.Covers(t.name, t.port) })
+}
+
+// Conceal returns env with placeholders in place of secrets, for a caller who
+// also passes a secret's variable through. g may be nil.
+func (g *Gateway) Conceal(env []string) []string {
+	if g == nil || len(g.secrets) == 0 {
+		return env
+	}
+	env = slices.Clone(env)
+	for i, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		for _, s := range g.secrets {
+			// A short one may be part of another value by chance.
+			if text := s.value.Reveal(); value == text || len(text) >= minDistinct && strings.Contains(value, text) {
+				value = strings.ReplaceAll(value, text, s.placeholder)
+				env[i] = name + "=" + value
+			}
+		}
+	}
+	return env
 }
 
 // masks returns what to hide in the responses of a name, on any port.

@@ -87,6 +87,7 @@ func (p *process) spawnPlan(c backend.Command) (*plan.Plan, error) {
 	if len(c.Env) > 0 {
 		env = spec.MergeEnv(env, c.Env)
 	}
+	env = s.e.gateway.Conceal(env)
 	addExec(steps, c, env)
 	return steps, nil
 }

@@ -24,6 +24,7 @@ func Env(dir string) []string {
 	for _, name := range []string{
 		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
 		"CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT",
+		"npm_config_cafile", // a cafile in an npmrc would hide NODE_EXTRA_CA_CERTS
 	} {
 		env = append(env, name+"="+path.Join(dir, BundleFile))
 	}
