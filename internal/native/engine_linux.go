@@ -74,7 +74,9 @@ type compiled struct {
 	ceiling bool
 }
 
-var sweepGroups = sync.OnceFunc(func() { go cgroups.Sweep() })
+// sweepGroups starts in the background at the first New. Close waits for it, or
+// a short program would exit before it ends.
+var sweepGroups = sync.OnceFunc(cgroups.Sweep)
 
 // New decides which layers hold, compiles the policy, and proves it on this host.
 func New(ctx context.Context, c Config) (*Engine, error) {
@@ -97,7 +99,7 @@ func start(ctx context.Context, c Config) (*Engine, error) {
 	if err := host.Usable(); err != nil {
 		return e, &fault.Unsupported{Layer: "helper", Cause: err, Remedy: "run the sandbox command as a program of its own"}
 	}
-	sweepGroups()
+	e.cleaning.Go(sweepGroups)
 	state.Sweep(c.Spec.StateDir)
 	for _, step := range []func(context.Context) error{e.probeLandlock, e.probeSeccomp, e.findCgroup, e.leaseImage, e.startGateway} {
 		if err := step(ctx); err != nil {

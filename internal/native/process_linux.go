@@ -61,7 +61,7 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 	if p.group != nil && !s.once {
 		// A group of its own tells this command's use and excess from the others'.
 		if p.group, err = s.group.Leaf(); err != nil {
-			return fmt.Errorf("cgroup: %w", err)
+			return err
 		}
 	}
 	steps, err := p.spawnPlan(c)
@@ -153,7 +153,7 @@ func (p *process) readGroup(status *backend.Status) error {
 	}
 	stats, err := p.group.Stats()
 	if err != nil {
-		return fmt.Errorf("cgroup: %w", err)
+		return err
 	}
 	status.CPU, status.PeakMemory = max(status.CPU, stats.CPU), cmp.Or(stats.PeakMemory, status.PeakMemory)
 	limits := p.s.e.limits
@@ -174,7 +174,7 @@ func (p *process) readGroup(status *backend.Status) error {
 	// A fork bomb outlives its shell, and would keep the next command from starting.
 	if (status.OutOfMemory || stats.RefusedForks > 0) && !p.last {
 		if err := p.group.Kill(); err != nil {
-			return fmt.Errorf("cgroup: %w", err)
+			return err
 		}
 	}
 	return nil
