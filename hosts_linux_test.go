@@ -1,0 +1,124 @@
+package sandbox_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/ruleset"
+	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/landlock"
+)
+
+func needLabHost(t *testing.T, name string) {
+	t.Helper()
+	if os.Getenv("SANDBOX_LAB_HOST") != name {
+		testenv.Lacks(t, "lab-host", "run the lab with -host "+name)
+	}
+}
+
+// wantHostLacks checks that New fails for want of a layer, that Probe says the
+// same, and that Optional leaves just the others.
+func wantHostLacks(t *testing.T, layer sandbox.Layer, cause, remedy string, others ...sandbox.Layer) *sandbox.Sandbox {
+	t.Helper()
+	_, err := sandbox.New()
+	if !errors.Is(err, sandbox.ErrUnsupported) || !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatalf("New: %v", err)
+	}
+	t.Log(err)
+	for _, want := range []string{"sandbox: " + string(layer) + ": ", cause, remedy, "sandbox.Optional("} {
+		if !strings.Contains(err.Error(), want) {
+			t.Errorf("the error lacks %q", want)
+		}
+	}
+	probed, err := sandbox.Probe(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	sb, err := sandbox.New(sandbox.Optional(layer))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { sb.Close() })
+	for _, report := range []sandbox.Report{probed, sb.Report()} {
+		if r := report.Layer(layer); r.Enforced || !strings.Contains(r.Cause, cause) || !strings.Contains(r.Remedy, remedy) {
+			t.Errorf("report: %+v", r)
+		}
+	}
+	res := runScript(t, sb, "true")
+	wantEnd(t, res, sandbox.Exited, 0)
+	// The default process ceiling may add a cgroup.
+	if got := slices.DeleteFunc(res.Layers, func(l sandbox.Layer) bool { return l == sandbox.Cgroup }); !slices.Equal(got, others) {
+		t.Errorf("layers: %v, want %v", got, others)
+	}
+	return sb
+}
+
+// wantStillConfined shows that the remaining layers keep the caller's files out
+// of reach.
+func wantStillConfined(t *testing.T, sb *sandbox.Sandbox) {
+	t.Helper()
+	dir := makeTree(t, map[string]string{"private": "text"})
+	unconfined := newSandbox(t, sandbox.Disabled())
+	for _, script := range []string{`cat "$1/private"`, `echo >"$1/new"`} {
+		wantRefused(t, sb, script, dir)
+		output(t, unconfined, script, dir)
+	}
+	wantOutput(t, sb, "own", `echo own >"$HOME/file" && cat "$HOME/file"`)
+}
+
+func TestHostWithoutUserNamespaces(t *testing.T) {
+	needLabHost(t, "no-userns")
+	sb := wantHostLacks(t, sandbox.Namespaces, "user namespaces are switched off", "user.max_user_namespaces", sandbox.Landlock, sandbox.Seccomp)
+	wantStillConfined(t, sb)
+	if len(sb.Report().Layer(sandbox.Namespaces).Gaps) == 0 {
+		t.Error("the report does not say what is lost")
+	}
+	// Optional drops a mechanism, never a requirement.
+	dir := makeTree(t, map[string]string{"private": "text"})
+	_, err := sandbox.New(sandbox.Optional(sandbox.Namespaces), sandbox.WithWorkspace(dir), sandbox.WithHidden(dir+"/private"))
+	if !errors.Is(err, sandbox.ErrConflict) {
+		t.Errorf("a hidden path: %v", err)
+	}
+}
+
+func TestHostWithoutLandlock(t *testing.T) {
+	needLabHost(t, "no-landlock")
+	wantStillConfined(t, wantHostLacks(t, sandbox.Landlock, "not switched on at boot", "lsm=", sandbox.Namespaces, sandbox.Seccomp))
+	if _, err := sandbox.New(sandbox.Optional(sandbox.Landlock), sandbox.WithLandlock(landlock.ConnectTCP(443))); !errors.Is(err, sandbox.ErrConflict) {
+		t.Errorf("a port rule: %v", err)
+	}
+}
+
+func TestHostLandlockSaysWhatItsABILacks(t *testing.T) {
+	report := newSandbox(t).Report().Layer(sandbox.Landlock)
+	abi, err := ruleset.ABI()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for series, want := range map[string]int{"6.1.": 2, "6.12.": 6} {
+		if os.Getenv("SANDBOX_LAB") != "" && strings.HasPrefix(hostFile("/proc/sys/kernel/osrelease"), series) && abi != want {
+			t.Errorf("Linux %sx has ABI %d, want %d", series, abi, want)
+		}
+	}
+	for word, since := range map[string]int{"truncating": 3, "TCP": 4, "ioctls": 5, "signals": 6, "UDP": 10} {
+		if named := strings.Contains(strings.Join(report.Gaps, "\n"), word); named != (abi < since) {
+			t.Errorf("at ABI %d, %s is named: %v", abi, word, named)
+		}
+	}
+
+	for since, option := range map[int]landlock.Option{4: landlock.ConnectTCP(443), abi: landlock.MinABI(abi), abi + 1: landlock.MinABI(abi + 1)} {
+		sb, err := sandbox.New(sandbox.WithLandlock(option))
+		if err == nil {
+			sb.Close()
+		}
+		refused := errors.Is(err, sandbox.ErrUnsupported) && strings.Contains(err.Error(), fmt.Sprint("ABI ", abi))
+		if abi < since && !refused || abi >= since && err != nil {
+			t.Errorf("asking ABI %d for what came with %d: %v", abi, since, err)
+		}
+	}
+}
