@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/sandbox/sandbox/internal/unconfined"
 )
@@ -22,12 +23,14 @@ import (
 // not change them afterwards. The streams may be set at any time, and reach the
 // command as pipes. The program is looked for inside the sandbox. A nil Env
 // means the sandbox's clean one, and the entries of any other are added to it,
-// except that a whole copy of [os.Environ] is left out. An empty Dir means the
-// workspace. ExtraFiles cannot be passed in.
+// except that a whole copy of [os.Environ] or [exec.Cmd.Environ] is left out. An
+// empty Dir means the workspace. ExtraFiles, and a SysProcAttr that would confine
+// the command, are [ErrConflict].
 //
-// The host process that cmd starts is a stand-in. When the command cannot be
-// run, it says why on standard error and exits with 125, or with 126 or 127 as a
-// shell would.
+// The host process that cmd starts is a stand-in, which passes on every signal
+// but SIGSTOP. When the command cannot be run, it says why on standard error and
+// exits with 125, or with 126 or 127 as a shell would. What the command leaves in
+// the background ends with it. Denials go to the logger of [WithLogger].
 func (sb *Sandbox) Wrap(cmd *exec.Cmd) error {
 	switch {
 	case cmd == nil || cmd.Path == "" && len(cmd.Args) == 0:
@@ -41,13 +44,15 @@ func (sb *Sandbox) Wrap(cmd *exec.Cmd) error {
 // ownEnv returns the entries of env that do not come from a wholesale copy of
 // the caller's environment, as in append(os.Environ(), "KEY=VALUE").
 func ownEnv(env []string) []string {
-	inherited := os.Environ()
+	// exec.Cmd.Environ rewrites PWD, and is a whole copy all the same.
+	isPWD := func(entry string) bool { return strings.HasPrefix(entry, "PWD=") }
+	inherited := slices.DeleteFunc(os.Environ(), isPWD)
 	for _, entry := range inherited {
 		if !slices.Contains(env, entry) {
 			return env
 		}
 	}
-	own := slices.Clone(env)
+	own := slices.DeleteFunc(slices.Clone(env), isPWD)
 	for _, entry := range inherited {
 		// Only the first copy: a second one passes the variable on purpose.
 		if i := slices.Index(own, entry); i >= 0 {

@@ -45,13 +45,16 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	if len(cmd.ExtraFiles) > 0 {
 		return fmt.Errorf("Wrap: %w: ExtraFiles cannot be passed into a sandbox", ErrConflict)
 	}
+	if field := confiningField(cmd.SysProcAttr); field != "" {
+		return fmt.Errorf("Wrap: %w: SysProcAttr.%s would bind only the stand-in process; use the sandbox's options", ErrConflict, field)
+	}
 	inner := Cmd{Args: slices.Clone(cmd.Args), Env: ownEnv(cmd.Env)}
 	if len(inner.Args) == 0 {
 		inner.Args = []string{cmd.Path}
 	}
 	// exec.Command has looked a bare name up on the host. Any other Path is the
 	// caller's own choice.
-	if cmd.Path != "" && filepath.Base(cmd.Path) != inner.Args[0] {
+	if found, _ := exec.LookPath(inner.Args[0]); cmd.Path != "" && cmd.Path != found {
 		inner.Args[0] = cmd.Path
 	}
 	var err error
@@ -77,18 +80,50 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	return nil
 }
 
+// confiningField names a setting that the caller may rely on for safety.
+func confiningField(a *syscall.SysProcAttr) string {
+	switch {
+	case a == nil:
+		return ""
+	case a.Credential != nil:
+		return "Credential"
+	case a.Chroot != "":
+		return "Chroot"
+	case a.Cloneflags != 0:
+		return "Cloneflags"
+	case a.Unshareflags != 0:
+		return "Unshareflags"
+	case a.UseCgroupFD:
+		return "CgroupFD"
+	case a.Ptrace:
+		return "Ptrace"
+	}
+	return ""
+}
+
 // dirInside translates an exec.Cmd's Dir, which is a host path.
 func (sb *Sandbox) dirInside(dir string) (string, error) {
 	if dir == "" {
 		return "", nil
 	}
 	dir, err := filepath.Abs(dir)
-	if w := sb.config.Workspace; err == nil && w != nil && !w.InImage {
-		if rel, err := filepath.Rel(w.Dir, dir); err == nil && filepath.IsLocal(rel) {
+	w := sb.config.Workspace
+	if err != nil || w == nil || w.InImage {
+		return dir, err
+	}
+	for _, spelling := range [][2]string{{w.Dir, dir}, {resolved(w.Dir), resolved(dir)}} {
+		if rel, err := filepath.Rel(spelling[0], spelling[1]); err == nil && filepath.IsLocal(rel) {
 			return rel, nil
 		}
 	}
-	return dir, err
+	return dir, nil
+}
+
+func resolved(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
 }
 
 // socket returns the end that proxies write to, listening on first use.
@@ -164,6 +199,8 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	res, err := sb.runWrapped(cmd, stream)
 	end := []byte{wire.ProxyExit, 125}
 	switch {
+	case res == nil && errors.Is(err, context.Canceled):
+		return // the proxy was killed first
 	case res == nil:
 		fmt.Fprintln(stderr, err)
 		if _, ok := errors.AsType[*exec.Error](err); ok {
@@ -171,6 +208,9 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 				end[1] = 127
 			}
 		}
+	case res.ExitCode == 0 && err != nil && !errors.Is(err, unix.EPIPE):
+		// The command wrote to a pipe, so it never saw that the disk was full.
+		fmt.Fprintln(stderr, err)
 	case res.Reason == Exited || res.ExitCode <= 128:
 		end[1] = byte(res.ExitCode)
 	default:
@@ -184,31 +224,58 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	_, _ = stream.Write(end)
 }
 
-func (sb *Sandbox) runWrapped(cmd Cmd, signals io.Reader) (*Result, error) {
+func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	ready, signals := make(chan struct{}), make(chan syscall.Signal, 64)
+	go func() {
+		defer cancel() // the proxy is gone, perhaps by SIGKILL
+		readSignals(stream, ready, signals)
+	}()
+
 	s, err := sb.open(ctx, true)
 	if err != nil {
 		return nil, err
 	}
 	defer s.Close()
+	select {
+	case <-ready:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	p, err := s.start(ctx, cmd, true)
 	if err != nil {
 		return nil, err
 	}
 	go func() {
-		defer cancel() // the proxy is gone, perhaps by SIGKILL
-		for b := make([]byte, 1); ; {
-			if _, err := signals.Read(b); err != nil {
-				return
-			}
-			if sig := syscall.Signal(b[0]); sig != unix.SIGURG && sig != unix.SIGCHLD {
-				_ = p.Signal(sig)
-			}
+		for sig := range signals {
+			_ = p.Signal(sig)
 		}
 	}()
 	p.finish()
 	return p.Wait()
+}
+
+// readSignals follows a proxy until it ends. Each byte is a signal that it
+// caught, but for one zero, which says that it now catches them all.
+func readSignals(stream io.Reader, ready chan<- struct{}, signals chan<- syscall.Signal) {
+	defer close(signals)
+	markReady := sync.OnceFunc(func() { close(ready) })
+	for b := make([]byte, 1); ; {
+		if _, err := stream.Read(b); err != nil {
+			return
+		}
+		switch sig := syscall.Signal(b[0]); sig {
+		case 0:
+			markReady()
+		case unix.SIGURG, unix.SIGCHLD: // the proxy's own
+		default:
+			select {
+			case signals <- sig:
+			default: // a flood must not hide the proxy's end
+			}
+		}
+	}
 }
 
 func readWrapped(stream io.Reader) (Cmd, error) {
@@ -218,7 +285,10 @@ func readWrapped(stream io.Reader) (Cmd, error) {
 		if err := binary.Read(stream, binary.NativeEndian, &size); err != nil {
 			return Cmd{}, err
 		}
-		data := make([]byte, min(size, wire.MaxBody))
+		if size > wire.MaxBody {
+			return Cmd{}, unix.E2BIG
+		}
+		data := make([]byte, size)
 		if _, err := io.ReadFull(stream, data); err != nil {
 			return Cmd{}, err
 		}

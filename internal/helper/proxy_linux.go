@@ -8,17 +8,17 @@ import (
 	"github.com/sandbox/sandbox/internal/wire"
 )
 
+const proxyOrphaned = "sandbox: the sandbox of this wrapped command is closed"
+
 // proxy is the process that os/exec sees in place of a wrapped command. The
 // caller runs the real one, and ends it when the proxy's stream closes.
 func proxy() {
 	closeInherited()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	must(err)
-	if pair[0] != signalFD {
-		must(syscall.EBADF)
-	}
-	if send(wire.Socket, []byte{0}, []int{pair[1], 0, 1, 2}) != nil {
-		println("sandbox: the sandbox of this wrapped command is closed")
+	// Once the sandbox is closed, its socket's number is free for the pair.
+	if pair[0] != signalFD || send(wire.Socket, []byte{0}, []int{pair[1], 0, 1, 2}) != nil {
+		println(proxyOrphaned)
 		return
 	}
 	must(syscall.Close(pair[1]))
@@ -27,11 +27,15 @@ func proxy() {
 		size := uint32(len(data))
 		must(send(signalFD, append(bytesOf(&size), data...), nil))
 	}
+	// The command waits for this byte. Were it to run earlier, a signal meant
+	// for its handler could kill the proxy.
 	catchSignals()
+	_ = send(signalFD, []byte{0}, nil)
 
 	var end [2]byte
 	n, _, err := syscall.Recvfrom(signalFD, end[:], syscall.MSG_WAITALL)
 	if err != nil || n != len(end) {
+		println(proxyOrphaned)
 		return
 	}
 	if end[0] == wire.ProxyExit {
