@@ -1,0 +1,155 @@
+package sandbox_test
+
+import (
+	"io"
+	"net"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/namespaces"
+)
+
+func TestOrdinaryLinuxInside(t *testing.T) {
+	dir := makeTree(t, map[string]string{
+		"hi.c":       "#include <stdio.h>\nint main(void) { puts(\"hi from C\"); }\n",
+		"test_it.py": "import unittest\nclass T(unittest.TestCase):\n    def test_sum(self): self.assertEqual(1 + 1, 2)\n",
+		"it.js":      "require('child_process').exec('echo hi from Node', (e, out) => console.log(out))\n",
+	})
+	sb := newSandbox(t, sandbox.WithWorkspace(dir))
+	for _, c := range []struct{ name, needs, script, want string }{
+		{"C", "cc", `cc -o hi hi.c && ./hi`, "hi from C"},
+		{"unittest", "python3", `python3 -m unittest 2>&1 | tail -n 1`, "OK"},
+		{"Node", "node", `node it.js`, "hi from Node"},
+		{"multiprocessing", "python3", `python3 -c 'import multiprocessing as m; print(m.Pool(2).map(abs,[-4,-5]))'`, "[4, 5]"},
+		{"pty", "python3", `python3 -c 'import os; print(os.ttyname(os.openpty()[1]))'`, "/dev/pts/0"},
+		{"asyncio", "python3", `python3 -c 'import asyncio,time; asyncio.run(asyncio.to_thread(time.sleep,1)); print("woke")'`, "woke"},
+		{"account", "python3", `test "$(id -un)" = "$USER" && python3 -c 'import os,pwd; print(pwd.getpwuid(os.getuid()).pw_dir == os.environ["HOME"])'`, "True"},
+		{"localhost", "python3", `python3 -c '
+import socket
+server = socket.create_server(("localhost", 80))
+socket.create_connection(("localhost", 80)).send(b"talk")
+print(server.accept()[0].recv(4).decode())'`, "talk"},
+		{"own name", "getent", `getent hosts "$(uname -n)" | cut -d' ' -f1`, "127.0.1.1"},
+		{"private folders", "sh", `touch ~/x /tmp/x /var/tmp/x /dev/shm/x && echo ok`, "ok"},
+		{"process substitution", "bash", `cat <(echo through fd) /dev/stdin`, "through fd"},
+		{"a new repository", "git", `git init -q /tmp/n && git -C /tmp/n status --porcelain && echo ok`, "ok"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			needInside(t, sb, c.needs)
+			res := runScript(t, sb, c.script)
+			if got := strings.TrimSpace(string(res.Stdout)); res.Err() != nil || got != c.want || len(res.Denials) > 0 {
+				t.Errorf("got %q, want %q; %v %v\n%s", got, c.want, res.Err(), res.Denials, res.Stderr)
+			}
+		})
+	}
+}
+
+func TestGoLeavesARepositoryClean(t *testing.T) {
+	testenv.Program(t, "go")
+	testenv.Program(t, "git")
+	testenv.Heavy(t)
+	dir := makeTree(t, map[string]string{"go.mod": "module m\n\ngo 1.26\n", "m.go": "package m\n"})
+	onHost(t, dir, `git init -q && git add . && git commit -qm first`)
+	for _, m := range modes[:2] {
+		t.Run(m.name, func(t *testing.T) {
+			sb := newSandbox(t, append(m.opts, sandbox.WithWorkspace(dir), sandbox.WithToolchains())...)
+			wantOutput(t, sb, "", `go vet ./... && touch ~/x "${TMPDIR:-/var/tmp}/x" && git status --porcelain`)
+		})
+	}
+}
+
+func TestThisRepositoryVetsInside(t *testing.T) {
+	testenv.Program(t, "go")
+	testenv.Heavy(t)
+	// Outside first, which fills the caches.
+	onHost(t, ".", `CGO_ENABLED=0 go vet ./...`)
+	sb := newSandbox(t, sandbox.WithWorkspace("."), sandbox.WithToolchains(), sandbox.WithEnv("CGO_ENABLED=0", "GOFLAGS"))
+	wantOutput(t, sb, "", `go vet ./... 2>&1`)
+}
+
+func TestServerOfOneCommandServesTheNext(t *testing.T) {
+	s := openSession(t, newSandbox(t))
+	needInside(t, s, "python3")
+	output(t, s, `echo served >f; python3 -m http.server -b 127.0.0.1 8000 &`)
+	var conn net.Conn
+	eventually(t, "the server listens", func() bool {
+		conn, _ = s.Dial(t.Context(), "tcp", "localhost:8000")
+		return conn != nil
+	})
+	defer conn.Close()
+	_, _ = io.WriteString(conn, "GET /f HTTP/1.0\r\n\r\n")
+	if reply, _ := io.ReadAll(conn); !strings.HasSuffix(string(reply), "served\n") {
+		t.Errorf("through Dial: %q", reply)
+	}
+	wantOutput(t, s, "served", `python3 -c 'import urllib.request as u; print(u.urlopen("http://localhost:8000/f").read().decode())'`)
+}
+
+func TestIdentityInside(t *testing.T) {
+	sb := newSandbox(t, sandbox.WithUser("4242:43"), sandbox.WithNamespaces(namespaces.Hostname("box")), sandbox.WithWorkspace(t.TempDir()))
+	wantOutput(t, sb, "4242 43 box 4242", `touch f; echo $(id -u) $(id -g) $(uname -n) $(stat -c %u f)`)
+}
+
+func TestPrivateFoldersAreCapped(t *testing.T) {
+	sb := newSandbox(t, sandbox.WithNamespaces(namespaces.TempSize(4<<20)))
+	output(t, sb, `head -c 3M /dev/zero >/tmp/f`)
+	wantRefused(t, sb, `head -c 3M /dev/zero >/tmp/f && head -c 3M /dev/zero >~/f`)
+}
+
+func TestPathKeepsWhatExistsInside(t *testing.T) {
+	granted, withheld := makeTree(t, map[string]string{"bin/": ""}), t.TempDir()
+	t.Setenv("PATH", strings.Join([]string{withheld, granted + "/bin", "relative", "/no/such", "/usr/bin", "/bin"}, ":"))
+	wantOutput(t, newSandbox(t, sandbox.WithReadOnly(granted)), granted+"/bin:/usr/bin:/bin", `echo $PATH`)
+}
+
+func TestToolchains(t *testing.T) {
+	home := makeTree(t, map[string]string{
+		".pyenv/shims/python3":        "#!/bin/sh\necho python from $PYENV_ROOT",
+		".nvm/versions/22/bin/node":   "#!/bin/sh\necho node 22",
+		".cargo/registry/crate":       "warm",
+		".cargo/credentials.toml":     "token = 'hunter2'",
+		".cargo/config.toml":          "[registry]\ntoken = 'hunter2'\ndefault = 'mine'\n",
+		".cache/go-build/entry":       "warm",
+		".gitconfig":                  "[user]\n\tname = \"A \\\"B\\\" C\" # note\n\temail=a@example.test\n[http]\n\textraHeader = hunter2\n",
+		".ssh/id":                     "hunter2",
+		"notes":                       "hunter2",
+		"sdk/1.2/bin/go":              "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../lib/version\"",
+		"sdk/1.2/lib/version":         "go 1.2",
+		"sdk/current":                 "->1.2",
+		"links/go":                    "->../sdk/current/bin/go",
+		"bin/go":                      "->../links/go",
+		"bin/private":                 "hunter2",
+		"project/.venv/bin/cargo":     "->../../../secret/bin/cargo",
+		"secret/bin/cargo":            "#!/bin/sh\necho hunter2",
+		"secret/lib/":                 "",
+		".nvm/versions/22/lib/module": "",
+	})
+	for _, name := range []string{"GOROOT", "GOPATH", "GOCACHE", "GOMODCACHE", "CARGO_HOME", "RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"} {
+		t.Setenv(name, "")
+	}
+	t.Setenv("HOME", home)
+	t.Setenv("PATH", home+"/project/.venv/bin:"+home+"/bin:"+home+"/.pyenv/shims:"+home+"/.nvm/versions/22/bin:/usr/bin:/bin")
+	sb := newSandbox(t, sandbox.WithToolchains(), sandbox.WithWorkspace(home+"/project"))
+
+	wantOutput(t, sb, "go 1.2node 22\npython from "+home+"/.pyenv", `go; node; python3`)
+	wantOutput(t, sb, "warmwarm", `cat $GOCACHE/entry ~/.cargo/registry/crate && echo new >$GOCACHE/entry && rm -r $CARGO_HOME/registry`)
+	if hostFile(home+"/.cache/go-build/entry") != "warm" || hostFile(home+"/.cargo/registry/crate") != "warm" {
+		t.Error("the host's caches changed")
+	}
+	wantRefused(t, sb, `touch $PYENV_ROOT/x`)
+	wantOutput(t, sb, "", `grep -rs hunter2 "$1" ~ ~/.cargo/; true`, home)
+	wantOutput(t, sb, "default = 'mine'", `tail -n 1 $CARGO_HOME/config.toml`)
+	if _, err := os.Stat("/usr/bin/git"); err == nil {
+		wantOutput(t, sb, "A \"B\" C\na@example.test", `git config user.name; git config user.email`)
+	}
+	wantRefused(t, newSandbox(t), `test -e "$1/.pyenv"`, home)
+}
+
+func TestRealToolchainsMatchTheHost(t *testing.T) {
+	testenv.Heavy(t)
+	sb := newSandbox(t, sandbox.WithToolchains())
+	const script = `cd /; for c in "go version" "python3 -V" "node -v" "rustc -V"; do $c 2>/dev/null || echo "no $c"; done`
+	wantOutput(t, sb, onHost(t, "/", script), script)
+}
