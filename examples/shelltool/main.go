@@ -1,0 +1,119 @@
+// Shelltool is the shell tool of a coding agent. Commands work on a copy-on-write
+// view of a folder, and nothing lands there until a person has read the diff.
+//
+// Each argument stands for one tool call by a model:
+//
+//	go run ./examples/shelltool DIR 'echo hello > greeting' 'cat greeting'
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/rootfs"
+)
+
+func main() {
+	if len(os.Args) < 3 {
+		log.Fatal("usage: shelltool DIR SCRIPT...")
+	}
+	if err := run(context.Background(), os.Args[1], os.Args[2:], os.Stdin, os.Stdout); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io.Writer) error {
+	sb, err := sandbox.New(
+		sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()),
+		sandbox.WithToolchains(),
+		sandbox.WithTimeout(2*time.Minute),
+		sandbox.WithOutputLimit(16<<10), // what is worth a model's context
+	)
+	if err != nil {
+		return err
+	}
+	defer sb.Close()
+
+	// One session for the conversation, so that each call sees the last one's work.
+	s, err := sb.Open(ctx)
+	if err != nil {
+		return err
+	}
+	for _, script := range scripts {
+		reply, err := call(ctx, s, script)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "$ %s\n%s\n", visible(script), visible(reply))
+	}
+	return review(ctx, s, in, out)
+}
+
+// call answers one tool call. A command that fails is an answer like any other.
+func call(ctx context.Context, s *sandbox.Session, script string) (string, error) {
+	cmd := sandbox.Shell(script)
+	cmd.MergeOutput = true
+	res, err := s.Run(ctx, cmd)
+	if err != nil {
+		return "", err
+	}
+	var reply strings.Builder
+	reply.Write(res.Stdout)
+	if res.StdoutDropped > 0 {
+		fmt.Fprintf(&reply, "[%d bytes left out of the middle]\n", res.StdoutDropped)
+	}
+	// A model that is told what the sandbox refused does not keep trying it.
+	for _, d := range res.Denials {
+		fmt.Fprintf(&reply, "[sandbox: %v]\n", d)
+	}
+	fmt.Fprintf(&reply, "[%s, code %d]\n", res.Reason, res.ExitCode)
+	return reply.String(), nil
+}
+
+// review shows the changes and applies them on a yes. They are fixed when taken,
+// so a background process cannot alter them between the two.
+func review(ctx context.Context, s *sandbox.Session, in io.Reader, out io.Writer) error {
+	changes, err := s.Changes(ctx)
+	if err != nil {
+		return err
+	}
+	defer changes.Close()
+	tracked := rootfs.SkipIgnored()
+	n := len(changes.List(tracked))
+	if n == 0 {
+		fmt.Fprintln(out, "No changes.")
+		return nil
+	}
+	var diff strings.Builder
+	if err := changes.Diff(&diff, tracked); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "%s\nApply %d changes? [y/N] ", visible(diff.String()), n)
+	if answer, _ := bufio.NewReader(in).ReadString('\n'); strings.TrimSpace(answer) != "y" {
+		return nil
+	}
+	return changes.Apply(ctx, tracked)
+}
+
+// visible spells out control characters, with which a command could hide lines
+// of its diff from the reader.
+func visible(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/testenv"
+)
+
+func TestOnlyAYesChangesTheFolder(t *testing.T) {
+	for answer, want := range map[string]string{"y\n": "new\n", "n\n": "old\n", "": "old\n"} {
+		dir := t.TempDir()
+		for name, content := range map[string]string{"file": "old\n", ".gitignore": "*.o\n"} {
+			if err := os.WriteFile(dir+"/"+name, []byte(content), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		scripts := []string{`echo new > file; touch file.o; printf '\033[2K\n' > trick`, "tr a-z A-Z < file; exit 3"}
+		var out strings.Builder
+		err := run(t.Context(), dir, scripts, strings.NewReader(answer), &out)
+		if errors.Is(err, sandbox.ErrUnsupported) {
+			testenv.Lacks(t, "overlay", err.Error())
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, part := range []string{"NEW\n[exited, code 3]", "-old\n+new\n", `+\x1b[2K`, "Apply 2 changes?"} {
+			if !strings.Contains(out.String(), part) {
+				t.Errorf("no %q in:\n%s", part, &out)
+			}
+		}
+		if got, _ := os.ReadFile(dir + "/file"); string(got) != want {
+			t.Errorf("after the answer %q the file holds %q, want %q", answer, got, want)
+		}
+		if _, err := os.Stat(dir + "/file.o"); err == nil {
+			t.Error("an ignored file, which the diff did not show, was applied")
+		}
+	}
+}
