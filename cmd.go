@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/spec"
@@ -38,6 +39,10 @@ type Cmd struct {
 	// Grace is the time between TERM and KILL on a timeout or a cancel. Zero
 	// means KILL at once.
 	Grace time.Duration
+	// Signals are passed on while the command runs. INT, QUIT, TERM and HUP go to
+	// it and all that it started, as a terminal's would, and any other to its own
+	// process. The channel suits [os/signal.Notify].
+	Signals <-chan os.Signal
 
 	shell bool
 }

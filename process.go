@@ -72,7 +72,29 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	if timeout := cmp.Or(cmd.Timeout, s.sandbox.config.timeout); timeout > 0 {
 		p.unwatch = append(p.unwatch, time.AfterFunc(timeout, func() { p.stop(TimedOut, cmd.Grace) }).Stop)
 	}
+	if cmd.Signals != nil {
+		go p.forward(cmd.Signals)
+	}
 	return p, nil
+}
+
+// forward passes signals on until the command exits. One that comes too late is lost.
+func (p *Process) forward(signals <-chan os.Signal) {
+	for {
+		select {
+		case <-p.exited:
+			return
+		case sig, open := <-signals:
+			switch {
+			case !open:
+				return
+			case sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGTERM || sig == syscall.SIGHUP:
+				_ = p.proc.SignalTree(sig.(syscall.Signal))
+			default:
+				_ = p.Signal(sig)
+			}
+		}
+	}
 }
 
 func (t TTY) size() backend.Size {
