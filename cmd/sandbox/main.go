@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 )
 
 // Exit statuses, as timeout(1), env(1) and shells use them.
@@ -30,7 +29,7 @@ func main() {
 	}
 	status := exitStatus(exitFailed)
 	if !errors.As(err, &status) {
-		say("%s", strings.TrimPrefix(err.Error(), "sandbox: "))
+		say("%s", message(err))
 	}
 	os.Exit(int(status))
 }

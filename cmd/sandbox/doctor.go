@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/firecracker"
+)
+
+func init() {
+	register(command{
+		name: "doctor", summary: "Show which layers this host can enforce, and the remedy for the rest", setup: doctor,
+		help: "The exit status is 0 when a default sandbox works here, and with --vm a microVM too. Otherwise it is 1.",
+	})
+}
+
+// diagnosis is what `sandbox doctor --json` prints.
+type diagnosis struct {
+	OK     bool         `json:"ok"`
+	Layers []layerState `json:"layers"`
+}
+
+type layerState struct {
+	Layer     sandbox.Layer `json:"layer"`
+	Available bool          `json:"available"`
+	Enforced  bool          `json:"enforced"`
+	How       string        `json:"how"`
+	Gaps      []string      `json:"gaps"`
+	Cause     string        `json:"cause,omitempty"`
+	Remedy    string        `json:"remedy,omitempty"`
+}
+
+func doctor(set *pflag.FlagSet) action {
+	asJSON := set.Bool("json", false, "print one JSON object")
+	f := &policyFlags{set: set}
+	f.value("vm", "also check `BUNDLE`, and boot it", text(&f.p.VM.Bundle))
+	f.value("state-dir", "try overlays beneath `DIR` (default /var/tmp)", text(&f.p.StateDir))
+	f.value("cgroup-parent", "try limits beneath `GROUP`", text(&f.p.Limits.CgroupParent))
+	return func(ctx context.Context, _ []string) error {
+		ctx, stop := interruptible(ctx)
+		defer stop()
+		p, err := f.load()
+		if err != nil {
+			return err
+		}
+		needed := []sandbox.Layer{sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp}
+		if p.VM.Bundle != "" {
+			// A stored snapshot would hide a kernel that no longer boots.
+			p.VM.Start, needed = firecracker.Boot, append(needed, sandbox.MicroVM)
+		}
+		opts, err := p.Options(ctx)
+		if err != nil {
+			return err
+		}
+		report, err := sandbox.Probe(ctx, opts...)
+		if err != nil {
+			return err
+		}
+		var missing []string
+		for _, l := range needed {
+			if !report.Layer(l).Enforced {
+				missing = append(missing, string(l))
+			}
+		}
+		d := diagnose(report)
+		if d.OK = len(missing) == 0; *asJSON {
+			err = printJSON(d)
+		} else {
+			d.print(missing)
+		}
+		if err == nil && !d.OK {
+			return exitStatus(1)
+		}
+		return err
+	}
+}
+
+func diagnose(report sandbox.Report) (d diagnosis) {
+	for _, l := range report.Layers {
+		state := layerState{l.Layer, l.Cause == "", l.Enforced, inFlags(l.How), []string{}, inFlags(l.Cause), inFlags(l.Remedy)}
+		for _, gap := range l.Gaps {
+			state.Gaps = append(state.Gaps, inFlags(gap))
+		}
+		d.Layers = append(d.Layers, state)
+	}
+	return d
+}
+
+func (d diagnosis) print(missing []string) {
+	// A cause may end with a guest's console.
+	row := func(layer sandbox.Layer, state, detail string) {
+		for line := range strings.SplitSeq(detail, "\n") {
+			fmt.Println(strings.TrimRight(fmt.Sprintf("%-11s %-12s %s", layer, state, printable(line)), " "))
+			layer, state = "", ""
+		}
+	}
+	row("LAYER", "STATE", "DETAIL")
+	for _, l := range d.Layers {
+		switch {
+		case l.Enforced:
+			row(l.Layer, "enforced", l.How)
+		case l.Available:
+			row(l.Layer, "available", strings.TrimLeft(strings.TrimPrefix(l.How, "available"), "; "))
+		default:
+			row(l.Layer, "unavailable", l.Cause)
+		}
+		for _, gap := range l.Gaps {
+			row("", "", "gap: "+gap)
+		}
+		if l.Remedy != "" {
+			row("", "", "remedy: "+l.Remedy)
+		}
+	}
+	if d.OK {
+		fmt.Println("\nSandboxes work here.")
+	} else {
+		fmt.Printf("\nNot enforced here: %s. See the remedies above.\n", strings.Join(missing, ", "))
+	}
+}

@@ -1,0 +1,242 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/policy"
+	"github.com/sandbox/sandbox/rootfs/oci"
+)
+
+// policyFlags records flags as edits, which load makes in order on top of the
+// policy file. So --policy may stand anywhere, and the last word wins.
+type policyFlags struct {
+	set   *pflag.FlagSet
+	edits []func() error
+	files []string
+	p     policy.Policy
+}
+
+// edit is a flag's value, as pflag wants it.
+type edit struct {
+	flags *policyFlags
+	name  string
+	typ   string
+	apply func(string) error
+}
+
+func (e edit) String() string { return "" }
+func (e edit) Type() string   { return e.typ }
+
+// Set leaves the check for later: pflag would quote a bad value, and it may be a secret.
+func (e edit) Set(value string) error {
+	e.flags.edits = append(e.flags.edits, func() error {
+		err := errors.New("the value is empty")
+		if value != "" {
+			err = e.apply(value)
+		}
+		if err != nil {
+			return fmt.Errorf("--%s: %w", e.name, err)
+		}
+		return nil
+	})
+	return nil
+}
+
+// value declares a flag. Its name is "long" or "long,s".
+func (f *policyFlags) value(name, usage string, apply func(string) error) {
+	long, short, _ := strings.Cut(name, ",")
+	f.set.VarP(edit{f, long, "string", apply}, long, short, usage)
+}
+
+// toggle declares a flag that needs no value, and that =false turns off.
+func (f *policyFlags) toggle(name, usage string, apply func(bool)) {
+	flag := f.set.VarPF(edit{f, name, "bool", func(s string) error {
+		on, err := strconv.ParseBool(s)
+		if err != nil {
+			return fmt.Errorf("%q is not true or false", s)
+		}
+		apply(on)
+		return nil
+	}}, name, "", usage)
+	flag.NoOptDefVal, flag.DefValue = "true", "false"
+}
+
+func newPolicyFlags(set *pflag.FlagSet) *policyFlags {
+	f := &policyFlags{set: set}
+	set.StringArrayVar(&f.files, "policy", nil, "read settings from a policy `FILE`; flags override and add to it")
+	f.declareFiles()
+	f.declareLimits()
+	f.declareNetwork()
+	f.declareLayers()
+	return f
+}
+
+func (f *policyFlags) declareFiles() {
+	p, w, files := &f.p, &f.p.Workspace, &f.p.Files
+	f.value("workspace,w", "the writable working `DIR` (default: the current one)", func(dir string) error {
+		w.Path, w.None, w.InImage = dir, false, false
+		return nil
+	})
+	f.toggle("no-workspace", "start in an empty private home", store(&w.None))
+	f.value("ro", "let the command read `PATH`", moveTo(&files.ReadOnly, &files.ReadWrite, &files.Hidden))
+	f.value("rw", "let the command read and write `PATH`", moveTo(&files.ReadWrite, &files.ReadOnly, &files.Hidden))
+	f.value("hide", "show `PATH` as empty", moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite))
+	f.toggle("writable-git", "let the command write to the workspace's .git", store(&w.WritableGit))
+	f.toggle("cow", "keep writes out of the workspace (copy-on-write)", store(&w.CopyOnWrite))
+	f.toggle("no-toolchains", "leave out your language toolchains and their caches", func(on bool) { p.Toolchains = new(!on) })
+	f.value("env,e", "set a variable, or pass yours: `KEY[=VALUE]`", add(&p.Env))
+	f.value("user", "run as `NAME[:GROUP]` inside", text(&p.User))
+	f.value("image", "run in an image: `REF|DIR|TAR`", text(&p.Image.Ref))
+	f.value("platform", "take the image's build for `linux/ARCH`", text(&p.Image.Platform))
+	f.value("pull", "`WHEN` to ask the registry: missing (default), always or never", func(s string) error {
+		p.Image.Pull = oci.Pull(s)
+		return nil
+	})
+	f.value("store", "keep images in `DIR`", text(&p.Image.Store))
+	f.value("state-dir", "keep what the sandbox writes to disk beneath `DIR` (default /var/tmp)", text(&p.StateDir))
+}
+
+func (f *policyFlags) declareLimits() {
+	l := &f.p.Limits
+	f.value("timeout", "end the command after `DURATION`, such as 30s", parsed(l.Timeout.UnmarshalText))
+	f.value("grace", "wait `DURATION` between TERM and KILL (default 0s)", parsed(l.Grace.UnmarshalText))
+	f.value("memory", "limit memory to `SIZE`, such as 512M", parsed(l.Memory.UnmarshalText))
+	f.value("cpus", "limit CPU time to `N` cores, such as 1.5", func(s string) (err error) {
+		if l.CPUs, err = strconv.ParseFloat(s, 64); err != nil {
+			return fmt.Errorf("%q is not a number", s)
+		}
+		return nil
+	})
+	f.value("pids", "limit processes and threads to `N`", func(s string) (err error) {
+		l.PIDs, err = wholeNumber(s)
+		return err
+	})
+	f.value("disk", "limit what is written outside the writable grants to `SIZE`", parsed(l.Disk.UnmarshalText))
+	f.value("output-limit", "keep `SIZE` of each captured stream (default 1M; 16K for mcp)", parsed(l.Output.UnmarshalText))
+	f.value("cgroup-parent", "make cgroups beneath `GROUP`", text(&l.CgroupParent))
+}
+
+func (f *policyFlags) declareNetwork() {
+	n := &f.p.Network
+	f.value("allow", "let the command reach `HOST[:PORT]`", commas(add(&n.Allow)))
+	f.value("allow-preset", "allow a package registry by `NAME`, such as pypi, npm or go", commas(add(&n.Presets)))
+	f.value("deny", "refuse `HOST[:PORT]`, whatever allows it", commas(add(&n.Deny)))
+	f.value("allow-addr", "let allowed names resolve into a private `CIDR`", commas(add(&n.AllowAddrs)))
+	f.value("host-port", "let the command reach `PORT` of your localhost", commas(func(s string) error {
+		port, err := wholeNumber(s)
+		n.HostPorts = append(n.HostPorts, port)
+		return err
+	}))
+	f.value("secret", "allow HOST, and send it a variable that the command cannot read: `ENVNAME@HOST`", func(s string) error {
+		env, host, _ := strings.Cut(s, "@")
+		if env == "" || host == "" || strings.Contains(env, "=") {
+			return errors.New("want ENVNAME@HOST, with the name of a variable and not its value")
+		}
+		n.Secrets = append(n.Secrets, policy.Secret{Env: env, Hosts: strings.Split(host, ",")})
+		return nil
+	})
+	f.value("resolve", "give a name a fixed address: `HOST=ADDR`", func(s string) error {
+		host, addr, _ := strings.Cut(s, "=")
+		if host == "" || addr == "" {
+			return fmt.Errorf("%q is not HOST=ADDR", s)
+		}
+		if n.Resolve == nil {
+			n.Resolve = map[string]string{}
+		}
+		n.Resolve[host] = addr
+		return nil
+	})
+	f.value("upstream-ca", "also trust the certificates in a PEM `FILE`", add(&n.UpstreamCA))
+	f.toggle("host-network", "share the host's whole network", store(&n.Host))
+}
+
+func (f *policyFlags) declareLayers() {
+	p, s := &f.p, &f.p.Seccomp
+	layers := func(list *[]sandbox.Layer) func(string) error {
+		return commas(func(name string) error {
+			layer, err := sandbox.ParseLayer(name)
+			if err != nil {
+				return errors.New(message(err))
+			}
+			*list = append(*list, layer)
+			return nil
+		})
+	}
+	f.value("seccomp-profile", "filter system calls by a `FILE` in Docker's format, or \"docker\"", text(&s.Profile))
+	f.value("allow-syscall", "allow the system call `NAME`", commas(moveTo(&s.Allow, &s.Deny)))
+	f.value("deny-syscall", "refuse the system call `NAME`", commas(moveTo(&s.Deny, &s.Allow)))
+	f.value("vm", "run in a microVM from `BUNDLE`", text(&p.VM.Bundle))
+	f.value("without", "switch layers off: `LAYER,...`", layers(&p.Without))
+	f.value("optional", "leave out layers that this host lacks: `LAYER,...`", layers(&p.Optional))
+	f.toggle("disabled", "run the command unconfined", store(&p.Disabled))
+	f.toggle("explain", "also name the paths and hosts that the command was denied", store(&p.Explain))
+}
+
+// load returns the policy file, if any, with the flags applied.
+func (f *policyFlags) load() (*policy.Policy, error) {
+	if len(f.files) > 1 {
+		return nil, errors.New("--policy: give one file")
+	}
+	for _, file := range f.files {
+		p, err := policy.Load(file)
+		if err != nil {
+			return nil, err
+		}
+		f.p = *p
+	}
+	for _, edit := range f.edits {
+		if err := edit(); err != nil {
+			return nil, err
+		}
+	}
+	return &f.p, nil
+}
+
+func store(to *bool) func(bool) { return func(on bool) { *to = on } }
+
+func text(to *string) func(string) error {
+	return func(s string) error { *to = s; return nil }
+}
+
+func parsed(unmarshal func([]byte) error) func(string) error {
+	return func(s string) error { return unmarshal([]byte(s)) }
+}
+
+func add(list *[]string) func(string) error { return moveTo(list) }
+
+// moveTo adds an entry to a list, and takes it out of those that would contradict it.
+func moveTo(list *[]string, others ...*[]string) func(string) error {
+	return func(s string) error {
+		for _, other := range others {
+			*other = slices.DeleteFunc(*other, func(entry string) bool { return hostPath(entry) == hostPath(s) })
+		}
+		*list = append(*list, s)
+		return nil
+	}
+}
+
+func commas(each func(string) error) func(string) error {
+	return func(s string) error {
+		for item := range strings.SplitSeq(s, ",") {
+			if err := each(strings.TrimSpace(item)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func wholeNumber(s string) (int, error) {
+	n, err := strconv.Atoi(s)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number", s)
+	}
+	return n, nil
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/spf13/pflag"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/policy"
+)
+
+// Defaults that suit a model's context and a client's patience.
+const (
+	mcpOutputLimit = 16 << 10
+	mcpTimeout     = 2 * time.Minute
+)
+
+func init() {
+	register(command{
+		name: "mcp", summary: "Serve one lasting sandbox over the Model Context Protocol",
+		help: `The server speaks on standard input and output. Its tools are run, read_file,
+write_file and diff. --apply and --save act when the client leaves; under --cow
+or --diff without --apply, the changes are then kept as a patch file.`,
+		setup: func(set *pflag.FlagSet) action {
+			flags := newSandboxFlags(set)
+			return func(ctx context.Context, _ []string) error { return serveMCP(ctx, flags) }
+		},
+	})
+}
+
+func serveMCP(ctx context.Context, flags *sandboxFlags) error {
+	p, err := flags.load()
+	if err != nil {
+		return err
+	}
+	p.Limits.Output = cmp.Or(p.Limits.Output, mcpOutputLimit)
+	// A client may close its pipes and send TERM at once; its work is still to be kept.
+	serving, stop := interruptible(ctx)
+	defer stop()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	sb, err := flags.newSandbox(serving, p)
+	if err != nil {
+		return err
+	}
+	defer closeSandbox(sb)
+	session, err := sb.Open(serving)
+	if err != nil {
+		return err
+	}
+	t := &tools{session: session, policy: p, limit: int(p.Limits.Output), serving: serving}
+	err = t.server().Run(serving, &mcp.StdioTransport{})
+	if serving.Err() != nil || errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) {
+		err = nil
+	}
+	flags.review.diff, flags.review.keep = false, copyOnWrite(p)
+	return errors.Join(err, flags.review.finish(ctx, session, p, true, io.Discard, new(reviewed)))
+}
+
+func copyOnWrite(p *policy.Policy) bool {
+	w := p.Workspace
+	return !w.None && (w.CopyOnWrite || w.InImage || p.VM.Bundle != "" && !slices.Contains(p.Without, sandbox.MicroVM))
+}
+
+func (t *tools) server() *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "sandbox", Version: version()}, &mcp.ServerOptions{Instructions: t.instructions()})
+	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
+	mcp.AddTool(server, &mcp.Tool{
+		Name: "run",
+		Description: "Run a shell command in the sandbox, and return its exit code, its output and what the sandbox refused it. " +
+			"Each call is a new shell in the working directory, with no input. Files and background processes last between calls.",
+	}, t.run)
+	mcp.AddTool(server, &mcp.Tool{
+		Name: "read_file", Annotations: readOnly,
+		Description: "Read a text file in the sandbox. A long one comes in parts.",
+	}, t.readFile)
+	mcp.AddTool(server, &mcp.Tool{
+		Name: "write_file", Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
+		Description: "Create or replace a file in the sandbox, with its parent folders.",
+	}, t.writeFile)
+	mcp.AddTool(server, &mcp.Tool{
+		Name: "diff", Annotations: readOnly,
+		Description: "Show the workspace's changes as a patch, without files that git ignores. A long one comes in parts.",
+	}, t.diff)
+	return server
+}
+
+func (t *tools) instructions() string {
+	text := fmt.Sprintf("These tools act inside a sandbox whose working directory is %s.", t.session.Workdir())
+	if copyOnWrite(t.policy) {
+		text += " Edits there go to a private copy."
+	}
+	n := t.policy.Network
+	hosts := slices.Concat(n.Allow, n.Presets)
+	for _, s := range n.Secrets {
+		hosts = append(hosts, s.Hosts...)
+	}
+	switch {
+	case n.Host || t.policy.Disabled:
+	case len(hosts) == 0:
+		text += " It cannot reach the internet."
+	default:
+		text += fmt.Sprintf(" It can reach only these hosts: %.2000s.", strings.Join(hosts, ", "))
+	}
+	return text + " Only the user can lift a denial, by restarting this server with the flag that the denial names."
+}

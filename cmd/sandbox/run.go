@@ -1,0 +1,195 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/policy"
+)
+
+func init() {
+	register(command{
+		name: "run", args: "(-c SCRIPT | [--] COMMAND [ARG...])", summary: "Run a command in a fresh sandbox", stopAtArgs: true,
+		help: `The current folder is the workspace, and there is no network. Use -c for a shell
+line: after --, your own shell would run whatever follows && or | outside.
+
+The exit status is the command's own, 128+n after signal n, 124 after a timeout,
+125 when the sandbox failed, 126 when the program cannot run and 127 when it is missing.`,
+		setup: func(set *pflag.FlagSet) action {
+			r := &run{}
+			set.StringArrayVarP(&r.scripts, "command", "c", nil, "run `SCRIPT` with bash, or else sh")
+			set.BoolVarP(&r.tty, "tty", "t", false, "give the command a terminal (default when input and output are one)")
+			set.BoolVar(&r.noTTY, "no-tty", false, "give the command pipes, also on a terminal")
+			set.BoolVar(&r.json, "json", false, "capture the output, and print the result as one JSON object")
+			r.sandboxFlags = newSandboxFlags(set)
+			return r.main
+		},
+	})
+}
+
+// run is one use of `sandbox run`.
+type run struct {
+	*sandboxFlags
+	scripts          []string
+	tty, noTTY, json bool
+
+	signals  *relay
+	symptoms tail
+	report   report
+}
+
+func (r *run) main(ctx context.Context, args []string) error {
+	ctx, r.signals = newRelay(ctx)
+	err := r.execute(ctx, args)
+	status := r.status(err)
+	if r.json {
+		if err := r.report.print(status, err); err != nil {
+			return err
+		}
+	}
+	if err != nil && (!errors.Is(err, context.Canceled) || r.report.result != nil) {
+		say("%s", message(err))
+	}
+	return exitStatus(status)
+}
+
+func (r *run) status(err error) int {
+	cannotRun, isExec := errors.AsType[*exec.Error](err)
+	res := r.report.result
+	switch {
+	case errors.Is(err, context.Canceled):
+		return r.signals.status()
+	case isExec && (errors.Is(cannotRun, exec.ErrNotFound) || errors.Is(cannotRun, os.ErrNotExist)):
+		return exitNotFound
+	case isExec:
+		return exitNotExecutable
+	case err != nil:
+		return exitFailed
+	case res.Reason == sandbox.TimedOut:
+		return exitTimeout
+	case res.Reason == sandbox.Canceled:
+		return r.signals.status()
+	}
+	return res.ExitCode
+}
+
+func (r *run) execute(ctx context.Context, args []string) error {
+	cmd, err := r.command(args)
+	if err != nil {
+		return err
+	}
+	p, err := r.load()
+	if err != nil {
+		return err
+	}
+	cmd.Grace = time.Duration(p.Limits.Grace)
+	r.connect(&cmd, p)
+
+	sb, err := r.newSandbox(ctx, p)
+	if err != nil {
+		return err
+	}
+	defer closeSandbox(sb)
+	program := args
+	if len(r.scripts) > 0 {
+		program = strings.Fields(r.scripts[0])
+	}
+	own := findOwnProgram(p, program)
+
+	// A sandbox for one command starts and ends sooner than a session.
+	var session *sandbox.Session
+	start := runFunc(sb.Run)
+	if cmd.TTY != nil || own != nil || r.review.wanted() {
+		if session, err = sb.Open(ctx); err != nil {
+			return err
+		}
+		if start = session.Run; cmd.TTY != nil {
+			start = r.signals.onTerminal(session)
+		}
+		if own != nil && !own.visibleIn(ctx, session) {
+			r.warn("%s", own.warning())
+		}
+	}
+	res, err := r.signals.during(ctx, start, cmd)
+	if r.report.result = res; res == nil {
+		return err
+	}
+	if !r.json {
+		r.explain(res, p)
+	}
+	out := reviewable(os.Stdout)
+	if r.json && r.review.diff {
+		r.report.diff = new(bytes.Buffer)
+		out = r.report.diff
+	}
+	return errors.Join(err, r.review.finish(ctx, session, p, err == nil && res.ExitCode == 0, out, &r.report.review))
+}
+
+func (r *run) command(args []string) (sandbox.Cmd, error) {
+	switch {
+	case r.tty && r.noTTY:
+		return sandbox.Cmd{}, errors.New("--tty and --no-tty contradict each other")
+	case len(r.scripts) > 1:
+		return sandbox.Cmd{}, errors.New("-c: give one script")
+	case len(r.scripts) == 1 && len(args) > 0:
+		return sandbox.Cmd{}, fmt.Errorf("-c takes the whole script as one quoted word, but %q follows it", args[0])
+	case len(r.scripts) == 1:
+		return sandbox.Shell(r.scripts[0]), nil
+	case len(args) == 0 || args[0] == "":
+		return sandbox.Cmd{}, errors.New("no command: use `sandbox run -c 'SCRIPT'` or `sandbox run -- COMMAND [ARG...]`")
+	}
+	return sandbox.Cmd{Args: args}, nil
+}
+
+// connect gives the command its streams.
+func (r *run) connect(cmd *sandbox.Cmd, p *policy.Policy) {
+	// A background job that reads its terminal is stopped.
+	keyboard := isTerminal(os.Stdin)
+	if !keyboard || inForeground(os.Stdin) {
+		cmd.Stdin = os.Stdin
+	}
+	if r.tty || !r.noTTY && !r.json && keyboard && cmd.Stdin != nil && isTerminal(os.Stdout) && sameFile(os.Stdout, os.Stderr) {
+		cmd.TTY = new(terminalSize())
+		p.Env = append(terminalEnv(p), p.Env...)
+	}
+	if r.json {
+		return
+	}
+	cmd.Stderr = os.Stderr
+	if isTerminal(os.Stderr) {
+		cmd.Stderr = io.MultiWriter(os.Stderr, &r.symptoms)
+	}
+	// With --diff, standard output holds a patch that the command cannot add to.
+	if cmd.Stdout = os.Stdout; r.review.diff || sameFile(os.Stdout, os.Stderr) {
+		cmd.Stdout = cmd.Stderr
+	}
+}
+
+func sameFile(a, b *os.File) bool {
+	x, errA := a.Stat()
+	y, errB := b.Stat()
+	return errA == nil && errB == nil && os.SameFile(x, y)
+}
+
+// explain says what the sandbox had to do with how the command ended.
+func (r *run) explain(res *sandbox.Result, p *policy.Policy) {
+	if res.Reason == sandbox.TimedOut {
+		r.warn("timed out after %v", time.Duration(p.Limits.Timeout))
+	}
+	for _, line := range describeDenials(res.Denials) {
+		r.warn("%s", line)
+	}
+	if res.Reason == sandbox.Exited && res.ExitCode != 0 && len(res.Denials) == 0 && !p.Explain && !p.Disabled && r.symptoms.suggestDenial() {
+		r.warn("if the sandbox withheld a path or a host, --explain will name it")
+	}
+}

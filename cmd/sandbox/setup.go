@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/policy"
+	"github.com/sandbox/sandbox/rootfs/oci"
+)
+
+// sandboxFlags are the flags that run and mcp share.
+type sandboxFlags struct {
+	policy         *policyFlags
+	review         review
+	quiet, verbose bool
+}
+
+func newSandboxFlags(set *pflag.FlagSet) *sandboxFlags {
+	f := &sandboxFlags{}
+	f.review.declare(set)
+	f.policy = newPolicyFlags(set)
+	set.BoolVarP(&f.quiet, "quiet", "q", false, "print no denials, warnings or hints")
+	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each network decision")
+	return f
+}
+
+// load returns the policy with the command line's defaults.
+func (f *sandboxFlags) load() (*policy.Policy, error) {
+	p, err := f.policy.load()
+	if err != nil {
+		return nil, err
+	}
+	if p.Toolchains == nil {
+		p.Toolchains = new(true)
+	}
+	p.Pool = 0 // a process opens one sandbox
+	if w := &p.Workspace; w.Path == "" && !w.None && !w.InImage {
+		if err := checkCurrentFolder(); err != nil {
+			return nil, err
+		}
+		w.Path = "."
+	}
+	return p, f.review.prepare(p)
+}
+
+// checkCurrentFolder refuses a default workspace that nobody would have chosen.
+func checkCurrentFolder() error {
+	here, err := os.Stat(".")
+	if err != nil {
+		return fmt.Errorf("the current folder cannot be the workspace: %w", err)
+	}
+	home, _ := os.UserHomeDir()
+	for _, wide := range [][2]string{{"/", "the root folder"}, {home, "your home folder"}, {"/home", "every home folder"}} {
+		if info, err := os.Stat(wide[0]); err == nil && os.SameFile(here, info) {
+			return fmt.Errorf("the workspace would be %s; run from a project's folder, pass --no-workspace, or insist with `-w .`", wide[1])
+		}
+	}
+	return nil
+}
+
+func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandbox.Sandbox, error) {
+	bar := newProgress(p.Image.Ref)
+	opts, err := p.Options(ctx, oci.WithProgress(func(at oci.Progress) { bar.set(at.Done, at.Total) }))
+	bar.finish()
+	if err != nil {
+		return nil, err
+	}
+	if f.verbose {
+		opts = append(opts, sandbox.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))))
+	}
+	sb, err := sandbox.New(append(watchHosts(p), opts...)...)
+	if err != nil {
+		return nil, err
+	}
+	layers := sb.Report().Layers
+	for _, l := range layers {
+		if l.Cause != "" && slices.Contains(p.Optional, l.Layer) {
+			f.warn("running without %s: %s", l.Layer, inFlags(l.Cause))
+		}
+	}
+	if !p.Disabled && !slices.ContainsFunc(layers, func(l sandbox.LayerReport) bool { return l.Enforced }) {
+		f.warn("running unconfined: no layer is in force")
+	}
+	return sb, nil
+}
+
+// watchHosts gives --explain a gateway that refuses everything, since only a
+// gateway learns the names that a command wanted. The policy's own replaces it.
+// Without namespaces a gateway opens a port, and explaining must open nothing.
+func watchHosts(p *policy.Policy) []sandbox.Option {
+	if !p.Explain || p.Network.Host || p.Disabled || p.VM.Bundle != "" ||
+		slices.Contains(slices.Concat(p.Without, p.Optional), sandbox.Namespaces) {
+		return nil
+	}
+	return []sandbox.Option{sandbox.WithEgressPolicy(egress.Policy{Proxy: egress.Direct})}
+}
+
+func (f *sandboxFlags) warn(format string, args ...any) {
+	if !f.quiet {
+		say(format, args...)
+	}
+}
+
+// hostPath is a path as the library reads it, for comparisons.
+func hostPath(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		path = home + path[1:]
+	}
+	if abs, err := filepath.Abs(path); err == nil {
+		return abs
+	}
+	return path
+}
+
+// closeSandbox reports a failed clean-up without hiding the command's status.
+func closeSandbox(sb *sandbox.Sandbox) {
+	if err := sb.Close(); err != nil && !errors.Is(err, sandbox.ErrClosed) {
+		say("cleaning up: %s", message(err))
+	}
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/policy"
+)
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(descriptor(f)) }
+
+// descriptor is f.Fd without its switch to blocking mode, which other users of
+// the same open file would suffer.
+func descriptor(f *os.File) int {
+	n := -1
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n = int(fd) })
+	}
+	return n
+}
+
+// terminalSize is zero, which means the default, when no stream is a terminal.
+func terminalSize() sandbox.TTY {
+	for _, f := range []*os.File{os.Stdout, os.Stdin, os.Stderr} {
+		if cols, rows, err := term.GetSize(descriptor(f)); err == nil {
+			return sandbox.TTY{Rows: uint16(rows), Cols: uint16(cols)}
+		}
+	}
+	return sandbox.TTY{}
+}
+
+// rawMode leaves line editing and the signal keys to the command's own terminal.
+func rawMode(f *os.File) (restore func(), err error) {
+	fd := descriptor(f)
+	before, err := term.MakeRaw(fd)
+	if err != nil {
+		return nil, fmt.Errorf("put the terminal in raw mode: %w", err)
+	}
+	return func() { _ = term.Restore(fd, before) }, nil // it fails once the terminal has gone
+}
+
+// terminalEnv passes TERM where programs inside can look it up. Otherwise the
+// library's choice, which every system knows, is the better one.
+func terminalEnv(p *policy.Policy) []string {
+	env, name := []string{"COLORTERM"}, os.Getenv("TERM")
+	if name == "" || p.Image.Ref != "" || p.VM.Bundle != "" {
+		return env
+	}
+	for _, dir := range []string{"/usr/share/terminfo", "/lib/terminfo"} {
+		if _, err := os.Stat(filepath.Join(dir, name[:1], name)); err == nil {
+			return append(env, "TERM")
+		}
+	}
+	return env
+}
+
+// reviewable returns where to write a patch for f.
+func reviewable(f *os.File) io.Writer {
+	if isTerminal(f) {
+		return &visible{to: f}
+	}
+	return f
+}
+
+// visible escapes the control characters in text that a command wrote, so that
+// a patch cannot hide its own lines from the person who reviews it.
+type visible struct {
+	to      io.Writer
+	pending []byte
+}
+
+func (v *visible) Write(p []byte) (int, error) {
+	v.pending = append(v.pending, p...)
+	// Up to a line's end, so that no character is cut in two.
+	last := bytes.LastIndexByte(p, '\n')
+	if last < 0 {
+		return len(p), nil
+	}
+	end := len(v.pending) - len(p) + last + 1
+	var b strings.Builder
+	for line := range strings.Lines(string(v.pending[:end])) {
+		cells := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
+		for i, cell := range cells {
+			cells[i] = printable(cell)
+		}
+		b.WriteString(strings.Join(cells, "\t") + "\n")
+	}
+	v.pending = v.pending[end:]
+	_, err := io.WriteString(v.to, b.String())
+	return len(p), err
+}

@@ -1,0 +1,160 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// MaxSize is the size in bytes of the largest policy file.
+const MaxSize = 1 << 20
+
+// Load reads a policy file. Its relative paths start at the file's folder, or
+// for a pipe at the working directory. An error names the file and the line.
+func Load(path string) (*Policy, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("policy: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("policy: %w", err)
+	}
+	dir, file := ".", ""
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && path != "/dev/stdin" {
+		if file, err = filepath.Abs(path); err != nil {
+			return nil, fmt.Errorf("policy: %w", err)
+		}
+		dir = filepath.Dir(file)
+	}
+	p, err := parse(data, dir)
+	if err != nil {
+		return nil, fmt.Errorf("policy: %s: %w", path, err)
+	}
+	p.file = file
+	return p, nil
+}
+
+// Parse is [Load] for a file's content. Relative paths start at dir.
+func Parse(data []byte, dir string) (*Policy, error) {
+	p, err := parse(data, dir)
+	if err != nil {
+		return nil, fmt.Errorf("policy: %w", err)
+	}
+	return p, nil
+}
+
+func parse(data []byte, dir string) (*Policy, error) {
+	if len(data) > MaxSize {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
+	}
+	data = toUTF8(data)
+	if err := checkKeys(data); err != nil {
+		return nil, err
+	}
+	p := new(Policy)
+	if err := toml.Unmarshal(data, p); err != nil {
+		return nil, syntaxError(err)
+	}
+	if p.Version == 0 {
+		return nil, fmt.Errorf(`no version: start the file with "version = %d"`, Version)
+	}
+	return p, p.resolvePaths(dir)
+}
+
+// syntaxError leaves out the library's excerpt of the file, which may hold anything.
+func syntaxError(err error) error {
+	bad, ok := errors.AsType[*toml.DecodeError](err)
+	if !ok {
+		return err
+	}
+	line, _ := bad.Position()
+	return fmt.Errorf("line %d: not valid TOML: %.200s", line, strings.TrimPrefix(bad.Error(), "toml: "))
+}
+
+// toUTF8 undoes what Windows editors and PowerShell do to a text file.
+func toUTF8(data []byte) []byte {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(data, []byte("\xff\xfe")):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte("\xfe\xff")):
+		order = binary.BigEndian
+	}
+	if order != nil && len(data)%2 == 0 {
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		data = []byte(string(utf16.Decode(units)))
+	}
+	return bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+}
+
+// resolvePaths makes every host path absolute, so that it keeps its meaning
+// wherever the policy is used.
+func (p *Policy) resolvePaths(dir string) error {
+	paths := []*string{&p.StateDir, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir}
+	for _, list := range [][]string{
+		p.Files.ReadOnly, p.Files.ReadWrite, p.Files.Hidden, p.Landlock.ReadOnly, p.Landlock.ReadWrite, p.Network.UpstreamCA,
+	} {
+		for i := range list {
+			paths = append(paths, &list[i])
+		}
+	}
+	for path, isHostPath := range map[*string]bool{
+		&p.Workspace.Path:  !p.Workspace.InImage,
+		&p.Seccomp.Profile: p.Seccomp.Profile != dockerProfile,
+		&p.Image.Ref:       isLocalImage(p.Image.Ref),
+		&p.VM.Firecracker:  strings.Contains(p.VM.Firecracker, "/"),
+		&p.VM.Jailer:       strings.Contains(p.VM.Jailer, "/"),
+	} {
+		if isHostPath {
+			paths = append(paths, path)
+		}
+	}
+	for _, path := range paths {
+		if *path == "" {
+			continue
+		}
+		abs, err := absolute(*path, dir)
+		if err != nil {
+			return err
+		}
+		*path = abs
+	}
+	return nil
+}
+
+func isLocalImage(ref string) bool {
+	name, _, _ := strings.Cut(ref, ":")
+	switch filepath.Ext(name) {
+	case ".tar", ".tgz", ".txz":
+		return true
+	case ".gz", ".zst", ".xz", ".bz2":
+		return strings.Contains(name, ".tar.")
+	}
+	return strings.HasPrefix(ref, ".") || strings.HasPrefix(ref, "~")
+}
+
+func absolute(path, dir string) (string, error) {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", path, err)
+		}
+		path = home + path[1:]
+	} else if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	return filepath.Abs(path)
+}

@@ -1,0 +1,185 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/cgroup"
+	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/landlock"
+	"github.com/sandbox/sandbox/namespaces"
+	"github.com/sandbox/sandbox/rootfs"
+	"github.com/sandbox/sandbox/rootfs/oci"
+	"github.com/sandbox/sandbox/seccomp"
+)
+
+const dockerProfile = "docker"
+
+// Options returns the policy as options for sandbox.New, which checks the rest.
+// It reads the secrets from the environment and the files that the policy
+// names, and opens the image with the policy's settings followed by more.
+//
+// Where a command could write to the file that [Load] read, that file is made
+// read-only, so that one run cannot widen the next. That takes namespaces.
+func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Option, error) {
+	opts := append(p.general(), p.layers()...)
+	for _, part := range []func() (sandbox.Option, error){p.Workspace.option, p.Seccomp.option, p.Network.option, p.VM.option} {
+		opt, err := part()
+		if err != nil {
+			return nil, fmt.Errorf("policy: %w", err)
+		}
+		if opt != nil {
+			opts = append(opts, opt)
+		}
+	}
+	if file := p.exposedFile(); file != "" {
+		opts = append(opts, sandbox.WithReadOnly(file))
+	}
+	if p.Image.Ref == "" || slices.Contains(p.Without, sandbox.Overlay) {
+		return opts, nil
+	}
+	img, err := oci.Open(ctx, p.Image.Ref, append(p.Image.options(), more...)...)
+	if err != nil {
+		return nil, err
+	}
+	return append(opts, sandbox.WithOverlay(img)), nil
+}
+
+// list collects the options whose settings are not at their defaults.
+type list[O any] []O
+
+func (l *list[O]) add(set bool, opt O) {
+	if set {
+		*l = append(*l, opt)
+	}
+}
+
+func (p *Policy) general() []sandbox.Option {
+	opts := list[sandbox.Option]{
+		sandbox.WithEnv(p.Env...), sandbox.Without(p.Without...), sandbox.Optional(p.Optional...),
+		sandbox.WithReadOnly(p.Files.ReadOnly...), sandbox.WithReadWrite(p.Files.ReadWrite...), sandbox.WithHidden(p.Files.Hidden...),
+		sandbox.WithPool(p.Pool), sandbox.WithTimeout(time.Duration(p.Limits.Timeout)),
+	}
+	opts.add(p.User != "", sandbox.WithUser(p.User))
+	opts.add(p.Toolchains != nil && *p.Toolchains, sandbox.WithToolchains())
+	opts.add(p.Explain, sandbox.WithExplain())
+	opts.add(p.Disabled, sandbox.Disabled())
+	opts.add(p.FromEnv, sandbox.FromEnv())
+	opts.add(p.StateDir != "", sandbox.WithStateDir(p.StateDir))
+	opts.add(p.Network.Host, sandbox.WithHostNetwork())
+	opts.add(p.Limits.Disk != 0, sandbox.WithDiskLimit(int64(p.Limits.Disk)))
+	opts.add(p.Limits.Output != 0, sandbox.WithOutputLimit(int(p.Limits.Output)))
+	return opts
+}
+
+func (p *Policy) layers() []sandbox.Option {
+	var ns list[namespaces.Option]
+	ns.add(p.Namespaces.Hostname != "", namespaces.Hostname(p.Namespaces.Hostname))
+	ns.add(p.Namespaces.TempSize != 0, namespaces.TempSize(int64(p.Namespaces.TempSize)))
+
+	l := p.Landlock
+	rules := list[landlock.Option]{landlock.ReadOnly(l.ReadOnly...), landlock.ReadWrite(l.ReadWrite...)}
+	// An empty list of ports goes on to be refused: it must not mean every port.
+	rules.add(l.ConnectTCP != nil, landlock.ConnectTCP(l.ConnectTCP...))
+	rules.add(l.BindTCP != nil, landlock.BindTCP(l.BindTCP...))
+	rules.add(l.MinABI != 0, landlock.MinABI(l.MinABI))
+
+	limits := cgroup.Limits{Memory: int64(p.Limits.Memory), CPUs: p.Limits.CPUs, PIDs: p.Limits.PIDs, Parent: p.Limits.CgroupParent}
+	return []sandbox.Option{sandbox.WithNamespaces(ns...), sandbox.WithLandlock(rules...), sandbox.WithCgroup(limits)}
+}
+
+func (w Workspace) option() (sandbox.Option, error) {
+	if w.None || w == (Workspace{}) {
+		return nil, nil
+	}
+	if w.Path == "" {
+		return nil, errors.New("the workspace has settings but no path")
+	}
+	var opts list[rootfs.WorkspaceOption]
+	opts.add(w.At != "", rootfs.At(w.At))
+	opts.add(w.CopyOnWrite, rootfs.CopyOnWrite())
+	opts.add(w.WritableGit, rootfs.WritableGit())
+	opts.add(w.InImage, rootfs.InImage())
+	return sandbox.WithWorkspace(w.Path, opts...), nil
+}
+
+func (s Seccomp) option() (opt sandbox.Option, err error) {
+	profile := seccomp.Default()
+	switch {
+	case s.Profile == dockerProfile:
+		profile = seccomp.Docker()
+	case s.Profile != "":
+		if profile, err = seccomp.Load(s.Profile); err != nil {
+			return nil, err
+		}
+	case len(s.Allow)+len(s.Deny) == 0 && !s.Libseccomp:
+		return nil, nil // WithSeccomp would outrank what FromEnv finds
+	}
+	if s.Libseccomp {
+		profile = profile.WithLibseccomp()
+	}
+	return sandbox.WithSeccomp(profile.Allow(s.Allow...).Deny(s.Deny...)), nil
+}
+
+func (v VM) option() (sandbox.Option, error) {
+	if v == (VM{}) {
+		return nil, nil
+	}
+	if v.Bundle == "" {
+		return nil, errors.New("the microVM has settings but no bundle")
+	}
+	return sandbox.WithMicroVM(firecracker.Config{
+		Bundle: v.Bundle, VCPUs: v.VCPUs, Memory: int64(v.Memory), Start: v.Start, Timeout: time.Duration(v.Timeout),
+		Firecracker: v.Firecracker, Jailer: v.Jailer, CacheDir: v.CacheDir,
+	}), nil
+}
+
+func (i Image) options() []oci.Option {
+	opts := list[oci.Option]{oci.WithStore(i.Store), oci.WithPlatform(i.Platform), oci.WithLimits(int64(i.MaxSize), i.MaxEntries)}
+	opts.add(i.Pull != "", oci.WithPull(i.Pull))
+	return opts
+}
+
+// exposedFile returns the policy's own file, if a command could write to it and
+// a mount can prevent that.
+func (p *Policy) exposedFile() string {
+	if p.file == "" || p.Disabled || slices.Contains(slices.Concat(p.Without, p.Optional), sandbox.Namespaces) {
+		return ""
+	}
+	file, err := filepath.EvalSymlinks(p.file)
+	if err != nil {
+		return ""
+	}
+	writable := p.Files.ReadWrite
+	if w := p.Workspace; w.Path != "" && !w.None && !w.InImage {
+		writable = append(slices.Clip(writable), w.Path)
+	}
+	// A grant of its own would reveal a hidden file, and overrule one that names it.
+	exposed := slices.ContainsFunc(writable, func(dir string) bool { return relative(dir, file) != "" })
+	hidden := slices.ContainsFunc(p.Files.Hidden, func(dir string) bool { return relative(dir, file) != "" })
+	named := slices.ContainsFunc(writable, func(path string) bool { return relative(path, file) == "." })
+	if !exposed || hidden || named {
+		return ""
+	}
+	return file
+}
+
+// relative returns the path of file beneath dir, or "" if it is not there.
+func relative(dir, file string) string {
+	dir, err := absolute(dir, ".")
+	if err != nil {
+		return ""
+	}
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return ""
+	}
+	if rel, err := filepath.Rel(dir, file); err == nil && filepath.IsLocal(rel) {
+		return rel
+	}
+	return ""
+}

@@ -1,0 +1,232 @@
+package policy
+
+import (
+	_ "embed" // for the schema
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/rootfs/oci"
+)
+
+// Version is the newest version of the format that this package reads.
+const Version = 1
+
+// The comments on the fields below are also the descriptions in the schema.
+//
+//go:generate go test -run TestSchemaIsCurrent -update
+//go:embed schema.json
+var schema string
+
+// Schema returns the JSON Schema of a policy file.
+func Schema() []byte { return []byte(schema) }
+
+// Policy holds every setting of a sandbox. The zero value is the default sandbox.
+type Policy struct {
+	// The version of the format. A file must state it.
+	Version int `toml:"version"`
+	// Variables for the command: "KEY=VALUE" sets one, and "KEY" passes the caller's.
+	Env []string `toml:"env"`
+	// Who the command is inside: "name", "uid", "name:group" or "uid:gid".
+	User string `toml:"user"`
+	// Whether the caller's language toolchains are visible. By default they are
+	// for the sandbox command, and are not for a Go program.
+	Toolchains *bool `toml:"toolchains"`
+	// Report the paths that a command wanted and the policy withheld.
+	Explain bool `toml:"explain"`
+	// Layers to switch off.
+	Without []sandbox.Layer `toml:"without"`
+	// Layers to leave out where the host cannot enforce them.
+	Optional []sandbox.Layer `toml:"optional"`
+	// Run commands unconfined.
+	Disabled bool `toml:"disabled"`
+	// Heed SANDBOX_DISABLE and SANDBOX_SECCOMP_PROFILE.
+	FromEnv bool `toml:"from_env"`
+	// How many unused sandboxes to keep ready. The sandbox command needs none.
+	Pool int `toml:"pool"`
+	// The folder for what sandboxes write to disk. The default is /var/tmp.
+	StateDir string `toml:"state_dir"`
+
+	Workspace  Workspace  `toml:"workspace"`
+	Files      Files      `toml:"files"`
+	Limits     Limits     `toml:"limits"`
+	Network    Network    `toml:"network"`
+	Image      Image      `toml:"image"`
+	Seccomp    Seccomp    `toml:"seccomp"`
+	Landlock   Landlock   `toml:"landlock"`
+	Namespaces Namespaces `toml:"namespaces"`
+	VM         VM         `toml:"vm"`
+
+	file string // where Load found it, if that is a regular file
+}
+
+// Workspace is the writable working directory.
+type Workspace struct {
+	// A host folder. By default the sandbox command uses the current one, and a
+	// Go program has no workspace.
+	Path string `toml:"path"`
+	// Have no workspace, whatever else this table says.
+	None bool `toml:"none"`
+	// Where the command sees it. The default is its host path, or /workspace with
+	// an image or a microVM.
+	At string `toml:"at"`
+	// Keep writes out of the host folder.
+	CopyOnWrite bool `toml:"copy_on_write"`
+	// Let the command write to .git.
+	WritableGit bool `toml:"writable_git"`
+	// The path is a folder of the image, not of the host.
+	InImage bool `toml:"in_image"`
+}
+
+// Files grants and hides host paths. The most specific entry wins.
+type Files struct {
+	// Paths that the command may read and execute.
+	ReadOnly []string `toml:"read_only"`
+	// Paths that the command may also write.
+	ReadWrite []string `toml:"read_write"`
+	// Paths that appear empty.
+	Hidden []string `toml:"hidden"`
+}
+
+// Limits bounds what a command uses. Zero means the default, which is no limit
+// unless one is stated.
+type Limits struct {
+	// Memory, swap included.
+	Memory Size `toml:"memory"`
+	// CPU time per unit of wall time.
+	CPUs float64 `toml:"cpus"`
+	// Processes and threads. The default is 4,096 where the host can enforce it.
+	PIDs int `toml:"pids"`
+	// An existing cgroup to work beneath. The default is the caller's own.
+	CgroupParent string `toml:"cgroup_parent"`
+	// What is written outside the writable grants.
+	Disk Size `toml:"disk"`
+	// How much of each captured stream is kept. The default is 1 MiB.
+	Output Size `toml:"output"`
+	// How long each command may run.
+	Timeout Duration `toml:"timeout"`
+	// The time between TERM and KILL. A Go program copies it to Cmd.Grace.
+	Grace Duration `toml:"grace"`
+}
+
+// Network says what the command may reach. By default that is nothing.
+type Network struct {
+	// Share the host's whole network.
+	Host bool `toml:"host"`
+	// Hosts to allow: "example.com", "*.example.com" or "*", with an optional port.
+	Allow []string `toml:"allow"`
+	// Package registries to allow: pypi, npm, go, crates, maven, rubygems, debian,
+	// ubuntu, alpine or github.
+	Presets []string `toml:"presets"`
+	// Hosts to refuse, whatever allows them.
+	Deny []string `toml:"deny"`
+	// Private addresses and ranges that allowed names may resolve to.
+	AllowAddrs []string `toml:"allow_addrs"`
+	// TCP ports of the caller's localhost that the command may reach.
+	HostPorts []int `toml:"host_ports"`
+	// Fixed addresses, by name.
+	Resolve map[string]string `toml:"resolve"`
+	// PEM files of certificates to trust beside the system's.
+	UpstreamCA []string `toml:"upstream_ca"`
+	// The URL of an upstream proxy, or "direct". By default the caller's proxy
+	// variables decide.
+	Proxy string `toml:"proxy"`
+	// Rules on methods and paths.
+	Requests []Request `toml:"requests"`
+	// Credentials that the command can use but not read.
+	Secrets []Secret `toml:"secrets"`
+}
+
+// Request matches HTTP requests. Once a host has a rule that allows, every
+// request to it must match one.
+type Request struct {
+	// A host pattern.
+	Host string `toml:"host"`
+	// Methods such as "GET". The default is any.
+	Methods []string `toml:"methods"`
+	// Patterns for the whole path, where "*" matches any text. The default is any.
+	Paths []string `toml:"paths"`
+	// Refuse the requests that match.
+	Deny bool `toml:"deny"`
+}
+
+// Secret names a credential. Its value is never part of a policy.
+type Secret struct {
+	// The caller's variable that holds it. Inside, it holds a placeholder.
+	Env string `toml:"env"`
+	// The hosts that receive it. One that is not in the allow list is added, for HTTPS.
+	Hosts []string `toml:"hosts"`
+	// The headers in which it is sent. The default is any.
+	Headers []string `toml:"headers"`
+}
+
+// Image is the root file system. By default it is the host's system folders.
+type Image struct {
+	// A registry reference, an archive, or a folder written with "./" or "/".
+	Ref string `toml:"ref"`
+	// Which build to take, as linux/ARCH. The default is this machine's.
+	Platform string `toml:"platform"`
+	// When to ask the registry. The default is "missing".
+	Pull oci.Pull `toml:"pull"`
+	// The folder of unpacked images. The default is in the user's cache folder.
+	Store string `toml:"store"`
+	// The most bytes of files to unpack. The default is 128 GiB.
+	MaxSize Size `toml:"max_size"`
+	// The most entries to unpack. The default is 2,000,000.
+	MaxEntries int `toml:"max_entries"`
+}
+
+// Seccomp is the system call filter.
+type Seccomp struct {
+	// A file in Docker's format, or "docker" for Docker's own default. The default
+	// is the built-in allowlist.
+	Profile string `toml:"profile"`
+	// Calls to allow on top of the profile.
+	Allow []string `toml:"allow"`
+	// Calls to refuse, even if they are allowed here.
+	Deny []string `toml:"deny"`
+	// Compile with libseccomp, in a program built with -tags libseccomp.
+	Libseccomp bool `toml:"libseccomp"`
+}
+
+// Landlock adds to the rules that the grants give.
+type Landlock struct {
+	// Further paths to read, without mounting them.
+	ReadOnly []string `toml:"read_only"`
+	// Further paths to write, without mounting them.
+	ReadWrite []string `toml:"read_write"`
+	// The only TCP ports to connect to. By default ports are not limited.
+	ConnectTCP []uint16 `toml:"connect_tcp"`
+	// The only TCP ports to bind. By default ports are not limited.
+	BindTCP []uint16 `toml:"bind_tcp"`
+	// The lowest Landlock ABI to accept. The default is 1.
+	MinABI int `toml:"min_abi"`
+}
+
+// Namespaces adjusts the namespace layer.
+type Namespaces struct {
+	// The machine's name inside. The default is "sandbox".
+	Hostname string `toml:"hostname"`
+	// The memory behind the private /tmp and home. The default is the disk limit,
+	// or else a quarter of the host's memory.
+	TempSize Size `toml:"temp_size"`
+}
+
+// VM runs each sandbox in a Firecracker microVM.
+type VM struct {
+	// A folder made by `sandbox vm build`. Without one there is no microVM.
+	Bundle string `toml:"bundle"`
+	// Processors. The default is 2.
+	VCPUs int `toml:"vcpus"`
+	// The guest's memory. The default is 2 GiB.
+	Memory Size `toml:"memory"`
+	// How a guest comes to run. The default is "file".
+	Start firecracker.Start `toml:"start"`
+	// How long a guest may take to boot or answer. The default is 30 seconds.
+	Timeout Duration `toml:"timeout"`
+	// The Firecracker program. The default is found on PATH.
+	Firecracker string `toml:"firecracker"`
+	// The jailer program. The default is found on PATH.
+	Jailer string `toml:"jailer"`
+	// The folder of snapshots. The default is in the user's cache folder.
+	CacheDir string `toml:"cache_dir"`
+}
