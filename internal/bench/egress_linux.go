@@ -91,7 +91,7 @@ func (r *egressRig) client(self string, env []string, opts ...sandbox.Option) *e
 func benchEgress() error {
 	r := newEgressRig()
 	defer r.close()
-	const size = 512 << 20
+	const size = 256 << 20
 	t, err := r.race(9,
 		r.outside.doing("direct TCP", "tcp", "a.test:"+r.plain, size),
 		r.inside.doing("tunnelled TCP", "tcp", "a.test:"+r.plain, size),

@@ -74,7 +74,10 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 	w.a.allowed(t, rule, slog.String("method", printable(r.Method)), slog.String("path", printable(r.URL.Path)))
 	// Not r.TLS: over HTTP/2 the client's :scheme decides whether that is set.
 	x := &exchange{g: w.a.g, target: t, secure: c.secure, masks: w.masksFor(t.name)}
-	transport := w.direct
+	transport := w.http1
+	if r.ProtoMajor == 2 {
+		transport = w.http2
+	}
 	if !c.secure {
 		route, err := c.routePlain(r.Context(), t)
 		if err != nil {

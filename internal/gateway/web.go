@@ -16,12 +16,13 @@ import (
 
 // web serves the connections of one sandbox whose requests the gateway reads.
 type web struct {
-	a       *Attachment
-	conns   chan net.Conn
-	quiet   *log.Logger // net/http's messages quote what peers sent
-	tls     *tls.Config
-	direct  *http.Transport
-	proxied *http.Transport // for plain HTTP, which proxies will not tunnel
+	a     *Attachment
+	conns chan net.Conn
+	quiet *log.Logger // net/http's messages quote what peers sent
+	tls   *tls.Config
+	// A request goes on in the version that the command chose.
+	http1, http2 *http.Transport
+	proxied      *http.Transport // for plain HTTP, which proxies will not tunnel
 
 	mu    sync.Mutex
 	masks map[string]scrub.Set
@@ -84,7 +85,6 @@ func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: w.a.g.roots()},
 		TLSHandshakeTimeout:    headerTimeout,
-		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		MaxIdleConns:           64,
 		MaxIdleConnsPerHost:    32,
@@ -98,14 +98,16 @@ func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn
 
 func (w *web) run() {
 	a := w.a
-	w.direct = w.newTransport(func(ctx context.Context, addr string) (net.Conn, error) {
+	dial := func(ctx context.Context, addr string) (net.Conn, error) {
 		name, port, err := rules.SplitPort(addr)
 		if err != nil {
 			return nil, err
 		}
 		r, _ := ctx.Value(routeKey{}).(*route)
 		return a.dial(ctx, target{name, port}, r)
-	})
+	}
+	w.http1, w.http2 = w.newTransport(dial), w.newTransport(dial)
+	w.http2.ForceAttemptHTTP2 = true
 	w.proxied = w.newTransport(func(ctx context.Context, addr string) (net.Conn, error) {
 		conn, err := a.g.dialProxy(ctx, addr)
 		if err != nil {
@@ -113,7 +115,6 @@ func (w *web) run() {
 		}
 		return conn, a.hold(conn)
 	})
-	w.proxied.ForceAttemptHTTP2 = false
 	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return r.Context().Value(routeKey{}).(*route).proxy, nil }
 
 	server := &http.Server{
@@ -137,8 +138,9 @@ func (w *web) run() {
 		},
 	}
 	_ = server.Serve(w) // until the attachment closes
-	w.direct.CloseIdleConnections()
-	w.proxied.CloseIdleConnections()
+	for _, transport := range []*http.Transport{w.http1, w.http2, w.proxied} {
+		transport.CloseIdleConnections()
+	}
 }
 
 // Accept, Close and Addr make w the listener of its server.

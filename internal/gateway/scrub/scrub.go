@@ -62,17 +62,17 @@ func (s Set) WithExact(text, mask string) Set {
 // Empty reports whether there is nothing to find.
 func (s Set) Empty() bool { return len(s.needles) == 0 }
 
-// mask hides every needle of src in dst, which holds the same stretch of data.
-// Searching the untouched src also finds needles that overlap.
-func (s Set) mask(dst, src []byte) {
+// find reports each needle that starts in b[from:to], overlapping ones too.
+func (s Set) find(b []byte, from, to int, found func(at int, n needle)) {
 	for _, n := range s.needles {
-		for at := 0; ; at++ {
-			i := bytes.Index(src[at:], n.text)
+		end := min(to+len(n.text)-1, len(b))
+		for at := from; at < end; at++ {
+			i := bytes.Index(b[at:end], n.text)
 			if i < 0 {
 				break
 			}
 			at += i
-			copy(dst[at:], n.mask)
+			found(at, n)
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (s Set) undecided(b []byte) (longest int) {
 // String masks text.
 func (s Set) String(text string) string {
 	masked := []byte(text)
-	s.mask(masked, []byte(text))
+	s.find([]byte(text), 0, len(text), func(at int, n needle) { copy(masked[at:], n.mask) })
 	return string(masked)
 }
 

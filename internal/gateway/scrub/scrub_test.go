@@ -62,6 +62,20 @@ func TestOnlyAPossibleStartIsHeldBack(t *testing.T) {
 	}
 }
 
+func TestBulkDataAtEveryOffset(t *testing.T) {
+	for _, secret := range []string{"k3y", "k3y4567", secret, strings.Repeat(secret, 9)} {
+		set := Set{}.With(secret, mask)
+		for offset := range 2 * maxStride {
+			text := strings.Repeat("-", offset) + secret + strings.Repeat("-", 5000) + secret
+			var out strings.Builder
+			_, err := io.Copy(&out, set.Reader(strings.NewReader(text)))
+			if got := out.String(); err != nil || strings.Contains(got, secret) || got != set.String(text) {
+				t.Fatalf("%q at %d was not masked: %v", secret, offset, err)
+			}
+		}
+	}
+}
+
 func FuzzReader(f *testing.F) {
 	f.Add("a"+secret+secret+"s3c", uint8(1))
 	f.Add("s3s3"+secret[:9]+secret, uint8(5))
@@ -73,6 +87,10 @@ func FuzzReader(f *testing.F) {
 		got, err := io.ReadAll(set.Reader(chunks(parts...)))
 		if err != nil || len(got) != len(text) || bytes.Contains(got, []byte(secret)) {
 			t.Errorf("%q became %q, %v", text, got, err)
+		}
+		sieved := stream{set: set, sieve: newSieve(set)}
+		if out := sieved.push([]byte(text), true); bytes.Contains(out, []byte(secret)) {
+			t.Errorf("the sieve missed the secret in %q", text)
 		}
 		if set.String(text) == text && string(got) != text {
 			t.Errorf("harmless %q became %q", text, got)

@@ -9,18 +9,37 @@ import (
 // be the start of a needle, so events and prompts pass at once.
 type stream struct {
 	set         Set
+	sieve       *sieve // made for the first large piece
 	raw, masked []byte // the same bytes, as they came and as they leave
 	sent        int    // how many of them push has returned
 }
 
 func (s *stream) held() int { return len(s.raw) - s.sent }
 
+func (s *stream) find(b []byte, found func(at int, n needle)) {
+	if s.sieve == nil && len(b) >= 4096 {
+		s.sieve = newSieve(s.set)
+	}
+	if s.sieve == nil {
+		s.set.find(b, 0, len(b), found)
+		return
+	}
+	s.sieve.suspects(b, func(from, to int) { s.set.find(b, from, to, found) })
+}
+
 // push adds p and returns what may leave, which is valid until the next call.
 // With last set, no needle continues beyond p.
 func (s *stream) push(p []byte, last bool) []byte {
+	// Nearly every piece is clean, and leaves without being copied.
+	if s.held() == 0 && (last || s.set.undecided(p) == 0) {
+		clean := true
+		if s.find(p, func(int, needle) { clean = false }); clean {
+			return p
+		}
+	}
 	s.raw = append(append(s.raw[:0], s.raw[s.sent:]...), p...)
 	s.masked = append(append(s.masked[:0], s.masked[s.sent:]...), p...)
-	s.set.mask(s.masked, s.raw)
+	s.find(s.raw, func(at int, n needle) { copy(s.masked[at:], n.mask) })
 	s.sent = len(s.raw)
 	if !last {
 		s.sent -= s.set.undecided(s.raw)
