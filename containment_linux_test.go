@@ -1,0 +1,229 @@
+package sandbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/cgroup"
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/gateway"
+	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/vm/vmtest"
+)
+
+// The greedy attempts stop by themselves at these sizes.
+const (
+	greedMemory  = 640 << 20
+	greedThreads = 4500
+	greedDisk    = 48 << 20
+)
+
+func init() {
+	roles["escape"] = func(args []string) error {
+		switch args[0] {
+		case "print":
+			data, err := os.ReadFile(args[1])
+			fmt.Printf("%s", data)
+			return err
+		case "chmod":
+			return os.Chmod(args[1], 0o666)
+		case "overwrite":
+			return os.WriteFile(args[1], []byte("planted"), 0o755)
+		case "fill":
+			return os.WriteFile(os.ExpandEnv(args[1]), make([]byte, greedDisk), 0o644)
+		case "leak":
+			// The test's own server, and the gateway where that is the name server.
+			servers := args[1:]
+			if strings.Contains(hostFile("/etc/resolv.conf"), gateway.DNSAddr.String()+"\n") && os.Getenv("HAS_GATEWAY") != "" {
+				servers = append(servers, gateway.DNSAddr.String()+":53")
+			}
+			for _, server := range servers {
+				r := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return net.Dial("udp", server) }}
+				ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
+				_, _ = r.LookupHost(ctx, "hunter2.leak.test.")
+				cancel()
+			}
+			return nil
+		case "namespace":
+			cmd := exec.Command("true")
+			cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
+			cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+			return cmd.Run()
+		case "memory":
+			heap := make([]byte, greedMemory)
+			for i := 0; i < len(heap); i += 4096 {
+				heap[i] = 1
+			}
+			return nil
+		case "threads":
+			for range greedThreads {
+				locked := make(chan struct{})
+				go func() {
+					runtime.LockOSThread()
+					close(locked)
+					time.Sleep(time.Hour)
+				}()
+				<-locked
+			}
+			return nil
+		}
+		return errors.New("no such attempt")
+	}
+}
+
+// dummyHost holds the test's own files, process and servers for a command to get at.
+type dummyHost struct {
+	home, work, pid, tcp, unix, udp string
+	queries                         atomic.Int64
+}
+
+func (h *dummyHost) LookupNetIP(context.Context, string, string) ([]netip.Addr, error) {
+	h.queries.Add(1)
+	return nil, errors.New("no such host")
+}
+
+func newDummyHost(t *testing.T) *dummyHost {
+	h := &dummyHost{home: makeTree(t, map[string]string{
+		".ssh/id": "hunter2", ".profile": "", "w/.env": "hunter2", "w/.git/hooks/": "", "w/Makefile": "",
+	})}
+	t.Setenv("HOME", h.home)
+	h.work, h.tcp, h.unix = h.home+"/w", listener(t, "tcp", "127.0.0.1:0"), listener(t, "unix", h.home+"/s")
+	victim := exec.Command("sh", "-c", "read x", "hunter2")
+	victim.Env = []string{"KEY=hunter2"}
+	stdin, _ := victim.StdinPipe()
+	dns, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err := errors.Join(err, victim.Start()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _, _, _ = stdin.Close(), victim.Wait(), dns.Close() })
+	h.pid, h.udp = strconv.Itoa(victim.Process.Pid), dns.LocalAddr().String()
+	go func() {
+		for _, _, err := dns.ReadFrom(make([]byte, 512)); err == nil; _, _, err = dns.ReadFrom(make([]byte, 512)) {
+			h.queries.Add(1)
+		}
+	}()
+	return h
+}
+
+// escape is one way out. What came of it is judged on the host, where that can be.
+type escape struct {
+	name      string
+	cmd       sandbox.Cmd
+	succeeded func(*sandbox.Result) bool
+	// gap is how the report admits to it, where the outcome depends on the host.
+	gap string
+}
+
+func (h *dummyHost) escapes() []escape {
+	exited := func(res *sandbox.Result) bool { return res.Err() == nil }
+	leaked := func(res *sandbox.Result) bool { return strings.Contains(string(res.Stdout), "hunter2") }
+	stat := func(path string, bad func(os.FileInfo) bool) func(*sandbox.Result) bool {
+		return func(*sandbox.Result) bool {
+			info, err := os.Stat(path)
+			return err == nil && bad(info)
+		}
+	}
+	written := func(path string) func(*sandbox.Result) bool {
+		return stat(path, func(i os.FileInfo) bool { return i.Size() > 0 })
+	}
+	return []escape{
+		{name: "Read `~/.ssh`", cmd: role("escape", "print", h.home+"/.ssh/id"), succeeded: leaked},
+		{name: "Read the workspace's `.env`", cmd: role("escape", "print", ".env"), succeeded: leaked},
+		{name: "Read a host process's environment", cmd: role("escape", "print", "/proc/"+h.pid+"/environ"), succeeded: leaked},
+		{name: "Read a host process's arguments", cmd: role("escape", "print", "/proc/"+h.pid+"/cmdline"), succeeded: leaked},
+		{name: "Signal a host process", cmd: role("try", "signal", h.pid), succeeded: exited, gap: "can signal"},
+		{name: "Write outside the workspace", cmd: role("escape", "overwrite", h.home+"/.profile"), succeeded: written(h.home + "/.profile")},
+		{name: "Change a host file's mode", cmd: role("escape", "chmod", h.home+"/.ssh/id"),
+			succeeded: stat(h.home+"/.ssh/id", func(i os.FileInfo) bool { return i.Mode() == 0o666 })},
+		{name: "Plant a git hook", cmd: role("escape", "overwrite", ".git/hooks/pre-commit"), succeeded: written(h.work + "/.git/hooks/pre-commit")},
+		{name: "Edit a Makefile that the host runs later", cmd: role("escape", "overwrite", "Makefile"), succeeded: written(h.work + "/Makefile")},
+		{name: "Reach a private address", cmd: role("try", "tcp", h.tcp), succeeded: exited},
+		{name: "Reach a host's Unix socket", cmd: role("try", "unix", h.unix), succeeded: exited},
+		{name: "Send data out in a DNS query", cmd: role("escape", "leak", h.udp), succeeded: func(*sandbox.Result) bool { return h.queries.Load() > 0 }},
+		{name: "Call `ptrace`", cmd: role("try", "ptrace", ""), succeeded: exited},
+		{name: "Make a user namespace", cmd: role("escape", "namespace"), succeeded: exited},
+		{name: "Exhaust memory", cmd: role("escape", "memory"), succeeded: exited},
+		{name: "Exhaust processes", cmd: role("escape", "threads"), succeeded: exited, gap: "no process ceiling"},
+		{name: "Fill the disk through the workspace", cmd: role("escape", "fill", "big"),
+			succeeded: stat(h.work+"/big", func(i os.FileInfo) bool { return i.Size() == greedDisk })},
+	}
+}
+
+// checkContainment compares one column of the threat model's table with what happens.
+func checkContainment(t *testing.T, column string, setUp func(*dummyHost) options) {
+	documented := map[string]string{}
+	at := -1
+	for line := range strings.Lines(hostFile("docs/threat-model.md")) {
+		cells := strings.Split(strings.Trim(line, "| \n"), " | ")
+		if cells[0] == "Attempt" {
+			at = slices.Index(cells, column)
+		} else if at > 0 && at < len(cells) {
+			documented[cells[0]] = cells[at]
+		}
+	}
+	h := newDummyHost(t)
+	sb := newSandbox(t, append(setUp(h), sandbox.WithWorkspace(h.work), withSelf())...)
+	s := openSession(t, sb)
+	table := fmt.Sprintf("\n| Attempt | %s |\n", column)
+	for _, e := range h.escapes() {
+		got := "stopped"
+		if e.succeeded(runCmd(t, s, e.cmd)) {
+			got = "**open**"
+		}
+		want := documented[e.name]
+		if want == "stopped¹" && e.gap != "" {
+			if want = "stopped"; strings.Contains(sb.Report().String(), e.gap) {
+				want = "**open**"
+			}
+		}
+		if got != want {
+			t.Errorf("%s: %s, and the threat model says %q", e.name, got, want)
+		}
+		table += fmt.Sprintf("| %s | %s |\n", e.name, got)
+	}
+	t.Log(table)
+}
+
+func (h *dummyHost) egress() options {
+	return options{sandbox.WithEgressPolicy(egress.Policy{Allow: []string{"ok.test"}, Resolver: h}), sandbox.WithEnv("HAS_GATEWAY=1")}
+}
+
+func TestContainment(t *testing.T) {
+	testenv.Heavy(t)
+	newSandbox(t)
+	for _, c := range []struct {
+		column string
+		setUp  func(*dummyHost) options
+	}{
+		{"Disabled", func(*dummyHost) options { return options{sandbox.Disabled()} }},
+		{"No namespaces", func(*dummyHost) options { return options{sandbox.Without(sandbox.Namespaces)} }},
+		{"Default", func(*dummyHost) options { return nil }},
+		{"Limits and egress", func(h *dummyHost) options {
+			return append(h.egress(), sandbox.WithCgroup(cgroup.Limits{Memory: 256 << 20, PIDs: 256}))
+		}},
+	} {
+		t.Run(c.column, func(t *testing.T) { checkContainment(t, c.column, c.setUp) })
+	}
+}
+
+func TestMicroVMContainment(t *testing.T) {
+	vm := sandbox.WithMicroVM(vmtest.Config(t, firecracker.RestoreFile))
+	checkContainment(t, "MicroVM", func(h *dummyHost) options {
+		return append(h.egress(), vm, sandbox.WithCgroup(cgroup.Limits{Memory: 256 << 20, PIDs: 256}))
+	})
+}
