@@ -1,0 +1,47 @@
+FUZZTIME ?= 3m
+
+.PHONY: test lint test-lab test-vm soak foreign fuzz bench bench-vm kernel api
+
+test:
+	go test ./...
+
+lint:
+	go vet ./...
+	go vet -tags libseccomp ./internal/filter
+	GOOS=linux GOARCH=arm64 go vet ./...
+	GOOS=darwin go vet ./...
+	GOOS=windows go vet ./...
+	golangci-lint run --build-tags libseccomp ./...
+	cd contrib/temporal && go vet ./... && golangci-lint run ./...
+
+test-lab:
+	go run ./internal/lab -matrix
+
+test-vm:
+	internal/vm/test.sh
+
+soak:
+	SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' .
+
+foreign:
+	go run ./internal/foreign
+
+fuzz:
+	@for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit; \
+		done; \
+	done
+
+bench:
+	CGO_ENABLED=0 go run ./internal/bench
+
+bench-vm:
+	internal/vm/test.sh bench
+
+kernel:
+	kernel/build.sh build/vmlinux
+
+api:
+	go test ./internal/surface -run TestAPI -update
