@@ -209,7 +209,7 @@ func (b *builder) inHostile(p string) bool {
 // addLinks repeats the links that lead to grants, where they are not visible.
 func (b *builder) addLinks() {
 	for _, l := range b.links {
-		if n := b.nodes.Cover(l.Path); n == nil || n.Kind == Private && n.Path != l.Path {
+		if n := b.nodes.Cover(l.Path); n == nil || (n.Kind == Private || n.Kind == Folder) && n.Path != l.Path {
 			b.nodes[l.Path] = l
 		}
 	}
