@@ -1,0 +1,132 @@
+package temporal
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	sdk "go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/sandbox/sandbox"
+)
+
+// DefaultQueue is the task queue of the sandbox-worker command and of [Submit].
+const DefaultQueue = "sandbox"
+
+const (
+	activityName = "sandbox.Run"
+	workflowName = "sandbox.Batch"
+)
+
+// Register makes a worker serve [Execute] and [Submit], each job in a fresh
+// sandbox of sb. Give a workspace [rootfs.CopyOnWrite], or jobs share its files.
+//
+// [rootfs.CopyOnWrite]: https://pkg.go.dev/github.com/sandbox/sandbox/rootfs#CopyOnWrite
+func Register(w worker.Registry, sb *sandbox.Sandbox) {
+	w.RegisterActivityWithOptions(runner{sb}.activity, activity.RegisterOptions{Name: activityName})
+	w.RegisterWorkflowWithOptions(fanOut, workflow.RegisterOptions{Name: workflowName})
+}
+
+// Execute schedules a job from a workflow, and returns the future of its
+// [Result]. It keeps the task queue of the context's activity options, and sets
+// the timeouts and retries. Cancelling the context kills the command.
+//
+// A command that fails is a result, and is not tried again. The future fails when
+// the job is invalid or cancelled, or has been lost five times.
+func Execute(ctx workflow.Context, job Job) workflow.Future {
+	if err := job.check(); err != nil {
+		future, set := workflow.NewFuture(ctx)
+		set.SetError(invalid(err))
+		return future
+	}
+	const setUpTime = 5 * time.Minute
+	options := workflow.GetActivityOptions(ctx)
+	options.StartToCloseTimeout = max(job.timeout(), job.timeout()+setUpTime) // the sum may overflow
+	options.HeartbeatTimeout = cmp.Or(job.HeartbeatTimeout, 30*time.Second)
+	options.RetryPolicy = &sdk.RetryPolicy{MaximumAttempts: 5}
+	options.WaitForCancellation = true
+	options.DisableEagerExecution = true // it would favour the workflow's own worker
+	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activityName, request{formatVersion, job})
+}
+
+func invalid(err error) error {
+	return sdk.NewNonRetryableApplicationError(err.Error(), "InvalidJob", nil)
+}
+
+type runner struct{ sb *sandbox.Sandbox }
+
+// activity returns an error only when another attempt might do better.
+func (r runner) activity(ctx context.Context, req request) (Result, error) {
+	if err := errors.Join(checkVersion(req.Version), req.Job.check()); err != nil {
+		return Result{}, invalid(err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go heartbeat(ctx)
+
+	result, err := r.run(ctx, req.Job)
+	if ctx.Err() != nil {
+		return Result{}, ctx.Err()
+	}
+	if jobsFault(err) {
+		result, err = failure(err), nil
+	}
+	result.Attempt = int(activity.GetInfo(ctx).Attempt)
+	return result, err
+}
+
+func jobsFault(err error) bool {
+	_, cannotStart := errors.AsType[*exec.Error](err)
+	_, cannotWrite := errors.AsType[fileError](err)
+	return cannotStart || cannotWrite || errors.Is(err, syscall.E2BIG)
+}
+
+// fileError is the sandbox's refusal of one of a job's files.
+type fileError struct{ error }
+
+func (r runner) run(ctx context.Context, job Job) (Result, error) {
+	s, err := r.sb.Open(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	defer s.Close()
+	for _, name := range slices.Sorted(maps.Keys(job.Files)) {
+		err := s.WriteFile(ctx, name, job.Files[name], 0o755)
+		if _, refused := errors.AsType[*fs.PathError](err); refused && !errors.Is(err, sandbox.ErrClosed) {
+			err = fileError{err}
+		}
+		if err != nil {
+			return Result{}, err
+		}
+	}
+	res, err := s.Run(ctx, sandbox.Cmd{Args: job.Args, Env: job.Env, Stdin: bytes.NewReader(job.Stdin), Timeout: job.timeout()})
+	if err != nil {
+		return Result{}, err
+	}
+	return newResult(res, job.outputLimit()), nil
+}
+
+// heartbeat tells the server that the worker lives, and hears of a cancel in
+// return. The SDK decides how many of the beats to send.
+func heartbeat(ctx context.Context) {
+	ticker := time.NewTicker(250 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			activity.RecordHeartbeat(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
