@@ -131,7 +131,7 @@ func (s *Session) open(ctx context.Context, once bool) error {
 		return err
 	}
 	setup.Once = once
-	_, err = s.Client.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
+	_, err = s.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
 	return err
 }
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/internal/native"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/unconfined"
 	"github.com/sandbox/sandbox/internal/view"
 	"github.com/sandbox/sandbox/internal/vm/proto"
 )
@@ -69,7 +69,13 @@ func openBare(ctx context.Context, setup *proto.Setup) (backend.Session, error) 
 	}
 	policy.Env = spec.MergeEnv([]string{"PATH=" + view.DefaultPath, "HOME=/root", "USER=root"}, setup.Image.Env, policy.Env)
 	policy.Workspace = &spec.Workspace{Dir: workdir}
-	session, err := unconfined.New(policy).Open(ctx, false)
+	policy.Disabled, policy.Grants = true, nil
+	// The engine lasts as long as the guest.
+	e, err := native.New(ctx, native.Config{Spec: policy})
+	if err != nil {
+		return nil, err
+	}
+	session, err := e.Open(ctx, setup.Once)
 	return bare{session}, err
 }
 

@@ -3,6 +3,7 @@ package guest
 import (
 	"fmt"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -10,13 +11,13 @@ import (
 	"github.com/sandbox/sandbox/internal/vm/proto"
 )
 
-// Hello makes this clone differ from all others. VMGenID does so too, but it
+func (*guest) SetClock(now time.Time) error {
+	return os.NewSyscallError("set the clock", unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(now.UnixNano()))))
+}
+
+// Reseed makes this clone differ from all others. VMGenID does so too, but it
 // races with the resumed processors.
-func (*guest) Hello(h proto.Hello) error {
-	now := unix.NsecToTimespec(h.Now)
-	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
-		return fmt.Errorf("set the clock: %w", err)
-	}
+func (*guest) Reseed(entropy *proto.Entropy) error {
 	pool, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -24,8 +25,8 @@ func (*guest) Hello(h proto.Hello) error {
 	defer pool.Close()
 	seed := struct { // struct rand_pool_info
 		bits, size int32
-		bytes      [len(h.Entropy)]byte
-	}{8 * int32(len(h.Entropy)), int32(len(h.Entropy)), h.Entropy}
+		bytes      proto.Entropy
+	}{8 * int32(len(entropy)), int32(len(entropy)), *entropy}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, pool.Fd(), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&seed))); errno != 0 {
 		return fmt.Errorf("add entropy: %w", errno)
 	}

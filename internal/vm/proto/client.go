@@ -80,6 +80,11 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	hangUp := func() { conn.Close() }
 	k := &call{newLink(conn, maxReply), c, ctx, context.AfterFunc(ctx, hangUp), context.AfterFunc(c.life, hangUp)}
 	req.Version = Version
+	// Not before the guest answers, which may be a whole boot later. Again at
+	// Open, since a pooled guest's clock drifts.
+	if req.Op == opHello || req.Op == opOpen {
+		req.Now = time.Now().UnixNano()
+	}
 	if err := sendMessage(k.link, req); err != nil {
 		k.close()
 		return nil, k.broken(err)
@@ -170,9 +175,9 @@ func (c *Client) nonsense(what string) error {
 // Hello reseeds the guest's random numbers and sets its clock, and returns
 // once the guest has acknowledged both.
 func (c *Client) Hello(ctx context.Context) error {
-	hello := &Hello{Now: time.Now().UnixNano()}
-	rand.Read(hello.Entropy[:])
-	r, err := c.askPromptly(ctx, &request{Op: opHello, Hello: hello})
+	entropy := new(Entropy)
+	rand.Read(entropy[:])
+	r, err := c.askPromptly(ctx, &request{Op: opHello, Entropy: entropy})
 	if r != nil && r.Version != Version {
 		return &guestError{text: fmt.Sprintf("its program speaks protocol %d, and this one speaks %d; make the bundle again with `sandbox vm build`", r.Version, Version)}
 	}

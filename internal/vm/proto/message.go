@@ -36,11 +36,8 @@ const (
 	opReset
 )
 
-// Hello is the first thing that a booted or restored guest hears.
-type Hello struct {
-	Entropy [64]byte
-	Now     int64 // nanoseconds since 1970
-}
+// Entropy is what a booted or restored guest is given first.
+type Entropy [64]byte
 
 // Export names a stream that a guest can produce.
 type Export uint8
@@ -55,7 +52,7 @@ const (
 type request struct {
 	Version int            `cbor:"1,keyasint"`
 	Op      op             `cbor:"2,keyasint"`
-	Hello   *Hello         `cbor:"3,keyasint,omitempty"`
+	Entropy *Entropy       `cbor:"3,keyasint,omitempty"`
 	Setup   *Setup         `cbor:"4,keyasint,omitempty"`
 	Command *command       `cbor:"5,keyasint,omitempty"`
 	Process uint64         `cbor:"6,keyasint,omitempty"`
@@ -67,6 +64,7 @@ type request struct {
 	Perm    fs.FileMode    `cbor:"12,keyasint,omitempty"`
 	Limit   int64          `cbor:"13,keyasint,omitempty"`
 	Export  Export         `cbor:"14,keyasint,omitempty"`
+	Now     int64          `cbor:"15,keyasint,omitempty"` // nanoseconds since 1970
 }
 
 type command struct {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/fault"
@@ -15,8 +16,9 @@ import (
 
 // Guest is what a Server serves.
 type Guest interface {
-	// Hello returns once the entropy is in use and the clock is set.
-	Hello(Hello) error
+	SetClock(time.Time) error
+	// Reseed returns once the entropy is in use.
+	Reseed(*Entropy) error
 	// Open unpacks files and opens a session on them.
 	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, *Opened, error)
 }
@@ -91,11 +93,16 @@ func (s *Server) ServeConn(conn net.Conn) {
 
 // answer returns the call's last reply, if it has one.
 func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.PipeReader) (*reply, error) {
+	if req.Now != 0 {
+		if err := s.Guest.SetClock(time.Unix(0, req.Now)); err != nil {
+			return nil, err
+		}
+	}
 	switch {
 	case req.Op == opPing:
 		return &reply{}, nil
-	case req.Op == opHello && req.Hello != nil:
-		return &reply{}, s.Guest.Hello(*req.Hello)
+	case req.Op == opHello && req.Entropy != nil:
+		return &reply{}, s.Guest.Reseed(req.Entropy)
 	case req.Op == opOpen && req.Setup != nil:
 		return s.open(ctx, req.Setup, input)
 	case req.Op == opReset:

@@ -29,12 +29,18 @@ import (
 
 // localGuest runs real processes, without walls.
 type localGuest struct {
-	hellos []Hello
-	files  []byte
+	seeds []Entropy
+	clock time.Time
+	files []byte
 }
 
-func (g *localGuest) Hello(h Hello) error {
-	g.hellos = append(g.hellos, h)
+func (g *localGuest) SetClock(now time.Time) error {
+	g.clock = now
+	return nil
+}
+
+func (g *localGuest) Reseed(e *Entropy) error {
+	g.seeds = append(g.seeds, *e)
 	return nil
 }
 
@@ -115,8 +121,8 @@ func TestHelloAndOpen(t *testing.T) {
 	if err := errors.Join(c.Hello(ctx), c.Hello(ctx)); err != nil {
 		t.Fatal(err)
 	}
-	if g.hellos[0].Entropy == g.hellos[1].Entropy || time.Since(time.Unix(0, g.hellos[0].Now)).Abs() > time.Minute {
-		t.Errorf("hellos: %v", g.hellos)
+	if g.seeds[0] == g.seeds[1] || time.Since(g.clock).Abs() > time.Minute {
+		t.Errorf("seeds %x, at %v", g.seeds, g.clock)
 	}
 	if _, err := c.Stat(ctx, "x"); !errors.Is(err, fault.ErrClosed) {
 		t.Errorf("before Open: %v", err)
