@@ -62,12 +62,11 @@ func (s Set) WithExact(text, mask string) Set {
 // Empty reports whether there is nothing to find.
 func (s Set) Empty() bool { return len(s.needles) == 0 }
 
-// find reports each needle that starts in b[from:to], overlapping ones too.
-func (s Set) find(b []byte, from, to int, found func(at int, n needle)) {
+// find reports each needle in b, overlapping ones too.
+func (s Set) find(b []byte, found func(at int, n needle)) {
 	for _, n := range s.needles {
-		end := min(to+len(n.text)-1, len(b))
-		for at := from; at < end; at++ {
-			i := bytes.Index(b[at:end], n.text)
+		for at := 0; ; at++ {
+			i := bytes.Index(b[at:], n.text)
 			if i < 0 {
 				break
 			}
@@ -92,7 +91,7 @@ func (s Set) undecided(b []byte) (longest int) {
 // String masks text.
 func (s Set) String(text string) string {
 	masked := []byte(text)
-	s.find([]byte(text), 0, len(text), func(at int, n needle) { copy(masked[at:], n.mask) })
+	s.find([]byte(text), func(at int, n needle) { copy(masked[at:], n.mask) })
 	return string(masked)
 }
 

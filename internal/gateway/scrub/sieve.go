@@ -1,9 +1,13 @@
 package scrub
 
-import "encoding/binary"
+import (
+	"bytes"
+	"encoding/binary"
+)
 
 const (
 	gram      = 4
+	hashBits  = 12
 	minStride = 4
 	maxStride = 64
 )
@@ -13,7 +17,15 @@ const (
 // stride-th offset of the data misses none.
 type sieve struct {
 	stride int
-	grams  [1 << 16 / 64]uint64
+	grams  []place
+	last   [1 << hashBits]int32 // by hash, the last of its grams, counted from 1
+}
+
+// place is where in a needle a gram stands.
+type place struct {
+	needle   *needle
+	offset   int
+	previous int32 // with the same hash
 }
 
 // newSieve returns nil when a needle is too short for it to pay.
@@ -26,22 +38,27 @@ func newSieve(set Set) *sieve {
 		return nil
 	}
 	s := &sieve{stride: stride}
-	for _, n := range set.needles {
-		for i := range stride {
-			h := hash(n.text[i:])
-			s.grams[h/64] |= 1 << (h % 64)
+	for i := range set.needles {
+		n := &set.needles[i]
+		for offset := range stride {
+			h := hash(n.text[offset:])
+			s.grams = append(s.grams, place{n, offset, s.last[h]})
+			s.last[h] = int32(len(s.grams))
 		}
 	}
 	return s
 }
 
-func hash(b []byte) uint32 { return binary.LittleEndian.Uint32(b) * 0x9e3779b1 >> 16 }
+func hash(b []byte) uint32 { return binary.LittleEndian.Uint32(b) * 0x9e3779b1 >> (32 - hashBits) }
 
-// suspects reports the ranges of b in which a needle may start.
-func (s *sieve) suspects(b []byte, check func(from, to int)) {
+// find is Set.find, but may report a needle twice.
+func (s *sieve) find(b []byte, found func(at int, n needle)) {
 	for at := 0; at+gram <= len(b); at += s.stride {
-		if h := hash(b[at:]); s.grams[h/64]&(1<<(h%64)) != 0 {
-			check(max(at-s.stride+1, 0), at+1)
+		for i := s.last[hash(b[at:])]; i != 0; i = s.grams[i-1].previous {
+			g := &s.grams[i-1]
+			if start := at - g.offset; start >= 0 && bytes.HasPrefix(b[start:], g.needle.text) {
+				found(start, *g.needle)
+			}
 		}
 	}
 }

@@ -21,10 +21,10 @@ func (s *stream) find(b []byte, found func(at int, n needle)) {
 		s.sieve = newSieve(s.set)
 	}
 	if s.sieve == nil {
-		s.set.find(b, 0, len(b), found)
+		s.set.find(b, found)
 		return
 	}
-	s.sieve.suspects(b, func(from, to int) { s.set.find(b, from, to, found) })
+	s.sieve.find(b, found)
 }
 
 // push adds p and returns what may leave, which is valid until the next call.
