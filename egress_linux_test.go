@@ -51,7 +51,7 @@ func TestEgressNamesAndPorts(t *testing.T) {
 	b.refused("curl -fsS https://bad.sub.test:"+port, "deny rule")
 	b.refused("curl -fsS https://ok.test:"+other, "[--allow ok.test:"+other+"]")
 	b.refused(fmt.Sprintf("curl -fsS --connect-to ::ok.test:%s https://notok.test:%[1]s", port), "another name, notok.test")
-	if got := w.Lookups(); !slices.Equal(slices.Compact(got), []string{"ok.test", "a.b.sub.test"}) {
+	if got := w.Lookups(); !slices.Equal(slices.Compact(slices.Sorted(slices.Values(got))), []string{"a.b.sub.test", "ok.test"}) {
 		t.Errorf("resolved %v", got)
 	}
 	events.want(t, `"egress allowed" host=ok.test port=`+port+" rule=Ok.Test:", `"egress refused" host=bad.sub.test`)

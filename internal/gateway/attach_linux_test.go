@@ -156,6 +156,25 @@ func TestWebPortsCarryOnlyWhatNamesItsHost(t *testing.T) {
 	}
 }
 
+func TestRefusalReachesSlowAndSilentClients(t *testing.T) {
+	w := newWorld(t)
+	port := w.TCP(func(net.Conn) { t.Error("the server saw a connection") })
+	p := w.Policy("a.test:" + port)
+	p.AllowAddrs = nil
+	r, n := attached(t, p)
+	for request, want := range map[string]string{"": "", "GET / HTTP/1.0\r\n\r\n": "403"} {
+		conn, err := n.dial(t.Context(), "", "a.test:"+port)
+		if err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(2 * greetingWait)
+		fmt.Fprint(conn, request)
+		wantText(t, readAll(conn), want)
+		conn.Close()
+	}
+	r.wantDenial("a.test:" + port + " 2 it resolves to the loopback")
+}
+
 func TestHostPorts(t *testing.T) {
 	w := newWorld(t)
 	open, shut := w.HTTP(new(witness)), w.HTTP(new(witness))

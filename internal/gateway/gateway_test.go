@@ -109,6 +109,21 @@ func TestSNIAndHostMustAgree(t *testing.T) {
 	r.wantDenial("TLS asked for another name, other.test")
 }
 
+func TestSlowStartIsStillChecked(t *testing.T) {
+	w := newWorld(t)
+	port := w.TCP(echo)
+	r := proxied(t, w.Policy("a.test:"+port))
+	for text, cut := range map[string]int{string(clientHello("tls.test")): 1, "GET / HTTP/1.0\r\nHost: http.test\r\n\r\n": 5} {
+		conn := r.connect("a.test", port)
+		fmt.Fprint(conn, text[:cut])
+		time.Sleep(2 * lineWait)
+		fmt.Fprint(conn, text[cut:])
+		_ = conn.CloseWrite()
+		readAll(conn)
+	}
+	r.wantDenial("another name, tls.test", "another host, http.test")
+}
+
 func TestPlainTCP(t *testing.T) {
 	w := newWorld(t)
 	greets := w.TCP(func(conn net.Conn) {

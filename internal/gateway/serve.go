@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +21,8 @@ const (
 	// lineWait is how long text that may become a request line is held back on
 	// a port that can carry other protocols.
 	lineWait = 250 * time.Millisecond
+	// excuseWait is how long a refusal waits for a request that it could answer.
+	excuseWait = time.Second
 )
 
 // serve decides what becomes of a connection to c.target.
@@ -36,27 +37,13 @@ func (a *Attachment) serve(c *client) {
 	webOnly := rules.WebPort(t.port) || a.g.ruled(t)
 	wait := headerTimeout
 	var early *tunnel
-	if !webOnly && len(c.unread) == 0 {
+	if !webOnly {
 		wait = lineWait
-		err := c.fill(greetingWait)
-		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) {
-			if refused != nil {
-				a.reject(c, refused)
+		if len(c.unread) == 0 && c.fill(greetingWait) != nil {
+			var spoke bool
+			if early, refused, spoke = a.serveSilent(c, rule, refused); !spoke {
 				return
 			}
-			if early = a.connect(c, rule); early == nil {
-				return
-			}
-			// What the client says is checked however late it comes.
-			err = c.fill(0)
-			if errors.Is(err, io.EOF) {
-				early.finish()
-				return
-			}
-		}
-		if err != nil {
-			c.Close()
-			return
 		}
 	}
 
@@ -77,6 +64,37 @@ func (a *Attachment) serve(c *client) {
 	default:
 		a.tunnel(c, early, rule)
 	}
+}
+
+// serveSilent lets the server speak first. It returns when the client speaks,
+// whose words are checked however late they come, or else has closed c.
+func (a *Attachment) serveSilent(c *client, rule string, refused *refusal) (_ *tunnel, _ *refusal, spoke bool) {
+	if refused == nil && c.route == nil {
+		var err error
+		if c.route, err = a.g.route(c.ctx, c.target, "https"); err != nil && !errors.As(err, &refused) {
+			a.failed(c.target, err)
+			c.abort()
+			return nil, nil, false
+		}
+	}
+	if refused != nil {
+		if c.fill(excuseWait) != nil {
+			a.reject(c, refused)
+			return nil, nil, false
+		}
+		return nil, refused, true
+	}
+	early := a.connect(c, rule)
+	if early == nil {
+		return nil, nil, false
+	}
+	err := c.fill(0)
+	if errors.Is(err, io.EOF) {
+		early.finish()
+	} else if err != nil {
+		c.Close()
+	}
+	return early, nil, err == nil
 }
 
 func (a *Attachment) reject(c *client, r *refusal) {

@@ -59,11 +59,15 @@ func (c *client) fill(wait time.Duration) error {
 
 // sniff reads until the protocol is clear, or wait has passed.
 func (c *client) sniff(wait time.Duration) (protocol, error) {
-	for deadline := time.Now().Add(wait); ; {
+	for start := time.Now(); ; {
 		if p := classify(c.unread); p != undecided {
 			return p, nil
 		}
-		err := c.fill(max(time.Until(deadline), 1))
+		// No other protocol stops at the start of a TLS record or of a path.
+		if bytes.HasPrefix(c.unread, []byte{0x16}) || bytes.Contains(c.unread, []byte(" /")) {
+			wait = headerTimeout
+		}
+		err := c.fill(max(wait-time.Since(start), 1))
 		if len(c.unread) > 0 && (errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded)) {
 			return otherProtocol, nil
 		} else if err != nil {
