@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"sync"
 
@@ -91,7 +90,7 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 		Save(context.Context, string) (image.Image, error)
 	})
 	if !ok {
-		return rootfs.Image{}, prefix(fmt.Errorf("%w: Save needs an image, and no microVM", ErrConflict))
+		return rootfs.Image{}, prefix(fault.Conflict("Save needs an image"))
 	}
 	img, err := b.Save(ctx, dir)
 	return rootfs.Image(img), prefix(err)

@@ -2,8 +2,11 @@ package native
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -64,6 +67,9 @@ func (w *diskWatch) check() {
 	limit := w.s.e.Spec.DiskLimit
 	var used int64
 	for _, dir := range w.dirs {
+		if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+			continue // the helper has yet to make it
+		}
 		n, err := state.Usage(dir, w.s.e.user.ids)
 		if err != nil && w.s.helper.Err() == nil {
 			n = max(limit, w.last) + 1 // what cannot be measured counts as too much
