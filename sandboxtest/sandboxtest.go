@@ -19,7 +19,8 @@
 // Only the commands are confined. To confine the test binary itself, run it
 // under the sandbox command:
 //
-//	go test -exec 'sandbox run --' ./...
+//	export GOTMPDIR=$(mktemp -d)
+//	go test -exec "sandbox run --ro $GOTMPDIR --ro $PWD --" ./...
 package sandboxtest
 
 import (
