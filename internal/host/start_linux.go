@@ -42,8 +42,9 @@ var Usable = sync.OnceValue(func() error {
 // Environ is a helper's whole environment.
 func Environ() []string {
 	// Two Ps, so that one stuck in a step cannot hold back the watch on the
-	// caller. No preemption signals, since the helper takes the handlers over.
-	env := []string{"GOMAXPROCS=2", "GOGC=off", "GODEBUG=asyncpreemptoff=1"}
+	// caller. The helper takes the signal handlers over and closes the runtime's
+	// cgroup files, so the runtime must use neither.
+	env := []string{"GOMAXPROCS=2", "GOGC=off", "GODEBUG=asyncpreemptoff=1,updatemaxprocs=0,containermaxprocs=0"}
 	if path, ok := os.LookupEnv("LD_LIBRARY_PATH"); ok {
 		env = append(env, "LD_LIBRARY_PATH="+path) // the binary may not start without it
 	}
