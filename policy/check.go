@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -45,7 +46,7 @@ func checkKeys(data []byte) error {
 	if err := c.parser.Error(); err != nil {
 		// Only the decoder gives a position.
 		var nothing struct{}
-		return syntaxError(errors.Join(toml.Unmarshal(data, &nothing), err))
+		return syntaxError(cmp.Or(toml.Unmarshal(data, &nothing), err))
 	}
 	return nil
 }
