@@ -43,7 +43,7 @@ func conformance(t *testing.T, opts ...sandbox.Option) {
 		{"exit codes", conformExit}, {"cannot start", conformCannotStart}, {"environment", conformEnv},
 		{"streams", conformStreams}, {"output limit", conformOutputLimit}, {"failing writer", conformWriter},
 		{"background child", conformBackground}, {"timeout", conformTimeout}, {"grace", conformGrace},
-		{"cancel", conformCancel}, {"signal", conformSignal}, {"interactive", conformInteractive},
+		{"cancel", conformCancel}, {"signal", conformSignal}, {"signal channel", conformSignals}, {"interactive", conformInteractive},
 		{"terminal", conformTerminal}, {"files", conformFiles}, {"copy in", conformCopyIn}, {"concurrent", conformConcurrent},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, s) })
@@ -247,6 +247,21 @@ func conformSignal(t *testing.T, s *sandbox.Session) {
 	if err := p.Signal(os.Kill); !errors.Is(err, os.ErrProcessDone) {
 		t.Errorf("signal after the end: %v", err)
 	}
+}
+
+func conformSignals(t *testing.T, s *sandbox.Session) {
+	signals := make(chan os.Signal)
+	// The outer shell runs its trap only once the inner one has ended.
+	cmd := sandbox.Shell(`trap 'echo outer' USR1; trap 'exit 7' TERM; sh -c 'echo ready; exec sleep 600'; echo "$?"`)
+	cmd.Signals = signals
+	p, next := startReady(t.Context(), t, s, cmd)
+	signals <- syscall.SIGUSR1
+	signals <- syscall.SIGTERM
+	if line := next(); line != "outer" {
+		t.Errorf("line %q", line)
+	}
+	res, _ := p.Wait()
+	wantEnd(t, res, sandbox.Exited, 7)
 }
 
 func conformInteractive(t *testing.T, s *sandbox.Session) {
