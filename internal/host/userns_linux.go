@@ -15,12 +15,15 @@ import (
 	"github.com/sandbox/sandbox/internal/ids"
 )
 
+// ErrUserNamespace marks the kernel's refusal in UserNamespace.
+var ErrUserNamespace = errors.New("make a user namespace")
+
 // UserNamespace returns an empty user namespace with the map m, as an idmapped
 // mount needs. Only root can make one.
 func UserNamespace(ctx context.Context, m ids.Map) (*os.File, error) {
 	pid, err := helper.NewUserNamespace()
 	if err != nil {
-		return nil, fmt.Errorf("make a user namespace: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrUserNamespace, err)
 	}
 	defer func() {
 		for {

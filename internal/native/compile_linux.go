@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/internal/cgroups"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/gateway"
+	"github.com/sandbox/sandbox/internal/host"
 	"github.com/sandbox/sandbox/internal/ids"
 	"github.com/sandbox/sandbox/internal/mounts"
 	"github.com/sandbox/sandbox/internal/ruleset"
@@ -176,6 +177,8 @@ func (e *Engine) checkIDMaps(ctx context.Context, seen *view.View) error {
 		if errors.Is(err, fault.ErrUnsupported) {
 			// A host that has no namespaces at all should say that instead.
 			return cmp.Or(e.prove(ctx), err)
+		} else if errors.Is(err, host.ErrUserNamespace) {
+			return e.explainNamespaces(err)
 		} else if err != nil {
 			return err
 		}
