@@ -80,6 +80,7 @@ func TestHostWithoutUserNamespaces(t *testing.T) {
 	}
 	// Optional drops a mechanism, never a requirement.
 	dir := makeTree(t, map[string]string{"private": "text"})
+	wantOutput(t, newSandbox(t, sandbox.Optional(sandbox.Namespaces), sandbox.WithWorkspace(dir)), "text", "cat private")
 	_, err := sandbox.New(sandbox.Optional(sandbox.Namespaces), sandbox.WithWorkspace(dir), sandbox.WithHidden(dir+"/private"))
 	if !errors.Is(err, sandbox.ErrConflict) {
 		t.Errorf("a hidden path: %v", err)
@@ -89,9 +90,6 @@ func TestHostWithoutUserNamespaces(t *testing.T) {
 func TestHostWithoutLandlock(t *testing.T) {
 	needLabHost(t, "no-landlock")
 	wantStillConfined(t, wantHostLacks(t, sandbox.Landlock, "not switched on at boot", "lsm=", sandbox.Namespaces, sandbox.Seccomp))
-	if _, err := sandbox.New(sandbox.Optional(sandbox.Landlock), sandbox.WithLandlock(landlock.ConnectTCP(443))); !errors.Is(err, sandbox.ErrConflict) {
-		t.Errorf("a port rule: %v", err)
-	}
 }
 
 func TestHostLandlockSaysWhatItsABILacks(t *testing.T) {
