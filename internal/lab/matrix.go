@@ -83,7 +83,7 @@ func matrix(c config) []config {
 // meet. Any other skip fails.
 func (c config) mayLack(root rootDisk) []string {
 	// Compilers take minutes under emulation, so the guest has only gcc.
-	list := slices.Concat([]string{"go", "cargo", "rustc", "javac"}, root.missing, c.lacks)
+	list := slices.Concat([]string{"cgroup-v1", "go", "cargo", "rustc", "javac"}, root.missing, c.lacks)
 	if c.host == "" {
 		list = append(list, "lab-host")
 	}

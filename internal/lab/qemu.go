@@ -19,6 +19,13 @@ import (
 	"github.com/sandbox/sandbox/internal/lab/job"
 )
 
+// These leave out what is slow to emulate and makes no difference to a test.
+// With random addresses, QEMU translates each program anew at every start.
+const (
+	processor   = "max,-erms,-fsrm,-la57,-smap"
+	quickKernel = "norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests"
+)
+
 // machine is a guest that is ready to boot.
 type machine struct {
 	config
@@ -34,11 +41,10 @@ func (m *machine) qemuArgs() []string {
 	escape := func(path string) string { return strings.ReplaceAll(path, ",", ",,") }
 	args := []string{
 		// Debian's 6.12 crashes with two emulated processors under QEMU 7.2.
-		"-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", strconv.Itoa(m.memory),
+		"-accel", "tcg", "-cpu", processor, "-smp", "1", "-m", strconv.Itoa(m.memory),
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", m.kernel.file("vmlinuz"), "-initrd", m.kernel.file("initrd"),
-		// The mitigations guard against a real processor's flaws, and are slow to emulate.
-		"-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check cryptomgr.notests " + hosts[m.host].cmdline + " " + m.cmdline,
+		"-append", "console=ttyS0 quiet panic=-1 oops=panic no_timer_check " + quickKernel + " " + hosts[m.host].cmdline + " " + m.cmdline,
 		"-chardev", "file,id=console,path=" + escape(m.file("console")), "-serial", "chardev:console",
 		"-device", "virtio-serial-pci",
 		"-chardev", "file,id=output,path=/dev/stdout", "-device", "virtserialport,chardev=output,name=" + job.OutputPort,
