@@ -114,6 +114,9 @@ func start(ctx context.Context, c Config) (*Engine, error) {
 		if err == nil || e.drop(spec.Namespaces, err) != nil {
 			return e, err
 		}
+		if spare, ok := e.pool.Take(); ok { // made with namespaces, to prove them
+			_ = spare.Close()
+		}
 	}
 	err := e.compile(ctx, false)
 	if lack := e.lacks[spec.Namespaces]; err != nil && lack != nil {
