@@ -1,12 +1,16 @@
 package sandbox_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/ruleset"
@@ -118,5 +122,38 @@ func TestHostLandlockSaysWhatItsABILacks(t *testing.T) {
 		if abi < since && !refused || abi >= since && err != nil {
 			t.Errorf("asking ABI %d for what came with %d: %v", abi, since, err)
 		}
+	}
+}
+
+func init() {
+	roles["hosts-ramfs"] = func(args []string) error {
+		if err := unix.Mount("ramfs", args[0], "ramfs", 0, ""); err != nil {
+			return err
+		}
+		workspace := sandbox.WithWorkspace(args[0])
+		if _, err := sandbox.New(workspace); !errors.Is(err, sandbox.ErrUnsupported) {
+			return fmt.Errorf("without Optional: %w", err)
+		}
+		sb, err := sandbox.New(workspace, sandbox.Optional(sandbox.Namespaces))
+		if err != nil {
+			return err
+		}
+		defer sb.Close()
+		res, err := sb.Run(context.Background(), sandbox.Shell("touch file"))
+		if err != nil {
+			return err
+		}
+		return res.Err()
+	}
+}
+
+// Namespaces work here, so they are given up only after they were tried.
+func TestHostWorkspaceWithoutIDMappedMounts(t *testing.T) {
+	testenv.Root(t)
+	newSandbox(t)
+	cmd := roleOnHost("hosts-ramfs", t.TempDir())
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // Go also makes its mounts private
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, out)
 	}
 }
