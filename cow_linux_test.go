@@ -143,3 +143,13 @@ func TestCopyOnWriteWithAnImage(t *testing.T) {
 		hostPrints(t, dir, "cat f", "3")
 	})
 }
+
+func TestCopyOnWriteUndoAfterApply(t *testing.T) {
+	s, dir := openCopyOnWrite(t, "echo 1 >edited; echo 1 >deleted")
+	s.prints("echo 2 >edited; rm deleted; echo 2 >added; mkdir d; echo 2 >d/f", "")
+	it.Must(t, s.changed("added added, added d, added d/f, deleted deleted, modified edited").Apply(t.Context()))
+	s.changed("")
+	s.prints("echo 1 >edited; echo 1 >deleted; rm added d/f", "")
+	it.Must(t, s.changed("deleted added, deleted d/f, added deleted, modified edited").Apply(t.Context()))
+	hostPrints(t, dir, "ls . d; cat deleted edited", ".: d deleted edited d: 1 1")
+}

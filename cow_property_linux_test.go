@@ -2,6 +2,7 @@ package sandbox_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -22,7 +24,8 @@ import (
 
 // drawEdits returns a script of random edits, any of which may fail. Few names
 // make them collide often. No name or link leads up, so none leaves the folder.
-func drawEdits(t *rapid.T, hardLinks bool) string {
+// It makes hard links only with hardLinks; linked says that some exist already.
+func drawEdits(t *rapid.T, hardLinks, linked bool) string {
 	name := rapid.SampledFrom([]string{"a", "b", "c é"})
 	path := rapid.Map(rapid.SliceOfN(name, 1, 3), func(parts []string) string { return "'" + strings.Join(parts, "/") + "'" })
 	content := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{`x\n`, `y\n`, `same\nsame\nsame\nsame\n`, `z`, `\r\n`, `\000`, `\377`}), 0, 6),
@@ -31,7 +34,7 @@ func drawEdits(t *rapid.T, hardLinks bool) string {
 	if hardLinks {
 		kinds = append(kinds, "link")
 	}
-	script, linked := "umask 022; exec 2>/dev/null\n", false
+	script := "umask 022; exec 2>/dev/null\n"
 	for range rapid.IntRange(1, 16).Draw(t, "edits") {
 		p := path.Draw(t, "path")
 		parents := `mkdir -p "$(dirname ` + p + `)"; `
@@ -89,11 +92,23 @@ func describeTree(t testing.TB, dir string, tracked bool) map[string]string {
 	return tree
 }
 
+// hasLinkLoop finds a link that git cannot replace by a folder, even with a patch
+// of its own.
+func hasLinkLoop(dir string) bool {
+	err := filepath.Walk(dir, func(path string, _ fs.FileInfo, _ error) error {
+		if _, err := os.Stat(path); errors.Is(err, syscall.ELOOP) {
+			return err
+		}
+		return nil
+	})
+	return err != nil
+}
+
 // Pass -rapid.seed=N and -rapid.checks=N for other and more cases.
 func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
 	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "50", "rapid.nofailfile": "true"}
 	if testing.Short() {
-		defaults["rapid.checks"] = "5"
+		defaults["rapid.checks"] = "15" // of which rapid runs a fifth
 	}
 	flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })
 	for name, value := range defaults {
@@ -103,7 +118,7 @@ func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
 		openOverlaid(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite())).shut()
 		_, noGit := exec.LookPath("git")
 		rapid.Check(t, func(r *rapid.T) {
-			start, edits := drawEdits(r, false), drawEdits(r, true)
+			start, edits := drawEdits(r, false, false), drawEdits(r, true, false)
 			top := t.TempDir()
 			direct, host, patched := top+"/direct", top+"/host", top+"/patched"
 			scriptIn(t, top, "mkdir direct host patched; for d in *; do (cd $d; "+start+"); done; cd direct; "+edits, nil)
@@ -117,7 +132,7 @@ func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
 			s.prints("set +e; "+edits, "")
 			changes, err := s.Changes(t.Context())
 			it.Must(t, err)
-			s.shut()
+			defer s.shut()
 			same("without Apply", describeTree(t, host, false), describeTree(t, patched, false))
 
 			if err := changes.Apply(t.Context()); err != nil {
@@ -126,11 +141,24 @@ func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
 			same("after Apply", describeTree(t, host, false), describeTree(t, direct, false))
 
 			var patch bytes.Buffer
-			if it.Must(t, changes.Diff(&patch)); noGit == nil {
+			if it.Must(t, changes.Diff(&patch)); noGit == nil && !hasLinkLoop(patched) {
 				// A checkout has no empty folders, and git will not put a file over one that holds any.
 				scriptIn(t, patched, "find . -mindepth 1 -depth -type d -exec rmdir {} + 2>/dev/null; GIT_CEILING_DIRECTORIES=${PWD%/*} git apply --allow-empty", patch.Bytes())
 				same("after git apply", describeTree(t, patched, true), describeTree(t, direct, true))
 			}
+
+			// The session goes on above a folder that now has its edits too.
+			more := drawEdits(r, false, strings.Contains(edits, "&& ln "))
+			edits += "# Apply\n" + more
+			s.prints("set +e; "+more, "")
+			if changes, err = s.Changes(t.Context()); err == nil {
+				err = changes.Apply(t.Context())
+			}
+			if err != nil {
+				r.Fatalf("%v\nfrom:\n%s\nafter:\n%s", err, start, edits)
+			}
+			scriptIn(t, direct, more, nil)
+			same("after a second Apply", describeTree(t, host, false), describeTree(t, direct, false))
 		})
 		if noGit != nil {
 			testenv.Lacks(t, "git", "Apply was checked, but not Diff")

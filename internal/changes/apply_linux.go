@@ -249,9 +249,8 @@ func (a *applier) place(staged string, st step) error {
 	}
 	if st.want.isDir() {
 		a.modes[st.path] = st.want.mode
-	} else {
-		a.ledger.record(st.path, st.want)
 	}
+	a.ledger.record(st.path, st.want)
 	return nil
 }
 

@@ -187,6 +187,22 @@ func TestFailedApplyChangesNothing(t *testing.T) {
 	})
 }
 
+func TestMountsInTheWorkspaceAreLeftAlone(t *testing.T) {
+	it.InMountNamespace(t, func(t *testing.T) {
+		l := overlay(t, files{"gone/": "", "used/": ""}, files{"gone": whiteout, "used/new": "2"})
+		for _, name := range []string{"/gone", "/used"} {
+			it.Must(t, syscall.Mount("tmpfs", l.Lower+name, "tmpfs", 0, "mode=755"))
+			defer func() { it.Must(t, syscall.Unmount(l.Lower+name, syscall.MNT_DETACH)) }()
+		}
+		put(t, l.Lower, files{"gone/unseen": "1"})
+		l.open()
+		set := l.scan()
+		lists(t, set, Options{}, "deleted gone", "added used/new")
+		conflicts(t, set.Apply(t.Context(), Options{}), "gone", "used/new")
+		holds(t, l.Lower, files{"gone/unseen": "1", "used/": ""})
+	})
+}
+
 func TestScanWhileTheUpperChanges(t *testing.T) {
 	outside := t.TempDir()
 	put(t, outside, files{"f": "secret"})

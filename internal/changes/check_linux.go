@@ -41,6 +41,9 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) ([]step, error) 
 			st.found.isDir() && st.want.isDir() && (!st.old.isDir() || o.Into != "") ||
 			// Another checkout has its own umask.
 			o.Into != "" && st.found.sameContent(st.old.identity)
+		if dir, err := host.dir(path.Dir(st.path)); err == nil && mounted(dir, path.Base(st.path)) {
+			ok = false
+		}
 		if ok && st.want.exists() {
 			ok = s.hasFolder(host, chosen, path.Dir(st.path))
 		}

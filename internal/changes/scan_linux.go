@@ -159,17 +159,21 @@ func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool) e
 	if err != nil {
 		return fmt.Errorf("%.300q: %w", dir, err)
 	}
-	names = append(names, below...)
+	// What was applied came from the upper layer. If it is gone from there it was
+	// deleted, perhaps without a whiteout: the overlay never saw it below.
+	applied := s.source.Ledger.placedIn(dir)
+	names = slices.Concat(names, below, applied)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if err := s.one(ctx, path.Join(dir, name), inUpper, replaced); err != nil {
+		_, wasApplied := slices.BinarySearch(applied, name)
+		if err := s.one(ctx, path.Join(dir, name), inUpper, replaced, wasApplied); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *scanner) one(ctx context.Context, name string, inUpper, replaced bool) error {
+func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, applied bool) error {
 	mark, first := s.content.size, len(s.entries)
 	var now, old sighting
 	err := s.admit(ctx, name)
@@ -179,7 +183,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced bool) 
 	omitted := slices.Contains(s.source.Omit, name)
 	switch {
 	case err != nil:
-	case !now.exists() && !replaced, omitted && !now.isDir():
+	case !now.exists() && !replaced && !applied, omitted && !now.isDir():
 		return nil
 	case !now.isDir() && !now.isBlob():
 		now = sighting{} // a whiteout; or a FIFO or socket, which is not carried over

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/ids"
@@ -54,42 +53,6 @@ type Source struct {
 	Omit   []string
 	Ledger *Ledger // optional
 	Temp   string  // a state base for content that outgrows memory
-}
-
-// Ledger remembers what a session's Applies left on the host, so that the next
-// does not take that for somebody else's work. The zero value is ready.
-type Ledger struct {
-	applied sync.Map // path → identity
-	stamps  sync.Map // folder → time of modification
-}
-
-func (l *Ledger) recordFolder(path string, mode uint32, stamp int64) {
-	if l != nil {
-		l.applied.Store(path, identity{mode: mode})
-		l.stamps.Store(path, stamp)
-	}
-}
-
-func (l *Ledger) wrote(folder string, stamp int64) bool {
-	if l == nil {
-		return false
-	}
-	got, _ := l.stamps.Load(folder)
-	return got == stamp
-}
-
-func (l *Ledger) record(path string, v version) {
-	if l != nil {
-		l.applied.Store(path, v.identity)
-	}
-}
-
-func (l *Ledger) has(path string, v version) bool {
-	if l == nil {
-		return false
-	}
-	got, ok := l.applied.Load(path)
-	return ok && got == v.identity
 }
 
 // The file types of st_mode.

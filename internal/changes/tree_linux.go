@@ -13,8 +13,9 @@ import (
 	"github.com/sandbox/sandbox/internal/owner"
 )
 
-// tree reaches paths beneath a folder without following links. It keeps the
-// folders of the last path open, which makes visits in order cheap.
+// tree reaches paths beneath a folder without following links or entering
+// mounts. It keeps the folders of the last path open, which makes visits in
+// order cheap.
 type tree struct {
 	agent *owner.Agent
 	fds   []int // the top, then one for each of names
@@ -76,12 +77,24 @@ func (t *tree) dir(name string) (int, error) {
 			if err != nil {
 				return -1, err
 			}
+			if mounted(fd, "") {
+				// An overlay shows none of it, so no command can have meant to change it.
+				unix.Close(fd)
+				return -1, unix.ENOENT
+			}
 			t.fds, t.names = append(t.fds, fd), append(t.names, part)
 		}
 		level++
 	}
 	t.keep(level)
 	return t.fds[level], nil
+}
+
+// mounted reports whether an entry of dir, or dir itself for "", is a mount point.
+func mounted(dir int, name string) bool {
+	var st unix.Statx_t
+	err := unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, 0, &st)
+	return err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 func (t *tree) stat(name string) (unix.Stat_t, error) {

@@ -15,7 +15,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
 // Image returns an image for this machine. Layers are tar archives, the oldest
@@ -28,6 +30,10 @@ func Image(t testing.TB, config v1.Config, layers ...[]byte) v1.Image {
 	Must(t, err)
 	var all []v1.Layer
 	for _, data := range layers {
+		if testing.Short() { // compressing is slow under emulation
+			all = append(all, static.NewLayer(data, types.DockerUncompressedLayer))
+			continue
+		}
 		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
 		Must(t, err)
 		all = append(all, layer)
