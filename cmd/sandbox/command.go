@@ -92,7 +92,7 @@ func (c command) printHelp(flags *pflag.FlagSet) {
 		fmt.Printf("\n%s\n", c.help)
 	}
 	if flags.HasFlags() {
-		fmt.Printf("\nFlags:\n%s", flags.FlagUsagesWrapped(110))
+		fmt.Printf("\nFlags:\n%s", strings.ReplaceAll(flags.FlagUsagesWrapped(120), "[=true|false]", strings.Repeat(" ", 13)))
 	}
 }
 

@@ -122,6 +122,10 @@ func (r *review) finishWorkspace(ctx context.Context, s *sandbox.Session, p *pol
 		if *out.Applied = errApply == nil; errApply == nil {
 			return err
 		}
+		if _, ok := errors.AsType[*rootfs.ConflictError](errApply); ok {
+			// The patch starts from the files as they are now, so git would see no conflict.
+			errApply = fmt.Errorf("%w\nthe kept patch would undo the host's own changes there: read it first, or give git apply --exclude", errApply)
+		}
 		err = errors.Join(err, errApply)
 	case r.apply && len(out.Changes) > 0:
 		say("the command failed, so its changes were not applied")

@@ -19,8 +19,10 @@ const minRepeat, maxRepeat = 200 * time.Millisecond, 3 * time.Second
 // relay passes signals to the command while it runs. At other times one that
 // asks for an end cancels the work in hand.
 type relay struct {
+	listening chan struct{} // closed once no signal can end this process unhandled
+	cancel    context.CancelFunc
+
 	mu          sync.Mutex
-	cancel      context.CancelFunc
 	command     chan os.Signal // nil unless a command is running
 	endCommand  context.CancelFunc
 	terminal    *sandbox.Process
@@ -29,21 +31,24 @@ type relay struct {
 }
 
 func newRelay(ctx context.Context) (context.Context, *relay) {
-	r := &relay{}
+	r := &relay{listening: make(chan struct{})}
 	ctx, r.cancel = context.WithCancel(ctx)
+	go r.listen() // each signal costs a switch of threads, which the set-up need not wait for
+	return ctx, r
+}
+
+func (r *relay) listen() {
 	signals := make(chan os.Signal, 16)
 	// With SIGPIPE caught, a closed pipe fails a write and does not skip the clean-up.
-	for _, sig := range append(otherSignals(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE) {
+	for _, sig := range append([]os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}, otherSignals()...) {
 		if !signal.Ignored(sig) { // as under nohup
 			signal.Notify(signals, sig)
 		}
 	}
-	go func() {
-		for sig := range signals {
-			r.handle(sig.(syscall.Signal))
-		}
-	}()
-	return ctx, r
+	close(r.listening)
+	for sig := range signals {
+		r.handle(sig.(syscall.Signal))
+	}
 }
 
 func (r *relay) handle(sig syscall.Signal) {
@@ -85,6 +90,7 @@ func (r *relay) during(ctx context.Context, run runFunc, cmd sandbox.Cmd) (*sand
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	signals := make(chan os.Signal, 16)
+	<-r.listening
 	r.mu.Lock()
 	r.command, r.endCommand, cmd.Signals = signals, cancel, signals
 	r.mu.Unlock()
