@@ -46,7 +46,7 @@ func checkKeys(data []byte) error {
 	if err := c.parser.Error(); err != nil {
 		// Only the decoder gives a position.
 		var nothing struct{}
-		return syntaxError(cmp.Or(toml.Unmarshal(data, &nothing), err))
+		return syntaxError(data, cmp.Or(toml.Unmarshal(data, &nothing), err))
 	}
 	return nil
 }

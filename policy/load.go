@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 )
@@ -63,7 +64,7 @@ func parse(data []byte, dir string) (*Policy, error) {
 	}
 	p := new(Policy)
 	if err := toml.Unmarshal(data, p); err != nil {
-		return nil, syntaxError(err)
+		return nil, syntaxError(data, err)
 	}
 	if p.Version == 0 {
 		return nil, fmt.Errorf(`no version: start the file with "version = %d"`, Version)
@@ -72,12 +73,19 @@ func parse(data []byte, dir string) (*Policy, error) {
 }
 
 // syntaxError leaves out the library's excerpt of the file, which may hold anything.
-func syntaxError(err error) error {
+func syntaxError(data []byte, err error) error {
 	bad, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
 		return err
 	}
-	line, _ := bad.Position()
+	line, column := bad.Position()
+	// Text pasted from a page brings curly quotes and no-break spaces, of which
+	// the library would name only the first byte.
+	if lines := bytes.SplitN(data, []byte("\n"), line+1); len(lines) >= line && column <= len(lines[line-1]) {
+		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+			return fmt.Errorf("line %d: not valid TOML: unexpected character %#U; use plain spaces and quotes", line, r)
+		}
+	}
 	return fmt.Errorf("line %d: not valid TOML: %.200s", line, strings.TrimPrefix(bad.Error(), "toml: "))
 }
 

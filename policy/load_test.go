@@ -117,6 +117,8 @@ var badFiles = map[string]string{
 	"V[limits]\npids = -1":                  "negative",
 	"Vwithout = [\n'seccomp',\n'x',\n]":     `line 4: without: "x" is not one of namespaces`,
 	"Venv = 'A=1'":                          "line 2: env: want a list",
+	"Vuser = “app”":                         "line 2: not valid TOML: unexpected character U+201C",
+	"Vuser =\u00a0'app'":                    "U+00A0",
 	"Vimage.ref = ''":                       "is empty",
 	"Vlandlock.bind_tcp = [70000]":          "line 2",
 	"V[network.secrets]":                    "write [[network.secrets]]",
