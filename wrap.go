@@ -20,17 +20,27 @@ import (
 //	out, err := cmd.CombinedOutput()
 //
 // Wrap rewrites Path, Args, Env, Dir and ExtraFiles, so set those first and do
-// not change them afterwards. The streams may be set at any time, and reach the
-// command as pipes. The program is looked for inside the sandbox. A nil Env
-// means the sandbox's clean one, and the entries of any other are added to it,
-// except that a whole copy of [os.Environ] or [exec.Cmd.Environ] is left out. An
+// not change them afterwards. The program is looked for inside the sandbox. An
 // empty Dir means the workspace. ExtraFiles, and a SysProcAttr that would confine
 // the command, are [ErrConflict].
 //
+// A nil Env means the sandbox's clean one, and the entries of any other are added
+// to it. An Env that holds more than half of the caller's own entries counts as a
+// copy of [os.Environ], and those are left out. Pass one on with [WithEnv].
+//
+// The streams may be set at any time, and reach the command as pipes. Input is
+// read ahead, so what the command leaves unread is lost to the next reader.
+//
 // The host process that cmd starts is a stand-in, which passes on every signal
-// but SIGSTOP. When the command cannot be run, it says why on standard error and
-// exits with 125, or with 126 or 127 as a shell would. What the command leaves in
-// the background ends with it. Denials go to the logger of [WithLogger].
+// but SIGSTOP: INT, QUIT and HUP to the command and all that it started, as a
+// terminal would, and any other to its own process. When the command cannot be
+// run, the stand-in says why on standard error and exits with 125, or with 126 or
+// 127 as a shell would. What the command leaves in the background ends with it.
+// Denials go to the logger of [WithLogger].
+//
+// Kill ends the stand-in first, so Wait may return a moment before the command is
+// dead. It is dead once its output has ended, which Wait awaits when Stdout or
+// Stderr is a writer other than a file, and once [Sandbox.Close] has returned.
 func (sb *Sandbox) Wrap(cmd *exec.Cmd) error {
 	switch {
 	case cmd == nil || cmd.Path == "" && len(cmd.Args) == 0:
@@ -41,23 +51,27 @@ func (sb *Sandbox) Wrap(cmd *exec.Cmd) error {
 	return prefix(sb.wrap(cmd))
 }
 
-// ownEnv returns the entries of env that do not come from a wholesale copy of
-// the caller's environment, as in append(os.Environ(), "KEY=VALUE").
+// ownEnv returns the entries of env that do not come from a copy of the caller's
+// environment, as in append(os.Environ(), "KEY=VALUE"). A copy may lack some
+// entries: whoever filters one secret out does not mean to pass all the others.
 func ownEnv(env []string) []string {
-	// exec.Cmd.Environ rewrites PWD, and is a whole copy all the same.
+	// exec.Cmd.Environ rewrites PWD, and is a copy all the same.
 	isPWD := func(entry string) bool { return strings.HasPrefix(entry, "PWD=") }
-	inherited := slices.DeleteFunc(os.Environ(), isPWD)
-	for _, entry := range inherited {
-		if !slices.Contains(env, entry) {
-			return env
+	unseen := map[string]bool{}
+	for _, entry := range slices.DeleteFunc(os.Environ(), isPWD) {
+		unseen[entry] = true
+	}
+	inherited := len(unseen)
+	var own []string
+	for _, entry := range env {
+		if unseen[entry] {
+			delete(unseen, entry) // a second one passes the variable on purpose
+		} else if !isPWD(entry) {
+			own = append(own, entry)
 		}
 	}
-	own := slices.DeleteFunc(slices.Clone(env), isPWD)
-	for _, entry := range inherited {
-		// Only the first copy: a second one passes the variable on purpose.
-		if i := slices.Index(own, entry); i >= 0 {
-			own = slices.Delete(own, i, i+1)
-		}
+	if copied := inherited - len(unseen); 2*copied <= inherited {
+		return env
 	}
 	return own
 }

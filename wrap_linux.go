@@ -71,7 +71,8 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	if errors.Is(cmd.Err, exec.ErrNotFound) && (sb.config.image != nil || sb.config.vm != nil) {
 		cmd.Err = nil // the host need not have what the image has
 	}
-	cmd.Path, cmd.Dir, cmd.ExtraFiles = host.Self, "", []*os.File{socket}
+	// The proxy is not confined, so it stays out of folders that a command can write.
+	cmd.Path, cmd.Dir, cmd.ExtraFiles = host.Self, "/", []*os.File{socket}
 	cmd.Args = append([]string{wire.ArgProxy, inner.Dir}, inner.Args...)
 	cmd.Env = host.Environ()
 	for _, entry := range inner.Env {
@@ -249,7 +250,13 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 	}
 	go func() {
 		for sig := range signals {
-			_ = p.Signal(sig)
+			switch sig {
+			case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP:
+				// A terminal sends these to a process group, and the tree is not in the proxy's.
+				_ = p.proc.SignalTree(sig)
+			default:
+				_ = p.Signal(sig)
+			}
 		}
 	}()
 	p.finish()

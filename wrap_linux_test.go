@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -276,8 +277,14 @@ func TestWrapConfines(t *testing.T) {
 	}
 }
 
+func environWithout(name string) []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+}
+
 func TestWrapKeepsTheCallersEnvironmentOut(t *testing.T) {
 	t.Setenv("TOKEN", "s3cret")
+	t.Setenv("OTHER", "x")
+	t.Setenv("A", "0")
 	dir := makeTree(t, nil)
 	u := wrapUse(t, sandbox.WithWorkspace(dir))
 	for name, row := range map[string]struct {
@@ -287,6 +294,8 @@ func TestWrapKeepsTheCallersEnvironmentOut(t *testing.T) {
 		"nil":         {func(*exec.Cmd) []string { return nil }, ","},
 		"os.Environ":  {func(*exec.Cmd) []string { return append(os.Environ(), "A=1") }, ",1"},
 		"cmd.Environ": {func(c *exec.Cmd) []string { return append(c.Environ(), "A=1") }, ",1"},
+		"all but one": {func(*exec.Cmd) []string { return append(environWithout("OTHER"), "A=1") }, ",1"},
+		"one changed": {func(*exec.Cmd) []string { return append(environWithout("A"), "A=1") }, ",1"},
 		"by name":     {func(*exec.Cmd) []string { return []string{"TOKEN=s3cret"} }, "s3cret,"},
 		"named again": {func(*exec.Cmd) []string { return append(os.Environ(), "TOKEN=s3cret") }, "s3cret,"},
 	} {
@@ -308,6 +317,43 @@ func TestWrapKeepsTheCallersEnvironmentOut(t *testing.T) {
 	}
 }
 
+// An earlier command may have left a library in the caller's working directory.
+func TestWrapLoadsNothingFromTheWorkspace(t *testing.T) {
+	dir := makeTree(t, map[string]string{"libc.so.6": "planted", "lib/libc.so.6": "planted"})
+	t.Chdir(dir)
+	u := wrapUse(t, sandbox.WithWorkspace("."))
+	for path, want := range map[string]string{":/opt/a:lib:/opt/b;.": "/opt/a:/opt/b", ".": "", "/proc/self/cwd": "/proc/self/cwd"} {
+		t.Setenv("LD_LIBRARY_PATH", path)
+		cmd := u.wrapped(exec.Command("pwd"))
+		// A dynamically linked stand-in fails on the planted file if it finds it.
+		if out, err := cmd.CombinedOutput(); string(out) != dir+"\n" || err != nil {
+			t.Errorf("with %q: %q, %v", path, out, err)
+		}
+		got := ""
+		for _, entry := range cmd.Env {
+			if value, ok := strings.CutPrefix(entry, "LD_LIBRARY_PATH="); ok {
+				got = value
+			}
+		}
+		if got != want || cmd.Dir != "/" {
+			t.Errorf("with %q the stand-in runs in %q with %q, want / and %q", path, cmd.Dir, got, want)
+		}
+	}
+}
+
+func TestWrapSendsTerminalSignalsToTheWholeTree(t *testing.T) {
+	// The outer shell runs its trap only once the inner one has ended.
+	const script = `trap : INT QUIT HUP; sh -c 'trap "echo child; exit" INT QUIT HUP; ` + execSpins + `' 2>/dev/null; echo parent`
+	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
+		u := wrapUse(t, append(opts, sandbox.WithTimeout(30*time.Second))...)
+		for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP} {
+			if got := execSignal("ulimit -c 0; "+script, sig)(u); got != `"child\nparent\n" <nil>` {
+				t.Errorf("%v: %s", sig, got)
+			}
+		}
+	})
+}
+
 func TestWrapTranslatesDir(t *testing.T) {
 	dir := makeTree(t, map[string]string{"real/sub/": "", "link": "->real"})
 	for _, workspace := range []string{"real", "link"} {
@@ -324,12 +370,22 @@ func TestWrapTranslatesDir(t *testing.T) {
 
 func TestWrapKillEndsTheWholeTree(t *testing.T) {
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
-		u, mark := wrapUse(t, opts...), marker()
-		cmd := u.sh(`sleep "$1" & echo ready; wait`, mark)
-		out := u.await(cmd)
-		u.must(cmd.Process.Kill())
-		execFinish(cmd, out)
-		eventually(t, "the tree is gone", func() bool { return len(hostProcesses(mark)) == 0 })
+		sb := newSandbox(t, opts...)
+		u := execUse{T: t, wrap: sb.Wrap}
+		killed := func(wait func(*exec.Cmd, io.Reader)) []string {
+			mark := marker()
+			cmd := u.sh(`sleep "$1" >/dev/null & echo ready; wait`, mark)
+			out := u.await(cmd)
+			u.must(cmd.Process.Kill())
+			wait(cmd, out)
+			return hostProcesses(mark)
+		}
+		if left := killed(func(cmd *exec.Cmd, out io.Reader) { execFinish(cmd, out) }); len(left) > 0 {
+			t.Errorf("after the end of the output, %v live", left)
+		}
+		if left := killed(func(cmd *exec.Cmd, _ io.Reader) { _ = cmd.Wait(); u.must(sb.Close()) }); len(left) > 0 {
+			t.Errorf("after Close, %v live", left)
+		}
 	})
 }
 

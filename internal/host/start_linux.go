@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -33,7 +35,12 @@ type Config struct {
 
 // Usable says why this program cannot start helpers, or is nil.
 var Usable = sync.OnceValue(func() error {
-	if why := helper.Obstacle(); why != "" {
+	const atSecure = 23
+	why := helper.Obstacle()
+	if auxv, _ := unix.Auxv(); why == "" && slices.Contains(auxv, [2]uintptr{atSecure, 1}) {
+		why = "this program is set-id or has file capabilities"
+	}
+	if why != "" {
 		return errors.New("cannot run this binary again as a helper: " + why)
 	}
 	return nil
@@ -45,8 +52,11 @@ func Environ() []string {
 	// caller. The helper takes the signal handlers over and closes the runtime's
 	// cgroup files, so the runtime must use neither.
 	env := []string{"GOMAXPROCS=2", "GOGC=off", "GODEBUG=asyncpreemptoff=1,updatemaxprocs=0,containermaxprocs=0"}
-	if path, ok := os.LookupEnv("LD_LIBRARY_PATH"); ok {
-		env = append(env, "LD_LIBRARY_PATH="+path) // the binary may not start without it
+	// The binary may not start without its libraries. An empty or relative entry
+	// would load them from the working directory.
+	dirs := strings.FieldsFunc(os.Getenv("LD_LIBRARY_PATH"), func(r rune) bool { return r == ':' || r == ';' })
+	if dirs = slices.DeleteFunc(dirs, func(dir string) bool { return dir[0] != '/' }); len(dirs) > 0 {
+		env = append(env, "LD_LIBRARY_PATH="+strings.Join(dirs, ":"))
 	}
 	return env
 }
