@@ -15,6 +15,7 @@
 //
 // # Run a job from your own workflow
 //
+//	ctx = workflow.WithTaskQueue(ctx, temporal.DefaultQueue) // the workers' queue
 //	var res temporal.Result
 //	err := temporal.Execute(ctx, job).Get(ctx, &res)
 //

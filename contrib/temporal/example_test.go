@@ -8,6 +8,7 @@ import (
 
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
@@ -21,19 +22,40 @@ func ExampleSubmit() {
 	}
 	defer c.Close()
 
-	batch := temporal.Batch{ID: "squares"}
-	for i := range 1000 {
-		batch.Jobs = append(batch.Jobs, temporal.Job{
-			Args:  []string{"python3", "square.py", fmt.Sprint(i)},
-			Files: map[string][]byte{"square.py": []byte("import sys; print(int(sys.argv[1]) ** 2)")},
-		})
-	}
-	results, err := temporal.Submit(context.Background(), c, batch)
+	ctx := context.Background()
+	source, lines := []byte("print(6 * 7)"), []byte("b\na\n")
+	results, err := temporal.Submit(ctx, c, temporal.Batch{
+		ID: "nightly",
+		Jobs: []temporal.Job{
+			{Args: []string{"python3", "check.py"}, Files: map[string][]byte{"check.py": source}},
+			{Args: []string{"sort"}, Stdin: lines, Timeout: time.Minute},
+		},
+	})
 	if err != nil {
 		log.Fatal(err)
 	}
 	for _, res := range results {
 		fmt.Printf("%d %s", res.ExitCode, res.Stdout)
+	}
+}
+
+func ExampleExecute() {
+	passes := func(ctx workflow.Context) (bool, error) {
+		ctx = workflow.WithTaskQueue(ctx, temporal.DefaultQueue)
+		var res temporal.Result
+		err := temporal.Execute(ctx, temporal.Job{Args: []string{"make", "test"}}).Get(ctx, &res)
+		return err == nil && res.ExitCode == 0, err
+	}
+
+	c, err := client.Dial(client.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	w := worker.New(c, "builds", worker.Options{})
+	w.RegisterWorkflowWithOptions(passes, workflow.RegisterOptions{Name: "Passes"})
+	if err := w.Run(worker.InterruptCh()); err != nil {
+		log.Fatal(err)
 	}
 }
 

@@ -11,6 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/contrib/temporal"
 )
@@ -23,6 +27,7 @@ func TestOnARealServer(t *testing.T) {
 	t.Run("more output than a payload holds", c.testLargeOutput)
 	t.Run("cancel", c.testCancel)
 	t.Run("resubmit", c.testResubmit)
+	t.Run("from another workflow", c.testOwnWorkflow)
 }
 
 func script(text string) temporal.Job { return temporal.Job{Args: []string{"sh", "-c", text}} }
@@ -161,16 +166,16 @@ func (c cluster) testLargeOutput(t *testing.T) {
 }
 
 func (c cluster) testCancel(t *testing.T) {
-	worker := c.startWorker(t)
+	node := c.startWorker(t)
 	ctx, cancel := context.WithCancel(patient(t))
 	wait := c.submit(ctx, t, slices.Repeat([]temporal.Job{script("sleep $MARK")}, 6)...)
-	eventually(t, "the slots are full", func() bool { return len(worker.sleepers()) == 4 })
+	eventually(t, "the slots are full", func() bool { return len(node.sleepers()) == 4 })
 	cancel()
 	if _, err := wait(); !errors.Is(err, context.Canceled) {
 		t.Errorf("Submit: %v", err)
 	}
-	eventually(t, "the commands are killed", func() bool { return len(worker.sleepers()) == 0 })
-	if c.results(t, script("true")); len(worker.sleepers()) > 0 {
+	eventually(t, "the commands are killed", func() bool { return len(node.sleepers()) == 0 })
+	if c.results(t, script("true")); len(node.sleepers()) > 0 {
 		t.Error("a cancelled job was started")
 	}
 }
@@ -184,5 +189,29 @@ func (c cluster) testResubmit(t *testing.T) {
 	}
 	if got := output("echo other"); got != "other\n" {
 		t.Errorf("other jobs under the same ID gave %q", got)
+	}
+}
+
+func (c cluster) testOwnWorkflow(t *testing.T) {
+	c.startWorker(t)
+	w := worker.New(c.Client, "own", worker.Options{})
+	w.RegisterWorkflowWithOptions(func(ctx workflow.Context) (res temporal.Result, err error) {
+		ctx = workflow.WithTaskQueue(ctx, t.Name())
+		err = temporal.Execute(ctx, script("echo inside")).Get(ctx, &res)
+		return res, err
+	}, workflow.RegisterOptions{Name: "Own"})
+	if err := w.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer w.Stop()
+
+	var res temporal.Result
+	ctx := patient(t)
+	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "own"}, "Own")
+	if err == nil {
+		err = run.Get(ctx, &res)
+	}
+	if err != nil || string(res.Stdout) != "inside\n" {
+		t.Errorf("%+v, %v", res, err)
 	}
 }
