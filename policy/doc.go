@@ -24,7 +24,7 @@
 //
 // # Limits
 //
-// A file holds at most [MaxSize] bytes, and nests no deeper than the format
+// A file holds at most 1 MiB, and nests no deeper than the format
 // does. A policy can grant whatever its loader has, so trust one as you would a
 // script. What is code has no key: a logger, and egress.Policy's Ask and
 // Resolver. This package links package oci, and with it a registry client.

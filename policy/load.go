@@ -15,8 +15,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// MaxSize is the size in bytes of the largest policy file.
-const MaxSize = 1 << 20
+const maxFileSize = 1 << 20
 
 // Load reads a policy file. Its relative paths start at the file's folder, or
 // for a pipe at the working directory. An error names the file and the line.
@@ -26,7 +25,7 @@ func Load(path string) (*Policy, error) {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
@@ -55,8 +54,8 @@ func Parse(data []byte, dir string) (*Policy, error) {
 }
 
 func parse(data []byte, dir string) (*Policy, error) {
-	if len(data) > MaxSize {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", maxFileSize>>20)
 	}
 	data = toUTF8(data)
 	if err := checkKeys(data); err != nil {

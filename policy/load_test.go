@@ -145,7 +145,7 @@ func TestBadFiles(t *testing.T) {
 }
 
 func TestSizeLimit(t *testing.T) {
-	file := "version = 1\n#" + strings.Repeat("x", MaxSize-13)
+	file := "version = 1\n#" + strings.Repeat("x", maxFileSize-13)
 	mustParse(t, file)
 	if _, err := Parse([]byte(file+"x"), "."); err == nil || !strings.Contains(err.Error(), "1 MiB") {
 		t.Errorf("got %v", err)

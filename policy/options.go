@@ -20,7 +20,7 @@ import (
 
 const dockerProfile = "docker"
 
-// Options returns the policy as options for sandbox.New, which checks the rest.
+// Options returns the policy as options for [sandbox.New], which checks the rest.
 // It reads the secrets from the environment and the files that the policy
 // names, and opens the image with the policy's settings followed by more.
 //
@@ -39,6 +39,9 @@ func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Opt
 	}
 	if file := p.exposedFile(); file != "" {
 		opts = append(opts, sandbox.WithReadOnly(file))
+	}
+	if p.Image.Ref == "" && (p.Image.Platform != "" || p.Image.Pull != "") {
+		return nil, errors.New("policy: a platform or a pull rule needs an image")
 	}
 	if p.Image.Ref == "" || slices.Contains(p.Without, sandbox.Overlay) {
 		return opts, nil

@@ -11,6 +11,7 @@ import (
 func TestSettingsThatCannotHold(t *testing.T) {
 	t.Setenv("EMPTY_KEY", "")
 	for file, want := range map[string]string{
+		"image.platform = 'linux/arm64'":                              "needs an image",
 		"vm.vcpus = 2":                                                "no bundle",
 		"workspace.copy_on_write = true":                              "no path",
 		"landlock.connect_tcp = []":                                   "no port",

@@ -131,14 +131,14 @@ type Network struct {
 	// variables decide.
 	Proxy string `toml:"proxy"`
 	// Rules on methods and paths.
-	Requests []Request `toml:"requests"`
+	Requests []RequestRule `toml:"requests"`
 	// Credentials that the command can use but not read.
 	Secrets []Secret `toml:"secrets"`
 }
 
-// Request matches HTTP requests. Once a host has a rule that allows, every
+// RequestRule matches HTTP requests. Once a host has a rule that allows, every
 // request to it must match one.
-type Request struct {
+type RequestRule struct {
 	// A host pattern.
 	Host string `toml:"host"`
 	// Methods such as "GET". The default is any.
