@@ -225,7 +225,10 @@ func moveTo(list *[]string, others ...*[]string) func(string) error {
 func commas(each func(string) error) func(string) error {
 	return func(s string) error {
 		for item := range strings.SplitSeq(s, ",") {
-			if err := each(strings.TrimSpace(item)); err != nil {
+			if item = strings.TrimSpace(item); item == "" {
+				return fmt.Errorf("%q has an empty item", s)
+			}
+			if err := each(item); err != nil {
 				return err
 			}
 		}

@@ -60,6 +60,9 @@ func (r *run) main(ctx context.Context, args []string) error {
 	if err != nil && (!errors.Is(err, context.Canceled) || r.report.result != nil) {
 		say("%s", message(err))
 	}
+	if err != nil && status == exitNotFound && len(args) == 1 && strings.ContainsAny(args[0], " ;|&") {
+		r.warn("for a shell line, use -c %s", shellWord(args[0]))
+	}
 	return exitStatus(status)
 }
 

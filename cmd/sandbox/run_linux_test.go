@@ -61,13 +61,19 @@ func TestWhatTheCommandSees(t *testing.T) {
 	}
 }
 
+func TestNoIsolationIsNeverSilent(t *testing.T) {
+	u := userWith(t)
+	u.run("--without", "namespaces,landlock,seccomp", "true").want(0, "running unconfined")
+	u.run("--without", "landlock,seccomp", "true").want(0).silent()
+}
+
 func TestBadInput(t *testing.T) {
 	u := userWith(t)
 	u.write("empty.json", "")
 	u.write("full/file", "x")
 	for args, text := range map[string]string{
 		"-w missing": "missing", "-w empty.json": "not a folder", "--ro missing": "missing", "--workspace=": "--workspace",
-		"--without nonsense": `unknown layer "nonsense"`, "--optional seccomp,": "unknown layer", "--optional overlay": "cannot be optional",
+		"--without nonsense": `unknown layer "nonsense"`, "--optional seccomp,": "empty item", "--optional overlay": "cannot be optional",
 		"--timeout 30": "--timeout", "--timeout -1s": "--timeout", "--grace soon": "--grace",
 		"--memory lots": "--memory", "--memory 512": "1 MiB", "--memory 0.5": "--memory", "--cpus x": "--cpus", "--cpus NaN": "CPU limit",
 		"--pids 1.5": "--pids", "--disk 1K": "--disk: limit", "-e =x": "--env", "--nonsense": "--nonsense",
@@ -78,16 +84,17 @@ func TestBadInput(t *testing.T) {
 		"--allow-syscall nonsense": "nonsense", "--seccomp-profile empty.json": "empty", "--seccomp-profile missing": "missing",
 		"--policy missing": "missing", "--policy empty.json": "no version", "--policy a --policy b": "one file",
 		"--save out": "needs --image", "--image ./missing": "missing", "--image=": "--image", "--image ./full --save full": "not empty",
-		"--vm=": "--vm", "-c true": "one quoted word",
+		"--vm=": "--vm", "--platform linux/arm64": "needs an image", "--pull never": "needs an image", "-c true": "one quoted word",
 	} {
 		o := u.run(append(strings.Fields(args), "--", "touch", "ran")...).want(125, text)
-		if strings.Contains(o.stderr, "With") || strings.Count(o.stderr, "\n") != 1 {
+		if strings.Contains(o.stderr, "With") || strings.Contains(o.stderr, "policy: ") && !strings.Contains(args, "--policy") || strings.Count(o.stderr, "\n") != 1 {
 			t.Errorf("want one line that speaks in flags from %v", o)
 		}
 	}
 	u.wantFile("ran", "")
 	u.run().want(125, "no command")
 	u.run("--", "").want(125, "no command")
+	u.run("ls -l").want(127, "use -c 'ls -l'")
 	for _, secret := range []string{"KEY=hunter2@a.test", "hunter2@a.test", "hunter2"} {
 		if o := u.run("--secret", secret, "true").want(125); strings.Contains(o.stderr, "hunter2") {
 			t.Errorf("a secret's value shows in %v", o)

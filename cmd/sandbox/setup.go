@@ -73,6 +73,9 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	opts, err := p.Options(ctx, oci.WithProgress(func(at oci.Progress) { bar.set(at.Done, at.Total) }))
 	bar.finish()
 	if err != nil {
+		if len(f.policy.files) == 0 {
+			err = flagError{err}
+		}
 		return nil, err
 	}
 	if f.verbose {
@@ -88,11 +91,19 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 			f.warn("running without %s: %s", l.Layer, inFlags(l.Cause))
 		}
 	}
-	if !p.Disabled && !slices.ContainsFunc(layers, func(l sandbox.LayerReport) bool { return l.Enforced }) {
-		f.warn("running unconfined: no layer is in force")
+	// Limits alone keep a command from nothing that the caller has.
+	confines := func(l sandbox.LayerReport) bool { return l.Enforced && l.Layer != sandbox.Cgroup }
+	if !p.Disabled && !slices.ContainsFunc(layers, confines) {
+		f.warn("running unconfined: no isolation layer is in force")
 	}
 	return sb, nil
 }
+
+// flagError is an error of package policy, for someone who gave no policy file.
+type flagError struct{ error }
+
+func (e flagError) Error() string { return strings.TrimPrefix(e.error.Error(), "policy: ") }
+func (e flagError) Unwrap() error { return e.error }
 
 // watchHosts gives --explain a gateway that refuses everything, since only a
 // gateway learns the names that a command wanted. The policy's own replaces it.
