@@ -29,9 +29,7 @@ const (
 )
 
 // Register makes a worker serve [Execute] and [Submit], each job in a fresh
-// sandbox of sb. Give a workspace [rootfs.CopyOnWrite], or jobs share its files.
-//
-// [rootfs.CopyOnWrite]: https://pkg.go.dev/github.com/sandbox/sandbox/rootfs#CopyOnWrite
+// sandbox of sb. Jobs share the files of a workspace that is not copy-on-write.
 func Register(w worker.Registry, sb *sandbox.Sandbox) {
 	w.RegisterActivityWithOptions(runner{sb}.activity, activity.RegisterOptions{Name: activityName})
 	w.RegisterWorkflowWithOptions(fanOut, workflow.RegisterOptions{Name: workflowName})
@@ -109,7 +107,18 @@ func (r runner) run(ctx context.Context, job Job) (Result, error) {
 			return Result{}, err
 		}
 	}
-	res, err := s.Run(ctx, sandbox.Cmd{Args: job.Args, Env: job.Env, Stdin: bytes.NewReader(job.Stdin), Timeout: job.timeout()})
+	// Not Cmd.Timeout, which would let a job outlast the sandbox's own timeout.
+	running, expire := context.WithCancel(ctx)
+	defer expire()
+	p, err := s.Start(running, sandbox.Cmd{Args: job.Args, Env: job.Env, Stdin: bytes.NewReader(job.Stdin)})
+	if err != nil {
+		return Result{}, err
+	}
+	defer time.AfterFunc(job.timeout(), expire).Stop()
+	res, err := p.Wait()
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		res.Reason, err = sandbox.TimedOut, nil
+	}
 	if err != nil {
 		return Result{}, err
 	}

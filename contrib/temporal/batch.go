@@ -21,9 +21,9 @@ const maxOpenParts = 32
 
 // Batch is any number of independent jobs.
 type Batch struct {
-	// ID names the batch, and starts the ids of its workflows. Submitting the same
-	// ID and jobs again collects the first submission's results, for as long as
-	// the server keeps them.
+	// ID is required. It names the batch, and starts the ids of its workflows.
+	// Submitting the same ID and jobs again collects the first submission's
+	// results, for as long as the server keeps them.
 	ID string
 	// Queue is the workers' task queue. The default is [DefaultQueue].
 	Queue string

@@ -36,7 +36,8 @@ type Job struct {
 	// directory.
 	Files map[string][]byte `json:"files,omitempty"`
 
-	// Timeout ends the command, with a result. The default is 10 minutes.
+	// Timeout ends the command, with a result. The default is 10 minutes. A shorter
+	// one from the worker's sandbox.WithTimeout comes first.
 	Timeout time.Duration `json:"timeout_ns,omitempty"`
 	// OutputLimit is how many bytes of each stream the result keeps, half from its
 	// start and half from its end. The default is 4 KiB, and the most is 512 KiB.

@@ -26,6 +26,7 @@ func TestOnARealServer(t *testing.T) {
 	t.Run("outcomes", c.testOutcomes)
 	t.Run("more output than a payload holds", c.testLargeOutput)
 	t.Run("cancel", c.testCancel)
+	t.Run("the worker's timeout", c.testWorkersTimeout)
 	t.Run("resubmit", c.testResubmit)
 	t.Run("from another workflow", c.testOwnWorkflow)
 }
@@ -151,6 +152,18 @@ func (c cluster) testOutcomes(t *testing.T) {
 		if got != rows[i].want || res.Attempt != 1 || (res.Error != "") != (res.ExitCode == 125) {
 			t.Errorf("%q: got %s at attempt %d (%s), want %s", jobs[i].Args, got, res.Attempt, res.Error, rows[i].want)
 		}
+	}
+}
+
+func (c cluster) testWorkersTimeout(t *testing.T) {
+	file := t.TempDir() + "/policy.toml"
+	if err := os.WriteFile(file, []byte("version = 1\nlimits.timeout = '100ms'\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	c.startWorker(t, "-policy", file)
+	res := c.results(t, temporal.Job{Args: []string{"sleep", "20"}, Timeout: time.Hour})[0]
+	if res.Reason != sandbox.TimedOut {
+		t.Errorf("a job outlasted the policy: %+v", res)
 	}
 }
 
