@@ -125,8 +125,16 @@ func (c *config) dropSettings() {
 		c.egress = nil
 	}
 	if !c.On(spec.MicroVM) {
-		c.vm = nil
+		c.dropMicroVM()
 	}
+}
+
+// dropMicroVM must not turn a dry run into real writes.
+func (c *config) dropMicroVM() {
+	if c.vm != nil && c.Workspace != nil {
+		c.Workspace.CopyOnWrite = true
+	}
+	c.vm = nil
 }
 
 func (c *config) checkGrants() error {

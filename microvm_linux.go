@@ -41,11 +41,7 @@ func newMicroVM(ctx context.Context, c *config) (engine.Engine, error) {
 	if c.image == nil && c.Workspace != nil && c.Workspace.InImage {
 		return nil, fault.Conflict(fmt.Sprintf("the workspace is in the bundle's image, and this host lacks %s", err))
 	}
-	// Leaving the mechanism out must not turn a dry run into real writes.
-	if c.Workspace != nil {
-		c.Workspace.CopyOnWrite = true
-	}
-	c.vm = nil
+	c.dropMicroVM()
 	host, errHost := newNative(ctx, c)
 	if errHost != nil {
 		return nil, fmt.Errorf("%w (this host lacks %s)", errHost, err.Error())

@@ -32,16 +32,25 @@ func Accounts(passwd []byte) []Account {
 	return all
 }
 
-// Caller is the calling user. Name and Home are empty when /etc/passwd does
-// not list it.
-var Caller = sync.OnceValue(func() Account {
-	me := Account{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+var hostAccounts = sync.OnceValue(func() []Account {
 	passwd, _ := os.ReadFile("/etc/passwd")
-	for _, a := range Accounts(passwd) {
-		if a.UID == me.UID {
-			me.Name, me.Home = a.Name, a.Home
-			break
+	return Accounts(passwd)
+})
+
+// Host returns a user of the host's. Name and Home are empty when /etc/passwd
+// does not list it.
+func Host(uid uint32) Account {
+	for _, a := range hostAccounts() {
+		if a.UID == uid {
+			return a
 		}
 	}
+	return Account{UID: uid}
+}
+
+// Caller is the calling user.
+var Caller = sync.OnceValue(func() Account {
+	me := Host(uint32(os.Geteuid()))
+	me.GID = uint32(os.Getegid())
 	return me
 })

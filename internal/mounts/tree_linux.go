@@ -38,8 +38,6 @@ const (
 	merged   = "merged"
 )
 
-var devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
-
 var deviceLinks = [][2]string{
 	{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
 	{"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"},
@@ -64,7 +62,7 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 
 	t.mkdirAll(p, skeleton+"/proc")
 	t.mkdirAll(p, skeleton+"/dev/pts")
-	for _, name := range devices {
+	for _, name := range view.Devices {
 		t.touch(p, skeleton+"/dev/"+name)
 	}
 	for _, l := range deviceLinks {
@@ -130,7 +128,7 @@ func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) 
 }
 
 func bindDevices(p *plan.Plan, root string) {
-	for _, name := range devices {
+	for _, name := range view.Devices {
 		bind(p, "mount /dev/"+name, "/dev/"+name, root+"/dev/"+name)
 	}
 }

@@ -14,9 +14,12 @@ import (
 
 // rules turns the view into Landlock rules.
 func (s *session) rules() []ruleset.Rule {
+	// Each by name, since a read-only mount does not keep a granted device from
+	// being written. The helper's standard input is the host's own /dev/null.
 	var rules []ruleset.Rule
-	// The helper's standard input is the host's own /dev/null.
-	rules = append(rules, ruleset.Rule{Path: "/dev/null", Rights: ruleset.Device})
+	for _, name := range view.Devices {
+		rules = append(rules, ruleset.Rule{Path: "/dev/" + name, Rights: ruleset.Device, Optional: true})
+	}
 	nodes := s.view.Nodes
 	switch {
 	case s.e.lease != nil:
@@ -26,7 +29,7 @@ func (s *session) rules() []ruleset.Rule {
 		// would still be refused.
 		rules = append(rules,
 			ruleset.Rule{Path: "/", Rights: ruleset.Read, Dir: true},
-			ruleset.Rule{Path: "/dev", Rights: ruleset.Device, Dir: true},
+			ruleset.Rule{Path: "/dev/pts", Rights: ruleset.Device, Dir: true},
 			ruleset.Rule{Path: "/proc", Rights: ruleset.Device, Dir: true})
 		nodes = append(s.e.view.Base(), nodes...)
 	default:
@@ -71,8 +74,7 @@ func appendResolved(rules []ruleset.Rule, rights ruleset.Rights, paths ...string
 // hostRules opens the system to a command that has no root of its own. Of /proc
 // it gets only what concerns no process: the rest shows others' command lines.
 var hostRules = sync.OnceValue(func() []ruleset.Rule {
-	rules := appendResolved(nil, ruleset.Device, "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
-	rules = appendResolved(rules, ruleset.Read, "/etc/resolv.conf", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat",
+	rules := appendResolved(nil, ruleset.Read, "/etc/resolv.conf", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat",
 		"/proc/loadavg", "/proc/uptime", "/proc/version", "/proc/filesystems", "/proc/sys/kernel/osrelease")
 	for _, n := range view.SystemFolders() {
 		if n.Path == "/etc" && os.Geteuid() == 0 {

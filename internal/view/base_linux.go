@@ -26,6 +26,9 @@ var systemFolders = []string{
 	"/nix/store", "/gnu/store", "/sys/devices/system/cpu",
 }
 
+// Devices are the host's that every sandbox has in /dev.
+var Devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+
 var system = sync.OnceValue(func() Nodes {
 	nodes := Nodes{}
 	for _, dir := range systemFolders {
@@ -53,6 +56,9 @@ type Config struct {
 	// Mounts says that the sandbox has a mount namespace. Without one, a view has
 	// only what Landlock can express.
 	Mounts bool
+	// Stranger says that the command has, to a granted file, only the rights of
+	// the grant's owner, while the caller has root's.
+	Stranger bool
 	// Overlays says that caches can be copy-on-write.
 	Overlays bool
 	// Image is the host folder of the root's lower layer, or empty.
@@ -80,6 +86,9 @@ func New(c Config) *Policy {
 	for _, home := range []string{os.Getenv("HOME"), ids.Caller().Home} {
 		if home = path.Clean(home); path.IsAbs(home) && home != "/" && !slices.Contains(p.homes, home) {
 			p.homes = append(p.homes, home)
+			if f, err := resolve(home); err == nil && f.path != "/" && !slices.Contains(p.homes, f.path) {
+				p.homes = append(p.homes, f.path)
+			}
 		}
 	}
 	if c.Image == "" {

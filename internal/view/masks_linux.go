@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -12,8 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/ids"
 	"github.com/sandbox/sandbox/internal/spec"
 )
+
+// maxEnvFiles bounds the mounts that hostile content can ask for.
+const maxEnvFiles = 1000
 
 // credentials lie in a home folder.
 var credentials = []string{
@@ -43,7 +48,7 @@ func (p *Policy) IsCredential(name string) bool {
 
 // hide masks what p leads to, with the flags of like.
 func (b *builder) hide(p string, like Node) error {
-	f, err := resolve(p)
+	f, err := b.find(p)
 	if err != nil && !absent(err) {
 		return fmt.Errorf("hidden path: %w", err)
 	}
@@ -53,15 +58,15 @@ func (b *builder) hide(p string, like Node) error {
 		}
 		return fmt.Errorf("%s cannot be hidden: all that is not granted already is", p)
 	}
-	if !like.Implied && !b.Mounts {
-		if n := b.nodes.Cover(f.path); n != nil && n.Shows() {
-			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", p, n.Path))
+	if !like.Implied {
+		if err := b.checkHideable(p, f.path); err != nil {
+			return err
 		}
 	}
 	if err != nil {
 		return nil
 	}
-	if n := b.nodes[f.path]; n != nil && !b.isBase(n) && (like.Implied || n.Workspace) {
+	if n := b.nodes[f.path]; n != nil && n.Shows() && !b.isBase(n) && (like.Implied || n.Workspace) {
 		return nil // granted by its own path
 	}
 	// Without its link, the next sandbox would not know to hide the target.
@@ -75,9 +80,45 @@ func (b *builder) hide(p string, like Node) error {
 	return nil
 }
 
+// checkHideable refuses a path that would stay visible.
+func (b *builder) checkHideable(asked, p string) error {
+	if within(p, "/proc") || p == "/dev" || within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p)) {
+		return fmt.Errorf("%s cannot be hidden: the sandbox has its own", asked)
+	}
+	if b.Mounts {
+		return nil
+	}
+	if n := b.nodes.Cover(p); n != nil && n.Shows() {
+		return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
+	}
+	for _, g := range b.Spec.Landlock.Paths {
+		if f, _ := resolve(g.Path); within(p, f.path) {
+			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, g.Path))
+		}
+	}
+	return nil
+}
+
+// ownersHomes adds, for root, the homes of the users whose files are granted:
+// under sudo, those hold the credentials that matter.
+func (b *builder) ownersHomes() []string {
+	homes := slices.Clone(b.homes)
+	if os.Geteuid() != 0 {
+		return homes
+	}
+	for _, n := range b.nodes {
+		if n.Shows() && n.UID != 0 {
+			if home := path.Clean(ids.Host(n.UID).Home); path.IsAbs(home) && home != "/" && !slices.Contains(homes, home) {
+				homes = append(homes, home)
+			}
+		}
+	}
+	return homes
+}
+
 func (b *builder) maskCredentials() error {
 	var paths []string
-	for _, home := range b.homes {
+	for _, home := range b.ownersHomes() {
 		if !b.overlapsGrant(home) {
 			continue
 		}
@@ -99,11 +140,14 @@ func (b *builder) maskCredentials() error {
 		if err != nil {
 			return fmt.Errorf("workspace: %w", err)
 		}
+		if len(names) > maxEnvFiles {
+			return fmt.Errorf("workspace: %s has %d .env files to hide: the limit is %d", b.workspace.Path, len(names), maxEnvFiles)
+		}
 		for _, name := range names {
 			// A folder of that name is usually a Python environment. A link may be
 			// planted, so it hides nothing outside the workspace.
 			p := b.workspace.Path + "/" + name
-			if f, err := resolve(p); err == nil && !f.info.IsDir() && within(f.path, b.workspace.Path) {
+			if f, err := b.find(p); err == nil && !f.info.IsDir() && within(f.path, b.workspace.Path) {
 				paths = append(paths, p)
 			}
 		}
@@ -133,21 +177,34 @@ func (b *builder) overlapsGrant(dir string) bool {
 	return false
 }
 
-// scrub shows a settings file without its credentials, if it has any.
-func (b *builder) scrub(p string) {
-	f, err := resolve(p)
+// scrub shows a settings file without its credentials, if it has any. It
+// returns the file's own content.
+func (b *builder) scrub(p string) []byte {
+	f, err := b.find(p)
 	if err != nil || !f.info.Mode().IsRegular() {
-		return
+		return nil
 	}
-	if n := b.nodes.Cover(f.path); n == nil || n.Path == f.path || !n.Shows() && n.Kind != Guard {
-		return
+	data := b.read(f.path)
+	grant := b.nodes.grantOver(f.path)
+	if grant == nil || grant.Path == f.path || !grant.Shows() || b.masked(f.path) {
+		return data
 	}
-	if clean, changed := scrub(readSmall(f.path)); changed || f.info.Size() > maxSmallFile {
-		b.hidden[f.path] = &Node{
-			Path: f.path, Source: f.path, Kind: File, Mode: 0o644, Content: clean,
-			Optional: true, Implied: true, Credential: true,
-		}
+	// The copy is read with the caller's rights, so a link must not choose it.
+	if l := b.planted(f.links); l != nil && b.nodes.grantOver(l.Path) != grant {
+		return data
 	}
+	clean, changed := scrub(data)
+	if !changed && f.info.Size() <= maxSmallFile {
+		return data
+	}
+	if b.Stranger && !mayUse(grant, f.info, 0o4) {
+		clean = nil
+	}
+	b.hidden[f.path] = &Node{
+		Path: f.path, Source: f.path, Kind: File, Mode: 0o644, Content: clean,
+		Optional: true, Implied: true, Credential: true,
+	}
+	return data
 }
 
 // addMasks keeps the masks that hide something visible, or that hold a grant.

@@ -84,6 +84,15 @@ func (ns Nodes) Cover(p string) *Node {
 // Above returns the nearest node strictly above p, or nil.
 func (ns Nodes) Above(p string) *Node { return ns.Cover(path.Dir(p)) }
 
+// grantOver is Cover, passing over guards.
+func (ns Nodes) grantOver(p string) *Node {
+	n := ns.Cover(p)
+	for n != nil && n.Kind == Guard {
+		n = ns.Above(n.Path)
+	}
+	return n
+}
+
 // Sorted lists the nodes, parents first.
 func (ns Nodes) Sorted() []*Node {
 	list := make([]*Node, 0, len(ns))

@@ -88,17 +88,16 @@ func openExact(p string, flags uint64) (*os.File, error) {
 // maxSmallFile bounds the configuration files that set-up reads.
 const maxSmallFile = 4 << 20
 
-// readSmall returns the start of a regular file whose path is free of links, or
-// nothing.
-func readSmall(p string) []byte {
+// readSmall returns the start of a regular file whose path is free of links.
+// Any other kind of file is empty.
+func readSmall(p string) ([]byte, error) {
 	f, err := openExact(p, 0)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil
+		return nil, err
 	}
-	data, _ := io.ReadAll(io.LimitReader(f, maxSmallFile))
-	return data
+	return io.ReadAll(io.LimitReader(f, maxSmallFile))
 }

@@ -143,7 +143,8 @@ func gitIdentity(files ...string) []byte {
 		if err != nil {
 			continue
 		}
-		for e := range entries(readSmall(f.path)) {
+		data, _ := readSmall(f.path)
+		for e := range entries(data) {
 			if e.section == "user" && (e.key == "name" || e.key == "email") {
 				lines += "\t" + e.key + " = " + quote(e.value) + "\n"
 			}

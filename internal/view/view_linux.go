@@ -30,10 +30,7 @@ type View struct {
 
 // shows reports whether the host's p is visible at its own path.
 func (v *View) shows(p string) bool {
-	n := v.all.Cover(p)
-	for n != nil && n.Kind == Guard {
-		n = v.all.Above(n.Path)
-	}
+	n := v.all.grantOver(p)
 	return n != nil && n.Shows() && n.Source == n.Path
 }
 
@@ -47,7 +44,9 @@ type builder struct {
 	workspace *Node
 	links     []*Node
 	// hidden holds the masks. They go in last, since most mask nothing visible.
-	hidden Nodes
+	hidden    Nodes
+	bytesRead int
+	err       error
 }
 
 // Look reads the host's files and returns the view as of now.
@@ -60,7 +59,10 @@ func (p *Policy) Look() (*View, error) {
 	if err := b.maskCredentials(); err != nil {
 		return nil, err
 	}
-	b.protectGit()
+	if b.protectGit(); b.err != nil {
+		return nil, b.err
+	}
+	b.maskClosedFolders()
 	b.addLinks()
 	v := &View{}
 	if err := b.addMasks(v); err != nil {
@@ -215,9 +217,15 @@ func (b *builder) addLinks() {
 	}
 }
 
+// masked reports whether p is hidden by a mask that no grant beneath it lifts.
+func (b *builder) masked(p string) bool {
+	mask, grant := b.hidden.Cover(p), b.nodes.grantOver(p)
+	return mask != nil && (grant == nil || within(mask.Path, grant.Path))
+}
+
 // guard keeps p from being written to, renamed or replaced.
 func (b *builder) guard(p string, mode fs.FileMode) {
-	if n := b.nodes.Cover(p); n != nil && n.Path != p && n.writesHost() && b.hidden.Cover(p) == nil {
+	if n := b.nodes.Cover(p); n != nil && n.Path != p && n.writesHost() && !b.masked(p) {
 		b.nodes[p] = &Node{Path: p, Kind: Guard, Mode: mode, Implied: true}
 	}
 }

@@ -1,0 +1,85 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"syscall"
+)
+
+// find is resolve for a path that is to be protected.
+func (b *builder) find(p string) (found, error) {
+	f, err := resolve(p)
+	b.noteLocked(err)
+	return f, err
+}
+
+// maxRead bounds what hostile content can make set-up read and copy.
+const maxRead = 32 << 20
+
+// read is readSmall for a file that says what is to be protected.
+func (b *builder) read(p string) []byte {
+	if b.err != nil {
+		return nil
+	}
+	data, err := readSmall(p)
+	b.noteLocked(err)
+	if b.bytesRead += len(data); b.bytesRead > maxRead {
+		b.err = fmt.Errorf("with %s, the settings files to check for credentials pass the limit of %d MiB", p, maxRead>>20)
+	}
+	return data
+}
+
+// noteLocked fails the view if err comes from the mode of the caller's own file
+// or folder. One command could take the rights away, so that a protection is
+// left out, and the next give them back.
+func (b *builder) noteLocked(err error) {
+	refused, ok := errors.AsType[*fs.PathError](err)
+	if !ok || !errors.Is(err, fs.ErrPermission) || b.err != nil {
+		return
+	}
+	for p := refused.Path; p != "/"; p = path.Dir(p) {
+		if info, err := os.Lstat(p); err == nil {
+			if int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && b.inHostile(p) {
+				b.err = fmt.Errorf("cannot tell what to protect, because %s is not readable (mode %#o); run chmod u+rX on it", p, info.Mode().Perm())
+			}
+			return
+		}
+	}
+}
+
+// mayUse reports whether a root caller's command has a right, given as the bit
+// for others, to a file beneath a grant.
+func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
+	st := info.Sys().(*syscall.Stat_t)
+	switch mapped := grant.Kind != System; {
+	case mapped && st.Uid == grant.UID:
+		return true
+	case mapped && st.Gid == grant.GID:
+		right <<= 3
+	}
+	return info.Mode()&right != 0
+}
+
+// maskClosedFolders puts an empty folder in place of one that a root caller's
+// command cannot enter, where something has to be mounted beneath it.
+func (b *builder) maskClosedFolders() {
+	if !b.Stranger {
+		return
+	}
+	checked := map[string]bool{}
+	for _, n := range append(b.nodes.Sorted(), b.hidden.Sorted()...) {
+		grant := b.nodes.grantOver(path.Dir(n.Path))
+		if grant == nil || !grant.Shows() || n.Kind == Link || b.isBase(n) {
+			continue
+		}
+		for dir := path.Dir(n.Path); dir != grant.Path && !checked[dir]; dir = path.Dir(dir) {
+			checked[dir] = true
+			if info, err := os.Lstat(dir); err == nil && !mayUse(grant, info, 0o1) && b.hidden[dir] == nil {
+				b.hidden[dir] = &Node{Path: dir, Source: dir, Kind: Empty, Mode: info.Mode(), Optional: true, Implied: true}
+			}
+		}
+	}
+}
