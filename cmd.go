@@ -36,8 +36,8 @@ type Cmd struct {
 	// Timeout ends the command and all that it started. Zero means the one from
 	// [WithTimeout], by default none.
 	Timeout time.Duration
-	// Grace is the time between TERM and KILL on a timeout or a cancel. Zero
-	// means KILL at once.
+	// Grace is the time that the command and all that it started get between
+	// TERM and KILL, on a timeout or a cancel. Zero means KILL at once.
 	Grace time.Duration
 	// Signals are passed on while the command runs. INT, QUIT, TERM and HUP go to
 	// it and all that it started, as a terminal's would, and any other to its own

@@ -217,7 +217,18 @@ func conformGrace(t *testing.T, s *sandbox.Session) {
 		res, _ := p.Wait()
 		wantEnd(t, res, sandbox.Canceled, c.code)
 	}
+
+	// The outer shell dies of TERM at once. Its child still gets its time.
+	ctx, cancel := context.WithCancel(t.Context())
+	cmd := sandbox.Shell(slowToLeave)
+	cmd.Grace = patience
+	p, _ := startReady(ctx, t, s, cmd)
+	cancel()
+	_, _ = p.Wait()
+	output(t, s, `rm tidy`)
 }
+
+const slowToLeave = `sh -c 'trap "sleep 1; touch tidy; exit" TERM; (echo ready; exec sleep 300) & wait'; true`
 
 func conformCancel(t *testing.T, s *sandbox.Session) {
 	ctx, cancel := context.WithCancel(t.Context())

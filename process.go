@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ type Process struct {
 	mu       sync.Mutex
 	stopped  Reason // why the command was told to end, if it was
 	finished bool
+	stopping sync.WaitGroup
 
 	exited chan struct{} // closed when the backend has reported
 	done   chan struct{} // closed when result and err are set
@@ -47,7 +49,8 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	}
 	request := backend.Command{
 		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: cmd.Dir,
-		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, Last: last,
+		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
+		Last: last && cmd.Grace == 0, // or its children would get no grace
 	}
 	if cmd.Stdout == nil {
 		request.Stdout = &p.stdout
@@ -101,37 +104,63 @@ func (t TTY) size() backend.Size {
 	return backend.Size{Rows: cmp.Or(t.Rows, 24), Cols: cmp.Or(t.Cols, 80)}
 }
 
+// ended tells a command that has exited from one that runs, while a slow writer
+// holds up the result.
+func (p *Process) ended() bool {
+	e, ok := p.proc.(backend.Ender)
+	return ok && e.Ended()
+}
+
 // stop ends the command's tree.
 func (p *Process) stop(why Reason, grace time.Duration) {
 	p.mu.Lock()
-	first := p.stopped == "" && !p.finished
+	first := p.stopped == "" && !p.finished && (why != TimedOut || !p.ended())
 	if first {
 		p.stopped = why
+		p.stopping.Add(1)
 	}
 	p.mu.Unlock()
 	if !first {
 		return
 	}
+	defer p.stopping.Done()
 	if grace > 0 {
-		go func() { _ = p.proc.SignalTree(syscall.SIGTERM) }() // KILL follows whatever happens
-		timer := time.NewTimer(grace)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-p.exited:
-			return
-		}
+		p.terminate(grace)
 	}
 	p.kill()
 }
 
+// terminate sends TERM, and returns when the whole tree has gone or grace is over.
+func (p *Process) terminate(grace time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	go func() { // the backend may never answer
+		defer cancel()
+		_ = p.proc.SignalTree(syscall.SIGTERM)
+		select {
+		case <-p.exited:
+		case <-ctx.Done():
+		}
+		for ctx.Err() == nil && p.proc.SignalTree(0) == nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}()
+	<-ctx.Done()
+}
+
 func (p *Process) kill() {
-	closeAll := func() { _ = p.session.Close() }
-	timer := time.AfterFunc(killPatience, closeAll)
+	var answered atomic.Bool
+	timer := time.AfterFunc(killPatience, func() {
+		if !answered.Load() || !p.ended() {
+			_ = p.session.Close()
+		}
+	})
 	defer timer.Stop()
 	if err := p.proc.SignalTree(syscall.SIGKILL); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		closeAll()
+		_ = p.session.Close()
 	}
+	answered.Store(true)
+	<-p.exited // a guest can answer and do nothing
 }
 
 // finish waits for the command, and fills in the outcome.
@@ -147,9 +176,7 @@ func (p *Process) finish() {
 	stopped := p.stopped
 	p.mu.Unlock()
 	close(p.exited)
-	if stopped != "" {
-		p.kill() // whatever ignored TERM or outlived its parent
-	}
+	p.stopping.Wait()
 
 	r := &Result{
 		ExitCode: status.Code, Reason: Exited,

@@ -261,3 +261,95 @@ func TestLongArguments(t *testing.T) {
 		t.Errorf("one huge argument: %v", err)
 	}
 }
+
+// onWrite calls itself for each write.
+type onWrite func()
+
+func (f onWrite) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
+}
+
+func TestGraceInAFreshSandboxCoversChildren(t *testing.T) {
+	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
+		dir := t.TempDir()
+		ctx, cancel := context.WithCancel(t.Context())
+		cmd := sandbox.Shell(slowToLeave)
+		cmd.Grace, cmd.Stdout = patience, onWrite(cancel)
+		if _, err := newSandbox(t, append(opts, sandbox.WithWorkspace(dir))...).Run(ctx, cmd); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+		if _, err := os.Stat(dir + "/tidy"); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestSlowWriterIsNoTimeout(t *testing.T) {
+	testenv.Heavy(t) // an emulated command may really take that long
+	cmd := sandbox.Command("echo")
+	cmd.Timeout, cmd.Stdout = 2*time.Second, onWrite(func() { time.Sleep(2500 * time.Millisecond) })
+	wantEnd(t, runCmd(t, newSandbox(t), cmd), sandbox.Exited, 0)
+}
+
+func TestTerminalOutlivesClosedStreams(t *testing.T) {
+	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
+		cmd := sandbox.Shell(`exec <&- >&- 2>&-; sleep .3; echo back >/dev/tty`)
+		cmd.TTY = new(sandbox.TTY)
+		res := runCmd(t, newSandbox(t, opts...), cmd)
+		if wantEnd(t, res, sandbox.Exited, 0); string(res.Stdout) != "back\r\n" {
+			t.Errorf("output %q", res.Stdout)
+		}
+	})
+}
+
+func TestTimeoutHoldsWhenTheHelperIsStarved(t *testing.T) {
+	sb := newSandbox(t)
+	needInside(t, sb, "prlimit")
+	for _, r := range []runner{sb, openSession(t, sb)} {
+		mark := marker()
+		ctx, cancel := context.WithCancel(t.Context())
+		// Only an ordinary caller's command shares its helper's user, and so may do this.
+		cmd := sandbox.Shell(`prlimit --pid 1 --nofile=0 2>/dev/null; sleep ` + mark + ` & echo ready; wait`)
+		cmd.Stdout = onWrite(cancel)
+		if _, err := r.Run(ctx, cmd); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+		eventually(t, "the child is dead", func() bool { return len(hostProcesses(mark)) == 0 })
+	}
+}
+
+func TestCommandsGetTheCallersOwnFileLimit(t *testing.T) {
+	for _, m := range modes[:2] {
+		caller := callerProcess(t, "caller", m.name, t.TempDir(), t.TempDir(), `ulimit -Sn`)
+		caller.Path, caller.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -Sn 500 && exec "$@"`, "sh"}, caller.Args...)
+		if out, err := caller.Output(); err != nil || string(out) != "500\n" {
+			t.Errorf("%s: %q, %v", m.name, out, err)
+		}
+	}
+}
+
+func TestUnusableBinaryIsNamed(t *testing.T) {
+	testenv.Root(t)
+	for want, spoil := range map[string]func(*exec.Cmd) error{
+		"file capabilities": func(cmd *exec.Cmd) error {
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+			caps := [20]byte{0: 1, 3: 2, 5: 1 << (unix.CAP_NET_BIND_SERVICE - 8)} // revision 2, effective
+			return unix.Setxattr(cmd.Path, "security.capability", caps[:], 0)
+		},
+		"chmod a+x": func(cmd *exec.Cmd) error {
+			return errors.Join(os.Chown(cmd.Path, 1234, 1234), os.Chmod(cmd.Path, 0o700))
+		},
+	} {
+		dir := t.TempDir()
+		onHost(t, dir, `chmod 755 . .. && cp "$1" caller`, self())
+		caller := callerProcess(t, "caller", "", dir, dir, `true`)
+		caller.Path = dir + "/caller"
+		if err := spoil(caller); err != nil {
+			t.Fatal(err)
+		}
+		if out, _ := caller.CombinedOutput(); !strings.Contains(string(out), want) {
+			t.Errorf("got %q, want %q", out, want)
+		}
+	}
+}

@@ -77,6 +77,9 @@ type Process interface {
 	Resize(size Size) error
 }
 
+// Ender is a Process that knows of its end before its output is delivered.
+type Ender interface{ Ended() bool }
+
 // Status is how a command ended.
 type Status struct {
 	Exited      bool           // false when the sandbox failed first

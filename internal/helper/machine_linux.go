@@ -15,6 +15,8 @@ type machine struct {
 	registers [wire.Registers]int
 	owns      [wire.Registers]bool
 
+	fileLimit syscall.Rlimit // for children, unless zero
+
 	head  *wire.Program
 	steps []wire.Step
 	data  []byte
@@ -165,6 +167,10 @@ func (m *machine) runInChild() int {
 func (m *machine) fork(call, a0, a1 uintptr) int {
 	if pid := vfork(call, a0, a1); pid != 0 {
 		return pid
+	}
+	if m.fileLimit.Max != 0 {
+		m.args = [6]uintptr{0, syscall.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&m.fileLimit))}
+		rawCall(syscall.SYS_PRLIMIT64, &m.args)
 	}
 	m.run()
 	for {

@@ -39,6 +39,7 @@ func serve() {
 	must(prctl(prSetChildSubreaper, 1))
 
 	s := &server{in: make([]byte, 0, 32<<10)}
+	s.fileLimit = inheritedFileLimit()
 	null, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, 0, syscall.F_DUPFD_CLOEXEC, 0)
 	if errno != 0 {
 		must(errno)
@@ -159,6 +160,10 @@ func (s *server) reply(kind wire.Kind, id uint32, body, rest []byte, files []int
 
 func (s *server) signal(req *wire.SignalBody) syscall.Errno {
 	sig := syscall.Signal(req.Signal)
+	if req.TagMin == 0 && req.TagMax == ^uint64(0) && syscall.Getpid() == 1 {
+		_, _, errno := syscall.RawSyscall(syscall.SYS_KILL, ^uintptr(0), uintptr(sig), 0)
+		return errno
+	}
 	if req.TagMax != 0 {
 		if !signalTagged(sig, req.TagMin, req.TagMax) {
 			return syscall.ESRCH

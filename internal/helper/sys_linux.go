@@ -93,6 +93,26 @@ func closeInherited() {
 	}
 }
 
+// inheritedFileLimit returns the limit on descriptors from before package
+// syscall raised it. Programs that use select, or loop over every descriptor,
+// need it back.
+func inheritedFileLimit() (limit syscall.Rlimit) {
+	var raised syscall.Rlimit
+	must(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &raised))
+	_ = syscall.Exec("", nil, nil) // it restores the limit, and then fails
+	must(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised))
+	return limit
+}
+
+// needDescriptor ends the sandbox when the helper cannot open anything. A
+// command can lower the helper's limit, and could then not be found and killed.
+func needDescriptor(err error) {
+	if err == syscall.EMFILE || err == syscall.ENFILE { //nolint:errorlint // package errors is out of reach
+		must(err)
+	}
+}
+
 type pollFD struct {
 	fd             int32
 	events, result int16
@@ -108,7 +128,7 @@ func poll(fds []pollFD) {
 // readFile returns nothing on any error.
 func readFile(path string) []byte {
 	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	if err != nil {
+	if needDescriptor(err); err != nil {
 		return nil
 	}
 	defer func() { _ = syscall.Close(fd) }()
@@ -130,7 +150,7 @@ func readFile(path string) []byte {
 // numberedEntries lists the names in a folder that are numbers.
 func numberedEntries(dir string) []int {
 	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
-	if err != nil {
+	if needDescriptor(err); err != nil {
 		return nil
 	}
 	defer func() { _ = syscall.Close(fd) }()

@@ -79,7 +79,7 @@ func signalTagged(sig syscall.Signal, tagMin, tagMax uint64) bool {
 func signalIfTagged(pid int, sig syscall.Signal, tagMin, tagMax uint64) bool {
 	// The descriptor is taken before the checks, so a reused pid is harmless.
 	pidfd, _, errno := syscall.RawSyscall(sysPidfdOpen, uintptr(pid), 0, 0)
-	if errno != 0 {
+	if needDescriptor(errno); errno != 0 {
 		return false
 	}
 	defer func() { _ = syscall.Close(int(pidfd)) }()

@@ -140,6 +140,16 @@ func (r *Request) Exit() (wire.ExitBody, error) {
 	return r.exit, nil
 }
 
+// Ended reports whether Exit would return a status at once.
+func (r *Request) Ended() bool {
+	select {
+	case <-r.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 // Signal signals the command that a Spawn started or, with a range of tags,
 // each process that carries one. It returns os.ErrProcessDone for none.
 func (r *Request) Signal(ctx context.Context, sig syscall.Signal, tagMin, tagMax uint64) error {

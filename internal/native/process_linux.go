@@ -32,9 +32,10 @@ type process struct {
 	denials   backend.Denials
 	explainer *explain.Explainer
 
-	stdin, stdout, stderr, terminal *os.File
-	input                           *streams.Input
-	outputs                         []*streams.Output
+	stdin, stdout, stderr *os.File
+	terminal, peer        *os.File
+	input                 *streams.Input
+	outputs               []*streams.Output
 }
 
 func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process, error) {
@@ -88,6 +89,11 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 	if c.TTY != nil && p.terminal == nil {
 		p.terminal, reply.FDs = os.NewFile(uintptr(reply.FDs[0]), "terminal"), reply.FDs[1:]
 	}
+	if c.TTY != nil {
+		// While no peer is open the terminal reads as ended, and closing it then
+		// would hang up on a command that has only closed its streams.
+		p.peer, _ = openPeer(p.terminal)
+	}
 	if len(reply.FDs) > 0 {
 		sink := filter.Sink{Denials: &p.denials}
 		if s.e.Spec.Explain {
@@ -126,6 +132,9 @@ func (p *process) Wait() (backend.Status, error) {
 		s.attachment.Sync()
 	}
 	s.disk.check()
+	if status.Exited && status.Code > 0 {
+		p.checkScratch()
+	}
 	if p.explainer != nil {
 		for _, d := range p.explainer.Denials() {
 			p.denials.Add(d)
@@ -182,6 +191,7 @@ func (p *process) readGroup(status *backend.Status) error {
 
 func (p *process) release() {
 	s := p.s
+	_ = p.peer.Close()
 	if p.stopWatch != nil {
 		p.stopWatch()
 	}
@@ -194,18 +204,27 @@ func (p *process) release() {
 	s.users.Done()
 }
 
+func (p *process) Ended() bool { return p.request.Ended() }
+
 func (p *process) Signal(sig syscall.Signal) error {
 	return p.request.Signal(context.Background(), sig, 0, 0)
 }
 
 func (p *process) SignalTree(sig syscall.Signal) error {
-	if p.last {
+	if p.last || p.s.once {
 		// There is no other command, so a lowered tag must not help.
 		return p.s.helper.SignalAll(context.Background(), sig)
 	}
 	err := p.request.Signal(context.Background(), sig, p.tags.min, p.tags.max)
-	if sig == syscall.SIGKILL && p.Signal(sig) == nil {
-		return nil // its own process cannot escape by lowering its tag
+	if sig != syscall.SIGKILL {
+		return err
+	}
+	// Neither its own process nor one in its cgroup can escape by lowering its tag.
+	if p.Signal(sig) == nil {
+		err = nil
+	}
+	if p.group != nil {
+		err = cmp.Or(p.group.Kill(), err)
 	}
 	return err
 }

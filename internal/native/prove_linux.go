@@ -119,10 +119,17 @@ func diagnose(cause error) (why, remedy string) {
 		return "this container hides parts of /proc, so a fresh one is refused", "start it with `--security-opt systempaths=unconfined`"
 	case started && step.Label == "pivot_root":
 		return "the root is an initramfs or a chroot", "run from a real root file system"
+	case !started && errors.Is(cause, unix.EACCES) && !runnableByAll():
+		return "the helper runs this program's file again without root's rights, and its mode forbids that", "run `chmod a+x` on the program"
 	case filtered != 0:
 		return "a container's seccomp filter refuses new namespaces", "relax that filter (see docs/hosts.md)"
 	}
 	return "", "allow user namespaces on this host (see docs/hosts.md)"
+}
+
+func runnableByAll() bool {
+	info, err := os.Stat(host.Self)
+	return err != nil || info.Mode()&0o001 != 0
 }
 
 func kernelAtLeast(major, minor int) bool {

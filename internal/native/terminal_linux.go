@@ -38,11 +38,27 @@ func (p *process) openTerminal(steps *plan.Plan, size backend.Size) (plan.Arg, e
 	if err := errors.Join(unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &window)); err != nil {
 		return plan.Null, err
 	}
-	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, peerFlags)
-	if errno != 0 {
-		return plan.Null, errno
+	peer, err := openPeer(p.terminal)
+	if err != nil {
+		return plan.Null, err
 	}
-	return steps.Give(os.NewFile(peer, "terminal")), nil
+	return steps.Give(peer), nil
+}
+
+func openPeer(master *os.File) (*os.File, error) {
+	raw, err := master.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var peer uintptr
+	var errno unix.Errno
+	if err := raw.Control(func(fd uintptr) { peer, _, errno = unix.Syscall(unix.SYS_IOCTL, fd, unix.TIOCGPTPEER, peerFlags) }); err != nil {
+		return nil, err
+	}
+	if errno != 0 {
+		return nil, errno
+	}
+	return os.NewFile(peer, "terminal"), nil
 }
 
 func (p *process) Resize(size backend.Size) error {
