@@ -79,11 +79,17 @@ func matrix(c config) []config {
 	return boots
 }
 
+var neverInGuest = []string{
+	"cgroup-v1",
+	"debian",                        // an image that is made on the host
+	"go", "cargo", "rustc", "javac", // too slow under emulation
+	"tmux", "vi",
+}
+
 // mayLack lists the needs, as internal/testenv names them, that a boot cannot
 // meet. Any other skip fails.
 func (c config) mayLack(root rootDisk) []string {
-	// Compilers take minutes under emulation, so the guest has only gcc.
-	list := slices.Concat([]string{"cgroup-v1", "go", "cargo", "rustc", "javac"}, root.missing, c.lacks)
+	list := slices.Concat(neverInGuest, root.missing, c.lacks)
 	if c.host == "" {
 		list = append(list, "lab-host")
 	}
@@ -91,7 +97,7 @@ func (c config) mayLack(root rootDisk) []string {
 		list = append(list, "time")
 	}
 	if c.user != "root" {
-		list = append(list, "root")
+		list = append(list, "root", "ebpf", "userfaultfd")
 	}
 	if !c.kvm {
 		list = append(list, "kvm", "firecracker", "jailer")
