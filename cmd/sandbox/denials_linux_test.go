@@ -51,6 +51,7 @@ func TestSuggestedLimits(t *testing.T) {
 	}{
 		{"--memory 48M", `dd if=/dev/zero of=/dev/null bs=60M count=1`, []sandbox.Layer{sandbox.Cgroup}},
 		{"--pids 4", `sh -c 'sleep 1 & sleep 1 & sleep 1 & sleep 1 & wait'`, []sandbox.Layer{sandbox.Cgroup}},
+		{"--disk 2M", `head -c 3M /dev/zero > /tmp/big`, nil},
 		{"--cow --disk 2M", `head -c 3M /dev/zero > big; sleep 1`, []sandbox.Layer{sandbox.Overlay}},
 	} {
 		t.Run(c.flags, func(t *testing.T) {

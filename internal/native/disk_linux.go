@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/state"
@@ -80,12 +83,42 @@ func (w *diskWatch) check() {
 	if w.last = used; used <= limit || !grew {
 		return
 	}
+	w.s.deny(diskDenial(limit))
+	_ = w.s.helper.SignalAll(context.Background(), syscall.SIGKILL)
+}
+
+func diskDenial(limit int64) backend.Denial {
 	more := strconv.FormatInt(2*limit>>20, 10)
-	w.s.deny(backend.Denial{
+	return backend.Denial{
 		Kind: backend.DeniedLimit, Name: "disk", Detail: fmt.Sprintf("%d MiB", limit>>20),
 		Option: "sandbox.WithDiskLimit(" + more + " << 20)", Flag: []string{"--disk", more + "M"},
-	})
-	_ = w.s.helper.SignalAll(context.Background(), syscall.SIGKILL)
+	}
+}
+
+// checkScratch tells a failed command that the folders in memory are at the
+// limit that the caller set. The kernel keeps that one, and counts no refusals.
+func (p *process) checkScratch() {
+	spec := &p.s.e.Spec
+	limit := cmp.Or(spec.Namespaces.TempSize, spec.DiskLimit)
+	if limit == 0 || p.s.tree == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	shm, _, err := p.s.open(ctx, "stat", "/dev/shm", unix.O_PATH, 0)
+	if err != nil {
+		return
+	}
+	defer shm.Close()
+	var scratch unix.Statfs_t
+	if unix.Fstatfs(int(shm.Fd()), &scratch) != nil || scratch.Bavail > 0 {
+		return
+	}
+	d := diskDenial(limit)
+	if spec.Namespaces.TempSize != 0 {
+		d.Option, d.Flag = fmt.Sprintf("sandbox.WithNamespaces(namespaces.TempSize(%d << 20))", 2*limit>>20), nil
+	}
+	p.denials.Add(d)
 }
 
 func (w *diskWatch) stop() {
