@@ -41,6 +41,7 @@ func benchStart() error {
 		return err
 	}
 	t.ratio("fresh Run", "bubblewrap", 1)
+	t.ratio("fresh Run", "bubblewrap", 0.7)
 	t.ratio("pooled Run", "os/exec", 1.5)
 	t.ratio("pooled Run, workspace", "os/exec", 2.5)
 	t.ratio("Session.Run", "os/exec", 1.3)
