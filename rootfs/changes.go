@@ -18,21 +18,21 @@ import (
 // you review is what lands.
 type Changes changes.Set
 
-// Kind says what happened to a path.
-type Kind string
+// ChangeKind says what happened to a path.
+type ChangeKind string
 
 // The kinds of change. A rename is a deletion and an addition.
 const (
-	Added       Kind = "added"
-	Modified    Kind = "modified" // in content or type, and perhaps in mode too
-	Deleted     Kind = "deleted"
-	ModeChanged Kind = "mode"
+	Added       ChangeKind = "added"
+	Modified    ChangeKind = "modified" // in content or type, and perhaps in mode too
+	Deleted     ChangeKind = "deleted"
+	ModeChanged ChangeKind = "mode"
 )
 
 // Change is what happened to one file, link or folder.
 type Change struct {
 	Path    string      `json:"path"` // relative to the workspace; any bytes but NUL
-	Kind    Kind        `json:"kind"`
+	Kind    ChangeKind  `json:"kind"`
 	Mode    fs.FileMode `json:"mode"`     // 0 when Deleted
 	OldMode fs.FileMode `json:"old_mode"` // 0 when Added
 	Size    int64       `json:"size"`     // of the new content
@@ -54,14 +54,16 @@ func IncludeHidden() ChangeOption { return func(o *changes.Options) { o.Hidden =
 func SkipIgnored() ChangeOption { return func(o *changes.Options) { o.SkipIgnored = true } }
 
 // Only keeps to these relative paths and what lies beneath them, with the new
-// folders that they need. The default is the whole workspace.
+// folders that they need. The default is the whole workspace. An empty or
+// absolute path, or one that leads out, is an error in Diff and Apply.
 func Only(paths ...string) ChangeOption {
 	return func(o *changes.Options) { o.Only = append(append([]string{}, o.Only...), paths...) }
 }
 
 // Into makes Apply write to dir, a copy of the workspace as it first was. The
-// default is the workspace's host folder, which one from an image lacks.
-func Into(dir string) ChangeOption { return func(o *changes.Options) { o.Into = dir } }
+// default is the workspace's host folder, which one from an image lacks. An
+// empty dir is an error in Apply.
+func Into(dir string) ChangeOption { return func(o *changes.Options) { o.Into = &dir } }
 
 func gather(opts []ChangeOption) (o changes.Options) {
 	for _, opt := range opts {
@@ -75,7 +77,7 @@ func (c *Changes) List(opts ...ChangeOption) []Change {
 	found := (*changes.Set)(c).List(gather(opts))
 	list := make([]Change, len(found))
 	for i, f := range found {
-		list[i] = Change{f.Path, Kind(f.Kind), f.Mode, f.OldMode, f.Size}
+		list[i] = Change{f.Path, ChangeKind(f.Kind), f.Mode, f.OldMode, f.Size}
 	}
 	return list
 }
@@ -92,7 +94,8 @@ func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 // Apply makes the changes in the host's folder. If the host has changed any of
 // their paths since the session opened, it writes nothing and returns a
 // [*ConflictError]. It follows no link, strips set-id bits, and puts each file
-// in place whole. Applying the same changes again does nothing.
+// in place whole. Applying the same changes again does nothing. Applies to one
+// folder take turns, in any number of processes.
 func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
 	err := (*changes.Set)(c).Apply(ctx, gather(opts))
 	if conflict, ok := errors.AsType[*changes.ConflictError](err); ok {

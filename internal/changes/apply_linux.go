@@ -23,8 +23,13 @@ import (
 // place: a conflict, a full disk or the end of ctx changes nothing. What is
 // already as it should be is passed over, so a failed Apply can be repeated.
 func (s *Set) Apply(ctx context.Context, o Options) error {
-	dir := cmp.Or(o.Into, s.source.Target)
-	if dir == "" {
+	if err := o.validate(); err != nil {
+		return err
+	}
+	dir := s.source.Target
+	if o.Into != nil {
+		dir = *o.Into
+	} else if dir == "" {
 		return errors.New("the workspace came from the image and has no host folder; name one with rootfs.Into")
 	}
 	agent := owner.New(s.source.Map)
@@ -34,13 +39,21 @@ func (s *Set) Apply(ctx context.Context, o Options) error {
 		return err
 	}
 	defer host.close()
-	a := applier{Set: s, host: host, modes: map[string]uint32{}, folders: map[string]bool{}}
-	if o.Into == "" {
-		if id, err := host.id(); err != nil || id != s.target {
-			return fmt.Errorf("%s is no longer the folder that the sandbox saw", dir)
-		}
-		a.ledger = s.source.Ledger
+	a := applier{Set: s, host: host, modes: map[string]uint32{}, folders: map[string]bool{}, known: map[string]bool{}}
+	id, err := host.id()
+	switch {
+	case err != nil:
+		return err
+	case id == s.target: // under any name, it keeps all its checks
+		o.Into, a.ledger = nil, s.source.Ledger
+	case o.Into == nil:
+		return fmt.Errorf("%s is no longer the folder that the sandbox saw", dir)
 	}
+	unlock, err := host.lock(ctx)
+	if err != nil {
+		return fmt.Errorf("nothing was applied: lock %s: %w", dir, err)
+	}
+	defer unlock()
 	if a.steps, err = s.check(ctx, host, o); err != nil || len(a.steps) == 0 {
 		return err
 	}
@@ -56,6 +69,8 @@ type applier struct {
 	staging int
 	modes   map[string]uint32 // that folders get at the end
 	folders map[string]bool   // that were written to
+	known   map[string]bool   // folders whose mode the host cannot have changed
+	flushed int               // files that were synced one by one
 }
 
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
@@ -82,11 +97,16 @@ func (a *applier) run(ctx context.Context) error {
 	defer unix.Close(a.staging)
 
 	for i, st := range a.steps {
-		if err := cmp.Or(ctx.Err(), a.stage(ctx, strconv.Itoa(i), st)); err != nil {
+		if err := cmp.Or(ctx.Err(), a.permitted(st), a.stage(ctx, strconv.Itoa(i), st)); err != nil {
 			return fmt.Errorf("nothing was applied: %q: %w", st.path, err)
 		}
 	}
-	if err := a.recheck(); err != nil {
+	if a.flushed > maxFlushes {
+		if err := unix.Syncfs(a.staging); err != nil {
+			return fmt.Errorf("nothing was applied: %w", err)
+		}
+	}
+	if err := cmp.Or(a.recheck(), ctx.Err()); err != nil {
 		return err
 	}
 	for _, st := range slices.Backward(a.steps) {
@@ -131,7 +151,48 @@ func (a *applier) stage(ctx context.Context, name string, st step) error {
 	}
 	f := os.NewFile(uintptr(fd), st.path)
 	_, err = owner.CopySparse(ctx, f, 0, a.content.open(st.want), st.want.size)
-	return cmp.Or(err, unlessRefused(unix.Fchown(fd, uid, gid)), unix.Fchmod(fd, mode), f.Close())
+	return cmp.Or(err, unlessRefused(unix.Fchown(fd, uid, gid)), unix.Fchmod(fd, mode), a.flush(f, st), f.Close())
+}
+
+// Past maxFlushes files, one sync of the file system costs less than one each.
+const maxFlushes = 100
+
+// flush keeps a power cut from leaving a name without its content.
+func (a *applier) flush(f *os.File, st step) error {
+	if st.want.isDir() {
+		return nil
+	}
+	if a.flushed++; a.flushed > maxFlushes {
+		return nil
+	}
+	return f.Sync()
+}
+
+// permitted foresees the refusals that would stop a step after others were made.
+func (a *applier) permitted(st step) error {
+	me := uint32(os.Geteuid())
+	if st.found.isDir() && st.want.isDir() {
+		if me != 0 && me != st.found.stat.Uid {
+			return unix.EPERM
+		}
+		return nil
+	}
+	dir, err := a.host.dir(path.Dir(st.path))
+	if err != nil {
+		return nil // an earlier step makes it
+	}
+	var folder, staging unix.Stat_t
+	switch err := cmp.Or(unix.Fstat(dir, &folder), unix.Fstat(a.staging, &staging)); {
+	case err != nil:
+		return err
+	case folder.Dev != staging.Dev && st.want.exists():
+		return unix.EXDEV // a subvolume
+	case me == 0 || me == folder.Uid:
+		return nil
+	case folder.Mode&unix.S_ISVTX != 0 && st.found.exists() && me != st.found.stat.Uid:
+		return unix.EPERM
+	}
+	return unix.Faccessat(dir, ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 }
 
 // unlessRefused lets a file stay the caller's where it cannot be given away.
@@ -203,6 +264,9 @@ func (a *applier) writable(dir string) (int, error) {
 		return -1, err
 	}
 	a.folders[dir] = true
+	if !a.late(st.Ctim) || a.ledger.has(dir, version{identity: identity{mode: st.Mode}}) {
+		a.known[dir] = true
+	}
 	if me := os.Geteuid(); st.Mode&0o700 == 0o700 || me == 0 || me != int(st.Uid) {
 		return fd, nil
 	}
@@ -248,7 +312,7 @@ func (a *applier) place(staged string, st step) error {
 		}
 	}
 	if st.want.isDir() {
-		a.modes[st.path] = st.want.mode
+		a.modes[st.path], a.known[st.path] = st.want.mode, true
 	}
 	a.ledger.record(st.path, st.want)
 	return nil
@@ -275,6 +339,9 @@ func (a *applier) finishFolders() (first error) {
 		if err != nil {
 			first = cmp.Or(first, fmt.Errorf("applied in part: set the mode of %q: %w", dir, err))
 			continue
+		}
+		if !a.known[dir] {
+			st.Mode = 0
 		}
 		a.ledger.recordFolder(dir, st.Mode, st.Mtim.Nano())
 	}

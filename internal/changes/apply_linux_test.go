@@ -18,8 +18,7 @@ func TestScanAndApply(t *testing.T) {
 	l := overlay(t,
 		files{"edit": "1", "same": "1", "mode": "1", "gone/a/b": "1", "redone/old": "1", "redone/kept": "1", "tofile/x": "1", "todir": "1", "pipe": "1"},
 		files{"edit": "2", "same": "1", "mode": "1", "gone": whiteout, "redone/": opaque, "redone/kept": "1", "tofile": "2", "todir/x": "2",
-			"pipe": fifo, "newpipe": fifo, "empty/": "", "a.b": link + "/etc", "mnt/point/": "", "used/point": "", "used/f": "2"})
-	l.Omit = []string{"mnt", "mnt/point", "used", "used/point"}
+			"pipe": fifo, "newpipe": fifo, "empty/": "", "a.b": link + "/etc", "used/f": "2"})
 	it.Must(t, os.Chmod(l.Upper+"/mode", 0o755))
 	set := l.scan()
 	lists(t, set, Options{}, "added a.b", "modified edit", "added empty", "deleted gone", "deleted gone/a", "deleted gone/a/b", "mode mode",
@@ -41,7 +40,7 @@ func TestLargeContentLeavesNoFile(t *testing.T) {
 	it.Must(t, set.Apply(t.Context(), Options{}))
 	holds(t, l.Lower, files{"a": "small", "b": big, "c": holes, "d": big})
 	it.Must(t, set.Close())
-	if err := set.Apply(t.Context(), Options{Into: t.TempDir()}); !errors.Is(err, fault.ErrClosed) {
+	if err := set.Apply(t.Context(), Options{Into: new(t.TempDir())}); !errors.Is(err, fault.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }

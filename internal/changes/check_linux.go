@@ -37,10 +37,10 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) ([]step, error) 
 		if st.found.identity == st.want.identity {
 			continue
 		}
-		ok := st.found.identity == st.old.identity && (!st.stale || o.Into != "") ||
-			st.found.isDir() && st.want.isDir() && (!st.old.isDir() || o.Into != "") ||
+		ok := st.found.identity == st.old.identity && (!st.stale || o.Into != nil) ||
+			st.found.isDir() && st.want.isDir() && (!st.old.isDir() || o.Into != nil) ||
 			// Another checkout has its own umask.
-			o.Into != "" && st.found.sameContent(st.old.identity)
+			o.Into != nil && st.found.sameContent(st.old.identity)
 		if dir, err := host.dir(path.Dir(st.path)); err == nil && mounted(dir, path.Base(st.path)) {
 			ok = false
 		}

@@ -14,6 +14,9 @@ import (
 // Diff writes the chosen changes as a patch in git's format. That has no words
 // for folders, for modes beyond the owner's execute bit, or for .git.
 func (s *Set) Diff(w io.Writer, o Options) error {
+	if err := o.validate(); err != nil {
+		return err
+	}
 	o.Git = false
 	out := bufio.NewWriter(w)
 	for i, chosen := range s.choose(o) {
@@ -86,7 +89,7 @@ func (s *Set) patch(w *bufio.Writer, name string, before, after version) error {
 		if err != nil {
 			return err
 		}
-		if bytes.IndexByte(old, 0) < 0 && bytes.IndexByte(now, 0) < 0 {
+		if isText(old) && isText(now) {
 			fmt.Fprintf(w, "--- %s\n+++ %s\n", label(from), label(to))
 			const headerLines = 3
 			_, err := w.Write(bytes.SplitN(diff.Diff("", old, "", now), []byte("\n"), headerLines+1)[headerLines])
@@ -98,6 +101,10 @@ func (s *Set) patch(w *bufio.Writer, name string, before, after version) error {
 		return err
 	}
 	return s.literal(w, before) // lets git reverse the patch
+}
+
+func isText(data []byte) bool {
+	return bytes.IndexByte(data, 0) < 0 && bytes.Count(data, []byte("\n")) <= maxLines
 }
 
 // label ends a name that holds a space, which would otherwise start a date.

@@ -3,9 +3,12 @@ package changes
 import (
 	"bytes"
 	"crypto/rand"
+	"fmt"
 	"maps"
+	mathrand "math/rand/v2"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -89,6 +92,87 @@ func TestIgnoredAgreesWithGit(t *testing.T) {
 			t.Errorf("index version %s: shows %q, and git %q", format, slices.Sorted(maps.Keys(got)), want)
 		}
 	}
+}
+
+func TestGitAppliesRandomEditsOfText(t *testing.T) {
+	r := mathrand.New(mathrand.NewPCG(1, 2))
+	line := func() string {
+		return []string{"\n", "}\n", "-- a\n", "++ b\n", "\\ c\n", "@@ d\r\n", fmt.Sprintln(r.IntN(30)), fmt.Sprintln(r.Int())}[r.IntN(8)]
+	}
+	text := func(lines []string) string { return strings.Join(lines, "") + []string{"", "", "end"}[r.IntN(3)] }
+	before, after := files{}, files{}
+	for i := range 200 {
+		lines := make([]string, r.IntN(60))
+		for j := range lines {
+			lines[j] = line()
+		}
+		before[fmt.Sprint(i)] = text(lines)
+		for range r.IntN(5) {
+			at := r.IntN(len(lines) + 1)
+			lines = slices.Replace(lines, at, min(at+r.IntN(3), len(lines)), []string{line(), line()}[:r.IntN(3)]...)
+		}
+		after[fmt.Sprint(i)] = text(lines)
+	}
+	l := overlay(t, before, after)
+	var patch bytes.Buffer
+	it.Must(t, l.scan().Diff(&patch, Options{}))
+	git(t, l.Lower, patch.Bytes(), "apply")
+	holds(t, l.Lower, after)
+}
+
+func TestDiffOfVeryManyLinesTakesLittleMemory(t *testing.T) {
+	testenv.Heavy(t)
+	after := files{"f": strings.Repeat("\n", maxText)}
+	l := overlay(t, files{"f": "1"}, after)
+	set := l.scan()
+	var patch bytes.Buffer
+	var start, end runtime.MemStats
+	runtime.ReadMemStats(&start)
+	it.Must(t, set.Diff(&patch, Options{}))
+	if runtime.ReadMemStats(&end); end.TotalAlloc-start.TotalAlloc > 4*maxText {
+		t.Errorf("allocated %d MiB", (end.TotalAlloc-start.TotalAlloc)>>20)
+	}
+	git(t, l.Lower, patch.Bytes(), "apply")
+	holds(t, l.Lower, after)
+}
+
+// Some file systems take these names for .git, so git refuses a patch with one.
+func TestOtherNamesOfGitAreLeftOut(t *testing.T) {
+	l := overlay(t, nil, files{"GIT~1/config": "2", ".git. /config": "2", ".git::$INDEX_ALLOCATION/config": "2", `a\.git`: "2",
+		".g\u200cit/config": "2", ".gitx": "2", "git~10": "2"})
+	set := l.scan()
+	lists(t, set, Options{}, "added .gitx", "added git~10")
+	var patch bytes.Buffer
+	it.Must(t, set.Diff(&patch, Options{}))
+	git(t, l.Lower, patch.Bytes(), "-c", "core.protectHFS=true", "apply")
+}
+
+func TestFolderThatGitPointsToIsLeftOut(t *testing.T) {
+	for _, pointer := range []string{"gitdir: ./.bare\n", "gitdir: .bare/worktrees/w\n", link + ".bare"} {
+		l := overlay(t, files{".git": pointer, ".bare/worktrees/w/": ""}, files{".bare/hooks/x": "2", "f": "2"})
+		lists(t, l.scan(), Options{}, "added f")
+		lists(t, l.scan(), Options{Git: true}, "added .bare/hooks", "added .bare/hooks/x", "added f")
+	}
+}
+
+func TestSkipIgnoredKeepsWhatIsTracked(t *testing.T) {
+	skip := Options{SkipIgnored: true}
+	t.Run("by a submodule", func(t *testing.T) {
+		l := overlay(t, files{".gitignore": "*.o\n", "sub/.git": "gitdir: ../.git/modules/sub\n", "sub/.gitignore": "*.a\n", "sub/old.a": "1"},
+			files{"x.o": "2", "sub/new.o": "2", "sub/new.a": "2", "sub/old.a": "2"})
+		lists(t, l.scan(), skip, "added sub/new.o", "modified sub/old.a")
+	})
+	t.Run("by a repository above", func(t *testing.T) {
+		l := overlay(t, files{".git/": "", "w/.gitignore": "*.o\n", "w/old.o": "1"}, files{"old.o": "2", "new.o": "2"})
+		l.Lower += "/w"
+		lists(t, l.scan(), skip, "modified old.o")
+	})
+	t.Run("since a command added it", func(t *testing.T) {
+		l := overlay(t, files{".gitignore": "*.o\n"}, files{"forced.o": "2", "x.o": "2"})
+		git(t, l.Upper, nil, "init")
+		git(t, l.Upper, nil, "add", "-f", "forced.o")
+		lists(t, l.scan(), skip, "added forced.o")
+	})
 }
 
 func FuzzIgnoreRules(f *testing.F) {

@@ -100,7 +100,7 @@ func FuzzImport(f *testing.F) {
 		if err := set.Diff(&patch, Options{}); err != nil || strings.Contains(patch.String(), secret) && !bytes.Contains(stream, []byte(secret)) {
 			t.Errorf("%v\n%s", err, &patch)
 		}
-		_ = set.Apply(t.Context(), Options{Into: top + "/work"})
+		_ = set.Apply(t.Context(), Options{Into: new(top + "/work")})
 		if beside, _ := os.ReadDir(top); len(beside) != 2 {
 			t.Errorf("wrote beside the folder: %v", beside)
 		}

@@ -50,6 +50,7 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 			c.target = fileID{uint64(st.Dev), st.Ino} //nolint:unconvert // narrower on some machines
 		}
 	}
+	c.findGitDir()
 	if err = fill(c); err == nil {
 		err = c.markIgnored(ctx)
 	}
@@ -93,13 +94,14 @@ func (c *collector) compare(ctx context.Context, name string, now version, mark 
 		return old, c.content.rewind(mark)
 	}
 	// A folder's stamp moves with its entries, and those are judged one by one.
-	stale := old.exists() && (!old.isDir() && c.late(old.stat.Ctim) || c.movedIn(name))
+	// But where two folders differ in mode, the host's may be the one that changed.
+	stale := old.exists() && ((!old.isDir() || now.isDir()) && c.late(old.stat.Ctim) || c.movedIn(name))
 	c.entries = append(c.entries, entry{path: name, old: old.version, new: now, stale: stale && !c.source.Ledger.has(name, old.version)})
 	return old, nil
 }
 
-func (c *collector) late(stamp unix.Timespec) bool {
-	return !c.source.Since.IsZero() && stamp.Nano() > c.source.Since.UnixNano()
+func (s *Set) late(stamp unix.Timespec) bool {
+	return !s.source.Since.IsZero() && stamp.Nano() > s.source.Since.UnixNano()
 }
 
 // movedIn reports whether the host may have renamed a folder above name into
@@ -180,12 +182,14 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if inUpper && err == nil {
 		now, err = s.upper.look(ctx, name, s.content.add)
 	}
-	omitted := slices.Contains(s.source.Omit, name)
 	switch {
 	case err != nil:
-	case !now.exists() && !replaced && !applied, omitted && !now.isDir():
+	case !now.exists() && !replaced && !applied:
 		return nil
 	case !now.isDir() && !now.isBlob():
+		if below, err := s.lower.stat(name); err == nil && below.Mode&typeMask == now.mode&typeMask {
+			return nil // a copy of the host's FIFO or socket
+		}
 		now = sighting{} // a whiteout; or a FIFO or socket, which is not carried over
 	case now.isDir() && !replaced:
 		replaced, err = s.opaque(name)
@@ -201,9 +205,6 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	}
 	if now.isDir() || old.isDir() {
 		err = s.dir(ctx, name, now.isDir(), old.isDir() && (replaced || !now.isDir()))
-	}
-	if omitted && len(s.entries) == first+1 && s.entries[first].path == name {
-		s.entries = s.entries[:first]
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,8 @@ const (
 	maxPath    = 4095
 	// A larger file is patched as a binary, so its old content is not held.
 	maxText = 16 << 20
+	// So is one with more lines, each of which takes memory to compare.
+	maxLines = 500_000
 )
 
 var (
@@ -48,11 +51,8 @@ type Source struct {
 	// conflict. See Settle. The zero time disables the check.
 	Since  time.Time
 	Hidden []string // relative paths that are masked inside
-	// Omit lists relative mount points, and folders made to hold them. Each is
-	// no change, except a folder in which something else changed.
-	Omit   []string
-	Ledger *Ledger // optional
-	Temp   string  // a state base for content that outgrows memory
+	Ledger *Ledger  // optional
+	Temp   string   // a state base for content that outgrows memory
 }
 
 // The file types of st_mode.
@@ -118,6 +118,7 @@ type Set struct {
 	content *spool
 	source  Source
 	target  fileID
+	gitDir  string // where a .git file or link leads, if that is in the workspace
 }
 
 type fileID struct{ device, inode uint64 }
@@ -150,23 +151,51 @@ type Options struct {
 	Git, Hidden bool // take these in
 	SkipIgnored bool
 	Only        []string // nil for all
-	Into        string   // another folder for Apply
+	Into        *string  // another folder for Apply
+}
+
+func (o Options) validate() error {
+	if o.Into != nil && *o.Into == "" {
+		return errors.New("rootfs.Into: no folder given")
+	}
+	for _, name := range o.Only {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("rootfs.Only(%q): want a path relative to the workspace, and inside it", name)
+		}
+	}
+	return nil
 }
 
 func within(name, dir string) bool {
 	return dir == "." || strings.HasPrefix(name, dir) && (len(name) == len(dir) || name[len(dir)] == '/')
 }
 
-// inGit and hidden fold case, as some file systems do.
-func inGit(name string) bool {
-	for part := range strings.SplitSeq(name, "/") {
-		if strings.EqualFold(part, ".git") {
+func (s *Set) inGit(name string) bool {
+	if s.gitDir != "" && within(strings.ToLower(name), strings.ToLower(s.gitDir)) {
+		return true
+	}
+	for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '/' || r == '\\' }) {
+		if meansGit(part) {
 			return true
 		}
 	}
 	return false
 }
 
+// meansGit knows the names that NTFS and HFS+ take for .git. Git refuses them
+// on every system, and a workspace may be shared from such a disk.
+func meansGit(name string) bool {
+	name, _, _ = strings.Cut(name, ":")
+	name = strings.Map(func(r rune) rune {
+		if r >= 0x200c && r <= 0x200f || r >= 0x202a && r <= 0x202e || r >= 0x206a && r <= 0x206f || r == 0xfeff {
+			return -1
+		}
+		return r
+	}, strings.TrimRight(name, ". "))
+	return strings.EqualFold(name, ".git") || strings.EqualFold(name, "git~1")
+}
+
+// hidden folds case, as some file systems do.
 func (s *Set) hidden(name string) bool {
 	return slices.ContainsFunc(s.source.Hidden, func(dir string) bool {
 		return within(strings.ToLower(name), strings.ToLower(path.Clean(dir)))
@@ -174,14 +203,14 @@ func (s *Set) hidden(name string) bool {
 }
 
 func (s *Set) protected(name string, o Options) bool {
-	return !o.Git && inGit(name) || !o.Hidden && s.hidden(name)
+	return !o.Git && s.inGit(name) || !o.Hidden && s.hidden(name)
 }
 
 // choose marks the entries that o selects.
 func (s *Set) choose(o Options) []bool {
 	only := map[string]bool{}
 	for _, name := range o.Only {
-		only[path.Clean(name)] = true
+		only[path.Clean(name)] = name != ""
 	}
 	named := func(name string) bool {
 		for ; name != "." && !only[name]; name = path.Dir(name) {

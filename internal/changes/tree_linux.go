@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -62,6 +63,35 @@ func (t *tree) id() (fileID, error) {
 	var st unix.Stat_t
 	err := unix.Fstat(t.fds[0], &st)
 	return fileID{uint64(st.Dev), st.Ino}, err //nolint:unconvert // narrower on some machines
+}
+
+// lockPatience bounds the wait for a lock, which any process can take and keep.
+const lockPatience = time.Minute
+
+// lock waits for other Applies to the folder, in any process. Two at once could
+// each pass its checks, and then overwrite the other's files.
+func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
+	fd, err := t.agent.OpenDir(t.fds[0], ".")
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() {
+		// Closing is not enough while a forked child has a copy of the descriptor.
+		_ = unix.Flock(fd, unix.LOCK_UN)
+		unix.Close(fd)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errors.New("another process has held it for a minute"))
+	defer cancel()
+	for err == nil {
+		if err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			return unlock, nil
+		} else if errors.Is(err, unix.EWOULDBLOCK) {
+			time.Sleep(5 * time.Millisecond)
+			err = context.Cause(ctx)
+		}
+	}
+	unlock()
+	return nil, err
 }
 
 // dir returns an O_PATH descriptor that is good until the next call.

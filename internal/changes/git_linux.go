@@ -1,0 +1,137 @@
+package changes
+
+import (
+	"context"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const maxIndex = 256 << 20
+
+// findGitDir follows a .git that is a file or a link, as the host's git would.
+func (c *collector) findGitDir() {
+	top, err := filepath.EvalSymlinks(c.source.Target)
+	if c.source.Target == "" || err != nil {
+		return
+	}
+	dir := top + "/.git"
+	if to, ok := strings.CutPrefix(string(c.lower.readFile(".git", maxPath)), "gitdir: "); ok {
+		if dir = strings.TrimRight(to, "\r\n"); !path.IsAbs(dir) {
+			dir = top + "/" + dir
+		}
+	}
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return
+	}
+	if path.Base(path.Dir(dir)) == "worktrees" {
+		dir = path.Dir(path.Dir(dir))
+	}
+	if rest, ok := strings.CutPrefix(dir, top+"/"); ok {
+		c.gitDir = rest
+	}
+}
+
+// markIgnored finds the changes that git would not show, by the rules as the
+// sandbox left them.
+func (c *collector) markIgnored(ctx context.Context) error {
+	type level struct {
+		dir     string
+		rules   []rule
+		ignored bool
+		nested  bool // in a repository of its own, such as a submodule
+	}
+	extend := func(rules []rule, dir, file string) []rule {
+		more := parseRules(dir, c.present(file, maxRuleFile))
+		return append(slices.Clip(rules), more[:min(len(more), maxRules-len(rules))]...)
+	}
+	stack := []level{{dir: ".", rules: extend(extend(nil, "", ".git/info/exclude"), "", ".gitignore")}}
+	var enter func(dir string) level
+	enter = func(dir string) level {
+		if top := stack[len(stack)-1]; top.dir == dir {
+			return top
+		}
+		l := enter(path.Dir(dir))
+		if l.dir, l.ignored = dir, l.ignored || matchRules(l.rules, dir, true); !l.ignored {
+			if _, err := c.lower.stat(dir + "/.git"); err == nil {
+				l.rules, l.nested = nil, true
+			}
+			l.rules = extend(l.rules, dir+"/", dir+"/.gitignore")
+		}
+		stack = append(stack, l)
+		return l
+	}
+	marked := map[string]*entry{}
+	for i := range c.entries {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		e := &c.entries[i]
+		if c.inGit(e.path) {
+			continue
+		}
+		for !within(path.Dir(e.path), stack[len(stack)-1].dir) {
+			stack = stack[:len(stack)-1]
+		}
+		l := enter(path.Dir(e.path))
+		e.ignored = l.ignored || matchRules(l.rules, e.path, e.new.isDir() || !e.new.exists() && e.old.isDir())
+		if l.nested && e.old.isBlob() {
+			e.ignored = false // it may be tracked there
+		}
+		if e.ignored && (e.old.isBlob() || e.new.isBlob()) {
+			marked[e.path] = e
+		}
+	}
+	c.keepTracked(marked)
+	return nil
+}
+
+// keepTracked takes the mark off files that git tracks, since no rule applies
+// to those. In a repository whose index cannot be read, any old file may be tracked.
+func (c *collector) keepTracked(marked map[string]*entry) {
+	const index = ".git/index"
+	unmark := func(name []byte) {
+		if e := marked[string(name)]; e != nil {
+			e.ignored = false
+		}
+	}
+	if _, changed := c.find(index); changed && len(marked) > 0 {
+		trackedPaths(c.present(index, maxIndex), unmark)
+	}
+	maps.DeleteFunc(marked, func(_ string, e *entry) bool { return !e.old.isBlob() })
+	if len(marked) == 0 || !c.inRepository() || trackedPaths(c.lower.readFile(index, maxIndex), unmark) {
+		return
+	}
+	for _, e := range marked {
+		e.ignored = false
+	}
+}
+
+func (c *collector) inRepository() bool {
+	if _, err := c.lower.stat(".git"); err == nil {
+		return true
+	}
+	for dir := path.Join(c.source.Lower, c.source.LowerIn); dir != path.Dir(dir); dir = path.Dir(dir) {
+		if _, err := os.Lstat(path.Dir(dir) + "/.git"); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// present returns a regular file as the sandbox has it, or nil.
+func (c *collector) present(name string, limit int64) []byte {
+	i, changed := c.find(name)
+	if !changed {
+		return c.lower.readFile(name, limit)
+	}
+	if v := c.entries[i].new; v.isBlob() && !v.isLink() && v.size <= limit {
+		data, _ := io.ReadAll(c.content.open(v))
+		return data
+	}
+	return nil
+}
