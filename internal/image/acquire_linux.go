@@ -85,7 +85,7 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 		if l.Map = mapFor(l.User); l.useSuitable(dir, m) {
 			return nil
 		}
-		if variants := filepath.Join(dir, variantsName); os.MkdirAll(variants, 0o700) == nil && unix.Access(variants, unix.W_OK) == nil {
+		if variants := filepath.Join(dir, variantsName); os.MkdirAll(variants, 0o700) == nil && isRealDir(variants) && unix.Access(variants, unix.W_OK) == nil {
 			return l.addVariant(ctx, dir)
 		}
 	}
@@ -98,13 +98,22 @@ func (l *Lease) useSuitable(dir string, m *manifest) bool {
 		// The top's owner gives away a folder that was copied by another user.
 		var st unix.Stat_t
 		l.Dir = filepath.Join(dir, treeName)
-		return unix.Lstat(l.Dir, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR && st.Uid == onDisk(l.Map, ownerIDs{}).uid
+		return isRealDir(l.Dir) && unix.Lstat(l.Dir, &st) == nil && (ownerIDs{st.Uid, st.Gid}) == onDisk(l.Map, ownerIDs{})
 	}
 	return m.IDs == layoutOf(l.Map) && suits(dir) || suits(variantDir(dir, l.Map))
 }
 
+// isRealDir refuses links, since a saved image may lie where commands write.
+func isRealDir(dir string) bool {
+	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == nil {
+		unix.Close(fd)
+	}
+	return err == nil
+}
+
 func variantDir(dir string, m ids.Map) string {
-	sum := sha256.Sum256(fmt.Append(nil, layoutOf(m), os.Geteuid()))
+	sum := sha256.Sum256(fmt.Append(nil, layoutOf(m), os.Geteuid(), os.Getegid()))
 	return filepath.Join(dir, variantsName, fmt.Sprintf("%s-%x", m.Kind, sum[:8]))
 }
 
@@ -116,7 +125,7 @@ func (l *Lease) addVariant(ctx context.Context, dir string) error {
 		return err
 	}
 	defer variants.release()
-	if _, err := os.Stat(dest); err == nil {
+	if isRealDir(l.Dir) {
 		return nil // another process made it during the wait
 	}
 	state.Sweep(filepath.Dir(dest))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -67,10 +68,14 @@ func (b *Builder) finish(ctx context.Context, digest string, config Config, m id
 	if err := s.agent.Set(b.rootFD, []owner.Attr{s.attr(".", b.root)}); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.owners.Flush(), owners.Close()); err != nil {
+	if err := s.owners.Flush(); err != nil {
 		return err
 	}
-	data, err := json.MarshalIndent(manifest{formatVersion, digest, config, passwd, group, layoutOf(b.m), s.totals}, "", "  ")
+	size, err := owners.Seek(0, io.SeekCurrent)
+	if err := cmp.Or(err, owners.Close()); err != nil {
+		return err
+	}
+	data, err := json.MarshalIndent(manifest{formatVersion, digest, config, passwd, group, layoutOf(b.m), s.totals, size}, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -50,6 +50,7 @@ type Config struct {
 	Env        []string `json:"env,omitempty"`
 	User       string   `json:"user,omitempty"`
 	WorkingDir string   `json:"working_dir,omitempty"`
+	Platform   string   `json:"platform,omitempty"` // OS/ARCH
 }
 
 // Limits bound what an image may unpack to.
@@ -78,9 +79,6 @@ type Lease struct {
 	once    sync.Once
 	cleanup []func()
 }
-
-// Config is the image's own configuration, whoever the lease is for.
-func (l *Lease) Config() Config { return l.config }
 
 // Release ends the lease. It may be called more than once.
 func (l *Lease) Release() {

@@ -100,21 +100,21 @@ func TestSave(t *testing.T) {
 	lower, upper, parent := t.TempDir(), t.TempDir(), it.TempDir(t)
 	it.Must(t, errors.Join(
 		os.MkdirAll(lower+"/etc", 0o755), os.WriteFile(lower+"/etc/hosts", []byte("image"), 0o644),
-		os.MkdirAll(upper+"/etc", 0o755), os.WriteFile(upper+"/etc/hosts", []byte("generated"), 0o644),
-		os.MkdirAll(upper+"/mnt/point", 0o755), os.MkdirAll(upper+"/home/point", 0o755), os.WriteFile(upper+"/home/.wh.f", nil, 0o644)))
+		os.MkdirAll(upper+"/etc", 0o755), os.WriteFile(upper+"/etc/hosts", []byte("edited"), 0o644),
+		os.MkdirAll(upper+"/home", 0o755), os.WriteFile(upper+"/home/.wh.f", nil, 0o644)))
 	l, uppers := lease(t, image.Dir(lower)), []image.Upper{{Dir: upper, At: "/"}}
 
 	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := image.Save(canceled, parent+"/x", l, uppers, nil); !errors.Is(err, context.Canceled) {
+	if _, err := image.Save(canceled, parent+"/x", l, uppers); !errors.Is(err, context.Canceled) {
 		t.Errorf("canceled: %v", err)
 	}
-	if _, err := image.Save(t.Context(), lower+"/x", l, uppers, nil); err == nil {
+	if _, err := image.Save(t.Context(), lower+"/x", l, uppers); err == nil {
 		t.Error("saved into the image itself")
 	}
-	saved, err := image.Save(t.Context(), parent+"/saved", l, uppers, []string{"/etc", "/etc/hosts", "/mnt", "/mnt/point", "/home", "/home/point"})
+	saved, err := image.Save(t.Context(), parent+"/saved", l, uppers)
 	it.Must(t, err)
-	if _, err := image.Save(t.Context(), parent+"/saved", l, uppers, nil); !errors.Is(err, fs.ErrExist) {
+	if _, err := image.Save(t.Context(), parent+"/saved", l, uppers); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("over an image: %v", err)
 	}
 	if left, _ := os.ReadDir(parent); len(left) != 1 {
@@ -124,7 +124,7 @@ func TestSave(t *testing.T) {
 	if got, want := names(t, again), []string{"etc/", "etc/hosts", "home/", "home/.wh.f"}; !slices.Equal(got, want) {
 		t.Errorf("saved %q, want %q", got, want)
 	}
-	if hosts, _ := os.ReadFile(again.Dir + "/etc/hosts"); string(hosts) != "image" {
+	if hosts, _ := os.ReadFile(again.Dir + "/etc/hosts"); string(hosts) != "edited" {
 		t.Errorf("hosts is %q", hosts)
 	}
 }
@@ -139,4 +139,49 @@ func TestSaveArchive(t *testing.T) {
 	if l := lease(t, saved); l.UID != 7 || !slices.Equal(names(t, l), []string{"d/", "d/f"}) {
 		t.Errorf("user %d has %q", l.UID, names(t, l))
 	}
+}
+
+// Overlayfs cannot copy up a file whose group the sandbox does not map.
+func TestImageOfAnotherGroupIsCopied(t *testing.T) {
+	it.InMountNamespace(t, func(t *testing.T) {
+		dir := it.TempDir(t)
+		it.Must(t, errors.Join(os.Chown(dir, 1234, 1234), os.Chmod(dir+"/..", 0o755), os.Chmod(dir+"/../..", 0o755)))
+		as := func(gid int, work func()) {
+			it.Must(t, errors.Join(syscall.Setegid(gid), syscall.Seteuid(1234)))
+			defer func() { it.Must(t, errors.Join(syscall.Seteuid(0), syscall.Setegid(0))) }()
+			work()
+		}
+		as(1234, func() {
+			_, err := image.SaveArchive(t.Context(), dir+"/saved", bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
+			it.Must(t, err)
+		})
+		for _, gid := range []int{1234, 1235, 1236} {
+			as(gid, func() {
+				var st syscall.Stat_t
+				if err := syscall.Stat(lease(t, image.Dir(dir+"/saved")).Dir+"/f", &st); err != nil || int(st.Gid) != gid {
+					t.Errorf("for group %d the file has group %d, %v", gid, st.Gid, err)
+				}
+			})
+		}
+	})
+}
+
+func TestLinksInAnImageFolderAreNotFollowed(t *testing.T) {
+	it.EachCaller(t, func(t *testing.T) {
+		dir, outside := it.TempDir(t)+"/saved", it.TempDir(t)
+		saved, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
+		it.Must(t, err)
+		// Owners of another kind call for a variant.
+		it.Must(t, errors.Join(os.WriteFile(dir+"/sandbox-image.json", []byte(`{"version": 1}`), 0), os.Symlink(outside, dir+"/variants")))
+		if got := names(t, lease(t, saved)); !slices.Equal(got, []string{"f"}) {
+			t.Errorf("holds %q", got)
+		}
+		if made, _ := os.ReadDir(outside); len(made) > 0 {
+			t.Errorf("made %v outside", made)
+		}
+		it.Must(t, errors.Join(os.Rename(dir+"/rootfs", outside+"/rootfs"), os.Symlink(outside+"/rootfs", dir+"/rootfs")))
+		if _, err := saved.Acquire(t.Context(), ""); err == nil {
+			t.Error("took a link for the tree")
+		}
+	})
 }

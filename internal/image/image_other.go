@@ -22,7 +22,7 @@ func (*Lease) Key(context.Context) (string, error)            { return "", fault
 func Stamp(string) string                                     { return "" }
 func Foreign(string) bool                                     { return false }
 
-func Save(context.Context, string, *Lease, []Upper, []string) (Image, error) {
+func Save(context.Context, string, *Lease, []Upper) (Image, error) {
 	return Image{}, fault.ErrUnsupported
 }
 
@@ -32,6 +32,7 @@ func SaveArchive(context.Context, string, io.Reader, Config) (Image, error) {
 
 func OpenStore(string, bool) (*Store, error)                { return nil, fault.ErrUnsupported }
 func (*Store) Temp() string                                 { return "" }
+func (*Store) Platform(string) string                       { return "" }
 func (*Store) Dir(string) string                            { return "" }
 func (*Store) Lookup(context.Context, Name) (string, bool)  { return "", false }
 func (*Store) Record(Name) error                            { return fault.ErrUnsupported }

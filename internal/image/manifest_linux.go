@@ -36,6 +36,7 @@ type manifest struct {
 	Group  string `json:"group"`
 	IDs    layout `json:"ids"`
 	totals
+	OwnersBytes int64 `json:"owners_bytes"` // the size of the owners file
 }
 
 type totals struct {

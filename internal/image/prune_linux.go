@@ -58,8 +58,10 @@ func (s *Store) names() map[string]Name {
 	entries, _ := os.ReadDir(s.path("names"))
 	all := map[string]Name{}
 	for _, e := range entries {
-		path := s.path("names", e.Name())
-		all[path] = readName(path)
+		// Tidy removes these, and the folder may be no store at all.
+		if path := s.path("names", e.Name()); isSum(e.Name()) {
+			all[path] = readName(path)
+		}
 	}
 	return all
 }

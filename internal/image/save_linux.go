@@ -11,9 +11,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/ids"
 	"github.com/sandbox/sandbox/internal/state"
@@ -22,11 +19,7 @@ import (
 // Save writes the lease's tree, with uppers applied in order, as a new image
 // folder at dir, which must be missing or empty. The folder appears whole or
 // not at all, and shares nothing with the lease's image.
-//
-// omit lists mount points, as paths in the sandbox, with the folders made to
-// hold them. Each stays as the lease's image has it, except a folder in which
-// something else was saved.
-func Save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []string) (Image, error) {
+func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, error) {
 	return save(ctx, dir, l.config, l.Map, func(b *Builder) error {
 		if rel, err := filepath.Rel(l.source.dir, b.work); err == nil && filepath.IsLocal(rel) {
 			return errors.New("it lies inside the image")
@@ -37,7 +30,7 @@ func Save(ctx context.Context, dir string, l *Lease, uppers []Upper, omit []stri
 		}
 		b.limits = Limits{b.used.Bytes + DefaultBytes, b.used.Entries + DefaultEntries}
 		for _, u := range uppers {
-			if err := b.addUpper(ctx, l, u, omit); err != nil {
+			if err := b.addUpper(ctx, l, u); err != nil {
 				return err
 			}
 		}
@@ -102,19 +95,13 @@ func saveTo(ctx context.Context, dir string, c Config, m ids.Map, fill func(*Bui
 	return f.Sync()
 }
 
-func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper, omit []string) error {
+func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper) error {
 	b.layer++
 	_, top, err := b.resolve(u.At, true)
 	if err != nil {
 		return fmt.Errorf("%q: %w", u.At, err)
 	}
-	omitted := map[string]bool{}
-	for _, name := range omit {
-		omitted[path.Join("/", name)] = true
-	}
-	var scaffold []string
-	err = walker{upper: true, content: true, visit: func(e *entry) error {
-		leave := omitted[path.Join("/", u.At, e.Name)]
+	return walker{upper: true, content: true, visit: func(e *entry) error {
 		if e.Name = path.Join(top, e.Name); e.Typeflag == tar.TypeLink {
 			e.Linkname = path.Join(top, e.Linkname)
 		}
@@ -122,12 +109,8 @@ func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper, omit []string
 		switch {
 		case err != nil:
 			return err
-		case leave && (e.Typeflag != tar.TypeDir || old.is(unix.S_IFDIR) && !e.opaque):
-			return nil
 		case e.Typeflag == tar.TypeChar:
 			return b.hide(e.Name)
-		case leave && old == nil:
-			scaffold = append(scaffold, e.Name)
 		}
 		e.Uid, e.Gid = inside(l.Map.UIDs, e.stat.Uid, nobody), inside(l.Map.GIDs, e.stat.Gid, nobody)
 		if l.Map.Kind == ids.Single && old != nil {
@@ -139,17 +122,4 @@ func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper, omit []string
 		}
 		return b.clear(e.Name)
 	}}.run(ctx, u.Dir, l.Map)
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Backward(scaffold) {
-		parent, dir, err := b.resolve(path.Dir(name), false)
-		if base := path.Base(name); parent != nil && len(parent.children[base].children) == 0 {
-			err = b.unlink(parent, dir, base)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

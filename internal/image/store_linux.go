@@ -126,10 +126,24 @@ func (s *Store) write(name string, data []byte, durable bool) error {
 // anything but a SHA-256 digest.
 func (s *Store) Dir(digest string) string {
 	sum, ok := strings.CutPrefix(digest, "sha256:")
-	if _, err := hex.DecodeString(sum); !ok || err != nil || len(sum) != 2*sha256.Size {
+	if !ok || !isSum(sum) {
 		return ""
 	}
 	return s.path("images", sum)
+}
+
+func isSum(s string) bool {
+	_, err := hex.DecodeString(s)
+	return err == nil && len(s) == 2*sha256.Size
+}
+
+// Platform returns the OS/ARCH that a stored image names, if any.
+func (s *Store) Platform(digest string) string {
+	m, err := readManifest(s.Dir(digest))
+	if err != nil {
+		return "" // Acquire reports it
+	}
+	return m.Config.Platform
 }
 
 func (s *Store) namePath(n Name) string {
@@ -206,6 +220,9 @@ func (s *Store) Has(ctx context.Context, digest string) bool {
 func intact(ctx context.Context, dir string) bool {
 	m, err := readManifest(dir)
 	if err != nil {
+		return false
+	}
+	if info, err := os.Stat(filepath.Join(dir, ownersName)); err != nil || info.Size() != m.OwnersBytes {
 		return false
 	}
 	var found totals

@@ -140,7 +140,7 @@ func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
 	if w := s.view.Workspace; w != nil && w.FromImage {
 		uppers = append(uppers, image.Upper{Dir: s.tree.Uppers[w.Path], At: w.Path})
 	}
-	img, err := image.Save(ctx, dir, s.e.lease, uppers, nil)
+	img, err := image.Save(ctx, dir, s.e.lease, uppers)
 	if err != nil {
 		return img, fmt.Errorf("save: %w", err)
 	}

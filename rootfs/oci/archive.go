@@ -100,8 +100,9 @@ func index(ctx context.Context, r io.ReadSeeker) (map[string]member, error) {
 		}
 		name := cleanMember(h.Name)
 		top, _, nested := strings.Cut(name, "/")
+		// A layout that containerd or BuildKit wrote has an ingest folder too.
 		stray := h.Typeflag == tar.TypeReg && !nested || h.Typeflag == tar.TypeXGlobalHeader
-		if !stray && name != "" && top != "blobs" && !isHexID(top) || count >= maxMembers || len(name)+len(h.Linkname) > 1024 {
+		if !stray && name != "" && top != "blobs" && top != "ingest" && !isHexID(top) || count >= maxMembers || len(name)+len(h.Linkname) > 1024 {
 			return nil, nil
 		}
 		switch h.Typeflag {

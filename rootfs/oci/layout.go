@@ -32,7 +32,7 @@ func readFile(from files, name string) ([]byte, error) {
 // Docker writes both at once, and then only the layout has every platform.
 func (u unpacker) fromFiles(ctx context.Context, from files, pick string) (string, error) {
 	r, err := layoutRecipe(ctx, from, pick, u.platform)
-	if err != nil {
+	if err != nil && !damaged(err) {
 		if list, missing := readFile(from, "manifest.json"); missing == nil {
 			r, err = dockerRecipe(from, list, pick)
 		}

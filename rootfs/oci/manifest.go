@@ -127,6 +127,7 @@ func variant(p v1.Platform) string {
 
 // config is what a sandbox needs of an image's configuration.
 type config struct {
+	SchemaVersion    int // only a manifest or an index has one
 	OS, Architecture string
 	Config           struct {
 		Env              []string
@@ -137,14 +138,29 @@ type config struct {
 	}
 }
 
+func (c *config) platform() string { return c.OS + "/" + c.Architecture }
+
+// checkPlatform takes OS/ARCH, where an empty part suits any platform.
+func checkPlatform(have string, want v1.Platform) error {
+	if os, arch, _ := strings.Cut(have, "/"); os != "" && os != want.OS || arch != "" && arch != want.Architecture {
+		return fmt.Errorf("it is built for %.80q, not for %s; name its platform to use it anyway", have, want)
+	}
+	return nil
+}
+
 func parseConfig(data []byte, layers int, want v1.Platform) (*config, error) {
 	var c config
 	if err := json.Unmarshal(data, &c); err != nil {
 		return nil, fmt.Errorf("bad configuration: %w", err)
 	}
+	if err := checkPlatform(c.platform(), want); err != nil {
+		return nil, err
+	}
 	switch {
-	case c.OS != "" && c.OS != want.OS || c.Architecture != "" && c.Architecture != want.Architecture:
-		return nil, fmt.Errorf("it is built for %.80q, not for %s; name its platform to use it anyway", c.OS+"/"+c.Architecture, want)
+	case c.SchemaVersion != 0:
+		// A docker save archive is stored under this file's digest, and would pass
+		// for the image that the manifest describes.
+		return nil, errors.New("bad configuration: it is a manifest")
 	case layers > maxLayers:
 		return nil, fmt.Errorf("it is over the limit of %d layers", maxLayers)
 	case len(c.RootFS.DiffIDs) != layers:

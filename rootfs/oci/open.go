@@ -20,10 +20,10 @@ var ErrNotStored = errors.New("not in the store, and pulling is off")
 // Open returns the image that ref names, unpacking it into the store if need be.
 //
 // A ref that starts with "/" or "." is a path. So is one without a tag that
-// ends like a tar archive's name, or that names a folder which holds an image
-// or a root file system. Anything else is a registry reference, as for docker
-// pull. PATH:NAME picks one image of an archive or layout that holds several.
-// Archives may be compressed with gzip, zstd, xz or bzip2.
+// ends like a tar archive's name, or that names, through no link, a folder which
+// holds an image or a root file system. Anything else is a registry reference,
+// as for docker pull. PATH:NAME picks one image of an archive or layout that
+// holds several. Archives may be compressed with gzip, zstd, xz or bzip2.
 //
 // If the image is pruned before sandbox.New takes it, New fetches it again.
 func Open(ctx context.Context, ref string, opts ...Option) (rootfs.Image, error) {
@@ -102,7 +102,7 @@ func splitPath(ref string) (path, pick string, ok bool) {
 		func(suffix string) bool { return strings.HasSuffix(path, suffix) })
 	if !archive && !filepath.IsAbs(ref) && !strings.HasPrefix(ref, ".") {
 		holds := func(name string) bool { return exists(filepath.Join(ref, name)) }
-		return ref, "", !tagged && slices.ContainsFunc([]string{"sandbox-image.json", "oci-layout", "usr", "etc", "bin/sh"}, holds)
+		return ref, "", !tagged && !throughLink(ref) && slices.ContainsFunc([]string{"sandbox-image.json", "oci-layout", "usr", "etc", "bin/sh"}, holds)
 	}
 	for end := len(ref); end > 0; end = strings.LastIndexByte(ref[:end], ':') {
 		if exists(ref[:end]) {
@@ -110,6 +110,12 @@ func splitPath(ref string) (path, pick string, ok bool) {
 		}
 	}
 	return ref, "", true
+}
+
+// throughLink keeps a planted link from making any host folder the image.
+func throughLink(name string) bool {
+	real, err := filepath.EvalSymlinks(name)
+	return err == nil && real != filepath.Clean(name)
 }
 
 func exists(path string) bool {

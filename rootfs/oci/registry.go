@@ -36,7 +36,7 @@ func (u unpacker) fromRegistry(ctx context.Context, raw, pinned string) (string,
 		return digest, nil
 	}
 	if d, byDigest := ref.(name.Digest); byDigest && u.store.Has(ctx, d.DigestStr()) {
-		return d.DigestStr(), nil
+		return d.DigestStr(), checkPlatform(u.store.Platform(d.DigestStr()), u.platform)
 	}
 	if u.pull == PullNever {
 		return "", ErrNotStored
@@ -56,7 +56,7 @@ func (u unpacker) fromRegistry(ctx context.Context, raw, pinned string) (string,
 		defer own.CloseIdleConnections()
 		client, own.ResponseHeaderTimeout = own, patience
 	}
-	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(client))
+	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(watchful{client}))
 	if err != nil {
 		return "", err
 	}
@@ -65,6 +65,9 @@ func (u unpacker) fromRegistry(ctx context.Context, raw, pinned string) (string,
 		return "", fmt.Errorf("%w; check the name, or run docker login %s", err, ref.Context().RegistryStr())
 	} else if err != nil {
 		return "", err
+	}
+	if len(top.Manifest) > maxDocument {
+		return "", fmt.Errorf("its manifest is over the limit of %d MiB", maxDocument>>20)
 	}
 	if d, byDigest := ref.(name.Digest); byDigest && d.DigestStr() != digestOf(top.Manifest) {
 		return "", fmt.Errorf("wrong digest: the manifest has %s", digestOf(top.Manifest))
@@ -94,17 +97,25 @@ func (r repository) manifest(ctx context.Context, d v1.Descriptor) (io.ReadClose
 }
 
 func (r repository) blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
-	ctx, cancel := context.WithCancel(ctx)
 	l, err := r.puller.Layer(ctx, r.name.Digest(d.Digest.String()))
-	var body io.ReadCloser
-	if err == nil {
-		body, err = l.Compressed()
+	if err != nil {
+		return nil, err
 	}
+	return l.Compressed()
+}
+
+// watchful gives up on any body that stalls: a blob, a manifest or a token.
+type watchful struct{ http.RoundTripper }
+
+func (w watchful) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(req.Context())
+	resp, err := w.RoundTripper.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	return &response{body, cancel}, nil
+	resp.Body = &response{resp.Body, cancel}
+	return resp, nil
 }
 
 // response ends its request on Close, which would otherwise wait for a read.

@@ -91,7 +91,7 @@ func TestFullDisk(t *testing.T) {
 }
 
 func TestImageDamagedByACrashIsUnpackedAgain(t *testing.T) {
-	s, ref := newStore(t), layered(t, []it.Entry{it.File("d/f", "content"), it.Link("l", "d/f")})
+	s, ref := newStore(t), layered(t, []it.Entry{it.File("d/f", "content"), it.Link("l", "d/f"), it.Dir("theirs").WithOwner(7, 8)})
 	dir := s.open(ref).String()
 	reboot := func() { it.Must(t, os.WriteFile(dir+"/unsynced", []byte("an earlier boot"), 0o600)) }
 	unpacked := false
@@ -104,6 +104,12 @@ func TestImageDamagedByACrashIsUnpackedAgain(t *testing.T) {
 	reboot()
 	it.Must(t, os.Truncate(dir+"/rootfs/d/f", 0))
 	s.holds(s.open(ref), map[string]string{"d/f": "content", "l": "content"})
+
+	reboot()
+	it.Must(t, os.Truncate(dir+"/owners", 0))
+	if s.open(ref, notice); !unpacked {
+		t.Error("an image that lost its owners was kept")
+	}
 }
 
 func TestStoreOfAnotherVersionOrUser(t *testing.T) {

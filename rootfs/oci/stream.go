@@ -12,15 +12,15 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/mikelolasagasti/xz"
 
 	"github.com/sandbox/sandbox/internal/image"
 )
 
 const (
-	blockSize  = 256 << 10
-	blocks     = 8
-	zstdWindow = 128 << 20
+	blockSize = 256 << 10
+	blocks    = 8
+	maxWindow = 128 << 20 // of zstd and xz, whose streams name the memory that they need
 )
 
 // decompress tells the format by the first bytes, since media types often lie.
@@ -32,13 +32,13 @@ func decompress(r io.Reader) (plain io.ReadCloser, compressed bool, err error) {
 		z, err := gzip.NewReader(br)
 		return z, true, err
 	case starts("\x28\xb5\x2f\xfd"), len(head) > 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18":
-		z, err := zstd.NewReader(br, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
+		z, err := zstd.NewReader(br, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return nil, true, err
 		}
 		return z.IOReadCloser(), true, nil
 	case starts("\xfd7zXZ\x00"):
-		z, err := xz.NewReader(br)
+		z, err := xz.NewReader(br, maxWindow)
 		return io.NopCloser(z), true, err
 	case starts("BZh") && bytes.HasSuffix(head, []byte("1AY&SY")):
 		return io.NopCloser(bzip2.NewReader(br)), true, nil
@@ -131,8 +131,11 @@ func (s *stream) close() {
 	}
 }
 
-// explain names a truncation as one.
+// explain names a truncation as one, and the limit that a stream is over.
 func explain(err error) error {
+	if errors.Is(err, xz.ErrMemlimit) {
+		return fmt.Errorf("%w of %d MiB", err, maxWindow>>20)
+	}
 	if errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, errTruncated) {
 		return fmt.Errorf("truncated: %w", err)
 	}

@@ -25,7 +25,7 @@ type unpacker struct {
 // unpack stores an image, unless it is there.
 func (u unpacker) unpack(ctx context.Context, r *recipe, remote bool) error {
 	if u.store.Has(ctx, r.digest) {
-		return nil
+		return checkPlatform(u.store.Platform(r.digest), u.platform)
 	}
 	data, err := r.config(ctx)
 	if err != nil {
@@ -44,7 +44,8 @@ func (u unpacker) unpack(ctx context.Context, r *recipe, remote bool) error {
 	}
 	m.add(0)
 	_, err = u.store.Add(ctx, u.limits, func(b *image.Builder) (string, image.Config, error) {
-		return r.digest, image.Config(c.Config), u.addLayers(ctx, b, r.layers, c, m, remote)
+		config := image.Config{Env: c.Config.Env, User: c.Config.User, WorkingDir: c.Config.WorkingDir, Platform: c.platform()}
+		return r.digest, config, u.addLayers(ctx, b, r.layers, c, m, remote)
 	})
 	return err
 }

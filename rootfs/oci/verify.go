@@ -13,7 +13,16 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-var errTruncated = fmt.Errorf("truncated: %w", io.ErrUnexpectedEOF)
+var (
+	errTruncated   = fmt.Errorf("truncated: %w", io.ErrUnexpectedEOF)
+	errWrongSize   = errors.New("longer than stated")
+	errWrongDigest = errors.New("wrong digest")
+)
+
+// damaged reports whether a verifier refused the content.
+func damaged(err error) bool {
+	return errors.Is(err, errTruncated) || errors.Is(err, errWrongSize) || errors.Is(err, errWrongDigest)
+}
 
 func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
 
@@ -47,11 +56,11 @@ func (v *verifier) Read(p []byte) (n int, err error) {
 	// The registry client ends a wrong blob with an error in its own words.
 	switch ended := errors.Is(err, io.EOF) || err != nil && v.read == v.size; {
 	case v.size >= 0 && v.read > v.size:
-		err = fmt.Errorf("longer than its stated %d bytes", v.size)
+		err = fmt.Errorf("%w, at over %d bytes", errWrongSize, v.size)
 	case (ended || errors.Is(err, io.ErrUnexpectedEOF)) && v.read < v.size:
 		err = fmt.Errorf("%w after %d of %d bytes", errTruncated, v.read, v.size)
 	case ended && v.want.Hex != "" && v.hex() != v.want.Hex:
-		err = fmt.Errorf("wrong digest: the content has %s:%s, not %s", v.want.Algorithm, v.hex(), v.want)
+		err = fmt.Errorf("%w: the content has %s:%s, not %s", errWrongDigest, v.want.Algorithm, v.hex(), v.want)
 	}
 	v.err = err
 	return n, err
