@@ -17,15 +17,20 @@ func Describe(info fs.FileInfo) FileInfo {
 }
 
 // CopyAtMost is the copy behind Session.ReadFile.
-func CopyAtMost(w io.Writer, r io.Reader, name string, limit int64) error {
-	if _, err := io.CopyN(w, r, limit); err != nil {
+func CopyAtMost(w io.Writer, f fs.File, name string, limit int64) error {
+	tooBig := &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("%w: the limit is %d bytes", syscall.EFBIG, limit)}
+	// The size spares a long copy, but a file can grow, and /proc's report none.
+	if info, err := f.Stat(); err == nil && info.Size() > limit {
+		return tooBig
+	}
+	if _, err := io.CopyN(w, f, limit); err != nil {
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		return err
 	}
-	if n, _ := r.Read(make([]byte, 1)); n > 0 {
-		return &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("%w: the limit is %d bytes", syscall.EFBIG, limit)}
+	if n, _ := f.Read(make([]byte, 1)); n > 0 {
+		return tooBig
 	}
 	return nil
 }
