@@ -107,6 +107,7 @@ func (b *Backend) startGateway(o *Options, c *Config) (err error) {
 		return fmt.Errorf("egress: %w", err)
 	}
 	b.release = append(b.release, upstream.Close, g.Close)
+	b.policy.secrets = g
 	switch err := ebpf.Probe(); {
 	case err == nil || !ids.Root(): // which New reports as the cause
 		c.Gateway = g
@@ -155,10 +156,7 @@ func (b *Backend) prepareWarm(ctx context.Context) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = m.rehearse(ctx); err == nil {
-		err = m.client.Reset(ctx)
-	}
-	if err != nil {
+	if err := m.warm(ctx, m.blank(b.policy.spec)); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	b.engine.config.Logger.DebugContext(ctx, "sandbox: a pooled microVM is ready")

@@ -31,6 +31,7 @@ type Engine struct {
 	state    *state.Root
 	cache    *cache.Cache
 	rootKey  string // of config.Root
+	cmdline  string // of the guest's kernel
 
 	current chan *template // holds one, which may be nil; taking it is the lock
 }
@@ -69,6 +70,7 @@ func (e *Engine) init(ctx context.Context) (err error) {
 	if c.Bundle, err = filepath.Abs(c.Bundle); err != nil {
 		return err
 	}
+	e.cmdline = commandLine(c.Gateway != nil)
 	if e.binaries, err = checkHost(ctx, c); err != nil {
 		return err
 	}

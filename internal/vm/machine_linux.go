@@ -138,13 +138,13 @@ func (m *Machine) surround(ctx context.Context, start string, outputs []jail.Fil
 	return nil
 }
 
-func (e *Engine) commandLine() string {
+func commandLine(network bool) string {
 	// A panic restarts the guest at once, and a restart ends the VMM.
 	line := "console=ttyS0 quiet loglevel=3 reboot=k panic=-1 oops=panic pci=off swiotlb=noforce cryptomgr.notests"
 	if runtime.GOARCH == "amd64" {
 		line += " i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
 	}
-	if e.config.Gateway != nil {
+	if network {
 		line += " " + netif.Variable + "=1"
 	}
 	return line
@@ -170,7 +170,7 @@ func (m *Machine) bringUp(ctx context.Context, start string, forSnapshot bool) e
 	case Boot:
 		machine := api.Machine{
 			VCPUs: c.VCPUs, MemoryMiB: int(c.Memory / mib), ForSnapshot: forSnapshot, Vsock: vsockSocket,
-			Kernel: "/" + bundle.Kernel, Initrd: "/" + bundle.Initramfs, CommandLine: m.engine.commandLine(),
+			Kernel: "/" + bundle.Kernel, Initrd: "/" + bundle.Initramfs, CommandLine: m.engine.cmdline,
 			Drives: []api.Drive{{ID: "root", Path: "/" + bundle.Root, ReadOnly: true}, {ID: "disk", Path: "/" + diskFile}},
 		}
 		if m.network != nil {
@@ -213,7 +213,7 @@ func await(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error)
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-time.After(min(max(time.Since(began)/32, 100*time.Microsecond), 50*time.Millisecond)):
+		case <-time.After(min(max(time.Since(began)/10, 200*time.Microsecond), 50*time.Millisecond)):
 		}
 	}
 }
@@ -252,7 +252,7 @@ func (m *Machine) startPager() error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	m.pager, m.stopPager = &pager.Pager{Prefetch: m.template.prefetch}, cancel
+	m.pager, m.stopPager = &pager.Pager{Prefetch: m.template.prefetch, Learn: m.template.learning}, cancel
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -17,6 +17,8 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/engine"
+	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/gateway"
 	"github.com/sandbox/sandbox/internal/host"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -201,6 +203,35 @@ func TestMicroVMGuestHangs(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantKilled(t, s, p, "the guest hangs")
+}
+
+func TestMicroVMGuestLacksLandlock(t *testing.T) {
+	e := testEngine(t, File)
+	e.config.Start = Boot
+	e.cmdline += " lsm=capability"
+	m, err := e.Prepare(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	check := func(s spec.Spec) ([]engine.LayerStatus, error) {
+		p, err := NewPolicy(s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return m.Check(t.Context(), p)
+	}
+	const want = "in the guest: landlock"
+	if _, err := check(spec.Spec{}); !errors.Is(err, fault.ErrUnsupported) || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %q", err, want)
+	}
+	layers, err := check(spec.Spec{Optional: []spec.Layer{spec.Landlock}})
+	if err != nil || !slices.ContainsFunc(layers, func(l engine.LayerStatus) bool { return l.Layer == spec.Landlock && l.Cause != "" }) {
+		t.Errorf("with Optional: %+v, %v", layers, err)
+	}
+	if _, err := check(spec.Spec{}); err == nil {
+		t.Error("a strict policy was given the excused one's sandbox")
+	}
 }
 
 func TestMicroVMCorruptSnapshot(t *testing.T) {

@@ -23,6 +23,8 @@ const trustDir = "/.sandbox/trust"
 type Policy struct {
 	spec spec.Spec
 	view *view.Policy
+	// secrets keeps them out of the environment, even with no network. It may be nil.
+	secrets *gateway.Gateway
 }
 
 // NewPolicy rejects what a microVM cannot give.
@@ -125,16 +127,10 @@ func (m *Machine) setup(s spec.Spec) (*proto.Setup, error) {
 	if err != nil {
 		return nil, fmt.Errorf("seccomp: %w", err)
 	}
-	// With nothing listening there, a lookup fails at once.
-	const resolver = "/etc/resolv.conf"
-	setup := &proto.Setup{Spec: s, Seccomp: profile, Image: m.template.config, Files: map[string][]byte{resolver: []byte("nameserver 127.0.0.1\n")}}
-	if m.network != nil && m.network.attachment != nil {
-		g := m.engine.config.Gateway
-		setup.Spec.Env = spec.MergeEnv(g.Env(trustDir), s.Env)
-		setup.Files[resolver] = []byte("nameserver " + gateway.DNSAddr.String() + "\n")
-		for name, content := range g.Files(nil) {
-			setup.Files[trustDir+"/"+name] = content
-		}
+	resolver := "127.0.0.1" // where nothing listens, so a lookup fails at once
+	if m.network != nil {
+		resolver = gateway.DNSAddr.String()
 	}
-	return setup, nil
+	files := map[string][]byte{"/etc/resolv.conf": []byte("nameserver " + resolver + "\n")}
+	return &proto.Setup{Spec: s, Seccomp: profile, Image: m.template.config, Files: files}, nil
 }

@@ -19,17 +19,28 @@ import (
 	"github.com/sandbox/sandbox/internal/vm/proto"
 )
 
-func noFiles(io.Writer) error { return nil }
+// blank is a spec's shape with nothing in it: no variable, and of its paths only
+// the fact that there are some.
+func (m *Machine) blank(s spec.Spec) spec.Spec {
+	paths := len(s.Grants) > 0 || s.Workspace != nil || m.hasTrust()
+	if s.Env, s.Grants = nil, nil; s.Workspace != nil && !s.Workspace.InImage {
+		s.Workspace = nil
+	}
+	if paths {
+		s.Grants = []spec.Grant{{Path: proto.OwnDir, Access: spec.Hidden}}
+	}
+	return s
+}
 
 // rehearse takes the guest through a sandbox with nothing in it and a command
 // that does nothing, which brings into memory what a real start will need.
-func (m *Machine) rehearse(ctx context.Context) error {
-	setup, err := m.setup(spec.Spec{Optional: []spec.Layer{spec.Landlock, spec.Seccomp}})
+func (m *Machine) rehearse(ctx context.Context, s spec.Spec) error {
+	setup, err := m.setup(s)
 	if err != nil {
 		return err
 	}
 	setup.Once = true
-	if _, err = m.client.Open(ctx, setup, noFiles); err == nil {
+	if err = m.client.Open(ctx, setup, func(io.Writer) error { return nil }); err == nil {
 		var p backend.Process
 		if p, err = m.client.Start(ctx, backend.Command{Args: []string{"sh", "-c", ""}, Shell: true, Stdout: io.Discard, Stderr: io.Discard, Last: true}); err == nil {
 			// The image's shell is no more trusted than any command.
@@ -39,40 +50,59 @@ func (m *Machine) rehearse(ctx context.Context) error {
 			_, err = p.Wait()
 		}
 	}
+	return unreported(err)
+}
+
+// unreported passes over a guest's refusal, which a real start will meet again
+// if it matters. An image may have no shell, for one.
+func unreported(err error) error {
 	if proto.Reported(err) {
-		return nil // an image may have no shell; what matters is reported by a real start
+		return nil
 	}
 	return err
+}
+
+// warm rehearses a blank spec, and leaves an unused sandbox of its shape ready.
+func (m *Machine) warm(ctx context.Context, s spec.Spec) error {
+	if proto.Bare(&s) {
+		return nil // which can be opened only once
+	}
+	err := m.rehearse(ctx, s)
+	if err == nil {
+		err = m.client.Reset(ctx)
+	}
+	if err == nil {
+		_, err = m.prepare(ctx, s)
+	}
+	return unreported(err)
+}
+
+func (m *Machine) prepare(ctx context.Context, s spec.Spec) ([]engine.LayerStatus, error) {
+	setup, err := m.setup(s)
+	if err != nil {
+		return nil, err
+	}
+	return m.client.Prepare(ctx, setup)
 }
 
 // Check proves that the guest can enforce the policy, and says how. It gives
 // the guest none of the policy's files or variables, and leaves it unused.
 func (m *Machine) Check(ctx context.Context, p *Policy) ([]engine.LayerStatus, error) {
-	s := p.spec
+	s := m.blank(p.spec)
 	if proto.Bare(&s) {
-		return []engine.LayerStatus{{Layer: spec.Overlay, Enforced: true, How: "copy-on-write over the image's root"}}, nil
+		return []engine.LayerStatus{{Layer: spec.Overlay, Enforced: true}}, nil
 	}
-	if s.Grants, s.Env = nil, nil; s.Workspace != nil && !s.Workspace.InImage {
-		s.Workspace = nil
-	}
-	setup, err := m.setup(s)
-	if err != nil {
-		return nil, named(err)
-	}
-	opened, err := m.client.Open(ctx, setup, noFiles)
-	if err == nil {
-		err = m.client.Reset(ctx)
-	}
+	layers, err := m.prepare(ctx, s)
 	if err != nil {
 		return nil, inGuest(err)
 	}
 	for _, l := range []spec.Layer{spec.Namespaces, spec.Landlock, spec.Seccomp} {
-		holds := slices.ContainsFunc(opened.Layers, func(s engine.LayerStatus) bool { return s.Layer == l && s.Enforced })
+		holds := slices.ContainsFunc(layers, func(s engine.LayerStatus) bool { return s.Layer == l && s.Enforced })
 		if s.On(l) && !s.MayDrop(l) && !holds {
 			return nil, named(errors.New("the guest does not enforce " + string(l)))
 		}
 	}
-	return opened.Layers, nil
+	return layers, nil
 }
 
 func inGuest(err error) error {
@@ -115,28 +145,40 @@ func (s *Session) open(ctx context.Context, once bool) error {
 			changes.Settle(since)
 		}
 	}
-	if m.network != nil {
-		if err := m.attach(ctx); err != nil {
-			return fmt.Errorf("egress: %w", err)
-		}
-	}
 	inside := p.spec
-	inside.Grants = slices.Clone(inside.Grants)
+	inside.Env, inside.Grants = p.secrets.Conceal(inside.Env), slices.Clone(inside.Grants)
 	for _, name := range plan.Hidden {
 		// The guest knows nothing of the caller's home, whose masks are implied.
 		inside.Grants = append(inside.Grants, spec.Grant{Path: name, Access: spec.Hidden})
+	}
+	if g := m.engine.config.Gateway; g != nil {
+		if err := m.attach(ctx); err != nil {
+			return fmt.Errorf("egress: %w", err)
+		}
+		inside.Env = spec.MergeEnv(g.Env(trustDir), inside.Env)
+		if m.hasTrust() {
+			inside.Grants, plan.Generated = append(inside.Grants, spec.Grant{Path: trustDir, Access: spec.ReadOnly}), map[string][]byte{}
+			for name, content := range g.Files(nil) {
+				plan.Generated[trustDir+"/"+name] = content
+			}
+		}
 	}
 	setup, err := m.setup(inside)
 	if err != nil {
 		return err
 	}
 	setup.Once = once
-	_, err = s.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
-	return err
+	return s.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
+}
+
+func (m *Machine) hasTrust() bool {
+	g := m.engine.config.Gateway
+	return g != nil && g.HasFiles()
 }
 
 // Start implements backend.Session.
 func (s *Session) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
+	cmd.Env = s.policy.secrets.Conceal(cmd.Env)
 	n := s.machine.network
 	if n == nil {
 		return s.Client.Start(ctx, cmd)

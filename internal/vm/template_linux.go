@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/vm/bundle"
 	"github.com/sandbox/sandbox/internal/vm/cache"
 	"github.com/sandbox/sandbox/internal/vm/erofs"
@@ -37,6 +38,7 @@ type template struct {
 	disk     string // what each machine's own disk is a copy of
 	state    string // the snapshot's, beside its memory
 	prefetch []uint32
+	learning bool // what to prefetch
 }
 
 func (t *template) stamp() string {
@@ -87,7 +89,7 @@ func (e *Engine) load(ctx context.Context) (*template, error) {
 		kind, names = "disk", names[:1]
 	}
 	key := fmt.Sprintln(proto.Version, b.Files, t.stamps, e.binaries.Version, cache.Stamp(e.binaries.Firecracker), hostKey(),
-		c.VCPUs, c.Memory, c.diskSize(), e.commandLine())
+		c.VCPUs, c.Memory, c.diskSize(), e.cmdline)
 	t.machine, err = e.cache.Get(ctx, kind, key, names, func(dir string) error {
 		// The stamps in the key make this once enough.
 		if err := b.Verify(ctx, used...); err != nil {
@@ -136,11 +138,15 @@ func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
 	if c.Start == Boot {
 		return nil
 	}
-	// Twice, since the second finds what the first left to be done lazily.
-	for range 2 {
-		if err := errors.Join(m.rehearse(ctx), m.client.Reset(ctx)); err != nil {
+	// The snapshot has a sandbox ready for each of the two default shapes: with
+	// paths and without. The second round does what the first left for later.
+	for _, s := range slices.Repeat([]spec.Spec{m.blank(spec.Spec{Workspace: &spec.Workspace{}}), {}}, 2) {
+		if err := m.warm(ctx, s); err != nil {
 			return err
 		}
+	}
+	if err := m.client.Settle(ctx); err != nil {
+		return err
 	}
 	// The time to write memory out grows with its size.
 	saving, cancel := context.WithTimeout(ctx, c.Timeout+time.Duration(c.Memory>>30)*10*time.Second)
@@ -156,11 +162,13 @@ func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
 	return copySparse(t.disk, filepath.Join(m.dir, diskFile))
 }
 
-// workingSet returns the chunks of memory that a clone needs up to its first
+// workingSet returns the pages of memory that a clone needs up to its first
 // command's end, which it learns by running one.
 func (e *Engine) workingSet(ctx context.Context, t *template) ([]uint32, error) {
 	entry, err := e.cache.Get(ctx, "prefetch", t.machine.ID(), []string{prefetchFile}, func(dir string) error {
-		m, err := e.launch(ctx, t, UFFD, nil)
+		learner := *t
+		learner.learning = true
+		m, err := e.launch(ctx, &learner, UFFD, nil)
 		if err != nil {
 			if errors.Is(err, errRestore) {
 				t.machine.Discard()
@@ -168,7 +176,7 @@ func (e *Engine) workingSet(ctx context.Context, t *template) ([]uint32, error) 
 			return err
 		}
 		defer m.Close()
-		if err := m.rehearse(ctx); err != nil {
+		if err := m.rehearse(ctx, spec.Spec{}); err != nil {
 			return err
 		}
 		// In the file's order, neighbours are copied by one call.
@@ -181,12 +189,12 @@ func (e *Engine) workingSet(ctx context.Context, t *template) ([]uint32, error) 
 	if err != nil {
 		return nil, err
 	}
-	var chunks []uint32
+	var pages []uint32
 	data, err := os.ReadFile(entry.Path(prefetchFile))
 	if err == nil {
-		err = json.Unmarshal(data, &chunks)
+		err = json.Unmarshal(data, &pages)
 	}
-	return chunks, err
+	return pages, err
 }
 
 // imageFolder returns a copy of a folder of the machine's root disk, for its

@@ -6,7 +6,8 @@
 #
 # It needs firecracker and jailer on PATH, and Debian's busybox-static, bash,
 # curl and strace for the guest's root. KERNEL names a guest kernel in place of
-# Debian's 6.12, RUN picks tests, and ROUNDS is the benchmark's length.
+# Debian's 6.12, RUN picks tests, and ROUNDS is the benchmark's length. LAB=1
+# goes to the lab without trying the host, which can take 30 seconds.
 set -eu
 cd "$(dirname "$0")/../.."
 
@@ -47,15 +48,16 @@ go build -o "$work/" ./cmd/sandbox ./cmd/sandbox-guest
 
 run=${RUN:-^TestMicroVM}
 bench=
-packages=". ./internal/vm ./examples/threerings"
+packages=". ./internal/vm ./cmd/sandbox ./examples/threerings"
 if [ "${1:-}" = bench ]; then
 	run='^$' bench=BenchmarkMicroVM packages=.
 fi
 
-if XDG_CACHE_HOME=$work "$work/sandbox" run --vm "$dir/bundle" --no-workspace -- true 2>"$work/why"; then
+echo "LAB is set" >"$work/why"
+if [ -z "${LAB:-}" ] && XDG_CACHE_HOME=$work/cache "$work/sandbox" run --vm "$dir/bundle" --no-workspace -- true 2>"$work/why"; then
 	echo "=== VM    on this host's KVM"
 	# shellcheck disable=SC2086 # packages is a list
-	SANDBOX_TEST_VM=$dir SANDBOX_TEST_MAY_LACK=none go test -v -p 1 -count 1 -run "$run" -bench "$bench" -benchtime "${ROUNDS:-50}x" $packages
+	SANDBOX_TEST_VM=$dir SANDBOX_TEST_MAY_LACK=none go test -v -p 1 -count 1 -timeout 20m -run "$run" -bench "$bench" -benchtime "${ROUNDS:-50}x" $packages
 else
 	echo "=== VM    in the lab, because: $(head -n 1 "$work/why")"
 	# shellcheck disable=SC2086

@@ -12,6 +12,8 @@ type Plan struct {
 	Links []string
 	// Replaced gives other content to the files at these paths.
 	Replaced map[string][]byte
+	// Generated are further files, by path.
+	Generated map[string][]byte
 	// Limit bounds the bytes of all files together.
 	Limit int64
 }

@@ -68,7 +68,22 @@ func Pack(ctx context.Context, w io.Writer, plan Plan) error {
 			return err
 		}
 	}
+	for name, content := range plan.Generated {
+		h := &tar.Header{Name: name[1:], Mode: 0o644, Uid: os.Geteuid(), Gid: os.Getegid(), ModTime: time.Now()}
+		if err := p.addContent(h, content); err != nil {
+			return err
+		}
+	}
 	return p.out.Close()
+}
+
+func (p *packer) addContent(h *tar.Header, content []byte) error {
+	h.Typeflag, h.Size = tar.TypeReg, int64(len(content))
+	if err := p.out.WriteHeader(h); err != nil {
+		return err
+	}
+	_, err := p.out.Write(content)
+	return err
 }
 
 func (p *packer) nested(grant string) bool {
@@ -169,12 +184,7 @@ func (p *packer) addFile(fd int, h *tar.Header, st *unix.Stat_t) error {
 	}
 	h.Typeflag, h.Size = tar.TypeReg, st.Size
 	if content, ok := p.replaced[id]; ok {
-		h.Size = int64(len(content))
-		if err := p.out.WriteHeader(h); err != nil {
-			return err
-		}
-		_, err := p.out.Write(content)
-		return err
+		return p.addContent(h, content)
 	}
 	if p.size += h.Size; p.size > p.Limit {
 		return fmt.Errorf("the grants of a microVM may hold %d MiB in all; hide or leave out what is not needed: %w", p.Limit>>20, unix.EFBIG)

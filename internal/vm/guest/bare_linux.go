@@ -68,15 +68,14 @@ func openBare(ctx context.Context, setup *proto.Setup) (backend.Session, error) 
 		return nil, s.err
 	}
 	policy.Env = spec.MergeEnv([]string{"PATH=" + view.DefaultPath, "HOME=/root", "USER=root"}, setup.Image.Env, policy.Env)
-	policy.Workspace = &spec.Workspace{Dir: workdir}
-	policy.Disabled, policy.Grants = true, nil
+	policy.Disabled, policy.Workspace, policy.Grants = true, nil, nil
 	// The engine lasts as long as the guest.
 	e, err := native.New(ctx, native.Config{Spec: policy})
 	if err != nil {
 		return nil, err
 	}
 	session, err := e.Open(ctx, setup.Once)
-	return bare{session}, err
+	return bare{moved{session, workdir}}, err
 }
 
 func writeFile(name string, content []byte) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/native"
 	"github.com/sandbox/sandbox/internal/vm/bundle"
 	"github.com/sandbox/sandbox/internal/vm/netif"
 	"github.com/sandbox/sandbox/internal/vm/proto"
@@ -33,7 +34,7 @@ func Init() error {
 	if err != nil {
 		return err
 	}
-	return (&proto.Server{Guest: new(guest)}).Serve(l)
+	return (&proto.Server{Guest: &guest{map[string]*native.Engine{}}}).Serve(l)
 }
 
 // Halt ends the VMM. Exiting would too, but by a panic whose trace pushes the

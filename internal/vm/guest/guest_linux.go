@@ -1,17 +1,14 @@
 package guest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/changes"
-	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/image"
 	"github.com/sandbox/sandbox/internal/native"
@@ -21,79 +18,53 @@ import (
 )
 
 // guest implements proto.Guest.
-type guest struct{}
-
-func (*guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (proto.Session, *proto.Opened, error) {
-	if err := copyin.Unpack(files, "/"); err != nil {
-		return nil, nil, err
-	}
-	if len(setup.Seccomp) > 0 {
-		if err := setup.Spec.Seccomp.UnmarshalJSON(setup.Seccomp); err != nil {
-			return nil, nil, fmt.Errorf("seccomp: %w", err)
-		}
-	}
-	setup.Spec.StateDir = stateDir
-	if proto.Bare(&setup.Spec) {
-		inner, err := openBare(ctx, setup)
-		if err != nil {
-			return nil, nil, err
-		}
-		return &session{Session: inner}, &proto.Opened{Workdir: inner.Workdir()}, nil
-	}
-	s, err := openConfined(ctx, setup)
-	if err != nil {
-		return nil, nil, err
-	}
-	return s, &proto.Opened{Workdir: s.Workdir(), Layers: s.layers()}, nil
+type guest struct {
+	engines map[string]*native.Engine // by shape
 }
 
-// openConfined is the first ring.
-func openConfined(ctx context.Context, setup *proto.Setup) (*session, error) {
-	policy := setup.Spec
-	// The guest's network is already the sandbox's alone.
-	policy.Guest, policy.HostNetwork = true, true
-	policy.User = cmp.Or(policy.User, setup.Image.User)
-	policy.Env = spec.MergeEnv(setup.Image.Env, policy.Env)
-	e, err := native.New(ctx, native.Config{Spec: policy, Image: new(image.Dir(imageDir)), Files: setup.Files})
+// complete fills in what the host leaves to the guest.
+func complete(setup *proto.Setup) error {
+	setup.Spec.StateDir = stateDir
+	if err := setup.Spec.Seccomp.UnmarshalJSON(setup.Seccomp); err != nil {
+		return fmt.Errorf("seccomp: %w", err)
+	}
+	return nil
+}
+
+func (g *guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (proto.Session, error) {
+	if err := errors.Join(complete(setup), copyin.Unpack(files, "/")); err != nil {
+		return nil, err
+	}
+	if proto.Bare(&setup.Spec) {
+		inner, err := openBare(ctx, setup)
+		return &session{inner, inner}, err
+	}
+	e, err := g.engine(ctx, setup)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{engine: e}
+	policy := &setup.Spec
+	e.Regrant(policy.Workspace, policy.Grants, spec.MergeEnv(setup.Image.Env, policy.Env))
 	// The image's working directory is made by a file call, which a sandbox
 	// for one command does not expect.
 	workdir := setup.Image.WorkingDir
 	move := policy.Workspace == nil && workdir != "" && workdir != "/"
-	if s.Session, err = e.Open(ctx, setup.Once && !move); err != nil {
-		return nil, errors.Join(err, e.Close())
+	inner, err := e.Open(ctx, setup.Once && !move)
+	if err != nil || !move {
+		return &session{inner, inner}, err
 	}
-	if s.own = s.Session; move {
-		// Failing is for a command to report, as it would be in a container.
-		_ = s.MkdirAll(ctx, workdir, 0o755)
-		s.Session = moved{s.Session, workdir}
-	}
-	return s, nil
+	_ = inner.MkdirAll(ctx, workdir, 0o755) // failing is for a command to report
+	return &session{moved{inner, workdir}, inner}, nil
 }
 
 // session implements proto.Session.
 type session struct {
 	backend.Session
-	own    backend.Session // as the engine gave it
-	engine engine.Engine   // nil with the first ring off
-}
-
-func (s *session) layers() []engine.LayerStatus {
-	statuses := slices.DeleteFunc(s.engine.Report(), func(l engine.LayerStatus) bool { return l.Layer == spec.Egress || l.Layer == spec.EBPF })
-	for i := range statuses {
-		if statuses[i].Layer == spec.Namespaces {
-			statuses[i].Gaps = nil // they speak of "the host", which here is the guest
-		}
-	}
-	return statuses
+	own backend.Session // as the engine gave it
 }
 
 func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
-	own := cmp.Or(s.own, s.Session)
-	if source, ok := own.(scanner); ok && what == proto.ExportChanges {
+	if source, ok := s.own.(scanner); ok && what == proto.ExportChanges {
 		set, err := source.Changes(ctx)
 		if err != nil {
 			return err
@@ -101,7 +72,7 @@ func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) er
 		defer set.Close()
 		return set.Export(w)
 	}
-	if source, ok := own.(saver); ok && what == proto.ExportRoot {
+	if source, ok := s.own.(saver); ok && what == proto.ExportRoot {
 		return exportRoot(ctx, source, w)
 	}
 	return fault.Conflict("that needs the namespace layer")
@@ -131,12 +102,4 @@ func exportRoot(ctx context.Context, source saver, w io.Writer) error {
 	}
 	defer lease.Release()
 	return lease.Tar(ctx, w)
-}
-
-func (s *session) Close() error {
-	err := s.Session.Close()
-	if s.engine != nil {
-		err = errors.Join(err, s.engine.Close())
-	}
-	return err
 }

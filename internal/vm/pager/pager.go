@@ -53,3 +53,4 @@ func newBitmap(bits uint64) bitmap { return make(bitmap, (bits+63)/64) }
 
 func (b bitmap) has(i uint64) bool { return b[i/64]&(1<<(i%64)) != 0 }
 func (b bitmap) set(i uint64)      { b[i/64] |= 1 << (i % 64) }
+func (b bitmap) clear(i uint64)    { b[i/64] &^= 1 << (i % 64) }

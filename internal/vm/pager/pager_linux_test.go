@@ -156,7 +156,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func TestServesEveryRegionToManyThreads(t *testing.T) {
 	split := 10*ChunkSize + os.Getpagesize() // one chunk lies in both
-	v := start(t, &Pager{Prefetch: []uint32{9, 10, 11, 40}}, split, fileSize-split)
+	v := start(t, &Pager{Prefetch: []uint32{159, 160, 161, 162, 700}}, split, fileSize-split)
 	var wg sync.WaitGroup
 	for range 8 {
 		wg.Go(func() {
@@ -169,22 +169,27 @@ func TestServesEveryRegionToManyThreads(t *testing.T) {
 }
 
 func TestOneFaultBringsOneChunk(t *testing.T) {
-	p := &Pager{}
-	v := start(t, p, fileSize)
+	v := start(t, &Pager{}, fileSize)
 	v.load(v.parts[0][7*ChunkSize+5000:][:1])
-	v.load(v.parts[0][2*ChunkSize:][:ChunkSize])
-	eventually(t, "both faults are recorded", func() bool { return slices.Equal(p.Faulted(), []uint32{7, 2}) })
-	if got := resident(t, v.parts[0]); got != 2*ChunkSize {
+	if got := resident(t, v.parts[0]); got != ChunkSize {
 		t.Errorf("%d bytes are resident", got)
 	}
 }
 
-func TestPrefetchSparesFaults(t *testing.T) {
-	p := &Pager{Prefetch: []uint32{3, 4, 5, 4, 1 << 30, 63}}
-	v := start(t, p, fileSize)
-	eventually(t, "the chunks arrive unasked", func() bool { return resident(t, v.parts[0]) == 4*ChunkSize })
-	if !bytes.Equal(v.load(v.parts[0][3*ChunkSize:6*ChunkSize]), v.content[3*ChunkSize:6*ChunkSize]) || len(p.Faulted()) > 0 {
-		t.Errorf("wrong content, or faults: %v", p.Faulted())
+func TestWhatIsLearntIsPrefetched(t *testing.T) {
+	learner, page := &Pager{Learn: true}, os.Getpagesize()
+	v := start(t, learner, fileSize)
+	v.load(v.parts[0][20*page:][:1])
+	v.load(v.parts[0][3*page : 6*page])
+	if got := learner.Faulted(); !slices.Equal(got, []uint32{20, 3, 4, 5}) {
+		t.Fatalf("learnt %v", got)
+	}
+
+	next := &Pager{Prefetch: append(learner.Faulted(), 4, 1<<30), Learn: true}
+	v = start(t, next, fileSize)
+	eventually(t, "the pages arrive unasked", func() bool { return resident(t, v.parts[0]) == 4*page })
+	if !bytes.Equal(v.load(v.parts[0][3*page:6*page]), v.content[3*page:6*page]) || len(next.Faulted()) > 0 {
+		t.Errorf("wrong content, or faults: %v", next.Faulted())
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -15,28 +16,30 @@ import (
 )
 
 const (
-	// A prefetch yields to faults after this many chunks.
-	prefetchRun = 16
+	// A prefetch yields to faults after this many pages.
+	prefetchBatch = 256
 	// maxPending is above the number of threads that a VMM can have waiting.
 	maxPending = 4096
 )
 
 // Pager serves one VMM.
 type Pager struct {
-	// Prefetch lists chunks of the memory file, by index, to copy before
-	// they are asked for.
+	// Prefetch lists pages of the memory file, by index, to copy before they
+	// are asked for.
 	Prefetch []uint32
+	// Learn serves single pages and records them, for Faulted.
+	Learn bool
 
 	mu      sync.Mutex
 	faulted []uint32
 }
 
-// Faulted lists the chunks that the VMM has had to wait for, in order. After a
-// start with no Prefetch, that is the Prefetch for the next one.
+// Faulted lists the pages that a learning pager was asked for, in order. After
+// a start, that is the Prefetch for the next one.
 func (p *Pager) Faulted() []uint32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return append([]uint32(nil), p.faulted...)
+	return slices.Clone(p.faulted)
 }
 
 // Serve takes the VMM's handshake from conn, and serves its faults from
@@ -71,7 +74,7 @@ func (p *Pager) serve(ctx context.Context, conn *net.UnixConn, memory *os.File) 
 	size, pageSize := uint64(len(data)), uint64(os.Getpagesize())
 	s := &server{
 		Pager: p, data: data, pageSize: pageSize, ahead: p.Prefetch,
-		removed: newBitmap(size / pageSize), served: newBitmap(size/ChunkSize + 1),
+		removed: newBitmap(size / pageSize), served: newBitmap(size / pageSize),
 	}
 	if s.regions, err = parseRegions(message, size, pageSize); err != nil {
 		return err
@@ -123,7 +126,7 @@ type server struct {
 	pageSize uint64
 	regions  []region
 	removed  bitmap   // pages of the file that now read as zero
-	served   bitmap   // chunks
+	served   bitmap   // pages that the VMM has
 	pending  []uint64 // addresses of faults
 	ahead    []uint32 // what is left of Prefetch
 	events   [64]event
@@ -182,43 +185,42 @@ func (s *server) fault(address uint64) error {
 			continue
 		}
 		offset := r.Offset + address - r.Base
-		chunk := offset / ChunkSize
-		from, to := chunk*ChunkSize, (chunk+1)*ChunkSize
-		if s.served.has(chunk) {
+		page := offset / s.pageSize
+		from, to := offset&^(ChunkSize-1), offset&^(ChunkSize-1)+ChunkSize
+		if s.Learn || len(s.ahead) > 0 {
+			// The neighbours that will be needed are on their way.
 			from, to = offset, offset+s.pageSize
 		}
-		if err := s.fill(r, from, to); err != nil {
+		if s.Learn && !s.served.has(page) {
+			s.mu.Lock()
+			s.faulted = append(s.faulted, uint32(page))
+			s.mu.Unlock()
+		}
+		// The page may have been removed since, or be there after all.
+		again := s.served.has(page)
+		s.served.clear(page)
+		if err := s.fill(r, from, to); err != nil || !again {
 			return err
 		}
-		if s.served.has(chunk) {
-			// The page may have been there already, which wakes nobody.
-			return s.fd.wake(address, s.pageSize)
-		}
-		s.served.set(chunk)
-		s.mu.Lock()
-		s.faulted = append(s.faulted, uint32(chunk))
-		s.mu.Unlock()
-		return nil
+		return s.fd.wake(address, s.pageSize)
 	}
 	return fmt.Errorf("a page fault at %#x, outside the guest's memory", address)
 }
 
-// prefetch copies the next run of neighbouring chunks.
+// prefetch copies the next pages, each run of neighbours by one call.
 func (s *server) prefetch() error {
-	first, n := uint64(s.ahead[0]), uint64(0)
-	wanted := func(chunk uint64) bool { return chunk*ChunkSize < uint64(len(s.data)) && !s.served.has(chunk) }
-	for n < min(prefetchRun, uint64(len(s.ahead))) && uint64(s.ahead[n]) == first+n && wanted(first+n) {
-		n++
-	}
-	for _, r := range s.regions {
-		if err := s.fill(r, first*ChunkSize, (first+n)*ChunkSize); err != nil {
-			return err
+	for budget := prefetchBatch; budget > 0 && len(s.ahead) > 0; {
+		first, n := uint64(s.ahead[0]), 1
+		for n < min(budget, len(s.ahead)) && uint64(s.ahead[n]) == first+uint64(n) {
+			n++
 		}
+		for _, r := range s.regions {
+			if err := s.fill(r, first*s.pageSize, (first+uint64(n))*s.pageSize); err != nil {
+				return err
+			}
+		}
+		s.ahead, budget = s.ahead[n:], budget-n
 	}
-	for i := range n {
-		s.served.set(first + i)
-	}
-	s.ahead = s.ahead[max(n, 1):]
 	return nil
 }
 
@@ -226,8 +228,12 @@ func (s *server) prefetch() error {
 func (s *server) fill(r region, from, to uint64) error {
 	from, to = max(from, r.Offset), min(to, r.Offset+r.Size)
 	for from < to {
+		if s.served.has(from / s.pageSize) {
+			from += s.pageSize
+			continue
+		}
 		removed, end := s.removed.has(from/s.pageSize), from+s.pageSize
-		for end < to && s.removed.has(end/s.pageSize) == removed {
+		for end < to && !s.served.has(end/s.pageSize) && s.removed.has(end/s.pageSize) == removed {
 			end += s.pageSize
 		}
 		address := r.Base + from - r.Offset
@@ -236,15 +242,17 @@ func (s *server) fill(r region, from, to uint64) error {
 		if removed {
 			done, err = s.fd.zero(address, end-from)
 		} else {
+			// The copy is slow over a page that is not mapped yet.
+			_ = unix.Madvise(s.data[from:end], unix.MADV_POPULATE_READ)
 			done, err = s.fd.copy(address, s.data[from:end])
 		}
-		switch {
-		case done > 0:
-			from += done
-		case errors.Is(err, unix.EEXIST):
-			from += s.pageSize
-		default:
+		if done == 0 && errors.Is(err, unix.EEXIST) {
+			done = s.pageSize
+		} else if done == 0 {
 			return fmt.Errorf("supply the guest's page at offset %#x: %w", from, err)
+		}
+		for end = from + done; from < end; from += s.pageSize {
+			s.served.set(from / s.pageSize)
 		}
 	}
 	return nil

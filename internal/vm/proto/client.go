@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"path"
 	"sync/atomic"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 )
 
@@ -167,8 +169,8 @@ func (c *Client) askPromptly(ctx context.Context, req *request) (*reply, error) 
 }
 
 // nonsense gives up on a guest whose reply was readable but impossible.
-func (c *Client) nonsense(what string) error {
-	c.Fail(c.explain(fmt.Errorf("the guest sent nonsense: %w", violation("%s", what))))
+func (c *Client) nonsense(err error) error {
+	c.Fail(c.explain(fmt.Errorf("the guest sent nonsense: %w", err)))
 	return c.Err()
 }
 
@@ -208,32 +210,52 @@ func (c *Client) Watch() {
 	}
 }
 
-// Open has the guest open its one session. files writes the archive of what
-// the setup grants.
-func (c *Client) Open(ctx context.Context, setup *Setup, files func(io.Writer) error) (*Opened, error) {
-	k, err := c.begin(ctx, &request{Op: opOpen, Setup: setup})
+// Prepare has the guest set up all of a sandbox that needs no files, and
+// returns the layers that will hold. It reads none of the setup's paths or
+// variables, only whether there are paths.
+func (c *Client) Prepare(ctx context.Context, setup *Setup) ([]engine.LayerStatus, error) {
+	r, err := c.askPromptly(ctx, &request{Op: opPrepare, Setup: setup})
 	if err != nil {
 		return nil, err
 	}
+	if err := checkLayers(r.Layers); err != nil {
+		return nil, c.nonsense(err)
+	}
+	return r.Layers, nil
+}
+
+// Open has the guest open its one session. files writes the archive of what
+// the setup grants.
+func (c *Client) Open(ctx context.Context, setup *Setup, files func(io.Writer) error) error {
+	k, err := c.begin(ctx, &request{Op: opOpen, Setup: setup})
+	if err != nil {
+		return err
+	}
 	defer k.close()
 	if err := k.upload(files); err != nil {
-		return nil, err
+		return err
 	}
 	defer c.deadline("open the sandbox").Stop()
 	r, err := k.await()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := r.Opened.check(); err != nil {
-		return nil, k.broken(err)
+	if !path.IsAbs(r.Workdir) || len(r.Workdir) > maxPath {
+		return c.nonsense(violation("an impossible working directory"))
 	}
-	c.workdir = r.Opened.Workdir
-	return r.Opened, nil
+	c.workdir = r.Workdir
+	return nil
 }
 
-// Reset closes the guest's session, so that a snapshot holds none.
+// Reset closes the guest's session, so that it can open another.
 func (c *Client) Reset(ctx context.Context) error {
 	_, err := c.askPromptly(ctx, &request{Op: opReset})
+	return err
+}
+
+// Settle returns once the guest is idle enough for a snapshot.
+func (c *Client) Settle(ctx context.Context) error {
+	_, err := c.askPromptly(ctx, &request{Op: opSettle})
 	return err
 }
 

@@ -72,7 +72,7 @@ func (c *Client) Stat(ctx context.Context, path string) (backend.FileInfo, error
 		return backend.FileInfo{}, pathError("stat", path, err)
 	}
 	if len(r.Files) != 1 || r.Files[0].Size < 0 {
-		return backend.FileInfo{}, c.nonsense("an impossible file status")
+		return backend.FileInfo{}, c.nonsense(violation("an impossible file status"))
 	}
 	info := r.Files[0].unpack()
 	info.Name = pathpkg.Base(path)
@@ -95,11 +95,11 @@ func (c *Client) ReadDir(ctx context.Context, path string) ([]backend.FileInfo, 
 			return nil, pathError("readdir", path, err)
 		}
 		if r.More && len(r.Files) == 0 {
-			return nil, c.nonsense("an empty part of a folder's listing")
+			return nil, c.nonsense(violation("an empty part of a folder's listing"))
 		}
 		for _, f := range r.Files {
 			if !f.isEntry() || f.Name <= last {
-				return nil, c.nonsense("an impossible name in a folder's listing")
+				return nil, c.nonsense(violation("an impossible name in a folder's listing"))
 			}
 			last, size = f.Name, size+entrySize+len(f.Name)
 			all = append(all, f.unpack())

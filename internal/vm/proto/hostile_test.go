@@ -53,12 +53,13 @@ func scripted(answer ...[]byte) *Client {
 // calls makes each kind of call, and returns the text that a caller would get.
 var calls = map[string]func(*Client) ([]string, error){
 	"hello": func(c *Client) ([]string, error) { return nil, c.Hello(context.Background()) },
-	"open": func(c *Client) (texts []string, err error) {
-		opened, err := c.Open(context.Background(), &Setup{}, nothing)
+	"open":  func(c *Client) ([]string, error) { return nil, c.Open(context.Background(), &Setup{}, nothing) },
+	"prepare": func(c *Client) (texts []string, err error) {
+		layers, err := c.Prepare(context.Background(), &Setup{})
 		if err != nil {
 			return nil, err
 		}
-		for _, l := range opened.Layers {
+		for _, l := range layers {
 			texts = append(append(texts, l.How, l.Cause, l.Remedy), l.Gaps...)
 		}
 		return texts, nil
@@ -133,8 +134,8 @@ var nonsense = []struct {
 	{"hello", [][]byte{[]byte("M\xff\xff\xff\xff")}, "4294967295 bytes"},
 	{"hello", [][]byte{frame(kindMessage, "\xff")}, "unreadable"},
 	{"hello", [][]byte{frame(kindData, "x")}, "in place of a reply"},
-	{"open", [][]byte{ok}, "impossible description"},
-	{"open", [][]byte{message(reply{Opened: &Opened{Workdir: "/", Layers: []engine.LayerStatus{{Layer: spec.EBPF}}}})}, "not the guest's"},
+	{"open", [][]byte{ok}, "impossible working directory"},
+	{"prepare", [][]byte{message(reply{Layers: []engine.LayerStatus{{Layer: spec.EBPF}}})}, "not the guest's"},
 	{"run", [][]byte{ok, frame(kindData, "cut short")}, "lost the connection"},
 	{"run", [][]byte{ok, frame(kindData, "")}, "0 bytes"},
 	{"run", [][]byte{ok, frame(kindStderr, "not asked for"), exited}, "command's output"},
@@ -264,7 +265,7 @@ func FuzzGuest(f *testing.F) {
 		Exited: true, Denials: []backend.Denial{{Kind: backend.DeniedSyscall, Name: escape, Flag: []string{escape}}},
 	}})))
 	f.Add(message(reply{Version: Version, Error: &failure{Text: escape, Errno: 2, Is: 1}}))
-	f.Add(message(reply{Opened: &Opened{Workdir: "/", Layers: []engine.LayerStatus{{Layer: spec.Seccomp, How: escape, Gaps: []string{escape}}}}}))
+	f.Add(message(reply{Workdir: "/", Layers: []engine.LayerStatus{{Layer: spec.Seccomp, How: escape, Gaps: []string{escape}}}}))
 	f.Add(slices.Concat(frame(kindData, "content"), end, ok))
 	f.Add(listing("a", "b"))
 	f.Fuzz(func(t *testing.T, answer []byte) {

@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 )
 
@@ -34,6 +35,8 @@ const (
 	opDial    // request, reply, streams both ways
 	opExport  // request, stream back, reply
 	opReset
+	opPrepare
+	opSettle
 )
 
 // Entropy is what a booted or restored guest is given first.
@@ -76,12 +79,13 @@ type command struct {
 }
 
 type reply struct {
-	Version int             `cbor:"1,keyasint,omitempty"`
-	Error   *failure        `cbor:"2,keyasint,omitempty"`
-	Status  *backend.Status `cbor:"3,keyasint,omitempty"`
-	Files   []fileInfo      `cbor:"4,keyasint,omitempty"`
-	More    bool            `cbor:"5,keyasint,omitempty"`
-	Opened  *Opened         `cbor:"6,keyasint,omitempty"`
+	Version int                  `cbor:"1,keyasint,omitempty"`
+	Error   *failure             `cbor:"2,keyasint,omitempty"`
+	Status  *backend.Status      `cbor:"3,keyasint,omitempty"`
+	Files   []fileInfo           `cbor:"4,keyasint,omitempty"`
+	More    bool                 `cbor:"5,keyasint,omitempty"`
+	Workdir string               `cbor:"6,keyasint,omitempty"`
+	Layers  []engine.LayerStatus `cbor:"7,keyasint,omitempty"`
 }
 
 type fileInfo struct {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 )
 
@@ -19,8 +20,11 @@ type Guest interface {
 	SetClock(time.Time) error
 	// Reseed returns once the entropy is in use.
 	Reseed(*Entropy) error
+	// Prepare and Open are called one at a time.
+	Prepare(ctx context.Context, setup *Setup) ([]engine.LayerStatus, error)
 	// Open unpacks files and opens a session on them.
-	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, *Opened, error)
+	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, error)
+	Settle()
 }
 
 // Session is a guest's open sandbox.
@@ -105,6 +109,14 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return &reply{}, s.Guest.Reseed(req.Entropy)
 	case req.Op == opOpen && req.Setup != nil:
 		return s.open(ctx, req.Setup, input)
+	case req.Op == opPrepare && req.Setup != nil:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		layers, err := s.Guest.Prepare(ctx, req.Setup)
+		return &reply{Layers: layers}, err
+	case req.Op == opSettle:
+		s.Guest.Settle()
+		return &reply{}, nil
 	case req.Op == opReset:
 		return &reply{}, s.reset()
 	}
@@ -149,12 +161,12 @@ func (s *Server) open(ctx context.Context, setup *Setup, files io.Reader) (*repl
 	if s.session != nil {
 		return nil, errors.New("the guest already has a session")
 	}
-	session, opened, err := s.Guest.Open(ctx, setup, files)
+	session, err := s.Guest.Open(ctx, setup, files)
 	if err != nil {
 		return nil, err
 	}
 	s.session, s.processes = session, map[uint64]*served{}
-	return &reply{Opened: opened}, nil
+	return &reply{Workdir: session.Workdir()}, nil
 }
 
 func (s *Server) reset() error {

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/unconfined"
@@ -44,16 +45,22 @@ func (g *localGuest) Reseed(e *Entropy) error {
 	return nil
 }
 
-func (g *localGuest) Open(ctx context.Context, setup *Setup, files io.Reader) (s Session, _ *Opened, err error) {
+func (g *localGuest) Open(ctx context.Context, setup *Setup, files io.Reader) (s Session, err error) {
 	if g.files, err = io.ReadAll(files); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if setup.Spec.Workspace == nil {
-		return nil, nil, fault.Conflict("no workspace")
+		return nil, fault.Conflict("no workspace")
 	}
 	inner, err := unconfined.New(setup.Spec).Open(ctx, false)
-	return localSession{inner}, &Opened{Workdir: setup.Spec.Workspace.Dir}, err
+	return localSession{inner}, err
 }
+
+func (*localGuest) Prepare(_ context.Context, setup *Setup) ([]engine.LayerStatus, error) {
+	return []engine.LayerStatus{{Layer: spec.Seccomp, Enforced: setup.Spec.On(spec.Seccomp)}}, nil
+}
+
+func (*localGuest) Settle() {}
 
 type localSession struct{ backend.Session }
 
@@ -99,7 +106,7 @@ func connect(t *testing.T) (*Client, *localGuest) {
 
 func open(t *testing.T) *Client {
 	c, _ := connect(t)
-	if _, err := c.Open(t.Context(), &Setup{Spec: spec.Spec{Workspace: &spec.Workspace{Dir: t.TempDir()}}}, nothing); err != nil {
+	if err := c.Open(t.Context(), &Setup{Spec: spec.Spec{Workspace: &spec.Workspace{Dir: t.TempDir()}}}, nothing); err != nil {
 		t.Fatal(err)
 	}
 	return c
@@ -124,14 +131,17 @@ func TestHelloAndOpen(t *testing.T) {
 	if g.seeds[0] == g.seeds[1] || time.Since(g.clock).Abs() > time.Minute {
 		t.Errorf("seeds %x, at %v", g.seeds, g.clock)
 	}
+	if layers, err := c.Prepare(ctx, &Setup{}); err != nil || len(layers) != 1 || !layers[0].Enforced {
+		t.Errorf("Prepare: %v, %v", layers, err)
+	}
 	if _, err := c.Stat(ctx, "x"); !errors.Is(err, fault.ErrClosed) {
 		t.Errorf("before Open: %v", err)
 	}
-	if _, err := c.Open(ctx, &Setup{}, nothing); !errors.Is(err, fault.ErrConflict) {
+	if err := c.Open(ctx, &Setup{}, nothing); !errors.Is(err, fault.ErrConflict) {
 		t.Errorf("a refused Open: %v", err)
 	}
 	dir, files := t.TempDir(), bytes.Repeat([]byte("files"), 100_000)
-	_, err := c.Open(ctx, &Setup{Spec: spec.Spec{Workspace: &spec.Workspace{Dir: dir}}}, func(w io.Writer) error {
+	err := c.Open(ctx, &Setup{Spec: spec.Spec{Workspace: &spec.Workspace{Dir: dir}}}, func(w io.Writer) error {
 		_, err := w.Write(files)
 		return err
 	})

@@ -1,7 +1,6 @@
 package proto
 
 import (
-	"path"
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/engine"
@@ -22,19 +21,13 @@ type Setup struct {
 // the guest's root.
 func Bare(s *spec.Spec) bool { return !s.On(spec.Namespaces) }
 
-// Opened is what a guest says of a sandbox.
-type Opened struct {
-	Workdir string
-	Layers  []engine.LayerStatus
-}
-
-// check leaves o fit for the caller's eyes.
-func (o *Opened) check() error {
-	if o == nil || !path.IsAbs(o.Workdir) || len(o.Workdir) > maxPath || len(o.Layers) > len(spec.Layers) {
-		return violation("an impossible description of the sandbox")
+// checkLayers leaves what a guest says of its layers fit for the caller's eyes.
+func checkLayers(layers []engine.LayerStatus) error {
+	if len(layers) > len(spec.Layers) {
+		return violation("a report on %d layers", len(layers))
 	}
-	for i := range o.Layers {
-		l := &o.Layers[i]
+	for i := range layers {
+		l := &layers[i]
 		if !slices.Contains([]spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}, l.Layer) {
 			return violation("a word on the layer %q, which is not the guest's", Printable(string(l.Layer)))
 		}
