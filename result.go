@@ -41,8 +41,9 @@ const (
 )
 
 // Usage is what a command consumed. With a cgroup it covers the command's whole
-// tree. Without one, PeakMemory is that of its largest process, and in a
-// [Session] both figures leave out processes that nobody waited for.
+// tree. Without one, PeakMemory is that of its largest process, and never below
+// the few MiB of the helper that started it; and in a [Session] both figures
+// leave out processes that nobody waited for.
 type Usage struct {
 	WallTime   time.Duration
 	CPUTime    time.Duration // user and system
