@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/testenv"
 )
 
@@ -143,4 +144,10 @@ func egressAnswerFrames(w io.Writer, r *bufio.Reader) {
 		}
 		fmt.Fprintf(w, "\x81%c%s %s", 4+len(egressKey), frame[6:], egressKey)
 	}
+}
+
+func TestMicroVMGetsOnlyThePlaceholder(t *testing.T) {
+	policy := sandbox.WithEgressPolicy(egressBind(egress.Policy{}, "api.test"))
+	b := egressBox{t, newSandbox(t, microVM(t), policy, sandbox.WithEnv("TOKEN="+egressKey))}
+	b.works(`echo "$TOKEN" | cut -c -8 | tr -d '\n'; echo "$COPY"; env`, "sandbox_Bearer sandbox_", "COPY=Bearer "+egressKey)
 }

@@ -185,7 +185,7 @@ func TestHostPorts(t *testing.T) {
 		wantText(t, r.get("http://"+name+":"+shut), "connection refused")
 	}
 	r.a.Sync()
-	r.wantDenial("HostPorts: []int{" + shut + "}")
+	r.wantDenial("HostPorts: []int{"+shut+"}", "[--host-port "+shut+"]")
 }
 
 func TestCommandsOwnServersKeepTheirPorts(t *testing.T) {

@@ -20,9 +20,12 @@ import (
 const (
 	maxConns     = 2048
 	maxRequests  = 2048 // in flight; HTTP/2 puts many on a connection
+	maxUpstreams = 2304 // for those requests, idle ones included
 	maxListeners = 1024
 	maxQuestions = 1024
 	maxHeader    = 64 << 10
+
+	maxResponseHeader = 4 * maxHeader
 
 	headerTimeout = 30 * time.Second // for a ClientHello, a handshake or a request's head
 	dialTimeout   = 30 * time.Second
@@ -39,8 +42,8 @@ type Attachment struct {
 	names  *names      // nil for a proxy
 	proxy  *proxyFront // nil in a namespace
 
-	conns, requests atomic.Int32
-	tasks           sync.WaitGroup
+	conns, requests, upstreams atomic.Int32
+	tasks                      sync.WaitGroup
 
 	mu        sync.Mutex
 	open      map[io.Closer]struct{} // nil once closed
@@ -187,7 +190,7 @@ func (c *client) watchIdle() {
 		if c.active.Swap(false) {
 			c.watchIdle()
 		} else {
-			c.Close()
+			c.abort()
 		}
 	})
 	if c.timer.Store(timer); c.closed.Load() {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 
 	"github.com/sandbox/sandbox/egress"
@@ -63,6 +64,8 @@ type exchange struct {
 	target target
 	secure bool
 	masks  scrub.Set
+	window *window  // nil without a byte range
+	proxy  *url.URL // the caller's, if it reads the request
 }
 
 func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t target) {
@@ -78,17 +81,18 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 	if r.ProtoMajor == 2 {
 		transport = w.http2
 	}
+	wish := &dialWish{request: r.Context()}
 	if !c.secure {
-		route, err := c.routePlain(r.Context(), t)
-		if err != nil {
+		var err error
+		if wish.route, err = c.routePlain(r.Context(), t); err != nil {
 			w.fail(rw, t, dialError{err})
 			return
 		}
-		if route.proxy != nil {
+		if x.proxy = wish.route.proxy; x.proxy != nil {
 			transport = w.proxied
 		}
-		r = r.WithContext(context.WithValue(r.Context(), routeKey{}, route))
 	}
+	r = r.WithContext(context.WithValue(r.Context(), wishKey{}, wish))
 	// A server may answer while the request's body is still coming.
 	_ = http.NewResponseController(rw).EnableFullDuplex()
 	defer r.Body.Close()
@@ -96,7 +100,7 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 	proxy := httputil.ReverseProxy{
 		Rewrite:        x.rewrite,
 		Transport:      transport,
-		ModifyResponse: x.maskResponse,
+		ModifyResponse: x.modifyResponse,
 		ErrorHandler:   func(rw http.ResponseWriter, _ *http.Request, err error) { w.fail(rw, t, x.safeError(err)) },
 		ErrorLog:       w.quiet,
 		BufferPool:     relay.Buffers{},
@@ -117,46 +121,6 @@ func (c *client) routePlain(ctx context.Context, t target) (*route, error) {
 	return c.plainRoute, nil
 }
 
-func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
-	out, t := pr.Out, x.target
-	out.URL.Scheme, out.URL.Host, out.URL.User = "http", t.String(), nil
-	if x.secure {
-		out.URL.Scheme = "https"
-	}
-	// A proxy goes by Host, which has to name the port that was judged.
-	if _, port, _ := rules.SplitPort(out.Host); out.Host == "" || port == 0 && !x.secure && t.port != 80 {
-		out.Host = t.String()
-	}
-	// ReverseProxy drops these, but the gateway is meant to be invisible.
-	out.URL.RawQuery = pr.In.URL.RawQuery
-	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, ok := pr.In.Header[name]; ok {
-			out.Header[name] = values
-		}
-	}
-	// Shared, since the values arrive only after the body.
-	out.Trailer = pr.In.Trailer
-
-	h := out.Header
-	// After any other upgrade, such as h2c, requests would pass unseen.
-	if !strings.EqualFold(h.Get("Upgrade"), "websocket") {
-		h.Del("Upgrade")
-		h.Del("Connection")
-	}
-	if x.g.ruled(t) {
-		for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url"} {
-			h.Del(name)
-		}
-	}
-	if x.masks.Empty() {
-		return
-	}
-	askForReadable(h)
-	if x.secure {
-		x.masks = x.g.insertSecrets(h, t, x.masks)
-	}
-}
-
 // safeError keeps only what cannot quote a secret. The errors of net/http
 // repeat malformed responses, in an encoding of their own.
 func (x *exchange) safeError(err error) error {
@@ -166,7 +130,7 @@ func (x *exchange) safeError(err error) error {
 	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return e
 	}
-	if x.masks.Empty() || errors.Is(err, errEncoding) {
+	if x.masks.Empty() || errors.Is(err, errEncoding) || errors.Is(err, errPart) {
 		return err
 	}
 	if errors.Is(err, context.Canceled) {

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -263,8 +264,22 @@ func TestBounds(t *testing.T) {
 	r.wantDenial("limit of " + strconv.Itoa(maxConns) + " connections")
 	r.a.conns.Add(-maxConns)
 
+	r.a.upstreams.Add(maxUpstreams)
+	wantText(t, r.get("http://a.test:"+port), "status 503", "connections to servers")
+	r.a.upstreams.Add(-maxUpstreams)
+
 	r.a.requests.Add(maxRequests)
-	wantText(t, r.get("http://a.test:"+port), "status 503")
+	wantText(t, r.get("http://a.test:"+port), "status 503", "requests")
+}
+
+func TestIdleUpstreamsMakeRoom(t *testing.T) {
+	w := newWorld(t)
+	port := w.HTTPS(new(witness))
+	r := proxied(t, withKey(w.Policy("*.test:"+port), "*.test"))
+	r.a.upstreams.Add(maxUpstreams - 3)
+	for i := range 10 {
+		wantText(t, r.get(fmt.Sprintf("https://n%d.test:%s", i, port)), "hello")
+	}
 }
 
 func TestIdleConnectionIsClosed(t *testing.T) {
@@ -272,7 +287,7 @@ func TestIdleConnectionIsClosed(t *testing.T) {
 	port := w.TCP(echo)
 	r := newRig(t, w.Policy("a.test:"+port), nil)
 	r.g.idle = 500 * time.Millisecond
-	if _, err := r.startProxy().connect("a.test", port).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+	if _, err := r.startProxy().connect("a.test", port).Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("got %v", err)
 	}
 }

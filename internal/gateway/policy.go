@@ -216,6 +216,7 @@ func (p *policy) match(t target) (rule string, r *refusal) {
 		return "", &refusal{
 			target: t, why: "this port of the host is not forwarded",
 			option: policyOption(fmt.Sprintf("HostPorts: []int{%d}", t.port)),
+			flag:   []string{"--host-port", strconv.Itoa(int(t.port))},
 		}
 	}
 	for _, rule := range p.deny {

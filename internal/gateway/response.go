@@ -5,28 +5,43 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/base64"
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/gateway/scrub"
 )
 
 var errEncoding = errors.New("the response is in an encoding that cannot be searched for secrets")
 
-// askForReadable keeps a request from inviting a response that cannot be masked.
-func askForReadable(h http.Header) {
-	accept := "identity"
-	// A part of a compressed body cannot be unpacked.
-	if strings.Contains(h.Get("Accept-Encoding"), "gzip") && h.Get("Range") == "" {
-		accept = "gzip"
+func (x *exchange) modifyResponse(res *http.Response) error {
+	if x.proxy != nil && x.proxy.User != nil && (res.StatusCode >= http.StatusBadRequest || res.Request.Method == http.MethodTrace) {
+		maskProxyPage(res, x.proxy.User)
 	}
-	h.Set("Accept-Encoding", accept)
-	h.Del("Sec-Websocket-Extensions")
-	for _, name := range []string{"Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
-		if h[name] != nil {
-			h.Set(name, "identity")
+	return x.maskResponse(res)
+}
+
+// maskProxyPage hides the credential of the caller's proxy, whose own pages may
+// quote the request. The page is masked whole: it may come from any allowed
+// server, which could tell the credential from what a stream holds back.
+func maskProxyPage(res *http.Response, user *url.Userinfo) {
+	password, _ := user.Password()
+	masks := scrub.Set{}.With(base64.RawStdEncoding.EncodeToString([]byte(user.Username()+":"+password)), "")
+	var page string
+	if body, err := decode(res); err == nil {
+		raw, err := io.ReadAll(io.LimitReader(body, maxResponseHeader))
+		if page = masks.String(string(raw)); err != nil || len(raw) == maxResponseHeader {
+			page = page[:max(len(page)-masks.Longest(), 0)]
 		}
 	}
+	res.Body.Close()
+	masks.Header(res.Header)
+	res.Header.Del("Content-Encoding")
+	res.Header.Del("Content-Length")
+	res.Body, res.ContentLength, res.Trailer = io.NopCloser(strings.NewReader(page)), -1, nil
 }
 
 func (x *exchange) maskResponse(res *http.Response) error {
@@ -61,7 +76,14 @@ func (x *exchange) maskResponse(res *http.Response) error {
 		strings.HasPrefix(kind, "application/grpc+") || strings.HasPrefix(kind, "application/connect+") {
 		mask = x.masks.GRPC
 	}
-	res.Body = &maskedBody{Reader: mask(body), raw: res.Body, res: res, x: x}
+	if !inBytes(res) {
+		body = mask(body)
+	} else if _, packed := body.(*lazyReader); packed {
+		return errPart
+	} else if body, err = x.window.narrow(res, x.masks.Reader(body)); err != nil {
+		return err
+	}
+	res.Body = &maskedBody{Reader: body, raw: res.Body, res: res, x: x}
 	return nil
 }
 
@@ -89,25 +111,28 @@ func decode(res *http.Response) (io.Reader, error) {
 	res.Header.Del("Content-Encoding")
 	res.Header.Del("Content-Length")
 	res.ContentLength = -1
-	return &lazyDecoder{src: res.Body, open: open}, nil
+	raw := res.Body
+	return &lazyReader{open: func() (io.Reader, error) {
+		r, err := open(bufio.NewReader(raw))
+		return io.MultiReader(r, discarded{raw, maxHeader}), err
+	}}, nil
 }
 
-// lazyDecoder waits for the first Read, so that a stream's header is not held up.
-type lazyDecoder struct {
-	src  io.Reader
-	open func(*bufio.Reader) (io.Reader, error)
+// lazyReader waits for the first Read, so that a stream's header is not held up.
+type lazyReader struct {
+	open func() (io.Reader, error)
 	r    io.Reader
 }
 
-func (d *lazyDecoder) Read(p []byte) (int, error) {
-	if d.r == nil {
-		r, err := d.open(bufio.NewReader(d.src))
+func (l *lazyReader) Read(p []byte) (int, error) {
+	if l.r == nil {
+		r, err := l.open()
 		if err != nil {
 			return 0, err
 		}
-		d.r = r
+		l.r = r
 	}
-	return d.r.Read(p)
+	return l.r.Read(p)
 }
 
 // maskedBody also masks the trailers, which ReverseProxy sends after Close.

@@ -147,13 +147,11 @@ func (p *policy) insertSecrets(h http.Header, t target, masks scrub.Set) scrub.S
 				continue
 			}
 			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-			if filled := p.replace(string(pair), name, t); err == nil && filled != string(pair) {
+			// One is all that a request needs, and each costs a search of the response.
+			if filled := p.replace(string(pair), name, t); i == 0 && err == nil && filled != string(pair) {
 				filled = base64.StdEncoding.EncodeToString([]byte(filled))
 				values[i] = scheme + " " + filled
-				// One is all that a request needs, and each costs a search of the response.
-				if i == 0 {
-					masks = masks.WithExact(filled, encoded)
-				}
+				masks = masks.WithExact(filled, encoded)
 			}
 		}
 	}

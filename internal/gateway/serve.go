@@ -61,6 +61,9 @@ func (a *Attachment) serve(c *client) {
 		a.serveTLS(c, early, rule)
 	case webOnly:
 		a.reject(c, &refusal{target: t, why: "only HTTP and TLS may use this port"})
+	case a.g.opened(t) && mayBeTLS(c.unread):
+		// What the server sent back would not be masked.
+		a.reject(c, &refusal{target: t, why: "TLS did not begin with a ClientHello"})
 	default:
 		a.tunnel(c, early, rule)
 	}

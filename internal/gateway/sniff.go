@@ -45,6 +45,12 @@ func classify(b []byte) protocol {
 	return undecided
 }
 
+// mayBeTLS reports whether a lenient server might take b for the start of TLS:
+// a record of any type and version, or the hello of SSL 2.
+func mayBeTLS(b []byte) bool {
+	return len(b) > 0 && (0x14 <= b[0] && b[0] <= 0x18 || b[0] >= 0x80 && (len(b) < 3 || b[2] == 1))
+}
+
 // fill adds the next bytes of c to c.unread. A zero wait has no end.
 func (c *client) fill(wait time.Duration) error {
 	if wait > 0 {

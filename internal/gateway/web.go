@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/gateway/rules"
 	"github.com/sandbox/sandbox/internal/gateway/scrub"
@@ -30,8 +31,16 @@ type web struct {
 
 type (
 	clientKey struct{} // a request's *client
-	routeKey  struct{} // its *route, if known
+	wishKey   struct{} // its *dialWish
 )
+
+// dialWish is what a Transport's dial needs to know of its request.
+type dialWish struct {
+	request context.Context // a Transport would let the dial outlive it
+	route   *route          // nil if it is not known yet
+}
+
+func wishOf(ctx context.Context) *dialWish { return ctx.Value(wishKey{}).(*dialWish) }
 
 // serveHTTP takes over c, ending its TLS first if it is secure.
 func (a *Attachment) serveHTTP(c *client, secure bool) {
@@ -73,15 +82,19 @@ func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn
 				return nil, net.ErrClosed
 			}
 			defer w.a.tasks.Done()
-			// A Transport lets its dials outlive their requests.
+			if !w.countUpstream() {
+				name, port, _ := rules.SplitPort(addr)
+				return nil, dialError{overLimit(target{name, port}, maxUpstreams, "connections to servers")}
+			}
 			ctx, cancel := context.WithTimeout(ctx, 2*dialTimeout)
 			defer cancel()
-			defer context.AfterFunc(w.a.ctx, cancel)()
+			defer context.AfterFunc(wishOf(ctx).request, cancel)()
 			conn, err := dial(ctx, addr)
 			if err != nil {
+				w.a.upstreams.Add(-1)
 				return nil, dialError{err}
 			}
-			return heldConn{conn, w.a}, nil
+			return &heldConn{Conn: conn, a: w.a}, nil
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: w.a.g.roots()},
 		TLSHandshakeTimeout:    headerTimeout,
@@ -91,7 +104,7 @@ func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn
 		MaxConnsPerHost:        maxConns,
 		IdleConnTimeout:        keepAlive,
 		ExpectContinueTimeout:  lineWait,
-		MaxResponseHeaderBytes: 4 * maxHeader,
+		MaxResponseHeaderBytes: maxResponseHeader,
 		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 32 << 20},
 	}
 }
@@ -103,8 +116,7 @@ func (w *web) run() {
 		if err != nil {
 			return nil, err
 		}
-		r, _ := ctx.Value(routeKey{}).(*route)
-		return a.dial(ctx, target{name, port}, r)
+		return a.dial(ctx, target{name, port}, wishOf(ctx).route)
 	}
 	w.http1, w.http2 = w.newTransport(dial), w.newTransport(dial)
 	w.http2.ForceAttemptHTTP2 = true
@@ -115,7 +127,7 @@ func (w *web) run() {
 		}
 		return conn, a.hold(conn)
 	})
-	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return r.Context().Value(routeKey{}).(*route).proxy, nil }
+	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return wishOf(r.Context()).route.proxy, nil }
 
 	server := &http.Server{
 		Handler:                      w,
@@ -138,6 +150,23 @@ func (w *web) run() {
 		},
 	}
 	_ = server.Serve(w) // until the attachment closes
+	w.closeIdle()
+}
+
+// countUpstream reserves a connection to a server. The Transports' own limits
+// are for each host, and under a wildcard the command chooses the hosts.
+func (w *web) countUpstream() bool {
+	if w.a.upstreams.Load() >= maxUpstreams {
+		w.closeIdle()
+	}
+	if w.a.upstreams.Add(1) > maxUpstreams {
+		w.a.upstreams.Add(-1)
+		return false
+	}
+	return true
+}
+
+func (w *web) closeIdle() {
 	for _, transport := range []*http.Transport{w.http1, w.http2, w.proxied} {
 		transport.CloseIdleConnections()
 	}
@@ -174,10 +203,16 @@ func (w *web) masksFor(name string) scrub.Set {
 // heldConn is an upstream connection that its attachment holds.
 type heldConn struct {
 	net.Conn
-	a *Attachment
+	a      *Attachment
+	closed atomic.Bool
 }
 
-func (c heldConn) Close() error { return c.a.drop(c.Conn) }
+func (c *heldConn) Close() error {
+	if !c.closed.Swap(true) {
+		c.a.upstreams.Add(-1)
+	}
+	return c.a.drop(c.Conn)
+}
 
 // dialError arose before any request was sent, so it cannot quote a secret.
 type dialError struct{ error }

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -96,9 +97,14 @@ func (l Requests) Judge(method, p string) (ok bool, why string) {
 	return ok, why
 }
 
+// matches is for a rule that allows, so every reading of the path has to pass.
 func (r Request) matches(method, p string) bool {
-	return (len(r.methods) == 0 || slices.Contains(r.methods, method)) &&
-		(len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(pat string) bool { return glob(pat, p) }))
+	if len(r.methods) > 0 && !slices.Contains(r.methods, method) {
+		return false
+	}
+	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(pat string) bool {
+		return glob(pat, p) && glob(pat, beforeQuery(p)) && glob(bare(pat), bare(p)) && glob(bare(pat), bare(beforeQuery(p)))
+	})
 }
 
 // resembles is matches for a rule that denies: it also covers the spellings
@@ -108,41 +114,53 @@ func (r Request) resembles(method, p string) bool {
 		return false
 	}
 	p = strings.ToLower(p)
-	parts := strings.Split(p, "/")
-	for i := range parts {
-		parts[i] = bareSegment(parts[i])
+	readings := []string{p}
+	for _, reading := range []string{p, beforeQuery(p)} {
+		clean := path.Clean(bare(reading))
+		readings = append(readings, clean, clean+"/")
 	}
-	clean := path.Clean(strings.Join(parts, "/"))
 	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(pat string) bool {
 		pat = strings.ToLower(pat)
-		return glob(pat, p) || glob(pat, clean) || glob(pat, clean+"/")
+		return slices.ContainsFunc(readings, func(reading string) bool { return glob(pat, reading) })
 	})
 }
 
-// bareSegment drops the parameters that servlet containers ignore.
-func bareSegment(s string) string {
-	s, _, _ = strings.Cut(s, ";")
-	return s
+// beforeQuery is what remains of a path behind a proxy that passes it on decoded.
+func beforeQuery(p string) string {
+	if i := strings.IndexAny(p, "?#"); i >= 0 {
+		return p[:i]
+	}
+	return p
+}
+
+// bare drops from each segment the parameters that servlet containers ignore,
+// and the final spaces that Windows does.
+func bare(p string) string {
+	if !strings.ContainsAny(p, "; ") {
+		return p
+	}
+	parts := strings.Split(p, "/")
+	for i, s := range parts {
+		s, _, _ = strings.Cut(s, ";")
+		parts[i] = strings.TrimRight(s, " ")
+	}
+	return strings.Join(parts, "/")
 }
 
 // ambiguous reports whether a server might resolve a decoded path to one that
 // a pattern does not cover.
 func ambiguous(p string) bool {
-	if strings.ContainsFunc(p, func(c rune) bool { return c < ' ' || c == '\\' }) {
+	// Overlong UTF-8 can spell a dot or a slash.
+	if !utf8.ValidString(p) || strings.ContainsFunc(p, func(c rune) bool { return c < ' ' || c == 0x7f || c == '\\' }) {
 		return true
 	}
-	lower := strings.ToLower(p)
-	for _, twice := range []string{"%2e", "%2f", "%5c", "%25"} {
-		if strings.Contains(lower, twice) {
+	for _, escaped := range strings.Split(strings.ToLower(p), "%")[1:] {
+		if escaped = strings.TrimPrefix(escaped, "u"); len(escaped) >= 2 && strings.Trim(escaped[:2], "0123456789abcdef") == "" {
 			return true
 		}
 	}
-	for s := range strings.SplitSeq(p, "/") {
-		if s = bareSegment(s); s == "." || s == ".." {
-			return true
-		}
-	}
-	return false
+	dots := func(s string) bool { return s == "." || s == ".." }
+	return slices.ContainsFunc(strings.Split(bare(p)+"/"+bare(beforeQuery(p)), "/"), dots)
 }
 
 // glob matches s against a pattern in which "*" is any text.

@@ -188,12 +188,15 @@ func TestRequests(t *testing.T) {
 		}
 		return r
 	}
-	mixed := Requests{rule("get", "/v1/* /health", false), rule("POST", "/v1/*/run", false), rule("", "/v1/admin /v1/admin/*", true)}
+	mixed := Requests{rule("get", "/v1/* /health *.json /m;v=1", false), rule("POST", "/v1/*/run", false), rule("", "/v1/admin /v1/admin/*", true)}
 	for request, want := range map[string]bool{
 		"GET /v1/a/b": true, "GET /health": true, "POST /v1/a/run": true, "GET /v1/administer": true, "GET /v1/a..b": true,
 		"GET /health/x": false, "GET /v1": false, "POST /v1/a": false, "POST /v1/run": false, "get /v1/a": false, "GET /V1/a": false,
 		"GET /v1/admin": false, "GET /v1/ADMIN/x": false, "GET /v1//admin": false, "GET /v1/admin;x/y": false,
 		"GET /v1/../x": false, "GET /v1/..;/x": false, `GET /v1/..\x`: false, "GET /v1/%2e%2e/x": false, "GET /v1/./admin": false,
+		"GET /v1/%61dmin": false, "GET /v1/%u0061dmin": false, "GET /v1/\xc0\xae\xc0\xae/x": false, "GET /v1/.. /x": false, "GET /v1/admin ": false,
+		"GET /v1/admin?x": false, "GET /v1/admin#x": false, "POST /v1/wipe?/run": false, "GET /secrets;.json": false,
+		"GET /a.json": true, "GET /v1/a;b": true, "GET /v1/100%": true, "GET /v1/why?": true, "GET /v1/é": true, "GET /m;v=1": true,
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		if got, why := mixed.Judge(method, path); got != want || why == "" {

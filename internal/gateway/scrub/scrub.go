@@ -17,7 +17,11 @@ import (
 type needle struct{ text, mask []byte }
 
 // Set is what to look for. The zero value finds nothing.
-type Set struct{ needles []needle }
+type Set struct {
+	needles []needle
+	longest int
+	odd     bool // some needle is more than one word
+}
 
 // minEncoded keeps a short secret's Base64 forms from matching by chance.
 const minEncoded = 8
@@ -49,6 +53,7 @@ func (s Set) With(secret, placeholder string) Set {
 }
 
 // WithExact returns s and text, to be masked by mask, cut or filled to fit.
+// text holds no line feed.
 func (s Set) WithExact(text, mask string) Set {
 	if text == "" || slices.ContainsFunc(s.needles, func(n needle) bool { return string(n.text) == text }) {
 		return s
@@ -56,11 +61,16 @@ func (s Set) WithExact(text, mask string) Set {
 	fitted := bytes.Repeat([]byte{'x'}, len(text))
 	copy(fitted, mask)
 	s.needles = append(slices.Clip(s.needles), needle{[]byte(text), fitted})
+	s.longest = max(s.longest, len(text))
+	s.odd = s.odd || slices.ContainsFunc([]byte(text), func(c byte) bool { return !inWord(c) })
 	return s
 }
 
 // Empty reports whether there is nothing to find.
 func (s Set) Empty() bool { return len(s.needles) == 0 }
+
+// Longest returns the size of the longest text to find.
+func (s Set) Longest() int { return s.longest }
 
 // find reports each needle in b, overlapping ones too.
 func (s Set) find(b []byte, found func(at int, n needle)) {
@@ -76,16 +86,22 @@ func (s Set) find(b []byte, found func(at int, n needle)) {
 	}
 }
 
-// undecided returns the length of the longest end of b that may yet become a needle.
-func (s Set) undecided(b []byte) (longest int) {
-	for _, n := range s.needles {
-		for size := min(len(b), len(n.text)-1); size > longest; size-- {
-			if tail := b[len(b)-size:]; tail[0] == n.text[0] && bytes.HasPrefix(n.text, tail) {
-				longest = size
-			}
+// inWord is true of the bytes of common keys, in each of their encodings.
+func inWord(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.IndexByte(`-_.~+/=:%\`, c) >= 0
+}
+
+// undecided returns the length of the end of b that may yet become a needle: the
+// last word or, for odd needles, the last line. It must not compare that end with
+// the needles. The command sees where a piece was cut, so it could have the
+// server return guesses, and learn a secret byte by byte.
+func (s Set) undecided(b []byte) (size int) {
+	for limit := min(len(b), s.longest-1); size < limit; size++ {
+		if c := b[len(b)-1-size]; c == '\n' || !s.odd && !inWord(c) {
+			break
 		}
 	}
-	return longest
+	return size
 }
 
 // String masks text.

@@ -47,12 +47,20 @@ func TestHeader(t *testing.T) {
 	}
 }
 
-func TestOnlyAPossibleStartIsHeldBack(t *testing.T) {
+func TestOnlyTheLastWordIsHeldBack(t *testing.T) {
 	broken := errors.New("broken")
-	for text, want := range map[string]string{"data: x\n\n": "data: x\n\n", "key=s3cr": "key="} {
-		got, err := io.ReadAll(set.Reader(io.MultiReader(chunks(text), iotest.ErrReader(broken))))
-		if string(got) != want || !errors.Is(err, broken) {
-			t.Errorf("%q gave %q, %v", text, got, err)
+	word := Set{}.With("sk-0123/ab+c", mask)
+	for _, c := range []struct {
+		set        Set
+		text, want string
+	}{
+		{word, "data: x\n\n", "data: x\n\n"}, {word, `{"a":"sk"}`, `{"a":"sk"}`}, {word, "$ ", "$ "},
+		{word, "key sk-0", "key "}, {word, "key sk-1", "key "}, {word, "key other", "key "},
+		{set, "data: x\n\n", "data: x\n\n"}, {set, "a\nkey s3cr", "a\n"}, {set, "a\nkey nope", "a\n"},
+	} {
+		got, err := io.ReadAll(c.set.Reader(io.MultiReader(chunks(c.text), iotest.ErrReader(broken))))
+		if string(got) != c.want || !errors.Is(err, broken) {
+			t.Errorf("%q gave %q, %v", c.text, got, err)
 		}
 	}
 	message := "\x00\x00\x00\x00\x12" + secret + "s3"
@@ -71,6 +79,21 @@ func TestBulkDataAtEveryOffset(t *testing.T) {
 			_, err := io.Copy(&out, set.Reader(strings.NewReader(text)))
 			if got := out.String(); err != nil || strings.Contains(got, secret) || got != set.String(text) {
 				t.Fatalf("%q at %d was not masked: %v", secret, offset, err)
+			}
+		}
+	}
+}
+
+func TestEveryFormAtEveryCut(t *testing.T) {
+	for _, secret := range []string{secret, "sk-0123/ab+c=", "two words\té\""} {
+		set := Set{}.With(secret, mask)
+		for _, n := range set.needles {
+			text := "a " + string(n.text) + string(n.text) + "z"
+			for cut := range len(text) {
+				got, _ := io.ReadAll(set.Reader(io.MultiReader(chunks(text[:cut]), iotest.OneByteReader(chunks(text[cut:])))))
+				if len(got) != len(text) || set.String(string(got)) != string(got) || !strings.Contains(string(got), mask[:8]) {
+					t.Fatalf("%q cut at %d became %q", text, cut, got)
+				}
 			}
 		}
 	}

@@ -1,20 +1,22 @@
 package scrub
 
 import (
+	"bytes"
 	"encoding/binary"
 	"io"
 )
 
-// stream masks data that arrives in pieces. It holds back only an end that may
-// be the start of a needle, so events and prompts pass at once.
+// stream masks data that arrives in pieces. It holds back only an unfinished
+// word, so events and lines pass at once.
 type stream struct {
 	set         Set
 	sieve       *sieve // made for the first large piece
-	raw, masked []byte // the same bytes, as they came and as they leave
-	sent        int    // how many of them push has returned
+	raw, masked []byte // what is held back, as it came and as it will leave
+	joined      []byte // that and the latest piece
+	out         []byte // the same, if it had to be masked
 }
 
-func (s *stream) held() int { return len(s.raw) - s.sent }
+func (s *stream) held() int { return len(s.raw) }
 
 func (s *stream) find(b []byte, found func(at int, n needle)) {
 	if s.sieve == nil && len(b) >= 4096 {
@@ -30,21 +32,42 @@ func (s *stream) find(b []byte, found func(at int, n needle)) {
 // push adds p and returns what may leave, which is valid until the next call.
 // With last set, no needle continues beyond p.
 func (s *stream) push(p []byte, last bool) []byte {
-	// Nearly every piece is clean, and leaves without being copied.
-	if s.held() == 0 && (last || s.set.undecided(p) == 0) {
-		clean := true
-		if s.find(p, func(int, needle) { clean = false }); clean {
-			return p
+	if s.held() > 0 {
+		s.joined = append(append(s.joined[:0], s.raw...), p...)
+		p = s.joined
+	}
+	// Nearly every piece is clean, and needs no second copy.
+	out, copied := p, false
+	mask := func(at int, with []byte) {
+		if !copied {
+			s.out = append(s.out[:0], p...)
+			out, copied = s.out, true
 		}
+		copy(out[at:], with)
 	}
-	s.raw = append(append(s.raw[:0], s.raw[s.sent:]...), p...)
-	s.masked = append(append(s.masked[:0], s.masked[s.sent:]...), p...)
-	s.find(s.raw, func(at int, n needle) { copy(s.masked[at:], n.mask) })
-	s.sent = len(s.raw)
+	if !bytes.Equal(s.raw, s.masked) {
+		mask(0, s.masked)
+	}
+	s.find(p, func(at int, n needle) {
+		// What lies wholly in the held part has its mask, perhaps that of a longer needle.
+		if at+len(n.text) > s.held() {
+			mask(at, n.mask)
+		}
+	})
+	sent := len(p)
 	if !last {
-		s.sent -= s.set.undecided(s.raw)
+		sent -= s.set.undecided(p)
 	}
-	return s.masked[:s.sent]
+	s.raw, s.masked = append(s.raw[:0], p[sent:]...), append(s.masked[:0], out[sent:]...)
+	return out[:sent]
+}
+
+// room is the part of p to read into, so that what is held back fits as well.
+func (s *stream) room(p []byte) []byte {
+	if len(p) > 2*s.held() {
+		return p[:len(p)-s.held()]
+	}
+	return p
 }
 
 // pieces is a reader over a function that returns the next piece.
@@ -69,7 +92,7 @@ func (r *pieces) Read(p []byte) (int, error) {
 func (s Set) Reader(r io.Reader) io.Reader {
 	st := stream{set: s}
 	return &pieces{next: func(p []byte) ([]byte, error) {
-		n, err := r.Read(p)
+		n, err := r.Read(st.room(p))
 		return st.push(p[:n], err == io.EOF), err
 	}}
 }
@@ -81,7 +104,7 @@ func (s Set) GRPC(r io.Reader) io.Reader {
 	var head []byte // of the current message
 	var left int64  // of its payload
 	return &pieces{next: func(p []byte) ([]byte, error) {
-		n, err := r.Read(p)
+		n, err := r.Read(st.room(p))
 		for rest := p[:n]; len(rest) > 0; {
 			if len(head) < 5 {
 				head, rest = append(head, rest[0]), rest[1:]
