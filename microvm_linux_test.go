@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,6 +24,7 @@ import (
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/vm/vmtest"
 	"github.com/sandbox/sandbox/rootfs"
+	"github.com/sandbox/sandbox/seccomp"
 )
 
 func microVM(t testing.TB) sandbox.Option {
@@ -150,6 +152,27 @@ func TestMicroVMFirstRing(t *testing.T) {
 			t.Errorf("%q, %v", echo, err)
 		}
 	})
+}
+
+// The snapshot holds a ready sandbox, which must serve only the default policy.
+func TestMicroVMOwnProfile(t *testing.T) {
+	const script = `probe ptrace; probe vsock || true`
+	profile := seccomp.Default().Allow("ptrace")
+	out := output(t, newSandbox(t, microVM(t), sandbox.WithSeccomp(profile)), script)
+	if ptrace, vsock, _ := strings.Cut(out, "\n"); ptrace != "ok" || vsock == "ok" {
+		t.Errorf("ptrace: %s; vsock: %s", ptrace, vsock)
+	}
+}
+
+func TestMicroVMWrap(t *testing.T) {
+	cmd := exec.Command("sh", "-c", `test -e /bin/probe && cat; exit 3`)
+	cmd.Stdin = strings.NewReader("through")
+	if err := newSandbox(t, microVM(t)).Wrap(cmd); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := cmd.CombinedOutput(); string(out) != "through" || cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("%q, %v", out, err)
+	}
 }
 
 // onePort allows the guest a server on the host's loopback, which says "served".
