@@ -38,7 +38,7 @@ func TestSuggestedFlagsMakeABuildPass(t *testing.T) {
 	flags := suggested(o)
 	// A lookup tells neither the port nor that the address is private.
 	for range 2 {
-		o = u.shell(`"$0" run --explain --ro "$0" --resolve mirror.test=127.0.0.1 ` + flags + " ./build").want(1, "denied host")
+		o = u.shell(`"$0" run --explain --ro "$0" --resolve mirror.test=127.0.0.1 `+flags+" ./build").want(1, "denied host")
 		flags += " " + suggested(o)
 	}
 	u.shell(`"$0" run --ro "$0" --resolve mirror.test=127.0.0.1 ` + flags + " ./build").want(0).prints("header\npackage\n").silent()

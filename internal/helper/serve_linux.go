@@ -84,7 +84,7 @@ func openSignalPipe() int {
 
 func (s *server) receive() {
 	n, rightsSize, flags, _, err := syscall.Recvmsg(wire.Socket, s.in[len(s.in):cap(s.in)], s.rights[:], syscall.MSG_CMSG_CLOEXEC)
-	if err == syscall.EINTR { //nolint:errorlint // package errors is out of reach
+	if err == syscall.EINTR {
 		return
 	}
 	if err != nil || n == 0 {

@@ -196,7 +196,7 @@ func send(fd int, data []byte, files []int) error {
 	}
 	for len(data) > 0 {
 		n, err := syscall.SendmsgN(fd, data, rights, nil, syscall.MSG_NOSIGNAL)
-		if err == syscall.EINTR { //nolint:errorlint // package errors is out of reach
+		if err == syscall.EINTR {
 			continue
 		}
 		if err != nil {

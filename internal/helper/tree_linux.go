@@ -38,7 +38,7 @@ func ward() {
 func killDescendants() {
 	for {
 		pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG|syscall.WALL, nil)
-		if err == syscall.ECHILD { //nolint:errorlint // package errors is out of reach
+		if err == syscall.ECHILD {
 			return
 		}
 		if pid > 0 {

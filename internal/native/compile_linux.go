@@ -28,7 +28,7 @@ const processCeiling = 4096
 const trustFolder = "/.sandbox/trust"
 
 func (e *Engine) compile(ctx context.Context, namespaces bool) (err error) {
-	e.compiled.close()
+	e.closeMounts()
 	c := &compiled{namespaces: namespaces, egress: e.gateway != nil}
 	e.compiled = c
 	if !namespaces {

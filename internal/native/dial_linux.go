@@ -46,9 +46,9 @@ func (s *session) Dial(ctx context.Context, network, address string) (net.Conn, 
 
 func parseEndpoints(network, address string) ([]endpoint, error) {
 	if network == "unix" {
-		name := unix.RawSockaddrUnix{Family: unix.AF_UNIX}
-		if address == "" || len(address) >= len(name.Path) {
-			return nil, fmt.Errorf("a socket's path has 1 to %d bytes", len(name.Path)-1)
+		const longest = len(unix.RawSockaddrUnix{}.Path) - 1
+		if address == "" || len(address) > longest {
+			return nil, fmt.Errorf("a socket's path has 1 to %d bytes", longest)
 		}
 		raw := append([]byte{unix.AF_UNIX, 0}, address...)
 		if address[0] == '@' {

@@ -255,14 +255,14 @@ func (e *Engine) Close() error {
 	if e.upstream != nil {
 		errs = append(errs, e.upstream.Close())
 	}
-	e.compiled.close()
+	e.closeMounts()
 	if e.lease != nil {
 		e.lease.Release()
 	}
 	return errors.Join(errs...)
 }
 
-func (c *compiled) close() {
+func (c *compiled) closeMounts() {
 	if c != nil && c.mounts != nil {
 		c.mounts.Close()
 	}

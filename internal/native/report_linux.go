@@ -156,7 +156,7 @@ func (e *Engine) describeEBPF(s *status) {
 func Probe(ctx context.Context, c Config) ([]engine.LayerStatus, error) {
 	c.Spec.Optional, c.Pool = spec.Layers, 0
 	e, err := start(ctx, c)
-	defer e.Close()
+	defer e.Close() //nolint:staticcheck // start returns an engine with its error
 	var statuses []engine.LayerStatus
 	if u, ok := errors.AsType[*fault.Unsupported](err); ok && !slices.Contains(spec.Layers, spec.Layer(u.Layer)) {
 		// Without a helper, no layer can be had.

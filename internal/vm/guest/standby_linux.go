@@ -40,9 +40,12 @@ func shape(setup *proto.Setup) native.Config {
 func (g *guest) engine(ctx context.Context, setup *proto.Setup) (*native.Engine, error) {
 	c := shape(setup)
 	// One that needed no excuse serves a policy that has one.
-	strict := c
-	strict.Spec.Optional = nil
-	key, err := json.Marshal(strict)
+	strict := c.Spec
+	strict.Optional = nil
+	key, err := json.Marshal(struct {
+		Spec  spec.Spec
+		Files map[string][]byte
+	}{strict, c.Files})
 	if e := g.engines[string(key)]; err != nil || e != nil {
 		return e, err
 	}
