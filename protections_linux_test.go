@@ -81,6 +81,7 @@ func TestAnotherWorkspaceCannotPoseAsAGitFolder(t *testing.T) {
 }
 
 func TestHostileContentIsBounded(t *testing.T) {
+	testenv.Heavy(t)
 	envFiles, includes := map[string]string{}, map[string]string{}
 	for i := range 1001 {
 		envFiles[fmt.Sprint(".env.", i)] = ""

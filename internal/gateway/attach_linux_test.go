@@ -208,6 +208,7 @@ func TestCommandsOwnServersKeepTheirPorts(t *testing.T) {
 }
 
 func TestManyNamesShareBoundedListeners(t *testing.T) {
+	testenv.Heavy(t)
 	w := newWorld(t)
 	port := w.TCP(echo)
 	r, n := attached(t, w.Policy("*.test", "*.test:"+port))

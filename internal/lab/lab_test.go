@@ -23,7 +23,7 @@ func TestMatrix(t *testing.T) {
 		}
 	}
 	want := []string{
-		"Linux 6.12, as root", "Linux 6.12, as nobody", "Linux 6.1, as root", "Linux 6.1, as nobody",
+		"Linux 6.12, as root", "Linux 6.1, as root", "Linux 6.12, as nobody", "Linux 6.1, as nobody",
 		"Linux 6.12, as nobody, no-landlock", "Linux 6.12, as root, no-userns", "Linux 6.12, as nobody, no-userns",
 		"Linux 6.12, as root, systemd",
 	}

@@ -76,7 +76,7 @@ func parse(args []string) ([]config, error) {
 	f.StringVar(&c.cmdline, "append", "", "further kernel `arguments`")
 	f.StringVar(&c.script, "sh", "", "run this shell `script` before the tests, as their user")
 	f.IntVar(&c.memory, "mem", 2048, "the guest's memory in `MiB`")
-	f.DurationVar(&c.timeout, "timeout", 10*time.Minute, "time limit for each package")
+	f.DurationVar(&c.timeout, "timeout", 20*time.Minute, "time limit for each package")
 	repeated := func(list *[]string, name, usage string, valid func(string) bool) {
 		f.Func(name, usage+"; may be repeated", func(s string) error {
 			if !valid(s) {

@@ -62,14 +62,20 @@ func cross(c config, kernels, users []string) []config {
 	return boots
 }
 
-// matrix is the whole suite on each kernel as each user, then the tests that
-// need a special host.
+// rootless picks the tests whose way through the kernel depends most on the
+// caller. Those of images and copy-on-write try both callers by themselves.
+const rootless = "^Test(Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
+
+// matrix is the whole suite on each kernel, then some of it without root, then
+// the tests that need a special host.
 func matrix(c config) []config {
 	c.short = true
 	if len(c.packages) == 0 {
 		c.packages = []string{"./..."}
 	}
-	boots := cross(c, kernels, users)
+	boots := cross(c, kernels, []string{"root"})
+	c.packages, c.run = []string{"."}, rootless
+	boots = append(boots, cross(c, kernels, []string{"nobody"})...)
 	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {
 		if h := hosts[c.host]; h.tests != "" {
 			c.packages, c.run = []string{h.pkg}, h.tests

@@ -86,6 +86,9 @@ func fillRoot(ctx context.Context, tree string, packages []string) error {
 			return err
 		}
 	}
+	if err := os.Chmod(tree+"/etc/shadow", 0o600); err != nil {
+		return err
+	}
 	for _, dir := range []string{job.Dir, "/dev", "/proc", "/sys", "/run", "/home/nobody", "/usr/local/bin", "/srv", "/opt", "/mnt"} {
 		if err := os.MkdirAll(tree+dir, 0o755); err != nil {
 			return err

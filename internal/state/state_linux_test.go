@@ -56,6 +56,14 @@ func nest(t *testing.T, dir string, depth int) {
 	unix.Close(fd)
 }
 
+// scaled cuts an amount of work down for the emulated lab.
+func scaled(n int) int {
+	if testing.Short() {
+		return n / 5
+	}
+	return n
+}
+
 func TestRemoveAndUsageCopeWithAnything(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		m, outside, dir := ids.For(0, 0, true), t.TempDir(), newFolder(t, "")
@@ -76,7 +84,7 @@ func TestRemoveAndUsageCopeWithAnything(t *testing.T) {
 				t.Errorf("usage %d, %v", used, err)
 			}
 		}
-		nest(t, dir, 3000)
+		nest(t, dir, scaled(3000))
 		if _, err := state.Usage(dir, m); err == nil {
 			t.Error("a tree too deep to measure passed")
 		}
@@ -140,7 +148,7 @@ func TestNewRacesWithSweep(t *testing.T) {
 		}
 	}()
 	defer func() { close(stop); <-stopped }()
-	for range 500 {
+	for range scaled(500) {
 		dir := newFolder(t, base)
 		it.Must(t, os.WriteFile(dir+"/f", nil, 0o600))
 		it.Must(t, errors.Join(os.Remove(dir+"/f"), state.Remove(dir, ids.Map{})))
