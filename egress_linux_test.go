@@ -2,6 +2,7 @@ package sandbox_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/ebpf"
 	"github.com/sandbox/sandbox/internal/gateway/testhost"
+	"github.com/sandbox/sandbox/internal/ruleset"
 	"github.com/sandbox/sandbox/internal/testenv"
 )
 
@@ -196,6 +198,12 @@ func TestEgressWithoutNamespacesIsAProxy(t *testing.T) {
 	w, seen := egressWorld(t), new(egressLog)
 	plain, secure := w.HTTP(seen), w.HTTPS(seen)
 	p := egressBind(w.Policy("ok.test:"+plain, "ok.test:"+secure, "api.test:"+secure), "api.test")
+	if abi, _ := ruleset.ABI(); abi < ruleset.ABITCP {
+		if _, err := sandbox.New(sandbox.WithEgressPolicy(p), sandbox.Without(sandbox.Namespaces)); !errors.Is(err, sandbox.ErrUnsupported) {
+			t.Errorf("at Landlock ABI %d, which has no port rules: %v", abi, err)
+		}
+		return
+	}
 	b := newEgressBox(t, p, sandbox.Without(sandbox.Namespaces))
 	b.works(fmt.Sprintf(`curl -fsS -u "me:$TOKEN" http://ok.test:%s https://ok.test:%s https://api.test:%[2]s`, plain, secure), "hellohellohello")
 	seen.want(t, "me:"+egressKey)
