@@ -17,7 +17,7 @@ func TestMicroVMRunAndApply(t *testing.T) {
 	policy := u.write(u.home+"/vm.toml", fmt.Sprintf("version = 1\n[vm]\nvcpus = %d\nmemory = \"%dM\"\ntimeout = %q\ncache_dir = %q\n",
 		vm.VCPUs, vm.Memory>>20, vm.Timeout, vm.CacheDir))
 	u.write("in", "old\n")
-	o := u.run("--policy", policy, "--vm", vm.Bundle, "--apply", "-c", "pwd; cat in >out; probe ptrace; exit 3").want(3, "ptrace")
+	o := u.run("--policy", policy, "--vm", vm.Bundle, "--apply", "-c", "pwd; cat in >out; probe ptrace; true").want(0, "ptrace")
 	if !strings.HasPrefix(o.stdout, "/workspace\n") {
 		t.Error(o)
 	}

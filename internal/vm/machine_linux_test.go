@@ -206,8 +206,7 @@ func TestMicroVMGuestHangs(t *testing.T) {
 }
 
 func TestMicroVMGuestLacksLandlock(t *testing.T) {
-	e := testEngine(t, File)
-	e.config.Start = Boot
+	e := testEngine(t, Boot)
 	e.cmdline += " lsm=capability"
 	m, err := e.Prepare(t.Context())
 	if err != nil {
