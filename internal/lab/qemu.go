@@ -26,6 +26,10 @@ const (
 	quickKernel = "norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests"
 )
 
+// steadyTick is for guests that run guests. QEMU 7.2 can leave an interrupt
+// pending while a nested guest runs, and a one-shot timer then never fires again.
+const steadyTick = "nohz=off highres=off"
+
 // machine is a guest that is ready to boot.
 type machine struct {
 	config
@@ -39,12 +43,16 @@ func (m *machine) file(name string) string { return filepath.Join(m.dir, name) }
 
 func (m *machine) qemuArgs() []string {
 	escape := func(path string) string { return strings.ReplaceAll(path, ",", ",,") }
+	cmdline := "console=ttyS0 quiet panic=-1 oops=panic no_timer_check " + quickKernel + " " + hosts[m.host].cmdline + " " + m.cmdline
+	if m.kvm {
+		cmdline += " " + steadyTick
+	}
 	args := []string{
 		// Debian's 6.12 crashes with two emulated processors under QEMU 7.2.
 		"-accel", "tcg", "-cpu", processor, "-smp", "1", "-m", strconv.Itoa(m.memory),
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", m.kernel.file("vmlinuz"), "-initrd", m.kernel.file("initrd"),
-		"-append", "console=ttyS0 quiet panic=-1 oops=panic no_timer_check " + quickKernel + " " + hosts[m.host].cmdline + " " + m.cmdline,
+		"-append", cmdline,
 		"-chardev", "file,id=console,path=" + escape(m.file("console")), "-serial", "chardev:console",
 		"-device", "virtio-serial-pci",
 		"-chardev", "file,id=output,path=/dev/stdout", "-device", "virtserialport,chardev=output,name=" + job.OutputPort,
