@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/sandbox/sandbox/internal/cgroups"
 	"github.com/sandbox/sandbox/internal/fault"
@@ -27,6 +28,7 @@ const processCeiling = 4096
 // trustFolder holds the certificates of an egress policy, inside.
 const trustFolder = "/.sandbox/trust"
 
+// compile also proves a set-up with namespaces on this host.
 func (e *Engine) compile(ctx context.Context, namespaces bool) (err error) {
 	e.closeMounts()
 	c := &compiled{namespaces: namespaces, egress: e.gateway != nil}
@@ -47,25 +49,35 @@ func (e *Engine) compile(ctx context.Context, namespaces bool) (err error) {
 	c.lost = seen.Lost
 	c.needsState = !namespaces || e.lease != nil ||
 		slices.ContainsFunc(seen.Nodes, func(n *view.Node) bool { return n.Kind == view.Overlay })
-	if namespaces {
-		c.mounts = &mounts.Host{
-			Map: c.user.ids, UID: c.user.uid, GID: c.user.gid, Image: c.view.Image,
-			TempSize: cmp.Or(e.Spec.Namespaces.TempSize, e.Spec.DiskLimit),
-		}
-		if err := e.checkIDMaps(ctx, seen); err != nil {
-			return err
-		}
-	}
 	if e.uses(spec.Landlock) {
 		c.ruleset = ruleset.New(e.abi, e.Spec.Landlock, !namespaces && !e.Spec.HostNetwork)
 	}
+	e.compileCeiling()
+	if !namespaces {
+		return e.compileForCommands(seen)
+	}
+	c.mounts = &mounts.Host{
+		Map: c.user.ids, UID: c.user.uid, GID: c.user.gid, Image: c.view.Image,
+		TempSize: cmp.Or(e.Spec.Namespaces.TempSize, e.Spec.DiskLimit),
+	}
+	// The proof mostly waits for its helper.
+	var proof error
+	var proving sync.WaitGroup
+	proving.Go(func() { proof = e.prove(ctx) })
+	err, mapping := e.compileForCommands(seen), e.checkIDMaps(ctx, seen)
+	proving.Wait()
+	// A host that has no namespaces at all should say that, not that it cannot map ids.
+	return cmp.Or(err, proof, mapping)
+}
+
+// compileForCommands makes what no step of the set-up reads.
+func (e *Engine) compileForCommands(seen *view.View) (err error) {
+	e.compileEnv(seen)
 	if e.uses(spec.Seccomp) {
-		if c.filter, err = e.compileFilter(); err != nil {
+		if e.filter, err = e.compileFilter(); err != nil {
 			return fmt.Errorf("seccomp: %w", err)
 		}
 	}
-	e.compileCeiling()
-	e.compileEnv(seen)
 	return nil
 }
 
@@ -175,10 +187,7 @@ func (e *Engine) checkIDMaps(ctx context.Context, seen *view.View) error {
 			continue
 		}
 		tree, err := e.mounts.OpenTree(ctx, n)
-		if errors.Is(err, fault.ErrUnsupported) {
-			// A host that has no namespaces at all should say that instead.
-			return cmp.Or(e.prove(ctx), err)
-		} else if errors.Is(err, host.ErrUserNamespace) {
+		if errors.Is(err, host.ErrUserNamespace) {
 			return e.explainNamespaces(err)
 		} else if err != nil {
 			return err

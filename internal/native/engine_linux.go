@@ -107,11 +107,7 @@ func start(ctx context.Context, c Config) (*Engine, error) {
 		}
 	}
 	if e.uses(spec.Namespaces) {
-		err := e.compile(ctx, true)
-		if err == nil {
-			err = e.prove(ctx)
-		}
-		if err == nil || e.drop(spec.Namespaces, err) != nil {
+		if err := e.compile(ctx, true); err == nil || e.drop(spec.Namespaces, err) != nil {
 			return e, err
 		}
 		if spare, ok := e.pool.Take(); ok { // made with namespaces, to prove them
