@@ -87,8 +87,9 @@ func helperOf(t *testing.T, s *sandbox.Session) (pid int) {
 	}
 	eventually(t, "the command shows", func() bool { return len(hostProcesses(mark)) == 1 })
 	_, parent, _ := strings.Cut(hostFile("/proc/"+hostProcesses(mark)[0]+"/status"), "PPid:")
-	if _, err := fmt.Sscan(parent, &pid); err != nil {
-		t.Fatal(err)
+	// Callers signal it, so an orphan's parent will not do.
+	if _, err := fmt.Sscan(parent, &pid); err != nil || pid <= 1 {
+		t.Fatalf("the command's parent is %d: %v", pid, err)
 	}
 	cancel()
 	_, _ = p.Wait()
