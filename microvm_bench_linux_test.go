@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -45,16 +46,21 @@ func BenchmarkMicroVMStart(b *testing.B) {
 	cold, file, uffd := &way{name: "cold boot", start: firecracker.Boot}, &way{name: "file restore"}, &way{name: "uffd restore", start: firecracker.RestoreUFFD}
 	pooled := &way{name: "pooled", opts: []sandbox.Option{sandbox.WithPool(1), sandbox.WithLogger(slog.New(watch))}}
 	ways := []*way{cold, file, uffd, pooled}
+	state := b.TempDir()
 	for _, w := range ways {
 		vm := vmtest.Config(b, w.start)
 		vm.VCPUs, vm.Memory = min(2, runtime.NumCPU()), 0
-		w.sb = newSandbox(b, append(w.opts, sandbox.WithMicroVM(vm))...)
+		w.sb = newSandbox(b, append(w.opts, sandbox.WithMicroVM(vm), sandbox.WithStateDir(state))...)
 		output(b, w.sb, "true") // takes the machine that New started
 	}
 	// Nothing of one run may overlap the next.
 	settle := func(w *way, took time.Duration) {
 		if w == pooled {
 			<-watch.ready
+		}
+		// A machine is taken apart after its result, and its folder goes last.
+		for folders, _ := os.ReadDir(state); len(folders) > 1; folders, _ = os.ReadDir(state) {
+			time.Sleep(10 * time.Millisecond)
 		}
 		time.Sleep(50*time.Millisecond + took/10)
 	}
