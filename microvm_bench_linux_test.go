@@ -59,9 +59,10 @@ func BenchmarkMicroVMStart(b *testing.B) {
 			<-watch.ready
 		}
 		// A machine is taken apart after its result, and its folder goes last.
-		for folders, _ := os.ReadDir(state); len(folders) > 1; folders, _ = os.ReadDir(state) {
-			time.Sleep(10 * time.Millisecond)
-		}
+		eventually(b, "only the pooled machine is left", func() bool {
+			folders, _ := os.ReadDir(state)
+			return len(folders) <= 1
+		})
 		time.Sleep(50*time.Millisecond + took/10)
 	}
 	settle(pooled, 0)
