@@ -93,9 +93,23 @@ func CMain() { Main() }
 import (
 	"os"
 	"plugin"
+	"runtime"
 )
 
+// Keeps main on the main thread, and every other goroutine off it.
+func init() { runtime.LockOSThread() }
+
 func main() {
+	if os.Args[2] == "main" {
+		call()
+		return
+	}
+	done := make(chan struct{})
+	go func() { call(); close(done) }()
+	<-done
+}
+
+func call() {
 	p, err := plugin.Open(os.Args[1])
 	if err != nil {
 		panic(err)
@@ -239,7 +253,10 @@ func TestInstallByReplaceInEveryKindOfBinary(t *testing.T) {
 		u.wantUnsupported(t, "c-shared", u.dir+"/bin/c-host")
 	})
 	withC("plugin", func(t *testing.T, u installUser) {
-		u.wantUnsupported(t, "plugin", u.build(t, "host", "./host"), u.build(t, "user.so", "-buildmode=plugin"))
+		host, plugin := u.build(t, "host", "./host"), u.build(t, "user.so", "-buildmode=plugin")
+		for _, thread := range []string{"main", "other"} {
+			u.wantUnsupported(t, "plugin", host, plugin, thread)
+		}
 	})
 }
 

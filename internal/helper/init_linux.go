@@ -49,15 +49,16 @@ func init() {
 // Obstacle says why running /proc/self/exe would not reach this package's
 // init, or is empty.
 func Obstacle() string {
-	if !initOnMainThread {
-		return "this code is a C library (-buildmode=c-shared or c-archive)"
-	}
+	// First, since a plugin's init runs on whichever thread opened it.
 	frames := runtime.CallersFrames(initCallers[:])
 	for more := true; more; {
 		var f runtime.Frame
 		if f, more = frames.Next(); f.Function == "plugin.open" {
 			return "this code is a plugin (-buildmode=plugin)"
 		}
+	}
+	if !initOnMainThread {
+		return "this code is a C library (-buildmode=c-shared or c-archive)"
 	}
 	if syscall.Getuid() != syscall.Geteuid() || syscall.Getgid() != syscall.Getegid() {
 		return "this program is set-id"
