@@ -1,0 +1,2 @@
+void CMain(void);
+int main(void) { CMain(); return 0; }
