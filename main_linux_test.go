@@ -2,7 +2,6 @@ package sandbox_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/testbox"
 	"github.com/sandbox/sandbox/internal/testenv"
 )
 
@@ -58,25 +58,7 @@ func roleOnHost(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// newSandbox returns a sandbox that closes with the test. A host that lacks a
-// layer skips the test, with that layer's name as the need.
-func newSandbox(t testing.TB, opts ...sandbox.Option) *sandbox.Sandbox {
-	t.Helper()
-	sb, err := sandbox.New(opts...)
-	if errors.Is(err, sandbox.ErrUnsupported) {
-		layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
-		testenv.Lacks(t, layer, err.Error())
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := sb.Close(); err != nil {
-			t.Errorf("close: %v", err)
-		}
-	})
-	return sb
-}
+var newSandbox = testbox.New
 
 func openSession(t testing.TB, sb *sandbox.Sandbox) *sandbox.Session {
 	t.Helper()

@@ -1,15 +1,13 @@
 package policy_test
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/testbox"
 	"github.com/sandbox/sandbox/policy"
 )
 
@@ -33,15 +31,7 @@ network.presets = ["pypi"]
 	if err != nil {
 		t.Fatal(err)
 	}
-	sb, err := sandbox.New(opts...)
-	if errors.Is(err, sandbox.ErrUnsupported) {
-		layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
-		testenv.Lacks(t, layer, err.Error())
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer sb.Close()
+	sb := testbox.New(t, opts...)
 	res, err := sb.Run(t.Context(), sandbox.Shell(`echo $GREETING $(id -u) $(pwd) $(uname -n)
 		touch new && echo writable
 		mkdir folder || echo filtered

@@ -1,14 +1,12 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/testbox"
 )
 
 func TestVerdicts(t *testing.T) {
@@ -38,10 +36,7 @@ func TestVerdicts(t *testing.T) {
 			}
 			var out strings.Builder
 			err := run(t.Context(), &out, program, cases, timeLimit)
-			if errors.Is(err, sandbox.ErrUnsupported) {
-				layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
-				testenv.Lacks(t, layer, err.Error())
-			}
+			testbox.SkipIfUnsupported(t, err)
 			if err != nil || !strings.HasPrefix(out.String(), "one: "+row.want+" (") {
 				t.Errorf("got %q, %v; want %s", &out, err, row.want)
 			}

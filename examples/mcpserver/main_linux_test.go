@@ -1,13 +1,12 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/testbox"
 )
 
 func TestMain(m *testing.M) {
@@ -32,10 +31,7 @@ func TestTheServerReadsOnlyItsFolder(t *testing.T) {
 	}{{sandbox.Disabled(), true}, {sandbox.WithReadOnly(granted), false}} {
 		var out strings.Builder
 		err := run(t.Context(), &out, files, row.policy)
-		if errors.Is(err, sandbox.ErrUnsupported) {
-			layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
-			testenv.Lacks(t, layer, err.Error())
-		}
+		testbox.SkipIfUnsupported(t, err)
 		if got := out.String(); err != nil || !strings.Contains(got, `"hello"`) || strings.Contains(got, "s3cret") != row.leaks {
 			t.Errorf("want the note, and the key only if %v; got %v\n%s", row.leaks, err, got)
 		}

@@ -1,6 +1,6 @@
 // Package install_test builds a user's module against this one in every way that
-// Go offers. It stands alone because, with an empty build cache, that takes a
-// third of the time that go test allows a package.
+// Go offers. It stands alone because, with an empty build cache, that takes
+// much of the time that go test allows a package.
 package install_test
 
 import (

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/testbox"
 	"github.com/sandbox/sandbox/internal/testenv"
 	"github.com/sandbox/sandbox/sandboxtest"
 )
@@ -26,7 +27,8 @@ type user struct {
 func newUser(t *testing.T) user {
 	testenv.Heavy(t)
 	testenv.Program(t, "go")
-	u := user{dir: t.TempDir(), works: fmt.Sprintf("run %v wrap <nil>\n", defaultLayers(t))}
+	layers := sandboxtest.Run(t, testbox.New(t), sandbox.Command("true")).Layers
+	u := user{dir: t.TempDir(), works: fmt.Sprintf("run %v wrap <nil>\n", layers)}
 	u.checkout, _ = filepath.Abs("../..")
 	if mod, _ := os.ReadFile(u.checkout + "/go.mod"); !strings.HasPrefix(string(mod), "module "+module+"\n") {
 		testenv.Lacks(t, "checkout", "the test runs away from its sources")
@@ -46,19 +48,6 @@ func newUser(t *testing.T) user {
 	}
 	cache := strings.TrimSpace(u.run(t, "go", "env", "GOMODCACHE"))
 	return u.with("GOPROXY=file://" + filepath.Join(cache, "cache", "download"))
-}
-
-func defaultLayers(t *testing.T) []sandbox.Layer {
-	sb, err := sandbox.New()
-	if errors.Is(err, sandbox.ErrUnsupported) {
-		layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
-		testenv.Lacks(t, layer, err.Error())
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer sb.Close()
-	return sandboxtest.Run(t, sb, sandbox.Command("true")).Layers
 }
 
 func (u user) with(env ...string) user {
