@@ -1,0 +1,41 @@
+package temporal
+
+import (
+	"encoding/json"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/sandbox/sandbox"
+)
+
+// A server's history outlives the workers that wrote it, and a batch's workflow
+// id is a digest of its JSON, so the released form has to stay byte for byte.
+func TestReleasedJSON(t *testing.T) {
+	job := Job{
+		Args: []string{"sh", "run"}, Env: []string{"A=1"}, Stdin: []byte("in"), Files: map[string][]byte{"run": []byte("true")},
+		Timeout: time.Minute, OutputLimit: 100, HeartbeatTimeout: time.Second,
+	}
+	const jobJSON = `{"args":["sh","run"],"env":["A=1"],"stdin":"aW4=","files":{"run":"dHJ1ZQ=="},` +
+		`"timeout_ns":60000000000,"output_limit":100,"heartbeat_timeout_ns":1000000000}`
+	checkForm(t, request{formatVersion, job}, `{"version":1,"job":`+jobJSON+`}`)
+	checkForm(t, part{formatVersion, []Job{job, {Args: []string{"true"}}}}, `{"version":1,"jobs":[`+jobJSON+`,{"args":["true"]}]}`)
+	checkForm(t, Result{
+		ExitCode: 3, Reason: sandbox.Exited, Error: "why", Stdout: []byte("out"), Stderr: []byte("err"), StdoutDropped: 4, StderrDropped: 5,
+		WallTime: 6, CPUTime: 7, PeakMemory: 8, Denials: []string{"denied"}, Layers: []sandbox.Layer{sandbox.Seccomp}, Attempt: 2,
+	}, `{"exit_code":3,"reason":"exited","error":"why","stdout":"b3V0","stderr":"ZXJy","stdout_dropped":4,"stderr_dropped":5,`+
+		`"wall_time_ns":6,"cpu_time_ns":7,"peak_memory":8,"denials":["denied"],"layers":["seccomp"],"attempt":2}`)
+}
+
+func checkForm[T request | part | Result](t *testing.T, value T, released string) {
+	t.Helper()
+	written, err := json.Marshal(value)
+	if err != nil || string(written) != released {
+		t.Errorf("wrote %s (%v), want %s", written, err, released)
+	}
+	var read T
+	err = json.Unmarshal([]byte(released), &read)
+	if err != nil || !reflect.DeepEqual(read, value) {
+		t.Errorf("read %+v (%v), want %+v", read, err, value)
+	}
+}
