@@ -134,7 +134,7 @@ func (l *Lease) addVariant(ctx context.Context, dir string) error {
 		return err
 	}
 	defer b.Close()
-	return b.publish(dest)
+	return b.publish(ctx, dest)
 }
 
 // copyPrivately copies a tree that the caller can neither use as it is nor

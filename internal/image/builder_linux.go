@@ -36,6 +36,10 @@ type Builder struct {
 	layer  int32
 	m      ids.Map // set by Finish
 
+	// privateTop shuts other users out at the tree's top, for an image in a
+	// directory that lets them in.
+	privateTop bool
+
 	// Archives list a folder's files together.
 	openPath string
 	openFD   int

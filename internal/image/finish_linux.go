@@ -65,7 +65,11 @@ func (b *Builder) finish(ctx context.Context, digest string, config Config, m id
 	if err := s.seal(ctx, b.rootFD, b.root, ""); err != nil {
 		return err
 	}
-	if err := s.agent.Set(b.rootFD, []owner.Attr{s.attr(".", b.root)}); err != nil {
+	top := s.attr(".", b.root)
+	if b.privateTop {
+		top.UID, top.GID, top.Mode = uint32(os.Geteuid()), uint32(os.Getegid()), 0o700
+	}
+	if err := s.agent.Set(b.rootFD, []owner.Attr{top}); err != nil {
 		return err
 	}
 	if err := s.owners.Flush(); err != nil {
@@ -83,11 +87,32 @@ func (b *Builder) finish(ctx context.Context, digest string, config Config, m id
 }
 
 // publish moves the finished image folder to dest, once it is safely on disk.
-func (b *Builder) publish(dest string) error {
-	if err := unix.Syncfs(b.rootFD); err != nil {
+func (b *Builder) publish(ctx context.Context, dest string) error {
+	if err := b.sync(ctx); err != nil {
 		return err
 	}
 	return unix.Rename(b.dir(), dest)
+}
+
+// sync waits for the disk. Nothing interrupts syncfs, which can take minutes,
+// so a cancelled call leaves it to end by itself.
+func (b *Builder) sync(ctx context.Context) error {
+	fd, err := unix.FcntlInt(uintptr(b.rootFD), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() {
+		err := unix.Syncfs(fd)
+		unix.Close(fd)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 type sealer struct {

@@ -10,7 +10,8 @@
 //
 // Owners on disk must suit the sandbox's id map, and one id cannot stand for
 // many, so the true owners are kept apart. The folder has mode 0700 because
-// the tree holds set-id programs. A shared lock on it marks it as in use.
+// the tree holds set-id programs; where the folder is another user's, rootfs
+// has that mode instead. A shared lock on the folder marks it as in use.
 package image
 
 import (

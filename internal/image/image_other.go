@@ -30,6 +30,8 @@ func SaveArchive(context.Context, string, io.Reader, Config) (Image, error) {
 	return Image{}, fault.ErrUnsupported
 }
 
+func CheckSave(string) error { return fault.ErrUnsupported }
+
 func OpenStore(string, bool) (*Store, error)                { return nil, fault.ErrUnsupported }
 func (*Store) Temp() string                                 { return "" }
 func (*Store) Platform(string) string                       { return "" }

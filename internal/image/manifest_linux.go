@@ -23,6 +23,9 @@ const (
 	ownersName   = "owners"
 	variantsName = "variants"
 
+	// While a directory is filled in place, its manifest is a symlink to this.
+	unfinishedMarker = "unfinished save"
+
 	maxManifest = 32 << 20
 	maxAccounts = 2 << 20 // of passwd, and of group
 )
@@ -63,7 +66,9 @@ func layoutOf(m ids.Map) layout {
 // readManifest returns an error that matches fs.ErrNotExist for a plain folder.
 func readManifest(dir string) (*manifest, error) {
 	data, err := readBounded(filepath.Join(dir, manifestName), maxManifest)
-	if err != nil {
+	if errors.Is(err, unix.ELOOP) && unfinished(dir) {
+		return nil, errors.New("the save that wrote it was interrupted; save to it again")
+	} else if err != nil {
 		return nil, err
 	}
 	var head struct{ Version int }
@@ -78,6 +83,11 @@ func readManifest(dir string) (*manifest, error) {
 		return nil, fmt.Errorf("%s is damaged: %w", manifestName, err)
 	}
 	return &m, nil
+}
+
+func unfinished(dir string) bool {
+	marker, _ := os.Readlink(filepath.Join(dir, manifestName))
+	return marker == unfinishedMarker
 }
 
 func readBounded(path string, limit int64) ([]byte, error) {

@@ -7,18 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
+	"strings"
 
 	"github.com/sandbox/sandbox/internal/ids"
-	"github.com/sandbox/sandbox/internal/state"
 )
 
 // Save writes the lease's tree, with uppers applied in order, as a new image
-// folder at dir, which must be missing or empty. The folder appears whole or
-// not at all, and shares nothing with the lease's image.
+// folder at dir, which must be missing or empty but for lost+found. It opens as
+// an image only once it is whole, and shares nothing with the lease's image.
 func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, error) {
 	return save(ctx, dir, l.config, l.Map, func(b *Builder) error {
 		if rel, err := filepath.Rel(l.source.dir, b.work); err == nil && filepath.IsLocal(rel) {
@@ -44,55 +42,53 @@ func SaveArchive(ctx context.Context, dir string, r io.Reader, c Config) (Image,
 	return save(ctx, dir, c, ids.Map{}, func(b *Builder) error { return b.AddArchive(ctx, r) })
 }
 
+// CheckSave returns the error with which a save to dir would fail, as far as
+// that can be known without the files. It builds a tiny image there and removes
+// it again, along with any parent directory that it had to make.
+func CheckSave(dir string) error {
+	ctx := context.Background()
+	_, err := withTarget(ctx, dir, func(t *target) error {
+		for _, h := range []tar.Header{
+			{Typeflag: tar.TypeReg, Name: "file", Mode: 0o644, Size: 1},
+			{Typeflag: tar.TypeSymlink, Name: "symlink", Linkname: "file"},
+		} {
+			if err := t.add(ctx, &h, strings.NewReader("1")); err != nil {
+				return fmt.Errorf("cannot write a %s there: %w", h.Name, err)
+			}
+		}
+		return t.seal(ctx, "", Config{}, ids.Map{})
+	})
+	return err
+}
+
 func save(ctx context.Context, dir string, c Config, m ids.Map, fill func(*Builder) error) (Image, error) {
+	return withTarget(ctx, dir, func(t *target) error {
+		if err := fill(t.Builder); err != nil {
+			return err
+		}
+		var id [32]byte
+		_, _ = rand.Read(id[:]) // never fails
+		if err := t.seal(ctx, fmt.Sprintf("saved:%x", id), c, m); err != nil {
+			return err
+		}
+		return t.commit(ctx)
+	})
+}
+
+func withTarget(ctx context.Context, dir string, write func(*target) error) (Image, error) {
 	im := Dir(dir)
 	if im.path == "" {
-		return Image{}, errors.New("no folder to save to")
+		return Image{}, errors.New("no directory to save to")
 	}
-	if err := saveTo(ctx, im.path, c, m, fill); err != nil {
+	t, err := openTarget(ctx, im.path)
+	if err == nil {
+		defer t.close()
+		err = write(t)
+	}
+	if err != nil {
 		return Image{}, fmt.Errorf("%s: %w", im.path, err)
 	}
 	return im, nil
-}
-
-var errOccupied = fmt.Errorf("%w and is not an empty folder; remove it or name another", fs.ErrExist)
-
-func saveTo(ctx context.Context, dir string, c Config, m ids.Map, fill func(*Builder) error) error {
-	if real, err := filepath.EvalSymlinks(dir); err == nil {
-		if names, err := os.ReadDir(real); err != nil || len(names) > 0 {
-			return errOccupied
-		}
-		dir = real
-	}
-	parent := filepath.Dir(dir)
-	if err := os.MkdirAll(parent, 0o777); err != nil {
-		return err
-	}
-	state.Sweep(parent)
-	b, err := NewBuilder(parent, Limits{})
-	if err != nil {
-		return err
-	}
-	defer b.Close()
-	if err := fill(b); err != nil {
-		return err
-	}
-	var id [32]byte
-	_, _ = rand.Read(id[:]) // never fails
-	if err := b.finish(ctx, fmt.Sprintf("saved:%x", id), c, m); err != nil {
-		return err
-	}
-	if err = b.publish(dir); errors.Is(err, fs.ErrExist) {
-		return errOccupied
-	} else if err != nil {
-		return err
-	}
-	f, err := os.Open(parent)
-	if err != nil {
-		return nil // a folder can be writable and yet not readable
-	}
-	defer f.Close()
-	return f.Sync()
 }
 
 func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper) error {
