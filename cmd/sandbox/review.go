@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/image"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
 )
@@ -62,11 +62,8 @@ func (r *review) prepare(p *policy.Policy) error {
 		return errors.New("--save needs --image")
 	}
 	r.save = hostPath(r.save)
-	switch entries, err := os.ReadDir(r.save); {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
+	if err := image.CheckSave(r.save); err != nil {
 		return fmt.Errorf("--save: %w", err)
-	case len(entries) > 0:
-		return fmt.Errorf("--save: %s is not empty", r.save)
 	}
 	return nil
 }
