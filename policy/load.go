@@ -13,13 +13,19 @@ import (
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const maxFileSize = 1 << 20
 
-// Load reads a policy file. Its relative paths start at the file's folder, or
-// for a pipe at the working directory. An error names the file and the line.
+// Load reads a policy file, whose path may start with "~/". Its relative paths
+// start at the file's folder, or for a pipe at the working directory. An error
+// names the file and the line.
 func Load(path string) (*Policy, error) {
+	if err := spec.ExpandHome(&path); err != nil {
+		return nil, fmt.Errorf("policy: %w", err)
+	}
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
@@ -105,63 +111,4 @@ func toUTF8(data []byte) []byte {
 		data = []byte(string(utf16.Decode(units)))
 	}
 	return bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
-}
-
-// resolvePaths makes every host path absolute, so that it keeps its meaning
-// wherever the policy is used.
-func (p *Policy) resolvePaths(dir string) error {
-	paths := []*string{&p.StateDir, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir}
-	for _, list := range [][]string{
-		p.Files.ReadOnly, p.Files.ReadWrite, p.Files.Hidden, p.Landlock.ReadOnly, p.Landlock.ReadWrite, p.Network.UpstreamCA,
-	} {
-		for i := range list {
-			paths = append(paths, &list[i])
-		}
-	}
-	for path, isHostPath := range map[*string]bool{
-		&p.Workspace.Path:  !p.Workspace.InImage,
-		&p.Seccomp.Profile: p.Seccomp.Profile != dockerProfile,
-		&p.Image.Ref:       isLocalImage(p.Image.Ref),
-		&p.VM.Firecracker:  strings.Contains(p.VM.Firecracker, "/"),
-		&p.VM.Jailer:       strings.Contains(p.VM.Jailer, "/"),
-	} {
-		if isHostPath {
-			paths = append(paths, path)
-		}
-	}
-	for _, path := range paths {
-		if *path == "" {
-			continue
-		}
-		abs, err := absolute(*path, dir)
-		if err != nil {
-			return err
-		}
-		*path = abs
-	}
-	return nil
-}
-
-func isLocalImage(ref string) bool {
-	name, _, _ := strings.Cut(ref, ":")
-	switch filepath.Ext(name) {
-	case ".tar", ".tgz", ".txz":
-		return true
-	case ".gz", ".zst", ".xz", ".bz2":
-		return strings.Contains(name, ".tar.")
-	}
-	return strings.HasPrefix(ref, ".") || strings.HasPrefix(ref, "~")
-}
-
-func absolute(path, dir string) (string, error) {
-	if path == "~" || strings.HasPrefix(path, "~/") {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
-		path = home + path[1:]
-	} else if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
-	}
-	return filepath.Abs(path)
 }

@@ -27,6 +27,10 @@ const dockerProfile = "docker"
 // Where a command could write to the file that [Load] read, that file is made
 // read-only, so that one run cannot widen the next. That takes namespaces.
 func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Option, error) {
+	p, err := p.withHomeExpanded()
+	if err != nil {
+		return nil, fmt.Errorf("policy: %w", err)
+	}
 	opts := append(p.general(), p.layers()...)
 	for _, part := range []func() (sandbox.Option, error){p.Workspace.option, p.Seccomp.option, p.Network.option, p.VM.option} {
 		opt, err := part()

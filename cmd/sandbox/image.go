@@ -12,6 +12,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
 
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
@@ -24,11 +25,16 @@ func init() {
 }
 
 func storeFlag(flags *pflag.FlagSet) *string {
-	return flags.String("store", "", "keep images in `DIR` (default: sandbox/images in your cache folder)")
+	var dir string
+	pathVar(flags, &dir, "store", "keep images in `DIR` (default: sandbox/images in your cache folder)")
+	return &dir
 }
 
 // openImage is oci.Open with a progress bar.
 func openImage(ctx context.Context, ref string, opts ...oci.Option) (rootfs.Image, error) {
+	if err := spec.ExpandHome(&ref); err != nil {
+		return rootfs.Image{}, err
+	}
 	bar := newProgress(ref)
 	defer bar.finish()
 	return oci.Open(ctx, ref, append(opts, oci.WithProgress(func(at oci.Progress) { bar.set(at.Done, at.Total) }))...)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -120,17 +119,6 @@ func (f *sandboxFlags) warn(format string, args ...any) {
 	if !f.quiet {
 		say(format, args...)
 	}
-}
-
-// hostPath is a path as the library reads it, for comparisons.
-func hostPath(path string) string {
-	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		path = home + path[1:]
-	}
-	if abs, err := filepath.Abs(path); err == nil {
-		return abs
-	}
-	return path
 }
 
 // closeSandbox reports a failed clean-up without hiding the command's status.

@@ -118,14 +118,26 @@ func HostPath(path string) (string, error) {
 	if path == "" {
 		return "", fmt.Errorf("the path is empty")
 	}
-	if path == "~" || strings.HasPrefix(path, "~/") {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
-		path = home + path[1:]
+	if err := ExpandHome(&path); err != nil {
+		return "", err
 	}
 	return filepath.Abs(path)
+}
+
+// ExpandHome replaces a leading "~" in each path with the caller's home directory.
+// A shell leaves it alone in quotes and after "--flag=".
+func ExpandHome(paths ...*string) error {
+	for _, path := range paths {
+		if *path != "~" && !strings.HasPrefix(*path, "~/") {
+			continue
+		}
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return fmt.Errorf("%s: %w", *path, err)
+		}
+		*path = home + (*path)[1:]
+	}
+	return nil
 }
 
 // CheckText refuses a string that the kernel would cut short.

@@ -1,0 +1,80 @@
+package policy
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// resolvePaths makes every host path absolute, so that it keeps its meaning
+// wherever the policy is used.
+func (p *Policy) resolvePaths(dir string) error {
+	paths := []*string{&p.StateDir, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir}
+	for _, list := range [][]string{
+		p.Files.ReadOnly, p.Files.ReadWrite, p.Files.Hidden, p.Landlock.ReadOnly, p.Landlock.ReadWrite, p.Network.UpstreamCA,
+	} {
+		paths = append(paths, pointersTo(list)...)
+	}
+	for path, isHostPath := range map[*string]bool{
+		&p.Workspace.Path:  !p.Workspace.InImage,
+		&p.Seccomp.Profile: p.Seccomp.Profile != dockerProfile,
+		&p.Image.Ref:       isLocalImage(p.Image.Ref),
+		&p.VM.Firecracker:  strings.Contains(p.VM.Firecracker, "/"),
+		&p.VM.Jailer:       strings.Contains(p.VM.Jailer, "/"),
+	} {
+		if isHostPath {
+			paths = append(paths, path)
+		}
+	}
+	for _, path := range paths {
+		if *path == "" {
+			continue
+		}
+		abs, err := absolute(*path, dir)
+		if err != nil {
+			return err
+		}
+		*path = abs
+	}
+	return nil
+}
+
+func isLocalImage(ref string) bool {
+	name, _, _ := strings.Cut(ref, ":")
+	switch filepath.Ext(name) {
+	case ".tar", ".tgz", ".txz":
+		return true
+	case ".gz", ".zst", ".xz", ".bz2":
+		return strings.Contains(name, ".tar.")
+	}
+	return strings.HasPrefix(ref, ".") || strings.HasPrefix(ref, "~")
+}
+
+func absolute(path, dir string) (string, error) {
+	if err := spec.ExpandHome(&path, &dir); err != nil {
+		return "", err
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	return filepath.Abs(path)
+}
+
+// withHomeExpanded returns a copy in which "~" is expanded in the paths that go
+// to packages that take them as they are. A policy that Go code or flags have
+// filled in has not been through resolvePaths.
+func (p Policy) withHomeExpanded() (*Policy, error) {
+	p.Network.UpstreamCA = slices.Clone(p.Network.UpstreamCA)
+	paths := append(pointersTo(p.Network.UpstreamCA),
+		&p.Seccomp.Profile, &p.Image.Ref, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir, &p.VM.Firecracker, &p.VM.Jailer)
+	return &p, spec.ExpandHome(paths...)
+}
+
+func pointersTo(list []string) (pointers []*string) {
+	for i := range list {
+		pointers = append(pointers, &list[i])
+	}
+	return pointers
+}
