@@ -30,9 +30,9 @@ func init() {
 		setup: func(flags *pflag.FlagSet) action {
 			var c bundle.Config
 			image := flags.String("image", "", "the guest's root: a registry reference, folder or archive, `REF|DIR|TAR` (required)")
-			flags.StringVar(&c.Kernel, "kernel", "", "the guest's kernel: a vmlinuz, vmlinux or Image `FILE` (required)")
-			flags.StringVar(&c.Modules, "modules", "", "the kernel's modules, `DIR` (default: lib/modules/RELEASE beside the kernel's folder, or under /)")
-			flags.StringVar(&c.Guest, "guest", "", "a static "+guestProgram+" `FILE` (default: the one beside this program or on PATH, else built with go)")
+			pathVar(flags, &c.Kernel, "kernel", "the guest's kernel: a vmlinuz, vmlinux or Image `FILE` (required)")
+			pathVar(flags, &c.Modules, "modules", "the kernel's modules, `DIR` (default: lib/modules/RELEASE beside the kernel's folder, or under /)")
+			pathVar(flags, &c.Guest, "guest", "a static "+guestProgram+" `FILE` (default: the one beside this program or on PATH, else built with go)")
 			return func(ctx context.Context, args []string) error {
 				switch {
 				case len(args) != 1:
@@ -42,7 +42,7 @@ func init() {
 				}
 				ctx, stop := interruptible(ctx)
 				defer stop()
-				return buildBundle(ctx, args[0], *image, c)
+				return buildBundle(ctx, hostPath(args[0]), *image, c)
 			}
 		},
 	})
