@@ -46,9 +46,13 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 		}
 		t.made[name] = true
 	}
-	if t.backing[n.Path] = name; n.Kind == view.Overlay {
+	switch n.Kind {
+	case view.Overlay:
 		t.backing[n.Path] = ""
 		t.overlay(ctx, p, n, name)
+	case view.Guard: // what is behind it stays the same
+	default:
+		t.backing[n.Path] = name
 	}
 
 	// Mounting by descriptor means that no link can redirect it. A link that is

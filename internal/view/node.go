@@ -56,6 +56,8 @@ type Node struct {
 	// Implied is a protection that nobody asked for by name.
 	Implied    bool
 	Credential bool
+	// ToGrant says that a Link leads to a path that the caller granted.
+	ToGrant bool
 }
 
 // Shows reports whether host files are visible beneath the node.
@@ -99,9 +101,11 @@ func (ns Nodes) Sorted() []*Node {
 	for _, n := range ns {
 		list = append(list, n)
 	}
-	slices.SortFunc(list, func(a, b *Node) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(list, byPath)
 	return list
 }
+
+func byPath(a, b *Node) int { return strings.Compare(a.Path, b.Path) }
 
 // Within reports whether p is dir or lies beneath it, and returns the rest of p,
 // which is empty or starts with a slash.

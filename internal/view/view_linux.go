@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path"
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/fault"
@@ -25,7 +24,7 @@ type View struct {
 	// Lost lists the implied protections that a view without mounts cannot have.
 	Lost []string
 
-	all Nodes
+	all, granted Nodes
 }
 
 // shows reports whether the host's p is visible at its own path.
@@ -37,12 +36,16 @@ func (v *View) shows(p string) bool {
 // Cover returns the nearest node at or above p, or nil.
 func (v *View) Cover(p string) *Node { return v.all.Cover(p) }
 
+// Granted returns the node that a grant's path led to, or nil.
+func (v *View) Granted(asked string) *Node { return v.granted[asked] }
+
 // builder works in the host's paths until the last step.
 type builder struct {
 	*Policy
 	nodes     Nodes // the base, and what goes on top
 	workspace *Node
 	links     []*Node
+	granted   Nodes // by the paths that they were asked for
 	// hidden holds the masks. They go in last, since most mask nothing visible.
 	hidden    Nodes
 	bytesRead int
@@ -51,7 +54,7 @@ type builder struct {
 
 // Look reads the host's files and returns the view as of now.
 func (p *Policy) Look() (*View, error) {
-	b := &builder{Policy: p, nodes: maps.Clone(p.base), hidden: Nodes{}}
+	b := &builder{Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{}}
 	if err := b.addGrants(); err != nil {
 		return nil, err
 	}
@@ -81,13 +84,16 @@ func (p *Policy) Look() (*View, error) {
 			return nil, err
 		}
 	}
-	v.all, v.Workspace = b.nodes, b.workspace
+	v.all, v.granted, v.Workspace = b.nodes, b.granted, b.workspace
 	for _, n := range b.nodes.Sorted() {
 		// A part of the base is mounted again when a grant has buried it.
 		if p.Image != "" || !b.isBase(n) || b.buried(n) {
 			v.Nodes = append(v.Nodes, n)
 		}
 	}
+	// The sort is stable, so that a symlink is made before its anchor is mounted.
+	v.Nodes = slices.AppendSeq(v.Nodes, maps.Values(b.anchors()))
+	slices.SortStableFunc(v.Nodes, byPath)
 	return v, nil
 }
 
@@ -122,6 +128,7 @@ func (b *builder) addGrants() error {
 			n.Writable, b.nodes[f.path] = true, n
 		}
 		n.Writable = n.Writable && writable
+		b.granted[asked] = n
 		return n, nil
 	}
 
@@ -212,7 +219,7 @@ func (b *builder) inHostile(p string) bool {
 func (b *builder) addLinks() {
 	for _, l := range b.links {
 		if n := b.nodes.Cover(l.Path); n == nil || (n.Kind == Private || n.Kind == Folder) && n.Path != l.Path {
-			b.nodes[l.Path] = l
+			b.nodes[l.Path] = &Node{Path: l.Path, Kind: Link, Source: l.Source, ToGrant: true}
 		}
 	}
 }
@@ -241,9 +248,7 @@ func (b *builder) pin() {
 		if above == nil || !above.Writable || above.Kind != Bind && above.Kind != Guard {
 			continue
 		}
-		for dir := path.Dir(n.Path); dir != above.Path; dir = path.Dir(dir) {
-			b.nodes[dir] = &Node{Path: dir, Kind: Guard, Mode: fs.ModeDir, Writable: true, Optional: n.Optional}
-		}
+		maps.Insert(b.nodes, pinsBetween(above, n))
 	}
 }
 
@@ -337,7 +342,7 @@ func (b *builder) addHomeLinks() {
 	}
 	for _, p := range paths {
 		if rest, ok := Within(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
-			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Link, Source: p}
+			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Link, Source: p, ToGrant: b.granted[p] != nil}
 		}
 	}
 	if p := b.Home + "/.gitconfig"; b.toolchains != nil && b.toolchains.gitIdentity != nil && free(p) {
