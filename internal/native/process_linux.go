@@ -122,7 +122,7 @@ func (p *process) Wait() (backend.Status, error) {
 	if wait.Signaled() {
 		status.Signal = wait.Signal()
 	}
-	errs := []error{err, p.readGroup(&status)}
+	errs := []error{err, p.readGroup(&status), s.checkHomeLinks()}
 	if p.input != nil {
 		errs = append(errs, p.input.Finish())
 	}
