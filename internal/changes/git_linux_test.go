@@ -184,16 +184,3 @@ func FuzzIgnoreRules(f *testing.F) {
 		}
 	})
 }
-
-func FuzzGitIndex(f *testing.F) {
-	entry := strings.Repeat("\x00", 61) + "\x01"
-	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + entry + "a\x00"))
-	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x02" + entry + "\x00a\x00" + entry + "\x01b\x00"))
-	f.Fuzz(func(t *testing.T, index []byte) {
-		trackedPaths(index, func(name []byte) {
-			if len(name) == 0 || len(name) > len(index) {
-				t.Errorf("a name of %d bytes", len(name))
-			}
-		})
-	})
-}

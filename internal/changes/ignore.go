@@ -1,13 +1,13 @@
 package changes
 
 import (
-	"bytes"
-	"encoding/binary"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/sandbox/sandbox/internal/gitdata"
 )
 
 // Rules past these limits are dropped, which only shows more changes.
@@ -80,55 +80,24 @@ func matchRules(rules []rule, name string, isDir bool) bool {
 	return false
 }
 
-// trackedPaths reads the names in a git index of version 2, 3 or 4 with SHA-1
-// ids. It returns false for anything else, and for a split index.
+// Ignores reports whether git's rules match a file or a directory above it. Its
+// name is relative to the top of the working tree. rulesIn returns the text of a
+// directory's rules; the top is "", and any other directory ends in a slash.
+func Ignores(name string, rulesIn func(dir string) []byte) bool {
+	var rules []rule
+	dir := ""
+	for part := range strings.SplitSeq(name, "/") {
+		more := parseRules(dir, rulesIn(dir))
+		rules = append(rules, more[:min(len(more), maxRules-len(rules))]...)
+		if matchRules(rules, dir+part, dir+part != name) {
+			return true
+		}
+		dir += part + "/"
+	}
+	return false
+}
+
+// trackedPaths reads the names in an index with SHA-1 ids, and reports whether it could.
 func trackedPaths(index []byte, visit func(name []byte)) bool {
-	const (
-		header   = 12
-		fixed    = 62 // stat data, id and flags
-		extended = 0x4000
-		nameMask = 0x0fff
-	)
-	if len(index) < header || string(index[:4]) != "DIRC" {
-		return false
-	}
-	format, count := binary.BigEndian.Uint32(index[4:]), binary.BigEndian.Uint32(index[8:])
-	if format < 2 || format > 4 {
-		return false
-	}
-	var name []byte
-	rest := index[header:]
-	for range count {
-		if len(rest) < fixed+2 {
-			return false
-		}
-		at, flags := fixed, binary.BigEndian.Uint16(rest[fixed-2:])
-		if flags&extended != 0 {
-			at += 2
-		}
-		drop := len(name)
-		if format == 4 { // a name is the one before, less a count of bytes, plus a suffix
-			drop = -1
-			for more := true; more; at++ {
-				if at >= len(rest) || drop > len(name) {
-					return false
-				}
-				drop, more = (drop+1)<<7|int(rest[at]&0x7f), rest[at]&0x80 != 0
-			}
-		}
-		end := bytes.IndexByte(rest[at:], 0)
-		if end < 0 || drop > len(name) {
-			return false
-		}
-		name = append(name[:len(name)-drop], rest[at:at+end]...)
-		if at += end + 1; format != 4 {
-			at = (at + 7) &^ 7
-		}
-		if at > len(rest) || len(name) == 0 || min(len(name), nameMask) != int(flags&nameMask) {
-			return false
-		}
-		visit(name)
-		rest = rest[at:]
-	}
-	return !bytes.HasPrefix(rest, []byte("link"))
+	return gitdata.ReadIndex(index, gitdata.SHA1, func(name []byte, _ gitdata.Entry) { visit(name) })
 }
