@@ -78,12 +78,14 @@ func TestMicroVMPoolShowsFreshFiles(t *testing.T) {
 	}
 }
 
-func TestMicroVMWorkspace(t *testing.T) {
+func TestMicroVMWorkspace(t *testing.T) { checkVMWorkspace(t, microVM(t)) }
+
+func checkVMWorkspace(t *testing.T, vm sandbox.Option) {
 	top := makeTree(t, map[string]string{
 		"w/edit": "old\n", "w/gone": "x", "w/.env": "SECRET", "w/private/key": "SECRET", "w/out": "->../outside", "w/a b,:\\\né": "odd",
 		"w/.git/config": "[remote \"o\"]\n\turl = https://me:SECRET@example.test/r\n", "outside/file": "SECRET", "data/file": "shown", "alias": "->data",
 	})
-	s := openSession(t, newSandbox(t, microVM(t), sandbox.WithWorkspace(top+"/w"), sandbox.WithHidden(top+"/w/private"), sandbox.WithReadOnly(top+"/alias")))
+	s := openSession(t, newSandbox(t, vm, sandbox.WithWorkspace(top+"/w"), sandbox.WithHidden(top+"/w/private"), sandbox.WithReadOnly(top+"/alias")))
 	wantOutput(t, s, "/workspace\nshownodd", `pwd; cat "$1/alias/file" a\ b*; ! grep -rs SECRET . "$1" && ! touch "$1/data/new"`, top)
 
 	// The link is replaced by a folder, so a careless Apply would write outside.
@@ -108,15 +110,17 @@ func TestMicroVMWorkspace(t *testing.T) {
 	}
 }
 
-func TestMicroVMFirstRing(t *testing.T) {
+func TestMicroVMFirstRing(t *testing.T) { checkFirstRing(t, microVM(t)) }
+
+func checkFirstRing(t *testing.T, vm sandbox.Option) {
 	const script = `probe vsock; probe ptrace; test -e /dev/vda && echo disk; ls /sys/class/net 2>/dev/null; grep -c : /proc/net/dev`
-	off := newSandbox(t, microVM(t), firstRingOff)
+	off := newSandbox(t, vm, firstRingOff)
 	wantOutput(t, off, "ok\nok\ndisk\nlo\n1", script)
 	if off.Report().Layer(sandbox.Seccomp).Enforced {
 		t.Error("the report claims seccomp")
 	}
 
-	s := openSession(t, newSandbox(t, microVM(t), sandbox.WithCgroup(cgroup.Limits{Memory: 32 << 20})))
+	s := openSession(t, newSandbox(t, vm, sandbox.WithCgroup(cgroup.Limits{Memory: 32 << 20})))
 	res := runScript(t, s, script)
 	if out := string(res.Stdout); strings.Contains(out, "ok\n") || strings.Contains(out, "disk") || !strings.HasSuffix(out, "\n1\n") {
 		t.Errorf("with the ring on: %q", out)

@@ -14,10 +14,12 @@
 //
 // # The guest program
 //
-// Build it from the same version of this module as the program that will run
-// the sandboxes:
+// Build it without cgo:
 //
 //	CGO_ENABLED=0 go build github.com/sandbox/sandbox/cmd/sandbox-guest
+//
+// The bundle keeps working with later versions of this module. A setting that
+// is newer than its guest program is an error, before any command runs.
 //
 // # Limits
 //

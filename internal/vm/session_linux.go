@@ -88,6 +88,14 @@ func (m *Machine) prepare(ctx context.Context, s spec.Spec) ([]engine.LayerStatu
 // Check proves that the guest can enforce the policy, and says how. It gives
 // the guest none of the policy's files or variables, and leaves it unused.
 func (m *Machine) Check(ctx context.Context, p *Policy) ([]engine.LayerStatus, error) {
+	// The guest is shown a blank spec, so a setting of the paths would wait until Open.
+	whole, err := m.setup(p.spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.client.CheckSetup(whole); err != nil {
+		return nil, named(err)
+	}
 	s := m.blank(p.spec)
 	if proto.Bare(&s) {
 		return []engine.LayerStatus{{Layer: spec.Overlay, Enforced: true}}, nil

@@ -5,9 +5,10 @@
 #   internal/vm/test.sh [bench]
 #
 # It needs firecracker and jailer on PATH, and Debian's busybox-static, bash,
-# curl and strace for the guest's root. KERNEL names a guest kernel in place of
-# Debian's 6.12, RUN picks tests, and ROUNDS is the benchmark's length. LAB=1
-# goes to the lab without trying the host, which can take 30 seconds.
+# curl and strace for the guest's root, and the git history for the released
+# guest. KERNEL names a guest kernel in place of Debian's 6.12, RUN picks tests,
+# and ROUNDS is the benchmark's length. LAB=1 goes to the lab without trying the
+# host, which can take 30 seconds.
 set -eu
 cd "$(dirname "$0")/../.."
 
@@ -45,6 +46,18 @@ export CGO_ENABLED=0
 go build -o "$root/bin/" ./internal/vm/testdata/probe
 go build -o "$work/" ./cmd/sandbox ./cmd/sandbox-guest
 "$work/sandbox" vm build --image "$root" --kernel "$KERNEL" "$dir/bundle"
+
+# The same bundle as the released version builds it, with that version's guest.
+release=3a2d231
+git archive -o "$work/release.tar" $release || {
+	echo "internal/vm/test.sh: the history lacks commit $release; run git fetch --unshallow" >&2
+	exit 2
+}
+mkdir "$work/release"
+tar -xf "$work/release.tar" -C "$work/release"
+go build -C "$work/release" -buildvcs=false -o bin/ ./cmd/sandbox ./cmd/sandbox-guest
+"$work/release/bin/sandbox" vm build --guest "$work/release/bin/sandbox-guest" --image "$root" --kernel "$KERNEL" "$dir/released"
+internal/vm/testdata/later/build.sh host "$dir/later-host"
 
 run=${RUN:-^TestMicroVM}
 bench=

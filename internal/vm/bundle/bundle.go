@@ -41,7 +41,7 @@ func Files() []string { return []string{Kernel, Initramfs, Root} }
 // Manifest describes a bundle.
 type Manifest struct {
 	Format   int             `json:"format"`
-	Protocol int             `json:"protocol"`
+	Protocol int             `json:"protocol"` // the builder's; the guest's own word decides what it is sent
 	Arch     string          `json:"arch"`
 	Release  string          `json:"kernel_release"`
 	Config   image.Config    `json:"config"`
@@ -101,9 +101,11 @@ func (b *Bundle) read() error {
 		return fmt.Errorf("%s is corrupt: %w", ManifestFile, err)
 	case b.Format != Format:
 		return errors.New(ManifestFile + " is corrupt: it names no format")
-	case b.Protocol != proto.Version:
-		return fmt.Errorf("its guest program speaks protocol %d, and this program speaks %d", b.Protocol, proto.Version)
-	case b.Arch != runtime.GOARCH:
+	}
+	if err := proto.CheckVersion(b.Protocol); err != nil {
+		return err
+	}
+	if b.Arch != runtime.GOARCH {
 		return fmt.Errorf("it is for %q, and this machine is %s", b.Arch, runtime.GOARCH)
 	}
 	for _, name := range Files() {

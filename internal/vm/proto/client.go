@@ -26,6 +26,7 @@ type Client struct {
 
 	life    context.Context // its cause is why the guest is no longer used
 	end     context.CancelCauseFunc
+	version int // the guest's, once Hello has returned
 	workdir string
 	lastID  atomic.Uint64
 }
@@ -34,7 +35,7 @@ type Client struct {
 // patience over something that should take no time. explain adds what the
 // caller knows, such as the console's last lines, to a broken connection.
 func NewClient(dial Dialer, patience time.Duration, explain func(error) error) *Client {
-	c := &Client{dial: dial, patience: patience, explain: explain}
+	c := &Client{dial: dial, patience: patience, explain: explain, version: FirstVersion}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	return c
 }
@@ -67,6 +68,9 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	if err := c.interruption(ctx); err != nil {
 		return nil, err
 	}
+	if err := checkSettings(req, c.version); err != nil {
+		return nil, err
+	}
 	dialing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
@@ -81,7 +85,7 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	}
 	hangUp := func() { conn.Close() }
 	k := &call{newLink(conn, maxReply), c, ctx, context.AfterFunc(ctx, hangUp), context.AfterFunc(c.life, hangUp)}
-	req.Version = Version
+	req.Version = c.version
 	// Not before the guest answers, which may be a whole boot later. Again at
 	// Open, since a pooled guest's clock drifts.
 	if req.Op == opHello || req.Op == opOpen {
@@ -175,14 +179,19 @@ func (c *Client) nonsense(err error) error {
 }
 
 // Hello reseeds the guest's random numbers and sets its clock, and returns
-// once the guest has acknowledged both.
+// once the guest has acknowledged both. It learns the guest's version, so no
+// other call may run beside it.
 func (c *Client) Hello(ctx context.Context) error {
 	entropy := new(Entropy)
 	rand.Read(entropy[:])
 	r, err := c.askPromptly(ctx, &request{Op: opHello, Entropy: entropy})
-	if r != nil && r.Version != Version {
-		return &guestError{text: fmt.Sprintf("its program speaks protocol %d, and this one speaks %d; make the bundle again with `sandbox vm build`", r.Version, Version)}
+	if r == nil {
+		return err
 	}
+	if err := CheckVersion(r.Version); err != nil {
+		return &guestError{text: err.Error() + "; make the bundle again with `sandbox vm build`"}
+	}
+	c.version = r.Version
 	return err
 }
 

@@ -22,9 +22,6 @@ import (
 	"github.com/fxamacker/cbor/v2"
 )
 
-// Version changes with any change to the frames, the messages or the spec.
-const Version = 1
-
 // Port is the vsock port on which the guest listens.
 const Port = 1024
 
@@ -58,6 +55,7 @@ var codec = sync.OnceValues(func() (cbor.EncMode, cbor.DecMode) {
 		IndefLength:        cbor.IndefLengthForbidden,
 		TagsMd:             cbor.TagsForbidden,
 		MaxArrayElements:   1 << 20,
+		ExtraReturnErrors:  cbor.ExtraDecErrorUnknownField,
 	}.DecMode()
 	if err := errors.Join(errEnc, errDec); err != nil {
 		panic(err)
@@ -71,6 +69,8 @@ var replyCodec = sync.OnceValue(func() cbor.DecMode {
 	_, dec := codec()
 	opts := dec.DecOptions()
 	opts.MaxArrayElements, opts.MaxMapPairs, opts.MaxNestedLevels = dirBatch, 32, 8
+	// A later guest's greeting has to be readable, to be refused by its version.
+	opts.ExtraReturnErrors = cbor.ExtraDecErrorNone
 	mode, err := opts.DecMode()
 	if err != nil {
 		panic(err)

@@ -3,7 +3,6 @@ package proto
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -61,11 +60,7 @@ func (s *Server) ServeConn(conn net.Conn) {
 	if err != nil || got != kindMessage {
 		return
 	}
-	var req request
-	_, dec := codec()
-	if err = dec.Unmarshal(payload, &req); req.Version != Version {
-		err = fmt.Errorf("protocol %d is not %d", req.Version, Version)
-	}
+	req, err := decodeRequest(payload)
 
 	// One goroutine does all the reading, so that a hang-up ends the call.
 	ctx, hangUp := context.WithCancel(context.Background())
@@ -80,7 +75,9 @@ func (s *Server) ServeConn(conn net.Conn) {
 
 	r := &reply{}
 	if err == nil {
-		r, err = s.answer(ctx, l, &req, input)
+		r, err = s.answer(ctx, l, req, input)
+	} else {
+		skipStream(l, req)
 	}
 	input.Close()
 	if err != nil && r == nil {
@@ -124,9 +121,7 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 	session := s.session
 	s.mu.Unlock()
 	if session == nil {
-		if req.Op == opReadFile || req.Op == opExport {
-			_ = l.send(kindEnd, nil)
-		}
+		skipStream(l, req)
 		return nil, fault.ErrClosed
 	}
 	switch req.Op {
@@ -178,6 +173,14 @@ func (s *Server) reset() error {
 		return nil
 	}
 	return session.Close()
+}
+
+// skipStream ends the stream that the host expects before the reply to a refused
+// request, if it expects one.
+func skipStream(l *link, req *request) {
+	if req.Op == opReadFile || req.Op == opExport {
+		_ = l.send(kindEnd, nil)
+	}
 }
 
 // sendBack ends the stream even when produce fails, since a reply follows.

@@ -16,8 +16,8 @@ import (
 	"github.com/sandbox/sandbox/internal/vm/proto"
 )
 
-// DirVar names the folder that internal/vm/test.sh fills: the bundle, and the
-// root that it was made of.
+// DirVar names the folder that internal/vm/test.sh fills: the bundle, the root
+// that it was made of, a bundle by the released version, and a later host.
 const DirVar = "SANDBOX_TEST_VM"
 
 // Path returns a path in that folder, or skips the test.
@@ -36,6 +36,14 @@ func Path(t testing.TB, name string) string {
 func Config(t testing.TB, start firecracker.Start) firecracker.Config {
 	t.Helper()
 	return In(Path(t, ""), start)
+}
+
+// Released is Config with the bundle that the released version built.
+func Released(t testing.TB) firecracker.Config {
+	t.Helper()
+	c := Config(t, firecracker.RestoreFile)
+	c.Bundle = Path(t, "released")
+	return c
 }
 
 // In is Config for a process that is not a test.

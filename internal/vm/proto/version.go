@@ -1,0 +1,113 @@
+package proto
+
+import (
+	"fmt"
+	"reflect"
+	"strconv"
+
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+// Version is the latest version of the protocol, and the one that this module's
+// guest speaks. A bundle keeps its guest for good, so the host speaks every
+// version from FirstVersion to this one, and a guest's greeting says which.
+//
+// Frames and existing fields never change, nor does what their values mean. To
+// add a field to a message, or to the spec or anything else that one contains,
+// raise Version and tag the field with it and with the name that users know:
+//
+//	Swap int64 `cbor:",omitempty,omitzero" since:"2" setting:"WithSwap"`
+//
+// The zero value has to mean what earlier guests do. Unset, the field is then
+// not sent. Set, it is an error on the host if the guest is earlier.
+// TestShapeIsPinnedToVersion enforces the tags, and records the new version.
+const Version = 1
+
+// FirstVersion is the version in which a host greets a guest, since every guest
+// understands it.
+const FirstVersion = 1
+
+// CheckVersion returns an error unless this program can talk to a guest of the
+// given version.
+func CheckVersion(guest int) error {
+	if guest < FirstVersion || guest > Version {
+		return fmt.Errorf("its guest program speaks protocol %d, and this program speaks none later than %d", guest, Version)
+	}
+	return nil
+}
+
+// CheckSetup returns the error that Open would, if the setup has a setting that
+// is later than the guest. It sends nothing.
+func (c *Client) CheckSetup(setup *Setup) error {
+	return checkSettings(&request{Setup: setup}, c.version)
+}
+
+// checkSettings refuses a request that a guest of the given version would carry
+// out only in part: the first guests skip fields that they do not know.
+//
+// The error is a conflict. ErrUnsupported would let Optional(MicroVM) run the
+// command on the host's kernel, although this host has microVMs.
+func checkSettings(req *request, guest int) error {
+	if guest == Version {
+		return nil
+	}
+	tag := laterField(reflect.ValueOf(req), guest)
+	if tag == "" {
+		return nil
+	}
+	return fault.Conflict(fmt.Sprintf(
+		"%s needs a guest of protocol %s, and the bundle's speaks %d; leave it out, or make the bundle again with `sandbox vm build`",
+		tag.Get("setting"), tag.Get("since"), guest))
+}
+
+// laterField returns the tag of the first field in v that is set and is later
+// than version, or an empty tag.
+func laterField(v reflect.Value, version int) reflect.StructTag {
+	switch v.Kind() {
+	case reflect.Pointer:
+		return laterField(v.Elem(), version)
+	case reflect.Slice, reflect.Array, reflect.Map:
+		for _, element := range v.Seq2() {
+			if tag := laterField(element, version); tag != "" {
+				return tag
+			}
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if !field.IsExported() || isUnset(value) {
+				continue
+			}
+			since, _ := strconv.Atoi(field.Tag.Get("since")) // 0 for the first version's fields
+			if since > version {
+				return field.Tag
+			}
+			if tag := laterField(value, version); tag != "" {
+				return tag
+			}
+		}
+	}
+	return ""
+}
+
+// isUnset agrees with the encoder's omitempty and omitzero.
+func isUnset(v reflect.Value) bool {
+	if v.Kind() == reflect.Slice || v.Kind() == reflect.Map {
+		return v.Len() == 0
+	}
+	return v.IsZero()
+}
+
+// decodeRequest refuses what this guest does not wholly understand. It returns
+// as much of the request as it could read, also beside an error.
+func decodeRequest(payload []byte) (*request, error) {
+	req := new(request)
+	_, dec := codec()
+	err := dec.Unmarshal(payload, req)
+	switch {
+	case req.Version < FirstVersion || req.Version > Version:
+		return req, fmt.Errorf("the request is in protocol %d, and the guest speaks none later than %d", req.Version, Version)
+	case err != nil:
+		return req, fmt.Errorf("the request does not fit the guest's protocol %d (%w); make the bundle again with `sandbox vm build`", Version, err)
+	}
+	return req, nil
+}

@@ -1,0 +1,55 @@
+package sandbox_test
+
+import (
+	"fmt"
+	"os/exec"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/seccomp"
+)
+
+// The bundle and its guest program were built by commit 3a2d231.
+func TestMicroVMReleasedGuest(t *testing.T) {
+	vm := sandbox.WithMicroVM(vmtest.Released(t))
+	t.Run("conformance", func(t *testing.T) { conformance(t, vm) })
+	t.Run("workspace", func(t *testing.T) { checkVMWorkspace(t, vm) })
+	t.Run("first ring", func(t *testing.T) { checkFirstRing(t, vm) })
+
+	t.Run("profile and Save", func(t *testing.T) {
+		s := openSession(t, newSandbox(t, vm, sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))))
+		wantOutput(t, s, "ok", `echo kept >/etc/note && probe ptrace`)
+		saved, err := s.Save(t.Context(), t.TempDir()+"/saved")
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantOutput(t, newSandbox(t, sandbox.WithOverlay(saved)), "kept", `cat /etc/note`)
+	})
+
+	t.Run("egress", func(t *testing.T) {
+		allowed, other := serveOnePort(t), serveOnePort(t)
+		s := openSession(t, newSandbox(t, vm, onePort(allowed)))
+		wantOutput(t, s, "served", fetch, fmt.Sprint(allowed))
+		res := runScript(t, s, fetch, fmt.Sprint(other))
+		denied := slices.ContainsFunc(res.Denials, func(d sandbox.Denial) bool { return d.Kind == sandbox.DeniedHost })
+		if res.ExitCode == 0 || !denied {
+			t.Errorf("another port: %q, with denials %+v", res.Stdout, res.Denials)
+		}
+	})
+}
+
+// The host is this module with a higher protocol version and more fields in the
+// spec, which the released guest would skip.
+func TestMicroVMReleasedGuestWithLaterHost(t *testing.T) {
+	vm := vmtest.Released(t)
+	out, err := exec.Command(vmtest.Path(t, "later-host"), vm.Bundle, vm.CacheDir).CombinedOutput()
+	want := regexp.MustCompile("^ran\nunset: <nil>\n" +
+		"spec: new: .* WithLater needs a guest of protocol .*`sandbox vm build`\n" +
+		"grant: new: .* WithLaterGrant needs a guest of protocol .*`sandbox vm build`\n$")
+	if err != nil || !want.Match(out) {
+		t.Errorf("%v: %s", err, out)
+	}
+}
