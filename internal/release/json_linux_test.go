@@ -94,7 +94,7 @@ func TestJSONOutput(t *testing.T) {
 		"image-list":  {`sandbox image list --json --store "$STORE"`, []string{"[].last_used"}},
 		"image-prune": {`sandbox image prune --json --store "$STORE"`, []string{"[].last_used"}},
 		"doctor": {`sandbox doctor --json --vm missing --cgroup-parent /missing --state-dir /proc`, []string{
-			".layers[].how", ".layers[].cause", ".layers[].remedy", ".layers[].available", ".layers[].enforced", ".layers[].gaps[]",
+			".layers[].how", ".layers[].cause", ".layers[].remedy", ".layers[].available", ".layers[].enforced",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
