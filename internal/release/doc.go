@@ -10,6 +10,7 @@
 //	by-user.tar.gz  the same, by a user without subordinate ids
 //	bundle.tar.gz   a VM bundle, beside the stand-ins for a kernel, its modules
 //	                and a guest program from which it was built
+//	changes.stream  what its guest program sends for Session.Changes
 //	help/           each subcommand's flags
 //	json/           each --json output, and the MCP server's tools
 //

@@ -1,6 +1,6 @@
 // Package spec is a sandbox's policy as plain data. Options fill it, backends
-// read it, and it crosses to a microVM's guest, so a new field needs
-// a new proto.Version. Secrets, images and callbacks stay outside it.
+// read it, and it crosses to a microVM's guest, so a new field needs a new
+// proto.Version. Secrets, images and callbacks stay outside it.
 package spec
 
 import (
