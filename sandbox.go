@@ -90,6 +90,7 @@ func (sb *Sandbox) open(ctx context.Context, once bool) (*Session, error) {
 		return nil, prefix(err)
 	}
 	s := &Session{sandbox: sb, backend: b}
+	s.life, s.end = context.WithCancel(context.Background())
 	sb.mu.Lock()
 	sb.sessions[s] = struct{}{}
 	closed := sb.closed

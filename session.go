@@ -17,6 +17,8 @@ import (
 type Session struct {
 	sandbox *Sandbox
 	backend backend.Session
+	life    context.Context // ends when Close begins
+	end     context.CancelFunc
 
 	closing  sync.Once
 	closeErr error
@@ -100,6 +102,7 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 // may be called more than once.
 func (s *Session) Close() error {
 	s.closing.Do(func() {
+		s.end()
 		s.closeErr = prefix(s.backend.Close())
 		s.sandbox.forget(s)
 	})
