@@ -8,4 +8,7 @@
 // any package of the importer's that could have an effect. A test pins that.
 //
 // The helper knows no policy: it carries out the system calls that it is sent.
+//
+// It runs with the garbage collector off, so serving a request must allocate
+// nothing: whatever did would stay for as long as the sandbox.
 package helper

@@ -152,7 +152,7 @@ func (m *machine) runInChild() int {
 	pid := m.fork(call, a0, a1)
 	switch {
 	case pid < 0:
-		m.done = wire.DoneBody{Errno: uint32(-pid), Step: -1}
+		m.done = wire.DoneBody{Errno: uint32(-pid), Step: wire.StepRequest}
 	case m.done.Errno == 0 && !m.finished && !m.inExec:
 		m.done.Errno = uint32(syscall.EINTR) // killed on the way
 	}

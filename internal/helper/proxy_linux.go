@@ -8,7 +8,10 @@ import (
 	"github.com/sandbox/sandbox/internal/wire"
 )
 
-const proxyOrphaned = "sandbox: the sandbox of this wrapped command is closed"
+const (
+	proxyOrphaned = "sandbox: the sandbox of this wrapped command is closed"
+	proxyDropped  = proxyOrphaned + ", or its caller had no free descriptor"
+)
 
 // proxy is the process that os/exec sees in place of a wrapped command. The
 // caller runs the real one, and ends it when the proxy's stream closes.
@@ -25,7 +28,10 @@ func proxy() {
 	for _, name := range []string{"/proc/self/cmdline", "/proc/self/environ"} {
 		data := readFile(name)
 		size := uint32(len(data))
-		must(send(signalFD, append(bytesOf(&size), data...), nil))
+		if send(signalFD, append(bytesOf(&size), data...), nil) != nil {
+			println(proxyDropped)
+			return
+		}
 	}
 	// The command waits for this byte. Were it to run earlier, a signal meant
 	// for its handler could kill the proxy.
@@ -35,7 +41,7 @@ func proxy() {
 	var end [2]byte
 	n, _, err := syscall.Recvfrom(signalFD, end[:], syscall.MSG_WAITALL)
 	if err != nil || n != len(end) {
-		println(proxyOrphaned)
+		println(proxyDropped)
 		return
 	}
 	if end[0] == wire.ProxyExit {

@@ -9,7 +9,8 @@ import (
 	"github.com/sandbox/sandbox/internal/wire"
 )
 
-const headerSize = int(unsafe.Sizeof(wire.Header{}))
+// smallBody is the size up to which a request needs no memory of its own.
+const smallBody = 128 << 10
 
 type command struct {
 	id   uint32
@@ -23,9 +24,9 @@ type server struct {
 	null     int
 	private  bool // no longer dumpable
 
-	in      []byte // received and not yet handled
+	header  wire.Header
+	in      []byte // for a small body
 	inFiles []int
-	rights  [1024]byte
 	out     []byte
 }
 
@@ -38,7 +39,7 @@ func serve() {
 	catchSignals()
 	must(prctl(prSetChildSubreaper, 1))
 
-	s := &server{in: make([]byte, 0, 32<<10)}
+	s := &server{in: make([]byte, smallBody)}
 	s.fileLimit = inheritedFileLimit()
 	null, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, 0, syscall.F_DUPFD_CLOEXEC, 0)
 	if errno != 0 {
@@ -48,22 +49,25 @@ func serve() {
 
 	// A step can block, and a command can stop a child that has not reached
 	// execve. Neither may keep the sandbox alive after its caller.
+	hangup := newWatcher(syscall.EPOLLRDHUP, wire.Socket)
 	go func() {
-		for hangup := []pollFD{{fd: wire.Socket, events: pollRdHup}}; ; {
-			if poll(hangup); hangup[0].result != 0 {
-				exit(0)
-			}
+		for len(hangup.wait()) == 0 {
 		}
+		exit(0)
 	}()
 
-	fds := []pollFD{{fd: int32(signals), events: pollIn}, {fd: wire.Socket, events: pollIn}}
+	input := newWatcher(syscall.EPOLLIN, signals, wire.Socket)
 	for {
-		poll(fds)
-		if fds[0].result != 0 {
-			_, _ = syscall.Read(signals, s.rights[:])
+		var signaled, asked bool
+		for _, event := range input.wait() {
+			signaled = signaled || event.Fd != wire.Socket
+			asked = asked || event.Fd == wire.Socket
+		}
+		if signaled {
+			_, _ = syscall.Read(signals, s.in)
 			s.reap()
 		}
-		if fds[1].result != 0 {
+		if asked {
 			s.receive()
 		}
 	}
@@ -82,51 +86,64 @@ func openSignalPipe() int {
 	return int(r)
 }
 
+// receive serves one request. It never reads past the end of it, so the
+// descriptors that come, or find no room, are that request's own.
 func (s *server) receive() {
-	n, rightsSize, flags, _, err := syscall.Recvmsg(wire.Socket, s.in[len(s.in):cap(s.in)], s.rights[:], syscall.MSG_CMSG_CLOEXEC)
-	if err == syscall.EINTR {
-		return
-	}
-	if err != nil || n == 0 {
-		exit(0)
-	}
-	if flags&syscall.MSG_CTRUNC != 0 {
-		must(syscall.EMFILE)
-	}
+	s.inFiles = fill(bytesOf(&s.header), s.inFiles[:0])
 	if !s.private {
 		// Not sooner: the caller writes the id maps before its first message,
 		// and may do so only while this process is dumpable.
 		must(prctl(syscall.PR_SET_DUMPABLE, 0))
 		s.private = true
 	}
-	if rightsSize > 0 {
-		size := int((*syscall.Cmsghdr)(unsafe.Pointer(&s.rights[0])).Len) - syscall.SizeofCmsghdr
-		for _, fd := range unsafe.Slice((*int32)(unsafe.Pointer(&s.rights[syscall.SizeofCmsghdr])), size/4) {
-			s.inFiles = append(s.inFiles, int(fd))
-		}
+	size := int(s.header.Size)
+	if size <= smallBody {
+		s.receiveInto(s.in[:size])
+	} else {
+		s.receiveLarge(size)
 	}
-	s.in = s.in[:len(s.in)+n]
-	for len(s.in) >= headerSize {
-		h := *(*wire.Header)(unsafe.Pointer(&s.in[0]))
-		end := headerSize + int(h.Size)
-		if end > len(s.in) {
-			if end > cap(s.in) {
-				s.in = append(make([]byte, 0, max(end, 2*cap(s.in))), s.in...)
-			}
-			return
-		}
-		s.handle(h, s.in[headerSize:end], s.inFiles[:h.Files])
-		for _, fd := range s.inFiles[:h.Files] {
-			_ = syscall.Close(fd)
-		}
-		s.in = s.in[:copy(s.in, s.in[end:])]
-		s.inFiles = s.inFiles[:copy(s.inFiles, s.inFiles[h.Files:])]
+	for _, fd := range s.inFiles {
+		_ = syscall.Close(fd)
+	}
+}
+
+// receiveLarge takes memory that it can give back, which the heap's is not.
+func (s *server) receiveLarge(size int) {
+	body, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
+	if err == nil {
+		s.receiveInto(body)
+		_ = syscall.Munmap(body)
+		return
+	}
+	var head wire.Program
+	s.inFiles = fill(bytesOf(&head), s.inFiles)
+	for left := size - int(unsafe.Sizeof(head)); left > 0; left -= smallBody {
+		s.inFiles = fill(s.in[:min(left, smallBody)], s.inFiles)
+	}
+	s.refuse(&head, syscall.ENOMEM)
+}
+
+func (s *server) receiveInto(body []byte) {
+	s.inFiles = fill(body, s.inFiles)
+	if len(s.inFiles) < int(s.header.Files) {
+		s.refuse((*wire.Program)(unsafe.Pointer(&body[0])), syscall.EMFILE)
+		return
+	}
+	s.handle(s.header, body, s.inFiles)
+}
+
+// refuse answers a program that could not be received whole.
+func (s *server) refuse(head *wire.Program, errno syscall.Errno) {
+	done := wire.DoneBody{Step: wire.StepReceive, Errno: uint32(errno)}
+	s.reply(wire.Done, s.header.ID, bytesOf(&done), nil, nil)
+	if head.Vital != 0 {
+		exit(exitFailed)
 	}
 }
 
 func (s *server) handle(h wire.Header, body []byte, files []int) {
 	if h.Kind == wire.Signal {
-		done := wire.DoneBody{Step: -1, Errno: uint32(s.signal((*wire.SignalBody)(unsafe.Pointer(&body[0]))))}
+		done := wire.DoneBody{Step: wire.StepRequest, Errno: uint32(s.signal((*wire.SignalBody)(unsafe.Pointer(&body[0]))))}
 		s.reply(wire.Done, h.ID, bytesOf(&done), nil, nil)
 		return
 	}
@@ -144,9 +161,19 @@ func (s *server) handle(h wire.Header, body []byte, files []int) {
 	s.unload()
 	if h.Kind == wire.Spawn {
 		// The child set up its standard streams in the shared table.
-		for fd := range 3 {
-			must(syscall.Dup3(s.null, fd, 0))
+		for fd := range uintptr(3) {
+			s.pointAtNull(fd)
 		}
+	}
+}
+
+func (s *server) pointAtNull(fd uintptr) {
+	_, errno := insist(func() (uintptr, syscall.Errno) {
+		_, _, errno := syscall.RawSyscall(syscall.SYS_DUP3, uintptr(s.null), fd, 0)
+		return 0, errno
+	})
+	if errno != 0 {
+		must(errno)
 	}
 }
 

@@ -17,8 +17,6 @@ const (
 	cloneIntoCgroup     = 1 << 33
 	prSetChildSubreaper = 36
 	rlimitLocks         = 10
-	pollIn              = 0x1
-	pollRdHup           = 0x2000
 )
 
 // signalFD receives a byte for each signal. The handler has it built in.
@@ -82,7 +80,7 @@ func closeInherited() {
 	if _, _, errno := syscall.RawSyscall(sysCloseRange, signalFD, 1<<32-1, 0); errno == 0 {
 		return
 	}
-	fds := numberedEntries("/proc/self/fd")
+	fds := appendNumberedEntries(nil, "/proc/self/fd")
 	if len(fds) == 0 {
 		must(syscall.EBADF)
 	}
@@ -103,108 +101,6 @@ func inheritedFileLimit() (limit syscall.Rlimit) {
 	must(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised))
 	return limit
-}
-
-// needDescriptor ends the sandbox when the helper cannot open anything. A
-// command can lower the helper's limit, and could then not be found and killed.
-func needDescriptor(err error) {
-	if err == syscall.EMFILE || err == syscall.ENFILE { //nolint:errorlint // package errors is out of reach
-		must(err)
-	}
-}
-
-type pollFD struct {
-	fd             int32
-	events, result int16
-}
-
-func poll(fds []pollFD) {
-	for i := range fds {
-		fds[i].result = 0
-	}
-	_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), uintptr(len(fds)), 0, 0, 0, 0)
-}
-
-// readFile returns nothing on any error.
-func readFile(path string) []byte {
-	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	if needDescriptor(err); err != nil {
-		return nil
-	}
-	defer func() { _ = syscall.Close(fd) }()
-	data := make([]byte, 0, 512)
-	for {
-		n, err := syscall.Read(fd, data[len(data):cap(data)])
-		if err != nil {
-			return nil
-		}
-		if n == 0 {
-			return data
-		}
-		if data = data[:len(data)+n]; len(data) == cap(data) {
-			data = append(data, 0)[:len(data)]
-		}
-	}
-}
-
-// numberedEntries lists the names in a folder that are numbers.
-func numberedEntries(dir string) []int {
-	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
-	if needDescriptor(err); err != nil {
-		return nil
-	}
-	defer func() { _ = syscall.Close(fd) }()
-	var numbers []int
-	buf := make([]byte, 8192)
-	for {
-		n, err := syscall.ReadDirent(fd, buf)
-		if err != nil || n == 0 {
-			return numbers
-		}
-		_, _, names := syscall.ParseDirent(buf[:n], -1, nil)
-		for _, name := range names {
-			if name[0] >= '0' && name[0] <= '9' {
-				numbers = append(numbers, leadingNumber([]byte(name)))
-			}
-		}
-	}
-}
-
-func leadingNumber(s []byte) int {
-	n := 0
-	for _, c := range s {
-		if c < '0' || c > '9' {
-			break
-		}
-		n = n*10 + int(c-'0')
-	}
-	return n
-}
-
-func decimal(n int) string {
-	if n < 10 {
-		return string(rune('0' + n))
-	}
-	return decimal(n/10) + decimal(n%10)
-}
-
-// send writes all of data, with files on its first byte.
-func send(fd int, data []byte, files []int) error {
-	var rights []byte
-	if len(files) > 0 {
-		rights = syscall.UnixRights(files...)
-	}
-	for len(data) > 0 {
-		n, err := syscall.SendmsgN(fd, data, rights, nil, syscall.MSG_NOSIGNAL)
-		if err == syscall.EINTR {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		data, rights = data[n:], nil
-	}
-	return nil
 }
 
 func bytesOf[T comparable](v *T) []byte {

@@ -3,7 +3,6 @@
 package helper
 
 import (
-	"runtime"
 	"syscall"
 	"unsafe"
 
@@ -54,32 +53,53 @@ func killDescendants() {
 	}
 }
 
+// sweeper signals processes by their tags. It works on a goroutine of its own,
+// and so on a thread that Landlock does not bind.
+var sweeper struct {
+	requests chan wire.SignalBody
+	found    chan bool
+	pids     []int
+	seen     map[int]bool
+}
+
 // signalTagged signals each descendant whose tag is in the range, and reports
 // whether there was one.
 func signalTagged(sig syscall.Signal, tagMin, tagMax uint64) bool {
-	found := make(chan bool)
-	// Any other goroutine is on another thread, which Landlock does not bind.
-	go func() {
-		seen := map[int]bool{}
-		for again := true; again; {
-			again = false
-			for _, pid := range numberedEntries("/proc") {
-				if !seen[pid] && signalIfTagged(pid, sig, tagMin, tagMax) {
-					// A killed process forks no more, so the passes come to an end.
-					seen[pid], again = true, sig == syscall.SIGKILL
-				}
+	if sweeper.requests == nil {
+		sweeper.requests, sweeper.found, sweeper.seen = make(chan wire.SignalBody), make(chan bool), map[int]bool{}
+		go func() {
+			for req := range sweeper.requests {
+				sweeper.found <- sweep(syscall.Signal(req.Signal), req.TagMin, req.TagMax)
+			}
+		}()
+	}
+	sweeper.requests <- wire.SignalBody{Signal: uint32(sig), TagMin: tagMin, TagMax: tagMax}
+	return <-sweeper.found
+}
+
+func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
+	seen := sweeper.seen
+	clear(seen)
+	for again := true; again; {
+		again = false
+		sweeper.pids = appendNumberedEntries(sweeper.pids[:0], "/proc")
+		for _, pid := range sweeper.pids {
+			if !seen[pid] && signalIfTagged(pid, sig, tagMin, tagMax) {
+				// A killed process forks no more, so the passes come to an end.
+				seen[pid], again = true, sig == syscall.SIGKILL
 			}
 		}
-		found <- len(seen) > 0
-		runtime.GC() // the helper runs with the collector off
-	}()
-	return <-found
+	}
+	return len(seen) > 0
 }
 
 func signalIfTagged(pid int, sig syscall.Signal, tagMin, tagMax uint64) bool {
 	// The descriptor is taken before the checks, so a reused pid is harmless.
-	pidfd, _, errno := syscall.RawSyscall(sysPidfdOpen, uintptr(pid), 0, 0)
-	if needDescriptor(errno); errno != 0 {
+	pidfd, errno := insist(func() (uintptr, syscall.Errno) {
+		fd, _, errno := syscall.RawSyscall(sysPidfdOpen, uintptr(pid), 0, 0)
+		return fd, errno
+	})
+	if errno != 0 {
 		return false
 	}
 	defer func() { _ = syscall.Close(int(pidfd)) }()
@@ -111,15 +131,4 @@ func isDescendant(pid int) bool {
 		}
 	}
 	return false
-}
-
-func parentOf(pid int) (int, bool) {
-	// "pid (name) S parent ...", where the name may hold anything.
-	stat := readFile("/proc/" + decimal(pid) + "/stat")
-	for i := len(stat) - 5; i > 0; i-- {
-		if stat[i] == ')' {
-			return leadingNumber(stat[i+4:]), true
-		}
-	}
-	return 0, false
 }

@@ -1,25 +1,20 @@
 package host
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"sync"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/fault"
-	"github.com/sandbox/sandbox/internal/wire"
 )
 
 // ErrHelperGone says that the helper ended without being asked to.
 var ErrHelperGone = errors.New("the sandbox's helper process ended")
-
-const headerSize = int(unsafe.Sizeof(wire.Header{}))
 
 // Helper is a running helper process. It is safe for concurrent use.
 type Helper struct {
@@ -28,7 +23,7 @@ type Helper struct {
 	socket *os.File
 	raw    syscall.RawConn
 
-	sending sync.Mutex
+	sending chan struct{} // a lock that a context can stop waiting for
 
 	mu      sync.Mutex
 	pidfd   int // -1 once reaped
@@ -43,6 +38,7 @@ func newHelper(pid, pidfd, socket int, warden bool) *Helper {
 	h := &Helper{
 		pid: pid, pidfd: pidfd, warden: warden,
 		socket:  os.NewFile(uintptr(socket), "helper"),
+		sending: make(chan struct{}, 1),
 		pending: map[uint32]*Request{},
 		gone:    make(chan struct{}),
 	}
@@ -115,122 +111,4 @@ func (h *Helper) listen() {
 	h.pending = nil
 	h.mu.Unlock()
 	close(h.gone)
-}
-
-func (h *Helper) receive() error {
-	var (
-		in     = make([]byte, 0, 512)
-		rights = make([]byte, unix.CmsgSpace(4*wire.FilesPerSend))
-		files  []int
-	)
-	defer func() { closeAll(files) }()
-	for {
-		var n, rightsSize, flags int
-		var err error
-		if waitErr := h.raw.Read(func(fd uintptr) bool {
-			n, rightsSize, flags, _, err = unix.Recvmsg(int(fd), in[len(in):cap(in)], rights, unix.MSG_CMSG_CLOEXEC)
-			return !errors.Is(err, unix.EAGAIN)
-		}); waitErr != nil {
-			return waitErr
-		}
-		if err != nil {
-			return err
-		}
-		if n == 0 {
-			return io.EOF
-		}
-		files = append(files, ParseRights(rights[:rightsSize])...)
-		if flags&unix.MSG_CTRUNC != 0 {
-			return unix.EMFILE
-		}
-		for in = in[:len(in)+n]; len(in) >= headerSize; {
-			head := *(*wire.Header)(unsafe.Pointer(&in[0]))
-			end := headerSize + int(head.Size)
-			if head.Size > wire.MaxBody {
-				return errors.New("a reply is too long")
-			}
-			if end > len(in) {
-				if end > cap(in) {
-					in = append(make([]byte, 0, end), in...)
-				}
-				break
-			}
-			h.deliver(head, in[headerSize:end], files[:head.Files])
-			in, files = in[:copy(in, in[end:])], files[head.Files:]
-		}
-	}
-}
-
-// ParseRights returns the descriptors in a message's control data.
-func ParseRights(control []byte) []int {
-	var fds []int
-	messages, _ := unix.ParseSocketControlMessage(control)
-	for i := range messages {
-		got, _ := unix.ParseUnixRights(&messages[i])
-		fds = append(fds, got...)
-	}
-	return fds
-}
-
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
-	}
-}
-
-// send writes a message that has room for its header at the front.
-func (h *Helper) send(ctx context.Context, r *Request, message []byte, files []*os.File) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	fds := make([]int, len(files))
-	for i, f := range files {
-		// File.Fd would make a polled file blocking.
-		raw, err := f.SyscallConn()
-		if err == nil {
-			err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
-		}
-		if err != nil {
-			return fmt.Errorf("send %s to the helper: %w", f.Name(), err)
-		}
-	}
-	h.mu.Lock()
-	if h.err != nil {
-		defer h.mu.Unlock()
-		return h.err
-	}
-	h.lastID++
-	r.id = h.lastID
-	h.pending[r.id] = r
-	h.mu.Unlock()
-
-	*(*wire.Header)(unsafe.Pointer(&message[0])) = wire.Header{
-		Kind: r.kind, ID: r.id, Size: uint32(len(message) - headerSize), Files: uint32(len(fds)),
-	}
-	h.sending.Lock()
-	defer h.sending.Unlock()
-	for len(message) > 0 {
-		part, batch := message, fds[:min(len(fds), wire.FilesPerSend)]
-		if len(batch) < len(fds) {
-			part = message[:1] // each batch needs a byte to ride on
-		}
-		var rights []byte
-		if len(batch) > 0 {
-			rights = unix.UnixRights(batch...)
-		}
-		var n int
-		var err error
-		if waitErr := h.raw.Write(func(fd uintptr) bool {
-			n, err = unix.SendmsgN(int(fd), part, rights, nil, unix.MSG_NOSIGNAL)
-			return !errors.Is(err, unix.EAGAIN)
-		}); waitErr != nil || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
-			return nil // the helper has ended, and the wait for a reply will say why
-		}
-		if err != nil {
-			h.Stop() // half a message may be out
-			return fmt.Errorf("send to the helper: %w", err)
-		}
-		message, fds = message[n:], fds[len(batch):]
-	}
-	return nil
 }

@@ -30,6 +30,13 @@ func (e *StepError) Unwrap() error { return e.Errno }
 // ForkLabel is the label of a failure to create a plan's child.
 const ForkLabel = "create a process"
 
+// receiveLabel is the label of a request that the helper had no room for.
+const receiveLabel = "hand the request to the helper"
+
+// ErrReplyIncomplete says that a plan was carried out, but that the caller had no
+// room for the descriptors that it returned. A Spawn's command is running.
+var ErrReplyIncomplete = fmt.Errorf("receive descriptors from the helper: %w", unix.EMFILE)
+
 // Reply is what a plan handed back.
 type Reply struct {
 	Output []byte
@@ -190,19 +197,27 @@ func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	var done wire.DoneBody
 	output := body[copy(unsafe.Slice((*byte)(unsafe.Pointer(&done)), unsafe.Sizeof(done)), body):]
 	if done.Errno != 0 {
-		label := ForkLabel
-		if done.Step >= 0 {
-			label = r.labels[done.Step]
-		}
-		r.err = &StepError{label, syscall.Errno(done.Errno), done.Denied != 0}
+		r.err = &StepError{r.label(done.Step), syscall.Errno(done.Errno), done.Denied != 0}
+	} else if len(fds) < int(head.Files) {
+		r.err = ErrReplyIncomplete
 	}
 	if r.err != nil || r.abandoned {
 		closeAll(fds)
 	} else {
-		r.reply = Reply{slices.Clone(output), slices.Clone(fds)}
+		r.reply = Reply{slices.Clone(output), fds}
 	}
-	if r.err != nil || r.kind != wire.Spawn {
+	if done.Errno != 0 || r.kind != wire.Spawn {
 		delete(h.pending, head.ID)
 	}
 	close(r.done)
+}
+
+func (r *Request) label(step int32) string {
+	switch step {
+	case wire.StepRequest:
+		return ForkLabel
+	case wire.StepReceive:
+		return receiveLabel
+	}
+	return r.labels[step]
 }

@@ -129,12 +129,18 @@ type SignalBody struct {
 // DoneBody is a request's outcome.
 type DoneBody struct {
 	Errno uint32 // 0 for success
-	Step  int32  // the step that failed, or -1 for the request itself
+	Step  int32  // the step that failed, or one of the constants below
 	// Denied says that some tolerated error was EACCES, which a search along
 	// PATH must report over a later ENOENT.
 	Denied uint32
 	_      uint32
 }
+
+// Failures that belong to no step.
+const (
+	StepRequest = -1 // creating the child, or sending the signal
+	StepReceive = -2 // the helper lacked memory or descriptors, and ran nothing
+)
 
 // ExitBody is how a command ended.
 type ExitBody struct {

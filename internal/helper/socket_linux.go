@@ -1,0 +1,92 @@
+//go:build amd64 || arm64
+
+package helper
+
+import (
+	"syscall"
+	"unsafe"
+
+	"github.com/sandbox/sandbox/internal/wire"
+)
+
+// Package syscall's forms of sendmsg and recvmsg allocate, so these are raw.
+
+// rights is the control message that carries descriptors.
+type rights struct {
+	syscall.Cmsghdr
+	fds [wire.FilesPerSend]int32
+}
+
+// send writes all of data, with files on its first byte.
+func send(fd int, data []byte, files []int) error {
+	control := rights{Cmsghdr: syscall.Cmsghdr{Level: syscall.SOL_SOCKET, Type: syscall.SCM_RIGHTS}}
+	control.SetLen(syscall.CmsgLen(4 * len(files)))
+	for i, file := range files {
+		control.fds[i] = int32(file)
+	}
+	for len(data) > 0 {
+		part := syscall.Iovec{Base: &data[0], Len: uint64(len(data))}
+		message := syscall.Msghdr{Iov: &part, Iovlen: 1}
+		if len(files) > 0 {
+			message.Control, message.Controllen = (*byte)(unsafe.Pointer(&control)), control.Len
+		}
+		n, _, errno := syscall.Syscall(syscall.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), syscall.MSG_NOSIGNAL)
+		if errno == syscall.EINTR {
+			continue
+		}
+		if errno != 0 {
+			return errno
+		}
+		data, files = data[n:], nil
+	}
+	return nil
+}
+
+// fill reads exactly len(buf) bytes from the caller, and appends to files the
+// descriptors that come with them. The kernel drops those that find no room.
+func fill(buf []byte, files []int) []int {
+	var control rights
+	for len(buf) > 0 {
+		part := syscall.Iovec{Base: &buf[0], Len: uint64(len(buf))}
+		message := syscall.Msghdr{
+			Iov: &part, Iovlen: 1,
+			Control: (*byte)(unsafe.Pointer(&control)), Controllen: uint64(unsafe.Sizeof(control)),
+		}
+		n, _, errno := syscall.Syscall(syscall.SYS_RECVMSG, wire.Socket, uintptr(unsafe.Pointer(&message)), syscall.MSG_CMSG_CLOEXEC)
+		if errno == syscall.EINTR {
+			continue
+		}
+		if errno != 0 || n == 0 {
+			exit(0)
+		}
+		if message.Controllen > 0 {
+			for _, fd := range control.fds[:(control.Len-syscall.SizeofCmsghdr)/4] {
+				files = append(files, int(fd))
+			}
+		}
+		buf = buf[n:]
+	}
+	return files
+}
+
+// watcher waits for events on descriptors. It uses epoll, since poll fails for as
+// long as the limit on descriptors is below their number.
+type watcher struct {
+	epoll  int
+	events [2]syscall.EpollEvent
+}
+
+func newWatcher(events uint32, fds ...int) *watcher {
+	epoll, err := syscall.EpollCreate1(syscall.EPOLL_CLOEXEC)
+	must(err)
+	for _, fd := range fds {
+		must(syscall.EpollCtl(epoll, syscall.EPOLL_CTL_ADD, fd, &syscall.EpollEvent{Events: events, Fd: int32(fd)}))
+	}
+	return &watcher{epoll: epoll}
+}
+
+// wait returns no event when a signal interrupts it.
+func (w *watcher) wait() []syscall.EpollEvent {
+	n, _ := syscall.EpollWait(w.epoll, w.events[:], -1)
+	return w.events[:max(n, 0)]
+}
