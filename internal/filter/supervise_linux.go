@@ -79,22 +79,34 @@ func (s *supervisor) close() {
 // register replaces the listener by a copy that the runtime's poller watches.
 // It returns nil if the listener is closed or cannot be polled.
 func (s *supervisor) register() *os.File {
+	for {
+		file, err := s.tryRegister()
+		if !errors.Is(err, unix.EMFILE) {
+			return file
+		}
+		// Giving up would fail the command's notified calls for the rest of its life.
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+func (s *supervisor) tryRegister() (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.file == nil {
-		return nil
+		return nil, os.ErrClosed
 	}
 	fd, err := unix.FcntlInt(s.file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	s.file.Close()
 	err = unix.SetNonblock(fd, true)
 	s.file = os.NewFile(uintptr(fd), "seccomp listener")
-	if err != nil || s.file.SetReadDeadline(time.Time{}) != nil {
-		return nil
+	err = errors.Join(err, s.file.SetReadDeadline(time.Time{}))
+	if err != nil {
+		return nil, err
 	}
-	return s.file
+	return s.file, nil
 }
 
 // serve returns nil when the listener has nothing more to give, and otherwise
