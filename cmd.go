@@ -18,7 +18,7 @@ type Cmd struct {
 	// Env holds KEY=VALUE entries, added to the sandbox's environment.
 	Env []string
 	// Dir is the working directory, as the command sees it. A relative one
-	// starts at the default, which is the workspace.
+	// starts at the default, which is the workspace, and "~/" at the home inside.
 	Dir string
 
 	// Stdin is the command's input, empty when nil. An idle reader never delays
@@ -26,6 +26,12 @@ type Cmd struct {
 	Stdin io.Reader
 	// Stdout and Stderr get all of their stream. A nil one is captured in the
 	// [Result] instead. The same writer for both means one pipe, in order.
+	//
+	// The result waits for a slow writer, whose time does not count towards
+	// Timeout once the command has exited. But a writer that blocks is abandoned:
+	// half a second after a cancel or a Close, and after a Write of two seconds if
+	// a timeout or a signal has ended the command. The rest of its stream is then
+	// lost, and ExitCode is not 0. That one Write may outlive the call; no other follows.
 	Stdout, Stderr io.Writer
 	// MergeOutput sends standard error, in order, wherever standard output goes.
 	MergeOutput bool
@@ -37,11 +43,12 @@ type Cmd struct {
 	// [WithTimeout], by default none.
 	Timeout time.Duration
 	// Grace is the time that the command and all that it started get between
-	// TERM and KILL, on a timeout or a cancel. Zero means KILL at once.
+	// TERM and KILL, on a timeout or a cancel. Zero means KILL at once. CONT
+	// follows TERM, so that a stopped process runs its handler too.
 	Grace time.Duration
 	// Signals are passed on while the command runs. INT, QUIT, TERM and HUP go to
-	// it and all that it started, as a terminal's would, and any other to its own
-	// process. The channel suits [os/signal.Notify].
+	// it and all that it started, as a terminal's would, and CONT follows them. Any
+	// other goes to its own process. The channel suits [os/signal.Notify].
 	Signals <-chan os.Signal
 
 	shell bool

@@ -35,17 +35,24 @@ func conformance(t *testing.T, opts ...sandbox.Option) {
 		wantRefused(t, sb, `test -e ~/left`)
 	})
 	t.Run("Close cancels what runs", func(t *testing.T) { conformClose(t, sb) })
-	s := openSession(t, sb)
-	for _, c := range []struct {
-		name string
-		test func(*testing.T, *sandbox.Session)
-	}{
+	t.Run("interruptions", func(t *testing.T) { conformInterruptions(t, sb) })
+	runConformance(t, openSession(t, sb), []conformanceCase{
 		{"exit codes", conformExit}, {"cannot start", conformCannotStart}, {"environment", conformEnv},
 		{"streams", conformStreams}, {"output limit", conformOutputLimit}, {"failing writer", conformWriter},
 		{"background child", conformBackground}, {"timeout", conformTimeout}, {"grace", conformGrace},
 		{"cancel", conformCancel}, {"signal", conformSignal}, {"signal channel", conformSignals}, {"interactive", conformInteractive},
 		{"terminal", conformTerminal}, {"files", conformFiles}, {"copy in", conformCopyIn}, {"concurrent", conformConcurrent},
-	} {
+		{"home", conformHome}, {"too long", conformTooLong},
+	})
+}
+
+type conformanceCase struct {
+	name string
+	test func(*testing.T, *sandbox.Session)
+}
+
+func runConformance(t *testing.T, s *sandbox.Session, cases []conformanceCase) {
+	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) { c.test(t, s) })
 	}
 }

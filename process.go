@@ -5,19 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
 )
-
-// killPatience is how long a killed command may take to be reported dead before
-// its whole sandbox is closed instead.
-const killPatience = 10 * time.Second
 
 // Process is a running command, from [Session.Start].
 type Process struct {
@@ -26,13 +22,18 @@ type Process struct {
 	started time.Time
 
 	stdout, stderr capture
+	outlets        []*backend.Outlet // around the caller's writers
 
 	ctx      context.Context
 	unwatch  []func() bool
-	mu       sync.Mutex
-	stopped  Reason // why the command was told to end, if it was
-	finished bool
 	stopping sync.WaitGroup
+
+	mu            sync.Mutex
+	finished      bool
+	stopped       Reason         // why the command was told to end, if it was
+	signaled      syscall.Signal // the last signal that asked it to end
+	stopExpecting context.CancelFunc
+	hurriedBy     error // the cancel or the Close that limits the writers
 
 	exited chan struct{} // closed when the backend has reported
 	done   chan struct{} // closed when result and err are set
@@ -42,32 +43,33 @@ type Process struct {
 
 // start starts a checked command. The caller must then call finish.
 func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, error) {
+	dir, err := s.expandHome(ctx, cmd.Dir)
+	if err != nil {
+		return nil, prefix(err)
+	}
 	limit := s.sandbox.config.outputLimit
 	p := &Process{
 		session: s, ctx: ctx, stdout: capture{limit: limit}, stderr: capture{limit: limit},
 		exited: make(chan struct{}), done: make(chan struct{}),
 	}
 	request := backend.Command{
-		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: cmd.Dir,
-		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
+		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: dir,
+		Stdin: cmd.Stdin, Stdout: p.destination(cmd.Stdout, &p.stdout),
 		Last: last && cmd.Grace == 0, // or its children would get no grace
 	}
-	if cmd.Stdout == nil {
-		request.Stdout = &p.stdout
-	}
-	if cmd.MergeOutput || cmd.TTY != nil || sameWriter(cmd.Stdout, cmd.Stderr) {
-		request.Stderr = nil
-	} else if cmd.Stderr == nil {
-		request.Stderr = &p.stderr
+	if !cmd.MergeOutput && cmd.TTY == nil && !sameWriter(cmd.Stdout, cmd.Stderr) {
+		request.Stderr = p.destination(cmd.Stderr, &p.stderr)
 	}
 	if cmd.TTY != nil {
 		request.TTY = new(cmd.TTY.size())
 	}
 
 	p.started = time.Now()
-	var err error
 	if p.proc, err = s.backend.Start(ctx, request); err != nil {
 		return nil, prefix(err)
+	}
+	if len(p.outlets) > 0 {
+		p.unwatch = append(p.unwatch, context.AfterFunc(s.life, func() { p.hurryWriters(ErrClosed) }))
 	}
 	if ctx.Done() != nil {
 		p.unwatch = append(p.unwatch, context.AfterFunc(ctx, func() { p.stop(Canceled, cmd.Grace) }))
@@ -81,6 +83,16 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	return p, nil
 }
 
+// destination returns where a stream goes: to the caller's writer, or else to kept.
+func (p *Process) destination(w io.Writer, kept *capture) io.Writer {
+	if w == nil {
+		return kept
+	}
+	outlet := backend.NewOutlet(w)
+	p.outlets = append(p.outlets, outlet)
+	return outlet
+}
+
 // forward passes signals on until the command exits. One that comes too late is lost.
 func (p *Process) forward(signals <-chan os.Signal) {
 	for {
@@ -91,8 +103,8 @@ func (p *Process) forward(signals <-chan os.Signal) {
 			switch {
 			case !open:
 				return
-			case sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGTERM || sig == syscall.SIGHUP:
-				_ = p.proc.SignalTree(sig.(syscall.Signal))
+			case asksForEnd(sig):
+				p.passEnd(p.proc.SignalTree, sig.(syscall.Signal))
 			default:
 				_ = p.Signal(sig)
 			}
@@ -102,65 +114,6 @@ func (p *Process) forward(signals <-chan os.Signal) {
 
 func (t TTY) size() backend.Size {
 	return backend.Size{Rows: cmp.Or(t.Rows, 24), Cols: cmp.Or(t.Cols, 80)}
-}
-
-// ended tells a command that has exited from one that runs, while a slow writer
-// holds up the result.
-func (p *Process) ended() bool {
-	e, ok := p.proc.(backend.Ender)
-	return ok && e.Ended()
-}
-
-// stop ends the command's tree.
-func (p *Process) stop(why Reason, grace time.Duration) {
-	p.mu.Lock()
-	first := p.stopped == "" && !p.finished && (why != TimedOut || !p.ended())
-	if first {
-		p.stopped = why
-		p.stopping.Add(1)
-	}
-	p.mu.Unlock()
-	if !first {
-		return
-	}
-	defer p.stopping.Done()
-	if grace > 0 {
-		p.terminate(grace)
-	}
-	p.kill()
-}
-
-// terminate sends TERM, and returns when the whole tree has gone or grace is over.
-func (p *Process) terminate(grace time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), grace)
-	defer cancel()
-	go func() { // the backend may never answer
-		defer cancel()
-		_ = p.proc.SignalTree(syscall.SIGTERM)
-		select {
-		case <-p.exited:
-		case <-ctx.Done():
-		}
-		for ctx.Err() == nil && p.proc.SignalTree(0) == nil {
-			time.Sleep(20 * time.Millisecond)
-		}
-	}()
-	<-ctx.Done()
-}
-
-func (p *Process) kill() {
-	var answered atomic.Bool
-	timer := time.AfterFunc(killPatience, func() {
-		if !answered.Load() || !p.ended() {
-			_ = p.session.Close()
-		}
-	})
-	defer timer.Stop()
-	if err := p.proc.SignalTree(syscall.SIGKILL); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		_ = p.session.Close()
-	}
-	answered.Store(true)
-	<-p.exited // a guest can answer and do nothing
 }
 
 // finish waits for the command, and fills in the outcome.
@@ -173,11 +126,15 @@ func (p *Process) finish() {
 	}
 	p.mu.Lock()
 	p.finished = true
-	stopped := p.stopped
+	stopped, signaled, hurriedBy := p.stopped, p.signaled, p.hurriedBy
 	p.mu.Unlock()
 	close(p.exited)
 	p.stopping.Wait()
 
+	abandoned := slices.ContainsFunc(p.outlets, (*backend.Outlet).IsAbandoned)
+	if abandoned {
+		err = cmp.Or(err, hurriedBy)
+	}
 	r := &Result{
 		ExitCode: status.Code, Reason: Exited,
 		Usage:   Usage{wall, status.CPU, status.PeakMemory},
@@ -198,7 +155,10 @@ func (p *Process) finish() {
 	case stopped != "":
 		r.ExitCode, r.Reason = cmp.Or(r.ExitCode, 128+int(syscall.SIGTERM)), stopped
 	case errors.Is(err, ErrClosed):
-		r.Reason = Canceled
+		r.ExitCode, r.Reason = cmp.Or(r.ExitCode, 128+int(syscall.SIGTERM)), Canceled
+	case abandoned && r.ExitCode == 0:
+		// Writing straight to that reader, the command would have died of the signal.
+		r.ExitCode, r.Reason = 128+int(cmp.Or(signaled, syscall.SIGTERM)), Signaled
 	}
 	if stopped == Canceled {
 		err = p.ctx.Err()
@@ -220,7 +180,11 @@ func (p *Process) Signal(sig os.Signal) error {
 	if !ok {
 		return prefix(fmt.Errorf("cannot send signal %v", sig))
 	}
-	return prefix(p.proc.Signal(number))
+	err := p.proc.Signal(number)
+	if asksForEnd(sig) || sig == os.Kill {
+		p.expectEnd(number)
+	}
+	return prefix(err)
 }
 
 // Resize changes the size of the command's terminal.

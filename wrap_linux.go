@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/host"
 	"github.com/sandbox/sandbox/internal/wire"
 )
@@ -114,7 +115,7 @@ func (sb *Sandbox) dirInside(dir string) (string, error) {
 	}
 	for _, spelling := range [][2]string{{w.Dir, dir}, {resolved(w.Dir), resolved(dir)}} {
 		if rel, err := filepath.Rel(spelling[0], spelling[1]); err == nil && filepath.IsLocal(rel) {
-			return rel, nil
+			return "./" + rel, nil // or a directory named "~" would mean the home
 		}
 	}
 	return dir, nil
@@ -203,7 +204,7 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	case res == nil && errors.Is(err, context.Canceled):
 		return // the proxy was killed first
 	case res == nil:
-		fmt.Fprintln(stderr, err)
+		complain(stderr, err)
 		if _, ok := errors.AsType[*exec.Error](err); ok {
 			if end[1] = 126; errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 				end[1] = 127
@@ -211,7 +212,7 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 		}
 	case res.ExitCode == 0 && err != nil && !errors.Is(err, unix.EPIPE):
 		// The command wrote to a pipe, so it never saw that the disk was full.
-		fmt.Fprintln(stderr, err)
+		complain(stderr, err)
 	case res.Reason == Exited || res.ExitCode <= 128:
 		end[1] = byte(res.ExitCode)
 	default:
@@ -223,6 +224,13 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 		}
 	}
 	_, _ = stream.Write(end)
+}
+
+// complain prints err, unless nobody reads: the proxy has to hear of the end anyway.
+func complain(stderr io.Writer, err error) {
+	outlet := backend.NewOutlet(stderr)
+	outlet.Limit(stallPatience)
+	_ = backend.Deliver(outlet, fmt.Appendln(nil, err))
 }
 
 func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
@@ -253,7 +261,9 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 			switch sig {
 			case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP:
 				// A terminal sends these to a process group, and the tree is not in the proxy's.
-				_ = p.proc.SignalTree(sig)
+				p.passEnd(p.proc.SignalTree, sig)
+			case unix.SIGTERM:
+				p.passEnd(p.proc.Signal, sig)
 			default:
 				_ = p.Signal(sig)
 			}

@@ -38,6 +38,8 @@ type Session interface {
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
 
 	Workdir() string
+	// Home is the value of HOME for a command that sets none of its own.
+	Home(ctx context.Context) (string, error)
 
 	// Close returns once every process is dead.
 	Close() error
@@ -68,17 +70,18 @@ type Size struct{ Rows, Cols uint16 }
 type Process interface {
 	// Wait returns when the process has exited and what it wrote has reached
 	// the writers, which are not used afterwards. Call it exactly once. A
-	// failed writer gives an error beside a valid status.
+	// failed writer gives an error beside a valid status. An Outlet that is
+	// abandoned gives none, and is not waited for.
 	Wait() (Status, error)
+	// Ended reports whether the process has exited, even while a slow writer
+	// holds up Wait.
+	Ended() bool
 	// Signal reaches the command's own process; SignalTree also reaches all
 	// that it started. Both return os.ErrProcessDone when nothing is left.
 	Signal(sig syscall.Signal) error
 	SignalTree(sig syscall.Signal) error
 	Resize(size Size) error
 }
-
-// Ender is a Process that knows of its end before its output is delivered.
-type Ender interface{ Ended() bool }
 
 // Status is how a command ended.
 type Status struct {

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,12 +17,16 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/host"
 	"github.com/sandbox/sandbox/internal/plan"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/wire"
 )
 
 const maxDirEntries = 1 << 20
 
-var errNotRegular = fmt.Errorf("not a regular file: %w", unix.EINVAL)
+func (s *session) Home(context.Context) (string, error) {
+	home, _ := spec.Getenv(s.env, "HOME")
+	return home, nil
+}
 
 // asCommand runs the steps that build adds in a child with a command's rights.
 func (s *session) asCommand(ctx context.Context, op, name string, build func(*plan.Plan)) (host.Reply, error) {
@@ -72,18 +77,25 @@ func (s *session) openRegular(ctx context.Context, op, name string, flags uint64
 	if err != nil {
 		return nil, err
 	}
-	// Files of /proc check the rights of whoever reads or writes, who is the caller.
-	var mount unix.Statfs_t
-	switch err = unix.Fstatfs(int(f.Fd()), &mount); {
-	case info.IsDir():
-		err = unix.EISDIR
-	case !info.Mode().IsRegular() || mount.Type == unix.PROC_SUPER_MAGIC:
-		err = errNotRegular
-	case err == nil:
-		return f, nil
+	err = cmp.Or(backend.CheckRegular(info), checkNotProc(f))
+	if err != nil {
+		_ = f.Close()
+		return nil, &fs.PathError{Op: op, Path: name, Err: err}
 	}
-	_ = f.Close()
-	return nil, &fs.PathError{Op: op, Path: name, Err: err}
+	return f, nil
+}
+
+// checkNotProc refuses the files of /proc, which check the rights of whoever reads
+// or writes them, who is the caller.
+func checkNotProc(f *os.File) error {
+	var mount unix.Statfs_t
+	if err := unix.Fstatfs(int(f.Fd()), &mount); err != nil {
+		return err
+	}
+	if mount.Type == unix.PROC_SUPER_MAGIC {
+		return backend.ErrNotRegular
+	}
+	return nil
 }
 
 func (s *session) ReadFile(ctx context.Context, name string, w io.Writer, limit int64) error {
@@ -92,7 +104,7 @@ func (s *session) ReadFile(ctx context.Context, name string, w io.Writer, limit 
 		return err
 	}
 	defer f.Close()
-	return backend.CopyAtMost(w, f, name, limit)
+	return backend.CopyAtMost(ctx, w, f, name, limit)
 }
 
 func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
@@ -100,12 +112,8 @@ func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm 
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
-	_, err = io.Copy(f, r)
-	if err = errors.Join(err, f.Close()); err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return err
+	err = backend.Copy(ctx, f, r)
+	return errors.Join(err, f.Close())
 }
 
 // parentOf does not clean the path, since ".." after a link is not lexical.
@@ -167,7 +175,11 @@ func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo,
 			return nil, err
 		}
 		for _, entry := range entries {
-			infos = append(infos, describeAt(dir, entry))
+			info, err := describeAt(dir, entry)
+			if err != nil {
+				return nil, &fs.PathError{Op: "readdir", Path: name, Err: err}
+			}
+			infos = append(infos, info)
 		}
 		if len(infos) > maxDirEntries {
 			return nil, &fs.PathError{Op: "readdir", Path: name, Err: fmt.Errorf("%w: over %d entries", unix.EFBIG, maxDirEntries)}
@@ -177,13 +189,18 @@ func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo,
 }
 
 // describeAt goes by descriptor: entry.Info would look the path up on the host.
-func describeAt(dir *os.File, entry fs.DirEntry) backend.FileInfo {
-	if fd, err := unix.Openat(int(dir.Fd()), entry.Name(), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+// An entry that has gone, or may not be looked at, has only its name and type.
+func describeAt(dir *os.File, entry fs.DirEntry) (backend.FileInfo, error) {
+	fd, err := unix.Openat(int(dir.Fd()), entry.Name(), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if backend.IsShortage(err) {
+		return backend.FileInfo{}, err
+	}
+	if err == nil {
 		f := os.NewFile(uintptr(fd), entry.Name())
 		defer f.Close()
 		if info, err := f.Stat(); err == nil {
-			return backend.Describe(info)
+			return backend.Describe(info), nil
 		}
 	}
-	return backend.FileInfo{Name: entry.Name(), Mode: entry.Type()}
+	return backend.FileInfo{Name: entry.Name(), Mode: entry.Type()}, nil
 }

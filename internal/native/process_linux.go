@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 	"time"
@@ -76,8 +77,12 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 	reply, err := p.request.Wait(ctx)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		if !s.once {
-			go p.SignalTree(syscall.SIGKILL) //nolint:errcheck // it is queued behind a start that may not happen
+			go p.killTree() // it is queued behind a start that may not happen
 		}
+		return err
+	}
+	if errors.Is(err, host.ErrReplyIncomplete) {
+		p.discard()
 		return err
 	}
 	if err != nil {
@@ -90,7 +95,14 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 	if c.TTY != nil {
 		// While no peer is open the terminal reads as ended, and closing it then
 		// would hang up on a command that has only closed its streams.
-		p.peer, _ = openPeer(p.terminal)
+		p.peer, err = openPeer(p.terminal)
+		if backend.IsShortage(err) {
+			p.discard()
+			for _, fd := range reply.FDs {
+				_ = syscall.Close(fd)
+			}
+			return fmt.Errorf("open a terminal: %w", err)
+		}
 	}
 	if len(reply.FDs) > 0 {
 		sink := filter.Sink{Denials: &p.denials}
@@ -98,6 +110,8 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 			p.explainer = s.newExplainer()
 			sink.Observe = p.explainer.Observe
 		}
+		// The supervisor would need a further descriptor to poll a blocking one.
+		_ = syscall.SetNonblock(reply.FDs[0], true)
 		// It ends by itself with the last process under this command's filter.
 		filter.Supervise(os.NewFile(uintptr(reply.FDs[0]), "seccomp listener"), s.e.filter.Program, sink)
 	}
@@ -109,6 +123,19 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), c.Stdin, p.terminal != nil)
 	}
 	return nil
+}
+
+// discard ends a command that has started although its Start fails.
+func (p *process) discard() {
+	const patience = 10 * time.Second
+	// Nobody else knows of the command, so if it will not die, the sandbox has to.
+	defer time.AfterFunc(patience, p.s.helper.Stop).Stop()
+	p.killTree()
+	_, _ = p.request.Exit()
+}
+
+func (p *process) killTree() {
+	_ = backend.Persist(context.Background(), func() error { return p.SignalTree(syscall.SIGKILL) })
 }
 
 func (p *process) Wait() (backend.Status, error) {
@@ -184,8 +211,9 @@ func (p *process) SignalTree(sig syscall.Signal) error {
 		return err
 	}
 	// Neither its own process nor one in its cgroup can escape by lowering its tag.
-	if p.Signal(sig) == nil {
-		err = nil
+	own := p.Signal(sig)
+	if errors.Is(err, os.ErrProcessDone) {
+		err = own
 	}
 	if p.group != nil {
 		err = cmp.Or(p.group.Kill(), err)

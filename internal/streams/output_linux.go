@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/backend"
 )
 
 // bigPipe is the most that Linux gives an ordinary user by default.
@@ -111,13 +113,23 @@ func (o *Output) write(p []byte) bool {
 }
 
 // Finish is for when the command has exited. It returns once what the command
-// wrote is delivered, with the writer's error if it had one.
+// wrote is delivered, with the writer's error if it had one, or once the writer
+// is abandoned.
 func (o *Output) Finish() error {
 	select {
 	case <-o.done:
 	default:
 		_ = o.from.SetReadDeadline(time.Unix(1, 0))
-		<-o.done
 	}
-	return o.err
+	select {
+	case <-o.done:
+		if errors.Is(o.err, backend.ErrAbandoned) {
+			return nil
+		}
+		return o.err
+	case <-backend.Abandoned(o.to):
+		// The copy stays behind in its Write, and keeps its buffer out of the pool.
+		_ = o.from.Close()
+		return nil
+	}
 }

@@ -5,25 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// pipeDelay is how long a background child may hold back the result. os/exec
-// cannot tell its output from what the command left in the pipe.
-const pipeDelay = 200 * time.Millisecond
-
 type process struct {
-	cmd    *exec.Cmd
-	last   bool
-	exited chan struct{}
-	err    error
+	cmd     *exec.Cmd
+	last    bool
+	outputs []*output
+	closed  atomic.Bool // its session was closed while it ran
+	exited  chan struct{}
+	err     error
 }
 
 func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process, error) {
@@ -44,22 +43,50 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	if cmd.Dir, err = s.path(c.Dir); err != nil {
 		return nil, err
 	}
-	cmd.Env, cmd.WaitDelay = spec.MergeEnv(s.env, c.Env), pipeDelay
-	if cmd.Stdout, cmd.Stderr = c.Stdout, c.Stderr; c.Stderr == nil {
-		// A pointer, so that os/exec can see that both are one writer.
-		cmd.Stdout = &struct{ io.Writer }{c.Stdout}
-		cmd.Stderr = cmd.Stdout
-	}
+	cmd.Env = spec.MergeEnv(s.env, c.Env)
 	ownGroup(cmd)
+	p := &process{cmd: cmd, last: c.Last, exited: make(chan struct{})}
+	if err := p.start(c); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running == nil {
+		_ = p.kill()
+		return nil, fault.ErrClosed
+	}
+	// A command is remembered only while Close would find something of it to kill.
+	maps.DeleteFunc(s.running, func(old *process, _ bool) bool { return old.Ended() && old.SignalTree(0) != nil })
+	s.running[p] = true
+	return p, nil
+}
+
+// start gives the command pipes that os/exec does not manage, since its Wait would
+// wait for an idle reader or a blocked writer.
+func (p *process) start(c backend.Command) error {
+	cmd := p.cmd
+	stdout, err := p.pipeTo(c.Stdout)
+	if err != nil {
+		return err
+	}
+	defer stdout.Close()
+	cmd.Stdout, cmd.Stderr = stdout, stdout
+	if c.Stderr != nil {
+		stderr, err := p.pipeTo(c.Stderr)
+		if err != nil {
+			return err
+		}
+		defer stderr.Close()
+		cmd.Stderr = stderr
+	}
 	var stdin io.WriteCloser
 	if c.Stdin != nil {
-		// Not cmd.Stdin, whose idle reader Wait would wait for.
 		if stdin, err = cmd.StdinPipe(); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return err
 	}
 	if stdin != nil {
 		go func() {
@@ -67,25 +94,34 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 			_ = stdin.Close()
 		}()
 	}
-	p := &process{cmd: cmd, last: c.Last, exited: make(chan struct{})}
 	go func() {
 		p.err = cmd.Wait()
 		close(p.exited)
 	}()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.running == nil {
-		_ = p.kill()
-		return nil, fault.ErrClosed
+	return nil
+}
+
+// pipeTo returns the command's end of a pipe that is copied to w.
+func (p *process) pipeTo(w io.Writer) (*os.File, error) {
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, err
 	}
-	s.running[p] = true
-	return p, nil
+	p.outputs = append(p.outputs, copyOutput(w, ours, p.exited))
+	return theirs, nil
 }
 
 func (p *process) Wait() (backend.Status, error) {
 	<-p.exited
 	if p.last {
 		_ = p.kill()
+	}
+	var errs []error
+	for _, o := range p.outputs {
+		errs = append(errs, o.wait())
+	}
+	if p.closed.Load() {
+		errs = []error{fault.ErrClosed}
 	}
 	state := p.cmd.ProcessState
 	if state == nil {
@@ -95,21 +131,23 @@ func (p *process) Wait() (backend.Status, error) {
 	if wait, ok := state.Sys().(syscall.WaitStatus); ok && wait.Signaled() {
 		status.Signal = wait.Signal()
 	}
-	if _, failed := errors.AsType[*exec.ExitError](p.err); failed || errors.Is(p.err, exec.ErrWaitDelay) {
-		return status, nil
+	return status, errors.Join(errs...)
+}
+
+func (p *process) Ended() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
 	}
-	return status, p.err
 }
 
 func (p *process) Signal(sig syscall.Signal) error { return p.cmd.Process.Signal(sig) }
 
 func (p *process) SignalTree(sig syscall.Signal) error {
-	select {
-	case <-p.exited:
-		if !groupLives(p.cmd.Process) {
-			return os.ErrProcessDone
-		}
-	default:
+	if p.Ended() && !groupLives(p.cmd.Process) {
+		return os.ErrProcessDone
 	}
 	return signalGroup(p.cmd.Process, sig)
 }

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/engine"
@@ -91,6 +92,11 @@ type session struct {
 
 func (s *session) Workdir() string { return s.workdir }
 
+func (s *session) Home(context.Context) (string, error) {
+	home, _ := spec.Getenv(s.env, "HOME")
+	return home, nil
+}
+
 func (s *session) path(name string) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -109,23 +115,41 @@ func (s *session) Close() error {
 	s.running = nil
 	s.mu.Unlock()
 	for p := range running {
+		p.closed.Store(!p.Ended())
 		_ = p.kill()
 		<-p.exited
 	}
 	return os.RemoveAll(s.home)
 }
 
-func (s *session) ReadFile(_ context.Context, name string, w io.Writer, limit int64) error {
+// openRegular refuses any other kind of file, and does not wait for a FIFO's other end.
+func openRegular(op, name string, flag int, perm fs.FileMode) (*os.File, error) {
+	f, err := os.OpenFile(name, flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, perm)
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err == nil {
+		err = backend.CheckRegular(info)
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, &fs.PathError{Op: op, Path: name, Err: err}
+	}
+	return f, nil
+}
+
+func (s *session) ReadFile(ctx context.Context, name string, w io.Writer, limit int64) error {
 	name, err := s.path(name)
 	if err != nil {
 		return err
 	}
-	f, err := os.Open(name)
+	f, err := openRegular("read", name, os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return backend.CopyAtMost(w, f, name, limit)
+	return backend.CopyAtMost(ctx, w, f, name, limit)
 }
 
 func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
@@ -136,11 +160,11 @@ func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm 
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	f, err := openRegular("write", name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(f, r)
+	err = backend.Copy(ctx, f, r)
 	return errors.Join(err, f.Close())
 }
 
@@ -175,7 +199,7 @@ func (s *session) Stat(_ context.Context, name string) (backend.FileInfo, error)
 	return backend.Describe(info), nil
 }
 
-func (s *session) ReadDir(_ context.Context, name string) ([]backend.FileInfo, error) {
+func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo, error) {
 	name, err := s.path(name)
 	if err != nil {
 		return nil, err
@@ -183,6 +207,9 @@ func (s *session) ReadDir(_ context.Context, name string) ([]backend.FileInfo, e
 	entries, err := os.ReadDir(name)
 	var infos []backend.FileInfo
 	for _, entry := range entries {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		if info, err := entry.Info(); err == nil {
 			infos = append(infos, backend.Describe(info))
 		}

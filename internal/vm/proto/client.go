@@ -9,8 +9,10 @@ import (
 	"net"
 	"path"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 )
@@ -28,6 +30,7 @@ type Client struct {
 	end     context.CancelCauseFunc
 	version int // the guest's, once Hello has returned
 	workdir string
+	home    home
 	lastID  atomic.Uint64
 }
 
@@ -91,11 +94,27 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	if req.Op == opHello || req.Op == opOpen {
 		req.Now = time.Now().UnixNano()
 	}
-	if err := sendMessage(k.link, req); err != nil {
+	if err := k.sendRequest(req); err != nil {
 		k.close()
-		return nil, k.broken(err)
+		return nil, err
 	}
 	return k, nil
+}
+
+// sendRequest keeps back one that is too long, at which the guest would hang up.
+func (k *call) sendRequest(req *request) error {
+	enc, _ := codec()
+	data, err := enc.Marshal(req)
+	if err != nil {
+		return err
+	}
+	if len(data) > maxRequest {
+		return fmt.Errorf("the request is over %d MiB: %w", maxRequest>>20, syscall.E2BIG)
+	}
+	if err := k.send(kindMessage, data); err != nil {
+		return k.broken(err)
+	}
+	return nil
 }
 
 func (c *Client) interruption(ctx context.Context) error {
@@ -212,7 +231,9 @@ func (c *Client) Watch() {
 		if silence == nil {
 			silence = c.deadline("answer")
 		}
-		if _, err := c.ask(c.life, &request{Op: opPing}); err == nil {
+		_, err := c.ask(c.life, &request{Op: opPing})
+		// A guest that the host had no descriptor to ask is not silent.
+		if err == nil || backend.IsShortage(err) && !Reported(err) {
 			silence.Stop()
 			silence = nil
 		}
@@ -253,6 +274,7 @@ func (c *Client) Open(ctx context.Context, setup *Setup, files func(io.Writer) e
 		return c.nonsense(violation("an impossible working directory"))
 	}
 	c.workdir = r.Workdir
+	c.home.reset(setup)
 	return nil
 }
 

@@ -16,6 +16,10 @@ import (
 // that has been killed.
 const maxAfterKill = 16 << 20
 
+// heldUpFor is how long after a write an exit status can still be on its way
+// behind it, and how long the guest gets to say so.
+const heldUpFor = 2 * time.Second
+
 // Start implements backend.Session.
 func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
 	p := &process{id: c.lastID.Add(1), done: make(chan struct{})}
@@ -71,6 +75,7 @@ type process struct {
 	left      time.Duration
 	since     time.Time
 	writing   bool
+	wrote     time.Time // when the last write returned
 	afterKill int
 }
 
@@ -98,13 +103,51 @@ func (p *process) relay(stdout, stderr io.Writer) (backend.Status, error) {
 		if err != nil {
 			return backend.Status{}, p.call.broken(err)
 		}
-		_, err = (*w).Write(payload)
+		err = backend.Deliver(*w, payload)
 		p.endWrite()
-		if err != nil {
-			*w, failed = io.Discard, errors.Join(failed, err)
-			go func() { _ = p.control(&request{Op: opMute, Stream: got}) }()
+		if err == nil {
+			continue
 		}
+		if errors.Is(err, backend.ErrAbandoned) {
+			p.call.payload = nil // the Write still has it
+		} else {
+			failed = errors.Join(failed, err)
+		}
+		*w = io.Discard
+		go p.mute(got)
 	}
+}
+
+// mute makes the command's further writes to a stream fail.
+func (p *process) mute(stream kind) {
+	_ = backend.Persist(p.call.client.life, func() error { return p.control(&request{Op: opMute, Stream: stream}) })
+}
+
+// Ended implements backend.Process. The exit status travels behind the output, so
+// while a writer holds that up, the guest is asked with the null signal.
+func (p *process) Ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+	}
+	p.mu.Lock()
+	heldUp := p.writing || time.Since(p.wrote) < heldUpFor
+	p.mu.Unlock()
+	if !heldUp {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), heldUpFor)
+	defer cancel()
+	err := backend.Persist(ctx, func() error {
+		_, err := p.call.client.ask(ctx, &request{Op: opSignal, Process: p.id})
+		return err
+	})
+	if !errors.Is(err, os.ErrProcessDone) {
+		return false
+	}
+	p.expectExit() // or a guest could escape its timeout by saying so
+	return true
 }
 
 func (p *process) exit(payload []byte) (backend.Status, error) {
@@ -140,7 +183,7 @@ func (p *process) beginWrite(size int) error {
 func (p *process) endWrite() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.writing = false
+	p.writing, p.wrote = false, time.Now()
 	if p.dying != nil {
 		p.since = time.Now()
 		p.dying.Reset(p.left)

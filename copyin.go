@@ -1,0 +1,124 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// CopyIn copies the host's file or folder src to dst inside, over what is there.
+// Links beneath src are copied as links, never followed, and any other special
+// file is an error. It copies all of src, hidden paths too. A leading "~/" is the
+// caller's home in src, and the home inside in dst.
+func (s *Session) CopyIn(ctx context.Context, src, dst string) error {
+	if inHome(src) {
+		home, err := spec.HostPath("~")
+		if err != nil {
+			return prefix(err)
+		}
+		src = home + src[1:]
+	}
+	return s.fileCall(ctx, "copy", dst, func(ctx context.Context, dst string) error {
+		info, err := os.Stat(src)
+		if err != nil {
+			return err
+		}
+		if !info.IsDir() {
+			return s.copyFile(ctx, os.OpenFile, src, dst, info.Mode())
+		}
+		// With the dot, the kernel refuses a FIFO that has taken the directory's place.
+		root, err := os.OpenRoot(src + "/.")
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		return s.copyTree(ctx, root, ".", dst)
+	})
+}
+
+// openFunc is os.OpenFile, or the method of an os.Root.
+type openFunc func(name string, flag int, perm fs.FileMode) (*os.File, error)
+
+// openSource does not wait for a FIFO's writer. A name can come to mean one at any
+// moment, so only the open file tells what it is.
+func openSource(open openFunc, name string) (*os.File, fs.FileInfo, error) {
+	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		_ = f.Close()
+		return nil, nil, err
+	}
+	return f, info, nil
+}
+
+func (s *Session) copyTree(ctx context.Context, root *os.Root, from, to string) error {
+	dir, info, err := openSource(root.OpenFile, from)
+	if err != nil {
+		return err
+	}
+	entries, err := dir.ReadDir(-1)
+	_ = dir.Close()
+	if err != nil {
+		return err
+	}
+	if err := s.backend.MkdirAll(ctx, path.Clean(to), info.Mode().Perm()|0o700); err != nil {
+		return err
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	for _, entry := range entries {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		from, to := path.Join(from, entry.Name()), path.Join(to, entry.Name())
+		switch entry.Type() {
+		case fs.ModeDir:
+			err = s.copyTree(ctx, root, from, to)
+		case fs.ModeSymlink:
+			err = s.copySymlink(ctx, root, from, to)
+		default:
+			err = s.copyFile(ctx, root.OpenFile, from, to, entry.Type())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Session) copySymlink(ctx context.Context, root *os.Root, from, to string) error {
+	target, err := root.Readlink(from)
+	if err != nil {
+		return err
+	}
+	return s.backend.Symlink(ctx, filepath.ToSlash(target), to)
+}
+
+// copyFile checks the listed mode first, since opening a device can have effects.
+func (s *Session) copyFile(ctx context.Context, open openFunc, from, to string, listed fs.FileMode) error {
+	special := fmt.Errorf("copy %s: not a regular file, folder or link", from)
+	if !listed.IsRegular() {
+		return special
+	}
+	f, info, err := openSource(open, from)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if !info.Mode().IsRegular() {
+		return special
+	}
+	// Some of the kernel's files are regular, and yet make their reader wait.
+	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
+	return s.backend.WriteFile(ctx, to, f, info.Mode().Perm())
+}

@@ -1,0 +1,31 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+)
+
+// IsShortage reports whether err comes from a lack of descriptors or of kernel
+// memory, which may pass at any moment.
+func IsShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
+		errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.ENOBUFS)
+}
+
+// Persist repeats a call for as long as it meets a shortage, or until ctx ends.
+// It is for calls whose failure nobody could act on, such as a timeout's kill.
+func Persist(ctx context.Context, call func() error) error {
+	for {
+		err := call()
+		if !IsShortage(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
