@@ -36,5 +36,5 @@ func main() {
 
 // say prints one of the program's own messages on standard error.
 func say(format string, args ...any) {
-	fmt.Fprintf(os.Stderr, "sandbox: "+format+"\n", args...)
+	fmt.Fprintf(ownStderr, "sandbox: "+format+"\n", args...)
 }

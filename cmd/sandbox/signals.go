@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -16,6 +17,12 @@ import (
 // sooner is a wrapper's copy of the first.
 const minRepeat, maxRepeat = 200 * time.Millisecond, 3 * time.Second
 
+// endSignals ask for the end of a program.
+var endSignals = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+
+// signalAftermath is how long after a signal a command's end is put down to it.
+const signalAftermath = 10 * time.Second
+
 // relay passes signals to the command while it runs. At other times one that
 // asks for an end cancels the work in hand.
 type relay struct {
@@ -26,7 +33,8 @@ type relay struct {
 	command     chan os.Signal // nil unless a command is running
 	endCommand  context.CancelFunc
 	terminal    *sandbox.Process
-	interrupted time.Time
+	interrupted time.Time      // by the last INT
+	askedToEnd  time.Time      // by the last INT, QUIT, TERM or HUP
 	fatal       syscall.Signal // the one that cancelled something
 }
 
@@ -40,7 +48,7 @@ func newRelay(ctx context.Context) (context.Context, *relay) {
 func (r *relay) listen() {
 	signals := make(chan os.Signal, 16)
 	// With SIGPIPE caught, a closed pipe fails a write and does not skip the clean-up.
-	for _, sig := range append([]os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}, otherSignals()...) {
+	for _, sig := range slices.Concat(endSignals, []os.Signal{syscall.SIGPIPE}, otherSignals()) {
 		if !signal.Ignored(sig) { // as under nohup
 			signal.Notify(signals, sig)
 		}
@@ -62,12 +70,16 @@ func (r *relay) handle(sig syscall.Signal) {
 	case r.command == nil:
 		r.fatal = sig
 		r.cancel()
+		losePatience()
 	case sig == syscall.SIGINT && since > minRepeat && since < maxRepeat:
 		r.fatal = sig
 		r.endCommand()
 	default:
 		if sig == syscall.SIGINT {
 			r.interrupted = time.Now()
+		}
+		if slices.Contains(endSignals, os.Signal(sig)) {
+			r.askedToEnd = time.Now()
 		}
 		select {
 		case r.command <- sig:
@@ -97,7 +109,11 @@ func (r *relay) during(ctx context.Context, run runFunc, cmd sandbox.Cmd) (*sand
 	res, err := run(ctx, cmd)
 	r.mu.Lock()
 	r.command, r.terminal = nil, nil
+	signaled := time.Since(r.askedToEnd) < signalAftermath
 	r.mu.Unlock()
+	if signaled || ctx.Err() != nil || res != nil && res.Reason == sandbox.TimedOut {
+		losePatience()
+	}
 	// The result tells of a cancel. A reader that has gone, as head does, is the
 	// command's to die of.
 	if res != nil && (ctx.Err() != nil || errors.Is(err, syscall.EPIPE)) {

@@ -63,10 +63,11 @@ func terminalEnv(p *policy.Policy) []string {
 
 // reviewable returns where to write a patch for f.
 func reviewable(f *os.File) io.Writer {
+	to := &console{file: f}
 	if isTerminal(f) {
-		return &visible{to: f}
+		return &visible{to: to}
 	}
-	return f
+	return to
 }
 
 // visible escapes the control characters in text that a command wrote, so that
