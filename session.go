@@ -67,8 +67,7 @@ func (s *Session) Workdir() string { return s.backend.Workdir() }
 // Dial connects to a server inside. The network is "tcp", "tcp4", "tcp6" or
 // "unix", and a TCP host is an address or "localhost".
 func (s *Session) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := s.backend.Dial(ctx, network, address)
-	return conn, prefix(err)
+	return s.dial(ctx, network, address)
 }
 
 // Changes returns what has changed in a copy-on-write workspace so far. Later

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"encoding/json"
-	"os"
 	"unicode/utf8"
 
 	"github.com/sandbox/sandbox"
@@ -84,7 +83,7 @@ func (r *report) print(status int, err error) error {
 }
 
 func printJSON[T any](value T) error {
-	encoder := json.NewEncoder(os.Stdout)
+	encoder := json.NewEncoder(ownStdout)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }
