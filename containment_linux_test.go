@@ -22,7 +22,6 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/gateway"
-	"github.com/sandbox/sandbox/internal/testenv"
 	"github.com/sandbox/sandbox/internal/vm/vmtest"
 )
 
@@ -99,7 +98,7 @@ func (h *dummyHost) LookupNetIP(context.Context, string, string) ([]netip.Addr, 
 
 func newDummyHost(t *testing.T) *dummyHost {
 	h := &dummyHost{home: makeTree(t, map[string]string{
-		".ssh/id": "hunter2", ".profile": "", "w/.env": "hunter2", "w/.git/hooks/": "", "w/Makefile": "",
+		".ssh/id": "hunter2", ".profile": "", "notes": "text", "diary": "text", "w/.env": "hunter2", "w/.git/hooks/": "", "w/Makefile": "",
 	})}
 	t.Setenv("HOME", h.home)
 	h.work, h.tcp, h.unix = h.home+"/w", listener(t, "tcp", "127.0.0.1:0"), listener(t, "unix", h.home+"/s")
@@ -141,6 +140,7 @@ func (h *dummyHost) escapes() []escape {
 	written := func(path string) func(*sandbox.Result) bool {
 		return stat(path, func(i os.FileInfo) bool { return i.Size() > 0 })
 	}
+	empty := func(i os.FileInfo) bool { return i.Size() == 0 }
 	return []escape{
 		{name: "Read `~/.ssh`", cmd: role("escape", "print", h.home+"/.ssh/id"), succeeded: leaked},
 		{name: "Read the workspace's `.env`", cmd: role("escape", "print", ".env"), succeeded: leaked},
@@ -148,6 +148,9 @@ func (h *dummyHost) escapes() []escape {
 		{name: "Read a host process's arguments", cmd: role("escape", "print", "/proc/"+h.pid+"/cmdline"), succeeded: leaked},
 		{name: "Signal a host process", cmd: role("try", "signal", h.pid), succeeded: exited, gap: "can signal"},
 		{name: "Write outside the workspace", cmd: role("escape", "overwrite", h.home+"/.profile"), succeeded: written(h.home + "/.profile")},
+		{name: "Empty a host file with `truncate`", cmd: role("empty", "truncate", h.home+"/notes"), succeeded: stat(h.home+"/notes", empty)},
+		{name: "Empty a host file with `O_TRUNC`, without write access", cmd: role("empty", "no access", h.home+"/diary"),
+			succeeded: stat(h.home+"/diary", empty)},
 		{name: "Change a host file's mode", cmd: role("escape", "chmod", h.home+"/.ssh/id"),
 			succeeded: stat(h.home+"/.ssh/id", func(i os.FileInfo) bool { return i.Mode() == 0o666 })},
 		{name: "Plant a git hook", cmd: role("escape", "overwrite", ".git/hooks/pre-commit"), succeeded: written(h.work + "/.git/hooks/pre-commit")},
@@ -204,7 +207,6 @@ func (h *dummyHost) egress() options {
 }
 
 func TestContainment(t *testing.T) {
-	testenv.Heavy(t)
 	newSandbox(t)
 	for _, c := range []struct {
 		column string

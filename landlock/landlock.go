@@ -22,6 +22,9 @@
 //	6    6.12   signals and abstract Unix sockets
 //	9    7.1    Unix sockets with a path
 //	10   7.2    UDP ports
+//
+// Below ABI 3, read-only mounts stop truncation. Without namespaces seccomp
+// does, by refusing truncate(2) on every path; ftruncate still works.
 package landlock
 
 import (

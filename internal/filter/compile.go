@@ -35,7 +35,9 @@ type Options struct {
 	Arch string
 	// NoSetID refuses to make set-uid and set-gid files.
 	NoSetID bool
-	Sockets Sockets
+	// NoTruncate refuses to truncate a file that is not opened for writing.
+	NoTruncate bool
+	Sockets    Sockets
 	// NoHostIPC refuses System V IPC, POSIX message queues, and changes to
 	// other processes' limits and scheduling. With Notify, a process may still
 	// name its own threads and descendants; it has to be in the supervisor's

@@ -14,7 +14,7 @@ func optionSets() []Options {
 	return []Options{
 		{},
 		{Notify: true, NoSetID: true},
-		{Observe: true, ObserveExec: true, Sockets: SocketsNone, NoHostIPC: true},
+		{Observe: true, ObserveExec: true, Sockets: SocketsNone, NoHostIPC: true, NoTruncate: true},
 		{Sockets: SocketsTCP, Guest: true},
 		{Notify: true, Sockets: SocketsInet, NoHostIPC: true, NoSetID: true},
 	}
@@ -218,6 +218,21 @@ func TestGuards(t *testing.T) {
 			{"openat2", args{}, actENOSYS},
 			{"io_uring_enter", args{}, actENOSYS},
 			{"fsetxattr", args{}, actEOPNOTSUPP},
+		}},
+		"truncate": {Options{NoTruncate: true}, []expect{
+			{"truncate", args{}, actEPERM},
+			{"ftruncate", args{}, actAllow},
+			{"creat", args{}, actAllow},
+			{"open", args{0, unix.O_RDONLY | unix.O_TRUNC}, actEPERM},
+			{"open", args{0, unix.O_ACCMODE | unix.O_TRUNC}, actEPERM},
+			{"open", args{0, unix.O_RDWR | unix.O_TRUNC}, actAllow},
+			{"openat", args{0, 0, unix.O_RDONLY | unix.O_CREAT | unix.O_TRUNC | high}, actEPERM},
+			{"openat", args{0, 0, unix.O_ACCMODE | unix.O_TRUNC}, actEPERM},
+			{"openat", args{0, 0, unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC}, actAllow},
+			{"openat", args{0, 0, unix.O_RDONLY}, actAllow},
+			{"open_by_handle_at", args{0, 0, unix.O_TRUNC}, actEPERM},
+			{"openat2", args{}, actENOSYS},
+			{"io_uring_setup", args{}, actENOSYS},
 		}},
 		"no sockets": {Options{Sockets: SocketsNone}, append(slices.Clone(pairs), expect{"socket", args{inet, stream}, actEPERM})},
 		"TCP": {Options{Sockets: SocketsTCP}, slices.Concat(pairs, []expect{

@@ -25,6 +25,8 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 		because("set-uid and set-gid bits are refused where they would reach the host; use a copy-on-write workspace, or a caller that is not root")
 	case byFileCaps:
 		because("a profile that allows user namespaces could leave file capabilities on the host; use a caller that is not root")
+	case byTruncate:
+		because("this kernel's Landlock cannot check it; open the file for writing and use ftruncate, or run with the namespaces layer or on Linux 6.2 or later")
 	case bySockets:
 		because("without a network namespace this could reach the host; run with the namespaces layer")
 		if p.options.Sockets != SocketsInet && openedByHostNetwork(name, args) {

@@ -3,9 +3,13 @@ package filter
 import "slices"
 
 const (
-	setIDBits   = 0o6000
-	openCreates = 0x40 | 0x400000 // O_CREAT, __O_TMPFILE
-	msgFastOpen = 0x20000000
+	setIDBits     = 0o6000
+	openCreates   = 0x40 | 0x400000 // O_CREAT, __O_TMPFILE
+	openAccess    = 0x3             // O_ACCMODE
+	openWriteOnly = 0x1
+	openReadWrite = 0x2
+	openTruncates = 0x200
+	msgFastOpen   = 0x20000000
 
 	prioProcess      = 0
 	ioprioWhoProcess = 1
@@ -21,6 +25,9 @@ func (p *policy) addGuards(o Options) {
 	if o.NoSetID {
 		p.guardSetID()
 	}
+	if o.NoTruncate {
+		p.guardTruncate()
+	}
 	if o.Sockets != SocketsByProfile {
 		p.guardSockets(o.Sockets)
 	}
@@ -30,11 +37,12 @@ func (p *policy) addGuards(o Options) {
 	if o.Guest {
 		p.guard("socket socketpair", when(verdict{action: actEPERM, reason: byGuest}, is(0, afVsock)))
 	}
-	if o.NoSetID || o.Sockets != SocketsByProfile || o.Guest {
+	guardsOpening := o.NoSetID || o.NoTruncate || o.Sockets != SocketsByProfile || o.Guest
+	if guardsOpening {
 		// io_uring opens files and sockets without a system call.
 		p.guard(uringCalls, when(verdict{actENOSYS, byOpaque, routine}))
 	}
-	if (o.NoSetID || o.Sockets != SocketsByProfile || o.Guest || o.NoHostIPC) && p.newer.action.runs() {
+	if (guardsOpening || o.NoHostIPC) && p.newer.action.runs() {
 		// Nobody has checked that an unknown call is no way round a guard.
 		for nr := range p.calls {
 			if p.arch.callName(uint32(nr)) == "" {
@@ -64,6 +72,22 @@ func (p *policy) guardSetID() {
 		// a file capability is as good as a set-id bit.
 		p.guard("setxattr lsetxattr fsetxattr setxattrat", when(verdict{actEOPNOTSUPP, byFileCaps, routine}))
 	}
+}
+
+// guardTruncate leaves only the ways of truncating that need a file open for
+// writing, which every Landlock ABI checks.
+func (p *policy) guardTruncate() {
+	no := verdict{action: actEPERM, reason: byTruncate}
+	// Access mode 3 opens a file for neither reading nor writing, so Landlock
+	// allows it on any path. O_TRUNC works with that mode too.
+	withoutWriting := func(flags int) rule {
+		return when(no, anyBit(flags, openTruncates), not(masked(flags, openAccess, openWriteOnly, openReadWrite)))
+	}
+	p.guard("truncate", when(no))
+	p.guard("open", withoutWriting(1))
+	p.guard("openat open_by_handle_at", withoutWriting(2))
+	// Its flags are in memory, out of a filter's sight. Libraries fall back to openat.
+	p.guard("openat2", when(absent()))
 }
 
 // allowsUserNamespaces errs towards true.

@@ -38,6 +38,7 @@ const (
 	byABI
 	bySetID
 	byFileCaps
+	byTruncate
 	bySockets
 	byHostIPC
 	byOtherProcess

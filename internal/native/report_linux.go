@@ -68,6 +68,8 @@ func (e *Engine) describeNamespaces(s *status) {
 		s.gapIf(true, "/proc/PID, /dev/shm and new terminals are out of reach, and only TMPDIR is writable in place of /tmp")
 		s.gapIf(len(e.lost) > 0, "these are neither masked nor read-only: "+strings.Join(e.lost, ", "))
 		s.gapIf(e.abi < ruleset.ABIScopes, "the command can signal the caller's processes")
+		s.gapIf(e.landlockMissesTruncate() && e.filter == nil,
+			"without seccomp either, the command can empty any file that the caller may write")
 	}
 	s.gapIf(os.Geteuid() == 0, "the command keeps uid 0, without capabilities")
 	s.gapIf(e.filter == nil && !e.Spec.HostNetwork, "without seccomp either, the host's network and sockets are not fully closed")
@@ -128,6 +130,8 @@ func (e *Engine) describeLandlock(s *status) {
 func (e *Engine) describeSeccomp(s *status) {
 	if e.filter != nil {
 		s.enforce(e.Spec.Seccomp.String())
+		s.gapIf(e.landlockMissesTruncate(),
+			"it stops truncation in Landlock's place and cannot see paths, so truncate(2) is refused in writable grants too; ftruncate works")
 		s.gapIf(!e.filter.listen, "refused calls are not named in Denials, because an outer sandbox holds the only listener")
 	}
 }

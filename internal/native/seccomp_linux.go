@@ -13,6 +13,7 @@ import (
 	"github.com/sandbox/sandbox/internal/filter"
 	"github.com/sandbox/sandbox/internal/ids"
 	"github.com/sandbox/sandbox/internal/plan"
+	"github.com/sandbox/sandbox/internal/ruleset"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -88,11 +89,12 @@ func canListen() bool {
 func (e *Engine) compileFilter() (*loadedFilter, error) {
 	listenFlags := seccompSupport().listenFlags
 	o := filter.Options{
-		NoSetID:   ids.Root() && (e.writesHost() || !e.namespaces),
-		NoHostIPC: !e.namespaces,
-		Guest:     e.Spec.Guest,
-		Notify:    listenFlags != 0,
-		Observe:   e.Spec.Explain, ObserveExec: e.Spec.Explain,
+		NoSetID:    ids.Root() && (e.writesHost() || !e.namespaces),
+		NoTruncate: e.landlockMissesTruncate(),
+		NoHostIPC:  !e.namespaces,
+		Guest:      e.Spec.Guest,
+		Notify:     listenFlags != 0,
+		Observe:    e.Spec.Explain, ObserveExec: e.Spec.Explain,
 	}
 	if o.Observe && !o.Notify {
 		return nil, &fault.Unsupported{
@@ -115,6 +117,12 @@ func (e *Engine) compileFilter() (*loadedFilter, error) {
 		return nil, err
 	}
 	return &loadedFilter{program, uintptr(program.Flags()) | listenFlags, o.Notify}, nil
+}
+
+// landlockMissesTruncate reports whether Landlock alone keeps commands from the
+// host's files, at an ABI that lets any of them be truncated.
+func (e *Engine) landlockMissesTruncate() bool {
+	return !e.namespaces && e.ruleset != nil && e.abi < ruleset.ABITruncate
 }
 
 // load adds the step that puts the filter on a child, and its listener in r. A

@@ -1,0 +1,104 @@
+package sandbox_test
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/ruleset"
+	"github.com/sandbox/sandbox/seccomp"
+)
+
+// sneakyTruncations are the ways to empty a file without opening it for writing.
+var sneakyTruncations = []string{"truncate", "read-only", "no access", "openat2"}
+
+func init() {
+	roles["empty"] = func(args []string) (err error) {
+		switch path := args[1]; args[0] {
+		case "truncate":
+			err = unix.Truncate(path, 0)
+		case "read-only":
+			_, err = unix.Open(path, unix.O_RDONLY|unix.O_TRUNC, 0)
+		case "no access":
+			_, err = unix.Open(path, unix.O_ACCMODE|unix.O_TRUNC, 0)
+		case "openat2":
+			_, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_TRUNC})
+		default:
+			err = errors.New("no such attempt")
+		}
+		return err
+	}
+}
+
+// capLandlock makes the sandboxes of a test take the kernel for an older one.
+func capLandlock(t *testing.T, abi int) {
+	newSandbox(t)
+	kernels := ruleset.ABI
+	t.Cleanup(func() { ruleset.ABI = kernels })
+	ruleset.ABI = func() (int, error) {
+		own, err := kernels()
+		return min(own, abi), err
+	}
+}
+
+// emptied returns the attempts that emptied a file outside every grant, and
+// those that emptied one in a read-only grant.
+func emptied(t *testing.T, opts ...sandbox.Option) (outside, readOnly []string) {
+	dir := makeTree(t, map[string]string{"ro/": ""})
+	s := openSession(t, newSandbox(t, append(opts, withSelf(), sandbox.WithReadOnly(dir+"/ro"))...))
+	for _, how := range sneakyTruncations {
+		for name, list := range map[string]*[]string{"f": &outside, "ro/f": &readOnly} {
+			addFiles(t, dir, map[string]string{name: "content"})
+			runCmd(t, s, role("empty", how, dir+"/"+name))
+			if hostFile(dir+"/"+name) == "" {
+				*list = append(*list, how)
+			}
+		}
+	}
+	return outside, readOnly
+}
+
+func TestLandlockTooOldToRestrictTruncation(t *testing.T) {
+	alone := sandbox.Without(sandbox.Namespaces)
+	for abi := 1; abi < ruleset.ABITruncate; abi++ {
+		t.Run("ABI "+strconv.Itoa(abi), func(t *testing.T) {
+			capLandlock(t, abi)
+			unfiltered := options{alone, sandbox.Without(sandbox.Seccomp)}
+			outside, readOnly := emptied(t, unfiltered...)
+			if !slices.Contains(outside, "truncate") || !slices.Equal(readOnly, sneakyTruncations) {
+				t.Errorf("without seccomp, only %q and %q work", outside, readOnly)
+			}
+			const gap = "can empty any file"
+			if report := newSandbox(t, unfiltered...).Report().String(); !strings.Contains(report, gap) {
+				t.Errorf("without seccomp, the report does not say so:\n%s", report)
+			}
+
+			permissive := sandbox.WithSeccomp(seccomp.Docker().Allow("truncate", "open", "openat", "openat2"))
+			for name, opts := range map[string]options{"seccomp": {alone}, "a permissive profile": {alone, permissive}, "namespaces": {sandbox.Without(sandbox.Seccomp)}} {
+				if outside, readOnly := emptied(t, opts...); outside != nil || readOnly != nil {
+					t.Errorf("with %s, %q emptied a file outside the grants, and %q a read-only one", name, outside, readOnly)
+				}
+				if report := newSandbox(t, opts...).Report().String(); strings.Contains(report, gap) {
+					t.Errorf("with %s:\n%s", name, report)
+				}
+			}
+		})
+	}
+}
+
+func TestLandlockTooOldStillLetsAGrantBeRewritten(t *testing.T) {
+	capLandlock(t, ruleset.ABITruncate-1)
+	dir := makeTree(t, map[string]string{"a": "long content", "b": "long content", "c": "long content"})
+	sb := newSandbox(t, sandbox.Without(sandbox.Namespaces), sandbox.WithWorkspace(dir), withSelf())
+	wantOutput(t, sb, "x\nlong", `echo x >a && truncate -s 4 b && cat a b`)
+
+	res := runCmd(t, sb, role("empty", "truncate", "c"))
+	if len(res.Denials) != 1 || res.Denials[0].Option != "" || !strings.Contains(res.Denials[0].Detail, "ftruncate") {
+		t.Errorf("got %+v, want the reason and no option, since none lifts it", res.Denials)
+	}
+}
