@@ -21,20 +21,30 @@ const (
 
 // Root reports whether the caller is the host's root. Root of a user namespace
 // that stands for an ordinary user is an ordinary user here.
-func Root() bool { return os.Geteuid() == 0 && zeroIsZero() }
+func Root() bool { return os.Geteuid() == 0 && rootOutside() }
 
-var zeroIsZero = sync.OnceValue(func() bool {
-	data, err := os.ReadFile("/proc/self/uid_map")
+// AnyRoot reports whether the caller is root in its own user namespace or in the
+// one above. A set-uid file of its making would give root there.
+func AnyRoot() bool { return os.Geteuid() == 0 || rootOutside() }
+
+// rootOutside reports whether the caller's user stands for root in the user
+// namespace above. Without a map to read, it stands for itself.
+func rootOutside() bool {
+	euid := strconv.Itoa(os.Geteuid())
+	data, err := ownMap()
 	if err != nil {
-		return true
+		return euid == "0"
 	}
 	for line := range strings.Lines(string(data)) {
-		if f := strings.Fields(line); len(f) == 3 && f[0] == "0" {
+		// Only the first id of a range can stand for 0.
+		if f := strings.Fields(line); len(f) == 3 && f[0] == euid {
 			return f[1] == "0"
 		}
 	}
 	return false
-})
+}
+
+var ownMap = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/self/uid_map") })
 
 // For returns the map of a sandbox whose command runs as uid and gid. With
 // many, an ordinary caller gets its subordinate ids too, where it has them.

@@ -49,14 +49,13 @@ func (s *status) gapIf(condition bool, gap string) {
 }
 
 func (e *Engine) describeNamespaces(s *status) {
+	s.gapIf(e.setIDReachesRoot() && e.filter == nil, "without seccomp, a command can leave set-id files in writable grants")
 	if e.namespaces {
 		s.enforce("user, PID, mount, IPC, UTS, network and cgroup; private root")
 		if e.Spec.HostNetwork {
 			s.How = strings.Replace(s.How, ", network", "", 1)
 		}
 		s.gapIf(e.Spec.HostNetwork, "the host's network is open, its loopback services included")
-		s.gapIf(e.user.ids.Kind == ids.Shifted && e.writesHost() && e.filter == nil,
-			"without seccomp, a command can leave set-id files in writable grants")
 		s.gapIf(os.Geteuid() == 0 && !ids.Root(),
 			"the caller is root only of a user namespace, and the command keeps that id, so it can read root's files in the system's folders")
 		return

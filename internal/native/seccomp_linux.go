@@ -89,7 +89,7 @@ func canListen() bool {
 func (e *Engine) compileFilter() (*loadedFilter, error) {
 	listenFlags := seccompSupport().listenFlags
 	o := filter.Options{
-		NoSetID:    ids.Root() && (e.writesHost() || !e.namespaces),
+		NoSetID:    e.setIDReachesRoot(),
 		NoTruncate: e.landlockMissesTruncate(),
 		NoHostIPC:  !e.namespaces,
 		Guest:      e.Spec.Guest,
@@ -117,6 +117,12 @@ func (e *Engine) compileFilter() (*loadedFilter, error) {
 		return nil, err
 	}
 	return &loadedFilter{program, uintptr(program.Flags()) | listenFlags, o.Notify}, nil
+}
+
+// setIDReachesRoot reports whether a set-id file that a command made could land
+// on the host and belong to a root.
+func (e *Engine) setIDReachesRoot() bool {
+	return ids.AnyRoot() && (e.writesHost() || !e.namespaces)
 }
 
 // landlockMissesTruncate reports whether Landlock alone keeps commands from the
