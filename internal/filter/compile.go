@@ -37,7 +37,9 @@ type Options struct {
 	NoSetID bool
 	// NoTruncate refuses to truncate a file that is not opened for writing.
 	NoTruncate bool
-	Sockets    Sockets
+	// KeepCoreLimit keeps RLIMIT_CORE as it is when the filter is loaded.
+	KeepCoreLimit bool
+	Sockets       Sockets
 	// NoHostIPC refuses System V IPC, POSIX message queues, and changes to
 	// other processes' limits and scheduling. With Notify, a process may still
 	// name its own threads and descendants; it has to be in the supervisor's

@@ -16,7 +16,7 @@ func optionSets() []Options {
 		{Notify: true, NoSetID: true},
 		{Observe: true, ObserveExec: true, Sockets: SocketsNone, NoHostIPC: true, NoTruncate: true},
 		{Sockets: SocketsTCP, Guest: true},
-		{Notify: true, Sockets: SocketsInet, NoHostIPC: true, NoSetID: true},
+		{Notify: true, Sockets: SocketsInet, NoHostIPC: true, NoSetID: true, KeepCoreLimit: true},
 	}
 }
 
@@ -233,6 +233,15 @@ func TestGuards(t *testing.T) {
 			{"open_by_handle_at", args{0, 0, unix.O_TRUNC}, actEPERM},
 			{"openat2", args{}, actENOSYS},
 			{"io_uring_setup", args{}, actENOSYS},
+		}},
+		"core limit": {Options{KeepCoreLimit: true, NoHostIPC: true}, []expect{
+			{"setrlimit", args{unix.RLIMIT_CORE | high}, actErrno},
+			{"setrlimit", args{unix.RLIMIT_NOFILE}, actAllow},
+			{"prlimit64", args{0, unix.RLIMIT_CORE, high}, actErrno},
+			{"prlimit64", args{7, unix.RLIMIT_CORE, 1}, actErrno},
+			{"prlimit64", args{0, unix.RLIMIT_CORE, 1, 1}, actEPERM},
+			{"prlimit64", args{0, unix.RLIMIT_CORE, 0, 1}, actAllow},
+			{"prlimit64", args{0, unix.RLIMIT_NOFILE, 1, 1}, actAllow},
 		}},
 		"no sockets": {Options{Sockets: SocketsNone}, append(slices.Clone(pairs), expect{"socket", args{inet, stream}, actEPERM})},
 		"TCP": {Options{Sockets: SocketsTCP}, slices.Concat(pairs, []expect{

@@ -27,6 +27,8 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 		because("a profile that allows user namespaces could leave file capabilities on the host; use a caller that is not root")
 	case byTruncate:
 		because("this kernel's Landlock cannot check it; open the file for writing and use ftruncate, or run with the namespaces layer or on Linux 6.2 or later")
+	case byCoreLimit:
+		because("at any other limit on core files, a crash would start the host's core handler")
 	case bySockets:
 		because("without a network namespace this could reach the host; run with the namespaces layer")
 		if p.options.Sockets != SocketsInet && openedByHostNetwork(name, args) {

@@ -11,6 +11,7 @@ const (
 	openTruncates = 0x200
 	msgFastOpen   = 0x20000000
 
+	rlimitCore       = 4
 	prioProcess      = 0
 	ioprioWhoProcess = 1
 
@@ -33,6 +34,11 @@ func (p *policy) addGuards(o Options) {
 	}
 	if o.NoHostIPC {
 		p.guardHostIPC()
+	}
+	if o.KeepCoreLimit {
+		// This has to come out ahead of guardHostIPC's rule, which the supervisor
+		// lifts for a process that names itself.
+		p.guardCoreLimit()
 	}
 	if o.Guest {
 		p.guard("socket socketpair", when(verdict{action: actEPERM, reason: byGuest}, is(0, afVsock)))
@@ -106,6 +112,18 @@ func (p *policy) allowsUserNamespaces() bool {
 		}
 	}
 	return false
+}
+
+// guardCoreLimit skips the call and reports success. gpg and ssh-agent set the
+// limit to 0 and exit if that fails, and what they ask for, no core dump, holds.
+func (p *policy) guardCoreLimit() {
+	skipped := verdict{action: actErrno, volume: silent}
+	p.guard("setrlimit", when(skipped, is(0, rlimitCore)))
+	core, sets, gets := is(1, rlimitCore), anyBit(2, all64), anyBit(3, all64)
+	p.guard("prlimit64",
+		// A skipped call could not fill in the old limit.
+		when(verdict{action: actEPERM, reason: byCoreLimit}, core, sets, gets),
+		when(skipped, core, sets))
 }
 
 func (p *policy) guardSockets(s Sockets) {

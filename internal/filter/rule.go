@@ -39,6 +39,7 @@ const (
 	bySetID
 	byFileCaps
 	byTruncate
+	byCoreLimit
 	bySockets
 	byHostIPC
 	byOtherProcess

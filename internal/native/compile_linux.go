@@ -53,6 +53,9 @@ func (e *Engine) compile(ctx context.Context, namespaces bool) (err error) {
 		c.ruleset = ruleset.New(e.abi, e.Spec.Landlock, !namespaces && !e.Spec.HostNetwork)
 	}
 	e.compileCeiling()
+	if !e.Spec.Disabled {
+		c.cores = prepareCoreDumps()
+	}
 	if !namespaces {
 		return e.compileForCommands(seen)
 	}

@@ -70,6 +70,7 @@ type compiled struct {
 	env        []string
 	lost       []string
 	needsState bool
+	cores      coreDumps
 	// ceiling says that RLIMIT_NPROC bounds the processes, in place of a cgroup.
 	ceiling bool
 }

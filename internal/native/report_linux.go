@@ -133,6 +133,8 @@ func (e *Engine) describeSeccomp(s *status) {
 			"it stops truncation in Landlock's place and cannot see paths, so truncate(2) is refused in writable grants too; ftruncate works")
 		s.gapIf(!e.filter.listen, "refused calls are not named in Denials, because an outer sandbox holds the only listener")
 	}
+	coreGap := e.cores.gap(e.filter != nil)
+	s.gapIf(coreGap != "" && !e.Spec.Guest, coreGap)
 }
 
 func (e *Engine) describeEgress(s *status) {

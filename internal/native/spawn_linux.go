@@ -113,10 +113,9 @@ func (p *process) setLimits(steps *plan.Plan) {
 	if e.Spec.Disabled {
 		return
 	}
-	// EPERM means that the limit is lower already. At 1, a crash neither writes a
-	// core file nor starts the host's core handler.
-	steps.SetLimit("forbid core dumps", unix.RLIMIT_CORE, 1).Tolerate(unix.EPERM)
+	e.cores.forbid(steps)
 	if e.ceiling {
+		// EPERM means that the limit is lower already.
 		steps.SetLimit("set the process ceiling", unix.RLIMIT_NPROC, processCeiling).Tolerate(unix.EPERM)
 	}
 }
