@@ -64,7 +64,7 @@ func cross(c config, kernels, users []string) []config {
 
 // rootless picks the tests whose way through the kernel depends most on the
 // caller. Those of images and copy-on-write try both callers by themselves.
-const rootless = "^Test(Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
+const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
 
 // matrix is the whole suite on each kernel, then some of it without root, then
 // the tests that need a special host.
