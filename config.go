@@ -34,6 +34,7 @@ type config struct {
 	outputLimit int
 	fromEnv     bool
 	ownSeccomp  bool
+	amendments  []Option
 }
 
 // option names the option in its errors.
@@ -62,6 +63,9 @@ func configure(opts []Option) (*config, error) {
 		if err := c.readEnv(); err != nil {
 			return nil, err
 		}
+	}
+	if err := c.applyAmendments(); err != nil {
+		return nil, err
 	}
 	if err := c.checkDisabled(); err != nil {
 		return nil, err

@@ -24,6 +24,8 @@ func WithLandlock(opts ...landlock.Option) Option {
 }
 
 // WithSeccomp sets the system call filter. The default is [seccomp.Default].
+// A second WithSeccomp replaces the first, the calls that it denies included;
+// [AllowSyscalls] adds to it.
 func WithSeccomp(profile seccomp.Profile) Option {
 	return func(c *config) error {
 		c.Seccomp, c.ownSeccomp = filter.Profile(profile), true
@@ -43,7 +45,8 @@ func WithOverlay(img rootfs.Image) Option {
 
 // WithCgroup limits the memory, CPU and processes of each sandbox as a whole.
 // By default there is only a ceiling of 4,096 processes and threads, where the
-// host can enforce one.
+// host can enforce one. A second WithCgroup replaces every limit of the first;
+// [RaiseLimits] changes some and keeps the rest.
 func WithCgroup(limits cgroup.Limits) Option {
 	return option("WithCgroup", func(c *config) error {
 		c.Limits = cgroups.Limits(limits)
@@ -53,6 +56,8 @@ func WithCgroup(limits cgroup.Limits) Option {
 
 // WithEgressPolicy lets commands reach the hosts that the policy allows,
 // through a gateway in the caller's process. By default there is no network.
+// A second WithEgressPolicy replaces the first, its Deny rules and secrets
+// included; [AllowEgress] adds to it.
 func WithEgressPolicy(policy egress.Policy) Option {
 	return func(c *config) error {
 		c.egress = &policy

@@ -121,13 +121,6 @@ func (sb *Sandbox) dirInside(dir string) (string, error) {
 	return dir, nil
 }
 
-func resolved(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	return path
-}
-
 // socket returns the end that proxies write to, listening on first use.
 func (w *wrapper) socket(serve func(files []*os.File)) (*os.File, error) {
 	w.mu.Lock()
