@@ -15,7 +15,8 @@
 //
 // When the kernel kills any process of a command for memory, the whole command
 // ends and its result's Reason is OutOfMemory. A fork refused by PIDs is listed
-// in the result's Denials. CPUs only slows a command down.
+// in the result's Denials. CPUs only slows a command down. A denial advises
+// sandbox.RaiseLimits, which raises that limit and keeps the others.
 //
 // # Run as an ordinary user
 //

@@ -8,7 +8,10 @@
 // A refused call fails with EPERM, and the result's Denials name it together
 // with the option that would allow it. A debugger needs ptrace:
 //
-//	sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))
+//	sandbox.AllowSyscalls("ptrace")
+//
+// That adds to whichever profile is in force. [Profile.Allow] and [Profile.Deny]
+// make a new profile, for sandbox.WithSeccomp.
 //
 // # Using a Docker profile
 //

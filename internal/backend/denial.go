@@ -24,7 +24,7 @@ type Denial struct {
 	Name   string // "ptrace", "example.com:443", "pids", "/opt/data"
 	Count  int
 	Detail string   // why, where Kind and Name do not say
-	Option string   // Go source of an option that would allow it; may be empty
+	Option string   // see Advice; may be empty
 	Flag   []string // the same as command-line words, unquoted
 }
 

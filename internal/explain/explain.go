@@ -36,6 +36,10 @@ type Policy struct {
 	Home string
 	// Workspace is the workspace's path on the host, if there is one.
 	Workspace string
+	// MovedTo is where the command sees the workspace, if that is another path.
+	MovedTo string
+	// CopyOnWrite says that writes to the workspace must not reach the host.
+	CopyOnWrite bool
 }
 
 const (
@@ -82,7 +86,7 @@ func (e *Explainer) Denials() []backend.Denial {
 	more := e.more
 	for _, w := range e.merge() {
 		if len(list) < maxListed {
-			list = append(list, w.denial())
+			list = append(list, e.denial(w))
 		} else {
 			more += w.count
 		}

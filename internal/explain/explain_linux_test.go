@@ -37,7 +37,7 @@ func host(t *testing.T) (string, *Explainer) {
 	} {
 		must(t, os.Symlink(target, top+"/"+link))
 	}
-	return top, New(Policy{Home: top + "/home", Access: func(p string) Access {
+	return top, New(Policy{Home: top + "/home", Workspace: top + "/ws", Access: func(p string) Access {
 		for _, r := range []struct {
 			dir    string
 			access Access
@@ -136,7 +136,7 @@ func TestDenial(t *testing.T) {
 	e.judge(sight{path: top + "/out/a\x1bb"}, create)
 	want := []backend.Denial{{
 		Kind: backend.DeniedPath, Name: top + "/out", Count: 2, Detail: `write "` + top + `/out/a\x1bb"`,
-		Option: `sandbox.WithReadWrite("` + top + `/out")`, Flag: []string{"--rw", top + "/out"},
+		Option: `sandbox.AllowWrites("` + top + `/out")`, Flag: []string{"--rw", top + "/out"},
 	}}
 	for range 2 {
 		if got := e.Denials(); !reflect.DeepEqual(got, want) {

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"path/filepath"
@@ -75,7 +76,31 @@ func (e *Explainer) judge(s sight, u use) {
 	case !onHost || u == remove: // only a grant of the folder would do
 		w.remedy = tooBroad
 	}
+	if w.remedy == grant || w.remedy == writableGit {
+		w.remedy = e.spareWorkspace(w)
+	}
 	e.record(w)
+}
+
+// spareWorkspace returns w's remedy, unless that grant would lead round the
+// workspace's masks or its copy-on-write.
+func (e *Explainer) spareWorkspace(w want) remedy {
+	p, target := &e.policy, onTheHost(w.target)
+	switch {
+	case w.remedy == writableGit && e.isWorkspaceGit(w.target):
+		return writableGit
+	case p.MovedTo != "" && (within(target, p.Workspace) || within(w.target, p.MovedTo)):
+		return moved
+	case p.MovedTo != "" && within(p.Workspace, target):
+		return tooBroad
+	case p.CopyOnWrite && w.write && within(target, p.Workspace):
+		return writesThrough
+	}
+	return w.remedy
+}
+
+func (e *Explainer) isWorkspaceGit(p string) bool {
+	return e.policy.Workspace != "" && p == cmp.Or(e.policy.MovedTo, e.policy.Workspace)+"/.git"
 }
 
 // noise reports paths that no grant should be suggested for.

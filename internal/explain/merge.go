@@ -17,6 +17,8 @@ const (
 	credential
 	hidden
 	tooBroad
+	moved
+	writesThrough
 )
 
 // want is one line of the explanation.
@@ -97,12 +99,12 @@ func fold(wants []want) []want {
 	return wants
 }
 
-func (w want) denial() backend.Denial {
+func (e *Explainer) denial(w want) backend.Denial {
 	d := backend.Denial{Kind: backend.DeniedPath, Name: w.target, Count: w.count}
-	option, flag := "WithReadOnly", "--ro"
+	allow := backend.AllowRead
 	d.Detail = "read"
 	if w.write {
-		option, flag = "WithReadWrite", "--rw"
+		allow = backend.AllowWrite
 		d.Detail = "write"
 	}
 	if w.example != w.target {
@@ -111,10 +113,16 @@ func (w want) denial() backend.Denial {
 	}
 	switch w.remedy {
 	case grant:
-		d.Option, d.Flag = fmt.Sprintf("sandbox.%s(%q)", option, w.target), []string{flag, w.target}
+		return d.With(allow(w.target))
 	case writableGit:
-		d.Option = fmt.Sprintf("sandbox.WithWorkspace(%q, rootfs.WritableGit())", path.Dir(w.target))
-		d.Flag = []string{"--writable-git"}
+		if e.isWorkspaceGit(w.target) {
+			return d.With(backend.AllowGitWrite(e.policy.Workspace))
+		}
+		return d.With(allow(w.target))
+	case moved:
+		d.Detail += fmt.Sprintf(": the workspace is at %q inside, and no grant should lead round that", e.policy.MovedTo)
+	case writesThrough:
+		d.Detail += ": a writable grant here would write through the copy-on-write workspace to the host"
 	case credential:
 		d.Detail += ": a credential, kept out on purpose"
 	case hidden:

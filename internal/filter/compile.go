@@ -40,6 +40,9 @@ type Options struct {
 	// KeepCoreLimit keeps RLIMIT_CORE as it is when the filter is loaded.
 	KeepCoreLimit bool
 	Sockets       Sockets
+	// HasEgressPolicy keeps denials from advising the host's network, which
+	// would bypass that policy. It changes no verdict.
+	HasEgressPolicy bool
 	// NoHostIPC refuses System V IPC, POSIX message queues, and changes to
 	// other processes' limits and scheduling. With Notify, a process may still
 	// name its own threads and descendants; it has to be in the supervisor's
@@ -66,7 +69,6 @@ type Program struct {
 	code    []byte
 	policy  *policy
 	options Options
-	origin  string // Go source for the profile, to suggest in denials
 	role    [tableEnd]role
 }
 
@@ -112,7 +114,7 @@ func Compile(p Profile, o Options) (*Program, error) {
 	}
 	pol.addGuards(o)
 
-	prog := &Program{policy: pol, options: o, origin: p.origin()}
+	prog := &Program{policy: pol, options: o}
 	for nr := range a.numbers(unheardCalls) {
 		prog.role[nr] = roleUnheard
 	}

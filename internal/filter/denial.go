@@ -1,10 +1,6 @@
 package filter
 
-import (
-	"fmt"
-
-	"github.com/sandbox/sandbox/internal/backend"
-)
+import "github.com/sandbox/sandbox/internal/backend"
 
 // denial describes a refused call, and what would allow it.
 func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denial {
@@ -17,8 +13,7 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 	}
 	switch why {
 	case byProfile:
-		d.Option = fmt.Sprintf("sandbox.WithSeccomp(%s.Allow(%q))", p.origin, name)
-		d.Flag = []string{"--allow-syscall", name}
+		d = d.With(backend.AllowSyscall(name))
 	case byABI:
 		d.Name, d.Detail = "32-bit call", "only "+p.policy.arch.name+" programs can run under the filter"
 	case bySetID:
@@ -31,8 +26,8 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 		because("at any other limit on core files, a crash would start the host's core handler")
 	case bySockets:
 		because("without a network namespace this could reach the host; run with the namespaces layer")
-		if p.options.Sockets != SocketsInet && openedByHostNetwork(name, args) {
-			d.Option = "sandbox.WithHostNetwork()"
+		if p.options.Sockets == SocketsNone && !p.options.HasEgressPolicy && openedByHostNetwork(name, args) {
+			d = d.With(backend.ShareNetwork())
 		}
 	case byHostIPC:
 		because("without an IPC namespace this would reach the host's objects; run with the namespaces layer")
@@ -47,10 +42,7 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 }
 
 func openedByHostNetwork(name string, args *[6]uint64) bool {
-	if name != "socket" {
-		return name != "socketpair"
-	}
-	return is(0, afInet, afInet6).holds(args) &&
+	return name == "socket" && is(0, afInet, afInet6).holds(args) &&
 		masked(1, sockTypeMask, sockStream, sockDgram).holds(args) &&
 		is(2, 0, protoTCP, protoUDP).holds(args)
 }

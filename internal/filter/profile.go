@@ -70,17 +70,6 @@ func (p Profile) String() string {
 	return s
 }
 
-// origin returns Go source that stands for the profile.
-func (p Profile) origin() string {
-	switch {
-	case p.custom != nil || len(p.changes) > 0:
-		return "profile"
-	case p.docker:
-		return "seccomp.Docker()"
-	}
-	return "seccomp.Default()"
-}
-
 func (p Profile) resolve(a arch) (pol *policy, err error) {
 	switch {
 	case p.custom != nil:

@@ -160,9 +160,9 @@ func TestDenials(t *testing.T) {
 	_, got := confined(t, Profile{}, Options{Notify: true}, "ptrace", "packet", "ptrace", "io_uring", "clone3")
 	want := []backend.Denial{
 		{Kind: backend.DeniedSyscall, Name: "ptrace", Count: 2,
-			Option: `sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))`, Flag: []string{"--allow-syscall", "ptrace"}},
+			Option: `sandbox.AllowSyscalls("ptrace")`, Flag: []string{"--allow-syscall", "ptrace"}},
 		{Kind: backend.DeniedSyscall, Name: "socket", Count: 1, Detail: "AF_PACKET",
-			Option: `sandbox.WithSeccomp(seccomp.Default().Allow("socket"))`, Flag: []string{"--allow-syscall", "socket"}},
+			Option: `sandbox.AllowSyscalls("socket")`, Flag: []string{"--allow-syscall", "socket"}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

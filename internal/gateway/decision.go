@@ -16,24 +16,19 @@ type refusal struct {
 	target
 	why      string
 	rule     string // the rule that refused, if one did
-	option   string // the remedy, if there is one
-	flag     []string
+	advice   backend.Advice
 	unlisted bool // no rule covers the target, so Ask may
 	limit    bool // a bound of the gateway, not the policy
 }
 
 func (r *refusal) Error() string { return r.String() + ": " + r.why }
 
-func policyOption(field string) string {
-	return "sandbox.WithEgressPolicy(egress.Policy{" + field + "})"
-}
-
 func unlisted(t target) *refusal {
-	return &refusal{
-		target: t, why: "no rule allows it", unlisted: true,
-		option: policyOption(fmt.Sprintf("Allow: []string{%q}", t.String())),
-		flag:   []string{"--allow", t.String()},
+	r := &refusal{target: t, why: "no rule allows it", unlisted: true}
+	if t.name != "localhost" { // which no allow rule may name
+		r.advice = backend.AllowHost(t.String())
 	}
+	return r
 }
 
 func denied(t target, rule rules.Pattern) *refusal {
@@ -44,9 +39,7 @@ func specialAddr(t target, addr netip.Addr, kind string) *refusal {
 	addr = rules.Plain(addr)
 	r := &refusal{target: t, why: fmt.Sprintf("it resolves to the %s address %s", kind, addr)}
 	if kind != rules.Metadata {
-		grant := netip.PrefixFrom(addr, addr.BitLen()).String()
-		r.option = policyOption(fmt.Sprintf("AllowAddrs: []string{%q}", grant))
-		r.flag = []string{"--allow-addr", grant}
+		r.advice = backend.AllowAddr(netip.PrefixFrom(addr, addr.BitLen()).String())
 	}
 	return r
 }
@@ -73,7 +66,7 @@ func printable(s string) string {
 func (a *Attachment) refuse(r *refusal) {
 	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress refused",
 		slog.String("host", r.name), slog.Int("port", int(r.port)), slog.String("rule", r.rule), slog.String("reason", r.why))
-	d := backend.Denial{Kind: backend.DeniedHost, Name: r.String(), Count: 1, Detail: r.why, Option: r.option, Flag: r.flag}
+	d := backend.Denial{Kind: backend.DeniedHost, Name: r.String(), Count: 1, Detail: r.why}.With(r.advice)
 	if r.limit {
 		d.Kind, d.Name = backend.DeniedLimit, "egress"
 	}

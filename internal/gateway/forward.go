@@ -154,8 +154,8 @@ func (w *web) fail(rw http.ResponseWriter, t target, err error) {
 	if r.limit {
 		status = http.StatusServiceUnavailable
 	}
-	if r.flag != nil {
-		text += "; allow it with " + strings.Join(r.flag, " ")
+	if r.advice.Flag != nil {
+		text += "; allow it with " + strings.Join(r.advice.Flag, " ")
 	}
 	http.Error(rw, text, status)
 }

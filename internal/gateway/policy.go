@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/gateway/rules"
 	"github.com/sandbox/sandbox/internal/gateway/trust"
 )
@@ -213,11 +214,7 @@ func (p *policy) match(t target) (rule string, r *refusal) {
 		if slices.Contains(p.hostPorts, t.port) {
 			return "host port", nil
 		}
-		return "", &refusal{
-			target: t, why: "this port of the host is not forwarded",
-			option: policyOption(fmt.Sprintf("HostPorts: []int{%d}", t.port)),
-			flag:   []string{"--host-port", strconv.Itoa(int(t.port))},
-		}
+		return "", &refusal{target: t, why: "this port of the host is not forwarded", advice: backend.AllowHostPort(t.port)}
 	}
 	for _, rule := range p.deny {
 		if rule.Covers(t.name, t.port) {

@@ -3,7 +3,6 @@ package native
 import (
 	"cmp"
 	"fmt"
-	"strconv"
 
 	"github.com/sandbox/sandbox/internal/backend"
 )
@@ -18,20 +17,12 @@ func (p *process) readGroup(status *backend.Status) error {
 		return err
 	}
 	status.CPU, status.PeakMemory = max(status.CPU, stats.CPU), cmp.Or(stats.PeakMemory, status.PeakMemory)
-	limits := p.s.e.limits
-	if status.OutOfMemory = stats.OOMKills > 0; status.OutOfMemory {
-		more := strconv.FormatInt(2*limits.Memory>>20, 10)
-		p.denials.Add(backend.Denial{
-			Kind: backend.DeniedLimit, Name: "memory", Detail: fmt.Sprintf("%d MiB", limits.Memory>>20),
-			Option: "sandbox.WithCgroup(cgroup.Limits{Memory: " + more + " << 20})", Flag: []string{"--memory", more + "M"},
-		})
+	status.OutOfMemory = stats.OOMKills > 0
+	if status.OutOfMemory {
+		p.denials.Add(memoryDenial(p.s.e.limits.Memory))
 	}
 	if stats.RefusedForks > 0 {
-		more := strconv.Itoa(2 * limits.PIDs)
-		p.denials.Add(backend.Denial{
-			Kind: backend.DeniedLimit, Name: "pids", Count: stats.RefusedForks, Detail: fmt.Sprintf("%d processes and threads", limits.PIDs),
-			Option: "sandbox.WithCgroup(cgroup.Limits{PIDs: " + more + "})", Flag: []string{"--pids", more},
-		})
+		p.denials.Add(pidsDenial(p.s.e.limits.PIDs, stats.RefusedForks))
 	}
 	// A fork bomb outlives its shell, and would keep the next command from starting.
 	if (status.OutOfMemory || stats.RefusedForks > 0) && !p.last {
@@ -40,4 +31,25 @@ func (p *process) readGroup(status *backend.Status) error {
 		}
 	}
 	return nil
+}
+
+// outerLimit explains a limit that the policy did not set, and so cannot raise.
+const outerLimit = "the host's, or that of a cgroup above the sandbox's"
+
+func memoryDenial(limit int64) backend.Denial {
+	d := backend.Denial{Kind: backend.DeniedLimit, Name: "memory", Detail: outerLimit}
+	if limit == 0 {
+		return d
+	}
+	d.Detail = fmt.Sprintf("%d MiB", limit>>20)
+	return d.With(backend.RaiseMemory(2 * limit >> 20))
+}
+
+func pidsDenial(limit, refusedForks int) backend.Denial {
+	d := backend.Denial{Kind: backend.DeniedLimit, Name: "pids", Count: refusedForks, Detail: outerLimit}
+	if limit == 0 {
+		return d
+	}
+	d.Detail = fmt.Sprintf("%d processes and threads", limit)
+	return d.With(backend.RaisePIDs(2 * int64(limit)))
 }

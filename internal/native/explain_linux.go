@@ -8,7 +8,10 @@ import (
 func (s *session) newExplainer() *explain.Explainer {
 	policy := explain.Policy{Home: s.e.view.CallerHome(), Access: s.access}
 	if w := s.view.Workspace; w != nil && !w.FromImage {
-		policy.Workspace = w.Source
+		policy.Workspace, policy.CopyOnWrite = w.Source, w.Kind == view.Overlay
+		if w.Path != w.Source {
+			policy.MovedTo = w.Path
+		}
 	}
 	return explain.New(policy)
 }

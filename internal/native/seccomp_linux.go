@@ -89,13 +89,14 @@ func canListen() bool {
 func (e *Engine) compileFilter() (*loadedFilter, error) {
 	listenFlags := seccompSupport().listenFlags
 	o := filter.Options{
-		NoSetID:       e.setIDReachesRoot(),
-		NoTruncate:    e.landlockMissesTruncate(),
-		KeepCoreLimit: true,
-		NoHostIPC:     !e.namespaces,
-		Guest:         e.Spec.Guest,
-		Notify:        listenFlags != 0,
-		Observe:       e.Spec.Explain, ObserveExec: e.Spec.Explain,
+		NoSetID:         e.setIDReachesRoot(),
+		NoTruncate:      e.landlockMissesTruncate(),
+		KeepCoreLimit:   true,
+		HasEgressPolicy: e.Egress != nil,
+		NoHostIPC:       !e.namespaces,
+		Guest:           e.Spec.Guest,
+		Notify:          listenFlags != 0,
+		Observe:         e.Spec.Explain, ObserveExec: e.Spec.Explain,
 	}
 	if o.Observe && !o.Notify {
 		return nil, &fault.Unsupported{

@@ -141,13 +141,9 @@ func checkStatus(s *backend.Status) (backend.Status, error) {
 		default:
 			return backend.Status{}, violation("a denial of kind %q", Printable(d.Kind))
 		}
-		d.Name, d.Detail, d.Option = Printable(d.Name), Printable(d.Detail), Printable(d.Option)
+		d.Name, d.Detail = Printable(d.Name), Printable(d.Detail)
 		d.Count = min(d.Count, 1<<20)
-		d.Flag = d.Flag[:min(len(d.Flag), 8)]
-		for i, word := range d.Flag {
-			d.Flag[i] = Printable(word)
-		}
-		denials.Add(d)
+		denials.Add(d.With(backend.Readvise(d)))
 	}
 	checked := *s
 	checked.Denials = denials.List()

@@ -1,0 +1,75 @@
+package sandbox_test
+
+import (
+	"go/ast"
+	"go/constant"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"reflect"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/cgroup"
+	"github.com/sandbox/sandbox/egress"
+)
+
+// advisedNames holds what advice may name: functions, and a value of each type.
+var advisedNames = map[string]reflect.Value{
+	"sandbox.AllowEgress":     reflect.ValueOf(sandbox.AllowEgress),
+	"sandbox.AllowSyscalls":   reflect.ValueOf(sandbox.AllowSyscalls),
+	"sandbox.AllowWrites":     reflect.ValueOf(sandbox.AllowWrites),
+	"sandbox.RaiseLimits":     reflect.ValueOf(sandbox.RaiseLimits),
+	"sandbox.WithHostNetwork": reflect.ValueOf(sandbox.WithHostNetwork),
+	"sandbox.WithReadOnly":    reflect.ValueOf(sandbox.WithReadOnly),
+	"cgroup.Limits":           reflect.ValueOf(cgroup.Limits{}),
+	"egress.Policy":           reflect.ValueOf(egress.Policy{}),
+	"[]string":                reflect.ValueOf([]string{}),
+	"[]int":                   reflect.ValueOf([]int{}),
+}
+
+// evalOption makes an option of its Go source, which needs no toolchain. It
+// knows calls, composite literals and constants.
+func evalOption(t *testing.T, source string) sandbox.Option {
+	t.Helper()
+	expr, err := parser.ParseExpr(source)
+	if err != nil {
+		t.Fatalf("%s: %v", source, err)
+	}
+	return evalExpr(t, expr).Interface().(sandbox.Option)
+}
+
+func evalExpr(t *testing.T, expr ast.Expr) reflect.Value {
+	source := types.ExprString(expr)
+	if named, ok := advisedNames[source]; ok {
+		return named
+	}
+	switch e := expr.(type) {
+	case *ast.CallExpr:
+		var args []reflect.Value
+		for _, arg := range e.Args {
+			args = append(args, evalExpr(t, arg))
+		}
+		return evalExpr(t, e.Fun).Call(args)[0]
+	case *ast.CompositeLit:
+		v := reflect.New(evalExpr(t, e.Type).Type()).Elem()
+		for _, element := range e.Elts {
+			if pair, ok := element.(*ast.KeyValueExpr); ok {
+				field := v.FieldByName(types.ExprString(pair.Key))
+				field.Set(evalExpr(t, pair.Value).Convert(field.Type()))
+			} else {
+				v.Set(reflect.Append(v, evalExpr(t, element)))
+			}
+		}
+		return v
+	}
+	literal, err := types.Eval(token.NewFileSet(), nil, token.NoPos, source)
+	if err != nil {
+		t.Fatalf("%s: %v", source, err)
+	}
+	if literal.Value.Kind() == constant.String {
+		return reflect.ValueOf(constant.StringVal(literal.Value))
+	}
+	n, _ := constant.Int64Val(literal.Value)
+	return reflect.ValueOf(int(n))
+}

@@ -1,0 +1,52 @@
+package proto
+
+import (
+	"context"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/sandbox/sandbox/internal/backend"
+)
+
+func TestGuestsAdviceIsWordedByTheHost(t *testing.T) {
+	const call, limit, path = backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath
+	for _, c := range []struct{ kind, name, option, flag, want string }{
+		// As the first release's guest words it.
+		{call, "ptrace", `sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))`, "--allow-syscall ptrace", `sandbox.AllowSyscalls("ptrace")`},
+		{call, "bpf", `sandbox.WithSeccomp(profile.Allow("bpf"))`, "--allow-syscall bpf", `sandbox.AllowSyscalls("bpf")`},
+		{limit, "memory", "sandbox.WithCgroup(cgroup.Limits{Memory: 64 << 20})", "--memory 64M", "sandbox.RaiseLimits(cgroup.Limits{Memory: 64 << 20})"},
+		{limit, "pids", "sandbox.WithCgroup(cgroup.Limits{PIDs: 16})", "--pids 16", "sandbox.RaiseLimits(cgroup.Limits{PIDs: 16})"},
+		{limit, "disk", "sandbox.WithDiskLimit(8 << 20)", "--disk 8M", "sandbox.WithDiskLimit(8 << 20)"},
+		{limit, "disk", "sandbox.WithNamespaces(namespaces.TempSize(4 << 20))", "", "sandbox.WithNamespaces(namespaces.TempSize(4 << 20))"},
+		{limit, "memory", "sandbox.WithCgroup(cgroup.Limits{Memory: 0 << 20})", "--memory 0M", ""},
+		{path, "/data", `sandbox.WithReadWrite("/data")`, "--rw /data", ""},
+		{call, "socket", "", "", ""},
+		// As today's does.
+		{limit, "pids", backend.RaisePIDs(16).Option, "--pids 16", backend.RaisePIDs(16).Option},
+		// A hostile one.
+		{call, "ptrace", "sandbox.Disabled()", "--disabled", ""},
+		{call, "ptrace,bpf", "x", "--allow-syscall ptrace,bpf", ""},
+		{limit, "memory", "64", "--memory 64M --disabled", ""},
+		{path, "/home", `sandbox.WithReadOnly("/home")`, "--ro /home", ""},
+	} {
+		sent := backend.Denial{Kind: c.kind, Name: c.name, Option: c.option, Flag: strings.Fields(c.flag)}
+		guest := scripted(ok, message(reply{Status: &backend.Status{Exited: true, Denials: []backend.Denial{sent}}}))
+		p, err := guest.Start(context.Background(), backend.Command{Stdout: io.Discard})
+		if err != nil {
+			t.Fatal(err)
+		}
+		status, err := p.Wait()
+		guest.Close()
+		if err != nil || len(status.Denials) != 1 {
+			t.Fatalf("%+v: got %+v, %v", sent, status, err)
+		}
+		wantFlag := c.flag
+		if c.want == "" {
+			wantFlag = ""
+		}
+		if got := status.Denials[0]; got.Option != c.want || strings.Join(got.Flag, " ") != wantFlag {
+			t.Errorf("%+v: got %q and %q, want %q", sent, got.Option, got.Flag, c.want)
+		}
+	}
+}
