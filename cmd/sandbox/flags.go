@@ -21,6 +21,9 @@ type policyFlags struct {
 	edits []func() error
 	files []string
 	p     policy.Policy
+	// allowedCalls stay out of p, where they would make a profile that takes the
+	// place of one from the environment.
+	allowedCalls []string
 }
 
 // edit is a flag's value, as pflag wants it.
@@ -170,8 +173,8 @@ func (f *policyFlags) declareLayers() {
 		})
 	}
 	f.value("seccomp-profile", "filter system calls by a `FILE` in Docker's format, or \"docker\"", text(&s.Profile))
-	f.value("allow-syscall", "allow the system call `NAME`", commas(moveTo(&s.Allow, &s.Deny)))
-	f.value("deny-syscall", "refuse the system call `NAME`", commas(moveTo(&s.Deny, &s.Allow)))
+	f.value("allow-syscall", "allow the system call `NAME`", commas(add(&f.allowedCalls)))
+	f.value("deny-syscall", "refuse the system call `NAME`", commas(moveTo(&s.Deny, &s.Allow, &f.allowedCalls)))
 	f.value("vm", "run in a microVM from `BUNDLE`", text(&p.VM.Bundle))
 	f.value("without", "switch layers off: `LAYER,...`", layers(&p.Without))
 	f.value("optional", "leave out layers that this host lacks: `LAYER,...`", layers(&p.Optional))

@@ -46,7 +46,7 @@ func newResult(res *sandbox.Result) result {
 		Usage: usage{res.Usage.WallTime.Seconds(), res.Usage.CPUTime.Seconds(), res.Usage.PeakMemory},
 	}
 	for _, d := range res.Denials {
-		r.Denials = append(r.Denials, denial{d.Kind, d.Name, d.Count, inFlags(d.Detail), allowingFlag(d)})
+		r.Denials = append(r.Denials, denial{d.Kind, d.Name, d.Count, inFlags(d.Detail), d.Flag})
 	}
 	return r
 }

@@ -47,14 +47,6 @@ func inFlags(s string) string {
 	return strings.NewReplacer(pairs...).Replace(s)
 }
 
-// allowingFlag returns the words that would lift a denial, if any would.
-func allowingFlag(d sandbox.Denial) []string {
-	if len(d.Flag) == 0 && d.Option == "sandbox.WithHostNetwork()" {
-		return []string{"--host-network"}
-	}
-	return d.Flag
-}
-
 // describeDenial is one line, whatever the command put in the names.
 func describeDenial(d sandbox.Denial) string {
 	if d.Kind == sandbox.DeniedMore {
@@ -70,8 +62,8 @@ func describeDenial(d sandbox.Denial) string {
 	if d.Count > 1 {
 		line += fmt.Sprintf(", %d times", d.Count)
 	}
-	if flag := allowingFlag(d); len(flag) > 0 {
-		line += "; allow with " + shellWords(flag)
+	if len(d.Flag) > 0 {
+		line += "; allow with " + shellWords(d.Flag)
 	}
 	return line
 }
@@ -81,7 +73,7 @@ func describeDenials(denials []sandbox.Denial) (lines []string) {
 	var flags []string
 	for _, d := range denials {
 		lines = append(lines, describeDenial(d))
-		if flag := shellWords(allowingFlag(d)); flag != "" && !slices.Contains(flags, flag) {
+		if flag := shellWords(d.Flag); flag != "" && !slices.Contains(flags, flag) {
 			flags = append(flags, flag)
 		}
 	}

@@ -77,6 +77,7 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 		}
 		return nil, err
 	}
+	opts = append(opts, sandbox.AllowSyscalls(f.policy.allowedCalls...))
 	if f.verbose {
 		opts = append(opts, sandbox.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))))
 	}
