@@ -67,28 +67,27 @@ func inUserNamespace(cmd *exec.Cmd, id int) *exec.Cmd {
 	return cmd
 }
 
-// rootByAnotherName returns a caller that is root either inside its user
-// namespace or outside it, with a directory that it owns as its working one.
-func rootByAnotherName(t *testing.T, id int, args ...string) *exec.Cmd {
-	cmd := inUserNamespace(roleOnHost("set-id caller", args...), id)
-	cmd.Dir = t.TempDir()
-	if os.Geteuid() != 0 || id != 0 {
-		return cmd
+// asNamespaceRoot returns a function that makes a command the root of a user
+// namespace, and no root outside it, with an empty working directory.
+func asNamespaceRoot(t *testing.T) func(*exec.Cmd) {
+	if os.Geteuid() != 0 {
+		return func(cmd *exec.Cmd) { inUserNamespace(cmd, 0).Dir = t.TempDir() }
 	}
-	// The test's own root would make it the host's root again.
+	// An ordinary user cannot reach the test's own binary or directories.
 	const nobody = 65534
-	dir, err := os.MkdirTemp("/var/tmp", "set-id-")
+	home, err := os.MkdirTemp("/var/tmp", "set-id-")
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	onHost(t, dir, `cp "$1" test && mkdir work && chown -R "$2:$2" .`, self(), strconv.Itoa(nobody))
-	cmd.Path, cmd.Dir = dir+"/test", dir+"/work"
-	cmd.Env = append(cmd.Env, "HOME="+dir)
-	attr := cmd.SysProcAttr
-	attr.UidMappings[0].HostID, attr.GidMappings[0].HostID = nobody, nobody
-	attr.Credential, attr.GidMappingsEnableSetgroups = &syscall.Credential{}, true
-	return cmd
+	t.Cleanup(func() { _ = os.RemoveAll(home) })
+	onHost(t, home, `chmod 755 . && cp "$1" test`, self())
+	return func(cmd *exec.Cmd) {
+		onHost(t, home, `rm -rf work && mkdir work && chown "$1:$1" work`, strconv.Itoa(nobody))
+		cmd.Path, cmd.Dir, cmd.Env = home+"/test", home+"/work", append(cmd.Env, "HOME="+home)
+		attr := inUserNamespace(cmd, 0).SysProcAttr
+		attr.UidMappings[0].HostID, attr.GidMappings[0].HostID = nobody, nobody
+		attr.Credential, attr.GidMappingsEnableSetgroups = &syscall.Credential{}, true
+	}
 }
 
 func setIDFiles(t *testing.T, dir string) (names []string) {
@@ -106,21 +105,22 @@ func setIDFiles(t *testing.T, dir string) (names []string) {
 
 func TestRootOfAUserNamespaceLeavesNoSetIDFile(t *testing.T) {
 	newSandbox(t)
-	callers := map[string]int{"root inside": 0}
+	callers := map[string]func(*exec.Cmd){"root inside": asNamespaceRoot(t)}
 	if os.Geteuid() == 0 {
-		callers["root outside"] = 1000
+		callers["root outside"] = func(cmd *exec.Cmd) { inUserNamespace(cmd, 1000).Dir = t.TempDir() }
 	}
-	for name, id := range callers {
+	for name, become := range callers {
 		for _, off := range [][]string{{}, {"namespaces"}, {"seccomp"}, {"namespaces", "seccomp"}} {
 			t.Run(fmt.Sprint(name, " without ", off), func(t *testing.T) {
-				caller := rootByAnotherName(t, id, off...)
+				caller := roleOnHost("set-id caller", off...)
+				become(caller)
 				report, err := caller.CombinedOutput()
 				if err != nil {
 					t.Fatalf("%v: %s", err, report)
 				}
 				want := 0
 				if slices.Contains(off, "seccomp") {
-					want = 10
+					want = 10 // five calls, two bits
 				}
 				if left := setIDFiles(t, caller.Dir); len(left) != want {
 					t.Errorf("set-id files: %q, want %d", left, want)

@@ -18,21 +18,29 @@ import (
 var sneakyTruncations = []string{"truncate", "read-only", "no access", "openat2"}
 
 func init() {
+	// Its arguments are pairs of a way and a path.
 	roles["empty"] = func(args []string) (err error) {
-		switch path := args[1]; args[0] {
-		case "truncate":
-			err = unix.Truncate(path, 0)
-		case "read-only":
-			_, err = unix.Open(path, unix.O_RDONLY|unix.O_TRUNC, 0)
-		case "no access":
-			_, err = unix.Open(path, unix.O_ACCMODE|unix.O_TRUNC, 0)
-		case "openat2":
-			_, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_TRUNC})
-		default:
-			err = errors.New("no such attempt")
+		for pair := range slices.Chunk(args, 2) {
+			err = errors.Join(err, emptyFile(pair[0], pair[1]))
 		}
 		return err
 	}
+}
+
+func emptyFile(how, path string) (err error) {
+	switch how {
+	case "truncate":
+		err = unix.Truncate(path, 0)
+	case "read-only":
+		_, err = unix.Open(path, unix.O_RDONLY|unix.O_TRUNC, 0)
+	case "no access":
+		_, err = unix.Open(path, unix.O_ACCMODE|unix.O_TRUNC, 0)
+	case "openat2":
+		_, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_TRUNC})
+	default:
+		err = errors.New("no such attempt")
+	}
+	return err
 }
 
 // capLandlock makes the sandboxes of a test take the kernel for an older one.
@@ -49,15 +57,20 @@ func capLandlock(t *testing.T, abi int) {
 // emptied returns the attempts that emptied a file outside every grant, and
 // those that emptied one in a read-only grant.
 func emptied(t *testing.T, opts ...sandbox.Option) (outside, readOnly []string) {
-	dir := makeTree(t, map[string]string{"ro/": ""})
-	s := openSession(t, newSandbox(t, append(opts, withSelf(), sandbox.WithReadOnly(dir+"/ro"))...))
+	dir := makeTree(t, nil)
+	var attempts []string
 	for _, how := range sneakyTruncations {
-		for name, list := range map[string]*[]string{"f": &outside, "ro/f": &readOnly} {
-			addFiles(t, dir, map[string]string{name: "content"})
-			runCmd(t, s, role("empty", how, dir+"/"+name))
-			if hostFile(dir+"/"+name) == "" {
-				*list = append(*list, how)
-			}
+		addFiles(t, dir, map[string]string{how: "content", "ro/" + how: "content"})
+		attempts = append(attempts, how, dir+"/"+how, how, dir+"/ro/"+how)
+	}
+	res := runCmd(t, newSandbox(t, append(opts, withSelf(), sandbox.WithReadOnly(dir+"/ro"))...), role("empty", attempts...))
+	wantEnd(t, res, sandbox.Exited, 1)
+	for _, how := range sneakyTruncations {
+		if hostFile(dir+"/"+how) == "" {
+			outside = append(outside, how)
+		}
+		if hostFile(dir+"/ro/"+how) == "" {
+			readOnly = append(readOnly, how)
 		}
 	}
 	return outside, readOnly
