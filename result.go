@@ -61,7 +61,8 @@ type Denial struct {
 	// Option is the Go source of an option that would allow it, and Flag the
 	// same as unquoted words for the sandbox command. Both are empty when nothing
 	// would, or nothing should. Append either to the options or flags in force:
-	// it lifts this one refusal, and the other limits, rules and secrets stay.
+	// it opens the call, host or path that it names, or raises that limit, and the
+	// other limits, rules and secrets stay.
 	// The command chose what to ask for, so read the advice before you follow it.
 	Option string
 	Flag   []string
