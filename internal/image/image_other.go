@@ -36,7 +36,7 @@ func OpenStore(string, bool) (*Store, error)                { return nil, fault.
 func (*Store) Temp() string                                 { return "" }
 func (*Store) Platform(string) string                       { return "" }
 func (*Store) Dir(string) string                            { return "" }
-func (*Store) Lookup(context.Context, Name) (string, bool)  { return "", false }
+func (*Store) Lookup(context.Context, Name) (Name, bool)    { return Name{}, false }
 func (*Store) Record(Name) error                            { return fault.ErrUnsupported }
 func (*Store) Has(context.Context, string) bool             { return false }
 func (*Store) Claim(context.Context, Name) (func(), error)  { return nil, fault.ErrUnsupported }

@@ -18,6 +18,9 @@ type Name struct {
 	Platform string `json:"platform"`
 	Stamp    string `json:"stamp,omitempty"` // changes when a local file does
 	Digest   string `json:"digest"`
+	// Index is the digest of the index that led to Digest. It may be missing even
+	// where there is one, which costs only a fetch of the manifest.
+	Index string `json:"index,omitempty"`
 }
 
 // Info describes a stored image.

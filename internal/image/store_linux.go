@@ -150,10 +150,10 @@ func (s *Store) namePath(n Name) string {
 	return s.path("names", fmt.Sprintf("%x", sha256.Sum256([]byte(n.Platform+" "+n.Ref))))
 }
 
-// Lookup returns the digest recorded for n, if that image is still stored.
-func (s *Store) Lookup(ctx context.Context, n Name) (string, bool) {
+// Lookup returns what was recorded for n, if that image is still stored.
+func (s *Store) Lookup(ctx context.Context, n Name) (Name, bool) {
 	got := readName(s.namePath(n))
-	return got.Digest, got.Stamp == n.Stamp && s.Has(ctx, got.Digest)
+	return got, got.Stamp == n.Stamp && s.Has(ctx, got.Digest)
 }
 
 // Stamp returns a string that changes whenever a file does. It is empty for a

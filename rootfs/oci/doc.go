@@ -14,6 +14,10 @@
 // calls, from any process of the same user, find it there without the network.
 // [WithPull] asks the registry again.
 //
+// A pull resumes a layer whose connection breaks, and waits as Retry-After says.
+// It gives up on a request after six tries in a row without progress, or after
+// five minutes of waiting.
+//
 // # Private registries
 //
 // Credentials come from where docker login and podman login put them, and from
@@ -25,8 +29,8 @@
 //
 // # Limits
 //
-// Each image is stored flat, so two images share no disk space, and an
-// interrupted pull starts again. Device nodes and extended attributes are left
+// Each image is stored flat, so two images share no disk space, and a
+// cancelled pull starts again. Device nodes and extended attributes are left
 // out. Signatures are not checked: pin a digest. A registry on loopback, at a
 // private IPv4 address or under .localhost may be reached over plain HTTP.
 // [WithLimits] bounds an image's size; folders nest at most 511 deep.

@@ -67,6 +67,7 @@ func TestHugeXZDictionaryIsRefused(t *testing.T) {
 }
 
 func TestManifestThatStallsOrNeverEnds(t *testing.T) {
+	oci.SkipWaits(t)
 	var padding atomic.Int64
 	server := it.Registry(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -86,7 +87,7 @@ func TestManifestThatStallsOrNeverEnds(t *testing.T) {
 		})
 	})
 	s, ref := newStore(t), it.Push(t, server, "app", oneFile(t, "1"))
-	oci.SetPatience(t, time.Second)
+	oci.SetPatience(t, 200*time.Millisecond)
 	s.refuses(ref, "sent nothing")
 	oci.SetPatience(t, time.Minute)
 	padding.Store(16 << 20)

@@ -40,7 +40,7 @@ func (u unpacker) fromFiles(ctx context.Context, from files, pick string) (strin
 	if err != nil {
 		return "", err
 	}
-	return r.digest, u.unpack(ctx, r, false)
+	return r.digest, u.unpack(ctx, r, &meter{report: u.progress}, false)
 }
 
 type layout struct{ files }

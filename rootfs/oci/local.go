@@ -26,8 +26,8 @@ func (u unpacker) fromPath(ctx context.Context, path, pick string) (string, erro
 	record := image.Name{Ref: strings.TrimSuffix(path+":"+pick, ":"), Platform: u.platform.String()}
 	if !info.IsDir() {
 		record.Stamp = image.Stamp(path)
-		if digest, ok := u.store.Lookup(ctx, record); ok && record.Stamp != "" && u.pull != PullAlways {
-			return digest, nil
+		if known, ok := u.store.Lookup(ctx, record); ok && record.Stamp != "" && u.pull != PullAlways {
+			return known.Digest, nil
 		}
 	}
 	release, err := u.store.Claim(ctx, record)
@@ -37,8 +37,8 @@ func (u unpacker) fromPath(ctx context.Context, path, pick string) (string, erro
 	defer release()
 	switch {
 	case info.Mode().IsRegular():
-		if digest, ok := u.store.Lookup(ctx, record); ok && record.Stamp != "" && u.pull != PullAlways {
-			return digest, nil
+		if known, ok := u.store.Lookup(ctx, record); ok && record.Stamp != "" && u.pull != PullAlways {
+			return known.Digest, nil
 		}
 		record.Digest, err = u.fromFile(ctx, path, pick)
 	case !info.IsDir():

@@ -34,8 +34,9 @@ func onBlob(serve func(w http.ResponseWriter, r *http.Request, blob []byte)) fun
 				next.ServeHTTP(w, r)
 				return
 			}
-			rec := httptest.NewRecorder()
-			next.ServeHTTP(rec, r)
+			rec, whole := httptest.NewRecorder(), r.Clone(r.Context())
+			whole.Header.Del("Range")
+			next.ServeHTTP(rec, whole)
 			serve(w, r, rec.Body.Bytes())
 		})
 	}
@@ -134,6 +135,7 @@ func TestDamagedPullLeavesTheStoreUsable(t *testing.T) {
 	// The first layer is streamed, and a later one downloaded ahead.
 	for order, layers := range map[string][][]byte{"streamed": {large, small}, "ahead": {small, large}} {
 		t.Run(order, func(t *testing.T) {
+			oci.SkipWaits(t)
 			ctx, interrupt := context.WithCancel(t.Context())
 			var damage atomic.Value
 			server := it.Registry(t, onBlob(func(w http.ResponseWriter, r *http.Request, blob []byte) {
@@ -162,7 +164,7 @@ func TestDamagedPullLeavesTheStoreUsable(t *testing.T) {
 				t.Errorf("interrupted: %v", err)
 			}
 			s.isEmpty()
-			oci.SetPatience(t, time.Second)
+			oci.SetPatience(t, 200*time.Millisecond)
 			s.refuses(ref, "sent nothing")
 			oci.SetPatience(t, time.Minute)
 			damage.Store("none")

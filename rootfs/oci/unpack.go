@@ -23,7 +23,7 @@ type unpacker struct {
 }
 
 // unpack stores an image, unless it is there.
-func (u unpacker) unpack(ctx context.Context, r *recipe, remote bool) error {
+func (u unpacker) unpack(ctx context.Context, r *recipe, m *meter, remote bool) error {
 	if u.store.Has(ctx, r.digest) {
 		return checkPlatform(u.store.Platform(r.digest), u.platform)
 	}
@@ -35,14 +35,14 @@ func (u unpacker) unpack(ctx context.Context, r *recipe, remote bool) error {
 	if err != nil {
 		return err
 	}
-	m := &meter{report: u.progress}
+	var total int64
 	for _, l := range r.layers {
-		if l.size > archiveLimit(u.limits)-m.Total {
+		if l.size > archiveLimit(u.limits)-total {
 			return fmt.Errorf("the image is over the size limit of %d bytes", u.limits.Bytes)
 		}
-		m.Total += l.size
+		total += l.size
 	}
-	m.add(0)
+	m.start(total)
 	_, err = u.store.Add(ctx, u.limits, func(b *image.Builder) (string, image.Config, error) {
 		config := image.Config{Env: c.Config.Env, User: c.Config.User, WorkingDir: c.Config.WorkingDir, Platform: c.platform()}
 		return r.digest, config, u.addLayers(ctx, b, r.layers, c, m, remote)
@@ -149,7 +149,15 @@ func (u unpacker) addLayer(ctx context.Context, b *image.Builder, raw io.ReadClo
 type meter struct {
 	mu     sync.Mutex
 	report func(Progress)
+	count  int64 // since start
 	Progress
+}
+
+// start counts from zero. If it is called again, the reports stand still until
+// the count has caught up with them.
+func (m *meter) start(total int64) {
+	m.count, m.Total = 0, total
+	m.add(0)
 }
 
 func (m *meter) Write(p []byte) (int, error) {
@@ -160,7 +168,9 @@ func (m *meter) Write(p []byte) (int, error) {
 func (m *meter) add(n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.Done = min(m.Done+int64(n), m.Total); m.report != nil {
+	m.count += int64(n)
+	m.Done = min(max(m.Done, m.count), m.Total)
+	if m.report != nil {
 		m.report(m.Progress)
 	}
 }

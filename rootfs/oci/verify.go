@@ -53,8 +53,7 @@ func (v *verifier) Read(p []byte) (n int, err error) {
 	n, err = v.r.Read(p)
 	v.sum.Write(p[:n])
 	v.read += int64(n)
-	// The registry client ends a wrong blob with an error in its own words.
-	switch ended := errors.Is(err, io.EOF) || err != nil && v.read == v.size; {
+	switch ended := errors.Is(err, io.EOF); {
 	case v.size >= 0 && v.read > v.size:
 		err = fmt.Errorf("%w, at over %d bytes", errWrongSize, v.size)
 	case (ended || errors.Is(err, io.ErrUnexpectedEOF)) && v.read < v.size:
