@@ -31,6 +31,7 @@ const (
 	dialTimeout   = 30 * time.Second
 	keepAlive     = 90 * time.Second // between two requests
 	idleTimeout   = 30 * time.Minute // with no byte in either direction
+	stallTimeout  = 30 * time.Second // for a server to take more from a client that is gone
 )
 
 // Attachment serves one sandbox.
@@ -41,6 +42,9 @@ type Attachment struct {
 	cancel context.CancelFunc
 	names  *names      // nil for a proxy
 	proxy  *proxyFront // nil in a namespace
+	peers  peers
+
+	firstClient sync.Once
 
 	conns, requests, upstreams atomic.Int32
 	tasks                      sync.WaitGroup
@@ -59,6 +63,7 @@ func (g *Gateway) newAttachment(deny func(backend.Denial)) (*Attachment, error) 
 	}
 	a := &Attachment{g: g, deny: deny, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
+	a.peers = peers{a: a, sockets: hostSocket}
 	g.attached[a] = struct{}{}
 	return a, nil
 }
@@ -149,6 +154,8 @@ func (a *Attachment) accept(l net.Listener, t target, serve func(*client)) {
 			conn.Close()
 			continue
 		}
+		// By the time that it is needed, clients may have taken every descriptor.
+		a.firstClient.Do(func() { a.spawn(func() { a.peers.open() }) })
 		c := a.newClient(conn.(*net.TCPConn), t)
 		if a.hold(c) == nil {
 			a.spawn(func() { serve(c) })
@@ -180,17 +187,22 @@ type client struct {
 func (a *Attachment) newClient(tcp *net.TCPConn, t target) *client {
 	c := &client{Conn: tcp, a: a, tcp: tcp, target: t}
 	c.ctx, c.cancel = context.WithCancel(a.ctx)
-	c.watchIdle()
+	c.watchIdle(0)
 	return c
 }
 
-// watchIdle closes c after one or two idle periods without traffic.
-func (c *client) watchIdle() {
-	timer := time.AfterFunc(c.a.g.idle, func() {
-		if c.active.Swap(false) {
-			c.watchIdle()
-		} else {
+// watchIdle closes c when it has been quiet for too long. A client that is gone
+// gets less time, which serves only to hand a slow server its last bytes.
+func (c *client) watchIdle(quiet time.Duration) {
+	period := min(c.a.g.idle, c.a.g.stall)
+	timer := time.AfterFunc(period, func() {
+		switch {
+		case c.active.Swap(false):
+			c.watchIdle(0)
+		case quiet+period >= c.a.g.idle || c.gone():
 			c.abort()
+		default:
+			c.watchIdle(quiet + period)
 		}
 	})
 	if c.timer.Store(timer); c.closed.Load() {

@@ -23,6 +23,11 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	}
 	defer w.a.tasks.Done()
 	c := r.Context().Value(clientKey{}).(*client)
+	if r.ProtoMajor == 1 {
+		var done func()
+		r, done = c.outlastHalfClose(r)
+		defer done()
+	}
 	defer w.a.requests.Add(-1)
 	switch {
 	case w.a.requests.Add(1) > maxRequests:
@@ -61,6 +66,7 @@ func (w *web) judge(r *http.Request, t target) (rule string, refused *refusal) {
 // exchange is one request on its way to a server, and its response.
 type exchange struct {
 	g      *Gateway
+	client *client
 	target target
 	secure bool
 	masks  scrub.Set
@@ -76,7 +82,7 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 	}
 	w.a.allowed(t, rule, slog.String("method", printable(r.Method)), slog.String("path", printable(r.URL.Path)))
 	// Not r.TLS: over HTTP/2 the client's :scheme decides whether that is set.
-	x := &exchange{g: w.a.g, target: t, secure: c.secure, masks: w.masksFor(t.name)}
+	x := &exchange{g: w.a.g, client: c, target: t, secure: c.secure, masks: w.masksFor(t.name)}
 	transport := w.http1
 	if r.ProtoMajor == 2 {
 		transport = w.http2

@@ -57,6 +57,7 @@ type Gateway struct {
 	ca       *trust.CA // nil when no host is opened
 	own      ownAddrs
 	idle     time.Duration
+	stall    time.Duration
 
 	roots     func() *x509.CertPool // nil inside means the system's
 	hostFiles func() map[string][]byte
@@ -74,7 +75,7 @@ func New(p egress.Policy, o Options) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{policy: compiled, log: o.Logger, upstream: o.Upstream, idle: idleTimeout, attached: map[*Attachment]struct{}{}}
+	g := &Gateway{policy: compiled, log: o.Logger, upstream: o.Upstream, idle: idleTimeout, stall: stallTimeout, attached: map[*Attachment]struct{}{}}
 	if g.log == nil {
 		g.log = slog.New(slog.DiscardHandler)
 	}

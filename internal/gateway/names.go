@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/backend"
@@ -25,6 +26,7 @@ func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(back
 	if err != nil {
 		return nil, err
 	}
+	a.peers.sockets = sockets
 	a.names = &names{a: a, sockets: sockets, byName: map[string]*lease{}, byAddr: map[netip.Addr]*lease{}}
 	if err := a.names.start(ctx); err != nil {
 		a.Close()
@@ -38,8 +40,8 @@ type names struct {
 	a       *Attachment
 	sockets SocketFunc
 
-	watchOnce sync.Once
-	watcher   atomic.Pointer[portWatcher]
+	triedWatch time.Time // only the DNS goroutine uses it
+	watcher    atomic.Pointer[portWatcher]
 
 	mu        sync.Mutex
 	byName    map[string]*lease
@@ -110,7 +112,7 @@ func (n *names) renew(l *lease) {
 // address returns the address of an allowed name, on which it listens at
 // ports. Only the DNS goroutine calls it.
 func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
-	n.watchOnce.Do(n.watchPorts)
+	n.watchPorts()
 	if name == egress.HostName {
 		return hostAddr, nil
 	}
@@ -171,8 +173,13 @@ func (n *names) release(l *lease) {
 }
 
 // watchPorts starts reporting connections to ports that have no listener. The
-// kernel refuses those by itself, so a failure here loses only the report.
+// kernel refuses those by itself, so a failure here loses only the reports until
+// a later lookup tries again.
 func (n *names) watchPorts() {
+	if n.watcher.Load() != nil || time.Since(n.triedWatch) < time.Second {
+		return
+	}
+	n.triedWatch = time.Now()
 	w, err := newPortWatcher(n.a.ctx, n.sockets, n.sawConnect)
 	if err == nil {
 		err = n.a.hold(w)

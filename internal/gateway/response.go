@@ -21,7 +21,34 @@ func (x *exchange) modifyResponse(res *http.Response) error {
 	if x.proxy != nil && x.proxy.User != nil && (res.StatusCode >= http.StatusBadRequest || res.Request.Method == http.MethodTrace) {
 		maskProxyPage(res, x.proxy.User)
 	}
+	if res.StatusCode == http.StatusSwitchingProtocols {
+		return x.upgrade(res)
+	}
 	return x.maskResponse(res)
+}
+
+// upgrade prepares a response whose body is the connection to the server.
+func (x *exchange) upgrade(res *http.Response) error {
+	conn, ok := res.Body.(io.ReadWriteCloser)
+	if !ok {
+		return errEncoding
+	}
+	server := upgraded{conn, conn, x.client}
+	if !x.masks.Empty() {
+		x.maskHead(res)
+		if !strings.EqualFold(res.Header.Get("Upgrade"), "websocket") {
+			return errEncoding
+		}
+		server.Reader = x.masks.WebSocket(conn)
+	}
+	res.Body = server
+	return nil
+}
+
+func (x *exchange) maskHead(res *http.Response) {
+	res.Status = "" // a 101 is passed on with its text
+	x.masks.Header(res.Header)
+	x.masks.Header(res.Trailer)
 }
 
 // maskProxyPage hides the credential of the caller's proxy, whose own pages may
@@ -48,20 +75,7 @@ func (x *exchange) maskResponse(res *http.Response) error {
 	if x.masks.Empty() {
 		return nil
 	}
-	res.Status = "" // a 101 is passed on with its text
-	x.masks.Header(res.Header)
-	x.masks.Header(res.Trailer)
-	if res.StatusCode == http.StatusSwitchingProtocols {
-		conn, ok := res.Body.(io.ReadWriteCloser)
-		if !ok || !strings.EqualFold(res.Header.Get("Upgrade"), "websocket") {
-			return errEncoding
-		}
-		res.Body = struct {
-			io.Reader
-			io.WriteCloser
-		}{x.masks.WebSocket(conn), conn}
-		return nil
-	}
+	x.maskHead(res)
 	for _, name := range []string{"Grpc-Encoding", "Connect-Content-Encoding"} {
 		if v := res.Header.Get(name); v != "" && v != "identity" {
 			return errEncoding

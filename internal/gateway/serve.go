@@ -177,7 +177,8 @@ func (t *tunnel) download() {
 	}
 }
 
-// finish carries the client's bytes, and closes when both sides have ended.
+// finish carries the client's bytes, and closes when both sides have ended, or
+// the client is gone.
 func (t *tunnel) finish() {
 	defer t.c.Close()
 	var err error
@@ -191,8 +192,9 @@ func (t *tunnel) finish() {
 	if err != nil {
 		// A server that stopped reading may have said why. Pass that on.
 		_ = t.server.SetReadDeadline(time.Now().Add(time.Second))
-	} else if half, ok := t.server.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite()
+	} else {
+		_ = closeWrite(t.server)
+		t.c.closeWhenGone(t.done)
 	}
 	<-t.done
 }

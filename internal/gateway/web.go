@@ -207,6 +207,8 @@ type heldConn struct {
 	closed atomic.Bool
 }
 
+func (c *heldConn) CloseWrite() error { return closeWrite(c.Conn) }
+
 func (c *heldConn) Close() error {
 	if !c.closed.Swap(true) {
 		c.a.upstreams.Add(-1)

@@ -1,0 +1,132 @@
+package gateway
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// wasReset reports whether the kernel has ended a connection that is still open.
+func wasReset(conn *net.TCPConn) bool {
+	var info *unix.TCPInfo
+	err := control(conn, func(fd int) (err error) {
+		info, err = unix.GetsockoptTCPInfo(fd, unix.SOL_TCP, unix.TCP_INFO)
+		return err
+	})
+	return err == nil && info.State == unix.BPF_TCP_CLOSE
+}
+
+// hostSocket is the SocketFunc of the caller's own network namespace.
+func hostSocket(_ context.Context, domain, typ, proto int) (*os.File, error) {
+	fd, err := unix.Socket(domain, typ|unix.SOCK_CLOEXEC, proto)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	return os.NewFile(uintptr(fd), "socket"), nil
+}
+
+// peers looks up the clients' own sockets, through sock_diag(7).
+type peers struct {
+	a       *Attachment
+	sockets SocketFunc
+
+	mu    sync.Mutex
+	diag  *os.File
+	tried time.Time
+	seq   uint32
+}
+
+// open makes the netlink socket, unless it is there or has just failed.
+func (p *peers) open() *os.File {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.diag != nil || time.Since(p.tried) < lookEvery {
+		return p.diag
+	}
+	p.tried = time.Now()
+	f, err := p.sockets(p.a.ctx, unix.AF_NETLINK, unix.SOCK_DGRAM, unix.NETLINK_SOCK_DIAG)
+	if err == nil && p.a.hold(f) == nil {
+		p.diag = f
+	}
+	return p.diag
+}
+
+// These follow struct inet_diag_sockid, inet_diag_req_v2 and inet_diag_msg of
+// linux/inet_diag.h.
+type (
+	diagID struct {
+		SrcPort, DstPort [2]byte
+		Src, Dst         [16]byte
+		Interface        uint32
+		Cookie           uint64
+	}
+	diagRequest struct {
+		Header           unix.NlMsghdr
+		Family, Protocol uint8
+		_                [2]byte
+		States           uint32
+		ID               diagID
+	}
+	diagReply struct {
+		Header unix.NlMsghdr
+		_      [4]byte
+		ID     diagID
+		_      [4]uint32
+		Inode  uint32
+	}
+)
+
+const anyCookie = 1<<64 - 1
+
+// orphaned reports whether the kernel has the other end of conn, and no process
+// does. A socket that cannot be found proves nothing: it may be a guest's.
+func (p *peers) orphaned(conn *net.TCPConn) bool {
+	diag := p.open()
+	peer, ok := conn.RemoteAddr().(*net.TCPAddr)
+	own, okOwn := conn.LocalAddr().(*net.TCPAddr)
+	if diag == nil || !ok || !okOwn {
+		return false
+	}
+	request := diagRequest{Family: unix.AF_INET, Protocol: unix.IPPROTO_TCP, ID: diagID{Cookie: anyCookie}}
+	binary.BigEndian.PutUint16(request.ID.SrcPort[:], uint16(peer.Port))
+	binary.BigEndian.PutUint16(request.ID.DstPort[:], uint16(own.Port))
+	copy(request.ID.Src[:], peer.IP.To4())
+	copy(request.ID.Dst[:], own.IP.To4())
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.seq++
+	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST, Seq: p.seq}
+	var reply diagReply
+	err := control(diag, func(fd int) (err error) {
+		reply, err = askKernel(fd, request)
+		return err
+	})
+	return err == nil && reply.Header.Type == unix.SOCK_DIAG_BY_FAMILY && reply.Inode == 0
+}
+
+// askKernel never waits, since the kernel has answered when the send returns.
+func askKernel(fd int, request diagRequest) (reply diagReply, err error) {
+	message, err := binary.Append(nil, binary.NativeEndian, request)
+	if err != nil {
+		return reply, err
+	}
+	if err := unix.Sendto(fd, message, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+		return reply, err
+	}
+	message = make([]byte, binary.Size(reply)) // the attributes that follow are cut off
+	for reply.Header.Seq != request.Header.Seq {
+		if _, _, err := unix.Recvfrom(fd, message, unix.MSG_DONTWAIT); err != nil {
+			return reply, err
+		}
+		if _, err := binary.Decode(message, binary.NativeEndian, &reply); err != nil {
+			return reply, err
+		}
+	}
+	return reply, nil
+}

@@ -1,0 +1,21 @@
+//go:build !linux
+
+package gateway
+
+import (
+	"net"
+	"os"
+)
+
+// Only Linux has sandboxes whose clients could be looked up.
+
+var hostSocket SocketFunc
+
+type peers struct {
+	a       *Attachment
+	sockets SocketFunc
+}
+
+func (*peers) open() *os.File             { return nil }
+func (*peers) orphaned(*net.TCPConn) bool { return false }
+func wasReset(*net.TCPConn) bool          { return false }
