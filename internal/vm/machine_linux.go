@@ -146,6 +146,8 @@ func commandLine(network bool) string {
 	}
 	if network {
 		line += " " + netif.Variable + "=1"
+		// The gateway learns that a client is gone when the guest forgets its socket.
+		line += " sysctl.net.ipv4.tcp_fin_timeout=5"
 	}
 	return line
 }
