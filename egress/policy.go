@@ -9,7 +9,7 @@ import (
 const HostName = "host.sandbox.internal"
 
 // Direct is the value of [Policy.Proxy] that ignores the caller's proxy
-// variables.
+// variables. Its case does not matter.
 const Direct = "direct"
 
 // Policy says what a sandboxed command may reach. The zero value refuses
@@ -65,7 +65,8 @@ type Policy struct {
 	// Proxy is the http or https URL of a proxy that carries the connections
 	// which the policy allows, or [Direct]. By default the caller's
 	// HTTPS_PROXY, HTTP_PROXY and NO_PROXY decide, except for names in Hosts
-	// and names of loopback addresses.
+	// and names of loopback addresses. A single word that is no host's name is
+	// an error.
 	Proxy string
 }
 

@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpproxy"
 
@@ -28,12 +29,16 @@ type proxyChoice struct {
 	ambient bool                             // from the environment
 }
 
-func chooseProxy(text string) (proxyChoice, error) {
-	switch text {
-	case egress.Direct:
+// chooseProxy reads Policy.Proxy. It needs p's hosts and resolver.
+func (p *policy) chooseProxy(text string) (proxyChoice, error) {
+	text = strings.TrimSpace(text)
+	switch strings.ToLower(text) {
+	case egress.Direct, "direct://", "none", "no", "off", "false", "disabled":
 		return proxyChoice{}, nil
 	case "":
 		return proxyChoice{pick: httpproxy.FromEnvironment().ProxyFunc(), ambient: true}, nil
+	case "auto", "system", "env", "environment", "default", "yes", "on", "true":
+		return proxyChoice{}, fmt.Errorf("proxy %q: leave it out to use HTTPS_PROXY and HTTP_PROXY, or give http://HOST:PORT or %q", text, egress.Direct)
 	}
 	full := text
 	if !strings.Contains(text, "://") {
@@ -44,7 +49,22 @@ func chooseProxy(text string) (proxyChoice, error) {
 	if err != nil || checkProxy(u) != nil {
 		return proxyChoice{}, fmt.Errorf("proxy %q: want http://HOST:PORT or https://HOST:PORT", withoutUser(text))
 	}
+	if !strings.ContainsAny(text, ".:/@") && !p.isHost(text) {
+		return proxyChoice{}, fmt.Errorf("proxy %q: it is no host's name; want http://HOST:PORT, or %q for no proxy", text, egress.Direct)
+	}
 	return proxyChoice{pick: func(*url.URL) (*url.URL, error) { return u, nil }}, nil
+}
+
+// isHost tells a single word that names a host, as "squid" may, from a
+// misspelt keyword. Only a lookup can.
+func (p *policy) isHost(word string) bool {
+	if strings.Trim(word, "0123456789") == "" {
+		return false // a port, which the C library would take for an address
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	_, err := p.resolve(ctx, strings.ToLower(word))
+	return err == nil
 }
 
 func checkProxy(u *url.URL) error {

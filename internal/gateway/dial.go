@@ -64,11 +64,11 @@ func (g *Gateway) route(ctx context.Context, t target, scheme string) (*route, e
 }
 
 // resolve returns at least one address.
-func (g *Gateway) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
-	if addr, ok := g.hosts[name]; ok {
+func (p *policy) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
+	if addr, ok := p.hosts[name]; ok {
 		return []netip.Addr{addr.Unmap()}, nil
 	}
-	return lookup(ctx, g.resolver, name)
+	return lookup(ctx, p.resolver, name)
 }
 
 func lookup(ctx context.Context, resolver egress.Resolver, name string) (addrs []netip.Addr, err error) {

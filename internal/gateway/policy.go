@@ -85,7 +85,7 @@ func compile(in egress.Policy) (p *policy, err error) {
 	if p.upstreamCA, err = parseRoots(in.UpstreamCA); err != nil {
 		return nil, fmt.Errorf("upstream CA: %w", err)
 	}
-	if p.proxy, err = chooseProxy(in.Proxy); err != nil {
+	if p.proxy, err = p.chooseProxy(in.Proxy); err != nil {
 		return nil, err
 	}
 	return p, p.setPorts(in.HostPorts)
