@@ -20,8 +20,11 @@ func TestMicroVMReleasedGuest(t *testing.T) {
 	t.Run("first ring", func(t *testing.T) { checkFirstRing(t, vm) })
 
 	t.Run("profile and Save", func(t *testing.T) {
-		s := openSession(t, newSandbox(t, vm, sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))))
-		wantOutput(t, s, "ok", `echo kept >/etc/note && probe ptrace`)
+		s := openSession(t, newSandbox(t, vm, sandbox.WithSeccomp(seccomp.Default().Deny("uname"))))
+		res := runScript(t, s, `echo kept >/etc/note; uname`)
+		if len(res.Denials) != 1 || res.Denials[0].Name != "uname" {
+			t.Errorf("denials: %+v", res.Denials)
+		}
 		saved, err := s.Save(t.Context(), t.TempDir()+"/saved")
 		if err != nil {
 			t.Fatal(err)

@@ -148,11 +148,11 @@ func (s *shape) describeConstants() {
 	s.add("own directory " + OwnDir)
 	s.add(fmt.Sprintf("frames %c", []kind{kindMessage, kindData, kindStderr, kindEnd}))
 	s.add(fmt.Sprint("sizes ", []int{headerSize, maxData, maxReply, maxRequest, dirBatch}))
-	s.add(fmt.Sprint("operations ", []op{
+	s.add(fmt.Sprintf("operations %d", []op{
 		opHello, opPing, opOpen, opStart, opSignal, opSignalTree, opResize, opMute, opReadFile, opWriteFile,
 		opMkdirAll, opSymlink, opStat, opReadDir, opDial, opExport, opReset, opPrepare, opSettle,
 	}))
-	s.add(fmt.Sprint("exports ", []Export{ExportChanges, ExportRoot}))
+	s.add(fmt.Sprintf("exports %d", []Export{ExportChanges, ExportRoot}))
 	s.add(fmt.Sprint("layers ", []spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}))
 	s.add(fmt.Sprint("denials ", []string{backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath, backend.DeniedMore}))
 	all := sentinels()
