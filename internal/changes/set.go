@@ -19,6 +19,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/glob"
 	"github.com/sandbox/sandbox/internal/ids"
 )
 
@@ -50,7 +51,7 @@ type Source struct {
 	// Since is when the sandbox opened: a file in Lower that is newer is a
 	// conflict. See Settle. The zero time disables the check.
 	Since  time.Time
-	Hidden []string // relative paths that are masked inside
+	Hidden []string // patterns for the relative paths that are masked inside
 	Ledger *Ledger  // optional
 	Temp   string   // a state base for content that outgrows memory
 }
@@ -197,8 +198,8 @@ func meansGit(name string) bool {
 
 // hidden folds case, as some file systems do.
 func (s *Set) hidden(name string) bool {
-	return slices.ContainsFunc(s.source.Hidden, func(dir string) bool {
-		return within(strings.ToLower(name), strings.ToLower(path.Clean(dir)))
+	return slices.ContainsFunc(s.source.Hidden, func(pattern string) bool {
+		return glob.Covers(strings.ToLower(path.Clean(pattern)), strings.ToLower(name))
 	})
 }
 
