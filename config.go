@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/filter"
 	"github.com/sandbox/sandbox/internal/image"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/view"
 )
 
 // Option is a setting for [New] and [Probe]. Naming one never switches a layer off.
@@ -28,6 +29,10 @@ type config struct {
 	egress *egress.Policy
 	vm     *firecracker.Config
 	logger *slog.Logger
+
+	hidden   []string // as they were given
+	local    view.Local
+	warnings warnings
 
 	pool        int
 	timeout     time.Duration
@@ -71,8 +76,11 @@ func configure(opts []Option) (*config, error) {
 		return nil, err
 	}
 	c.dropSettings()
-	if err := c.checkGrants(); err != nil {
-		return nil, err
+	c.local.Warn = c.warn
+	for _, step := range []func() error{c.checkGrants, c.checkUnmasked, c.readPatterns} {
+		if err := step(); err != nil {
+			return nil, err
+		}
 	}
 	return c, c.checkConflicts()
 }

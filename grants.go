@@ -62,13 +62,9 @@ func applyAll[S spec.Workspace | spec.NamespaceSettings | spec.LandlockSettings,
 func WithReadOnly(paths ...string) Option { return grant("WithReadOnly", spec.ReadOnly, paths) }
 
 // WithReadWrite is [WithReadOnly] with the right to write. A .git at the top of
-// such a folder stays read-only.
+// such a folder stays read-only. The writes are real, also inside a
+// copy-on-write workspace; see [WithUnmasked].
 func WithReadWrite(paths ...string) Option { return grant("WithReadWrite", spec.ReadWrite, paths) }
-
-// WithHidden shows an empty, read-only file or folder in place of each path. A
-// path that does not exist when a sandbox opens is not protected, and a mask
-// lasts only until the host replaces that file.
-func WithHidden(paths ...string) Option { return grant("WithHidden", spec.Hidden, paths) }
 
 func grant(name string, access spec.Access, paths []string) Option {
 	return option(name, func(c *config) error {

@@ -13,6 +13,11 @@ import (
 // Report says what each layer does for a policy on this host.
 type Report struct {
 	Layers []LayerReport // every layer, in a fixed order
+	// Warnings says where the policy does not do what it may seem to, given the
+	// host's files: a hidden path matches nothing, a grant writes through a
+	// copy-on-write workspace, or git could commit a mask. Each is also logged. A
+	// sandbox that opens later can add to them, and the newest 100 are kept.
+	Warnings []string
 }
 
 // LayerReport is one layer's part of a [Report].
@@ -55,12 +60,15 @@ func (r Report) String() string {
 			fmt.Fprintf(&b, "%24s remedy: %s\n", "", l.Remedy)
 		}
 	}
+	for _, text := range r.Warnings {
+		fmt.Fprintf(&b, "warning: %s\n", text)
+	}
 	return b.String()
 }
 
 // Report says which layers hold, as [New] decided.
 func (sb *Sandbox) Report() Report {
-	r := Report{slices.Clone(sb.report.Layers)}
+	r := Report{Layers: slices.Clone(sb.report.Layers), Warnings: sb.config.warnings.list()}
 	for i := range r.Layers {
 		r.Layers[i].Gaps = slices.Clone(r.Layers[i].Gaps)
 	}
@@ -89,7 +97,7 @@ func Probe(ctx context.Context, opts ...Option) (Report, error) {
 // newReport fills in the layers of which the engine says nothing. The first
 // status of a layer counts.
 func newReport(c *config, statuses []engine.LayerStatus) Report {
-	var r Report
+	r := Report{Warnings: c.warnings.list()}
 	for _, l := range spec.Layers {
 		var s engine.LayerStatus
 		if i := slices.IndexFunc(statuses, func(s engine.LayerStatus) bool { return s.Layer == l }); i >= 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/glob"
 	"github.com/sandbox/sandbox/landlock"
 	"github.com/sandbox/sandbox/namespaces"
 	"github.com/sandbox/sandbox/rootfs"
@@ -70,7 +71,7 @@ func (p *Policy) general() []sandbox.Option {
 	opts := list[sandbox.Option]{
 		sandbox.WithEnv(p.Env...), sandbox.Without(p.Without...), sandbox.Optional(p.Optional...),
 		sandbox.WithReadOnly(p.Files.ReadOnly...), sandbox.WithReadWrite(p.Files.ReadWrite...), sandbox.WithHidden(p.Files.Hidden...),
-		sandbox.WithPool(p.Pool), sandbox.WithTimeout(time.Duration(p.Limits.Timeout)),
+		sandbox.WithUnmasked(p.Files.Unmasked...), sandbox.WithPool(p.Pool), sandbox.WithTimeout(time.Duration(p.Limits.Timeout)),
 	}
 	opts.add(p.User != "", sandbox.WithUser(p.User))
 	opts.add(p.Toolchains != nil && *p.Toolchains, sandbox.WithToolchains())
@@ -168,12 +169,35 @@ func (p *Policy) exposedFile() string {
 	}
 	// A grant of its own would reveal a hidden file, and overrule one that names it.
 	exposed := slices.ContainsFunc(writable, func(dir string) bool { return relative(dir, file) != "" })
-	hidden := slices.ContainsFunc(p.Files.Hidden, func(dir string) bool { return relative(dir, file) != "" })
+	hidden := slices.ContainsFunc(p.Files.Hidden, func(entry string) bool { return hides(entry, file, writable) })
 	named := slices.ContainsFunc(writable, func(path string) bool { return relative(path, file) == "." })
 	if !exposed || hidden || named {
 		return ""
 	}
 	return file
+}
+
+// hides reports whether a hidden path or pattern covers a file in one of the grants.
+func hides(entry, file string, grants []string) bool {
+	if relative(entry, file) != "" {
+		return true
+	}
+	pattern, err := glob.Parse(entry, func(string) bool { return true })
+	if err != nil || pattern.Existed {
+		return false
+	}
+	for _, route := range pattern.Routes {
+		dirs, tail := []string{route.Dir}, route.Tail
+		if route.Dir == "" {
+			dirs, tail = grants, glob.AtAnyDepth(tail)
+		}
+		for _, dir := range dirs {
+			if name := relative(dir, file); name != "" && glob.Covers(tail, name) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // relative returns the path of file beneath dir, or "" if it is not there.

@@ -1,10 +1,12 @@
 package policy
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/glob"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -13,9 +15,16 @@ import (
 func (p *Policy) resolvePaths(dir string) error {
 	paths := []*string{&p.StateDir, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir}
 	for _, list := range [][]string{
-		p.Files.ReadOnly, p.Files.ReadWrite, p.Files.Hidden, p.Landlock.ReadOnly, p.Landlock.ReadWrite, p.Network.UpstreamCA,
+		p.Files.ReadOnly, p.Files.ReadWrite, p.Files.Unmasked, p.Landlock.ReadOnly, p.Landlock.ReadWrite, p.Network.UpstreamCA,
 	} {
 		paths = append(paths, pointersTo(list)...)
+	}
+	for i, entry := range p.Files.Hidden {
+		// A pattern for a name has no directory, unless a file has that very name.
+		literal, _ := absolute(entry, dir)
+		if _, err := os.Lstat(literal); err == nil || !glob.Floats(entry) {
+			paths = append(paths, &p.Files.Hidden[i])
+		}
 	}
 	for path, isHostPath := range map[*string]bool{
 		&p.Workspace.Path:  !p.Workspace.InImage,

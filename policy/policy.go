@@ -83,8 +83,10 @@ type Files struct {
 	ReadOnly []string `toml:"read_only"`
 	// Paths that the command may also write.
 	ReadWrite []string `toml:"read_write"`
-	// Paths that appear empty.
+	// Paths that appear empty, or patterns such as "*.key" and "config/**/*.pem".
 	Hidden []string `toml:"hidden"`
+	// Paths such as ".env" that no default mask applies to. This grants nothing.
+	Unmasked []string `toml:"unmasked"`
 }
 
 // Limits bounds what a command uses. Zero means the default, which is no limit

@@ -24,6 +24,8 @@ type policyFlags struct {
 	// allowedCalls stay out of p, where they would make a profile that takes the
 	// place of one from the environment.
 	allowedCalls []string
+
+	warnings []string
 }
 
 // edit is a flag's value, as pflag wants it.
@@ -90,7 +92,9 @@ func (f *policyFlags) declareFiles() {
 	f.toggle("no-workspace", "start in an empty private home", store(&w.None))
 	f.value("ro", "let the command read `PATH`", moveTo(&files.ReadOnly, &files.ReadWrite, &files.Hidden))
 	f.value("rw", "let the command read and write `PATH`", moveTo(&files.ReadWrite, &files.ReadOnly, &files.Hidden))
-	f.value("hide", "show `PATH` as empty", moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite))
+	f.value("hide", "show `PATH` as empty; takes patterns such as '*.key', and lists with commas",
+		f.pathList(moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite, &files.Unmasked)))
+	f.value("unmask", "lift the default mask from `PATH`, such as .env, without granting more", moveTo(&files.Unmasked, &files.Hidden))
 	f.toggle("writable-git", "let the command write to the workspace's .git", store(&w.WritableGit))
 	f.toggle("cow", "keep writes out of the workspace (copy-on-write)", store(&w.CopyOnWrite))
 	f.toggle("no-toolchains", "leave out your language toolchains and their caches", func(on bool) { p.Toolchains = new(!on) })

@@ -37,6 +37,7 @@ func inFlags(s string) string {
 	}
 	for _, o := range [][2]string{
 		{"WithWorkspace", "--workspace"}, {"WithReadOnly", "--ro"}, {"WithReadWrite", "--rw"}, {"WithHidden", "--hide"},
+		{"WithUnmasked", "--unmask"},
 		{"WithEnv", "--env"}, {"WithUser", "--user"}, {"WithHostNetwork", "--host-network"}, {"WithOverlay", "--image"},
 		{"WithStateDir", "--state-dir"}, {"WithDiskLimit", "--disk"}, {"WithOutputLimit", "--output-limit"},
 		{"WithCgroup", "--memory, --cpus or --pids"}, {"WithMicroVM", "--vm"}, {"WithEgressPolicy", "--allow"},

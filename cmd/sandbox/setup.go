@@ -85,7 +85,11 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	if err != nil {
 		return nil, err
 	}
-	layers := sb.Report().Layers
+	report := sb.Report()
+	for _, text := range slices.Concat(f.policy.warnings, report.Warnings) {
+		f.warn("%s", printable(inFlags(text)))
+	}
+	layers := report.Layers
 	for _, l := range layers {
 		if l.Cause != "" && slices.Contains(p.Optional, l.Layer) {
 			f.warn("running without %s: %s", l.Layer, inFlags(l.Cause))

@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -40,7 +41,9 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 		case n.Kind == view.Private:
 			mkdir(p, name, n.Mode)
 		case n.Mode.IsDir():
-			mkdir(p, name, 0o755)
+			mkdir(p, name, cmp.Or(n.Perm, 0o755))
+		case n.Perm != 0:
+			write(p, name, &view.Node{Path: n.Path, Mode: n.Perm})
 		default:
 			t.touch(p, name)
 		}

@@ -53,6 +53,9 @@ func SystemFolders() []*Node {
 // Config is what a view is made from.
 type Config struct {
 	Spec *spec.Spec
+	Local
+	// Copied says that the view is of the files that go to a microVM's guest.
+	Copied bool
 	// Mounts says that the sandbox has a mount namespace. Without one, a view has
 	// only what Landlock can express.
 	Mounts bool

@@ -3,8 +3,6 @@ package view
 import (
 	"fmt"
 	"path"
-
-	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // fitImage moves each node to where the image's own links lead, so that nothing
@@ -50,15 +48,5 @@ func (b *builder) fitImage() error {
 		n.Source, n.Writable, n.Workspace, n.FromImage = b.Image+f.path, true, true, true
 		b.nodes[n.Path], b.workspace = n, n
 	}
-	// A hidden path may name one of the image's own files.
-	for _, g := range b.Spec.Grants {
-		if g.Access != spec.Hidden {
-			continue
-		}
-		f, err := resolveIn(b.Image, g.Path)
-		if n := b.nodes.Cover(f.path); err == nil && f.path != "/" && (n == nil || n.FromImage || n.Kind == Folder) {
-			b.nodes[f.path] = &Node{Path: f.path, Kind: Empty, Mode: f.info.Mode()}
-		}
-	}
-	return nil
+	return b.hideInImage()
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/glob"
 	"github.com/sandbox/sandbox/internal/ids"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -63,7 +64,7 @@ func (b *builder) hide(p string, like Node) error {
 			return err
 		}
 	}
-	if err != nil {
+	if err != nil || like.Implied && b.isUnmasked(p, f) {
 		return nil
 	}
 	if n := b.nodes[f.path]; n != nil && n.Shows() && !b.isBase(n) && (like.Implied || n.Workspace) {
@@ -80,9 +81,40 @@ func (b *builder) hide(p string, like Node) error {
 	return nil
 }
 
+// findUnmasked does not follow a path's last name, which a command could have
+// turned into a symlink to another secret.
+func (b *builder) findUnmasked() error {
+	for _, p := range b.Unmasked {
+		dir, err := resolve(path.Dir(b.hostPath(p)))
+		if err != nil {
+			return fmt.Errorf("unmasked path: %w", err)
+		}
+		if l := b.planted(dir.links); l != nil {
+			return fmt.Errorf("%s leads through the link %s, which a command could have planted; unmask its target instead", p, l.Path)
+		}
+		b.unmasked[path.Join(dir.path, path.Base(p))] = true
+	}
+	return nil
+}
+
+// isUnmasked reports whether the caller has lifted the default mask from a file,
+// by its own name or by that of the symlink that the mask goes by.
+func (b *builder) isUnmasked(name string, f found) bool {
+	if len(b.unmasked) == 0 {
+		return false
+	}
+	dir, _ := resolve(path.Dir(name))
+	return b.unmasked[f.path] || b.unmasked[path.Join(dir.path, path.Base(name))]
+}
+
+// isOwn reports whether every sandbox has its own p.
+func isOwn(p string) bool {
+	return within(p, "/proc") || p == "/dev" || within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p))
+}
+
 // checkHideable refuses a path that would stay visible.
 func (b *builder) checkHideable(asked, p string) error {
-	if within(p, "/proc") || p == "/dev" || within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p)) {
+	if isOwn(p) {
 		return fmt.Errorf("%s cannot be hidden: the sandbox has its own", asked)
 	}
 	if b.Mounts {
@@ -135,25 +167,33 @@ func (b *builder) maskCredentials() error {
 			b.scrub(p)
 		}
 	}
-	if b.workspace != nil {
-		names, err := b.envFiles.list(b.workspace.Path)
-		if err != nil {
-			return fmt.Errorf("workspace: %w", err)
-		}
-		if len(names) > maxEnvFiles {
-			return fmt.Errorf("workspace: %s has %d .env files to hide: the limit is %d", b.workspace.Path, len(names), maxEnvFiles)
-		}
-		for _, name := range names {
-			// A folder of that name is usually a Python environment. A link may be
-			// planted, so it hides nothing outside the workspace.
-			p := b.workspace.Path + "/" + name
-			if f, err := b.find(p); err == nil && !f.info.IsDir() && within(f.path, b.workspace.Path) {
-				paths = append(paths, p)
-			}
-		}
-	}
 	for _, p := range paths {
 		if err := b.hide(p, Node{Implied: true, Credential: true}); err != nil {
+			return err
+		}
+	}
+	return b.maskEnvFiles()
+}
+
+func (b *builder) maskEnvFiles() error {
+	if b.workspace == nil {
+		return nil
+	}
+	names, err := b.envFiles.list(b.workspace.Path)
+	if err != nil {
+		return fmt.Errorf("workspace: %w", err)
+	}
+	if len(names) > maxEnvFiles {
+		return fmt.Errorf("workspace: %s has %d .env files to hide: the limit is %d", b.workspace.Path, len(names), maxEnvFiles)
+	}
+	for _, name := range names {
+		// A folder of that name is usually a Python environment. A link may be
+		// planted, so it hides nothing outside the workspace.
+		p := b.workspace.Path + "/" + name
+		if f, err := b.find(p); err != nil || f.info.IsDir() || !within(f.path, b.workspace.Path) {
+			continue
+		}
+		if err := b.hide(p, Node{Implied: true, Credential: true, UnlessTracked: true}); err != nil {
 			return err
 		}
 	}
@@ -186,7 +226,7 @@ func (b *builder) scrub(p string) []byte {
 	}
 	data := b.read(f.path)
 	grant := b.nodes.grantOver(f.path)
-	if grant == nil || grant.Path == f.path || !grant.Shows() || b.masked(f.path) {
+	if grant == nil || grant.Path == f.path || !grant.Shows() || b.masked(f.path) || b.isUnmasked(p, f) {
 		return data
 	}
 	// The copy is read with the caller's rights, so a link must not choose it.
@@ -200,11 +240,15 @@ func (b *builder) scrub(p string) []byte {
 	if b.Stranger && !mayUse(grant, f.info, 0o4) {
 		clean = nil
 	}
-	b.hidden[f.path] = &Node{
-		Path: f.path, Source: f.path, Kind: File, Mode: 0o644, Content: clean,
-		Optional: true, Implied: true, Credential: true,
-	}
+	mask := b.replace(f.path, clean)
+	mask.Credential, mask.UnlessTracked = true, true
 	return data
+}
+
+// replace shows other content in place of a host file.
+func (b *builder) replace(name string, content []byte) *Node {
+	b.hidden[name] = &Node{Path: name, Source: name, Kind: File, Mode: 0o644, Content: content, Optional: true, Implied: true}
+	return b.hidden[name]
 }
 
 // addMasks keeps the masks that hide something visible, or that hold a grant.
@@ -212,12 +256,7 @@ func (b *builder) addMasks(v *View) error {
 	if len(b.hidden) == 0 {
 		return nil
 	}
-	holds := map[string]bool{}
-	for p, n := range b.nodes {
-		for dir := path.Dir(p); n.Shows() && dir != "/" && !holds[dir]; dir = path.Dir(dir) {
-			holds[dir] = true
-		}
-	}
+	holds := b.holders()
 	for _, mask := range b.hidden.Sorted() {
 		n := b.nodes.Cover(mask.Path)
 		visible := n != nil && (n.Shows() || n.Kind == Guard)
@@ -295,16 +334,19 @@ func (c *envFileCache) list(dir string) ([]string, error) {
 	return names, nil
 }
 
-// HiddenInWorkspace lists, relative to the workspace, the paths that a command's
-// changes must not reach unasked: those masked now, and those that would be.
+// HiddenInWorkspace lists, as patterns relative to the workspace, the paths that a
+// command's changes must not reach unasked: those masked now, and those that would be.
 func (p *Policy) HiddenInWorkspace(v *View) []string {
 	if v.Workspace.FromImage {
 		return nil
 	}
-	hidden := []string{".env"}
+	hidden := v.patternsBeneath()
+	if env := v.Workspace.Source + "/.env"; !v.unmasked[env] && !slices.Contains(v.Tracked, env) {
+		hidden = append(hidden, ".env")
+	}
 	add := func(name, dir string) {
 		if rest, ok := Within(name, dir); ok && rest != "" {
-			hidden = append(hidden, rest[1:])
+			hidden = append(hidden, glob.Escape(rest[1:]))
 		}
 	}
 	for _, n := range v.Masked {

@@ -47,6 +47,8 @@ type Node struct {
 	UID, GID uint32 // Source's owner
 	Writable bool
 	Content  []byte
+	// Perm is the permissions of an Empty node, unless it is 0.
+	Perm fs.FileMode
 
 	Workspace bool
 	FromImage bool // Source lies in the image's tree
@@ -56,6 +58,8 @@ type Node struct {
 	// Implied is a protection that nobody asked for by name.
 	Implied    bool
 	Credential bool
+	// UnlessTracked marks a mask that is needless for content that git holds.
+	UnlessTracked bool
 	// ToGrant says that a Link leads to a path that the caller granted.
 	ToGrant bool
 }

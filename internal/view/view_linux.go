@@ -5,9 +5,12 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/gitdata"
+	"github.com/sandbox/sandbox/internal/glob"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -23,8 +26,15 @@ type View struct {
 	Masked []*Node
 	// Lost lists the implied protections that a view without mounts cannot have.
 	Lost []string
+	// Tracked lists the host files that a default mask would hide, but that show
+	// the content that git holds.
+	Tracked []string
+	// Env holds variables that commands need for this view.
+	Env []string
 
 	all, granted Nodes
+	patterns     []glob.Pattern
+	unmasked     map[string]bool
 }
 
 // shows reports whether the host's p is visible at its own path.
@@ -47,27 +57,42 @@ type builder struct {
 	links     []*Node
 	granted   Nodes // by the paths that they were asked for
 	// hidden holds the masks. They go in last, since most mask nothing visible.
-	hidden    Nodes
-	bytesRead int
-	err       error
+	hidden   Nodes
+	patterns []glob.Pattern  // those in force
+	matched  map[string]bool // the spec's hidden paths that hide something
+	unmasked map[string]bool // free of links but for their last names
+	// filtered lists, by git directory, the masked files that git is to pass over.
+	filtered map[string][]string
+
+	bytesRead         int
+	gitWork, standIns gitdata.Budget
+	err               error
 }
 
 // Look reads the host's files and returns the view as of now.
 func (p *Policy) Look() (*View, error) {
-	b := &builder{Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{}}
+	b := &builder{
+		Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{},
+		matched: map[string]bool{}, unmasked: map[string]bool{}, filtered: map[string][]string{},
+		gitWork: maxGitWork, standIns: maxStandIns,
+	}
 	if err := b.addGrants(); err != nil {
 		return nil, err
 	}
 	b.addToolchains()
-	if err := b.maskCredentials(); err != nil {
-		return nil, err
+	for _, step := range []func() error{b.hidePatterns, b.findUnmasked, b.maskCredentials} {
+		if err := step(); err != nil {
+			return nil, err
+		}
 	}
 	if b.protectGit(); b.err != nil {
 		return nil, b.err
 	}
 	b.maskClosedFolders()
 	b.addLinks()
-	v := &View{}
+	v := &View{patterns: b.patterns, unmasked: b.unmasked}
+	b.fitMasksToGit(v)
+	b.addGitSettings(v)
 	if err := b.addMasks(v); err != nil {
 		return nil, err
 	}
@@ -84,6 +109,7 @@ func (p *Policy) Look() (*View, error) {
 			return nil, err
 		}
 	}
+	b.warnOfUnmatched()
 	v.all, v.granted, v.Workspace = b.nodes, b.granted, b.workspace
 	for _, n := range b.nodes.Sorted() {
 		// A part of the base is mounted again when a grant has buried it.
@@ -151,6 +177,7 @@ func (b *builder) addGrants() error {
 	}
 	if w := b.workspace; w != nil && w.Writable && b.Spec.CopyOnWrite() {
 		w.Kind = Overlay
+		b.warnOfWriteThrough()
 	}
 	for _, r := range routes {
 		if l := b.planted(r.links); l != nil {
@@ -160,12 +187,25 @@ func (b *builder) addGrants() error {
 	}
 	for _, g := range b.Spec.Grants {
 		if g.Access == spec.Hidden {
+			b.matched[g.Path] = exists(b.hostPath(g.Path))
 			if err := b.hide(b.hostPath(g.Path), Node{}); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// warnOfWriteThrough names the grants that break the promise of a dry run.
+func (b *builder) warnOfWriteThrough() {
+	var paths []string
+	for _, n := range b.nodes.Sorted() {
+		if n.writesHost() && within(n.Path, b.workspace.Path) {
+			paths = append(paths, n.Path)
+		}
+	}
+	b.warnOf(paths, "writes to %s reach the host for real, although the workspace is copy-on-write, because of WithReadWrite; "+
+		"WithUnmasked lifts a mask without that")
 }
 
 // expand turns "/" into its entries, less those that a sandbox has its own of.
@@ -228,6 +268,23 @@ func (b *builder) addLinks() {
 func (b *builder) masked(p string) bool {
 	mask, grant := b.hidden.Cover(p), b.nodes.grantOver(p)
 	return mask != nil && (grant == nil || within(mask.Path, grant.Path))
+}
+
+// visible reports whether commands can see the host's p.
+func (b *builder) visible(p string) bool {
+	grant := b.nodes.grantOver(p)
+	return grant != nil && grant.Shows() && !b.masked(p)
+}
+
+// holders returns the directories that have a grant beneath them.
+func (b *builder) holders() map[string]bool {
+	holds := map[string]bool{}
+	for p, n := range b.nodes {
+		for dir := path.Dir(p); n.Shows() && dir != "/" && !holds[dir]; dir = path.Dir(dir) {
+			holds[dir] = true
+		}
+	}
+	return holds
 }
 
 // guard keeps p from being written to, renamed or replaced.

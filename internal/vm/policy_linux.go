@@ -28,9 +28,12 @@ type Policy struct {
 }
 
 // NewPolicy rejects what a microVM cannot give.
-func NewPolicy(s spec.Spec) (*Policy, error) {
+func NewPolicy(s spec.Spec, local view.Local) (*Policy, error) {
 	if err := checkSpec(&s); err != nil {
 		return nil, err
+	}
+	if len(local.Unmasked) > 0 {
+		return nil, fault.Conflict("a microVM's guest applies the default masks itself, so WithUnmasked cannot work; WithReadOnly shows such a file")
 	}
 	if s.Workspace != nil {
 		w := *s.Workspace
@@ -42,7 +45,7 @@ func NewPolicy(s spec.Spec) (*Policy, error) {
 	// Without namespaces the guest would have no image.
 	s.Optional = slices.DeleteFunc(slices.Clone(s.Optional), func(l spec.Layer) bool { return l == spec.Namespaces })
 	p := &Policy{spec: s}
-	p.view = view.New(view.Config{Spec: &p.spec, Mounts: true, Overlays: true})
+	p.view = view.New(view.Config{Spec: &p.spec, Local: local, Mounts: true, Overlays: true, Copied: true})
 	_, _, err := p.look()
 	return p, err
 }
@@ -99,6 +102,20 @@ func (p *Policy) look() (*view.View, copyin.Plan, error) {
 		plan.Links = append(plan.Links, linksTo(w.Dir)...)
 	}
 	return seen, plan, nil
+}
+
+// guestGrants returns the grants that bring a guest to the host's view. A guest
+// knows neither patterns nor the caller's home, and masks each .env file that is
+// not granted by its own path.
+func (p *Policy) guestGrants(seen *view.View, plan copyin.Plan) []spec.Grant {
+	grants := slices.Clone(p.spec.Grants)
+	for _, name := range plan.Hidden {
+		grants = append(grants, spec.Grant{Path: name, Access: spec.Hidden})
+	}
+	for _, name := range seen.Tracked {
+		grants = append(grants, spec.Grant{Path: name, Access: spec.ReadOnly})
+	}
+	return grants
 }
 
 // linksTo lists the links on the way to name.

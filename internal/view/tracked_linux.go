@@ -1,0 +1,211 @@
+package view
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/internal/gitdata"
+	"github.com/sandbox/sandbox/internal/glob"
+)
+
+// gitFindings lists masks by what the caller has to be told about them.
+type gitFindings struct {
+	edited    []string // git's version stands in for the host's
+	readable  []string // hidden, while git holds their content
+	mayChange []string // tracked, and git may commit the mask
+	mayAdd    []string // untracked, and git may commit the mask
+	unknown   []string // in a repository whose index cannot be read
+}
+
+// fitMasksToGit keeps git inside from taking a mask for an edit, which a command
+// would then commit without anyone having meant it.
+func (b *builder) fitMasksToGit(v *View) {
+	if !b.Mounts || b.Spec.Guest { // a guest's host has seen to it
+		return
+	}
+	var repositories []*repository
+	known := map[string]*repository{}
+	for _, mask := range b.hidden.Sorted() {
+		dir := path.Dir(mask.Path)
+		if !b.visible(dir) || strings.Contains(mask.Path+"/", "/.git/") {
+			continue
+		}
+		r := b.findRepository(dir, known)
+		if r == nil || within(mask.Path, r.common) {
+			continue
+		}
+		if r.masks == nil {
+			repositories = append(repositories, r)
+		}
+		r.masks = append(r.masks, mask)
+	}
+	var found gitFindings
+	for _, r := range repositories {
+		r.fitMasks(v, &found)
+	}
+	b.warnOf(found.edited, "%s differs from the version that git tracks, so commands see that version, read-only; WithUnmasked shows the file as it is")
+	b.warnOf(found.readable, "git tracks %s, so commands can still read that content through git")
+	b.warnOf(found.mayChange, "git inside takes the mask on %s for an edit, and may commit it; run `git update-index --skip-worktree` on the files first")
+	b.warnOf(found.mayAdd, "`git add` inside would add the mask on %s as a file; have .gitignore list it")
+	b.warnOf(found.unknown, "git's index cannot be read (it is split, damaged or over 256 MiB), so git inside may commit the mask on %s")
+}
+
+func (r *repository) fitMasks(v *View, found *gitFindings) {
+	index, tracked, ok := r.trackedBeneathMasks()
+	var untracked, kept []*Node
+	for _, mask := range r.masks {
+		switch entries := tracked[mask]; {
+		case !ok && r.recordable():
+			found.unknown = append(found.unknown, mask.Path)
+		case !ok:
+		case len(entries) == 0:
+			untracked = append(untracked, mask)
+		case mask.UnlessTracked && r.showTracked(v, mask, entries[0], found):
+		case r.shown:
+			if !mask.Implied {
+				found.readable = append(found.readable, mask.Path)
+			}
+			if slices.ContainsFunc(entries, func(e gitdata.Entry) bool { return !e.Unchecked }) {
+				kept = append(kept, mask)
+			}
+		}
+	}
+	if !r.recordable() {
+		return
+	}
+	r.exclude(untracked, found)
+	if r.Copied {
+		r.assumeUnchanged(index, kept, tracked)
+		return
+	}
+	for _, mask := range kept {
+		if !r.passOver(mask, tracked[mask][0]) {
+			found.mayChange = append(found.mayChange, mask.Path)
+		}
+	}
+}
+
+// trackedBeneathMasks returns the index, and its entries at or beneath each mask.
+func (r *repository) trackedBeneathMasks() (index []byte, tracked map[*Node][]gitdata.Entry, ok bool) {
+	index, err := r.readFile(r.gitDir+"/index", maxIndex)
+	if err != nil {
+		return nil, nil, errors.Is(err, fs.ErrNotExist) // as in a new repository
+	}
+	byName, longest := map[string]*Node{}, 0
+	for _, mask := range r.masks {
+		byName[r.nameOf(mask)], longest = mask, max(longest, len(r.nameOf(mask)))
+	}
+	tracked = map[*Node][]gitdata.Entry{}
+	ok = gitdata.ReadIndex(index, r.store.Format, func(name []byte, e gitdata.Entry) {
+		for end := 1; end <= min(len(name), longest); end++ {
+			if end < len(name) && name[end] != '/' {
+				continue
+			}
+			// To git, an empty directory is a submodule that is not checked out.
+			if mask := byName[string(name[:end])]; mask != nil && (end < len(name) || !e.IsSubmodule()) {
+				tracked[mask] = append(tracked[mask], e)
+			}
+		}
+	})
+	return index, tracked, ok
+}
+
+// showTracked lifts a default mask from a file whose content git holds. Where
+// the file has been edited since, the mask shows git's version.
+//
+// A command can put any name and id in the index, so only the object store
+// counts, and only the one blob that the entry names: a command that could offer
+// many would have as many guesses at a secret.
+func (r *repository) showTracked(v *View, mask *Node, e gitdata.Entry, found *gitFindings) bool {
+	if e.Pending || !e.IsFile() || !mask.Mode.IsRegular() {
+		return false
+	}
+	held, ok := r.store.Blob(e.ID)
+	if !ok {
+		return false
+	}
+	switch {
+	case r.hasContent(mask.Path, held):
+		delete(r.hidden, mask.Path)
+	case r.shown && !r.hasOwnFilter(mask) && r.standIns.Spend(int64(len(held))):
+		mask.Kind, mask.Content, mask.Mode = File, held, 0o644|executable(e)
+		found.edited = append(found.edited, mask.Path)
+	default:
+		return false
+	}
+	v.Tracked = append(v.Tracked, mask.Path)
+	return true
+}
+
+func (r *repository) hasContent(name string, content []byte) bool {
+	if info, err := os.Lstat(name); err != nil || info.Size() != int64(len(content)) {
+		return false
+	}
+	data, err := readSmall(name)
+	return err == nil && bytes.Equal(data, content)
+}
+
+func executable(e gitdata.Entry) fs.FileMode { return fs.FileMode(e.Mode & 0o111) }
+
+// exclude has git inside ignore the masks on untracked files, by adding their
+// names to a read-only copy of the repository's own list.
+func (r *repository) exclude(masks []*Node, found *gitFindings) {
+	list := r.common + "/info/exclude"
+	texts := map[string][]byte{}
+	rules, err := r.readFile(list, maxSmallFile)
+	if earlier := r.hidden[list]; earlier != nil && earlier.Kind == File { // by another worktree
+		rules, err = earlier.Content, nil
+	}
+	f, _ := resolve(list)
+	replaceable := err == nil && len(f.links) == 0 && r.nodes[list] == nil
+	ignored := func(mask *Node, rules []byte) bool {
+		return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
+			if _, known := texts[dir]; !known {
+				texts[dir] = r.text(r.top + "/" + dir + ".gitignore")
+			}
+			if dir == "" {
+				return slices.Concat(rules, []byte("\n"), texts[dir])
+			}
+			return texts[dir]
+		})
+	}
+	var added []byte
+	for _, mask := range masks {
+		if mask.Mode.IsDir() || ignored(mask, rules) { // git adds no empty directory
+			continue
+		}
+		rule := []byte("\n" + gitPattern(r.nameOf(mask)))
+		// A "!" rule in a .gitignore outranks the list.
+		if replaceable && ignored(mask, rule) {
+			added = append(added, rule...)
+		} else {
+			found.mayAdd = append(found.mayAdd, mask.Path)
+		}
+	}
+	if added != nil {
+		r.replace(list, slices.Concat(rules, added, []byte("\n")))
+	}
+}
+
+// gitPattern returns the pattern that matches one path from the top of a working
+// tree. It has to fit on a line, and git would drop a final space.
+func gitPattern(name string) string {
+	return "/" + strings.NewReplacer(" ", `\ `, "\n", "?", "\r", "?").Replace(glob.Escape(name))
+}
+
+// assumeUnchanged marks masked files in the copy of the index that a guest gets.
+func (r *repository) assumeUnchanged(index []byte, masks []*Node, tracked map[*Node][]gitdata.Entry) {
+	var entries []gitdata.Entry
+	for _, mask := range masks {
+		entries = append(entries, tracked[mask]...)
+	}
+	if entries != nil {
+		r.replace(r.gitDir+"/index", gitdata.AssumeUnchanged(index, r.store.Format, entries))
+	}
+}
