@@ -10,7 +10,7 @@ import (
 )
 
 func (c *config) native() native.Config {
-	return native.Config{Spec: c.Spec, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
+	return native.Config{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
 }
 
 func newEngine(ctx context.Context, c *config) (engine.Engine, error) {

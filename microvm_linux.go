@@ -14,7 +14,7 @@ import (
 )
 
 func (c *config) microVM() vm.Options {
-	o := vm.Options{Spec: c.Spec, Image: c.image, Egress: c.egress, Pool: c.pool}
+	o := vm.Options{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Pool: c.pool}
 	if m := c.vm; m != nil {
 		o.Machine = vm.Config{
 			Bundle: m.Bundle, VCPUs: m.VCPUs, Memory: m.Memory, Start: string(m.Start), Timeout: m.Timeout,

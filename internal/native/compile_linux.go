@@ -122,7 +122,7 @@ func (e *Engine) checkWithoutNamespaces() error {
 }
 
 func (e *Engine) compileView() {
-	c := view.Config{Spec: &e.Spec, Mounts: e.namespaces, Overlays: e.namespaces && e.uses(spec.Overlay)}
+	c := view.Config{Spec: &e.Spec, Local: e.Local, Mounts: e.namespaces, Overlays: e.namespaces && e.uses(spec.Overlay)}
 	c.Stranger = e.user.ids.Kind == ids.Shifted
 	if e.Spec.Disabled {
 		// Nothing is withheld, so there is nothing for grants to conflict with.

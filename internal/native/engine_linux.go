@@ -26,6 +26,7 @@ import (
 // Config is a spec with what cannot be plain data.
 type Config struct {
 	Spec   spec.Spec
+	Local  view.Local
 	Image  *image.Image
 	Egress *egress.Policy
 	// Files are generated inside, by path, over the sandbox's own.

@@ -200,7 +200,7 @@ func (s *session) bind(ctx context.Context) error {
 	if e.egress {
 		s.env = spec.MergeEnv(s.env, e.gateway.Env(s.trustFolder()), s.attachment.Env())
 	}
-	s.env = spec.MergeEnv(s.env, e.Spec.Env)
+	s.env = spec.MergeEnv(s.env, s.view.Env, e.Spec.Env)
 	switch {
 	case s.view.Workspace != nil:
 		s.workdir = s.view.Workspace.Path

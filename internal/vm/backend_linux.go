@@ -20,6 +20,7 @@ import (
 	"github.com/sandbox/sandbox/internal/image"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/internal/view"
 	"github.com/sandbox/sandbox/internal/vm/proto"
 )
 
@@ -27,6 +28,7 @@ import (
 type Options struct {
 	Machine Config // what Spec, Image and Egress say is filled in
 	Spec    spec.Spec
+	Local   view.Local
 	Image   *image.Image
 	Egress  *egress.Policy
 	Pool    int
@@ -54,7 +56,7 @@ func NewBackend(ctx context.Context, o Options) (*Backend, error) {
 }
 
 func (b *Backend) init(ctx context.Context, o Options) (err error) {
-	if b.policy, err = NewPolicy(o.Spec); err != nil {
+	if b.policy, err = NewPolicy(o.Spec, o.Local); err != nil {
 		return err
 	}
 	c := o.Machine

@@ -22,6 +22,7 @@ import (
 	"github.com/sandbox/sandbox/internal/gateway"
 	"github.com/sandbox/sandbox/internal/host"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/view"
 	"github.com/sandbox/sandbox/internal/vm/bundle"
 	"github.com/sandbox/sandbox/internal/vm/netif"
 	"github.com/sandbox/sandbox/internal/vm/vmtest"
@@ -53,7 +54,7 @@ func testEngine(t *testing.T, start string) *Engine {
 
 // openBare returns a session whose commands are the guest's root.
 func openBare(t *testing.T, e *Engine) *Session {
-	p, err := NewPolicy(spec.Spec{Off: []spec.Layer{spec.Namespaces, spec.Landlock, spec.Seccomp}})
+	p, err := NewPolicy(spec.Spec{Off: []spec.Layer{spec.Namespaces, spec.Landlock, spec.Seccomp}}, view.Local{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -214,7 +215,7 @@ func TestMicroVMGuestLacksLandlock(t *testing.T) {
 	}
 	defer m.Close()
 	check := func(s spec.Spec) ([]engine.LayerStatus, error) {
-		p, err := NewPolicy(s)
+		p, err := NewPolicy(s, view.Local{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -154,11 +154,7 @@ func (s *Session) open(ctx context.Context, once bool) error {
 		}
 	}
 	inside := p.spec
-	inside.Env, inside.Grants = p.secrets.Conceal(inside.Env), slices.Clone(inside.Grants)
-	for _, name := range plan.Hidden {
-		// The guest knows nothing of the caller's home, whose masks are implied.
-		inside.Grants = append(inside.Grants, spec.Grant{Path: name, Access: spec.Hidden})
-	}
+	inside.Env, inside.Grants = p.secrets.Conceal(inside.Env), p.guestGrants(seen, plan)
 	if g := m.engine.config.Gateway; g != nil {
 		if err := m.attach(ctx); err != nil {
 			return fmt.Errorf("egress: %w", err)
