@@ -25,6 +25,7 @@ func TestContentThatGitHoldsIsNoSecret(t *testing.T) {
 		"packed":            `mkdir w; cd w; echo public >.env; first; git gc -q`,
 		"SHA-256":           `mkdir w; cd w; echo public >.env; first --object-format=sha256; git gc -q`,
 		"index version 4":   `mkdir w; cd w; echo public >.env; first; git update-index --index-version 4`,
+		"a split index":     `mkdir w; cd w; echo public >.env; first; git update-index --split-index`,
 		"a linked worktree": `mkdir main; cd main; echo public >.env; first; git worktree add -q ../w`,
 		"a subdirectory":    `mkdir w; echo public >w/.env; first`,
 		"through a symlink": `mkdir w; cd w; echo public >settings; ln -s settings .env; first`,
@@ -81,10 +82,10 @@ func TestMasksStayOutOfCommitsWhereverTheWorkspaceIs(t *testing.T) {
 
 func TestAMaskThatGitMayCommitIsSaid(t *testing.T) {
 	for name, script := range map[string]string{
-		"its own filter": `echo 1 >a.key; echo '*.key filter=lfs' >.gitattributes; first`,
-		"only announced": `touch f; first; echo 1 >a.key; git add -N a.key`,
-		"never ignored":  `echo '!*.key' >.gitignore; first; echo 1 >a.key`,
-		"a split index":  `echo 1 >a.key; first; git update-index --split-index`,
+		"its own filter":  `echo 1 >a.key; echo '*.key filter=lfs' >.gitattributes; first`,
+		"only announced":  `touch f; first; echo 1 >a.key; git add -N a.key`,
+		"never ignored":   `echo '!*.key' >.gitignore; first; echo 1 >a.key`,
+		"a damaged index": `echo 1 >a.key; first; truncate -s 20 .git/index`,
 	} {
 		work := gitTree(t, script)
 		for _, writable := range []bool{true, false} {

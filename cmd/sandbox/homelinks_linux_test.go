@@ -26,3 +26,9 @@ func TestReplacingAGrantInTheHomeIsNotLost(t *testing.T) {
 		}
 	}
 }
+
+func TestGrantOfTheWholeHomeSaysThatTildeIsPrivate(t *testing.T) {
+	u := userWith(t)
+	u.run("--rw", "~", "-c", `echo 2 >~/conf`).want(0, "does not reach "+u.home)
+	u.run("--ro", "~", "true").want(0).silent()
+}

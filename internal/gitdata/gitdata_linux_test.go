@@ -109,12 +109,31 @@ func TestIndexFormats(t *testing.T) {
 	}
 }
 
+func TestSplitIndex(t *testing.T) {
+	dir := t.TempDir()
+	want := run(t, dir, `git init -q; git config splitIndex.maxPercentChange 100; seq 100 499 | xargs touch; git add .; git update-index --split-index
+		git rm -qf 1?? 2?? 301; echo edit | tee 302 4?? new >/dev/null; git add .; git ls-files -s | awk '{ print $4 ":" $2 }'`)
+	beside := func(name string) []byte {
+		data, _ := os.ReadFile(dir + "/.git/" + name)
+		return data
+	}
+	var got []string
+	ok := ReadWholeIndex(beside("index"), SHA1, beside, func(name []byte, e Entry) { got = append(got, string(name)+":"+hex.EncodeToString(e.ID)) })
+	if slices.Sort(got); !ok || !slices.Equal(got, want) {
+		t.Errorf("%d entries (%v), which differ from git's %d", len(got), ok, len(want))
+	}
+	if ReadIndex(beside("index"), SHA1, func([]byte, Entry) {}) {
+		t.Error("half of a split index passes for the whole")
+	}
+}
+
 func FuzzIndex(f *testing.F) {
 	entry := strings.Repeat("\x00", 61) + "\x01"
 	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + entry + "a\x00"))
 	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x02" + entry + "\x00a\x00" + entry + "\x01b\x00"))
 	f.Fuzz(func(t *testing.T, index []byte) {
-		ReadIndex(index, SHA1, func(name []byte, _ Entry) {
+		half := func(string) []byte { return index[len(index)/2:] }
+		ReadWholeIndex(index, SHA1, half, func(name []byte, _ Entry) {
 			if len(name) == 0 || len(name) > min(len(index), maxName) {
 				t.Errorf("a name of %d bytes", len(name))
 			}

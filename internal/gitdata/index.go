@@ -44,9 +44,10 @@ const (
 	extendedSkipWorktree = 0x4000
 	extendedIntentToAdd  = 0x2000
 
-	// maxName is the kernel's limit on a path. Without one, the shared prefixes
-	// of version 4 would let a small index spell out terabytes of names.
-	maxName = 4096
+	maxName = 4096 // the kernel's limit on a path
+	// maxNames bounds all names together. The shared prefixes of version 4 let a
+	// small index spell out gigabytes of them.
+	maxNames = 256 << 20
 )
 
 // Entry is one file of an index.
@@ -58,6 +59,8 @@ type Entry struct {
 	// Pending says that ID is not the file's content: the file has a merge
 	// conflict, or was only announced with git add -N.
 	Pending bool
+	// Shared says that the entry is stored in the shared part of a split index.
+	Shared bool
 
 	flagsAt int
 }
@@ -71,20 +74,26 @@ func (e Entry) IsSubmodule() bool { return e.Mode&0o170000 == 0o160000 }
 // ReadIndex visits the entries of an index of version 2, 3 or 4. A name is valid
 // only during its visit. It returns false for anything else, and for a split index.
 func ReadIndex(index []byte, format Format, visit func(name []byte, e Entry)) bool {
+	return ReadWholeIndex(index, format, func(string) []byte { return nil }, visit)
+}
+
+// scanIndex visits the entries of one file, and returns what follows them.
+func scanIndex(index []byte, format Format, visit func(name []byte, e Entry)) (rest []byte, ok bool) {
 	if len(index) < indexHeader || string(index[:4]) != "DIRC" {
-		return false
+		return nil, false
 	}
 	version, count := binary.BigEndian.Uint32(index[4:]), binary.BigEndian.Uint32(index[8:])
 	if version < 2 || version > 4 {
-		return false
+		return nil, false
 	}
 	flagsOffset := idOffset + int(format)
 	var name []byte
-	rest := index[indexHeader:]
+	names := Budget(maxNames)
+	rest = index[indexHeader:]
 	for range count {
 		at := flagsOffset + 2
 		if len(rest) < at+2 {
-			return false
+			return nil, false
 		}
 		var extended uint16
 		flags := binary.BigEndian.Uint16(rest[flagsOffset:])
@@ -96,21 +105,21 @@ func ReadIndex(index []byte, format Format, visit func(name []byte, e Entry)) bo
 		if version == 4 { // a name is the one before, less a count of bytes, plus a suffix
 			drop, length := offsetVarint(rest[at:])
 			if length == 0 || drop > int64(len(name)) {
-				return false
+				return nil, false
 			}
 			keep, at = len(name)-int(drop), at+length
 		}
 		end := bytes.IndexByte(rest[at:], 0)
-		if end < 0 || keep+end > maxName {
-			return false
+		if end < 0 || keep+end > maxName || !names.Spend(int64(keep+end)) {
+			return nil, false
 		}
 		name = append(name[:keep], rest[at:at+end]...)
 		at += end + 1
 		if version != 4 {
 			at = (at + 7) &^ 7
 		}
-		if at > len(rest) || len(name) == 0 || min(len(name), flagNameLength) != int(flags&flagNameLength) {
-			return false
+		if at > len(rest) || min(len(name), flagNameLength) != int(flags&flagNameLength) {
+			return nil, false
 		}
 		visit(name, Entry{
 			Mode:      binary.BigEndian.Uint32(rest[modeOffset:]),
@@ -121,11 +130,11 @@ func ReadIndex(index []byte, format Format, visit func(name []byte, e Entry)) bo
 		})
 		rest = rest[at:]
 	}
-	return !bytes.HasPrefix(rest, []byte("link"))
+	return rest, true
 }
 
 // AssumeUnchanged returns a copy of an index in which git does not compare the
-// given entries of it with the working tree.
+// given entries of it with the working tree. None of them may be Shared.
 func AssumeUnchanged(index []byte, format Format, entries []Entry) []byte {
 	marked := slices.Clone(index)
 	for _, e := range entries {

@@ -28,9 +28,6 @@ func (r *repository) passOver(mask *Node, first gitdata.Entry) bool {
 	if mask.Mode.IsDir() {
 		// Git passes over a file that it may not look up, where it would record a
 		// missing one as deleted. An image's root may look up anything.
-		if r.holders()[mask.Path] {
-			return false
-		}
 		mask.Perm = 0o444
 		return r.Image == ""
 	}
@@ -50,22 +47,29 @@ func (r *repository) passOver(mask *Node, first gitdata.Entry) bool {
 // holds of such a file is not the file's content.
 func (r *repository) hasOwnFilter(mask *Node) bool {
 	return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
-		if patterns, known := r.filters[dir]; known {
-			return patterns
+		if _, known := r.filters[dir]; !known {
+			r.filters[dir] = r.filterPatterns(dir)
 		}
-		text := r.text(r.top + "/" + dir + ".gitattributes")
-		if dir == "" {
-			text = slices.Concat(text, []byte("\n"), r.text(r.common+"/info/attributes"))
+		if !r.ruleWork.Spend(int64(len(r.filters[dir]))) {
+			return []byte("*")
 		}
-		var patterns []byte
-		for line := range strings.Lines(string(text)) {
-			if words := strings.Fields(line); len(words) > 1 && strings.Contains(line, "filter") {
-				patterns = append(patterns, words[0]+"\n"...)
-			}
-		}
-		r.filters[dir] = patterns
-		return patterns
+		return r.filters[dir]
 	})
+}
+
+// filterPatterns returns, one to a line, the patterns among a directory's
+// attributes that mention a filter.
+func (r *repository) filterPatterns(dir string) (patterns []byte) {
+	text := r.text(r.top + "/" + dir + ".gitattributes")
+	if dir == "" {
+		text = slices.Concat(text, []byte("\n"), r.text(r.common+"/info/attributes"))
+	}
+	for line := range strings.Lines(string(text)) {
+		if words := strings.Fields(line); len(words) > 1 && strings.Contains(line, "filter") {
+			patterns = append(patterns, words[0]+"\n"...)
+		}
+	}
+	return patterns
 }
 
 // addGitSettings gives each repository the filter for its own masked files. Git

@@ -14,6 +14,8 @@ const (
 	maxIndex = 256 << 20
 	// maxGitWork bounds what is read and inflated in all repositories together.
 	maxGitWork = 2 * maxIndex
+	// maxRuleWork bounds the rules that masks are compared with, counted for each mask anew.
+	maxRuleWork = 64 << 20
 	// maxStandIns bounds the versions from git that are shown in place of files.
 	maxStandIns = 16 << 20
 )

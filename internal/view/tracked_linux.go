@@ -53,7 +53,7 @@ func (b *builder) fitMasksToGit(v *View) {
 	b.warnOf(found.readable, "git tracks %s, so commands can still read that content through git")
 	b.warnOf(found.mayChange, "git inside takes the mask on %s for an edit, and may commit it; run `git update-index --skip-worktree` on the files first")
 	b.warnOf(found.mayAdd, "`git add` inside would add the mask on %s as a file; have .gitignore list it")
-	b.warnOf(found.unknown, "git's index cannot be read (it is split, damaged or over 256 MiB), so git inside may commit the mask on %s")
+	b.warnOf(found.unknown, "git's index cannot be read (it is damaged, or over 256 MiB), so git inside may commit the mask on %s")
 }
 
 func (r *repository) fitMasks(v *View, found *gitFindings) {
@@ -81,11 +81,13 @@ func (r *repository) fitMasks(v *View, found *gitFindings) {
 	}
 	r.exclude(untracked, found)
 	if r.Copied {
-		r.assumeUnchanged(index, kept, tracked)
+		r.assumeUnchanged(index, kept, tracked, found)
 		return
 	}
+	holds := r.holders()
 	for _, mask := range kept {
-		if !r.passOver(mask, tracked[mask][0]) {
+		// A grant beneath a mask has to stay within reach.
+		if holds[mask.Path] || !r.passOver(mask, tracked[mask][0]) {
 			found.mayChange = append(found.mayChange, mask.Path)
 		}
 	}
@@ -97,23 +99,53 @@ func (r *repository) trackedBeneathMasks() (index []byte, tracked map[*Node][]gi
 	if err != nil {
 		return nil, nil, errors.Is(err, fs.ErrNotExist) // as in a new repository
 	}
-	byName, longest := map[string]*Node{}, 0
+	masks := &maskTree{}
 	for _, mask := range r.masks {
-		byName[r.nameOf(mask)], longest = mask, max(longest, len(r.nameOf(mask)))
+		masks.add(r.nameOf(mask), mask)
 	}
 	tracked = map[*Node][]gitdata.Entry{}
-	ok = gitdata.ReadIndex(index, r.store.Format, func(name []byte, e gitdata.Entry) {
-		for end := 1; end <= min(len(name), longest); end++ {
-			if end < len(name) && name[end] != '/' {
-				continue
-			}
-			// To git, an empty directory is a submodule that is not checked out.
-			if mask := byName[string(name[:end])]; mask != nil && (end < len(name) || !e.IsSubmodule()) {
-				tracked[mask] = append(tracked[mask], e)
-			}
+	beside := func(name string) []byte {
+		data, _ := r.readFile(r.gitDir+"/"+name, maxIndex)
+		return data
+	}
+	ok = gitdata.ReadWholeIndex(index, r.store.Format, beside, func(name []byte, e gitdata.Entry) {
+		// To git, an empty directory is a submodule that is not checked out.
+		if mask, exact := masks.cover(name); mask != nil && (!exact || !e.IsSubmodule()) {
+			tracked[mask] = append(tracked[mask], e)
 		}
 	})
 	return index, tracked, ok
+}
+
+// maskTree finds the mask over a path in one pass, however deep that is.
+type maskTree struct {
+	mask    *Node
+	beneath map[string]*maskTree
+}
+
+func (t *maskTree) add(name string, mask *Node) {
+	for part := range strings.SplitSeq(name, "/") {
+		if t.beneath == nil {
+			t.beneath = map[string]*maskTree{}
+		}
+		if t.beneath[part] == nil {
+			t.beneath[part] = &maskTree{}
+		}
+		t = t.beneath[part]
+	}
+	t.mask = mask
+}
+
+// cover returns the mask at or above name, and whether it is at name itself.
+func (t *maskTree) cover(name []byte) (mask *Node, exact bool) {
+	for more := true; more && t != nil; {
+		var part []byte
+		part, name, more = bytes.Cut(name, []byte("/"))
+		if t = t.beneath[string(part)]; t != nil && t.mask != nil {
+			return t.mask, !more
+		}
+	}
+	return nil, false
 }
 
 // showTracked lifts a default mask from a file whose content git holds. Where
@@ -163,11 +195,14 @@ func (r *repository) exclude(masks []*Node, found *gitFindings) {
 		rules, err = earlier.Content, nil
 	}
 	f, _ := resolve(list)
-	replaceable := err == nil && len(f.links) == 0 && r.nodes[list] == nil
+	replaceable := err == nil && len(f.links) == 0 && r.nodes[list] == nil && !r.unmasked[list]
 	ignored := func(mask *Node, rules []byte) bool {
 		return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
 			if _, known := texts[dir]; !known {
 				texts[dir] = r.text(r.top + "/" + dir + ".gitignore")
+			}
+			if !r.ruleWork.Spend(int64(len(rules) + len(texts[dir]))) {
+				return []byte("!*") // which ends in a warning
 			}
 			if dir == "" {
 				return slices.Concat(rules, []byte("\n"), texts[dir])
@@ -200,10 +235,14 @@ func gitPattern(name string) string {
 }
 
 // assumeUnchanged marks masked files in the copy of the index that a guest gets.
-func (r *repository) assumeUnchanged(index []byte, masks []*Node, tracked map[*Node][]gitdata.Entry) {
+func (r *repository) assumeUnchanged(index []byte, masks []*Node, tracked map[*Node][]gitdata.Entry, found *gitFindings) {
 	var entries []gitdata.Entry
 	for _, mask := range masks {
-		entries = append(entries, tracked[mask]...)
+		if slices.ContainsFunc(tracked[mask], func(e gitdata.Entry) bool { return e.Shared }) {
+			found.mayChange = append(found.mayChange, mask.Path)
+		} else {
+			entries = append(entries, tracked[mask]...)
+		}
 	}
 	if entries != nil {
 		r.replace(r.gitDir+"/index", gitdata.AssumeUnchanged(index, r.store.Format, entries))

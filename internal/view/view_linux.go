@@ -46,6 +46,12 @@ func (v *View) shows(p string) bool {
 // Cover returns the nearest node at or above p, or nil.
 func (v *View) Cover(p string) *Node { return v.all.Cover(p) }
 
+// MaskedByDefault reports whether a mask that Local.Unmasked could lift covers p.
+func (v *View) MaskedByDefault(p string) bool {
+	n := v.Cover(p)
+	return n != nil && n.Implied && (n.Credential || n.Kind == File)
+}
+
 // Granted returns the node that a grant's path led to, or nil.
 func (v *View) Granted(asked string) *Node { return v.granted[asked] }
 
@@ -64,9 +70,9 @@ type builder struct {
 	// filtered lists, by git directory, the masked files that git is to pass over.
 	filtered map[string][]string
 
-	bytesRead         int
-	gitWork, standIns gitdata.Budget
-	err               error
+	bytesRead                   int
+	gitWork, ruleWork, standIns gitdata.Budget
+	err                         error
 }
 
 // Look reads the host's files and returns the view as of now.
@@ -74,7 +80,7 @@ func (p *Policy) Look() (*View, error) {
 	b := &builder{
 		Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{},
 		matched: map[string]bool{}, unmasked: map[string]bool{}, filtered: map[string][]string{},
-		gitWork: maxGitWork, standIns: maxStandIns,
+		gitWork: maxGitWork, ruleWork: maxRuleWork, standIns: maxStandIns,
 	}
 	if err := b.addGrants(); err != nil {
 		return nil, err
@@ -401,6 +407,9 @@ func (b *builder) addHomeLinks() {
 		if rest, ok := Within(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
 			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Link, Source: p, ToGrant: b.granted[p] != nil}
 		}
+	}
+	if n := b.granted[b.CallerHome()]; n != nil && n.Writable && !b.Spec.Disabled && !b.Copied {
+		b.warnOf([]string{b.CallerHome()}, "~ inside is a private directory, so what a command writes there does not reach %s; have it use that path")
 	}
 	if p := b.Home + "/.gitconfig"; b.toolchains != nil && b.toolchains.gitIdentity != nil && free(p) {
 		b.nodes[p] = &Node{Path: p, Kind: File, Mode: 0o644, Content: b.toolchains.gitIdentity}
