@@ -42,6 +42,7 @@ func TestLocalEditOfATrackedEnvFileStaysOut(t *testing.T) {
 		u.shell(`echo KEY=hunter2 >>.env.test`).want(0)
 		u.run(flag, "-c", `git status --short && cat .env.test && ! (echo >.env.test) 2>/dev/null && `+commitAll).
 			want(0, ".env.test", "--unmask").prints("A=1\nf\n")
+		u.run(flag, "--explain", "-c", `echo x >>.env.test`).want(1, "stand-in for the host's file; --unmask")
 		u.wantFile(".env.test", "A=1\nKEY=hunter2\n")
 	}
 }
@@ -88,6 +89,7 @@ func TestUnmaskDoesNotWriteThrough(t *testing.T) {
 	u := userWith(t, sandbox.Overlay)
 	u.write(".env", "A=1\n")
 	u.write(".env.prod", "hunter2\n")
+	u.run("--cow", "--explain", "-c", `echo x >>.env`).want(1, "--unmask")
 	o := u.run("--diff", "--unmask", ".env", "-c", `cat .env.prod && echo x >>.env`).want(0).silent()
 	if !strings.HasSuffix(o.stdout, " A=1\n+x\n") {
 		t.Errorf("the diff lacks the edit: %v", o)

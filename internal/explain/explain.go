@@ -32,6 +32,9 @@ const (
 type Policy struct {
 	// Access classifies a clean, absolute path, as the command sees it.
 	Access func(path string) Access
+	// Masked reports whether a default mask is all that keeps a path from the
+	// command. It may be nil.
+	Masked func(path string) bool
 	// Home is the caller's home folder on the host.
 	Home string
 	// Workspace is the workspace's path on the host, if there is one.

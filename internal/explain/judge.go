@@ -64,6 +64,8 @@ func (e *Explainer) judge(s sight, u use) {
 		w.target, w.remedy = e.top(s.path, Hidden), hidden
 	case access == ReadOnly && inGit && e.policy.Access(path.Dir(git)) == ReadWrite:
 		w.target, w.remedy = git, writableGit
+	case e.masked(s.path):
+		w.remedy = masked
 	case onHost && info.IsDir() && u != remove:
 		if e.broad(s.path, u) {
 			if u <= read {
@@ -102,6 +104,8 @@ func (e *Explainer) spareWorkspace(w want) remedy {
 func (e *Explainer) isWorkspaceGit(p string) bool {
 	return e.policy.Workspace != "" && p == cmp.Or(e.policy.MovedTo, e.policy.Workspace)+"/.git"
 }
+
+func (e *Explainer) masked(p string) bool { return e.policy.Masked != nil && e.policy.Masked(p) }
 
 // noise reports paths that no grant should be suggested for.
 func noise(p string) bool {

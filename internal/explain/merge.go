@@ -19,6 +19,7 @@ const (
 	tooBroad
 	moved
 	writesThrough
+	masked
 )
 
 // want is one line of the explanation.
@@ -99,6 +100,9 @@ func fold(wants []want) []want {
 	return wants
 }
 
+// unmaskAdvice is no Option, so that following every denial hands over no secret.
+const unmaskAdvice = "WithUnmasked lifts its mask, and grants nothing more"
+
 func (e *Explainer) denial(w want) backend.Denial {
 	d := backend.Denial{Kind: backend.DeniedPath, Name: w.target, Count: w.count}
 	allow := backend.AllowRead
@@ -125,6 +129,11 @@ func (e *Explainer) denial(w want) backend.Denial {
 		d.Detail += ": a writable grant here would write through the copy-on-write workspace to the host"
 	case credential:
 		d.Detail += ": a credential, kept out on purpose"
+		if e.masked(w.target) {
+			d.Detail += "; " + unmaskAdvice
+		}
+	case masked:
+		d.Detail += ": a read-only stand-in for the host's file; " + unmaskAdvice
 	case hidden:
 		d.Detail += ": hidden by the policy"
 	case tooBroad:
