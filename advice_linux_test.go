@@ -65,6 +65,7 @@ func TestAdviceKeepsTheOtherLimits(t *testing.T) {
 }
 
 func TestAdviceKeepsTheEgressPolicy(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "curl")
 	w, api := egressWorld(t), new(egressLog)
 	port, other := w.HTTPS(api), w.HTTP(new(egressLog))
@@ -92,6 +93,7 @@ func TestAdviceKeepsTheEgressPolicy(t *testing.T) {
 }
 
 func TestAdviceKeepsTheSeccompProfile(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "setarch")
 	scripts := []string{oddPersonality, `test "$(nice -n 1 nice)" != "$(nice)"`}
 	stillHolds := func(sb *sandbox.Sandbox) { wantRefused(t, sb, "mkdir ~/d") }
@@ -113,6 +115,7 @@ func TestAdviceKeepsTheSeccompProfile(t *testing.T) {
 }
 
 func TestAdviceKeepsTheGrants(t *testing.T) {
+	testenv.Heavy(t)
 	dir := makeTree(t, map[string]string{
 		"ws/.git/HEAD": "", "ws/.env": "hunter2", "rw/.git/HEAD": "", "ro/f": "", "ro/kept/f": "", "data/f": "",
 	})
