@@ -38,7 +38,8 @@ func Hostname(name string) Option {
 
 // TempSize caps, in bytes, the memory behind the private /tmp, /var/tmp,
 // /dev/shm and home folder together. The default is the disk limit if there is
-// one, and else a quarter of the host's memory.
+// one, and else a quarter of the host's memory. A size that is set, here or by
+// the disk limit, also allows one file or directory for each KiB.
 func TempSize(bytes int64) Option {
 	return func(s *spec.NamespaceSettings) error {
 		if bytes < 1<<20 {

@@ -135,12 +135,28 @@ func bindDevices(p *plan.Plan, root string) {
 
 // Seal detaches the host's root for good.
 func (t *Tree) Seal(p *plan.Plan) {
+	if t.TempSize > 0 {
+		t.limitInodes(p)
+	}
 	p.Call("enter the host's root", unix.SYS_FCHDIR, plan.HostRoot.Arg())
 	p.Call("detach the host's root", unix.SYS_UMOUNT2, p.String("."), plan.Int(unix.MNT_DETACH))
 	p.Call("enter the new root", unix.SYS_CHDIR, p.String("/"))
 	for _, r := range []plan.Reg{plan.HostRoot, plan.Scratch, plan.Root} {
 		p.Release(r)
 	}
+}
+
+// ScratchFiles returns how many files a scratch of a given size may hold. An
+// inode takes about 1 KiB of the kernel's memory, which tmpfs leaves out of its size.
+func ScratchFiles(size int64) int64 { return size >> 10 }
+
+// limitInodes comes after the last mount, so that mount points use none of the
+// commands' allowance.
+func (t *Tree) limitInodes(p *plan.Plan) {
+	ours := len(t.made) + len(deviceLinks) + len(t.Uppers) + 1 // each overlay's lower directory, and stateName
+	options := "nr_inodes=" + strconv.FormatInt(ScratchFiles(t.TempSize)+int64(ours), 10)
+	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
+	mount(p, "limit the scratch file system's inodes", "tmpfs", ".", "tmpfs", unix.MS_REMOUNT|unix.MS_NOSUID|unix.MS_NODEV, options)
 }
 
 // newName returns an unused name in the scratch.
