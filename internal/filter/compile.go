@@ -50,6 +50,8 @@ type Options struct {
 	NoHostIPC bool
 	// Guest refuses AF_VSOCK.
 	Guest bool
+	// Reserve, with Notify, has Sink.Reserve decide on large calls of fallocate.
+	Reserve bool
 	// Notify sends refusals to Supervise, to be named.
 	Notify bool
 	// Observe implies Notify, and also sends allowed calls that take a path,
@@ -113,6 +115,7 @@ func Compile(p Profile, o Options) (*Program, error) {
 		return nil, err
 	}
 	pol.addGuards(o)
+	pol.guardAllocation(o)
 
 	prog := &Program{policy: pol, options: o}
 	for nr := range a.numbers(unheardCalls) {

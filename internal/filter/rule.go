@@ -45,6 +45,7 @@ const (
 	byOtherProcess
 	byGuest
 	byOpaque
+	byAllocation
 )
 
 // volume says when a refusal is reported.

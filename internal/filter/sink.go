@@ -2,12 +2,14 @@ package filter
 
 import "github.com/sandbox/sandbox/internal/backend"
 
-// Sink receives what a supervisor learns. Either field may be nil.
+// Sink receives what a supervisor learns. Any field may be nil.
 type Sink struct {
 	Denials *backend.Denials
 	// Observe is given each of ObservedCalls before it runs, under
 	// Options.Observe. The calling thread waits until it returns.
 	Observe func(Call)
+	// Reserve is needed under Options.Reserve.
+	Reserve Reserver
 }
 
 // Call is a system call that waits for its supervisor.

@@ -153,6 +153,11 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 	pol := s.prog.policy
 	v := pol.decide(n.audit, n.nr, &n.args)
 	name := pol.arch.callName(n.nr)
+	if v.reason == byAllocation && s.sink.Reserve != nil {
+		if v = pol.reserve(s.sink.Reserve, n.pid, n.nr, &n.args); v == allowed() {
+			return actAllow
+		}
+	}
 	if v.reason == byOtherProcess {
 		if target, ok := targetOf(name, &n.args); ok && belongsTo(int(target), int(n.pid)) {
 			c := pol.calls[n.nr]
