@@ -51,8 +51,9 @@ func WithOutputLimit(bytes int) Option {
 
 // WithDiskLimit bounds the bytes that a sandbox writes outside its writable
 // grants: to private folders, an image's root and a copy-on-write workspace.
-// Where the bound cannot be hard, [Sandbox.Report] says how it is kept. By
-// default only the folders in memory are bounded.
+// Empty files count too, and a sandbox that is over the limit can still delete.
+// Where the bound cannot be hard, [Sandbox.Report] says how far a command can
+// overshoot it. By default only the folders in memory are bounded.
 func WithDiskLimit(bytes int64) Option {
 	return option("WithDiskLimit", func(c *config) error {
 		if bytes < 1<<20 {

@@ -3,88 +3,98 @@ package native
 import (
 	"cmp"
 	"context"
-	"errors"
+	"encoding/binary"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
-	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/disklimit"
+	"github.com/sandbox/sandbox/internal/mounts"
+	"github.com/sandbox/sandbox/internal/plan"
 	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/internal/view"
 )
 
-const diskInterval = 100 * time.Millisecond
+const diskGap = "the disk limit is kept by measuring and then killing the sandbox's processes, so each command can overshoot it " +
+	"by 4 MiB and about 10 ms of writing, or by a file that an overlay copies up; one that hides its writes on purpose can go further"
 
-// diskWatch keeps the disk limit by measuring, since only root could set a quota.
-// A nil one does nothing.
-type diskWatch struct {
-	s      *session
-	dirs   []string
-	cancel context.CancelFunc
-	done   chan struct{}
-
-	mu   sync.Mutex
-	last int64
+// measuresDisk reports whether the policy limits directories on disk.
+func (e *Engine) measuresDisk() bool {
+	return e.Spec.DiskLimit > 0 && e.needsState && !e.Spec.Disabled
 }
 
 func (s *session) watchDisk() {
-	if s.e.Spec.DiskLimit == 0 || s.state == "" || s.e.Spec.Disabled {
+	limit := s.e.Spec.DiskLimit
+	if limit == 0 || s.state == "" || s.e.Spec.Disabled {
 		return
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	w := &diskWatch{s: s, dirs: []string{s.state}, cancel: cancel, done: make(chan struct{})}
-	if s.tree != nil {
-		w.dirs = slices.Collect(maps.Values(s.tree.Uppers))
+	watched := disklimit.Sandbox{
+		Limit: limit, State: s.state,
+		PID: s.helper.PID(), Warden: !s.e.namespaces, Gone: s.helper.Gone(),
+		Running: s.hasCommands, Reaped: s.reapedWrites,
+		Deny: func() { s.deny(diskDenial(limit)) }, Kill: s.killAll,
 	}
-	s.disk = w
-	go func() {
-		defer close(w.done)
-		for pause := diskInterval; ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-			}
-			start := time.Now()
-			w.check()
-			pause = max(diskInterval, 4*time.Since(start)) // a big tree must not take a whole core
+	if s.tree != nil {
+		watched.Dirs = slices.Collect(maps.Values(s.tree.Uppers))
+		watched.Meter = state.Meter{Map: s.e.user.ids, Upper: true}
+		watched.Covers = s.inOverlay()
+	} else {
+		watched.Dirs = []string{s.state}
+		watched.Meter = state.Meter{Unlock: true}
+		watched.Covers = func(path string) bool {
+			_, within := view.Within(path, s.state)
+			return within
 		}
-	}()
+	}
+	s.disk = disklimit.Start(watched)
 }
 
-// check kills every process if the sandbox has grown past its limit. One that
-// stays over it without growing may go on, so that it can delete files.
-func (w *diskWatch) check() {
-	if w == nil {
-		return
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	limit := w.s.e.Spec.DiskLimit
-	var used int64
-	for _, dir := range w.dirs {
-		if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
-			continue // the helper has yet to make it
+// inOverlay returns a test of whether a path inside leads into an overlay.
+func (s *session) inOverlay() func(path string) bool {
+	mounted := view.Nodes{}
+	for _, n := range s.view.Nodes {
+		if n.Shows() || n.Kind == view.Private {
+			mounted[n.Path] = n
 		}
-		n, err := state.Usage(dir, w.s.e.user.ids)
-		if err != nil && w.s.helper.Err() == nil {
-			n = max(limit, w.last) + 1 // what cannot be measured counts as too much
+	}
+	return func(path string) bool {
+		if n := mounted.Cover(path); n != nil {
+			return n.Kind == view.Overlay
 		}
-		used += n
+		return s.e.lease != nil
 	}
-	grew := used > w.last
-	if w.last = used; used <= limit || !grew {
-		return
+}
+
+func (s *session) hasCommands() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.running) > 0
+}
+
+// reapedWrites asks the helper, whose own files in /proc are closed to an ordinary caller.
+func (s *session) reapedWrites(ctx context.Context) (int64, error) {
+	var usage unix.Rusage
+	p := new(plan.Plan)
+	p.Call("read the commands' usage", unix.SYS_GETRUSAGE, plan.Int(unix.RUSAGE_CHILDREN), p.Output(binary.Size(usage)))
+	reply, err := s.helper.Run(ctx, p)
+	if err != nil {
+		return 0, err
 	}
-	w.s.deny(diskDenial(limit))
-	_ = w.s.helper.SignalAll(context.Background(), syscall.SIGKILL)
+	_, err = binary.Decode(reply.Output, binary.NativeEndian, &usage)
+	return int64(usage.Oublock) * 512, err //nolint:unconvert // its type depends on the architecture
+}
+
+// killAll does not wait for ever, since the helper may be waiting for a child
+// that the watch has paused. The request stays queued ahead of any later command.
+func (s *session) killAll() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = s.helper.SignalAll(ctx, unix.SIGKILL)
 }
 
 func diskDenial(limit int64) backend.Denial {
@@ -95,8 +105,8 @@ func diskDenial(limit int64) backend.Denial {
 	}
 }
 
-// checkScratch tells a failed command that the folders in memory are at the
-// limit that the caller set. The kernel keeps that one, and counts no refusals.
+// checkScratch tells a failed command that the directories in memory are out of
+// the space or inodes that the caller allowed. The kernel counts no refusals.
 func (p *process) checkScratch() {
 	spec := &p.s.e.Spec
 	limit := cmp.Or(spec.Namespaces.TempSize, spec.DiskLimit)
@@ -111,19 +121,15 @@ func (p *process) checkScratch() {
 	}
 	defer shm.Close()
 	var scratch unix.Statfs_t
-	if unix.Fstatfs(int(shm.Fd()), &scratch) != nil || scratch.Bavail > 0 {
+	if unix.Fstatfs(int(shm.Fd()), &scratch) != nil || scratch.Bavail > 0 && scratch.Ffree > 0 {
 		return
 	}
 	d := diskDenial(limit)
+	if scratch.Bavail > 0 {
+		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(limit))
+	}
 	if spec.Namespaces.TempSize != 0 {
 		d.Option, d.Flag = fmt.Sprintf("sandbox.WithNamespaces(namespaces.TempSize(%d << 20))", 2*limit>>20), nil
 	}
 	p.denials.Add(d)
-}
-
-func (w *diskWatch) stop() {
-	if w != nil {
-		w.cancel()
-		<-w.done
-	}
 }

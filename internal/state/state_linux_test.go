@@ -79,14 +79,15 @@ func TestRemoveAndUsageCopeWithAnything(t *testing.T) {
 		for _, name := range []string{"a/b/f", "a/b", "a"} {
 			shut(t, m, filepath.Join(dir, name))
 		}
-		if m.Kind == ids.Shifted || owner.Usable(m) {
-			if used, err := state.Usage(dir, m); err != nil || used < size || used > size+size/4 {
-				t.Errorf("usage %d, %v", used, err)
-			}
+		meter := state.Meter{Map: m, Unlock: m.Kind != ids.Shifted && !owner.Usable(m)}
+		flat, err := meter.Measure(t.Context(), dir)
+		if err != nil || flat.Bytes < size || flat.Bytes > size+size/4 {
+			t.Errorf("usage %+v, %v", flat, err)
 		}
-		nest(t, dir, scaled(3000))
-		if _, err := state.Usage(dir, m); err == nil {
-			t.Error("a tree too deep to measure passed")
+		depth := scaled(5000)
+		nest(t, dir, depth)
+		if deep, err := meter.Measure(t.Context(), dir); err != nil || deep.Entries != flat.Entries+int64(depth) {
+			t.Errorf("%+v, and with %d nested directories %+v, %v", flat, depth, deep, err)
 		}
 		it.Must(t, state.Remove(dir, m))
 		if exists(dir) || !exists(outside+"/keep") {

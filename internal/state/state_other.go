@@ -11,10 +11,9 @@ import (
 
 // Only Linux has sandboxes that keep state.
 
-func Open(string) (*Root, error)           { return nil, fault.ErrUnsupported }
-func Sweep(string)                         {}
-func (*Root) New() (string, error)         { return "", fault.ErrUnsupported }
-func Remove(string, ids.Map) error         { return fault.ErrUnsupported }
-func Usage(string, ids.Map) (int64, error) { return 0, fault.ErrUnsupported }
-func At(string) (*Root, error)             { return nil, fault.ErrUnsupported }
-func TempFile(string) (*os.File, error)    { return nil, fault.ErrUnsupported }
+func Open(string) (*Root, error)        { return nil, fault.ErrUnsupported }
+func Sweep(string)                      {}
+func (*Root) New() (string, error)      { return "", fault.ErrUnsupported }
+func Remove(string, ids.Map) error      { return fault.ErrUnsupported }
+func At(string) (*Root, error)          { return nil, fault.ErrUnsupported }
+func TempFile(string) (*os.File, error) { return nil, fault.ErrUnsupported }

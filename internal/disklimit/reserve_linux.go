@@ -1,0 +1,41 @@
+package disklimit
+
+import (
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reserve decides on a call of fallocate, which can take a whole disk between
+// two readings of the gauges. It returns 0 to let the call run, or its error.
+func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
+	if w == nil || offset < 0 || length < 0 || offset+length < 0 {
+		return 0 // the kernel refuses such a range
+	}
+	f, err := w.sandbox.openFile(process(pid), strconv.Itoa(fd))
+	if f == nil && (err == nil || ended(err)) {
+		return 0
+	}
+	need := length
+	if f != nil {
+		// Blocks that the file has already are not allocated again.
+		need = min(length, max(0, max(offset+length, f.stat.Size)-f.bytes()))
+	}
+	w.judgeIf(func() bool { return need > w.room()-max(w.filled.growth(), w.reserved.growth()) })
+
+	w.mu.Lock()
+	fits := need <= w.room()-w.reserved.growth()
+	if fits {
+		w.reserved.total += need
+	}
+	w.mu.Unlock()
+	switch {
+	case fits:
+		return 0
+	case f == nil:
+		// The file may lie in a grant. Programs answer this error by writing zeros.
+		return unix.EOPNOTSUPP
+	}
+	w.sandbox.Deny()
+	return unix.ENOSPC
+}
