@@ -41,6 +41,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	if err := s.enter(); err != nil {
 		return nil, err
 	}
+	s.disk.CommandStarts(ctx)
 	p := &process{s: s, last: c.Last, group: s.group}
 	s.mu.Lock()
 	s.commands++
@@ -105,7 +106,7 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 		}
 	}
 	if len(reply.FDs) > 0 {
-		sink := filter.Sink{Denials: &p.denials}
+		sink := filter.Sink{Denials: &p.denials, Reserve: s.disk.Reserve}
 		if s.e.Spec.Explain {
 			p.explainer = s.newExplainer()
 			sink.Observe = p.explainer.Observe
@@ -156,7 +157,7 @@ func (p *process) Wait() (backend.Status, error) {
 	if s.attachment != nil {
 		s.attachment.Sync()
 	}
-	s.disk.check()
+	s.disk.CommandEnded(status.CPU)
 	if status.Exited && status.Code > 0 {
 		p.checkScratch()
 	}

@@ -76,9 +76,6 @@ func (e *Engine) describeNamespaces(s *status) {
 	s.gapIf(e.Spec.DiskLimit > 0, diskGap)
 }
 
-const diskGap = "the disk limit is kept by measuring about every 100 ms and then killing the sandbox's processes, " +
-	"so a fast writer overshoots it, and a file that is deleted while open is not counted"
-
 func (e *Engine) describeOverlay(s *status) {
 	var uses []string
 	if e.lease != nil {

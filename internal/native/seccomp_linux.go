@@ -95,6 +95,7 @@ func (e *Engine) compileFilter() (*loadedFilter, error) {
 		HasEgressPolicy: e.Egress != nil,
 		NoHostIPC:       !e.namespaces,
 		Guest:           e.Spec.Guest,
+		Reserve:         e.measuresDisk(),
 		Notify:          listenFlags != 0,
 		Observe:         e.Spec.Explain, ObserveExec: e.Spec.Explain,
 	}

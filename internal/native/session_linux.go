@@ -10,6 +10,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/cgroups"
 	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/internal/disklimit"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/gateway"
 	"github.com/sandbox/sandbox/internal/host"
@@ -36,7 +37,7 @@ type session struct {
 	env           []string
 	home, workdir string
 	ledger        changes.Ledger
-	disk          *diskWatch
+	disk          *disklimit.Watch
 
 	mu       sync.Mutex
 	closed   bool
@@ -91,7 +92,7 @@ func (s *session) Close() error {
 
 func (s *session) clean() error {
 	s.helper.Close()
-	s.disk.stop()
+	s.disk.Stop()
 	s.users.Wait()
 	var errs []error
 	if s.attachment != nil {
