@@ -19,9 +19,9 @@ type count struct {
 	err error // with one, Usage is a lower bound
 
 	// The watch, as the count began.
-	number                           int
-	ceiling                          int64
-	filled, freed, written, reserved int64
+	number                                  int
+	ceiling                                 int64
+	filled, freed, written, reserved, named int64
 
 	processes []process
 	files     openFiles
@@ -37,7 +37,8 @@ func (w *Watch) begin() *count {
 	w.readVolume()
 	return &count{
 		number: w.counts, ceiling: w.ceiling,
-		filled: w.filled.total, freed: w.freed.total, written: w.written.total, reserved: w.reserved.total,
+		filled: w.filled.total, freed: w.freed.total, written: w.written.total,
+		reserved: w.reserved.total, named: w.named.total,
 	}
 }
 
@@ -85,7 +86,7 @@ func (w *Watch) record(c *count) {
 	// It was a neighbour that freed the space if the sandbox has not changed.
 	w.freed.misled = found == 0 && c.freed-w.freed.counted > grace
 	w.freed.counted = c.freed
-	w.reserved.counted = c.reserved
+	w.reserved.counted, w.named.counted = c.reserved, c.named
 	w.used = c.Usage
 	w.counts++
 	switch {

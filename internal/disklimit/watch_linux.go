@@ -75,6 +75,8 @@ type Watch struct {
 	// reserved is what fallocate has been granted in all, which no process's
 	// written bytes show.
 	reserved gauge
+	// named is the most that ended commands' CPU time could have added in empty files.
+	named gauge
 
 	lingering  bool // processes were alive at the last look
 	unsurveyed bool // something may have been written since the last count
@@ -135,6 +137,7 @@ func (w *Watch) CommandEnded(cpu time.Duration) {
 	}
 	w.mu.Lock()
 	w.lingering, w.unsurveyed, w.unjudged = true, true, true
+	w.named.total += int64(cpu/fastestEntry) * state.EntryCost
 	small := w.small()
 	w.mu.Unlock()
 	if !small {
@@ -142,8 +145,8 @@ func (w *Watch) CommandEnded(cpu time.Duration) {
 	}
 	w.judgeIf(func() bool {
 		room := w.room()
-		// On a busy disk, only the time that they took shows a command's empty files.
-		couldFill := w.used.Bytes <= w.sandbox.Limit && int64(cpu/fastestEntry)*state.EntryCost > room
+		// On a busy disk, only the time that it took to make them shows empty files.
+		couldFill := w.used.Bytes <= w.sandbox.Limit && w.written.growth()+w.named.growth() > room
 		return w.small() || w.mayHaveShrunk() || suspect(&w.filled, &w.written, room) || couldFill && w.filled.growth() > room
 	})
 }

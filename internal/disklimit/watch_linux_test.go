@@ -68,7 +68,7 @@ func TestCommandsDoNotPayForTheTree(t *testing.T) {
 			for range 50 {
 				r.filled.total += c.filled
 				r.written += c.written
-				r.CommandEnded(time.Millisecond)
+				r.CommandEnded(500 * time.Microsecond)
 			}
 			// One walk shows a gauge to be wrong. A paused count takes two numbers.
 			if got := r.counts - before; got > 2 || got > 0 != c.walks {
@@ -91,6 +91,21 @@ func TestANeighbourThatDeletesHidesNoWrites(t *testing.T) {
 	r.written += limit
 	r.CommandEnded(time.Millisecond)
 	r.want("with the file system no fuller", 1, 1)
+}
+
+func TestEmptyFilesAddUpOnABusyDisk(t *testing.T) {
+	r := newRig(t)
+	r.write("big", limit-256<<10)
+	r.filled.total += 4 * limit
+	r.CommandEnded(0)
+	for command := 0; r.denials == 0 && command < 4; command++ {
+		for i := range 300 {
+			r.write(strconv.Itoa(command)+"-"+strconv.Itoa(i), 0)
+		}
+		r.filled.total += limit
+		r.CommandEnded(300 * fastestEntry)
+	}
+	r.want("after 1,200 files", 1, 1)
 }
 
 func TestDeletingLowersTheCeiling(t *testing.T) {
