@@ -63,6 +63,18 @@ type limited struct {
 	*sandbox.Session
 	t          *testing.T
 	dir, state string
+	program    string
+}
+
+func openLimited(t *testing.T, dir string, opts ...sandbox.Option) limited {
+	t.Helper()
+	// Under another user, the test binary's own path is out of reach.
+	binary, err := os.ReadFile("/proc/self/exe")
+	it.Must(t, err)
+	s := limited{t: t, dir: dir, state: it.TempDir(t), program: makeTree(t, nil) + "/program"}
+	it.Must(t, os.WriteFile(s.program, binary, 0o755))
+	s.Session = openSession(t, newSandbox(t, append(opts, sandbox.WithReadOnly(s.program), sandbox.WithStateDir(s.state))...))
+	return s
 }
 
 // eachLimited runs test on each kind of directory that is limited by measuring.
@@ -76,9 +88,7 @@ func eachLimited(t *testing.T, limit int64, test func(t *testing.T, s limited), 
 		entries = append(entries, it.File(name, ""))
 	}
 	open := func(t *testing.T, dir string, opts ...sandbox.Option) limited {
-		state := it.TempDir(t)
-		opts = append(opts, withSelf(), sandbox.WithDiskLimit(limit), sandbox.WithStateDir(state))
-		return limited{openSession(t, newSandbox(t, append(opts, more...)...)), t, dir, state}
+		return openLimited(t, dir, slices.Concat(opts, more, []sandbox.Option{sandbox.WithDiskLimit(limit)})...)
 	}
 	t.Run("workspace", func(t *testing.T) {
 		test(t, open(t, ".", sandbox.WithWorkspace(makeTree(t, files), rootfs.CopyOnWrite())))
@@ -100,7 +110,7 @@ func eachLimited(t *testing.T, limit int64, test func(t *testing.T, s limited), 
 
 func (s limited) run(script string) *sandbox.Result {
 	s.t.Helper()
-	return runScript(s.t, s, `self=$1; disk() { `+roleVar+`=disk "$self" "$@"; }; D=`+s.dir+"; set -e; "+script, self())
+	return runScript(s.t, s, `self=$1; disk() { `+roleVar+`=disk "$self" "$@"; }; D=`+s.dir+"; set -e; "+script, s.program)
 }
 
 func deniedDisk(res *sandbox.Result) bool {
@@ -178,7 +188,7 @@ func TestDiskLimitInALargeTree(t *testing.T) {
 func TestDiskLimitPausesUnnoticed(t *testing.T) {
 	testenv.Heavy(t)
 	workspace := sandbox.WithWorkspace(makeTree(t, nil), rootfs.CopyOnWrite())
-	s := limited{openSession(t, newSandbox(t, workspace, withSelf(), sandbox.WithDiskLimit(8<<20))), t, ".", ""}
+	s := openLimited(t, ".", workspace, sandbox.WithDiskLimit(8<<20))
 	needInside(t, s, "bash")
 	s.succeeds(`disk files many 500; sleep 300 & kill -STOP $!; echo $! >stopped`)
 	// With job control, a shell that sees its child stop gives up waiting for it.
@@ -216,11 +226,8 @@ func TestDiskLimitBoundsFilesInMemory(t *testing.T) {
 		files[fmt.Sprintf("%d/a/b/c/d/e/f/g/h/i/j/k", i)] = ""
 	}
 	grants, _ := filepath.Glob(makeTree(t, files) + "/*/a/b/c/d/e/f/g/h/i/j/k")
-	open := func(opts ...sandbox.Option) limited {
-		return limited{openSession(t, newSandbox(t, append(opts, withSelf())...)), t, "/tmp", ""}
-	}
-	open().succeeds(`disk files $D/many 2000`)
-	s := open(sandbox.WithDiskLimit(1<<20), sandbox.WithReadOnly(grants...))
+	openLimited(t, "/tmp").succeeds(`disk files $D/many 2000`)
+	s := openLimited(t, "/tmp", sandbox.WithDiskLimit(1<<20), sandbox.WithReadOnly(grants...))
 	s.succeeds(`disk files $D/some 1000`)
 	s.denied(`disk files $D/many 1000`)
 	s.succeeds(`rm -r $D/some $D/many; disk files $D/some 1000`)
