@@ -9,7 +9,7 @@ import (
 )
 
 func TestCopySparse(t *testing.T) {
-	hole, text := make([]byte, 2*chunk), []byte("text")
+	hole, text := make([]byte, 2*Chunk), []byte("text")
 	for name, data := range map[string][]byte{
 		"empty": nil, "text": text, "hole": hole, "hole last": slices.Concat(text, hole), "hole between": slices.Concat(text, hole, text),
 	} {

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package owner
+
+import "os"
+
+func skipHole(*os.File, int64) (int64, error) { return 0, nil }
