@@ -83,7 +83,8 @@ func (c *Changes) List(opts ...ChangeOption) []Change {
 }
 
 // Diff writes a patch that git apply takes, binary files included. A patch has
-// no empty folders, and of a mode only the owner's execute bit.
+// no empty folders, and of a mode only the owner's execute bit. To stop a long
+// Diff, make w fail or call [Changes.Close].
 func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 	if err := (*changes.Set)(c).Diff(w, gather(opts)); err != nil {
 		return fmt.Errorf("sandbox: diff: %w", err)
@@ -96,6 +97,11 @@ func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 // [*ConflictError]. It follows no link, strips set-id bits, and puts each file
 // in place whole. Applying the same changes again does nothing. Applies to one
 // folder take turns, in any number of processes.
+//
+// Apply is a transaction. After a failure the folder is as it was, unless the
+// error says "applied in part". In that case, or if the process is killed, every
+// file is at its old path or its new one, and the next Apply to that folder
+// finishes the work before it starts its own.
 func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
 	err := (*changes.Set)(c).Apply(ctx, gather(opts))
 	if conflict, ok := errors.AsType[*changes.ConflictError](err); ok {

@@ -26,5 +26,6 @@
 //
 // The host's folder is not a snapshot: what the host changes during a session is
 // a conflict in [Changes.Apply]. Owners, times, hard links and extended attributes
-// are not applied. One [Changes] holds at most 1,000,000 paths and 16 GiB.
+// are not applied. One [Changes] holds at most 1,000,000 paths and 16 GiB,
+// not counting holes.
 package rootfs

@@ -46,12 +46,11 @@ func TestLargeContentLeavesNoFile(t *testing.T) {
 }
 
 func TestScanLimits(t *testing.T) {
-	l := overlay(t, nil, files{"huge": ""})
-	it.Must(t, os.Truncate(l.Upper+"/huge", MaxBytes+1))
-	if _, err := Scan(t.Context(), l.Source); !errors.Is(err, errTooBig) {
-		t.Errorf("a huge file: %v", err)
+	full := spool{size: MaxBytes}
+	if _, err := full.add(t.Context(), typeFile, strings.NewReader("x"), 1); !errors.Is(err, errTooBig) {
+		t.Errorf("too much content: %v", err)
 	}
-	l = overlay(t, nil, files{strings.Repeat("d/", 600): ""})
+	l := overlay(t, nil, files{strings.Repeat("d/", 600): ""})
 	if _, err := Scan(t.Context(), l.Source); err == nil || !strings.Contains(err.Error(), "nested more than") {
 		t.Errorf("a deep tree: %v", err)
 	}

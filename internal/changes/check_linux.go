@@ -14,12 +14,17 @@ type step struct {
 	*entry
 	found sighting // on the host, at the check
 	want  version
+	// staged is where the new version lies in the staging directory, if it needs to.
+	staged string
 }
 
-// check returns the steps that remain to be made, or a *ConflictError.
-func (s *Set) check(ctx context.Context, host *tree, o Options) ([]step, error) {
+// puts reports whether the step needs a new file, symlink or directory.
+func (st *step) puts() bool { return st.want.exists() && (!st.want.isDir() || !st.found.isDir()) }
+
+// check returns the steps that remain to be made and those that the host has
+// already, or a *ConflictError.
+func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []step, err error) {
 	chosen := s.choose(o)
-	var steps []step
 	var conflicts []string
 	kept := map[string]bool{} // folders that still hold something
 	for i := range slices.Backward(s.entries) {
@@ -27,14 +32,14 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) ([]step, error) 
 			continue
 		}
 		st := step{entry: &s.entries[i], want: s.entries[i].new}
-		var err error
 		if st.found, err = host.look(ctx, st.path, measure); err != nil {
-			return nil, fmt.Errorf("%q: %w", st.path, err)
+			return nil, nil, fmt.Errorf("%q: %w", st.path, err)
 		}
 		if st.want.mode &^= setID; st.want.isDir() && st.found.isDir() {
 			st.want.mode |= st.found.mode & unix.S_ISGID // the host's own choice
 		}
 		if st.found.identity == st.want.identity {
+			done = append(done, st)
 			continue
 		}
 		ok := st.found.identity == st.old.identity && (!st.stale || o.Into != nil) ||
@@ -50,7 +55,7 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) ([]step, error) 
 		if ok && st.found.isDir() && !st.want.isDir() {
 			names, err := host.list(st.path)
 			if err != nil {
-				return nil, fmt.Errorf("%q: %w", st.path, err)
+				return nil, nil, fmt.Errorf("%q: %w", st.path, err)
 			}
 			for _, name := range names {
 				name = path.Join(st.path, name)
@@ -72,10 +77,10 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) ([]step, error) 
 	}
 	if len(conflicts) > 0 {
 		slices.SortFunc(conflicts, comparePaths)
-		return nil, &ConflictError{conflicts}
+		return nil, nil, &ConflictError{conflicts}
 	}
 	slices.Reverse(steps)
-	return steps, nil
+	return steps, done, nil
 }
 
 // hasFolder reports whether dir is, or will be, a real folder on the host.

@@ -73,10 +73,18 @@ func (s *Set) patch(w *bufio.Writer, name string, before, after version) error {
 	default:
 		mode = fmt.Sprintf(" %o", after.mode)
 	}
-	if before.hash == after.hash {
+	if before.sameContent(after.identity) {
 		return nil
 	}
-	fmt.Fprintf(w, "index %x..%x%s\n", before.hash, after.hash, mode)
+	oldID, err := s.content.blobID(before)
+	if err != nil {
+		return err
+	}
+	newID, err := s.content.blobID(after)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(w, "index %x..%x%s\n", oldID, newID, mode)
 	if before.size == 0 && after.size == 0 {
 		return nil
 	}
@@ -97,7 +105,7 @@ func (s *Set) patch(w *bufio.Writer, name string, before, after version) error {
 		}
 	}
 	fmt.Fprintln(w, "GIT binary patch")
-	if err := s.literal(w, after); err != nil || before.exists() && !before.held {
+	if err := s.literal(w, after); err != nil || before.size > maxText {
 		return err
 	}
 	return s.literal(w, before) // lets git reverse the patch

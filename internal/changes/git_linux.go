@@ -11,7 +11,10 @@ import (
 	"strings"
 )
 
-const maxIndex = 256 << 20
+const (
+	indexFile = ".git/index"
+	maxIndex  = 256 << 20
+)
 
 // findGitDir follows a .git that is a file or a link, as the host's git would.
 func (c *collector) findGitDir() {
@@ -36,32 +39,52 @@ func (c *collector) findGitDir() {
 	}
 }
 
+// ignoreScope is what git's ignore rules say inside one directory.
+type ignoreScope struct {
+	dir     string
+	rules   []rule
+	ignored bool // the directory itself is
+	nested  bool // in a repository of its own, such as a submodule
+}
+
+func (l ignoreScope) ignores(name string, isDir bool) bool {
+	return l.ignored || matchRules(l.rules, name, isDir)
+}
+
+// enter returns the scope of dir, given its parent's. read returns a file as the
+// sandbox has it.
+func (c *collector) enter(l ignoreScope, dir string, read func(name string, limit int64) []byte) ignoreScope {
+	extend := func(base, file string) {
+		more := parseRules(base, read(file, maxRuleFile))
+		l.rules = append(slices.Clip(l.rules), more[:min(len(more), maxRules-len(l.rules))]...)
+	}
+	l.dir = dir
+	if dir == "." {
+		extend("", ".git/info/exclude")
+		extend("", ".gitignore")
+		return l
+	}
+	l.ignored = l.ignores(dir, true)
+	if l.ignored {
+		return l
+	}
+	if _, err := c.lower.stat(dir + "/.git"); err == nil {
+		l.rules, l.nested = nil, true
+	}
+	extend(dir+"/", dir+"/.gitignore")
+	return l
+}
+
 // markIgnored finds the changes that git would not show, by the rules as the
 // sandbox left them.
 func (c *collector) markIgnored(ctx context.Context) error {
-	type level struct {
-		dir     string
-		rules   []rule
-		ignored bool
-		nested  bool // in a repository of its own, such as a submodule
-	}
-	extend := func(rules []rule, dir, file string) []rule {
-		more := parseRules(dir, c.present(file, maxRuleFile))
-		return append(slices.Clip(rules), more[:min(len(more), maxRules-len(rules))]...)
-	}
-	stack := []level{{dir: ".", rules: extend(extend(nil, "", ".git/info/exclude"), "", ".gitignore")}}
-	var enter func(dir string) level
-	enter = func(dir string) level {
+	stack := []ignoreScope{c.enter(ignoreScope{}, ".", c.present)}
+	var enter func(dir string) ignoreScope
+	enter = func(dir string) ignoreScope {
 		if top := stack[len(stack)-1]; top.dir == dir {
 			return top
 		}
-		l := enter(path.Dir(dir))
-		if l.dir, l.ignored = dir, l.ignored || matchRules(l.rules, dir, true); !l.ignored {
-			if _, err := c.lower.stat(dir + "/.git"); err == nil {
-				l.rules, l.nested = nil, true
-			}
-			l.rules = extend(l.rules, dir+"/", dir+"/.gitignore")
-		}
+		l := c.enter(enter(path.Dir(dir)), dir, c.present)
 		stack = append(stack, l)
 		return l
 	}
@@ -71,14 +94,14 @@ func (c *collector) markIgnored(ctx context.Context) error {
 			return err
 		}
 		e := &c.entries[i]
-		if c.inGit(e.path) {
+		if e.unread || c.inGit(e.path) {
 			continue
 		}
 		for !within(path.Dir(e.path), stack[len(stack)-1].dir) {
 			stack = stack[:len(stack)-1]
 		}
 		l := enter(path.Dir(e.path))
-		e.ignored = l.ignored || matchRules(l.rules, e.path, e.new.isDir() || !e.new.exists() && e.old.isDir())
+		e.ignored = l.ignores(e.path, e.new.isDir() || !e.new.exists() && e.old.isDir())
 		if l.nested && e.old.isBlob() {
 			e.ignored = false // it may be tracked there
 		}
@@ -93,17 +116,16 @@ func (c *collector) markIgnored(ctx context.Context) error {
 // keepTracked takes the mark off files that git tracks, since no rule applies
 // to those. In a repository whose index cannot be read, any old file may be tracked.
 func (c *collector) keepTracked(marked map[string]*entry) {
-	const index = ".git/index"
 	unmark := func(name []byte) {
 		if e := marked[string(name)]; e != nil {
 			e.ignored = false
 		}
 	}
-	if _, changed := c.find(index); changed && len(marked) > 0 {
-		trackedPaths(c.present(index, maxIndex), unmark)
+	if _, changed := c.find(indexFile); changed && len(marked) > 0 {
+		trackedPaths(c.present(indexFile, maxIndex), unmark)
 	}
 	maps.DeleteFunc(marked, func(_ string, e *entry) bool { return !e.old.isBlob() })
-	if len(marked) == 0 || !c.inRepository() || trackedPaths(c.lower.readFile(index, maxIndex), unmark) {
+	if len(marked) == 0 || !c.inRepository() || trackedPaths(c.lower.readFile(indexFile, maxIndex), unmark) {
 		return
 	}
 	for _, e := range marked {

@@ -86,6 +86,10 @@ func TestIgnoredAgreesWithGit(t *testing.T) {
 				got[c.Path] = true
 			}
 		}
+		l.SkipIgnored = true
+		if pruned := l.scan().List(Options{}); !slices.Equal(pruned, set.List(Options{SkipIgnored: true})) {
+			t.Errorf("a scan that passes over ignored paths lists %v", pruned)
+		}
 		it.Must(t, set.Apply(t.Context(), Options{}))
 		want := strings.Split(strings.TrimSuffix(git(t, l.Lower, nil, "ls-files", "-z", "--modified", "--others", "--exclude-standard"), "\x00"), "\x00")
 		if slices.Sort(want); !slices.Equal(slices.Sorted(maps.Keys(got)), want) {
@@ -156,23 +160,37 @@ func TestFolderThatGitPointsToIsLeftOut(t *testing.T) {
 }
 
 func TestSkipIgnoredKeepsWhatIsTracked(t *testing.T) {
-	skip := Options{SkipIgnored: true}
+	lists := func(t *testing.T, l *layers, want ...string) {
+		lists(t, l.scan(), Options{SkipIgnored: true}, want...)
+		l.SkipIgnored = true
+		lists(t, l.scan(), Options{}, want...)
+	}
 	t.Run("by a submodule", func(t *testing.T) {
 		l := overlay(t, files{".gitignore": "*.o\n", "sub/.git": "gitdir: ../.git/modules/sub\n", "sub/.gitignore": "*.a\n", "sub/old.a": "1"},
 			files{"x.o": "2", "sub/new.o": "2", "sub/new.a": "2", "sub/old.a": "2"})
-		lists(t, l.scan(), skip, "added sub/new.o", "modified sub/old.a")
+		lists(t, l, "added sub/new.o", "modified sub/old.a")
 	})
 	t.Run("by a repository above", func(t *testing.T) {
 		l := overlay(t, files{".git/": "", "w/.gitignore": "*.o\n", "w/old.o": "1"}, files{"old.o": "2", "new.o": "2"})
 		l.Lower += "/w"
-		lists(t, l.scan(), skip, "modified old.o")
+		lists(t, l, "modified old.o")
 	})
 	t.Run("since a command added it", func(t *testing.T) {
 		l := overlay(t, files{".gitignore": "*.o\n"}, files{"forced.o": "2", "x.o": "2"})
 		git(t, l.Upper, nil, "init")
 		git(t, l.Upper, nil, "add", "-f", "forced.o")
-		lists(t, l.scan(), skip, "added forced.o")
+		lists(t, l, "added forced.o")
 	})
+}
+
+func TestIgnoredTreesAreNotRead(t *testing.T) {
+	tooDeep := "build/" + strings.Repeat("d/", 600)
+	l := overlay(t, files{".gitignore": "build/\n*.pyc\n", "pkg/m.py": "1", "pkg/m.pyc": "1"}, files{tooDeep: "", "pkg": whiteout, "edit": "2"})
+	l.SkipIgnored = true
+	set := l.scan()
+	lists(t, set, Options{}, "added edit", "deleted pkg", "deleted pkg/m.py")
+	it.Must(t, set.Apply(t.Context(), Options{}))
+	holds(t, l.Lower, files{".gitignore": "build/\n*.pyc\n", "pkg/m.pyc": "1", "edit": "2"})
 }
 
 func FuzzIgnoreRules(f *testing.F) {

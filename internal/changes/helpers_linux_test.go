@@ -54,8 +54,15 @@ func put(t testing.TB, dir string, all files) {
 	}
 }
 
-// holds compares files, links and empty folders outside .git.
 func holds(t *testing.T, dir string, want files) {
+	t.Helper()
+	if got := contents(t, dir); !maps.Equal(got, want) {
+		t.Errorf("holds %.60q, want %.60q", got, want)
+	}
+}
+
+// contents returns the files, links and empty folders outside .git.
+func contents(t *testing.T, dir string) files {
 	t.Helper()
 	got := files{}
 	it.Must(t, filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
@@ -77,9 +84,7 @@ func holds(t *testing.T, dir string, want files) {
 		}
 		return err
 	}))
-	if !maps.Equal(got, want) {
-		t.Errorf("holds %.60q, want %.60q", got, want)
-	}
+	return got
 }
 
 // layers is an overlay's two folders, made by hand.

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/owner"
 )
 
 // Import reads what Export wrote, trusting none of it, and compares it with
@@ -21,14 +23,15 @@ func Import(ctx context.Context, r io.Reader, src Source) (*Set, error) {
 		if _, err := io.ReadFull(r, head[:]); err != nil {
 			return err
 		}
-		if string(head[:len(streamMagic)]) != streamMagic {
+		magic := string(head[:len(streamMagic)])
+		if magic != streamMagic && magic != sparseMagic {
 			return errors.New("unknown format or version")
 		}
 		count := binary.BigEndian.Uint32(head[len(streamMagic):])
 		if count > MaxEntries {
 			return errTooMany
 		}
-		in := importer{collector: c, r: r}
+		in := importer{collector: c, r: r, sparse: magic == sparseMagic}
 		for range count {
 			if err := in.one(ctx); err != nil {
 				return err
@@ -47,10 +50,11 @@ func Import(ctx context.Context, r io.Reader, src Source) (*Set, error) {
 
 type importer struct {
 	*collector
-	r    io.Reader
-	last string
-	leaf string // the last path that was said to be no folder
-	cost int64  // the spool's limit does not count content that proves unchanged
+	r      io.Reader
+	sparse bool // the stream has version 2
+	last   string
+	leaf   string // the last path that was said to be no folder
+	cost   int64  // the spool's limit does not count content that proves unchanged
 }
 
 func (in *importer) one(ctx context.Context) error {
@@ -91,16 +95,51 @@ func (in *importer) check(name string, rec record) error {
 		return fmt.Errorf("bad mode %o", rec.Mode)
 	case rec.Size < 0 || rec.Size > 0 && !now.isBlob() || now.isLink() && (rec.Size == 0 || rec.Size > maxPath):
 		return fmt.Errorf("bad size %d", rec.Size)
-	case rec.Size > MaxBytes-in.cost:
+	case !in.sparse && rec.Size > MaxBytes-in.cost:
 		return errTooBig
 	case now.exists() && beneathLeaf:
 		return fmt.Errorf("%.300q is no folder", in.leaf)
 	}
-	in.last, in.cost = name, in.cost+rec.Size
+	in.last = name
 	if !now.isDir() && !beneathLeaf {
 		in.leaf = name
 	}
 	return nil
+}
+
+// chunks reads the content that follows a record.
+func (in *importer) chunks(ctx context.Context, size int64) chunks {
+	if !in.sparse {
+		in.cost += size
+		return chunksOf(ctx, in.r, size)
+	}
+	return func(use func(int64, []byte) error) error {
+		buf := make([]byte, min(size, owner.Chunk))
+		for last := endOfContent; ctx.Err() == nil; {
+			var at int64
+			if err := binary.Read(in.r, binary.BigEndian, &at); err != nil || at == endOfContent {
+				return err
+			}
+			if at <= last || at >= size || at%owner.Chunk != 0 {
+				return fmt.Errorf("bad offset %d", at)
+			}
+			chunk := buf[:min(size-at, owner.Chunk)]
+			last, in.cost = at, in.cost+int64(len(chunk))
+			if in.cost > MaxBytes {
+				return errTooBig
+			}
+			if _, err := io.ReadFull(in.r, chunk); err != nil {
+				return err
+			}
+			if owner.AllZeros(chunk) {
+				return fmt.Errorf("a chunk of zeros at %d", at)
+			}
+			if err := use(at, chunk); err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	}
 }
 
 func (in *importer) add(ctx context.Context, name string, rec record) (err error) {
@@ -110,7 +149,7 @@ func (in *importer) add(ctx context.Context, name string, rec record) (err error
 		now.mode = typeLink | 0o777
 	}
 	if now.isBlob() {
-		if now, err = in.content.add(ctx, now.mode, in.r, rec.Size); err != nil {
+		if now, err = in.content.hold(now.mode, rec.Size, in.chunks(ctx, rec.Size)); err != nil {
 			return err
 		}
 	}
@@ -123,8 +162,12 @@ func (in *importer) add(ctx context.Context, name string, rec record) (err error
 	if err != nil || len(in.entries) == first {
 		return err
 	}
+	oldHash, err := in.oldHash(old.version, in.sparse)
+	if err != nil {
+		return err
+	}
 	// The guest began with a copy, so its word can only add a conflict.
-	if (rec.OldMode&typeMask != old.mode&typeMask || rec.OldHash != old.hash) && !in.source.Ledger.has(name, old.version) {
+	if (rec.OldMode&typeMask != old.mode&typeMask || rec.OldHash != oldHash) && !in.source.Ledger.has(name, old.version) {
 		in.entries[first].stale = true
 	}
 	return nil

@@ -17,7 +17,7 @@ func TestExportThenImport(t *testing.T) {
 	before := files{"edit": "1", "d/f": "1", "lost": "1"}
 	guest := overlay(t, before, files{"edit": "2", "d": whiteout, "n/l": link + "x", "lost": "2"})
 	var stream bytes.Buffer
-	it.Must(t, guest.scan().Export(&stream))
+	it.Must(t, guest.scan().Export(t.Context(), &stream))
 	whole := slices.Clone(stream.Bytes())
 	stream.WriteString("next")
 
@@ -63,7 +63,7 @@ func TestImportRefuses(t *testing.T) {
 		words  string
 		stream []byte
 	}{
-		{"unknown format", []byte("sandbox-changes 2\n\x00\x00\x00\x00")},
+		{"unknown format", []byte("sandbox-changes 3\n\x00\x00\x00\x00")},
 		{"over the limit", []byte(streamMagic + "\xff\xff\xff\xff")},
 		{"clean relative", forge(claim{path: "../x", mode: file})},
 		{"clean relative", forge(claim{path: "/x", mode: file})},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -78,12 +79,7 @@ func (c *collector) admit(ctx context.Context, name string) error {
 // compare adds an entry if now, whose content is the spool's since mark,
 // differs from the lower layer. It returns what is there.
 func (c *collector) compare(ctx context.Context, name string, now version, mark int64) (sighting, error) {
-	old, err := c.lower.look(ctx, name, func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
-		if size > maxText {
-			return measure(ctx, mode, r, size)
-		}
-		return c.content.add(ctx, mode, r, size)
-	})
+	old, err := c.lower.look(ctx, name, c.holdOld)
 	if err != nil {
 		return old, err
 	}
@@ -98,6 +94,22 @@ func (c *collector) compare(ctx context.Context, name string, now version, mark 
 	stale := old.exists() && ((!old.isDir() || now.isDir()) && c.late(old.stat.Ctim) || c.movedIn(name))
 	c.entries = append(c.entries, entry{path: name, old: old.version, new: now, stale: stale && !c.source.Ledger.has(name, old.version)})
 	return old, nil
+}
+
+// holdOld is the sink for the lower layer. A patch needs the old content of a text
+// file, and of a larger one only git's id. That id is slow to work out for a
+// sparse file, whose data is held instead until a patch asks.
+func (c *collector) holdOld(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
+	if f, ok := r.(*os.File); ok && size > maxText {
+		var st unix.Stat_t
+		if err := unix.Fstat(int(f.Fd()), &st); err != nil {
+			return version{}, err
+		}
+		if !mostlyHoles(size, st.Blocks*512) {
+			return measureForGit(ctx, mode, r, size)
+		}
+	}
+	return c.content.add(ctx, mode, r, size)
 }
 
 func (s *Set) late(stamp unix.Timespec) bool {
@@ -132,8 +144,9 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 			return err
 		}
 		defer upper.close()
+		upper.findWriters = true
 		s := scanner{collector: c, upper: upper}
-		if err := s.dir(ctx, ".", true, false); err != nil {
+		if err := s.dir(ctx, ".", true, false, ignoreScope{}); err != nil {
 			return err
 		}
 		s.markHostDeletions()
@@ -144,12 +157,13 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 type scanner struct {
 	*collector
 	upper   *tree
-	orphans []int // entries that were copied up from a file that is not there now
+	orphans []int     // entries that were copied up from a file that is not there now
+	index   *gitIndex // read at the first ignored path
 }
 
 // dir compares a folder's entries. Where the upper layer replaces the folder,
 // all that it lacks was deleted.
-func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool) error {
+func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool, scope ignoreScope) error {
 	var names, below []string
 	var err error
 	if inUpper {
@@ -161,6 +175,9 @@ func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool) e
 	if err != nil {
 		return fmt.Errorf("%.300q: %w", dir, err)
 	}
+	if s.source.SkipIgnored {
+		scope = s.enter(scope, dir, s.reader(replaced))
+	}
 	// What was applied came from the upper layer. If it is gone from there it was
 	// deleted, perhaps without a whiteout: the overlay never saw it below.
 	applied := s.source.Ledger.placedIn(dir)
@@ -168,14 +185,18 @@ func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool) e
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		_, wasApplied := slices.BinarySearch(applied, name)
-		if err := s.one(ctx, path.Join(dir, name), inUpper, replaced, wasApplied); err != nil {
+		name = path.Join(dir, name)
+		if s.source.SkipIgnored && s.passOver(name, scope) {
+			continue
+		}
+		if err := s.one(ctx, name, inUpper, replaced, wasApplied, scope); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, applied bool) error {
+func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, applied bool, scope ignoreScope) error {
 	mark, first := s.content.size, len(s.entries)
 	var now, old sighting
 	err := s.admit(ctx, name)
@@ -200,11 +221,14 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if err != nil {
 		return fmt.Errorf("%.300q: %w", name, err)
 	}
+	if len(s.entries) > first {
+		s.entries[first].beingWritten = now.beingWritten
+	}
 	if now.copiedUp && !old.exists() {
 		s.orphans = append(s.orphans, first)
 	}
 	if now.isDir() || old.isDir() {
-		err = s.dir(ctx, name, now.isDir(), old.isDir() && (replaced || !now.isDir()))
+		err = s.dir(ctx, name, now.isDir(), old.isDir() && (replaced || !now.isDir()), scope)
 	}
 	return err
 }

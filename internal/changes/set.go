@@ -9,6 +9,7 @@ package changes
 import (
 	"cmp"
 	"crypto/sha1"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,12 +22,13 @@ import (
 
 	"github.com/sandbox/sandbox/internal/glob"
 	"github.com/sandbox/sandbox/internal/ids"
+	"github.com/sandbox/sandbox/internal/owner"
 )
 
 // The limits of one Set.
 const (
 	MaxEntries = 1_000_000
-	MaxBytes   = 16 << 30 // of content held
+	MaxBytes   = 16 << 30 // of content held, not counting holes
 	maxNames   = 256 << 20
 	maxPath    = 4095
 	// A larger file is patched as a binary, so its old content is not held.
@@ -39,6 +41,9 @@ var (
 	errTooMany = errors.New("the changes are over the limit of 1,000,000 paths, or 256 MiB of names")
 	errTooBig  = errors.New("the changes are over the limit of 16 GiB")
 )
+
+// ErrUnfinished says that an Apply stopped midway, and left its journal.
+var ErrUnfinished = errors.New("applied in part, and the next Apply there will finish it")
 
 // Source describes a copy-on-write folder.
 type Source struct {
@@ -54,6 +59,16 @@ type Source struct {
 	Hidden []string // patterns for the relative paths that are masked inside
 	Ledger *Ledger  // optional
 	Temp   string   // a state base for content that outgrows memory
+	// SkipIgnored leaves what git ignores out of the Set, and where possible unread.
+	SkipIgnored bool
+}
+
+// Recovery is what Prepare found.
+type Recovery struct {
+	Finished bool // an interrupted Apply
+	// Unknown lists the directories of interrupted Applies whose journal is another
+	// user's, or is gone. They are left alone.
+	Unknown []string
 }
 
 // The file types of st_mode.
@@ -69,15 +84,25 @@ const (
 type identity struct {
 	mode uint32
 	size int64
-	hash [sha1.Size]byte // of the git blob, which binary patches must name
+	hash [sha256.Size]byte // see identify
 }
 
 // version is a file before or after a change.
 type version struct {
 	identity
-	at   int64 // of the content in the spool
-	held bool
+	held    bool
+	at      int64           // of the first chunk in the spool
+	offsets []int64         // of each chunk in the file
+	blobID  [sha1.Size]byte // git's, where the content is not held
 }
+
+func (v version) mostlyHoles() bool {
+	return v.held && mostlyHoles(v.size, int64(len(v.offsets))*owner.Chunk)
+}
+
+// mostlyHoles picks the large files for which reading the zeros would cost more
+// than reading the data.
+func mostlyHoles(size, data int64) bool { return size > maxText && data < size/2 }
 
 func (v identity) exists() bool { return v.mode != 0 }
 func (v identity) isDir() bool  { return v.mode&typeMask == typeDir }
@@ -111,6 +136,11 @@ type entry struct {
 	old, new version
 	stale    bool // the host changed it after the sandbox opened
 	ignored  bool
+	// unread marks a path, with all beneath it, of which only the type is known.
+	// No option selects it.
+	unread bool
+	// beingWritten says that a process had the file open for writing.
+	beingWritten bool
 }
 
 // Set is the changes at one moment. It is safe for concurrent use.
@@ -120,12 +150,20 @@ type Set struct {
 	source  Source
 	target  fileID
 	gitDir  string // where a .git file or link leads, if that is in the workspace
+	// Git holds the changes to a git directory that lies outside the workspace,
+	// as a linked worktree's does. It may be nil, and only LeftOut uses it.
+	Git *Set
 }
 
 type fileID struct{ device, inode uint64 }
 
 // Close frees the content early. The garbage collector does so otherwise.
-func (s *Set) Close() error { return s.content.close() }
+func (s *Set) Close() error {
+	if s.Git != nil {
+		_ = s.Git.Close() // closing a file without a name loses nothing
+	}
+	return s.content.close()
+}
 
 // comparePaths puts each folder right before all that it holds.
 func comparePaths(a, b string) int {
@@ -171,16 +209,18 @@ func within(name, dir string) bool {
 	return dir == "." || strings.HasPrefix(name, dir) && (len(name) == len(dir) || name[len(dir)] == '/')
 }
 
-func (s *Set) inGit(name string) bool {
-	if s.gitDir != "" && within(strings.ToLower(name), strings.ToLower(s.gitDir)) {
-		return true
-	}
-	for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '/' || r == '\\' }) {
-		if meansGit(part) {
-			return true
+func (s *Set) inGit(name string) bool { return s.gitDirOf(name) != "" }
+
+// gitDirOf returns the outermost git directory that name is or lies in, or "".
+func (s *Set) gitDirOf(name string) string {
+	for end := 0; end < len(name); end++ {
+		part, _, _ := strings.Cut(name[end:], "/")
+		end += len(part)
+		if strings.EqualFold(name[:end], s.gitDir) || slices.ContainsFunc(strings.Split(part, `\`), meansGit) {
+			return name[:end]
 		}
 	}
-	return false
+	return ""
 }
 
 // meansGit knows the names that NTFS and HFS+ take for .git. Git refuses them
@@ -218,10 +258,11 @@ func (s *Set) choose(o Options) []bool {
 		}
 		return only[name]
 	}
+	skipIgnored := o.SkipIgnored || s.source.SkipIgnored
 	chosen := make([]bool, len(s.entries))
 	for i, e := range slices.Backward(s.entries) {
 		if !chosen[i] {
-			chosen[i] = !s.protected(e.path, o) && (!o.SkipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
+			chosen[i] = !e.unread && !s.protected(e.path, o) && (!skipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
 		}
 		// A new file needs its new folder.
 		if chosen[i] && e.new.exists() {
@@ -273,18 +314,34 @@ func (s *Set) List(o Options) []Change {
 	return list
 }
 
+// BeingWritten returns the chosen paths that would replace a host file with one
+// that a process was still writing.
+func (s *Set) BeingWritten(o Options) (paths []string) {
+	for i, chosen := range s.choose(o) {
+		if e := &s.entries[i]; chosen && e.beingWritten && e.old.exists() {
+			paths = append(paths, e.path)
+		}
+	}
+	return paths
+}
+
 // ConflictError lists the paths that kept Apply from writing anything.
 type ConflictError struct{ Paths []string }
 
 func (e *ConflictError) Error() string {
+	return "nothing was applied, because the host's files changed meanwhile or are in the way: " + Some(e.Paths)
+}
+
+// Some quotes the first few paths, for a message.
+func Some(paths []string) string {
 	const shown = 5
 	var names []string
-	for _, name := range e.Paths[:min(len(e.Paths), shown)] {
+	for _, name := range paths[:min(len(paths), shown)] {
 		names = append(names, strconv.Quote(name))
 	}
 	list := strings.Join(names, ", ")
-	if len(e.Paths) > shown {
-		list += fmt.Sprintf(" and %d more", len(e.Paths)-shown)
+	if len(paths) > shown {
+		list += fmt.Sprintf(" and %d more", len(paths)-shown)
 	}
-	return "nothing was applied, because the host's files changed meanwhile or are in the way: " + list
+	return list
 }

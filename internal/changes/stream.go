@@ -2,14 +2,25 @@ package changes
 
 import (
 	"bufio"
+	"context"
 	"crypto/sha1"
 	"encoding/binary"
 	"io"
+	"slices"
 )
 
-// A stream is streamMagic, a count of 32 bits, and then for each change a
+// A stream is a magic line, a count of 32 bits, and then for each change a
 // record, the path and the new content.
-const streamMagic = "sandbox-changes 1\n"
+//
+// In version 1 the content is every byte, and OldHash is git's id. Version 2
+// spares both sides the holes: the content is each chunk of owner.Chunk bytes
+// that is not all zeros, after its offset in 64 bits, and then the offset -1.
+// OldHash is the start of an identity's hash.
+const (
+	streamMagic  = "sandbox-changes 1\n"
+	sparseMagic  = "sandbox-changes 2\n"
+	endOfContent = int64(-1)
+)
 
 type record struct {
 	PathLen uint16
@@ -20,23 +31,59 @@ type record struct {
 	OldHash [sha1.Size]byte
 }
 
-// Export writes all the changes for Import.
-func (s *Set) Export(w io.Writer) error {
+// oldHash is a record's OldHash.
+func (s *Set) oldHash(v version, sparse bool) ([sha1.Size]byte, error) {
+	if sparse {
+		return [sha1.Size]byte(v.hash[:]), nil
+	}
+	return s.content.blobID(v)
+}
+
+// Export writes all the changes for Import. It uses version 1, which every host
+// reads, unless a large file is mostly holes.
+func (s *Set) Export(ctx context.Context, w io.Writer) error {
+	sparse := slices.ContainsFunc(s.entries, func(e entry) bool { return e.old.mostlyHoles() || e.new.mostlyHoles() })
+	magic := streamMagic
+	if sparse {
+		magic = sparseMagic
+	}
 	out := bufio.NewWriterSize(w, 64<<10)
-	if _, err := out.Write(binary.BigEndian.AppendUint32([]byte(streamMagic), uint32(len(s.entries)))); err != nil {
+	if _, err := out.Write(binary.BigEndian.AppendUint32([]byte(magic), uint32(len(s.entries)))); err != nil {
 		return err
 	}
 	for _, e := range s.entries {
-		head, err := binary.Append(nil, binary.BigEndian, record{uint16(len(e.path)), e.new.mode, e.new.size, e.old.mode, e.old.hash})
-		if err != nil {
-			return err
-		}
-		if _, err := out.Write(append(head, e.path...)); err != nil {
-			return err
-		}
-		if _, err := io.Copy(out, s.content.open(e.new)); err != nil {
+		if err := s.exportOne(ctx, out, e, sparse); err != nil {
 			return err
 		}
 	}
 	return out.Flush()
+}
+
+func (s *Set) exportOne(ctx context.Context, w io.Writer, e entry, sparse bool) error {
+	oldHash, err := s.oldHash(e.old, sparse)
+	if err != nil {
+		return err
+	}
+	head, err := binary.Append(nil, binary.BigEndian, record{uint16(len(e.path)), e.new.mode, e.new.size, e.old.mode, oldHash})
+	if err != nil {
+		return err
+	}
+	if _, err := w.Write(append(head, e.path...)); err != nil || !e.new.isBlob() {
+		return err
+	}
+	if !sparse {
+		_, err := io.Copy(w, s.content.open(e.new))
+		return err
+	}
+	err = s.content.chunks(ctx, e.new)(func(at int64, chunk []byte) error {
+		if err := binary.Write(w, binary.BigEndian, at); err != nil {
+			return err
+		}
+		_, err := w.Write(chunk)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return binary.Write(w, binary.BigEndian, endOfContent)
 }

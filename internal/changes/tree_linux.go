@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ type tree struct {
 	agent *owner.Agent
 	fds   []int // the top, then one for each of names
 	names []string
+	// findWriters makes look say whether a file is open for writing.
+	findWriters bool
 }
 
 func openTree(agent *owner.Agent, dir, inside string) (*tree, error) {
@@ -135,6 +138,14 @@ func (t *tree) stat(name string) (unix.Stat_t, error) {
 	return t.agent.Stat(dir, path.Base(name))
 }
 
+// statDir is dir, with the directory's status.
+func (t *tree) statDir(name string) (fd int, st unix.Stat_t, err error) {
+	if fd, err = t.dir(name); err == nil {
+		err = unix.Fstat(fd, &st)
+	}
+	return fd, st, err
+}
+
 // list returns the names in a folder, and none if it is not there.
 func (t *tree) list(name string) ([]string, error) {
 	dir, err := t.dir(name)
@@ -182,8 +193,9 @@ type sink func(ctx context.Context, mode uint32, r io.Reader, size int64) (versi
 // sighting is a file as it was found.
 type sighting struct {
 	version
-	stat     unix.Stat_t // taken after the content was read
-	copiedUp bool
+	stat         unix.Stat_t // taken after the content was read
+	copiedUp     bool
+	beingWritten bool
 }
 
 // look reads what is at a path, which may be nothing. A file that turns into
@@ -219,9 +231,20 @@ func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, 
 		return err
 	}
 	defer f.Close()
+	s.beingWritten = t.findWriters && openForWriting(f)
 	if s.version, err = into(ctx, st.Mode, f, st.Size); err != nil {
 		return err
 	}
 	s.copiedUp = owner.CopiedUp(f)
 	return unix.Fstat(int(f.Fd()), &s.stat)
+}
+
+// openForWriting asks for a read lease, which the kernel refuses while any
+// process can write to the file.
+func openForWriting(f *os.File) bool {
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return errors.Is(err, unix.EAGAIN)
 }

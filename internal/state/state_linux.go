@@ -132,12 +132,17 @@ func lock(dir string) (fd int, st unix.Stat_t, err error) {
 	return fd, st, err
 }
 
+// unlock gives up the lock that New took, if it did.
+func unlock(dir string) {
+	if fd, ok := locks.LoadAndDelete(dir); ok {
+		unix.Close(fd.(int))
+	}
+}
+
 // Remove removes a folder, in which a sandbox with the map m may have left
 // anything. What it cannot remove is left to a later sweep.
 func Remove(dir string, m ids.Map) error {
-	if fd, ok := locks.LoadAndDelete(dir); ok {
-		defer unix.Close(fd.(int))
-	}
+	defer unlock(dir)
 	agent := owner.New(m)
 	defer agent.Close()
 	return agent.RemoveAll(dir)
@@ -155,16 +160,28 @@ func Sweep(base string) {
 		return
 	}
 	defer unix.Close(fd)
-	mine := prefix()
+	var dirs []string
+	links := map[string]string{} // by the directory that they keep
 	_ = owner.Names(fd, func(name string) error {
-		if rest, ok := strings.CutPrefix(name, mine); ok && len(rest) == randomLen {
-			sweepOne(filepath.Join(r.base, name))
+		if Sweeps(name) {
+			dirs = append(dirs, name)
+		} else if target, ok := keptBy(r.base, name); ok {
+			links[target] = filepath.Join(r.base, name)
 		}
 		return nil
 	})
+	for _, name := range dirs {
+		sweepOne(filepath.Join(r.base, name), links[name])
+	}
 }
 
-func sweepOne(dir string) {
+// Sweeps reports whether name is one of those that Orphan gives this user.
+func Sweeps(name string) bool {
+	rest, ok := strings.CutPrefix(name, prefix())
+	return ok && len(rest) == randomLen
+}
+
+func sweepOne(dir, link string) {
 	fd, st, err := lock(dir)
 	if err != nil {
 		return
@@ -172,7 +189,7 @@ func sweepOne(dir string) {
 	defer unix.Close(fd)
 	m := ids.For(0, 0, true)
 	if _, mapped := m.UIDs.ToInside(st.Uid); mapped || int(st.Uid) == os.Geteuid() {
-		_ = Remove(dir, m)
+		_ = removeUnlessKept(dir, m, link)
 	}
 }
 

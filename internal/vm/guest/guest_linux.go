@@ -70,7 +70,7 @@ func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) er
 			return err
 		}
 		defer set.Close()
-		return set.Export(w)
+		return set.Export(ctx, w)
 	}
 	if source, ok := s.own.(saver); ok && what == proto.ExportRoot {
 		return exportRoot(ctx, source, w)

@@ -1,0 +1,124 @@
+package changes
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// looseFile is content with the path to write it at.
+type looseFile struct {
+	path string
+	version
+	from *spool
+}
+
+// LeftOut is what commands wrote that Apply and Diff leave out by default: files
+// at hidden paths, and in git's directories. Each keeps its path in the workspace.
+//
+// A git directory holds only history, which git can safely fetch from it. All
+// else, such as hooks and settings, lies beside it in a directory whose name
+// ends in ".left-out".
+type LeftOut struct {
+	Hidden       []string
+	Repositories []string // the git directories with new history
+	files        []looseFile
+}
+
+// Len is the number of files.
+func (l *LeftOut) Len() int { return len(l.files) }
+
+// Write puts the files in an empty directory. The Set must still be open.
+func (l *LeftOut) Write(ctx context.Context, dir string) error { return extract(ctx, dir, l.files) }
+
+// LeftOut gathers them, passing over a git directory in which only bookkeeping,
+// such as the index, has changed.
+func (s *Set) LeftOut() *LeftOut {
+	l := new(LeftOut)
+	gitDirs := map[string][]looseFile{}
+	for _, e := range s.entries {
+		if e.unread || !e.new.isBlob() {
+			continue
+		}
+		if dir := s.gitDirOf(e.path); dir != "" {
+			gitDirs[dir] = append(gitDirs[dir], looseFile{e.path[len(dir):], e.new, s.content})
+		} else if s.hidden(e.path) {
+			l.Hidden, l.files = append(l.Hidden, e.path), append(l.files, looseFile{e.path, e.new, s.content})
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(gitDirs)) {
+		l.addGitDir(dir, path.Join(s.source.Lower, s.source.LowerIn, dir), gitDirs[dir])
+	}
+	if s.Git != nil {
+		var files []looseFile
+		for _, e := range s.Git.entries {
+			if e.new.isBlob() {
+				files = append(files, looseFile{"/" + e.path, e.new, s.Git.content})
+			}
+		}
+		l.addGitDir("repository.git", s.Git.source.Lower, files)
+	}
+	return l
+}
+
+// These match paths in a git directory, which start with a slash.
+var (
+	worthKeeping = regexp.MustCompile(`^$|/(refs|reftable|logs|hooks)/|/(HEAD|packed-refs|config)$`)
+	// The first group is a submodule's own git directory.
+	history      = regexp.MustCompile(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}|pack)/[^/]+|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
+	sha256Object = regexp.MustCompile(`^/objects/.*[0-9a-f]{62}`)
+)
+
+// addGitDir adds the files of the git directory dir, whose first state is at lower.
+func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
+	if !slices.ContainsFunc(files, func(f looseFile) bool { return worthKeeping.MatchString(f.path) }) {
+		return
+	}
+	repositories := map[string][]string{}
+	for _, f := range files {
+		if match := history.FindStringSubmatch(f.path); match != nil && !f.isLink() {
+			repositories[match[1]] = append(repositories[match[1]], "/"+match[2])
+			f.path = dir + f.path
+		} else {
+			f.path = dir + ".left-out" + f.path
+		}
+		l.files = append(l.files, f)
+	}
+	for _, sub := range slices.Sorted(maps.Keys(repositories)) {
+		l.completeRepository(dir+sub, lower+sub, repositories[sub])
+	}
+}
+
+// completeRepository adds what git needs beside the new files, which are names.
+func (l *LeftOut) completeRepository(dir, lower string, names []string) {
+	generated := new(spool)
+	add := func(name, text string) {
+		// This cannot fail, since the content stays in memory.
+		v, _ := generated.add(context.Background(), typeFile|0o644, strings.NewReader(text), int64(len(text)))
+		l.files = append(l.files, looseFile{dir + name, v, generated})
+	}
+	config := "[core]\n\tbare = true\n"
+	if slices.ContainsFunc(names, sha256Object.MatchString) {
+		config += "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n"
+	}
+	add("/config", config)
+	if !slices.Contains(names, "/HEAD") {
+		branch := "/refs/heads/main"
+		if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "/refs/heads/") }); i >= 0 {
+			branch = names[i]
+		}
+		add("/HEAD", "ref: "+branch[1:]+"\n")
+	}
+	// New commits build on the objects that the host's repository has.
+	if _, err := os.Stat(lower + "/objects"); err == nil {
+		add("/objects/info/alternates", quote(lower+"/objects")+"\n")
+	}
+	for _, name := range []string{"/objects", "/refs"} {
+		l.files = append(l.files, looseFile{path: dir + name, version: version{identity: identity{mode: typeDir}}})
+	}
+	l.Repositories = append(l.Repositories, dir)
+}

@@ -1,0 +1,70 @@
+package changes
+
+import (
+	"path"
+	"strings"
+)
+
+// gitIndex is the paths that git tracks, on the host or inside, and the
+// directories above them.
+type gitIndex struct {
+	tracked map[string]bool
+	whole   bool // no other path is tracked
+}
+
+func (s *scanner) readIndex() *gitIndex {
+	index := &gitIndex{tracked: map[string]bool{}}
+	add := func(raw []byte) {
+		name := strings.TrimSuffix(string(raw), "/")
+		for ; len(name) <= maxPath && !index.tracked[name]; name = path.Dir(name) {
+			index.tracked[name] = true
+		}
+	}
+	trackedPaths(s.upper.readFile(indexFile, maxIndex), add)
+	index.whole = !s.inRepository() || trackedPaths(s.lower.readFile(indexFile, maxIndex), add)
+	return index
+}
+
+// reader reads the files of a directory as the sandbox has them. replaced says
+// that the directory hides the one below it.
+func (s *scanner) reader(replaced bool) func(name string, limit int64) []byte {
+	return func(name string, limit int64) []byte {
+		if _, err := s.upper.stat(name); err == nil || replaced {
+			return s.upper.readFile(name, limit)
+		}
+		return s.lower.readFile(name, limit)
+	}
+}
+
+// passOver leaves a path unread if git ignores it and all beneath it. Where that
+// is in doubt the path is read, and markIgnored decides.
+func (s *scanner) passOver(name string, scope ignoreScope) bool {
+	// Most paths are settled here, without a system call.
+	if !scope.ignores(name, true) && !scope.ignores(name, false) || s.inGit(name) {
+		return false
+	}
+	// What cannot be found has the mode 0, which stands for no file.
+	above, _ := s.upper.stat(name)
+	below, _ := s.lower.stat(name)
+	e := entry{path: name, unread: true}
+	e.old.mode, e.new.mode = below.Mode, above.Mode
+	if !e.new.isDir() && !e.new.isBlob() {
+		e.new.mode = 0 // a whiteout
+	}
+	for _, v := range []version{e.old, e.new} {
+		if v.exists() && !scope.ignores(name, v.isDir()) {
+			return false
+		}
+	}
+	if s.index == nil {
+		s.index = s.readIndex()
+	}
+	mayBeTracked := s.index.tracked[name] || e.old.exists() && (scope.nested || !s.index.whole)
+	// An ignore file that ignores itself still has its say.
+	if mayBeTracked || path.Base(name) == ".gitignore" {
+		return false
+	}
+	// The entry keeps Apply from removing a directory that still holds this path.
+	s.entries = append(s.entries, e)
+	return true
+}
