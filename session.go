@@ -6,10 +6,6 @@ import (
 	"sync"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/changes"
-	"github.com/sandbox/sandbox/internal/fault"
-	"github.com/sandbox/sandbox/internal/image"
-	"github.com/sandbox/sandbox/rootfs"
 )
 
 // Session is one sandbox for many commands. Its files and background processes
@@ -19,6 +15,9 @@ type Session struct {
 	backend backend.Session
 	life    context.Context // ends when Close begins
 	end     context.CancelFunc
+
+	// After a failure of Changes or Save, these keep the work.
+	unread, unsaved rescue
 
 	closing  sync.Once
 	closeErr error
@@ -70,35 +69,8 @@ func (s *Session) Dial(ctx context.Context, network, address string) (net.Conn, 
 	return s.dial(ctx, network, address)
 }
 
-// Changes returns what has changed in a copy-on-write workspace so far. Later
-// commands and Close do not alter what it returns.
-func (s *Session) Changes(ctx context.Context) (*rootfs.Changes, error) {
-	b, ok := s.backend.(interface {
-		Changes(context.Context) (*changes.Set, error)
-	})
-	if !ok {
-		return nil, prefix(fault.Conflict("Changes needs a copy-on-write workspace"))
-	}
-	set, err := b.Changes(ctx)
-	return (*rootfs.Changes)(set), prefix(err)
-}
-
-// Save writes the files of a sandbox that runs in an image to dir, which must be
-// missing or empty, as a new image. [rootfs.Dir] opens it again later. Host
-// folders are not part of it.
-func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
-	b, ok := s.backend.(interface {
-		Save(context.Context, string) (image.Image, error)
-	})
-	if !ok {
-		return rootfs.Image{}, prefix(fault.Conflict("Save needs an image"))
-	}
-	img, err := b.Save(ctx, dir)
-	return rootfs.Image(img), prefix(err)
-}
-
-// Close kills every process in the sandbox and discards its private files. It
-// may be called more than once.
+// Close kills every process in the sandbox and discards its private files, unless
+// [Session.Keep] keeps them. It may be called more than once.
 func (s *Session) Close() error {
 	s.closing.Do(func() {
 		s.end()

@@ -33,3 +33,12 @@ func (e *Unsupported) Unwrap() []error { return []error{ErrUnsupported, e.Cause}
 
 // Conflict returns an error that matches ErrConflict.
 func Conflict(reason string) error { return fmt.Errorf("%w: %s", ErrConflict, reason) }
+
+// Kept is a failure after which the commands' work was kept in Dir.
+type Kept struct {
+	Err error
+	Dir string
+}
+
+func (e *Kept) Error() string { return e.Err.Error() + "; what the commands wrote is kept in " + e.Dir }
+func (e *Kept) Unwrap() error { return e.Err }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/ids"
 	"github.com/sandbox/sandbox/internal/plan"
+	"github.com/sandbox/sandbox/internal/state"
 	"github.com/sandbox/sandbox/internal/view"
 )
 
@@ -129,8 +130,9 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 		t.stage(ctx, p, &view.Node{Kind: view.System, Source: t.State, Mode: fs.ModeDir, Writable: true}, stateName)
 	}
 	name := t.newName()
-	lower, upper, work := name, stateName+"/upper"+name, stateName+"/work"+name
-	t.Uppers[n.Path] = t.State + "/upper" + name
+	upperName := cmp.Or(workUpper(n), "upper"+name)
+	lower, upper, work := name, stateName+"/"+upperName, stateName+"/work"+name
+	t.Uppers[n.Path] = t.State + "/" + upperName
 	t.stage(ctx, p, n, lower)
 	mkdir(p, upper, n.Mode)
 	mkdir(p, work, 0o700)
@@ -159,6 +161,20 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 	bind(p, "mount "+n.Source, lower, at)
 	mount(p, OverlayLabel+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options).
 		Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
+}
+
+// workUpper names the upper directory of an overlay that holds a command's work,
+// and is empty for a cache.
+func workUpper(n *view.Node) string {
+	switch {
+	case n.Path == "/":
+		return state.RootUpper
+	case n.Workspace:
+		return state.WorkspaceUpper
+	case !n.Optional:
+		return state.GitUpper
+	}
+	return ""
 }
 
 // OverlayLabel starts the label of a step that mounts an overlay.

@@ -1,9 +1,7 @@
 package native
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -14,7 +12,6 @@ import (
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/gateway"
 	"github.com/sandbox/sandbox/internal/host"
-	"github.com/sandbox/sandbox/internal/image"
 	"github.com/sandbox/sandbox/internal/mounts"
 	"github.com/sandbox/sandbox/internal/state"
 	"github.com/sandbox/sandbox/internal/view"
@@ -28,6 +25,7 @@ type session struct {
 	once   bool
 
 	state      string // the sandbox's folder on disk, if it needs one
+	keeper     state.Keeper
 	tree       *mounts.Tree
 	group      *cgroups.Group
 	attachment *gateway.Attachment
@@ -102,48 +100,7 @@ func (s *session) clean() error {
 		errs = append(errs, s.group.Remove())
 	}
 	if s.state != "" {
-		errs = append(errs, state.Remove(s.state, s.e.user.ids))
+		errs = append(errs, s.keeper.Remove(s.state, s.e.user.ids))
 	}
 	return errors.Join(errs...)
-}
-
-// Changes scans the upper folder of a copy-on-write workspace.
-func (s *session) Changes(ctx context.Context) (*changes.Set, error) {
-	w := s.view.Workspace
-	if w == nil || w.Kind != view.Overlay {
-		return nil, fault.Conflict("Changes needs a copy-on-write workspace: see rootfs.CopyOnWrite")
-	}
-	if err := s.enter(); err != nil {
-		return nil, err
-	}
-	defer s.users.Done()
-	source := changes.Source{
-		Upper: s.tree.Uppers[w.Path], Lower: w.Source, Target: w.Source, Since: s.opened,
-		Map: s.e.user.ids, Ledger: &s.ledger, Temp: s.e.Spec.StateDir,
-		Hidden: s.e.view.HiddenInWorkspace(s.view),
-	}
-	if w.FromImage {
-		source.Lower, source.LowerIn, source.Target, source.Since = s.e.lease.Dir, w.Path, "", time.Time{}
-	}
-	return changes.Scan(ctx, source)
-}
-
-// Save writes the image with what the sandbox has changed in it.
-func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
-	if s.e.lease == nil {
-		return image.Image{}, fault.Conflict("Save needs an image: see WithOverlay")
-	}
-	if err := s.enter(); err != nil {
-		return image.Image{}, err
-	}
-	defer s.users.Done()
-	uppers := []image.Upper{{Dir: s.tree.Uppers["/"], At: "/"}}
-	if w := s.view.Workspace; w != nil && w.FromImage {
-		uppers = append(uppers, image.Upper{Dir: s.tree.Uppers[w.Path], At: w.Path})
-	}
-	img, err := image.Save(ctx, dir, s.e.lease, uppers)
-	if err != nil {
-		return img, fmt.Errorf("save: %w", err)
-	}
-	return img, nil
 }

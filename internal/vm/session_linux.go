@@ -209,12 +209,13 @@ func (p *networked) Wait() (backend.Status, error) {
 }
 
 // Changes fetches the workspace's changes, and trusts none of them.
-func (s *Session) Changes(ctx context.Context) (set *changes.Set, err error) {
+func (s *Session) Changes(ctx context.Context, skipIgnored bool) (set *changes.Set, err error) {
 	w := s.policy.spec.Workspace
 	if w == nil {
 		return nil, fault.Conflict("Changes needs a workspace")
 	}
 	source := s.source
+	source.SkipIgnored = skipIgnored
 	if w.InImage {
 		if source.Lower, err = s.machine.imageFolder(ctx, w.Dir); err != nil {
 			return nil, named(err)

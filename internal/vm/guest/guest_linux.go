@@ -65,7 +65,7 @@ type session struct {
 
 func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
 	if source, ok := s.own.(scanner); ok && what == proto.ExportChanges {
-		set, err := source.Changes(ctx)
+		set, err := source.Changes(ctx, false)
 		if err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) er
 }
 
 type scanner interface {
-	Changes(context.Context) (*changes.Set, error)
+	Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
 }
 
 type saver interface {

@@ -1,0 +1,128 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/rootfs"
+)
+
+// Changes returns what has changed in a copy-on-write workspace so far. Later
+// commands and Close do not alter what it returns.
+//
+// If it fails, other than by ctx or Close, the files are kept as by
+// [Session.Keep] until a later call succeeds, and the error says where.
+func (s *Session) Changes(ctx context.Context) (*rootfs.Changes, error) {
+	return s.changes(ctx, false)
+}
+
+// UnignoredChanges is [Session.Changes] less what [rootfs.SkipIgnored] leaves out.
+// Outside a microVM it does not read those files, so build output costs it nothing.
+func (s *Session) UnignoredChanges(ctx context.Context) (*rootfs.Changes, error) {
+	return s.changes(ctx, true)
+}
+
+func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Changes, error) {
+	b, ok := s.backend.(interface {
+		Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
+	})
+	if !ok {
+		return nil, prefix(fault.Conflict("Changes needs a copy-on-write workspace"))
+	}
+	var set *changes.Set
+	err := s.call(ctx, func(ctx context.Context) (err error) {
+		set, err = b.Changes(ctx, skipIgnored)
+		return err
+	})
+	return (*rootfs.Changes)(set), s.unread.after(ctx, s, state.WorkspaceUpper, err)
+}
+
+// Save writes the files of a sandbox that runs in an image to dir, which must be
+// missing or empty, as a new image. [rootfs.Dir] opens it again later. Host
+// folders are not part of it.
+//
+// Outside a microVM, a failure keeps the files as one of [Session.Changes] does.
+func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
+	b, ok := s.backend.(interface {
+		Save(context.Context, string) (image.Image, error)
+	})
+	if !ok {
+		return rootfs.Image{}, prefix(fault.Conflict("Save needs an image"))
+	}
+	var img image.Image
+	err := s.call(ctx, func(ctx context.Context) (err error) {
+		img, err = b.Save(ctx, dir)
+		return err
+	})
+	if !s.sandbox.report.Layer(MicroVM).Enforced {
+		err = s.unsaved.after(ctx, s, state.RootUpper, err)
+	}
+	return rootfs.Image(img), err
+}
+
+// Keep makes what commands write to a copy-on-write workspace, or over an image,
+// outlast Close and the death of this process. It is a safety net: take it before
+// the work, and call release, before Close, once the work has been applied or saved.
+//
+// The files are in dir, beneath "workspace" and "root". Each holds only what was
+// written, with a character device for each deletion. dir lies in the state
+// directory, and is the caller's to remove.
+//
+// A microVM's files cannot be reached once it has stopped. There Keep copies the
+// workspace's changed regular files as they are now, and dir may be set beside an
+// error about those that it could not copy.
+func (s *Session) Keep(ctx context.Context) (dir string, release func(), err error) {
+	b, ok := s.backend.(interface {
+		Keep(context.Context) (string, func(), error)
+	})
+	if !ok {
+		return "", nil, prefix(fault.Conflict("Keep needs a copy-on-write workspace or an image"))
+	}
+	err = s.call(ctx, func(ctx context.Context) (err error) {
+		dir, release, err = b.Keep(ctx)
+		return err
+	})
+	return dir, release, err
+}
+
+// rescue keeps a session's work while the last call of one kind has failed.
+type rescue struct {
+	mu      sync.Mutex
+	release func()
+}
+
+// after takes a call's outcome, and returns its error. part is the directory, in
+// those of Keep, that the call concerns.
+func (r *rescue) after(ctx context.Context, s *Session, part string, err error) error {
+	if err != nil && (ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrConflict)) {
+		return err
+	}
+	var release func()
+	if err != nil {
+		var dir string
+		var errKeep error
+		if dir, release, errKeep = s.Keep(ctx); dir != "" {
+			err = &fault.Kept{Err: err, Dir: filepath.Join(dir, part)}
+		}
+		if errKeep != nil {
+			err = fmt.Errorf("%w\n%s", err, errKeep.Error())
+		}
+		if dir == "" {
+			return err
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.release != nil {
+		r.release()
+	}
+	r.release = release
+	return err
+}
