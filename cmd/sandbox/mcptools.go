@@ -23,8 +23,12 @@ const mcpDenials = 10
 type tools struct {
 	session *sandbox.Session
 	policy  *policy.Policy
-	limit   int             // bytes of each stream, and of each part of a text
-	serving context.Context // the SDK waits for a running tool before it shuts down
+	limit   int // bytes of each stream, and of each part of a text
+	calls
+}
+
+func newTools(session *sandbox.Session, p *policy.Policy) *tools {
+	return &tools{session: session, policy: p, limit: int(p.Limits.Output)}
 }
 
 type runInput struct {
@@ -58,9 +62,6 @@ func (t *tools) execute(ctx context.Context, cmd sandbox.Cmd, seconds float64) (
 		seconds = min(seconds, cmp.Or(ceiling, 24*time.Hour).Seconds())
 		cmd.Timeout = max(time.Millisecond, time.Duration(seconds*float64(time.Second)))
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(t.serving, cancel)()
 	return t.session.Run(ctx, cmd)
 }
 
@@ -71,7 +72,12 @@ func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*
 	case in.TimeoutSeconds < 0:
 		return nil, result{}, errors.New("timeout_seconds is negative")
 	}
+	t.writing.Add(1)
 	res, err := t.execute(ctx, sandbox.Shell(in.Command), in.TimeoutSeconds)
+	if res != nil {
+		t.noteEnd(res.Reason == sandbox.Canceled)
+	}
+	t.writing.Add(-1)
 	if err != nil {
 		return nil, result{}, err
 	}
@@ -130,7 +136,10 @@ func (t *tools) readFile(ctx context.Context, _ *mcp.CallToolRequest, in readInp
 }
 
 func (t *tools) writeFile(ctx context.Context, _ *mcp.CallToolRequest, in writeInput) (*mcp.CallToolResult, any, error) {
-	if err := t.session.WriteFile(ctx, in.Path, []byte(in.Content), 0o666); err != nil {
+	t.writing.Add(1)
+	defer t.writing.Add(-1)
+	// A write is short, and half of one is worse than the whole.
+	if err := t.session.WriteFile(context.WithoutCancel(ctx), in.Path, []byte(in.Content), 0o666); err != nil {
 		return nil, nil, err
 	}
 	return textResult(fmt.Sprintf("wrote %d bytes to %s", len(in.Content), in.Path)), nil, nil
@@ -159,12 +168,13 @@ func (t *tools) diff(ctx context.Context, _ *mcp.CallToolRequest, in diffInput) 
 }
 
 func (t *tools) diffOfCopy(ctx context.Context, w *window, paths []string) error {
-	changes, err := t.session.Changes(ctx)
+	changes, err := t.session.UnignoredChanges(ctx)
 	if err != nil {
 		return err
 	}
 	defer changes.Close()
-	opts := []rootfs.ChangeOption{rootfs.SkipIgnored()}
+	defer context.AfterFunc(ctx, func() { _ = changes.Close() })() // which stops Diff
+	var opts []rootfs.ChangeOption
 	if len(paths) > 0 {
 		opts = append(opts, rootfs.Only(paths...))
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/state"
 	"github.com/sandbox/sandbox/policy"
 )
 
@@ -46,15 +47,20 @@ type run struct {
 	signals  *relay
 	symptoms tail
 	report   report
+
+	// These stay open until the report is out, since it may hold the only patch.
+	sandbox *sandbox.Sandbox
+	landing *landing
 }
 
 func (r *run) main(ctx context.Context, args []string) error {
 	ctx, r.signals = newRelay(ctx)
+	defer r.close()
 	err := r.execute(ctx, args)
 	status := r.status(err)
 	if r.json {
-		if err := r.report.print(status, err); err != nil {
-			return err
+		if errPrint := r.report.print(status, err); errPrint != nil {
+			return errors.Join(err, r.unreported(ctx, errPrint))
 		}
 	}
 	if err != nil && (!errors.Is(err, context.Canceled) || r.report.result != nil) {
@@ -64,6 +70,23 @@ func (r *run) main(ctx context.Context, args []string) error {
 		r.warn("for a shell line, use -c %s", shellWord(args[0]))
 	}
 	return exitStatus(status)
+}
+
+// unreported keeps the changes whose patch was in a report that could not be printed.
+func (r *run) unreported(ctx context.Context, cause error) error {
+	if r.report.diff == nil || r.review.apply {
+		return cause
+	}
+	return r.landing.keepFiles(ctx, state.WorkspaceUpper, cause)
+}
+
+func (r *run) close() {
+	if r.landing != nil {
+		r.landing.release()
+	}
+	if r.sandbox != nil {
+		closeSandbox(r.sandbox)
+	}
 }
 
 func (r *run) status(err error) int {
@@ -102,7 +125,7 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer closeSandbox(sb)
+	r.sandbox = sb
 	program := args
 	if len(r.scripts) > 0 {
 		program = strings.Fields(r.scripts[0])
@@ -110,12 +133,12 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	own := findOwnProgram(p, program)
 
 	// A sandbox for one command starts and ends sooner than a session.
-	var session *sandbox.Session
 	start := runFunc(sb.Run)
 	if cmd.TTY != nil || own != nil || r.review.wanted() {
-		if session, err = sb.Open(ctx); err != nil {
+		if r.landing, err = r.review.open(ctx, sb, p, &r.report.review); err != nil {
 			return err
 		}
+		session := r.landing.session
 		if start = session.Run; cmd.TTY != nil {
 			start = r.signals.onTerminal(session)
 		}
@@ -130,12 +153,29 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if !r.json {
 		r.explain(res, p)
 	}
-	out := reviewable(os.Stdout)
-	if r.json && r.review.diff {
-		r.report.diff = new(bytes.Buffer)
-		out = r.report.diff
+	if !r.review.wanted() {
+		return err
 	}
-	return errors.Join(err, r.review.finish(ctx, session, p, err == nil && res.ExitCode == 0, out, &r.report.review))
+	obstacle := ""
+	if err != nil || res.ExitCode != 0 {
+		obstacle = "the command failed"
+	}
+	return errors.Join(err, r.landWorkspace(ctx, obstacle), r.landing.image(ctx, obstacle))
+}
+
+func (r *run) landWorkspace(ctx context.Context, obstacle string) error {
+	if !r.review.diff && !r.review.apply {
+		return nil
+	}
+	if !r.json || !r.review.diff {
+		return r.landing.workspace(ctx, obstacle, reviewable(os.Stdout))
+	}
+	patch := new(bytes.Buffer)
+	err := r.landing.workspace(ctx, obstacle, patch)
+	if ctx.Err() == nil { // or else the patch is a part, and may still be growing
+		r.report.diff = patch
+	}
+	return err
 }
 
 func (r *run) command(args []string) (sandbox.Cmd, error) {

@@ -1,0 +1,210 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sandbox/sandbox/internal/image/imagetest"
+	"github.com/sandbox/sandbox/internal/testenv"
+)
+
+// rawClient speaks to `sandbox mcp` line by line.
+type rawClient struct {
+	*exec.Cmd
+	t      *testing.T
+	in     io.WriteCloser
+	out    *bufio.Reader
+	stderr bytes.Buffer
+}
+
+type rawReply struct {
+	ID     json.RawMessage
+	Result json.RawMessage
+	Error  struct{ Code int }
+}
+
+func (u *user) rawClient(flags ...string) *rawClient {
+	c := &rawClient{Cmd: u.command(append([]string{"mcp"}, flags...)...), t: u.t}
+	c.Stderr = &c.stderr
+	in, errIn := c.StdinPipe()
+	out, errOut := c.StdoutPipe()
+	must(u.t, errors.Join(errIn, errOut, c.Start()))
+	c.in, c.out = in, bufio.NewReader(out)
+	c.ask(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"t","version":"1"}}}`)
+	c.send(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
+	return c
+}
+
+func (c *rawClient) send(line string) {
+	c.t.Helper()
+	_, err := fmt.Fprintln(c.in, line)
+	must(c.t, err)
+}
+
+func (c *rawClient) ask(line string) (reply rawReply) {
+	c.t.Helper()
+	c.send(line)
+	answer, err := c.out.ReadBytes('\n')
+	must(c.t, errors.Join(err, json.Unmarshal(answer, &reply)))
+	return reply
+}
+
+func runCall(id int, script string) string {
+	command, _ := json.Marshal(script)
+	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"run","arguments":{"command":%s}}}`, id, command)
+}
+
+// leave closes the server's input, and returns its messages once it has ended.
+func (c *rawClient) leave() string {
+	_ = c.in.Close()
+	_ = c.Wait()
+	return c.stderr.String()
+}
+
+func TestMCPAnswersBadLines(t *testing.T) {
+	c := userWith(t).rawClient()
+	const parseError, invalid = -32700, -32600
+	long := strings.Repeat("x", 16<<20)
+	for i, bad := range []struct {
+		line, id string
+		code     int
+	}{
+		{"hello", "null", parseError},
+		{`{"jsonrpc":"2.0","id":`, "null", parseError},
+		{`{"jsonrpc":"2.0","id":1,"method":"ping"} and more`, "null", parseError},
+		{"\xff\x00", "null", parseError},
+		{strings.Repeat("[", 100_000) + strings.Repeat("]", 100_000), "null", parseError},
+		{"42", "null", invalid},
+		{"[]", "null", invalid},
+		{`[{"id":1}]`, "null", invalid},
+		{`{"jsonrpc":"1.0","id":"a","method":"ping"}`, `"a"`, invalid},
+		{`{"jsonrpc":"2.0","id":{},"method":"ping"}`, "null", invalid},
+		{`{"jsonrpc":"2.0","id":7,"method":"ping","params":{"id":1,"x":"` + long + `"}}`, "7", invalid},
+		{`{"method":"ping","params":{"x":"` + long + long + `","id":1},"jsonrpc":"2.0","id":8}`, "8", invalid},
+	} {
+		if reply := c.ask(bad.line); reply.Error.Code != bad.code || string(reply.ID) != bad.id {
+			t.Errorf("%.60q: id %s, code %d", bad.line, reply.ID, reply.Error.Code)
+		}
+		if reply := c.ask("\n\ufeff " + runCall(100+i, "echo alive") + " \r"); !bytes.Contains(reply.Result, []byte("alive")) {
+			t.Fatalf("after %.60q: %+v", bad.line, reply)
+		}
+	}
+	if messages := c.leave(); c.ProcessState.ExitCode() != 0 {
+		t.Errorf("%v: %s", c.ProcessState, messages)
+	}
+}
+
+func TestMCPAppliesNoHalfWrittenFile(t *testing.T) {
+	const slow = "{ echo first; touch started; sleep 100; echo rest; } >edited"
+	for name, start := range map[string]func(c *rawClient){
+		"the client leaves": func(c *rawClient) { c.send(runCall(1, slow)) },
+		"in the background": func(c *rawClient) { c.ask(runCall(1, slow+" &")) },
+		"between two files": func(c *rawClient) {
+			c.send(runCall(1, "echo first >edited; touch started; sleep 100; echo rest >added"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			u, state := projectWithFiles(t), t.TempDir()
+			c := u.rawClient("--apply", "--state-dir", state)
+			start(c)
+			c.ask(runCall(2, "until [ -e started ]; do sleep 0.01; done"))
+			messages := c.leave()
+			u.wantFile("edited", "old\n")
+			if !strings.Contains(messages, "applied") {
+				t.Errorf("nothing says why: %s", messages)
+			}
+			u.shell(`git apply "$1"`, named(t, messages, state)).want(0)
+			u.wantFile("edited", "first\n")
+		})
+	}
+}
+
+func TestMCPLandsIgnoredFilesForAPatientClient(t *testing.T) {
+	for _, mode := range []string{"--apply", "--cow"} {
+		u, state := projectWithFiles(t), t.TempDir()
+		u.write(".gitignore", "built\n")
+		u.write("package/built", "old\n")
+		u.write("replaced/built", "old\n")
+		c := u.rawClient(mode, "--state-dir", state)
+		c.ask(runCall(1, edits+"; echo x >built; rm -r package"))
+		messages := c.leave()
+		if mode == "--cow" {
+			u.shell(`git apply "$1"`, named(t, messages, state)).want(0)
+			must(t, os.Remove(keptPatch(t, state)))
+		}
+		u.wantEdited(true)
+		wantNames(t, u.dir, ".gitignore added built edited replaced")
+		wantNames(t, state, "")
+
+		c = u.rawClient("--apply", "--state-dir", state)
+		c.ask(runCall(1, "rm -r replaced; echo file >replaced"))
+		c.leave()
+		u.wantFile("replaced", "file\n")
+	}
+}
+
+func TestTypeScriptClientLosesNoEdit(t *testing.T) {
+	testenv.Heavy(t)
+	node, modules := testenv.Program(t, "node"), os.Getenv("NODE_PATH")
+	if _, err := os.Stat(modules + "/@modelcontextprotocol/sdk"); err != nil {
+		testenv.Lacks(t, "mcp-sdk", "NODE_PATH does not lead to npm's @modelcontextprotocol/sdk")
+	}
+	client, err := filepath.Abs("testdata/client.cjs")
+	must(t, err)
+	const ignored = 240 * 16
+	for _, mode := range []string{"--apply", "--cow"} {
+		t.Run(mode, func(t *testing.T) {
+			u, state := projectWithFiles(t), imagetest.TempDir(t)
+			u.env = append(u.env, "NODE_PATH="+modules)
+			u.write(".gitignore", "build/\n")
+			script := edits + "; mkdir build; head -c 240M /dev/urandom | split -b 64k - build/"
+			o := u.finish(u.program(node, client, script, self(), "mcp", mode, "--state-dir", state)).want(0)
+			t.Log(o.stdout, o.stderr)
+			if mode == "--cow" {
+				u.shell(`git apply "$1"`, keptPatch(t, state)).want(0)
+			}
+			u.wantEdited(true)
+			landed, _ := filepath.Glob(u.dir + "/build/*")
+			kept, _ := filepath.Glob(state + "/*.kept/workspace/build/*")
+			if len(landed) != ignored && (len(kept) != ignored || !strings.Contains(o.stderr, filepath.Dir(filepath.Dir(kept[0])))) {
+				t.Errorf("%d ignored files landed, and %d are kept", len(landed), len(kept))
+			}
+			must(t, os.RemoveAll(u.dir+"/build"))
+			wantNames(t, u.dir, ".gitignore added edited")
+		})
+	}
+}
+
+func TestKilledMCPServerKeepsItsEdits(t *testing.T) {
+	u, state := projectWithFiles(t), imagetest.TempDir(t)
+	c := u.rawClient("--cow", "--state-dir", state)
+	c.ask(runCall(1, edits))
+	must(t, c.Process.Kill())
+	_, kept, _ := strings.Cut(c.leave(), state)
+	kept = state + strings.TrimSpace(kept) + "workspace/added"
+	wantContent(t, kept, "added\n")
+	u.run("--cow", "--state-dir", state, "true").want(0) // which sweeps
+	wantContent(t, kept, "added\n")
+}
+
+func TestMCPLandsEditsWhileItsClientReadsNothing(t *testing.T) {
+	u := projectWithFiles(t)
+	c := u.rawClient("--apply")
+	c.ask(runCall(1, edits+"; seq 100000 >/tmp/long"))
+	for id := range 10 {
+		c.send(fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"read_file","arguments":{"path":"/tmp/long"}}}`, 2+id))
+	}
+	_, err := c.out.ReadByte()
+	must(t, err)
+	c.leave()
+	u.wantEdited(true)
+}
