@@ -219,11 +219,12 @@ func (b *Builder) count(size int64) error {
 	return nil
 }
 
-// add writes one entry over whatever has its name.
-func (b *Builder) add(ctx context.Context, h *tar.Header, content io.Reader) error {
+// add writes one entry over whatever has its name, and counts cost bytes against
+// the size limit.
+func (b *Builder) add(ctx context.Context, h *tar.Header, content io.Reader, cost int64) error {
 	name, err := cleanName(h.Name)
 	if err == nil {
-		err = b.count(h.Size)
+		err = b.count(cost)
 	}
 	if err != nil || name == "." {
 		// The root stays 0755: archives of a temporary folder say 0700.

@@ -40,7 +40,7 @@ func (r endless) Read(p []byte) (int, error) {
 
 func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error {
 	b.layer++
-	tr := tar.NewReader(r)
+	tr := tar.NewReader(Cancellable(ctx, r))
 	for ctx.Err() == nil {
 		h, err := tr.Next()
 		switch {
@@ -53,7 +53,7 @@ func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error
 		case whiteouts && strings.Contains("/"+h.Name, "/"+whiteoutPrefix):
 			err = b.whiteout(h)
 		default:
-			err = b.add(ctx, h, tr)
+			err = b.add(ctx, h, tr, h.Size)
 		}
 		if err != nil {
 			return fmt.Errorf("entry %.300q: %w", h.Name, err)

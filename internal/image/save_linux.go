@@ -52,7 +52,7 @@ func CheckSave(dir string) error {
 			{Typeflag: tar.TypeReg, Name: "file", Mode: 0o644, Size: 1},
 			{Typeflag: tar.TypeSymlink, Name: "symlink", Linkname: "file"},
 		} {
-			if err := t.add(ctx, &h, strings.NewReader("1")); err != nil {
+			if err := t.add(ctx, &h, strings.NewReader("1"), h.Size); err != nil {
 				return fmt.Errorf("cannot write a %s there: %w", h.Name, err)
 			}
 		}
@@ -113,7 +113,7 @@ func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper) error {
 			// With one id, no command can have changed the owner.
 			e.Uid, e.Gid = int(old.uid), int(old.gid)
 		}
-		if err := b.add(ctx, &e.Header, e.content); err != nil || !e.opaque {
+		if err := b.add(ctx, &e.Header, e.content, e.cost()); err != nil || !e.opaque {
 			return err
 		}
 		return b.clear(e.Name)

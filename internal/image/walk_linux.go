@@ -28,6 +28,10 @@ type entry struct {
 	content io.Reader
 }
 
+// cost is what copying e counts against the size limit. Holes are neither read
+// nor written, so they are free.
+func (e *entry) cost() int64 { return min(e.Size, e.stat.Blocks*512) }
+
 // walker reads a tree that may be hostile and changing, in order of names.
 type walker struct {
 	upper   bool // report whiteouts and opaque folders
@@ -72,6 +76,9 @@ func (w *walker) dir(ctx context.Context, fd int, dir string, depth int) error {
 	}
 	slices.Sort(names)
 	for _, name := range names {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		if err := w.one(ctx, fd, path.Join(dir, name), depth); err != nil {
 			return err
 		}
@@ -174,7 +181,7 @@ func inside(rs ids.Ranges, host uint32, otherwise int) int {
 // copyTree adds a whole tree as one layer.
 func (b *Builder) copyTree(ctx context.Context, t tree) error {
 	b.layer++
-	return t.walk(ctx, true, func(e *entry) error { return b.add(ctx, &e.Header, e.content) })
+	return t.walk(ctx, true, func(e *entry) error { return b.add(ctx, &e.Header, e.content, e.cost()) })
 }
 
 // Tar writes the image's tree, with its true owners, as a tar stream. Parents
@@ -191,7 +198,7 @@ func (l *Lease) Tar(ctx context.Context, w io.Writer) error {
 		if err := tw.WriteHeader(&h); err != nil || e.content == nil {
 			return err
 		}
-		_, err := io.CopyBuffer(tw, io.LimitReader(e.content, h.Size), buf)
+		_, err := io.CopyBuffer(tw, io.LimitReader(Cancellable(ctx, e.content), h.Size), buf)
 		return err
 	})
 	if err != nil {

@@ -104,7 +104,7 @@ func (u unpacker) fromFile(ctx context.Context, path, pick string) (string, erro
 		}
 		s.close()
 		if err == nil {
-			_, err = io.Copy(io.Discard, raw)
+			_, err = io.Copy(io.Discard, image.Cancellable(ctx, raw))
 		}
 		return "sha256:" + raw.hex(), image.Config{}, explain(err)
 	})

@@ -74,7 +74,7 @@ func archiveLimit(l image.Limits) int64 {
 }
 
 func (s *stream) fill(ctx context.Context, r io.Reader, limits image.Limits) error {
-	plain, _, err := decompress(r)
+	plain, _, err := decompress(image.Cancellable(ctx, r))
 	if err != nil {
 		return err
 	}

@@ -138,7 +138,7 @@ func (u unpacker) addLayer(ctx context.Context, b *image.Builder, raw io.ReadClo
 	// Bytes that make no sense are most likely not the bytes that were meant.
 	if err != nil && ctx.Err() == nil && (s.ended || errors.Is(err, tar.ErrHeader)) {
 		s.close()
-		if _, cause := io.Copy(io.Discard, raw); cause != nil {
+		if _, cause := io.Copy(io.Discard, image.Cancellable(ctx, raw)); cause != nil {
 			return cause
 		}
 	}
