@@ -141,6 +141,21 @@ func TestAdviceKeepsTheGrants(t *testing.T) {
 	}
 }
 
+// Outside every grant a hidden path needs no mask, but a grant of it would lift one.
+func TestAdviceNeverUncoversAHiddenPath(t *testing.T) {
+	dir := makeTree(t, map[string]string{"secret/f": "", "secret/sub/f": "", "a.key": "", "keys/b.pem": "", "link": "->secret/sub", "open/f": ""})
+	for _, m := range modes[:2] {
+		opts := append(options{sandbox.WithExplain(), sandbox.WithHidden(dir+"/secret", dir+"/*.key", "*.pem")}, m.opts...)
+		const script = `for f in secret/f secret/sub/f a.key keys/b.pem link/f; do cat "$1/$f"; done`
+		if advice := adviceFor(t, opts, script, dir); advice != nil {
+			t.Errorf("%s: %d grants are advised", m.name, len(advice))
+		}
+		if adviceFor(t, opts, `cat "$1/open/f"`, dir) == nil {
+			t.Errorf("%s: no grant is advised for a path that is not hidden", m.name)
+		}
+	}
+}
+
 func TestAdviceNeverWritesThroughCopyOnWrite(t *testing.T) {
 	dir := makeTree(t, map[string]string{"ws/sub/f": ""})
 	for name, opts := range map[string]options{

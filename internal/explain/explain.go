@@ -35,6 +35,8 @@ type Policy struct {
 	// Masked reports whether a default mask is all that keeps a path from the
 	// command. It may be nil.
 	Masked func(path string) bool
+	// Hides reports whether the caller asked to hide a host path. It may be nil.
+	Hides func(path string) bool
 	// Home is the caller's home folder on the host.
 	Home string
 	// Workspace is the workspace's path on the host, if there is one.

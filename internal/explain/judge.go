@@ -62,6 +62,9 @@ func (e *Explainer) judge(s sight, u use) {
 		w.target, w.remedy = e.top(s.path, Credential), credential
 	case access == Hidden:
 		w.target, w.remedy = e.top(s.path, Hidden), hidden
+	case access != ReadOnly && e.hides(s.path):
+		// No grant shows it yet, and one of its own would outrank the mask.
+		w.remedy = hidden
 	case access == ReadOnly && inGit && e.policy.Access(path.Dir(git)) == ReadWrite:
 		w.target, w.remedy = git, writableGit
 	case e.masked(s.path):
@@ -82,6 +85,10 @@ func (e *Explainer) judge(s sight, u use) {
 		w.remedy = e.spareWorkspace(w)
 	}
 	e.record(w)
+}
+
+func (e *Explainer) hides(p string) bool {
+	return e.policy.Hides != nil && (e.policy.Hides(p) || e.policy.Hides(onTheHost(p)))
 }
 
 // spareWorkspace returns w's remedy, unless that grant would lead round the

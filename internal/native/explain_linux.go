@@ -6,7 +6,7 @@ import (
 )
 
 func (s *session) newExplainer() *explain.Explainer {
-	policy := explain.Policy{Home: s.e.view.CallerHome(), Access: s.access, Masked: s.view.MaskedByDefault}
+	policy := explain.Policy{Home: s.e.view.CallerHome(), Access: s.access, Masked: s.view.MaskedByDefault, Hides: s.view.Hides}
 	if w := s.view.Workspace; w != nil && !w.FromImage {
 		policy.Workspace, policy.CopyOnWrite = w.Source, w.Kind == view.Overlay
 		if w.Path != w.Source {

@@ -33,6 +33,7 @@ type View struct {
 	Env []string
 
 	all, granted Nodes
+	hidden       Nodes
 	patterns     []glob.Pattern
 	unmasked     map[string]bool
 }
@@ -96,7 +97,7 @@ func (p *Policy) Look() (*View, error) {
 	}
 	b.maskClosedFolders()
 	b.addLinks()
-	v := &View{patterns: b.patterns, unmasked: b.unmasked}
+	v := &View{hidden: b.hidden, patterns: b.patterns, unmasked: b.unmasked}
 	b.fitMasksToGit(v)
 	b.addGitSettings(v)
 	if err := b.addMasks(v); err != nil {
