@@ -23,7 +23,8 @@ func At(dir string) WorkspaceOption {
 }
 
 // CopyOnWrite keeps the command's writes out of the host folder. A Session's
-// Changes then lists them, and can apply them. By default writes are real.
+// Changes then lists them, and can apply them. By default writes are real, as
+// they stay beneath a sandbox.WithReadWrite inside the workspace.
 func CopyOnWrite() WorkspaceOption {
 	return func(w *spec.Workspace) error {
 		w.CopyOnWrite = true

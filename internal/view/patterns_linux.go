@@ -154,10 +154,11 @@ func (b *builder) hideInImage() error {
 			continue
 		}
 		for _, r := range p.Routes {
-			if w := b.workspace; r.Dir == "" && (w == nil || !w.FromImage) {
-				continue
-			} else if r.Dir == "" {
+			if w := b.workspace; r.Dir == "" && w != nil && w.FromImage {
 				r = glob.Route{Dir: w.Path, Tail: glob.AtAnyDepth(r.Tail)}
+			}
+			if r.Dir == "" {
+				continue
 			}
 			matches, err := s.find(r.Dir, glob.Tails{r.Tail})
 			if err != nil {

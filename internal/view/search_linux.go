@@ -62,7 +62,8 @@ func (s *search) walk(matches []string, dir, real string, tails glob.Tails) ([]s
 	if err != nil {
 		return nil, err
 	}
-	if s.compared += len(entries) * len(tails); s.compared > maxCompared {
+	s.compared += len(entries) * len(tails)
+	if s.compared > maxCompared {
 		return nil, errSearchTooLong
 	}
 	for _, e := range entries {
@@ -102,7 +103,8 @@ func (s *search) follow(link string, tails glob.Tails) string {
 	const cost = 100 // of resolving a path, in comparisons
 	s.compared += cost
 	f, err := resolveIn(s.root, link)
-	if s.unreadable(err); err != nil || !f.info.IsDir() {
+	s.unreadable(err)
+	if err != nil || !f.info.IsDir() {
 		return ""
 	}
 	return f.path
@@ -146,7 +148,8 @@ func (s *search) list(dir string) ([]listed, error) {
 		for _, e := range batch {
 			entries = append(entries, listed{e.Name(), e.Type()})
 		}
-		if s.listed += len(batch); s.listed > maxListed {
+		s.listed += len(batch)
+		if s.listed > maxListed {
 			return nil, errSearchTooLong
 		}
 	}
@@ -158,7 +161,8 @@ func (s *search) list(dir string) ([]listed, error) {
 }
 
 func (s *search) unlessAbsent(err error) error {
-	if s.unreadable(err); absent(err) {
+	s.unreadable(err)
+	if absent(err) {
 		return nil
 	}
 	return err
