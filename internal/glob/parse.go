@@ -120,10 +120,9 @@ func (p *parser) expand(dir, rest string) error {
 	}
 	for _, choice := range Split(rest[start+1 : end]) {
 		var err error
-		switch text := rest[:start] + choice + rest[end+1:]; {
-		case dir == "":
+		if text := rest[:start] + choice + rest[end+1:]; dir == "" {
 			err = p.parse(text)
-		default:
+		} else {
 			err = p.descend(dir, text)
 		}
 		if err != nil {
