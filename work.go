@@ -45,7 +45,7 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 }
 
 // Save writes the files of a sandbox that runs in an image to dir, which must be
-// missing or empty, as a new image. [rootfs.Dir] opens it again later. Host
+// missing, or empty but for lost+found, as a new image. [rootfs.Dir] opens it again later. Host
 // folders are not part of it.
 //
 // Outside a microVM, a failure keeps the files as one of [Session.Changes] does.

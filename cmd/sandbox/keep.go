@@ -132,11 +132,8 @@ func (l *landing) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 		return left.Write(ctx, path)
 	})
 	if err != nil {
-		part := state.WorkspaceUpper
-		if (*changes.Set)(c).Git != nil {
-			part = "." // a linked worktree's git directory is beside the workspace
-		}
-		return l.keepFiles(ctx, part, fmt.Errorf("keep what was written in .git and at hidden paths: %w", err))
+		// All parts, since a linked worktree's git directory is beside the workspace.
+		return l.keepFiles(ctx, ".", fmt.Errorf("keep what was written in .git and at hidden paths: %w", err))
 	}
 	l.leftOut, l.out.Kept = left.Len(), append(l.out.Kept, dir)
 	for _, repository := range left.Repositories {

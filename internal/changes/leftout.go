@@ -53,14 +53,14 @@ func (s *Set) LeftOut() *LeftOut {
 	for _, dir := range slices.Sorted(maps.Keys(gitDirs)) {
 		l.addGitDir(dir, path.Join(s.source.Lower, s.source.LowerIn, dir), gitDirs[dir])
 	}
-	if s.Git != nil {
+	if s.git != nil {
 		var files []looseFile
-		for _, e := range s.Git.entries {
+		for _, e := range s.git.entries {
 			if e.new.isBlob() {
-				files = append(files, looseFile{"/" + e.path, e.new, s.Git.content})
+				files = append(files, looseFile{"/" + e.path, e.new, s.git.content})
 			}
 		}
-		l.addGitDir("repository.git", s.Git.source.Lower, files)
+		l.addGitDir("repository.git", s.git.source.Lower, files)
 	}
 	return l
 }

@@ -150,7 +150,10 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 			return err
 		}
 		s.markHostDeletions()
-		return nil
+		if src.Git != nil {
+			c.git, err = Scan(ctx, *src.Git)
+		}
+		return err
 	})
 }
 

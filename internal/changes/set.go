@@ -61,6 +61,9 @@ type Source struct {
 	Temp   string   // a state base for content that outgrows memory
 	// SkipIgnored leaves what git ignores out of the Set, and where possible unread.
 	SkipIgnored bool
+	// Git is the overlay of a git directory that lies outside the workspace, as a
+	// linked worktree's does, or nil. Its changes show only in LeftOut.
+	Git *Source
 }
 
 // Recovery is what Prepare found.
@@ -150,17 +153,15 @@ type Set struct {
 	source  Source
 	target  fileID
 	gitDir  string // where a .git file or link leads, if that is in the workspace
-	// Git holds the changes to a git directory that lies outside the workspace,
-	// as a linked worktree's does. It may be nil, and only LeftOut uses it.
-	Git *Set
+	git     *Set   // the changes of source.Git, or nil
 }
 
 type fileID struct{ device, inode uint64 }
 
 // Close frees the content early. The garbage collector does so otherwise.
 func (s *Set) Close() error {
-	if s.Git != nil {
-		_ = s.Git.Close() // closing a file without a name loses nothing
+	if s.git != nil {
+		_ = s.git.Close() // closing a file without a name loses nothing
 	}
 	return s.content.close()
 }

@@ -31,26 +31,12 @@ func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, 
 	if w.FromImage {
 		source.Lower, source.LowerIn, source.Target, source.Since = s.e.lease.Dir, w.Path, "", time.Time{}
 	}
-	set, err := changes.Scan(ctx, source)
-	if err != nil {
-		return nil, err
-	}
-	if set.Git, err = s.gitChanges(ctx); err != nil {
-		_ = set.Close()
-		return nil, err
-	}
-	return set, nil
-}
-
-// gitChanges scans the git directory of a linked worktree or a submodule, which
-// has an overlay of its own. It returns nil if there is none.
-func (s *session) gitChanges(ctx context.Context) (*changes.Set, error) {
 	for _, n := range s.view.Nodes {
 		if upper := s.tree.Uppers[n.Path]; path.Base(upper) == state.GitUpper {
-			return changes.Scan(ctx, changes.Source{Upper: upper, Lower: n.Source, Map: s.e.user.ids, Temp: s.e.Spec.StateDir})
+			source.Git = &changes.Source{Upper: upper, Lower: n.Source, Map: source.Map, Temp: source.Temp}
 		}
 	}
-	return nil, nil
+	return changes.Scan(ctx, source)
 }
 
 // Save writes the image with what the sandbox has changed in it.
