@@ -259,6 +259,13 @@ func TestApplyIsCheckedBeforeTheCommandRuns(t *testing.T) {
 	})
 }
 
+func TestSaveIntoItsOwnImageIsRefusedFirst(t *testing.T) {
+	u := projectWithFiles(t)
+	u.write("root/bin/sh", "")
+	u.run("--image", "./root", "--save", "root/out", "true").want(exitFailed, "--save", "inside the image")
+	wantNames(t, u.dir+"/root", "bin")
+}
+
 func TestFileThatIsStillBeingWrittenIsNotApplied(t *testing.T) {
 	u, state := projectWithFiles(t), t.TempDir()
 	const writer = `exec 3>%s; echo first >&3; { sleep 100; echo rest >&3; } &`

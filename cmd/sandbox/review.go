@@ -58,7 +58,7 @@ func (r *review) prepare(p *policy.Policy) error {
 		return errors.New("--save needs --image")
 	}
 	r.save = hostPath(r.save)
-	if err := image.CheckSave(r.save); err != nil {
+	if err := image.CheckSave(r.save, hostPath(p.Image.Ref)); err != nil {
 		return fmt.Errorf("--save: %w", err)
 	}
 	return nil

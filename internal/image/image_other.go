@@ -30,7 +30,7 @@ func SaveArchive(context.Context, string, io.Reader, Config) (Image, error) {
 	return Image{}, fault.ErrUnsupported
 }
 
-func CheckSave(string) error { return fault.ErrUnsupported }
+func CheckSave(string, string) error { return fault.ErrUnsupported }
 
 func OpenStore(string, bool) (*Store, error)                { return nil, fault.ErrUnsupported }
 func (*Store) Temp() string                                 { return "" }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -19,8 +20,8 @@ import (
 // an image only once it is whole, and shares nothing with the lease's image.
 func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, error) {
 	return save(ctx, dir, l.config, l.Map, func(b *Builder) error {
-		if rel, err := filepath.Rel(l.source.dir, b.work); err == nil && filepath.IsLocal(rel) {
-			return errors.New("it lies inside the image")
+		if err := b.checkOutside(l.source.dir); err != nil {
+			return err
 		}
 		b.limits = unlimited()
 		if err := b.copyTree(ctx, l.source); err != nil {
@@ -36,6 +37,26 @@ func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, err
 	})
 }
 
+// checkOutside keeps a tree from being copied into itself.
+func (b *Builder) checkOutside(tree string) error {
+	if rel, err := filepath.Rel(tree, b.work); err == nil && filepath.IsLocal(rel) {
+		return errors.New("it lies inside the image")
+	}
+	return nil
+}
+
+// usedInPlace returns the directory that ref names, free of symlinks, if the files
+// of that image are read from there directly.
+func usedInPlace(ref string) string {
+	for _, marker := range []string{manifestName, "oci-layout"} {
+		if _, err := os.Lstat(filepath.Join(ref, marker)); err == nil {
+			return ""
+		}
+	}
+	tree, _ := filepath.EvalSymlinks(Dir(ref).path)
+	return tree
+}
+
 // SaveArchive is Save for a whole tree that comes as an untrusted tar stream.
 // It reads no further than the archive's end marker.
 func SaveArchive(ctx context.Context, dir string, r io.Reader, c Config) (Image, error) {
@@ -44,10 +65,14 @@ func SaveArchive(ctx context.Context, dir string, r io.Reader, c Config) (Image,
 
 // CheckSave returns the error with which a save to dir would fail, as far as
 // that can be known without the files. It builds a tiny image there and removes
-// it again, along with any parent directory that it had to make.
-func CheckSave(dir string) error {
+// it again, along with any parent directory that it had to make. from is the
+// reference of the image that will be saved, and may be empty.
+func CheckSave(dir, from string) error {
 	ctx := context.Background()
 	_, err := withTarget(ctx, dir, func(t *target) error {
+		if err := t.checkOutside(usedInPlace(from)); err != nil {
+			return err
+		}
 		for _, h := range []tar.Header{
 			{Typeflag: tar.TypeReg, Name: "file", Mode: 0o644, Size: 1},
 			{Typeflag: tar.TypeSymlink, Name: "symlink", Linkname: "file"},

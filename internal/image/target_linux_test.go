@@ -61,7 +61,7 @@ func savesTo(t *testing.T, dir, around string) {
 			t.Errorf("%s turned %q into %q", after, before, got)
 		}
 	}
-	it.Must(t, image.CheckSave(dir))
+	it.Must(t, image.CheckSave(dir, ""))
 	unchanged("the check")
 	if _, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(archive[:1024]), config); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("half an archive: %v", err)
@@ -77,7 +77,7 @@ func savesTo(t *testing.T, dir, around string) {
 	saved, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(archive), config)
 	it.Must(t, err)
 	_, err = image.SaveArchive(t.Context(), dir, bytes.NewReader(archive), config)
-	if errCheck := image.CheckSave(dir); !errors.Is(err, fs.ErrExist) || !errors.Is(errCheck, fs.ErrExist) {
+	if errCheck := image.CheckSave(dir, ""); !errors.Is(err, fs.ErrExist) || !errors.Is(errCheck, fs.ErrExist) {
 		t.Errorf("over an image, the save says %v and the check %v", err, errCheck)
 	}
 	l := lease(t, saved)
@@ -191,7 +191,7 @@ func TestCheckSaveRefusesWhatSaveWould(t *testing.T) {
 			dir + "/new/" + strings.Repeat("n", 256): syscall.ENAMETOOLONG,
 		} {
 			_, err := image.SaveArchive(t.Context(), target, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
-			if errCheck := image.CheckSave(target); !errors.Is(err, want) || !errors.Is(errCheck, want) {
+			if errCheck := image.CheckSave(target, ""); !errors.Is(err, want) || !errors.Is(errCheck, want) {
 				t.Errorf("%s: the save says %v and the check %v, want %v", target, err, errCheck, want)
 			}
 		}
@@ -233,7 +233,7 @@ func TestKilledSaveIsNoImageAndBlocksNoRetry(t *testing.T) {
 				l.Release()
 				t.Errorf("%s opens as an image", dir)
 			}
-			it.Must(t, image.CheckSave(dir))
+			it.Must(t, image.CheckSave(dir, ""))
 			saved, err := retry(dir)
 			it.Must(t, err)
 			if got := names(t, lease(t, saved)); !slices.Equal(got, []string{"f"}) {
