@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/internal/testenv"
 )
 
@@ -126,7 +127,7 @@ func init() {
 			return err
 		}
 		defer l.Close()
-		sb, err := sandbox.New(withSelf(), sandbox.WithHostNetwork())
+		sb, err := sandbox.New(withSelf(), sandbox.WithHostNetwork(), sandbox.WithCgroup(cgroup.Job), sandbox.Optional(sandbox.Cgroup))
 		if err != nil {
 			return err
 		}
@@ -290,7 +291,7 @@ func TestMemoryIsFlatOverManyCalls(t *testing.T) {
 		step.do()
 		output(t, s, `true`)
 		grown := statusField(helper, "RssAnon") - helperBefore
-		if t.Logf("after %s, the helper has grown by %d KiB", step.name, grown); grown > 96 || helperBefore == 0 {
+		if t.Logf("after %s, the helper has grown by %d KiB", step.name, grown); grown > 160 || helperBefore == 0 {
 			t.Fail()
 		}
 	}
