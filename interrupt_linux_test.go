@@ -69,6 +69,14 @@ func blockedWriter(t *testing.T) (io.Writer, <-chan struct{}) {
 	}), entered
 }
 
+func awaitClosed(t *testing.T, c <-chan struct{}) {
+	t.Helper()
+	_ = returns(t, func() error {
+		<-c
+		return nil
+	})
+}
+
 // together runs subtests that mostly wait, all at once.
 func together(t *testing.T, tests map[string]func(*testing.T)) {
 	var all sync.WaitGroup
@@ -80,29 +88,28 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 
 func conformInterruptions(t *testing.T, sb *sandbox.Sandbox) {
 	s := openSession(t, sb)
-	// On a slow machine, a timeout has to leave a command the time to get going.
-	timeout := max(500*time.Millisecond, 20*runScript(t, s, `sh -c true`).Usage.WallTime)
-	tests := map[string]func(*testing.T){
-		"slow writer":             func(t *testing.T) { conformSlowWriter(t, s, timeout) },
-		"stopped at a cancel":     func(t *testing.T) { conformStopped(t, s, 0) },
-		"stopped at a TERM":       func(t *testing.T) { conformStopped(t, s, syscall.SIGTERM) },
-		"stopped at a HUP":        func(t *testing.T) { conformStopped(t, s, syscall.SIGHUP) },
-		"stopped at an INT":       func(t *testing.T) { conformStopped(t, s, syscall.SIGINT) },
-		"stopped at the timeout":  func(t *testing.T) { conformStoppedAtTimeout(t, s, timeout) },
-		"blocked until the close": func(t *testing.T) { conformBlockedUntilClose(t, sb) },
-	}
 	const flood, brief = `echo kept >&2; exec yes`, `echo kept >&2; echo hi`
-	for name, c := range map[string]blockedCase{
-		"cancel":              {script: flood, reason: sandbox.Canceled},
-		"cancel with a grace": {script: flood, reason: sandbox.Canceled, grace: time.Hour},
-		"cancel after exit":   {script: brief, reason: sandbox.Canceled},
-		"timeout":             {script: flood, reason: sandbox.TimedOut, timeout: timeout},
-		"TERM":                {script: flood, reason: sandbox.Signaled, signal: syscall.SIGTERM},
-		"HUP after exit":      {script: brief, reason: sandbox.Signaled, signal: syscall.SIGHUP},
-	} {
-		tests["blocked until "+name] = func(t *testing.T) { c.check(t, s) }
-	}
-	together(t, tests)
+	blocked := func(c blockedCase) func(*testing.T) { return func(t *testing.T) { c.check(t, s) } }
+	together(t, map[string]func(*testing.T){
+		"stopped at a cancel":                 func(t *testing.T) { conformStopped(t, s, 0) },
+		"stopped at a TERM":                   func(t *testing.T) { conformStopped(t, s, syscall.SIGTERM) },
+		"stopped at a HUP":                    func(t *testing.T) { conformStopped(t, s, syscall.SIGHUP) },
+		"stopped at an INT":                   func(t *testing.T) { conformStopped(t, s, syscall.SIGINT) },
+		"blocked until the close":             func(t *testing.T) { conformBlockedUntilClose(t, sb) },
+		"blocked until a cancel":              blocked(blockedCase{script: flood, reason: sandbox.Canceled}),
+		"blocked until a cancel with a grace": blocked(blockedCase{script: flood, reason: sandbox.Canceled, grace: time.Hour}),
+		"blocked until a cancel after exit":   blocked(blockedCase{script: brief, reason: sandbox.Canceled}),
+		"blocked until a TERM":                blocked(blockedCase{script: flood, reason: sandbox.Signaled, signal: syscall.SIGTERM}),
+		"blocked until a HUP after exit":      blocked(blockedCase{script: brief, reason: sandbox.Signaled, signal: syscall.SIGHUP}),
+	})
+	// These need their commands to get going within the timeout, so they run apart
+	// from the crowd, and a slow machine gets longer.
+	timeout := max(500*time.Millisecond, 10*runScript(t, s, `sleep .01; sh -c true; true`).Usage.WallTime)
+	together(t, map[string]func(*testing.T){
+		"slow writer":               func(t *testing.T) { conformSlowWriter(t, s, timeout) },
+		"stopped at the timeout":    func(t *testing.T) { conformStoppedAtTimeout(t, s, timeout) },
+		"blocked until the timeout": blocked(blockedCase{script: flood, reason: sandbox.TimedOut, timeout: 2 * timeout}),
+	})
 	wantOutput(t, s, "alive", `echo alive`)
 }
 
@@ -127,7 +134,7 @@ func (c blockedCase) check(t *testing.T, s *sandbox.Session) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	<-blocked
+	awaitClosed(t, blocked)
 	if !strings.Contains(c.script, "yes") {
 		eventually(t, "the command has exited", func() bool { return p.Signal(syscall.Signal(0)) != nil })
 	}
@@ -167,7 +174,7 @@ func conformBlockedUntilClose(t *testing.T, sb *sandbox.Sandbox) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		<-blocked
+		awaitClosed(t, blocked)
 		running = append(running, p)
 	}
 	if err := returns(t, s.Close); err != nil {
