@@ -79,7 +79,7 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	}
 	opts = append(opts, sandbox.AllowSyscalls(f.policy.allowedCalls...))
 	if f.verbose {
-		opts = append(opts, sandbox.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))))
+		opts = append(opts, sandbox.WithLogger(slog.New(slog.NewTextHandler(ownStderr, &slog.HandlerOptions{Level: slog.LevelDebug}))))
 	}
 	sb, err := sandbox.New(append(watchHosts(p), opts...)...)
 	if err != nil {
