@@ -26,16 +26,12 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 // returns gives the error of a call, and fails the test if the call hangs.
 func returns(t *testing.T, call func() error) error {
 	t.Helper()
-	limit := 30 * time.Second
-	if testing.Short() {
-		limit = patience
-	}
 	result := make(chan error, 1)
 	go func() { result <- call() }()
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(limit):
+	case <-time.After(patience):
 		t.Fatal("the call hangs")
 		return nil
 	}
@@ -86,11 +82,21 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 	all.Wait()
 }
 
+func inTurn(t *testing.T, tests map[string]func(*testing.T)) {
+	for name, test := range tests {
+		t.Run(name, test)
+	}
+}
+
 func conformInterruptions(t *testing.T, sb *sandbox.Sandbox) {
 	s := openSession(t, sb)
+	run := together
+	if sb.Report().Layer(sandbox.MicroVM).Enforced {
+		run = inTurn // an emulated guest cannot serve a crowd in time
+	}
 	const flood, brief = `echo kept >&2; exec yes`, `echo kept >&2; echo hi`
 	blocked := func(c blockedCase) func(*testing.T) { return func(t *testing.T) { c.check(t, s) } }
-	together(t, map[string]func(*testing.T){
+	run(t, map[string]func(*testing.T){
 		"stopped at a cancel":                 func(t *testing.T) { conformStopped(t, s, 0) },
 		"stopped at a TERM":                   func(t *testing.T) { conformStopped(t, s, syscall.SIGTERM) },
 		"stopped at a HUP":                    func(t *testing.T) { conformStopped(t, s, syscall.SIGHUP) },
@@ -105,7 +111,7 @@ func conformInterruptions(t *testing.T, sb *sandbox.Sandbox) {
 	// These need their commands to get going within the timeout, so they run apart
 	// from the crowd, and a slow machine gets longer.
 	timeout := max(500*time.Millisecond, 10*runScript(t, s, `sleep .01; sh -c true; true`).Usage.WallTime)
-	together(t, map[string]func(*testing.T){
+	run(t, map[string]func(*testing.T){
 		"slow writer":               func(t *testing.T) { conformSlowWriter(t, s, timeout) },
 		"stopped at the timeout":    func(t *testing.T) { conformStoppedAtTimeout(t, s, timeout) },
 		"blocked until the timeout": blocked(blockedCase{script: flood, reason: sandbox.TimedOut, timeout: 2 * timeout}),
