@@ -40,6 +40,21 @@ func TestExportThenImport(t *testing.T) {
 	}
 }
 
+func TestExportWithoutIgnoredFiles(t *testing.T) {
+	before := files{".gitignore": "*.o\n", "d/f": "1", "d/f.o": "1", "old.o": "1"}
+	guest, host := overlay(t, before, files{"d": whiteout, "new.o": "unsent", "old.o": "unsent", "edit": "2"}), overlay(t, before, nil)
+	guest.SkipIgnored, host.SkipIgnored = true, true
+	var stream bytes.Buffer
+	it.Must(t, guest.scan().Export(t.Context(), &stream))
+	if strings.Contains(stream.String(), "unsent") {
+		t.Error("an ignored file was sent")
+	}
+	set, err := Import(t.Context(), &stream, host.Source)
+	it.Must(t, err)
+	it.Must(t, set.Apply(t.Context(), Options{}))
+	holds(t, host.Lower, files{".gitignore": "*.o\n", "d/f.o": "1", "old.o": "1", "edit": "2"})
+}
+
 type claim struct {
 	path    string
 	mode    uint32

@@ -42,16 +42,18 @@ func (s *Set) oldHash(v version, sparse bool) ([sha1.Size]byte, error) {
 // Export writes all the changes for Import. It uses version 1, which every host
 // reads, unless a large file is mostly holes.
 func (s *Set) Export(ctx context.Context, w io.Writer) error {
-	sparse := slices.ContainsFunc(s.entries, func(e entry) bool { return e.old.mostlyHoles() || e.new.mostlyHoles() })
+	// Of a path that was not read, the receiver needs to know only that it is gone.
+	entries := slices.DeleteFunc(slices.Clone(s.entries), func(e entry) bool { return e.unread && e.new.exists() })
+	sparse := slices.ContainsFunc(entries, func(e entry) bool { return e.old.mostlyHoles() || e.new.mostlyHoles() })
 	magic := streamMagic
 	if sparse {
 		magic = sparseMagic
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
-	if _, err := out.Write(binary.BigEndian.AppendUint32([]byte(magic), uint32(len(s.entries)))); err != nil {
+	if _, err := out.Write(binary.BigEndian.AppendUint32([]byte(magic), uint32(len(entries)))); err != nil {
 		return err
 	}
-	for _, e := range s.entries {
+	for _, e := range entries {
 		if err := s.exportOne(ctx, out, e, sparse); err != nil {
 			return err
 		}

@@ -221,7 +221,11 @@ func (s *Session) Changes(ctx context.Context, skipIgnored bool) (set *changes.S
 			return nil, named(err)
 		}
 	}
-	err = s.Export(ctx, proto.ExportChanges, func(r io.Reader) (err error) {
+	what := proto.ExportChanges
+	if skipIgnored {
+		what = proto.ExportUnignored
+	}
+	err = s.Export(ctx, what, func(r io.Reader) (err error) {
 		set, err = changes.Import(ctx, r, source)
 		return err
 	})

@@ -64,8 +64,8 @@ type session struct {
 }
 
 func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
-	if source, ok := s.own.(scanner); ok && what == proto.ExportChanges {
-		set, err := source.Changes(ctx, false)
+	if source, ok := s.own.(scanner); ok && (what == proto.ExportChanges || what == proto.ExportUnignored) {
+		set, err := source.Changes(ctx, what == proto.ExportUnignored)
 		if err != nil {
 			return err
 		}

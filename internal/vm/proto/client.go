@@ -367,6 +367,9 @@ func (r *downloadReader) Read(p []byte) (int, error) {
 // Export hands one of the guest's streams to consume, which has to bound and
 // check it.
 func (c *Client) Export(ctx context.Context, what Export, consume func(io.Reader) error) error {
+	if what == ExportUnignored && c.version < 2 {
+		what = ExportChanges // slower, and no less
+	}
 	return c.download(ctx, &request{Op: opExport, Export: what}, consume)
 }
 

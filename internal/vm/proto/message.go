@@ -48,6 +48,8 @@ type Export uint8
 const (
 	ExportChanges Export = iota + 1 // of the workspace
 	ExportRoot                      // all files, as a tar archive
+	// ExportUnignored is ExportChanges that may leave out what git ignores. It came with protocol 2.
+	ExportUnignored
 )
 
 // Fields have numbers for keys, to keep messages small. Version and Error keep

@@ -153,6 +153,9 @@ func (s *shape) describeConstants() {
 		opMkdirAll, opSymlink, opStat, opReadDir, opDial, opExport, opReset, opPrepare, opSettle,
 	}))
 	s.add(fmt.Sprintf("exports %d", []Export{ExportChanges, ExportRoot}))
+	if s.version >= 2 {
+		s.add(fmt.Sprint("export of what is not ignored ", ExportUnignored))
+	}
 	s.add(fmt.Sprint("layers ", []spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}))
 	s.add(fmt.Sprint("denials ", []string{backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath, backend.DeniedMore}))
 	all := sentinels()

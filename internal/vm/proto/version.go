@@ -21,7 +21,9 @@ import (
 // The zero value has to mean what earlier guests do. Unset, the field is then
 // not sent. Set, it is an error on the host if the guest is earlier.
 // TestShapeIsPinnedToVersion enforces the tags, and records the new version.
-const Version = 1
+//
+// Version 2 adds ExportUnignored, and changes streams that leave out holes.
+const Version = 2
 
 // FirstVersion is the version in which a host greets a guest, since every guest
 // understands it.
