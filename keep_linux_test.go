@@ -93,13 +93,17 @@ func TestKeepLastsUntilEveryRelease(t *testing.T) {
 }
 
 func TestUnignoredChanges(t *testing.T) {
-	s, _ := openCopyOnWrite(t, "echo d >.gitignore")
+	state := it.TempDir(t)
+	s, _ := openCopyOnWrite(t, "echo d >.gitignore", sandbox.WithStateDir(state))
 	s.prints("echo work >work.txt; "+nestTooDeep, "")
+	_, errAll := s.Changes(t.Context())
 	changes, err := s.UnignoredChanges(t.Context())
 	it.Must(t, err)
 	if list := changes.List(); len(list) != 1 || list[0].Path != "work.txt" {
 		t.Errorf("lists %v", list)
 	}
+	s.shut()
+	hostPrints(t, keptIn(t, state, errAll), "ls", "d work.txt") // the ignored files were never read
 }
 
 func TestMicroVMKeepsAndAppliesWork(t *testing.T) {
@@ -111,7 +115,14 @@ func TestMicroVMKeepsAndAppliesWork(t *testing.T) {
 	it.Must(t, changes.Apply(t.Context()))
 	hostPrints(t, dir, "stat -c %s sparse", "18253611008")
 
-	output(t, s, "rm sparse; echo work >work.txt; mv moved here")
+	output(t, s, "echo ignored >.gitignore; mkdir ignored; cd ignored; "+nestTooDeep)
+	changes, err = s.UnignoredChanges(t.Context())
+	it.Must(t, err)
+	if list := changes.List(); len(list) != 1 || list[0].Path != ".gitignore" {
+		t.Errorf("lists %v", list)
+	}
+
+	output(t, s, "rm -r sparse ignored; echo work >work.txt; mv moved here")
 	it.Must(t, os.Rename(dir, dir+".moved"))
 	_, err = s.Changes(t.Context())
 	it.Must(t, s.Close())

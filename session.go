@@ -16,8 +16,8 @@ type Session struct {
 	life    context.Context // ends when Close begins
 	end     context.CancelFunc
 
-	// After a failure of Changes or Save, these keep the work.
-	unread, unsaved rescue
+	// After a failure of Changes, UnignoredChanges or Save, these keep the work.
+	allUnread, editsUnread, unsaved rescue
 
 	closing  sync.Once
 	closeErr error

@@ -24,7 +24,7 @@ func (s *Session) Changes(ctx context.Context) (*rootfs.Changes, error) {
 }
 
 // UnignoredChanges is [Session.Changes] less what [rootfs.SkipIgnored] leaves out.
-// Outside a microVM it does not read those files, so build output costs it nothing.
+// It does not read those files, so build output costs it nothing.
 func (s *Session) UnignoredChanges(ctx context.Context) (*rootfs.Changes, error) {
 	return s.changes(ctx, true)
 }
@@ -41,7 +41,14 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 		set, err = b.Changes(ctx, skipIgnored)
 		return err
 	})
-	return (*rootfs.Changes)(set), s.unread.after(ctx, s, state.WorkspaceUpper, err)
+	if !skipIgnored {
+		err = s.allUnread.after(ctx, s, state.WorkspaceUpper, err)
+	}
+	// All the changes include the unignored ones, but not the other way round.
+	if skipIgnored || err == nil {
+		err = s.editsUnread.after(ctx, s, state.WorkspaceUpper, err)
+	}
+	return (*rootfs.Changes)(set), err
 }
 
 // Save writes the files of a sandbox that runs in an image to dir, which must be

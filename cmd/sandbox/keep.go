@@ -78,6 +78,12 @@ func (l *landing) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 	if len(l.out.Changes) == 0 {
 		return nil
 	}
+	if l.net == "" && ctx.Err() != nil {
+		// Only a patch carries all of a microVM's changes, so it takes another signal to stop it.
+		var stop context.CancelFunc
+		ctx, stop = interruptible(context.WithoutCancel(ctx))
+		defer stop()
+	}
 	var size int64
 	for _, change := range l.out.Changes {
 		size += min(change.Size, maxPatched+1)
@@ -137,7 +143,7 @@ func (l *landing) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 	}
 	l.leftOut, l.out.Kept = left.Len(), append(l.out.Kept, dir)
 	for _, repository := range left.Repositories {
-		say("commits and branches made inside are left out, and kept: git fetch %s 'refs/*:refs/sandbox/*'", shellWord(filepath.Join(dir, repository)))
+		say("commits and branches made inside are left out, and kept: git fetch %s '+refs/*:refs/sandbox/*'", shellWord(filepath.Join(dir, repository)))
 	}
 	if len(left.Hidden) > 0 {
 		say("files at hidden paths (%s) are left out, and kept in %s", changes.Some(left.Hidden), shellWord(dir))
@@ -190,7 +196,11 @@ func (l *landing) noteKept(dir string) {
 // keepRoot keeps an image's changes that were not saved. cause is as in keepFiles.
 func (l *landing) keepRoot(ctx context.Context, cause error) error {
 	if l.net != "" {
-		return l.keepFiles(ctx, state.RootUpper, cause)
+		err := l.keepFiles(ctx, state.RootUpper, cause)
+		if l.policy.Workspace.InImage {
+			err = errors.Join(err, l.keepFiles(ctx, state.WorkspaceUpper, nil))
+		}
+		return err
 	}
 	// A microVM's root can be had only whole.
 	ctx, stop := interruptible(context.WithoutCancel(ctx))

@@ -26,7 +26,8 @@ type landing struct {
 	net string
 	// release lets the session discard its files. It does nothing once some had to be kept.
 	release func()
-	leftOut int // the number of files that keepLeftOut has written
+	printed bool // the whole patch was written
+	leftOut int  // the number of files that keepLeftOut has written
 }
 
 // open opens a session whose files are to land, after checking what can be checked.
@@ -89,6 +90,7 @@ func (l *landing) workspace(ctx context.Context, obstacle string, patch io.Write
 	var errDiff error
 	if l.diff {
 		errDiff = writePatch(ctx, c, patch)
+		l.printed = errDiff == nil
 	}
 	if l.apply {
 		err = l.applyOrKeep(ctx, c, obstacle)
@@ -100,7 +102,7 @@ func (l *landing) workspace(ctx context.Context, obstacle string, patch io.Write
 
 // applyOrKeep applies the changes, and keeps them if it must not or cannot.
 func (l *landing) applyOrKeep(ctx context.Context, c *rootfs.Changes, obstacle string) error {
-	if open := (*changes.Set)(c).BeingWritten(changes.Options{}); obstacle == "" && len(open) > 0 {
+	if open := (*changes.Set)(c).BeingWritten(); obstacle == "" && len(open) > 0 {
 		l.out.Applied = new(false)
 		err := fmt.Errorf("nothing was applied, because a background process was still writing %s", changes.Some(open))
 		return errors.Join(err, l.keepPatch(ctx, c))

@@ -273,6 +273,8 @@ func TestFileThatIsStillBeingWrittenIsNotApplied(t *testing.T) {
 	u.wantFile("edited", "old\n")
 	u.run("--apply", "--state-dir", state, "-c", fmt.Sprintf(writer, "new.log")).want(0).silent()
 	u.wantFile("new.log", "first\n")
+	u.run("--apply", "--state-dir", state, "-c", fmt.Sprintf(writer, ">new.log")).want(0).silent()
+	u.wantFile("new.log", "first\nfirst\n")
 }
 
 func TestCommitsMadeInsideAreKept(t *testing.T) {
@@ -295,8 +297,8 @@ func TestCommitsMadeInsideAreKept(t *testing.T) {
 			kept := named(t, u.run("--apply", "--state-dir", state, "-c", "set -e; "+c.script).want(0, "git fetch").stderr, state)
 			u.wantFile("edited", "old\n")
 			u.shell(`id=$(git --git-dir="$1" rev-list --all --reflog --grep=inside | head -n 1); git --git-dir="$1" show "$id:edited"`, kept).want(0).prints("old\nz\n")
-			if name == "on a branch" {
-				u.shell(`git fetch -q "$1" 'refs/*:refs/sandbox/*'; git show sandbox/heads/f:edited`, kept).want(0).prints("old\nz\n")
+			if ref := map[string]string{"on a branch": "heads/f", "detached": "last-commit", "in worktree": "last-commit"}[name]; ref != "" {
+				u.shell(`git fetch -q "$1" '+refs/*:refs/sandbox/*'; git show "sandbox/$2:edited"`, kept, ref).want(0).prints("old\nz\n")
 			}
 		})
 	}
@@ -310,6 +312,19 @@ func TestKeptRepositoryRunsNothing(t *testing.T) {
 	kept := named(t, o.want(0).stderr, state)
 	u.shell(`grep -r planted "$1"`, kept).want(1)
 	wantContent(t, kept+".left-out/hooks/post-commit", "planted\n")
+}
+
+// Git follows a file called .git, and reads settings, in whatever it is told to fetch from.
+func TestKeptRepositoryLeadsNowhereElse(t *testing.T) {
+	u, state := projectWithFiles(t), t.TempDir()
+	u.shell("git init -q; git add .; git commit -qm first").want(0)
+	o := u.run("--apply", "--state-dir", state, "-c", `for d in modules/a/objects/pack modules/b modules/b/.git modules/c/refs; do
+		mkdir -p .git/$d/refs/heads; git rev-parse HEAD >.git/$d/refs/heads/x
+		for f in .git commondir config; do echo planted >.git/$d/$f; done; done 2>/dev/null; true`).want(0)
+	for _, advice := range regexp.MustCompile(`git fetch (\S+)`).FindAllStringSubmatch(o.stderr, -1) {
+		u.shell(`cd "$1" && test ! -e .git && test ! -e commondir && ! grep planted config`, advice[1]).want(0)
+	}
+	named(t, o.stderr, state)
 }
 
 func TestFileAtAHiddenPathIsKept(t *testing.T) {

@@ -16,9 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/policy"
-	"github.com/sandbox/sandbox/rootfs"
 )
 
 // Defaults that suit a model's context and a client's patience.
@@ -26,10 +24,6 @@ const (
 	mcpOutputLimit = 16 << 10
 	mcpTimeout     = 2 * time.Minute
 )
-
-// Clients close the server's input, send TERM after two seconds and KILL after
-// four. Work that is not done by mcpLandingTime stops, so that it can tidy up.
-const mcpLandingTime = 2500 * time.Millisecond
 
 func init() {
 	register(command{
@@ -72,76 +66,19 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 
 	t := newTools(l.session, p)
 	t.serve(serving)
-	hurry, cancel := afterSignalAnd(serving, mcpLandingTime-time.Since(t.left))
-	defer cancel()
-	obstacle := ""
-	if t.cutShort() {
-		obstacle = "a command was cut short"
-	}
 	if l.keep {
-		err = l.editsFirst(hurry, obstacle)
+		err = l.editsFirst(serving, &t.calls)
 	}
-	saving, stopSaving := interruptible(ctx)
-	defer stopSaving()
-	return errors.Join(err, l.image(saving, obstacle))
-}
-
-// afterSignalAnd returns a context that ends once signaled has ended and d has
-// passed. A client that sends no signal is waiting, and gets all the work done.
-func afterSignalAnd(signaled context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(signaled))
-	time.AfterFunc(d, func() { context.AfterFunc(signaled, cancel) })
-	return ctx, cancel
-}
-
-// editsFirst lands the files that git does not ignore, and only then the others,
-// which can be a thousand times as many and can be built again.
-func (l *landing) editsFirst(ctx context.Context, obstacle string) error {
-	edits, err := l.changes(ctx, true)
-	if err != nil {
-		return err
-	}
-	defer edits.Close()
-	// A file cannot take the place of a directory that still holds ignored files.
-	replacesDirectory := func(c rootfs.Change) bool { return c.Kind == rootfs.Modified && c.OldMode.IsDir() }
-	if l.apply && !l.skipIgnored && slices.ContainsFunc(l.out.Changes, replacesDirectory) {
-		return l.workspace(ctx, obstacle, nil)
-	}
-	if l.apply {
-		err = l.applyOrKeep(ctx, edits, obstacle)
-	} else {
-		err = l.keepPatch(ctx, edits)
-	}
-	err = errors.Join(err, l.keepLeftOut(ctx, edits))
-	if l.skipIgnored {
-		return err
-	}
-	errIgnored := l.ignoredToo(ctx)
-	if kept, ok := errors.AsType[*fault.Kept](errIgnored); ok && ctx.Err() != nil {
-		say("there was no time for the files that git ignores, which are kept in %s", shellWord(kept.Dir))
-		return err
-	}
-	if errIgnored != nil {
-		errIgnored = fmt.Errorf("of the files that git ignores: %w", errIgnored)
-	}
-	return errors.Join(err, errIgnored)
-}
-
-// ignoredToo takes the ignored files where the edits went.
-func (l *landing) ignoredToo(ctx context.Context) error {
-	landed := len(l.out.Changes)
-	all, err := l.changes(ctx, false)
-	if err != nil {
-		return err
-	}
-	defer all.Close()
-	switch {
-	case l.out.Applied != nil && *l.out.Applied:
-		err = l.applyOrKeep(ctx, all, "")
-	case len(l.out.Changes) > landed:
-		err = l.keepPatch(ctx, all)
-	}
-	return errors.Join(err, l.keepLeftOut(ctx, all))
+	// A save that the first signals stopped might have finished before the KILL.
+	saving, cancel := context.WithCancel(ctx)
+	defer cancel()
+	time.AfterFunc(mcpKillTime-time.Since(t.left), func() {
+		signaled, stop := interruptible(saving)
+		defer stop()
+		<-signaled.Done()
+		cancel()
+	})
+	return errors.Join(err, l.image(saving, t.obstacle(nil)))
 }
 
 func copyOnWrite(p *policy.Policy) bool {

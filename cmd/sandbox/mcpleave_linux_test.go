@@ -128,6 +128,23 @@ func TestMCPAppliesNoHalfWrittenFile(t *testing.T) {
 	}
 }
 
+func TestMCPAfterATimeout(t *testing.T) {
+	for script, edited := range map[string]string{"{ echo first; sleep 100; echo rest; } >edited": "old\n", "sleep 100": "new\n"} {
+		u := projectWithFiles(t)
+		c := u.rawClient("--apply", "--state-dir", t.TempDir())
+		c.ask(runCall(1, edits))
+		// A slow machine may need more than one try to reach the sleep.
+		for seconds := 0.2; ; seconds *= 2 {
+			call := strings.Replace(runCall(2, strings.Replace(script, "sleep", "echo asleep >&2; sleep", 1)), `"command"`, fmt.Sprint(`"timeout_seconds":`, seconds, `,"command"`), 1)
+			if bytes.Contains(c.ask(call).Result, []byte("asleep")) {
+				break
+			}
+		}
+		c.leave()
+		u.wantFile("edited", edited)
+	}
+}
+
 func TestMCPLandsIgnoredFilesForAPatientClient(t *testing.T) {
 	for _, mode := range []string{"--apply", "--cow"} {
 		u, state := projectWithFiles(t), t.TempDir()

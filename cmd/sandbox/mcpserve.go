@@ -8,6 +8,10 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/rootfs"
 )
 
 // windDown is how long the calls in progress get to end, after the client has left.
@@ -18,19 +22,39 @@ type calls struct {
 	serving context.Context // ends when the client leaves
 	left    time.Time
 	writing atomic.Int32 // calls in progress that can change files
-	// canceled says that the last command to end was canceled.
-	canceled atomic.Bool
+	// cutShort is when the last command to end began, if it did not run to its end.
+	cutShort atomic.Pointer[time.Time]
 }
 
-func (c *calls) noteEnd(canceled bool) {
-	// Once the client has left, a command that ends well makes up for no other.
-	if canceled || c.serving.Err() == nil {
-		c.canceled.Store(canceled)
+// run runs a command that can change files.
+func (c *calls) run(do func() (*sandbox.Result, error)) (*sandbox.Result, error) {
+	c.writing.Add(1)
+	defer c.writing.Add(-1)
+	began := time.Now()
+	changes.Settle(began)
+	res, err := do()
+	switch {
+	case res == nil:
+	case err != nil || res.Reason != sandbox.Exited && res.Reason != sandbox.Signaled:
+		// Of several, the first to begin may have written the most.
+		if earlier := c.cutShort.Load(); earlier == nil || earlier.After(began) {
+			c.cutShort.Store(&began)
+		}
+	case c.serving.Err() == nil:
+		c.cutShort.Store(nil) // the agent has seen what happened, and carried on
 	}
+	return res, err
 }
 
-// cutShort reports whether the files may be half written.
-func (c *calls) cutShort() bool { return c.writing.Load() > 0 || c.canceled.Load() }
+// obstacle says why files must not land, or is empty. A command that was cut short
+// is none for changes that are all older than it. For an image, landing is nil.
+func (c *calls) obstacle(landing *rootfs.Changes) string {
+	began := c.cutShort.Load()
+	if c.writing.Load() > 0 || began != nil && (landing == nil || (*changes.Set)(landing).WrittenSince(*began)) {
+		return "a command was cut short"
+	}
+	return ""
+}
 
 // serve returns soon after the client has left, or ctx has ended.
 func (t *tools) serve(ctx context.Context) {

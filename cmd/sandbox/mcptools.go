@@ -72,12 +72,7 @@ func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*
 	case in.TimeoutSeconds < 0:
 		return nil, result{}, errors.New("timeout_seconds is negative")
 	}
-	t.writing.Add(1)
-	res, err := t.execute(ctx, sandbox.Shell(in.Command), in.TimeoutSeconds)
-	if res != nil {
-		t.noteEnd(res.Reason == sandbox.Canceled)
-	}
-	t.writing.Add(-1)
+	res, err := t.calls.run(func() (*sandbox.Result, error) { return t.execute(ctx, sandbox.Shell(in.Command), in.TimeoutSeconds) })
 	if err != nil {
 		return nil, result{}, err
 	}

@@ -172,7 +172,7 @@ func (r *run) landWorkspace(ctx context.Context, obstacle string) error {
 	}
 	patch := new(bytes.Buffer)
 	err := r.landing.workspace(ctx, obstacle, patch)
-	if ctx.Err() == nil { // or else the patch is a part, and may still be growing
+	if r.landing.printed { // or else the patch is a part, and may still be growing
 		r.report.diff = patch
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"strconv"
 
@@ -59,7 +60,7 @@ func (s *Set) Apply(ctx context.Context, o Options) error {
 		return fmt.Errorf("nothing was applied: lock %s: %w", dir, err)
 	}
 	defer unlock()
-	if _, err := recoverIn(ctx, host, dir, s.source.Temp); err != nil {
+	if _, err := recoverIn(ctx, host, dir, s.source.Temp, o.Git); err != nil {
 		return err
 	}
 	return a.apply(ctx, o)
@@ -134,7 +135,7 @@ func (a *applier) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = state.Remove(staging, ids.Map{}) }() // or else the next Apply sweeps it
+	defer a.discard(ctx, staging)
 	defer a.staging.close()
 
 	if err := a.stageAll(ctx); err != nil {
@@ -158,6 +159,19 @@ func (a *applier) run(ctx context.Context) error {
 		return unfinished(errors.Join(err, errEnd))
 	}
 	return err
+}
+
+// discard removes the staging directory, or else leaves it for a sweep. A cancel
+// may be followed by a kill, so then it first moves out of the workspace, which
+// takes no time on one file system.
+func (a *applier) discard(ctx context.Context, staging string) {
+	if root, err := state.At(a.source.Temp); err == nil && ctx.Err() != nil {
+		moved := state.Orphan(root.Base())
+		if os.Rename(staging, moved) == nil {
+			_ = state.Remove(moved, ids.Map{})
+		}
+	}
+	_ = state.Remove(staging, ids.Map{})
 }
 
 // unfinished wraps a failure that leaves the journal in place.

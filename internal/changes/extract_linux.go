@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -40,10 +41,22 @@ func (t *tree) extract(ctx context.Context, file looseFile) error {
 		return err
 	}
 	f, err := file.from.create(ctx, parent, path.Base(file.path), file.version)
-	if f == nil {
+	if f != nil {
+		err = f.Close()
+	}
+	if err != nil {
 		return err
 	}
-	return f.Close()
+	return inheritOwner(parent, path.Base(file.path))
+}
+
+// inheritOwner gives what root has made in dir to the owner of dir.
+func inheritOwner(dir int, name string) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(dir, &st); err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	return unlessRefused(unix.Fchownat(dir, name, int(st.Uid), int(st.Gid), unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // mkdirAll is dir for a path that may have to be made.
@@ -55,6 +68,9 @@ func (t *tree) mkdirAll(name string) (int, error) {
 	parent, err := t.mkdirAll(path.Dir(name))
 	if err == nil {
 		err = unix.Mkdirat(parent, path.Base(name), 0o700)
+	}
+	if err == nil {
+		err = inheritOwner(parent, path.Base(name))
 	}
 	if err != nil {
 		return -1, err

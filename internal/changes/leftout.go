@@ -3,8 +3,8 @@ package changes
 import (
 	"context"
 	"maps"
-	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,7 +14,8 @@ import (
 type looseFile struct {
 	path string
 	version
-	from *spool
+	from    *spool
+	oldSize int64
 }
 
 // LeftOut is what commands wrote that Apply and Diff leave out by default: files
@@ -45,9 +46,9 @@ func (s *Set) LeftOut() *LeftOut {
 			continue
 		}
 		if dir := s.gitDirOf(e.path); dir != "" {
-			gitDirs[dir] = append(gitDirs[dir], looseFile{e.path[len(dir):], e.new, s.content})
+			gitDirs[dir] = append(gitDirs[dir], looseFile{e.path[len(dir):], e.new, s.content, e.old.size})
 		} else if s.hidden(e.path) {
-			l.Hidden, l.files = append(l.Hidden, e.path), append(l.files, looseFile{e.path, e.new, s.content})
+			l.Hidden, l.files = append(l.Hidden, e.path), append(l.files, looseFile{e.path, e.new, s.content, e.old.size})
 		}
 	}
 	for _, dir := range slices.Sorted(maps.Keys(gitDirs)) {
@@ -57,7 +58,7 @@ func (s *Set) LeftOut() *LeftOut {
 		var files []looseFile
 		for _, e := range s.git.entries {
 			if e.new.isBlob() {
-				files = append(files, looseFile{"/" + e.path, e.new, s.git.content})
+				files = append(files, looseFile{"/" + e.path, e.new, s.git.content, e.old.size})
 			}
 		}
 		l.addGitDir("repository.git", s.git.source.Lower, files)
@@ -68,8 +69,10 @@ func (s *Set) LeftOut() *LeftOut {
 // These match paths in a git directory, which start with a slash.
 var (
 	worthKeeping = regexp.MustCompile(`^$|/(refs|reftable|logs|hooks)/|/(HEAD|packed-refs|config)$`)
-	// The first group is a submodule's own git directory.
-	history      = regexp.MustCompile(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}|pack)/[^/]+|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
+	// The first group is a submodule's own git directory. No free name may be
+	// allowed among the objects: a command could call that directory a submodule.
+	history      = regexp.MustCompile(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
+	reflogCommit = regexp.MustCompile(`(?m)^[0-9a-f]+ ([0-9a-f]{40,64}) [^\t\n]*\tcommit`)
 	sha256Object = regexp.MustCompile(`^/objects/.*[0-9a-f]{62}`)
 )
 
@@ -78,9 +81,15 @@ func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 	if !slices.ContainsFunc(files, func(f looseFile) bool { return worthKeeping.MatchString(f.path) }) {
 		return
 	}
-	repositories := map[string][]string{}
+	repositories, lastCommit := map[string][]string{}, map[string]string{}
 	for _, f := range files {
-		if match := history.FindStringSubmatch(f.path); match != nil && !f.isLink() {
+		if head, ok := strings.CutSuffix(f.path, "/logs/HEAD"); ok {
+			if strings.HasPrefix(head, "/worktrees/") {
+				head = ""
+			}
+			lastCommit[head] = f.lastCommit()
+		}
+		if match := history.FindStringSubmatch(f.path); match != nil && !f.isLink() && !slices.ContainsFunc(strings.Split(f.path, "/"), meansGit) {
 			repositories[match[1]] = append(repositories[match[1]], "/"+match[2])
 			f.path = dir + f.path
 		} else {
@@ -89,23 +98,40 @@ func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 		l.files = append(l.files, f)
 	}
 	for _, sub := range slices.Sorted(maps.Keys(repositories)) {
-		l.completeRepository(dir+sub, lower+sub, repositories[sub])
+		l.completeRepository(dir+sub, lower+sub, repositories[sub], lastCommit[sub])
 	}
 }
 
+// lastCommit returns the id of the last commit that was added to a reflog, or "".
+func (f looseFile) lastCommit() string {
+	if f.size > maxText {
+		return ""
+	}
+	log, _ := f.from.read(f.version)
+	found := reflogCommit.FindAllSubmatch(log[min(f.oldSize, f.size):], -1)
+	if len(found) == 0 {
+		return ""
+	}
+	return string(found[len(found)-1][1])
+}
+
 // completeRepository adds what git needs beside the new files, which are names.
-func (l *LeftOut) completeRepository(dir, lower string, names []string) {
+func (l *LeftOut) completeRepository(dir, lower string, names []string, lastCommit string) {
 	generated := new(spool)
 	add := func(name, text string) {
 		// This cannot fail, since the content stays in memory.
 		v, _ := generated.add(context.Background(), typeFile|0o644, strings.NewReader(text), int64(len(text)))
-		l.files = append(l.files, looseFile{dir + name, v, generated})
+		l.files = append(l.files, looseFile{path: dir + name, version: v, from: generated})
 	}
 	config := "[core]\n\tbare = true\n"
 	if slices.ContainsFunc(names, sha256Object.MatchString) {
 		config += "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n"
 	}
 	add("/config", config)
+	// A commit on a detached HEAD has no other ref to be fetched by.
+	if lastCommit != "" && !slices.Contains(names, "/refs/last-commit") {
+		add("/refs/last-commit", lastCommit+"\n")
+	}
 	if !slices.Contains(names, "/HEAD") {
 		branch := "/refs/heads/main"
 		if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "/refs/heads/") }); i >= 0 {
@@ -114,7 +140,8 @@ func (l *LeftOut) completeRepository(dir, lower string, names []string) {
 		add("/HEAD", "ref: "+branch[1:]+"\n")
 	}
 	// New commits build on the objects that the host's repository has.
-	if _, err := os.Stat(lower + "/objects"); err == nil {
+	// A symlink there may have been planted, and lead to another repository.
+	if real, _ := filepath.EvalSymlinks(lower + "/objects"); real == lower+"/objects" {
 		add("/objects/info/alternates", quote(lower+"/objects")+"\n")
 	}
 	for _, name := range []string{"/objects", "/refs"} {

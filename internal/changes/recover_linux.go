@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -40,11 +41,12 @@ func Prepare(ctx context.Context, dir, base string) (Recovery, error) {
 		return Recovery{}, fmt.Errorf("lock %s: %w", dir, err)
 	}
 	defer unlock()
-	return recoverIn(ctx, host, dir, base)
+	return recoverIn(ctx, host, dir, base, false)
 }
 
-// recoverIn needs the lock of host, whose path is dir.
-func recoverIn(ctx context.Context, host *tree, dir, base string) (r Recovery, err error) {
+// recoverIn needs the lock of host, whose path is dir. It writes in .git only with
+// includeGit, since a command that is granted a state base can forge a journal.
+func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit bool) (r Recovery, err error) {
 	names, err := host.list(".")
 	if err != nil {
 		return r, err
@@ -62,6 +64,9 @@ func recoverIn(ctx context.Context, host *tree, dir, base string) (r Recovery, e
 			continue
 		}
 		j, err := loadJournal(host, staging, base)
+		if j != nil && !includeGit && j.touchesGit(host, dir) {
+			j = nil
+		}
 		if j != nil {
 			err = j.finish(ctx, host, dir, base)
 		}
@@ -78,6 +83,13 @@ func recoverIn(ctx context.Context, host *tree, dir, base string) (r Recovery, e
 	return r, nil
 }
 
+func (j *journal) touchesGit(host *tree, dir string) bool {
+	c := collector{Set: &Set{source: Source{Target: dir}}, lower: host}
+	c.findGitDir()
+	return slices.ContainsFunc(j.Steps, func(st journalStep) bool { return c.inGit(st.Path) }) ||
+		slices.ContainsFunc(slices.Collect(maps.Keys(j.Modes)), c.inGit)
+}
+
 // finish makes the steps that remain, as a transaction of its own.
 func (j *journal) finish(ctx context.Context, host *tree, dir, base string) error {
 	rest := &Set{content: &spool{base: base}, source: Source{Temp: base}}
@@ -92,11 +104,14 @@ func (j *journal) finish(ctx context.Context, host *tree, dir, base string) erro
 	if conflict, ok := errors.AsType[*ConflictError](err); ok && !errors.Is(err, ErrUnfinished) {
 		return j.giveUp(ctx, host, dir, rest, conflict)
 	}
-	if err != nil && !errors.Is(err, ErrUnfinished) {
-		return fmt.Errorf("finish it from %s: %w", j.staging+committedSuffix, err)
-	}
 	// After ErrUnfinished, the new journal holds all that this one did.
-	return errors.Join(err, j.end(host))
+	if err == nil || errors.Is(err, ErrUnfinished) {
+		err = errors.Join(err, j.end(host))
+	}
+	if err != nil {
+		return fmt.Errorf("%w; mend that, or give the work up by removing .sandbox-*%s there", err, committedSuffix)
+	}
+	return nil
 }
 
 // remaining fills rest with the steps that were not made. It goes on past a
@@ -152,17 +167,16 @@ func (j *journal) giveUp(ctx context.Context, host *tree, dir string, rest *Set,
 	var files []looseFile
 	for _, e := range rest.entries {
 		if e.new.isBlob() {
-			files = append(files, looseFile{e.path, e.new, rest.content})
+			files = append(files, looseFile{path: e.path, version: e.new, from: rest.content})
 		}
 	}
 	outcome := "it was left as it is"
 	if len(files) > 0 {
 		name := "sandbox-unapplied-" + rand.Text()[:8]
-		err := unix.Mkdirat(host.fds[0], name, 0o700)
-		if err == nil {
-			err = extract(ctx, fdPath(host.fds[0])+"/"+name, files)
+		for i := range files {
+			files[i].path = name + "/" + files[i].path
 		}
-		if err != nil {
+		if err := extract(ctx, fdPath(host.fds[0]), files); err != nil {
 			return fmt.Errorf("set aside the files of %s: %w", j.staging+committedSuffix, err)
 		}
 		outcome = "its remaining files are in " + filepath.Join(dir, name)

@@ -144,7 +144,7 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 			return err
 		}
 		defer upper.close()
-		upper.findWriters = true
+		upper.findWriters, c.lastWrite = true, time.Unix(0, 0)
 		s := scanner{collector: c, upper: upper}
 		if err := s.dir(ctx, ".", true, false, ignoreScope{}); err != nil {
 			return err
@@ -206,6 +206,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if inUpper && err == nil {
 		now, err = s.upper.look(ctx, name, s.content.add)
 	}
+	stamp := time.Unix(now.stat.Ctim.Unix())
 	switch {
 	case err != nil:
 	case !now.exists() && !replaced && !applied:
@@ -223,6 +224,11 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	}
 	if err != nil {
 		return fmt.Errorf("%.300q: %w", name, err)
+	}
+	// A directory's stamp also moves with ignored files, so it counts only where it
+	// is the one trace of a deletion.
+	if (!now.isDir() || replaced && old.isDir()) && stamp.After(s.lastWrite) && !s.inGit(name) {
+		s.lastWrite = stamp
 	}
 	if len(s.entries) > first {
 		s.entries[first].beingWritten = now.beingWritten

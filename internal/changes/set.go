@@ -69,8 +69,8 @@ type Source struct {
 // Recovery is what Prepare found.
 type Recovery struct {
 	Finished bool // an interrupted Apply
-	// Unknown lists the directories of interrupted Applies whose journal is another
-	// user's, or is gone. They are left alone.
+	// Unknown lists the directories of interrupted Applies that are left alone:
+	// their journal is another user's or is gone, or they write in .git.
 	Unknown []string
 }
 
@@ -153,7 +153,9 @@ type Set struct {
 	source  Source
 	target  fileID
 	gitDir  string // where a .git file or link leads, if that is in the workspace
-	git     *Set   // the changes of source.Git, or nil
+	// lastWrite is when a command last changed a file of the Set, or zero if that is unknown.
+	lastWrite time.Time
+	git       *Set // the changes of source.Git, or nil
 }
 
 type fileID struct{ device, inode uint64 }
@@ -313,17 +315,6 @@ func (s *Set) List(o Options) []Change {
 		list = append(list, Change{e.path, kind, e.new.fileMode(), e.old.fileMode(), e.new.size})
 	}
 	return list
-}
-
-// BeingWritten returns the chosen paths that would replace a host file with one
-// that a process was still writing.
-func (s *Set) BeingWritten(o Options) (paths []string) {
-	for i, chosen := range s.choose(o) {
-		if e := &s.entries[i]; chosen && e.beingWritten && e.old.exists() {
-			paths = append(paths, e.path)
-		}
-	}
-	return paths
 }
 
 // ConflictError lists the paths that kept Apply from writing anything.

@@ -364,6 +364,23 @@ func TestRecoveryTrustsNothingInTheWorkspace(t *testing.T) {
 	holds(t, l.Lower, files{"a": "3", "b": "2"})
 }
 
+func TestOnlyAnApplyWithGitFinishesOneThatWritesThere(t *testing.T) {
+	l := overlay(t, files{".git/hooks/": ""}, files{".git/hooks/a": "1", ".git/hooks/b": "2"})
+	set := l.scan()
+	for n := 0; ; n++ {
+		_, err := failAt(n, unix.EIO, true, func() error { return set.Apply(t.Context(), Options{Git: true}) })
+		if it.Must(t, l.applyNothing()); err == nil {
+			t.Fatal("the Apply ran to its end")
+		}
+		holds(t, l.Lower+"/.git/hooks", files{})
+		if errors.Is(err, ErrUnfinished) {
+			break
+		}
+	}
+	it.Must(t, set.Apply(t.Context(), Options{Git: true, Only: []string{"nothing"}}))
+	holds(t, l.Lower+"/.git/hooks", files{"a": "1", "b": "2"})
+}
+
 func TestInterruptedApplyRestoresModes(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		for n, reached := 0, true; reached; n++ {
