@@ -215,6 +215,11 @@ func (s *server) reap() {
 		if pid <= 0 {
 			return
 		}
+		if status.Stopped() {
+			// It made the helper its tracer. Let it go, with the signal that stopped it.
+			_, _, _ = syscall.RawSyscall6(syscall.SYS_PTRACE, syscall.PTRACE_DETACH, uintptr(pid), 0, uintptr(status.StopSignal()), 0, 0)
+			continue
+		}
 		for i, c := range s.commands {
 			if c.pid != pid {
 				continue
