@@ -4,7 +4,7 @@ import "testing"
 
 func TestHidePatterns(t *testing.T) {
 	u := userWith(t)
-	u.dir += "/project[1]{a,b"
+	u.dir += "/work[1]{a,b"
 	for _, name := range []string{"a.key", "b.key", "c.pem", "sub/d.key", "x,y"} {
 		u.write(name, name+" ")
 	}

@@ -69,6 +69,7 @@ func (t *tools) serve(ctx context.Context) {
 	}()
 	<-t.serving.Done()
 	t.left = time.Now()
+	losePatience() // a client that has left may not read standard error either
 	// The SDK waits for every call, and for a client that no longer reads its answers.
 	select {
 	case <-ended:

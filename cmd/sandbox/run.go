@@ -210,7 +210,7 @@ func (r *run) connect(cmd *sandbox.Cmd, p *policy.Policy) {
 	}
 	cmd.Stderr = os.Stderr
 	if isTerminal(os.Stderr) {
-		cmd.Stderr = io.MultiWriter(os.Stderr, &r.symptoms)
+		cmd.Stderr = io.MultiWriter(&r.symptoms, os.Stderr) // in this order, since a blocked Write can be abandoned
 	}
 	// With --diff, standard output holds a patch that the command cannot add to.
 	if cmd.Stdout = os.Stdout; r.review.diff || sameFile(os.Stdout, os.Stderr) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
@@ -45,7 +46,10 @@ type Server struct {
 func (s *Server) Serve(l net.Listener) error {
 	for {
 		conn, err := l.Accept()
-		if err != nil {
+		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+			time.Sleep(10 * time.Millisecond) // until another call has ended
+			continue
+		} else if err != nil {
 			return err
 		}
 		go s.ServeConn(conn)
