@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -98,11 +97,8 @@ func (s *session) killAll() {
 }
 
 func diskDenial(limit int64) backend.Denial {
-	more := strconv.FormatInt(2*limit>>20, 10)
-	return backend.Denial{
-		Kind: backend.DeniedLimit, Name: "disk", Detail: fmt.Sprintf("%d MiB", limit>>20),
-		Option: "sandbox.WithDiskLimit(" + more + " << 20)", Flag: []string{"--disk", more + "M"},
-	}
+	d := backend.Denial{Kind: backend.DeniedLimit, Name: "disk", Detail: fmt.Sprintf("%d MiB", limit>>20)}
+	return d.With(backend.RaiseDisk(2 * limit >> 20))
 }
 
 // checkScratch tells a failed command that the directories in memory are out of
@@ -129,7 +125,7 @@ func (p *process) checkScratch() {
 		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(limit))
 	}
 	if spec.Namespaces.TempSize != 0 {
-		d.Option, d.Flag = fmt.Sprintf("sandbox.WithNamespaces(namespaces.TempSize(%d << 20))", 2*limit>>20), nil
+		d = d.With(backend.RaiseTempSize(2 * limit >> 20))
 	}
 	p.denials.Add(d)
 }
