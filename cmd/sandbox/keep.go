@@ -112,7 +112,7 @@ func (l *landing) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 	}
 	if err == nil {
 		if l.out.PatchFile == "" {
-			say("the changes are kept: git apply %s", shellWord(name))
+			say("the changes are kept: %s", shellWords(gitApply(l.policy, name)))
 		}
 		l.out.PatchFile = name
 		return nil
@@ -123,6 +123,30 @@ func (l *landing) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 	}
 	say("the changes could not be kept in a file, so here they are")
 	return errors.Join(err, writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr)))
+}
+
+// gitApply returns the command that applies a patch to the workspace. Git reads a
+// patch's paths from the top of the repository, and silently skips those that are
+// not beneath its working directory.
+func gitApply(p *policy.Policy, patch string) []string {
+	plain := []string{"git", "apply", patch}
+	dir, err := filepath.EvalSymlinks(hostPath(p.Workspace.Path))
+	if err != nil || p.Workspace.InImage {
+		return plain
+	}
+	for top := dir; top != filepath.Dir(top); top = filepath.Dir(top) {
+		if _, err := os.Lstat(filepath.Join(top, ".git")); err != nil {
+			continue
+		}
+		if top != dir {
+			return []string{"git", "-C", top, "apply", "--directory=" + dir[len(top)+1:], patch}
+		}
+		break
+	}
+	if here, _ := filepath.EvalSymlinks(hostPath(".")); here != dir {
+		return []string{"git", "-C", dir, "apply", patch}
+	}
+	return plain
 }
 
 // keepLeftOut keeps what neither a patch nor --apply carries.

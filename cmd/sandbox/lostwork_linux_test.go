@@ -179,6 +179,7 @@ func TestWorkIsKeptWhenItCannotLand(t *testing.T) {
 		"too deep":            {deep, "--apply", nil, exitFailed},
 		"too deep for a diff": {deep, "--diff", nil, exitFailed},
 		"workspace renamed":   {"", "--apply", func(u *user) { must(u.t, os.Rename(u.dir, u.dir+".moved")) }, exitFailed},
+		"workspace replaced":  {"", "--apply", func(u *user) { u.shell(`mv "$PWD" "$PWD.moved"; mkdir "$PWD"`).want(0) }, exitFailed},
 		"too big for a patch": {"truncate -s 17G sparse; trap 'exit 3' EXIT", "--apply", nil, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -312,6 +313,29 @@ func TestKeptRepositoryRunsNothing(t *testing.T) {
 	kept := named(t, o.want(0).stderr, state)
 	u.shell(`grep -r planted "$1"`, kept).want(1)
 	wantContent(t, kept+".left-out/hooks/post-commit", "planted\n")
+}
+
+func TestEveryStashAndDetachedCommitIsFetched(t *testing.T) {
+	u, state := projectWithFiles(t), t.TempDir()
+	u.shell("git init -q; git config user.name t; git config user.email t@example.test; git add .; git commit -qm first").want(0)
+	o := u.run("--apply", "--state-dir", state, "-c", `set -e; for i in 1 2; do
+		echo $i >edited; git stash -qm stash$i
+		git checkout -q --detach; echo $i >edited; git commit -qam detached$i; git checkout -q -; done`).want(0)
+	u.shell(`git fetch -q "$1" '+refs/*:refs/sandbox/*'; git log --all --format=%s | grep -oE '(stash|detached)[12]' | sort`, named(t, o.stderr, state)).
+		prints("detached1\ndetached2\nstash1\nstash2\n")
+}
+
+func TestAdvisedGitApplyWorksFromAnywhere(t *testing.T) {
+	for _, c := range []struct{ setUp, from, workspace string }{{"git init -q", "sub dir", "."}, {"git init -q", ".", "sub dir"}, {"", ".", "sub dir"}} {
+		u := projectWithFiles(t)
+		u.shell(c.setUp).want(0)
+		file := u.write("sub dir/f", "old\n")
+		u.dir = filepath.Join(u.dir, c.from)
+		o := u.run("--apply", "-w", c.workspace, "--state-dir", t.TempDir(), "-c", "echo new >f; false").want(1)
+		_, advice, _ := strings.Cut(o.stderr, "are kept: ")
+		u.shell(advice).want(0)
+		wantContent(t, file, "new\n")
+	}
 }
 
 // Git follows a file called .git, and reads settings, in whatever it is told to fetch from.

@@ -129,7 +129,7 @@ func TestMCPAppliesNoHalfWrittenFile(t *testing.T) {
 }
 
 func TestMCPAfterATimeout(t *testing.T) {
-	for script, edited := range map[string]string{"{ echo first; sleep 100; echo rest; } >edited": "old\n", "sleep 100": "new\n"} {
+	for script, edited := range map[string]string{"{ echo first; sleep 100; echo rest; } >edited": "old\n", "sleep 100": "new\n", "echo up >server.log; sleep 100": "new\n"} {
 		u := projectWithFiles(t)
 		c := u.rawClient("--apply", "--state-dir", t.TempDir())
 		c.ask(runCall(1, edits))
@@ -140,6 +140,7 @@ func TestMCPAfterATimeout(t *testing.T) {
 				break
 			}
 		}
+		c.ask(runCall(3, "ls"))
 		c.leave()
 		u.wantFile("edited", edited)
 	}

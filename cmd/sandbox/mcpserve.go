@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,36 +24,55 @@ type calls struct {
 	serving context.Context // ends when the client leaves
 	left    time.Time
 	writing atomic.Int32 // calls in progress that can change files
-	// cutShort is when the last command to end began, if it did not run to its end.
-	cutShort atomic.Pointer[time.Time]
+
+	mu       sync.Mutex
+	cutShort []period // the commands that did not run to their end
+	// Of those, the agent has seen this many, and run another command since.
+	seen int
 }
+
+type period struct{ start, end time.Time }
 
 // run runs a command that can change files.
 func (c *calls) run(do func() (*sandbox.Result, error)) (*sandbox.Result, error) {
 	c.writing.Add(1)
 	defer c.writing.Add(-1)
-	began := time.Now()
-	changes.Settle(began)
+	start := time.Now()
+	changes.Settle(start)
 	res, err := do()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch {
 	case res == nil:
 	case err != nil || res.Reason != sandbox.Exited && res.Reason != sandbox.Signaled:
-		// Of several, the first to begin may have written the most.
-		if earlier := c.cutShort.Load(); earlier == nil || earlier.After(began) {
-			c.cutShort.Store(&began)
-		}
+		end := time.Now()
+		changes.Settle(end) // so that no later write is taken for this command's
+		c.cutShort = append(c.cutShort, period{start, end})
 	case c.serving.Err() == nil:
-		c.cutShort.Store(nil) // the agent has seen what happened, and carried on
+		c.seen = len(c.cutShort)
 	}
 	return res, err
 }
 
-// obstacle says why files must not land, or is empty. A command that was cut short
-// is none for changes that are all older than it. For an image, landing is nil.
+// obstacle says why files must not land, or is empty. Any change by a command that
+// was cut short is one, but once the agent has carried on, only a change that would
+// replace the host's content. For an image, landing is nil.
 func (c *calls) obstacle(landing *rootfs.Changes) string {
-	began := c.cutShort.Load()
-	if c.writing.Load() > 0 || began != nil && (landing == nil || (*changes.Set)(landing).WrittenSince(*began)) {
-		return "a command was cut short"
+	const cutShort = "a command was cut short"
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	set := (*changes.Set)(landing)
+	wrote := func(p period) bool { return set == nil || set.WrittenSince(p.start) }
+	if c.writing.Load() > 0 || slices.ContainsFunc(c.cutShort[c.seen:], wrote) {
+		return cutShort
+	}
+	if set == nil {
+		return ""
+	}
+	for _, p := range c.cutShort {
+		if paths := set.WrittenBetween(p.start, p.end); len(paths) > 0 {
+			return cutShort + " after writing to " + changes.Some(paths)
+		}
 	}
 	return ""
 }

@@ -110,6 +110,7 @@ func (c *collector) markIgnored(ctx context.Context) error {
 		}
 	}
 	c.keepTracked(marked)
+	c.keepMoved()
 	return nil
 }
 

@@ -193,6 +193,17 @@ func TestIgnoredTreesAreNotRead(t *testing.T) {
 	holds(t, l.Lower, files{".gitignore": "build/\n*.pyc\n", "pkg/m.pyc": "1", "edit": "2"})
 }
 
+func TestFileMovedToAnIgnoredPathIsNotLost(t *testing.T) {
+	const rules = "*.bak\nout/\n"
+	for _, pruned := range []bool{false, true} {
+		l := overlay(t, files{".gitignore": rules, "a": "first", "d/b": "second", "deleted": "third"},
+			files{"a": whiteout, "d": whiteout, "deleted": whiteout, "a.bak": "first", "out/d/b": "second", "out/same size": "other", "out/built": "x"})
+		l.SkipIgnored = pruned
+		it.Must(t, l.scan().Apply(t.Context(), Options{SkipIgnored: true}))
+		holds(t, l.Lower, files{".gitignore": rules, "a.bak": "first", "out/d/b": "second"})
+	}
+}
+
 func FuzzIgnoreRules(f *testing.F) {
 	f.Add([]byte("*.o\n!a/**/[b-c]?\n/x/\n"), "a/b/c.o")
 	f.Fuzz(func(t *testing.T, data []byte, name string) {

@@ -6,11 +6,22 @@ import (
 )
 
 // BeingWritten returns the paths at which Apply would put, in place of the host's
-// content, a file that a process was still writing. One that has only grown, as a
-// log does, costs the host nothing and is not among them.
-func (s *Set) BeingWritten() (paths []string) {
+// content, a file that a process was still writing.
+func (s *Set) BeingWritten() []string {
+	return s.overwriting(func(e *entry) bool { return e.beingWritten })
+}
+
+// WrittenBetween is BeingWritten for the files that were last written in a period
+// whose start was given to Settle. It knows of none in a microVM.
+func (s *Set) WrittenBetween(start, end time.Time) []string {
+	return s.overwriting(func(e *entry) bool { return e.written > start.UnixNano() && e.written <= end.UnixNano() })
+}
+
+// overwriting passes over a file that has only grown, as a log does, since it
+// costs the host nothing.
+func (s *Set) overwriting(suspect func(*entry) bool) (paths []string) {
 	for i, chosen := range s.choose(Options{}) {
-		if e := &s.entries[i]; chosen && e.beingWritten && e.old.exists() && !s.onlyGrew(e) {
+		if e := &s.entries[i]; chosen && suspect(e) && e.old.exists() && e.new.isBlob() && !s.onlyGrew(e) {
 			paths = append(paths, e.path)
 		}
 	}

@@ -55,10 +55,13 @@ func (v journalIdentity) identity() identity   { return identity{v.Mode, v.Size,
 // Paths may hold any bytes.
 var journalDecoder, _ = cbor.DecOptions{MaxArrayElements: MaxEntries, MaxMapPairs: MaxEntries, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
 
+// journalBase is the default state base, except in tests.
+var journalBase = ""
+
 // journalFiles lists where a staging directory's journal may be. The default base
 // comes first, because the next Apply may have another of its own.
 func journalFiles(staging, base string) (files []string) {
-	for _, base := range []string{"", base} {
+	for _, base := range []string{journalBase, base} {
 		if root, err := state.At(base); err == nil {
 			files = append(files, filepath.Join(root.Base(), staging+journalSuffix))
 		}

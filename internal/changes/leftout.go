@@ -72,22 +72,23 @@ var (
 	// The first group is a submodule's own git directory. No free name may be
 	// allowed among the objects: a command could call that directory a submodule.
 	history      = regexp.MustCompile(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
-	reflogCommit = regexp.MustCompile(`(?m)^[0-9a-f]+ ([0-9a-f]{40,64}) [^\t\n]*\tcommit`)
+	reflog       = regexp.MustCompile(`^(?:(/modules/.+?)|/worktrees/[^/]+)?/logs/(?:HEAD|refs/stash)$`)
+	reflogLine   = regexp.MustCompile(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)`)
 	sha256Object = regexp.MustCompile(`^/objects/.*[0-9a-f]{62}`)
 )
+
+// maxLogLines bounds the refs that a hostile reflog can ask for.
+const maxLogLines = 10_000
 
 // addGitDir adds the files of the git directory dir, whose first state is at lower.
 func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 	if !slices.ContainsFunc(files, func(f looseFile) bool { return worthKeeping.MatchString(f.path) }) {
 		return
 	}
-	repositories, lastCommit := map[string][]string{}, map[string]string{}
+	repositories, extraRefs := map[string][]string{}, map[string][]ref{}
 	for _, f := range files {
-		if head, ok := strings.CutSuffix(f.path, "/logs/HEAD"); ok {
-			if strings.HasPrefix(head, "/worktrees/") {
-				head = ""
-			}
-			lastCommit[head] = f.lastCommit()
+		if match := reflog.FindStringSubmatch(f.path); match != nil {
+			extraRefs[match[1]] = append(extraRefs[match[1]], f.refsFromLog()...)
 		}
 		if match := history.FindStringSubmatch(f.path); match != nil && !f.isLink() && !slices.ContainsFunc(strings.Split(f.path, "/"), meansGit) {
 			repositories[match[1]] = append(repositories[match[1]], "/"+match[2])
@@ -98,28 +99,42 @@ func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 		l.files = append(l.files, f)
 	}
 	for _, sub := range slices.Sorted(maps.Keys(repositories)) {
-		l.completeRepository(dir+sub, lower+sub, repositories[sub], lastCommit[sub])
+		l.completeRepository(dir+sub, lower+sub, repositories[sub], extraRefs[sub])
 	}
 }
 
-// lastCommit returns the id of the last commit that was added to a reflog, or "".
-func (f looseFile) lastCommit() string {
+type ref struct{ name, id string }
+
+// refsFromLog names the commits that were added to a reflog and may have no ref to
+// be fetched by: earlier stashes, and those made on a detached HEAD.
+func (f looseFile) refsFromLog() (refs []ref) {
 	if f.size > maxText {
-		return ""
+		return nil
 	}
 	log, _ := f.from.read(f.version)
-	found := reflogCommit.FindAllSubmatch(log[min(f.oldSize, f.size):], -1)
-	if len(found) == 0 {
-		return ""
+	lastCommit := ""
+	for _, line := range reflogLine.FindAllStringSubmatch(string(log[min(f.oldSize, f.size):]), maxLogLines) {
+		from, to, message := line[1], line[2], line[3]
+		switch {
+		case path.Base(f.path) == "stash":
+			refs = append(refs, ref{"/refs/stashes/" + to[:8], to})
+		case strings.HasPrefix(message, "commit"):
+			lastCommit = to
+		case from == lastCommit && strings.HasPrefix(message, "checkout: moving from "+from):
+			refs = append(refs, ref{"/refs/detached/" + from[:8], from})
+		}
 	}
-	return string(found[len(found)-1][1])
+	if lastCommit != "" {
+		refs = append(refs, ref{"/refs/last-commit", lastCommit})
+	}
+	return refs
 }
 
 // completeRepository adds what git needs beside the new files, which are names.
-func (l *LeftOut) completeRepository(dir, lower string, names []string, lastCommit string) {
+func (l *LeftOut) completeRepository(dir, lower string, names []string, refs []ref) {
 	generated := new(spool)
 	add := func(name, text string) {
-		// This cannot fail, since the content stays in memory.
+		// Little enough to stay in memory, where nothing can fail.
 		v, _ := generated.add(context.Background(), typeFile|0o644, strings.NewReader(text), int64(len(text)))
 		l.files = append(l.files, looseFile{path: dir + name, version: v, from: generated})
 	}
@@ -128,9 +143,11 @@ func (l *LeftOut) completeRepository(dir, lower string, names []string, lastComm
 		config += "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n"
 	}
 	add("/config", config)
-	// A commit on a detached HEAD has no other ref to be fetched by.
-	if lastCommit != "" && !slices.Contains(names, "/refs/last-commit") {
-		add("/refs/last-commit", lastCommit+"\n")
+	for _, r := range refs {
+		if !slices.Contains(names, r.name) {
+			names = append(names, r.name)
+			add(r.name, r.id+"\n")
+		}
 	}
 	if !slices.Contains(names, "/HEAD") {
 		branch := "/refs/heads/main"

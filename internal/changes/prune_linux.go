@@ -12,14 +12,15 @@ type gitIndex struct {
 	whole   bool // no other path is tracked
 }
 
+func (index *gitIndex) add(name string) {
+	for ; len(name) <= maxPath && !index.tracked[name]; name = path.Dir(name) {
+		index.tracked[name] = true
+	}
+}
+
 func (s *scanner) readIndex() *gitIndex {
 	index := &gitIndex{tracked: map[string]bool{}}
-	add := func(raw []byte) {
-		name := strings.TrimSuffix(string(raw), "/")
-		for ; len(name) <= maxPath && !index.tracked[name]; name = path.Dir(name) {
-			index.tracked[name] = true
-		}
-	}
+	add := func(name []byte) { index.add(strings.TrimSuffix(string(name), "/")) }
 	trackedPaths(s.upper.readFile(indexFile, maxIndex), add)
 	index.whole = !s.inRepository() || trackedPaths(s.lower.readFile(indexFile, maxIndex), add)
 	return index

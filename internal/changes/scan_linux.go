@@ -45,6 +45,9 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 		return nil, err
 	}
 	defer c.lower.close()
+	if now, err := os.Stat(src.Lower); err == nil && src.Opened != nil && !os.SameFile(now, src.Opened) {
+		return nil, fmt.Errorf("%s is no longer the folder that the sandbox saw", src.Lower)
+	}
 	if src.Target != "" {
 		var st unix.Stat_t
 		if unix.Stat(src.Target, &st) == nil {
@@ -146,8 +149,13 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 		defer upper.close()
 		upper.findWriters, c.lastWrite = true, time.Unix(0, 0)
 		s := scanner{collector: c, upper: upper}
-		if err := s.dir(ctx, ".", true, false, ignoreScope{}); err != nil {
+		if err := s.pass(ctx); err != nil {
 			return err
+		}
+		if s.index != nil && s.findMoved() {
+			if err := s.pass(ctx); err != nil {
+				return err
+			}
 		}
 		s.markHostDeletions()
 		if src.Git != nil {
@@ -162,6 +170,15 @@ type scanner struct {
 	upper   *tree
 	orphans []int     // entries that were copied up from a file that is not there now
 	index   *gitIndex // read at the first ignored path
+}
+
+// pass compares the whole upper layer, in place of any earlier pass.
+func (s *scanner) pass(ctx context.Context) error {
+	s.entries, s.orphans, s.seen, s.names = nil, nil, 0, 0
+	if err := s.content.rewind(0); err != nil {
+		return err
+	}
+	return s.dir(ctx, ".", true, false, ignoreScope{})
 }
 
 // dir compares a folder's entries. Where the upper layer replaces the folder,
@@ -231,7 +248,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 		s.lastWrite = stamp
 	}
 	if len(s.entries) > first {
-		s.entries[first].beingWritten = now.beingWritten
+		s.entries[first].beingWritten, s.entries[first].written = now.beingWritten, stamp.UnixNano()
 	}
 	if now.copiedUp && !old.exists() {
 		s.orphans = append(s.orphans, first)

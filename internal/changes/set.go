@@ -51,8 +51,9 @@ type Source struct {
 	// Lower is the lower layer. With LowerIn it is an image's root, and LowerIn
 	// the layer's path there, whose links resolve inside the image.
 	Lower, LowerIn string
-	Target         string  // the host folder that Apply writes to, if any
-	Map            ids.Map // gives access to Upper
+	Target         string      // the host folder that Apply writes to, if any
+	Opened         fs.FileInfo // Lower as the sandbox found it; optional
+	Map            ids.Map     // gives access to Upper
 	// Since is when the sandbox opened: a file in Lower that is newer is a
 	// conflict. See Settle. The zero time disables the check.
 	Since  time.Time
@@ -144,6 +145,7 @@ type entry struct {
 	unread bool
 	// beingWritten says that a process had the file open for writing.
 	beingWritten bool
+	written      int64 // when a command last changed it, in Unix nanoseconds, or 0
 }
 
 // Set is the changes at one moment. It is safe for concurrent use.

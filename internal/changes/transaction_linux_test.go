@@ -32,9 +32,14 @@ var applySeeds = flag.Int("apply.seeds", 8, "how many random trees TestApplyIsAT
 const victimRole = "apply-and-die"
 
 func TestMain(m *testing.M) {
-	if len(os.Args) < 6 || os.Args[1] != victimRole {
-		os.Exit(m.Run())
+	if len(os.Args) < 7 || os.Args[1] != victimRole {
+		// A failure that is injected into its removal leaves a journal behind.
+		journalBase, _ = os.MkdirTemp("", "journals")
+		defer os.RemoveAll(journalBase)
+		m.Run()
+		return
 	}
+	journalBase = os.Args[6]
 	n, _ := strconv.Atoi(os.Args[4])
 	beforeWrite = func() error {
 		if n--; n < 0 {
@@ -66,7 +71,7 @@ func renameWithoutFlags(fromDir int, from string, toDir int, to string, flags ui
 // killAt reports whether the Apply had an nth write to die at.
 func (l *layers) killAt(n int, noFlags bool) bool {
 	l.Helper()
-	cmd := exec.Command("/proc/self/exe", victimRole, l.Lower, l.Upper, strconv.Itoa(n), strconv.FormatBool(noFlags))
+	cmd := exec.Command("/proc/self/exe", victimRole, l.Lower, l.Upper, strconv.Itoa(n), strconv.FormatBool(noFlags), journalBase)
 	out, err := cmd.CombinedOutput()
 	if err != nil && cmd.ProcessState.Exited() {
 		l.Fatalf("%v: %s", err, out)

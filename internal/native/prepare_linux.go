@@ -211,6 +211,7 @@ func (s *session) bind(ctx context.Context) error {
 	}
 	if e.Spec.CopyOnWrite() && !s.once {
 		changes.Settle(s.opened)
+		s.workspace, _ = os.Stat(s.view.Workspace.Source) // without it, a swap goes unnoticed
 	}
 	s.watchDisk()
 	return nil

@@ -2,6 +2,7 @@ package native
 
 import (
 	"errors"
+	"io/fs"
 	"sync"
 	"time"
 
@@ -30,7 +31,8 @@ type session struct {
 	group      *cgroups.Group
 	attachment *gateway.Attachment
 
-	view          *view.View // nil until the grants are bound
+	view          *view.View  // nil until the grants are bound
+	workspace     fs.FileInfo // a copy-on-write one's host directory, as of then
 	opened        time.Time
 	env           []string
 	home, workdir string

@@ -30,6 +30,8 @@ func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, 
 	}
 	if w.FromImage {
 		source.Lower, source.LowerIn, source.Target, source.Since = s.e.lease.Dir, w.Path, "", time.Time{}
+	} else {
+		source.Opened = s.workspace
 	}
 	for _, n := range s.view.Nodes {
 		if upper := s.tree.Uppers[n.Path]; path.Base(upper) == state.GitUpper {

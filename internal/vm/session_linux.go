@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -151,6 +152,7 @@ func (s *Session) open(ctx context.Context, once bool) error {
 		s.source.Lower, s.source.Target, s.source.Since, s.source.Hidden = w.Source, w.Source, since, p.view.HiddenInWorkspace(seen)
 		if !once {
 			changes.Settle(since)
+			s.source.Opened, _ = os.Stat(w.Source) // without it, a swap goes unnoticed
 		}
 	}
 	inside := p.spec
