@@ -17,6 +17,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/testenv"
 	"github.com/sandbox/sandbox/internal/unconfined"
 	"github.com/sandbox/sandbox/internal/vm/proto"
 )
@@ -24,6 +25,7 @@ import (
 // The backend for other systems, and the host's half of a microVM, meet the parts
 // of the conformance suite that each backend has to get right by itself.
 func TestOtherBackends(t *testing.T) {
+	testenv.Heavy(t)
 	for name, open := range map[string]func(*testing.T) *sandbox.Sandbox{
 		"unconfined": newUnconfined,
 		"guest protocol": func(t *testing.T) *sandbox.Sandbox {

@@ -153,6 +153,7 @@ func (s limited) allocated() (bytes int64) {
 }
 
 func TestDiskLimitLetsDeepTreesBeDeleted(t *testing.T) {
+	testenv.Heavy(t)
 	eachLimited(t, 32<<20, func(t *testing.T, s limited) {
 		s.succeeds(`disk nest $D/deep 600; sleep 0.2`)
 		s.killed(`head -c 34000000 /dev/zero >$D/big`)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/testenv"
 )
 
 type writerFunc func([]byte) (int, error)
@@ -373,6 +374,7 @@ func fileCalls(s *sandbox.Session, src string) map[string]func(context.Context) 
 }
 
 func TestCopyInDoesNotWaitForAFIFO(t *testing.T) {
+	testenv.Heavy(t)
 	s := openSession(t, newSandbox(t))
 	for _, name := range []string{"file", "dir"} {
 		top := makeTree(t, map[string]string{"src/file": "x", "src/dir/": ""})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	"github.com/sandbox/sandbox/internal/testenv"
 )
 
 const nestTooDeep = `mkdir -p $(printf 'd/%.0s' $(seq 600))`
@@ -28,6 +29,7 @@ func keptIn(t *testing.T, state string, err error) string {
 }
 
 func TestFailedChangesKeepsTheWork(t *testing.T) {
+	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		state := it.TempDir(t)
 		s, _ := openCopyOnWrite(t, "echo 1 >gone", sandbox.WithStateDir(state))
@@ -40,6 +42,7 @@ func TestFailedChangesKeepsTheWork(t *testing.T) {
 }
 
 func TestNothingIsKeptAfterASuccessOrACancel(t *testing.T) {
+	testenv.Heavy(t)
 	state := it.TempDir(t)
 	s, _ := openCopyOnWrite(t, "", sandbox.WithStateDir(state))
 	s.prints("echo work >work.txt; "+nestTooDeep, "")
@@ -93,6 +96,7 @@ func TestKeepLastsUntilEveryRelease(t *testing.T) {
 }
 
 func TestUnignoredChanges(t *testing.T) {
+	testenv.Heavy(t)
 	state := it.TempDir(t)
 	s, _ := openCopyOnWrite(t, "echo d >.gitignore", sandbox.WithStateDir(state))
 	s.prints("echo work >work.txt; "+nestTooDeep, "")

@@ -20,6 +20,7 @@ func gitTree(t *testing.T, script string) string {
 }
 
 func TestContentThatGitHoldsIsNoSecret(t *testing.T) {
+	testenv.Heavy(t)
 	for name, script := range map[string]string{
 		"loose":             `mkdir w; cd w; echo public >.env; first`,
 		"packed":            `mkdir w; cd w; echo public >.env; first; git gc -q`,
@@ -44,6 +45,7 @@ func TestContentThatGitHoldsIsNoSecret(t *testing.T) {
 
 // Each script leaves what a command that knew the secret's hash could have left.
 func TestAnIndexEntryLiftsNoMask(t *testing.T) {
+	testenv.Heavy(t)
 	const forged = `mkdir w; cd w; touch f; first; echo hunter2 >.env; git update-index --add --info-only .env; id=$(git hash-object .env); `
 	const object = `.git/objects/$(echo $id | cut -c1-2)/$(echo $id | cut -c3-)`
 	const elsewhere = `mkdir other; cd other; echo hunter2 >.env; first; cd ..; `

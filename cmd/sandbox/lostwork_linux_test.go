@@ -133,8 +133,8 @@ func TestKilledApplyLosesNoFile(t *testing.T) {
 }
 
 // mountAt needs imagetest.InMountNamespace.
-func mountAt(t *testing.T, dir, kind, options string) {
-	must(t, syscall.Mount(kind, dir, kind, 0, options))
+func mountAt(t *testing.T, dir, kind string, flags uintptr, options string) {
+	must(t, syscall.Mount(dir, dir, kind, flags, options))
 	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 }
 
@@ -170,6 +170,7 @@ func TestSparseFileIsApplied(t *testing.T) {
 }
 
 func TestWorkIsKeptWhenItCannotLand(t *testing.T) {
+	testenv.Heavy(t)
 	const deep = `mkdir -p $(printf 'd/%.0s' $(seq 600))`
 	for name, c := range map[string]struct {
 		script, flag string
@@ -200,7 +201,7 @@ func TestWorkIsKeptWhenItCannotLand(t *testing.T) {
 func TestWorkIsKeptOnAFullStateDisk(t *testing.T) {
 	imagetest.InMountNamespace(t, func(t *testing.T) {
 		u, state := projectWithFiles(t), t.TempDir()
-		mountAt(t, state, "tmpfs", "size=16m")
+		mountAt(t, state, "tmpfs", 0, "size=16m")
 		o := u.run("--apply", "--json", "--state-dir", state, "-c", "echo work >work.txt; head -c 10M /dev/urandom >big")
 		kept := named(t, o.want(exitFailed, "no space").stderr, state)
 		wantContent(t, kept+"/work.txt", "work\n")
@@ -254,7 +255,8 @@ func TestApplyIsCheckedBeforeTheCommandRuns(t *testing.T) {
 	t.Run("read-only disk", func(t *testing.T) {
 		imagetest.InMountNamespace(t, func(t *testing.T) {
 			u := projectWithFiles(t)
-			mountAt(t, u.dir, "tmpfs", "ro")
+			mountAt(t, u.dir, "", syscall.MS_BIND, "")
+			must(t, syscall.Mount("", u.dir, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
 			u.run("--apply", "echo", "ran").want(exitFailed, "read-only file system").prints("")
 		})
 	})
@@ -279,6 +281,7 @@ func TestFileThatIsStillBeingWrittenIsNotApplied(t *testing.T) {
 }
 
 func TestCommitsMadeInsideAreKept(t *testing.T) {
+	testenv.Heavy(t)
 	const commit = "echo z >>edited; git -c user.name=t -c user.email=t@example.test commit -qam inside"
 	const branch = "git checkout -qb f; " + commit + "; git checkout -q -"
 	for name, c := range map[string]struct{ setUp, dir, script string }{
@@ -316,6 +319,7 @@ func TestKeptRepositoryRunsNothing(t *testing.T) {
 }
 
 func TestEveryStashAndDetachedCommitIsFetched(t *testing.T) {
+	testenv.Heavy(t)
 	u, state := projectWithFiles(t), t.TempDir()
 	u.shell("git init -q; git config user.name t; git config user.email t@example.test; git add .; git commit -qm first").want(0)
 	o := u.run("--apply", "--state-dir", state, "-c", `set -e; for i in 1 2; do
@@ -359,6 +363,7 @@ func TestFileAtAHiddenPathIsKept(t *testing.T) {
 }
 
 func TestImageThatIsNotSavedIsKept(t *testing.T) {
+	testenv.Heavy(t)
 	u, state, saved := projectWithFiles(t), imagetest.TempDir(t), imagetest.TempDir(t)
 	u.env = append(u.env, "XDG_CACHE_HOME="+imagetest.TempDir(t))
 	registry := imagetest.Registry(t, nil)

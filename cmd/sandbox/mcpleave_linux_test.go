@@ -71,6 +71,7 @@ func (c *rawClient) leave() string {
 }
 
 func TestMCPAnswersBadLines(t *testing.T) {
+	testenv.Heavy(t)
 	c := userWith(t).rawClient()
 	const parseError, invalid = -32700, -32600
 	long := strings.Repeat("x", 16<<20)
@@ -129,6 +130,7 @@ func TestMCPAppliesNoHalfWrittenFile(t *testing.T) {
 }
 
 func TestMCPAfterATimeout(t *testing.T) {
+	testenv.Heavy(t)
 	for script, edited := range map[string]string{"{ echo first; sleep 100; echo rest; } >edited": "old\n", "sleep 100": "new\n", "echo up >server.log; sleep 100": "new\n"} {
 		u := projectWithFiles(t)
 		c := u.rawClient("--apply", "--state-dir", t.TempDir())

@@ -184,6 +184,7 @@ func TestSkipIgnoredKeepsWhatIsTracked(t *testing.T) {
 }
 
 func TestIgnoredTreesAreNotRead(t *testing.T) {
+	testenv.Heavy(t)
 	tooDeep := "build/" + strings.Repeat("d/", 600)
 	l := overlay(t, files{".gitignore": "build/\n*.pyc\n", "pkg/m.py": "1", "pkg/m.pyc": "1"}, files{tooDeep: "", "pkg": whiteout, "edit": "2"})
 	l.SkipIgnored = true

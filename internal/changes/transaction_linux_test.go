@@ -23,6 +23,7 @@ import (
 	"github.com/sandbox/sandbox/internal/ids"
 	it "github.com/sandbox/sandbox/internal/image/imagetest"
 	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/internal/testenv"
 )
 
 var applySeeds = flag.Int("apply.seeds", 8, "how many random trees TestApplyIsATransaction tries")
@@ -244,11 +245,8 @@ func wantNothingLost(t *testing.T, now, before, after files, noFlags bool) {
 
 // Pass -apply.seeds=N for more trees.
 func TestApplyIsATransaction(t *testing.T) {
-	seeds := *applySeeds
-	if testing.Short() {
-		seeds = 1
-	}
-	for seed := range seeds {
+	testenv.Heavy(t)
+	for seed := range *applySeeds {
 		before, after := randomEdits(seed)
 		noFlags := seed%4 == 3
 		for _, fault := range []string{"SIGKILL", "ENOSPC", "EIO", "EIO for good"} {
@@ -326,6 +324,7 @@ func killWhen(t *testing.T, before, after files, done func(now files) bool) *lay
 }
 
 func TestRecoveryRespectsLaterEdits(t *testing.T) {
+	testenv.Heavy(t)
 	before, after := files{"src/a": "1", "src/b": "2", "x": "3"}, files{"lib/a": "1", "lib/b": "2", "x": "4"}
 	moved := func(now files) bool { return now["lib/a"] != "" }
 
@@ -387,6 +386,7 @@ func TestOnlyAnApplyWithGitFinishesOneThatWritesThere(t *testing.T) {
 }
 
 func TestInterruptedApplyRestoresModes(t *testing.T) {
+	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		for n, reached := 0, true; reached; n++ {
 			l := overlay(t, files{"ro/f": "1"}, files{"ro/f": "2", "new/f": "2"})
@@ -404,6 +404,7 @@ func TestInterruptedApplyRestoresModes(t *testing.T) {
 }
 
 func TestEditDuringApplyIsNeverOverwritten(t *testing.T) {
+	testenv.Heavy(t)
 	defer func(old func() error) { beforeWrite = old }(beforeWrite)
 	for _, edited := range []string{"replaced", "deleted", "added", "dir/new"} {
 		for n, reached := 0, true; reached; n++ {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	"github.com/sandbox/sandbox/internal/testenv"
 )
 
 const limit = 8 << 20
@@ -54,6 +55,7 @@ func (r *rig) want(when string, denials, kills int) {
 }
 
 func TestCommandsDoNotPayForTheTree(t *testing.T) {
+	testenv.Heavy(t)
 	for name, c := range map[string]struct {
 		filled, written int64
 		walks           bool
@@ -94,6 +96,7 @@ func TestANeighbourThatDeletesHidesNoWrites(t *testing.T) {
 }
 
 func TestEmptyFilesAddUpOnABusyDisk(t *testing.T) {
+	testenv.Heavy(t)
 	r := newRig(t)
 	r.write("big", limit-256<<10)
 	r.filled.total += 4 * limit
@@ -123,6 +126,7 @@ func TestDeletingLowersTheCeiling(t *testing.T) {
 }
 
 func TestSurveyFindsWhatTheGaugesMiss(t *testing.T) {
+	testenv.Heavy(t)
 	r := newRig(t)
 	r.write("big", limit)
 	r.survey(t.Context())
