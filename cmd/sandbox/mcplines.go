@@ -104,21 +104,18 @@ func (t *lineTransport) admit(line []byte, size int64) bool {
 const (
 	plainMember = `\s*"\w+"\s*:\s*"[^"\\]*"\s*`
 	idMember    = `\s*"id"\s*:\s*(-?[1-9]\d*|0|"[\w .:/-]*")\s*`
-)
-
-var (
-	idFirst = regexp.MustCompile(`^\{(?:` + plainMember + `,)*` + idMember + `[,}]`)
-	idLast  = regexp.MustCompile(`[,{]` + idMember + `(?:,` + plainMember + `)*\}$`)
+	idFirst     = `^\{(?:` + plainMember + `,)*` + idMember + `[,}]`
+	idLast      = `[,{]` + idMember + `(?:,` + plainMember + `)*\}$`
 )
 
 // requestID finds the id of a message that cannot be decoded, so that the client's
 // call fails at once and does not wait for its timeout.
 func requestID(line []byte) json.RawMessage {
 	const near = 512
-	if match := idFirst.FindSubmatch(line[:min(len(line), near)]); match != nil {
+	if match := regexp.MustCompile(idFirst).FindSubmatch(line[:min(len(line), near)]); match != nil {
 		return match[1]
 	}
-	if match := idLast.FindSubmatch(line[max(0, len(line)-near):]); match != nil {
+	if match := regexp.MustCompile(idLast).FindSubmatch(line[max(0, len(line)-near):]); match != nil {
 		return match[1]
 	}
 	return nil

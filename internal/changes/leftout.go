@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // looseFile is content with the path to write it at.
@@ -66,15 +67,20 @@ func (s *Set) LeftOut() *LeftOut {
 	return l
 }
 
+// pattern compiles at first use, so that it adds nothing to a program's start.
+func pattern(expr string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+}
+
 // These match paths in a git directory, which start with a slash.
 var (
-	worthKeeping = regexp.MustCompile(`^$|/(refs|reftable|logs|hooks)/|/(HEAD|packed-refs|config)$`)
+	worthKeeping = pattern(`^$|/(refs|reftable|logs|hooks)/|/(HEAD|packed-refs|config)$`)
 	// The first group is a submodule's own git directory. No free name may be
 	// allowed among the objects: a command could call that directory a submodule.
-	history      = regexp.MustCompile(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
-	reflog       = regexp.MustCompile(`^(?:(/modules/.+?)|/worktrees/[^/]+)?/logs/(?:HEAD|refs/stash)$`)
-	reflogLine   = regexp.MustCompile(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)`)
-	sha256Object = regexp.MustCompile(`^/objects/.*[0-9a-f]{62}`)
+	history      = pattern(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
+	reflog       = pattern(`^(?:(/modules/.+?)|/worktrees/[^/]+)?/logs/(?:HEAD|refs/stash)$`)
+	reflogLine   = pattern(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)`)
+	sha256Object = pattern(`^/objects/.*[0-9a-f]{62}`)
 )
 
 // maxLogLines bounds the refs that a hostile reflog can ask for.
@@ -82,15 +88,15 @@ const maxLogLines = 10_000
 
 // addGitDir adds the files of the git directory dir, whose first state is at lower.
 func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
-	if !slices.ContainsFunc(files, func(f looseFile) bool { return worthKeeping.MatchString(f.path) }) {
+	if !slices.ContainsFunc(files, func(f looseFile) bool { return worthKeeping().MatchString(f.path) }) {
 		return
 	}
 	repositories, extraRefs := map[string][]string{}, map[string][]ref{}
 	for _, f := range files {
-		if match := reflog.FindStringSubmatch(f.path); match != nil {
+		if match := reflog().FindStringSubmatch(f.path); match != nil {
 			extraRefs[match[1]] = append(extraRefs[match[1]], f.refsFromLog()...)
 		}
-		if match := history.FindStringSubmatch(f.path); match != nil && !f.isLink() && !slices.ContainsFunc(strings.Split(f.path, "/"), meansGit) {
+		if match := history().FindStringSubmatch(f.path); match != nil && !f.isLink() && !slices.ContainsFunc(strings.Split(f.path, "/"), meansGit) {
 			repositories[match[1]] = append(repositories[match[1]], "/"+match[2])
 			f.path = dir + f.path
 		} else {
@@ -113,7 +119,7 @@ func (f looseFile) refsFromLog() (refs []ref) {
 	}
 	log, _ := f.from.read(f.version)
 	lastCommit := ""
-	for _, line := range reflogLine.FindAllStringSubmatch(string(log[min(f.oldSize, f.size):]), maxLogLines) {
+	for _, line := range reflogLine().FindAllStringSubmatch(string(log[min(f.oldSize, f.size):]), maxLogLines) {
 		from, to, message := line[1], line[2], line[3]
 		switch {
 		case path.Base(f.path) == "stash":
@@ -139,7 +145,7 @@ func (l *LeftOut) completeRepository(dir, lower string, names []string, refs []r
 		l.files = append(l.files, looseFile{path: dir + name, version: v, from: generated})
 	}
 	config := "[core]\n\tbare = true\n"
-	if slices.ContainsFunc(names, sha256Object.MatchString) {
+	if slices.ContainsFunc(names, sha256Object().MatchString) {
 		config += "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n"
 	}
 	add("/config", config)
