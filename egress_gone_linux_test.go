@@ -32,6 +32,8 @@ func TestEgressIsNotUsedUpByClientsThatExited(t *testing.T) {
 		open, _ := os.ReadDir("/proc/self/fd")
 		return len(open)
 	}
+	fetch := sandbox.Shell("curl -fsS http://a.test:" + web)
+	runCmd(t, s, fetch) // the first connection loads the eBPF hooks, which take descriptors too
 	before := descriptors()
 	res := runCmd(t, s, sandbox.Command("python3", "-c", `
 import socket, sys
@@ -49,7 +51,7 @@ for _ in range(2100):
 			t.Fatalf("%d descriptors stay after %d clients", extra(), len(heard))
 		}
 	}
-	if res := runCmd(t, s, sandbox.Shell("curl -fsS http://a.test:"+web)); string(res.Stdout) != "hello" {
+	if res := runCmd(t, s, fetch); string(res.Stdout) != "hello" {
 		t.Errorf("afterwards: %+v", res)
 	}
 }
