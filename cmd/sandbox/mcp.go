@@ -65,6 +65,7 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 	}
 
 	t := newTools(l.session, p)
+	t.applies = l.apply
 	t.serve(serving)
 	if l.keep {
 		err = l.editsFirst(serving, &t.calls)

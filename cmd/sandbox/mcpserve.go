@@ -24,6 +24,8 @@ type calls struct {
 	serving context.Context // ends when the client leaves
 	left    time.Time
 	writing atomic.Int32 // calls in progress that can change files
+	// applies says that the files will be applied, so that it matters which command wrote each.
+	applies bool
 
 	mu       sync.Mutex
 	cutShort []period // the commands that did not run to their end
@@ -33,21 +35,28 @@ type calls struct {
 
 type period struct{ start, end time.Time }
 
+// mark returns the time. Where it matters, it then waits up to a tick of the
+// kernel's clock, so that every later write is stamped after that time.
+func (c *calls) mark() time.Time {
+	now := time.Now()
+	if c.applies {
+		changes.Settle(now)
+	}
+	return now
+}
+
 // run runs a command that can change files.
 func (c *calls) run(do func() (*sandbox.Result, error)) (*sandbox.Result, error) {
 	c.writing.Add(1)
 	defer c.writing.Add(-1)
-	start := time.Now()
-	changes.Settle(start)
+	start := c.mark()
 	res, err := do()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case res == nil:
 	case err != nil || res.Reason != sandbox.Exited && res.Reason != sandbox.Signaled:
-		end := time.Now()
-		changes.Settle(end) // so that no later write is taken for this command's
-		c.cutShort = append(c.cutShort, period{start, end})
+		c.cutShort = append(c.cutShort, period{start, c.mark()})
 	case c.serving.Err() == nil:
 		c.seen = len(c.cutShort)
 	}
