@@ -24,7 +24,8 @@ func (s *Session) Changes(ctx context.Context) (*rootfs.Changes, error) {
 }
 
 // UnignoredChanges is [Session.Changes] less what [rootfs.SkipIgnored] leaves out.
-// It does not read those files, so build output costs it nothing.
+// It does not read those files, so build output costs it little. After a deletion
+// it looks among 10,000 of them for the deleted file, which may have moved there.
 func (s *Session) UnignoredChanges(ctx context.Context) (*rootfs.Changes, error) {
 	return s.changes(ctx, true)
 }
@@ -52,8 +53,8 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 }
 
 // Save writes the files of a sandbox that runs in an image to dir, which must be
-// missing, or empty but for lost+found, as a new image. [rootfs.Dir] opens it again later. Host
-// folders are not part of it.
+// missing, or empty but for lost+found, as a new image. [rootfs.Dir] opens it again
+// later. Host folders are not part of it.
 //
 // Outside a microVM, a failure keeps the files as one of [Session.Changes] does.
 func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
