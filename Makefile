@@ -7,7 +7,7 @@ test:
 
 lint:
 	go vet ./...
-	go vet -tags libseccomp ./internal/filter
+	go vet -tags libseccomp ./internal/layer/seccomp
 	GOOS=linux GOARCH=arm64 go vet ./...
 	GOOS=darwin go vet ./...
 	GOOS=windows go vet ./...
@@ -15,16 +15,16 @@ lint:
 	cd contrib/temporal && go vet ./... && golangci-lint run ./...
 
 test-lab:
-	go run ./internal/lab -matrix
+	go run ./internal/tools/lab -matrix
 
 test-vm:
-	internal/vm/test.sh
+	internal/backend/microvm/test.sh
 
 soak:
 	SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' .
 
 foreign:
-	go run ./internal/foreign
+	go run ./internal/tools/upstream
 
 # By default, minimising a new input may take a whole minute of the time.
 fuzz:
@@ -36,13 +36,13 @@ fuzz:
 	done
 
 bench:
-	CGO_ENABLED=0 go run ./internal/bench
+	CGO_ENABLED=0 go run ./internal/tools/bench
 
 bench-vm:
-	internal/vm/test.sh bench
+	internal/backend/microvm/test.sh bench
 
 kernel:
 	kernel/build.sh build/vmlinux
 
 api:
-	go test ./internal/surface -run TestAPI -update
+	go test ./internal/test/surface -run TestAPI -update

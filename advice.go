@@ -9,7 +9,7 @@ import (
 
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/cgroups"
+	cgroups "github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 

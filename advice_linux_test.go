@@ -10,7 +10,7 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/seccomp"
 )

@@ -15,11 +15,11 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
+	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/testenv"
-	"github.com/sandbox/sandbox/internal/unconfined"
-	"github.com/sandbox/sandbox/internal/vm/proto"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // The backend for other systems, and the host's half of a microVM, meet the parts

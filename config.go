@@ -10,12 +10,12 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/cgroups"
 	"github.com/sandbox/sandbox/internal/fault"
-	"github.com/sandbox/sandbox/internal/filter"
-	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/view"
 )
 
 // Option is a setting for [New] and [Probe]. Naming one never switches a layer off.
@@ -101,7 +101,7 @@ func (c *config) readEnv() error {
 	if _, named := os.LookupEnv("SANDBOX_SECCOMP_PROFILE"); c.ownSeccomp && !named {
 		return nil
 	}
-	profile, _, err := filter.FromEnv()
+	profile, _, err := seccomp.FromEnv()
 	if err != nil {
 		return fmt.Errorf("seccomp: %w", err)
 	}
@@ -131,7 +131,7 @@ func (c *config) dropSettings() {
 		c.image = nil
 	}
 	if !c.On(spec.Cgroup) {
-		c.Limits = cgroups.Limits{}
+		c.Limits = cgroup.Limits{}
 	}
 	if !c.On(spec.Egress) {
 		c.egress = nil

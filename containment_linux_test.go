@@ -21,8 +21,8 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/gateway"
-	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 )
 
 // The greedy attempts stop by themselves at these sizes.

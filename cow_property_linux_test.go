@@ -17,8 +17,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sandbox/sandbox"
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
-	"github.com/sandbox/sandbox/internal/testenv"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 )
 

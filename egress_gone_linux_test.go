@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func TestEgressIsNotUsedUpByClientsThatExited(t *testing.T) {

@@ -15,10 +15,10 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/ebpf"
-	"github.com/sandbox/sandbox/internal/gateway/testhost"
-	"github.com/sandbox/sandbox/internal/ruleset"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
+	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func TestEgressEmptyAllowlistRefusesEverything(t *testing.T) {
@@ -198,7 +198,7 @@ func TestEgressWithoutNamespacesIsAProxy(t *testing.T) {
 	w, seen := egressWorld(t), new(egressLog)
 	plain, secure := w.HTTP(seen), w.HTTPS(seen)
 	p := egressBind(w.Policy("ok.test:"+plain, "ok.test:"+secure, "api.test:"+secure), "api.test")
-	if abi, _ := ruleset.ABI(); abi < ruleset.ABITCP {
+	if abi, _ := landlock.ABI(); abi < landlock.ABITCP {
 		if _, err := sandbox.New(sandbox.WithEgressPolicy(p), sandbox.Without(sandbox.Namespaces)); !errors.Is(err, sandbox.ErrUnsupported) {
 			t.Errorf("at Landlock ABI %d, which has no port rules: %v", abi, err)
 		}

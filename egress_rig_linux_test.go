@@ -11,8 +11,8 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/gateway/testhost"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // Put together at run time, since the test binary can be visible inside.

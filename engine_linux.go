@@ -3,10 +3,10 @@ package sandbox
 import (
 	"context"
 
+	"github.com/sandbox/sandbox/internal/backend/native"
+	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/host"
-	"github.com/sandbox/sandbox/internal/native"
-	"github.com/sandbox/sandbox/internal/unconfined"
+	"github.com/sandbox/sandbox/internal/helper/client"
 )
 
 func (c *config) native() native.Config {
@@ -15,7 +15,7 @@ func (c *config) native() native.Config {
 
 func newEngine(ctx context.Context, c *config) (engine.Engine, error) {
 	switch {
-	case c.Disabled && host.Usable() != nil:
+	case c.Disabled && client.Usable() != nil:
 		return unconfined.New(c.Spec), nil
 	case c.vm != nil:
 		return newMicroVM(ctx, c)

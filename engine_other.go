@@ -8,10 +8,10 @@ import (
 	"os/exec"
 	"runtime"
 
+	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/unconfined"
 )
 
 var errNotLinux = &fault.Unsupported{

@@ -18,9 +18,9 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/host"
-	"github.com/sandbox/sandbox/internal/plan"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -39,9 +39,9 @@ func breakStep(n int) (label func() string) {
 		}
 		n -= len(labels)
 	}
-	host.Sabotage.Store(&sabotage)
+	client.Sabotage.Store(&sabotage)
 	return func() string {
-		host.Sabotage.Store(nil)
+		client.Sabotage.Store(nil)
 		mu.Lock()
 		defer mu.Unlock()
 		return broken

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/fault"
-	"github.com/sandbox/sandbox/internal/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/view"
 )
 
 // WithHidden shows an empty, read-only file or directory in place of each path.

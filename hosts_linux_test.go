@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/ruleset"
-	"github.com/sandbox/sandbox/internal/testenv"
+	landlocklayer "github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/landlock"
 )
 
@@ -98,7 +98,7 @@ func TestHostWithoutLandlock(t *testing.T) {
 
 func TestHostLandlockSaysWhatItsABILacks(t *testing.T) {
 	report := newSandbox(t).Report().Layer(sandbox.Landlock)
-	abi, err := ruleset.ABI()
+	abi, err := landlocklayer.ABI()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,9 +10,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/ids"
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
-	"github.com/sandbox/sandbox/internal/testenv"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )

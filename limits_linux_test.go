@@ -18,8 +18,8 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
-	"github.com/sandbox/sandbox/internal/cgroups"
-	"github.com/sandbox/sandbox/internal/testenv"
+	cgrouplayer "github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 const (
@@ -202,8 +202,8 @@ type limitsHome []string
 
 func newLimitsHome(t *testing.T) limitsHome {
 	t.Helper()
-	roomy := cgroups.Limits{Memory: 2 << 30, CPUs: 64, PIDs: 8192}
-	parent, err := cgroups.Find(roomy)
+	roomy := cgrouplayer.Limits{Memory: 2 << 30, CPUs: 64, PIDs: 8192}
+	parent, err := cgrouplayer.Find(roomy)
 	if err != nil {
 		testenv.Lacks(t, "cgroup", err.Error())
 	}

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // roleVar makes the test binary play a part in place of running tests: a caller

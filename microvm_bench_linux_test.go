@@ -13,7 +13,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 )
 
 // poolWatch hears when a pool has replaced what was taken.

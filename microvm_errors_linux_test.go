@@ -12,8 +12,8 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/testenv"
-	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // These tests need no Firecracker.

@@ -7,16 +7,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/backend/microvm"
 	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/vm"
 )
 
-func (c *config) microVM() vm.Options {
-	o := vm.Options{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Pool: c.pool}
+func (c *config) microVM() microvm.Options {
+	o := microvm.Options{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Pool: c.pool}
 	if m := c.vm; m != nil {
-		o.Machine = vm.Config{
+		o.Machine = microvm.Config{
 			Bundle: m.Bundle, VCPUs: m.VCPUs, Memory: m.Memory, Start: string(m.Start), Timeout: m.Timeout,
 			Firecracker: m.Firecracker, Jailer: m.Jailer, CacheDir: m.CacheDir, Logger: c.logger,
 		}
@@ -31,7 +31,7 @@ func lacksMicroVM(err error) bool {
 }
 
 func newMicroVM(ctx context.Context, c *config) (engine.Engine, error) {
-	e, err := vm.NewBackend(ctx, c.microVM())
+	e, err := microvm.NewBackend(ctx, c.microVM())
 	if err == nil {
 		return e, nil
 	}
@@ -64,15 +64,15 @@ func probeMicroVM(ctx context.Context, c *config) ([]engine.LayerStatus, error) 
 		if !c.On(spec.MicroVM) {
 			return nil, nil
 		}
-		return []engine.LayerStatus{vm.Probe(ctx)}, nil
+		return []engine.LayerStatus{microvm.Probe(ctx)}, nil
 	}
 	o := c.microVM()
 	o.Pool, o.Spec.Optional = 0, slices.Clone(spec.Layers)
-	e, err := vm.NewBackend(ctx, o)
+	e, err := microvm.NewBackend(ctx, o)
 	switch {
 	case err == nil:
 		return e.Report(), e.Close()
-	case ctx.Err() != nil || errors.Is(err, fault.ErrConflict) || errors.Is(err, vm.ErrConfig):
+	case ctx.Err() != nil || errors.Is(err, fault.ErrConflict) || errors.Is(err, microvm.ErrConfig):
 		return nil, err
 	}
 	status := engine.Lacking(spec.MicroVM, err)

@@ -22,7 +22,7 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/seccomp"
 )

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/seccomp"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func conformTooLong(t *testing.T, s *sandbox.Session) {

@@ -21,8 +21,8 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/cgroups"
-	"github.com/sandbox/sandbox/internal/testenv"
+	cgrouplayer "github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -43,7 +43,7 @@ func TestSoak(t *testing.T) {
 	work := makeTree(t, map[string]string{".env": "", ".git/config": ""})
 	cmd := roleOnHost("soak", work, t.TempDir())
 	var home limitsHome
-	if _, err := cgroups.Find(cgroups.Limits(soakLimits)); err == nil {
+	if _, err := cgrouplayer.Find(cgrouplayer.Limits(soakLimits)); err == nil {
 		home = newLimitsHome(t)
 		cmd = home.enter(cmd)
 	}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/ruleset"
+	"github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/seccomp"
 )
 
@@ -46,9 +46,9 @@ func emptyFile(how, path string) (err error) {
 // capLandlock makes the sandboxes of a test take the kernel for an older one.
 func capLandlock(t *testing.T, abi int) {
 	newSandbox(t)
-	kernels := ruleset.ABI
-	t.Cleanup(func() { ruleset.ABI = kernels })
-	ruleset.ABI = func() (int, error) {
+	kernels := landlock.ABI
+	t.Cleanup(func() { landlock.ABI = kernels })
+	landlock.ABI = func() (int, error) {
 		own, err := kernels()
 		return min(own, abi), err
 	}
@@ -78,7 +78,7 @@ func emptied(t *testing.T, opts ...sandbox.Option) (outside, readOnly []string) 
 
 func TestLandlockTooOldToRestrictTruncation(t *testing.T) {
 	alone := sandbox.Without(sandbox.Namespaces)
-	for abi := 1; abi < ruleset.ABITruncate; abi++ {
+	for abi := 1; abi < landlock.ABITruncate; abi++ {
 		t.Run("ABI "+strconv.Itoa(abi), func(t *testing.T) {
 			capLandlock(t, abi)
 			unfiltered := options{alone, sandbox.Without(sandbox.Seccomp)}
@@ -105,7 +105,7 @@ func TestLandlockTooOldToRestrictTruncation(t *testing.T) {
 }
 
 func TestLandlockTooOldStillLetsAGrantBeRewritten(t *testing.T) {
-	capLandlock(t, ruleset.ABITruncate-1)
+	capLandlock(t, landlock.ABITruncate-1)
 	dir := makeTree(t, map[string]string{"a": "long content", "b": "long content", "c": "long content"})
 	sb := newSandbox(t, sandbox.Without(sandbox.Namespaces), sandbox.WithWorkspace(dir), withSelf())
 	wantOutput(t, sb, "x\nlong", `echo x >a && truncate -s 4 b && cat a b`)

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/ruleset"
+	landlocklayer "github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/landlock"
 )
 
@@ -93,7 +93,7 @@ func TestEachWallHoldsAlone(t *testing.T) {
 	// Each layer that stops an attempt, with the Landlock ABI from which it does.
 	type stops map[sandbox.Layer]int
 	const ns, ll, sc = sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp
-	abi, _ := ruleset.ABI()
+	abi, _ := landlocklayer.ABI()
 	for _, c := range []struct {
 		name, attempt, target string
 		stops                 stops
@@ -101,10 +101,10 @@ func TestEachWallHoldsAlone(t *testing.T) {
 		{"read a host file", "read", dir + "/secret", stops{ns: 0, ll: 1}},
 		{"write a host file", "write", dir + "/secret", stops{ns: 0, ll: 1}},
 		{"see a host process", "read", "/proc/" + pid + "/cmdline", stops{ns: 0, ll: 1}},
-		{"signal a host process", "signal", pid, stops{ns: 0, ll: ruleset.ABIScopes}},
-		{"reach a host port", "tcp", listener(t, "tcp", "127.0.0.1:0"), stops{ns: 0, ll: ruleset.ABITCP, sc: 0}},
-		{"reach a host socket", "unix", listener(t, "unix", dir+"/s"), stops{ns: 0, ll: ruleset.ABIUnix, sc: 0}},
-		{"reach an abstract socket", "unix", listener(t, "unix", "@"+marker()), stops{ns: 0, ll: ruleset.ABIScopes, sc: 0}},
+		{"signal a host process", "signal", pid, stops{ns: 0, ll: landlocklayer.ABIScopes}},
+		{"reach a host port", "tcp", listener(t, "tcp", "127.0.0.1:0"), stops{ns: 0, ll: landlocklayer.ABITCP, sc: 0}},
+		{"reach a host socket", "unix", listener(t, "unix", dir+"/s"), stops{ns: 0, ll: landlocklayer.ABIUnix, sc: 0}},
+		{"reach an abstract socket", "unix", listener(t, "unix", "@"+marker()), stops{ns: 0, ll: landlocklayer.ABIScopes, sc: 0}},
 		{"make a refused call", "ptrace", "", stops{sc: 0}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -177,7 +177,7 @@ func TestHostNetworkAndPortRules(t *testing.T) {
 				t.Error("the host's network is closed")
 			}
 			opts = append(opts, sandbox.WithLandlock(landlock.ConnectTCP(uint16(port)), landlock.BindTCP(1)))
-			if abi, _ := ruleset.ABI(); abi < ruleset.ABITCP {
+			if abi, _ := landlocklayer.ABI(); abi < landlocklayer.ABITCP {
 				if _, err := sandbox.New(opts...); !errors.Is(err, sandbox.ErrUnsupported) {
 					t.Errorf("port rules at ABI %d: %v", abi, err)
 				}

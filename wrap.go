@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/unconfined"
+	"github.com/sandbox/sandbox/internal/backend/unconfined"
 )
 
 // Wrap makes cmd run in a fresh sandbox when it is started. Pipes, signals,

@@ -19,8 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/host"
-	"github.com/sandbox/sandbox/internal/wire"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
 // envPrefix hides the command's variables from the proxy's own loader and
@@ -37,7 +37,7 @@ type wrapper struct {
 }
 
 func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
-	if host.Usable() != nil {
+	if client.Usable() != nil {
 		return sb.wrapUnconfined(cmd)
 	}
 	if len(cmd.Args) > 0 && cmd.Args[0] == wire.ArgProxy {
@@ -73,9 +73,9 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 		cmd.Err = nil // the host need not have what the image has
 	}
 	// The proxy is not confined, so it stays out of folders that a command can write.
-	cmd.Path, cmd.Dir, cmd.ExtraFiles = host.Self, "/", []*os.File{socket}
+	cmd.Path, cmd.Dir, cmd.ExtraFiles = client.Self, "/", []*os.File{socket}
 	cmd.Args = append([]string{wire.ArgProxy, inner.Dir}, inner.Args...)
-	cmd.Env = host.Environ()
+	cmd.Env = client.Environ()
 	for _, entry := range inner.Env {
 		cmd.Env = append(cmd.Env, envPrefix+entry)
 	}
@@ -150,7 +150,7 @@ func (w *wrapper) socket(serve func(files []*os.File)) (*os.File, error) {
 				return
 			}
 			var files []*os.File
-			for _, fd := range host.ParseRights(rights[:n]) {
+			for _, fd := range client.ParseRights(rights[:n]) {
 				files = append(files, os.NewFile(uintptr(fd), "wrapped command"))
 			}
 			go serve(files)

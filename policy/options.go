@@ -11,7 +11,7 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/landlock"
 	"github.com/sandbox/sandbox/namespaces"
 	"github.com/sandbox/sandbox/rootfs"

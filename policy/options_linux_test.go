@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testbox"
+	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/policy"
 )
 

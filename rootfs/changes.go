@@ -7,7 +7,7 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/sandbox/sandbox/internal/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 )
 
 // Changes is what commands did to a copy-on-write workspace, fixed at the

@@ -1,6 +1,6 @@
 package rootfs
 
-import "github.com/sandbox/sandbox/internal/image"
+import "github.com/sandbox/sandbox/internal/layer/rootfs/image"
 
 // Image is a root file system, with the environment, user and working folder
 // that go with it. Get one from [Dir], from package oci, or from a session's

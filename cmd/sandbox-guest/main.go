@@ -7,8 +7,8 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/sandbox/sandbox/internal/vm/guest"
-	"github.com/sandbox/sandbox/internal/vm/proto"
+	"github.com/sandbox/sandbox/internal/backend/microvm/guest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 )
 
 func main() {

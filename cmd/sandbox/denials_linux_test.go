@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/gateway/testhost"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // suggested returns the flags of the last line that offers any, as it was printed.

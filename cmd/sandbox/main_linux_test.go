@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // roleVar makes the test binary the sandbox command, or a program to run inside.

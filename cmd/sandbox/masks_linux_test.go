@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // committer is a user whose project is a repository. One commit holds the file f

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandbox/sandbox/internal/image/imagetest"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // rawClient speaks to `sandbox mcp` line by line.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/policy"
 )
 

@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // PTRACE_TRACEME makes the helper a tracer, to which each signal reports a stop.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/testbox"
+	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
 func TestVerdicts(t *testing.T) {

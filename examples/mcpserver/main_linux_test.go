@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testbox"
+	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
 func TestMain(m *testing.M) {

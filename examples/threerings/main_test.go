@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/vm/vmtest"
+	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 )
 
 func TestMicroVMThreeRings(t *testing.T) {

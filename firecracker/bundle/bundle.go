@@ -40,12 +40,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sandbox/sandbox/internal/ids"
-	"github.com/sandbox/sandbox/internal/image"
-	"github.com/sandbox/sandbox/internal/state"
-	"github.com/sandbox/sandbox/internal/vm/bundle"
-	"github.com/sandbox/sandbox/internal/vm/erofs"
-	"github.com/sandbox/sandbox/internal/vm/proto"
+	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
+	"github.com/sandbox/sandbox/internal/backend/microvm/erofs"
+	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/rootfs"
 )
 

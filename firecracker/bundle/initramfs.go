@@ -8,7 +8,7 @@ import (
 
 	"github.com/cavaliergopher/cpio"
 
-	"github.com/sandbox/sandbox/internal/vm/bundle"
+	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 )
 
 // readGuest checks what the guest's kernel could only panic over.

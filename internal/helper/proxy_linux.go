@@ -5,7 +5,7 @@ package helper
 import (
 	"syscall"
 
-	"github.com/sandbox/sandbox/internal/wire"
+	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
 const (

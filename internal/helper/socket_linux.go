@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/sandbox/sandbox/internal/wire"
+	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
 // Package syscall's forms of sendmsg and recvmsg allocate, so these are raw.

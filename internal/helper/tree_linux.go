@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/sandbox/sandbox/internal/wire"
+	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
 // ward runs a helper as its child, and kills what is left when that ends. A

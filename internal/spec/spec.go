@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/cgroups"
-	"github.com/sandbox/sandbox/internal/filter"
+	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
 )
 
 // Layer names one isolation mechanism.
@@ -47,8 +47,8 @@ type Spec struct {
 
 	Namespaces NamespaceSettings
 	Landlock   LandlockSettings
-	Seccomp    filter.Profile
-	Limits     cgroups.Limits
+	Seccomp    seccomp.Profile
+	Limits     cgroup.Limits
 
 	DiskLimit int64
 	StateDir  string

@@ -12,7 +12,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 const maxMembers = 100_000

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"testing"
 
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )

@@ -16,8 +16,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/sandbox/sandbox/internal/image"
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )

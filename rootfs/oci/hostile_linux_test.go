@@ -15,7 +15,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sandbox/sandbox/internal/ids"
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
-	"github.com/sandbox/sandbox/internal/owner"
-	"github.com/sandbox/sandbox/internal/testenv"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 

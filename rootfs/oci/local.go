@@ -12,7 +12,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
 var errNoNames = errors.New("it is a root file system, with no named images to pick from")

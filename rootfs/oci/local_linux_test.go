@@ -21,7 +21,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
 
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )

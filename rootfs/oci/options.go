@@ -8,7 +8,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
 // Option adjusts [Open]. [List] and [Prune] heed only [WithStore].

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
-	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
 // fromRegistry stores what ref names, or else the image of its repository that

@@ -22,7 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
 // Info describes a stored image.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	it "github.com/sandbox/sandbox/internal/image/imagetest"
-	"github.com/sandbox/sandbox/internal/testenv"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/sandbox/sandbox/internal/image"
-	"github.com/sandbox/sandbox/internal/state"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 // lookahead is how many layers download while an earlier one is unpacked.

@@ -18,7 +18,7 @@ import (
 	"go.temporal.io/sdk/log"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/testenv"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 const workerVar = "SANDBOX_TEST_WORKER"

@@ -1,0 +1,205 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+const (
+	format     = "v1"
+	stampsFile = "stamps"
+
+	// Making an entry removes those beyond these bounds.
+	maxEntries = 32
+	maxIdle    = 14 * 24 * time.Hour
+)
+
+// Cache is a folder of entries.
+type Cache struct{ root *state.Root }
+
+// Open makes the cache beneath dir if need be.
+func Open(dir string) (*Cache, error) {
+	dir = filepath.Join(dir, format)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	// Whoever can write here chooses what every guest runs.
+	var st unix.Stat_t
+	if err := unix.Stat(dir, &st); err != nil || int(st.Uid) != os.Geteuid() || st.Mode&0o077 != 0 {
+		return nil, fmt.Errorf("%s must belong to this user and have mode 0700", dir)
+	}
+	root, err := state.Open(dir)
+	return &Cache{root}, err
+}
+
+// Entry is a finished folder.
+type Entry struct {
+	dir    string
+	names  []string
+	stamps string
+}
+
+// Path returns the path of one of the entry's files.
+func (e *Entry) Path(name string) string { return filepath.Join(e.dir, name) }
+
+// Stamp returns a line that changes when the file at path does.
+func Stamp(path string) string {
+	info, err := os.Stat(path)
+	if err != nil {
+		return "missing\n"
+	}
+	st := info.Sys().(*syscall.Stat_t)
+	return fmt.Sprintln(st.Ino, st.Size, st.Mtim, st.Ctim)
+}
+
+func (e *Entry) stamp() string {
+	var b strings.Builder
+	for _, name := range e.names {
+		b.WriteString(name + " " + Stamp(e.Path(name)))
+	}
+	return b.String()
+}
+
+// ID differs between two makings of an entry.
+func (e *Entry) ID() string { return e.stamps }
+
+// Intact reports whether the files are still as they were made.
+func (e *Entry) Intact() bool { return e.stamp() == e.stamps }
+
+// Discard makes the next Get build the entry anew.
+func (e *Entry) Discard() {
+	if e.Intact() {
+		_ = os.RemoveAll(e.dir)
+	}
+}
+
+func (e *Entry) load() bool {
+	record := e.Path(stampsFile)
+	stamps, err := os.ReadFile(record)
+	if e.stamps = string(stamps); err != nil || !e.Intact() {
+		return false
+	}
+	_ = os.Chtimes(record, time.Time{}, time.Now()) // for trim
+	return true
+}
+
+// Get returns the entry for key. If there is none or it is stale, build makes
+// the named files in an empty folder, while other processes wait.
+func (c *Cache) Get(ctx context.Context, kind, key string, names []string, build func(dir string) error) (*Entry, error) {
+	sum := sha256.Sum256([]byte(key))
+	e := &Entry{dir: filepath.Join(c.root.Base(), fmt.Sprintf("%s-%x", kind, sum[:16])), names: names}
+	if e.load() {
+		return e, nil
+	}
+	if err := os.MkdirAll(c.root.Base(), 0o700); err != nil {
+		return nil, err
+	}
+	unlock, err := lock(ctx, e.dir+".lock")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if e.load() {
+		return e, nil
+	}
+	work, err := c.root.New()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = state.Remove(work, ids.Map{}) }()
+	made := &Entry{dir: filepath.Join(work, "entry"), names: names}
+	if err := os.Mkdir(made.dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := build(made.dir); err != nil {
+		return nil, err
+	}
+	if err := made.seal(); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.RemoveAll(e.dir), os.Rename(made.dir, e.dir)); err != nil {
+		return nil, err
+	}
+	e.stamps = made.stamps
+	c.trim()
+	return e, nil
+}
+
+// seal takes the files back from the VMM that wrote them, and lets any read them.
+func (e *Entry) seal() error {
+	for _, name := range e.names {
+		f, err := os.Open(e.Path(name))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Chown(os.Geteuid(), os.Getegid()), f.Chmod(0o444), f.Sync(), f.Close()); err != nil {
+			return err
+		}
+	}
+	e.stamps = e.stamp()
+	return os.WriteFile(e.Path(stampsFile), []byte(e.stamps), 0o600)
+}
+
+// lock polls, since a blocked flock cannot be cancelled.
+func lock(ctx context.Context, path string) (unlock func(), err error) {
+	for {
+		f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			// The last holder may have removed this file since it was opened.
+			held, _ := f.Stat()
+			if named, err := os.Stat(path); err == nil && os.SameFile(held, named) {
+				return func() {
+					_ = os.Remove(path)
+					f.Close()
+				}, nil
+			}
+		}
+		f.Close()
+		if err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, fmt.Errorf("lock %s: %w", path, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func (c *Cache) trim() {
+	type use struct {
+		dir  string
+		idle time.Duration
+	}
+	var uses []use
+	entries, _ := os.ReadDir(c.root.Base())
+	for _, entry := range entries {
+		dir := filepath.Join(c.root.Base(), entry.Name())
+		if info, err := os.Stat(filepath.Join(dir, stampsFile)); err == nil {
+			uses = append(uses, use{dir, time.Since(info.ModTime())})
+		}
+	}
+	slices.SortFunc(uses, func(a, b use) int { return cmp.Compare(a.idle, b.idle) })
+	for i, u := range uses {
+		if i >= maxEntries || u.idle > maxIdle {
+			_ = os.RemoveAll(u.dir)
+		}
+	}
+}

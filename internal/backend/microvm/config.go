@@ -1,0 +1,104 @@
+// Package microvm runs sandboxes as Firecracker microVMs.
+//
+// An Engine holds what its machines share: the checked binaries, the bundle and
+// the cached snapshot. A Machine is one running guest that has been given
+// nothing yet. Opening it with a Policy copies the grants in, and makes it a
+// Session. A Backend puts these together for the root package.
+package microvm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+)
+
+// The values of Config.Start.
+const (
+	File = "file"
+	UFFD = "uffd"
+	Boot = "boot"
+)
+
+const (
+	mib = 1 << 20
+
+	minMemory = 128 * mib
+	maxMemory = 1 << 40
+	maxVCPUs  = 32
+
+	// A guest's disk holds the copies of its grants, and what it writes.
+	diskForGrants = 8 << 30
+	diskForWrites = 8 << 30
+)
+
+// Config is firecracker.Config, which documents it, and what other options add.
+type Config struct {
+	Bundle              string
+	VCPUs               int
+	Memory              int64
+	Start               string
+	Timeout             time.Duration
+	Firecracker, Jailer string
+	CacheDir            string
+
+	Root         *image.Lease     // in place of the bundle's; held by the caller
+	Gateway      *gateway.Gateway // nil for no network device
+	DiskLimit    int64
+	StateDir     string
+	CgroupParent string
+	Logger       *slog.Logger
+}
+
+// ErrConfig marks a Config that no host could run.
+var ErrConfig = errors.New("invalid configuration")
+
+// settle applies the defaults, and checks the result.
+func (c *Config) settle() error {
+	c.VCPUs = cmp.Or(c.VCPUs, 2)
+	c.Memory = cmp.Or(c.Memory, 2<<30)
+	c.Start = cmp.Or(c.Start, File)
+	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	if c.CacheDir == "" {
+		base, err := os.UserCacheDir()
+		if err != nil { // a service often has no HOME
+			base = "/var/cache"
+		}
+		c.CacheDir = filepath.Join(base, "sandbox", "vm")
+	}
+	if err := c.check(); err != nil {
+		return fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	return nil
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.Bundle == "":
+		return errors.New("no Bundle given; make one with `sandbox vm build`")
+	case c.VCPUs < 1 || c.VCPUs > maxVCPUs:
+		return fmt.Errorf("%d VCPUs: want 1 to %d", c.VCPUs, maxVCPUs)
+	case c.Memory < minMemory || c.Memory > maxMemory || c.Memory%mib != 0:
+		return fmt.Errorf("a Memory of %d bytes: want whole MiB, from 128 MiB (128 << 20) to 1 TiB", c.Memory)
+	case c.Start != File && c.Start != UFFD && c.Start != Boot:
+		return fmt.Errorf("unknown Start %q: want %q, %q or %q", c.Start, File, UFFD, Boot)
+	case c.Timeout < time.Millisecond:
+		return fmt.Errorf("a Timeout of %v: want at least a millisecond, or 0 for the default", c.Timeout)
+	}
+	return nil
+}
+
+// diskSize is a hard bound, even on a guest whose kernel has been taken over.
+func (c *Config) diskSize() int64 {
+	const most = 1 << 40
+	return (diskForGrants + min(cmp.Or(c.DiskLimit, diskForWrites), most)) &^ (mib - 1)
+}

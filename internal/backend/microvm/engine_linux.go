@@ -1,0 +1,184 @@
+package microvm
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
+	"github.com/sandbox/sandbox/internal/backend/microvm/cache"
+	"github.com/sandbox/sandbox/internal/backend/microvm/jail"
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+// Engine starts machines. It is safe for concurrent use, and holds nothing open.
+type Engine struct {
+	config   Config
+	binaries jail.Binaries
+	limits   cgroup.Limits
+	cgroups  *cgroup.Parent
+	state    *state.Root
+	cache    *cache.Cache
+	rootKey  string // of config.Root
+	cmdline  string // of the guest's kernel
+
+	current chan *template // holds one, which may be nil; taking it is the lock
+}
+
+// New checks the host and the bundle. Unless the cache shows that such a guest
+// has run here before, it boots one: KVM can open and yet not work.
+func New(ctx context.Context, c Config) (*Engine, error) {
+	e := &Engine{config: c, current: make(chan *template, 1)}
+	e.current <- nil
+	if err := e.init(ctx); err != nil {
+		return nil, named(err)
+	}
+	return e, nil
+}
+
+// named puts the layer's name in front, as an Unsupported does by itself.
+func named(err error) error {
+	if err == nil || strings.HasPrefix(err.Error(), jail.Layer+": ") {
+		return err
+	}
+	return fmt.Errorf("%s: %w", jail.Layer, err)
+}
+
+func unsupported(cause error, remedy string) error {
+	return &fault.Unsupported{Layer: jail.Layer, Cause: cause, Remedy: remedy}
+}
+
+func (e *Engine) init(ctx context.Context) (err error) {
+	c := &e.config
+	if err := c.settle(); err != nil {
+		return err
+	}
+	if _, err := bundle.Open(c.Bundle); err != nil {
+		return err
+	}
+	if c.Bundle, err = filepath.Abs(c.Bundle); err != nil {
+		return err
+	}
+	e.cmdline = commandLine(c.Gateway != nil)
+	if e.binaries, err = checkHost(ctx, c); err != nil {
+		return err
+	}
+	// The VMM needs room of its own, and for the guest's page tables. The
+	// cache of the disks is charged too, but gives way.
+	e.limits = cgroup.Limits{
+		Memory: c.Memory + c.Memory/64 + 128*mib, CPUs: float64(c.VCPUs) + 1, PIDs: c.VCPUs + 32, Parent: c.CgroupParent,
+	}
+	if e.cgroups, err = cgroup.Find(e.limits); err != nil {
+		if why, ok := errors.AsType[*fault.Unsupported](err); ok {
+			return unsupported(fmt.Errorf("cannot limit the VMM: %w", why.Cause), why.Remedy)
+		}
+		return err
+	}
+	if e.state, err = state.Open(c.StateDir); err != nil {
+		return err
+	}
+	if e.cache, err = cache.Open(c.CacheDir); err != nil {
+		return fmt.Errorf("open the cache: %w", err)
+	}
+	if c.Root != nil {
+		if e.rootKey, err = c.Root.Key(ctx); err != nil {
+			return err
+		}
+	}
+	_, err = e.template(ctx)
+	return err
+}
+
+func checkHost(ctx context.Context, c *Config) (jail.Binaries, error) {
+	if !ids.Root() {
+		return jail.Binaries{}, unsupported(errors.New("the jailer needs root"), "run as root")
+	}
+	late := unsupported(errors.New("firecracker or its jailer did not tell its version in time"), "install them again")
+	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, late)
+	defer cancel()
+	binaries, err := jail.Find(ctx, c.Firecracker, c.Jailer)
+	if err != nil {
+		return binaries, cmp.Or(context.Cause(ctx), err)
+	}
+	if err := checkKVM(); err != nil {
+		return binaries, unsupported(err, "use a host with hardware virtualisation (in a VM, turn nested virtualisation on), and load kvm_intel or kvm_amd")
+	}
+	return binaries, nil
+}
+
+func checkKVM() error {
+	const getAPIVersion, stable = 0xae00, 12
+	f, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("KVM is unusable: %w", err)
+	}
+	defer f.Close()
+	if version, err := unix.IoctlRetInt(int(f.Fd()), getAPIVersion); err != nil || version != stable {
+		return errors.New("KVM is unusable: /dev/kvm does not answer as KVM does")
+	}
+	return nil
+}
+
+// hostKey describes what a snapshot needs of the machine that restores it.
+func hostKey() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name)
+	key := runtime.GOARCH + unix.ByteSliceToString(name.Release[:]) + unix.ByteSliceToString(name.Version[:])
+	f, err := os.Open("/proc/cpuinfo")
+	if err != nil {
+		return key
+	}
+	defer f.Close()
+	// The first processor is enough, and reading all is slow on a large host.
+	for lines := bufio.NewScanner(f); lines.Scan() && lines.Text() != ""; {
+		switch field, _, _ := strings.Cut(lines.Text(), ":"); strings.TrimSpace(field) {
+		case "vendor_id", "cpu family", "model", "model name", "stepping", "microcode", "flags",
+			"Features", "CPU implementer", "CPU variant", "CPU part", "CPU revision":
+			key += "\n" + lines.Text()
+		}
+	}
+	return key
+}
+
+// Prepare returns a running guest that has been reseeded and given nothing.
+func (e *Engine) Prepare(ctx context.Context) (*Machine, error) {
+	for tries := 1; ; tries++ {
+		t, err := e.template(ctx)
+		if err != nil {
+			return nil, named(err)
+		}
+		m, err := e.launch(ctx, t, e.config.Start, nil)
+		if err == nil {
+			return m, nil
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if !t.intact() && tries < 3 {
+			continue // it was replaced under our hands
+		}
+		if errors.Is(err, errRestore) {
+			t.machine.Discard()
+			err = fmt.Errorf("%w\nthe snapshot may be corrupt, and has been discarded; the next sandbox makes a new one", err)
+		}
+		return nil, named(err)
+	}
+}
+
+// String says how sandboxes run, for a report.
+func (e *Engine) String() string {
+	c := &e.config
+	how := map[string]string{File: "restored from a mapped snapshot", UFFD: "restored through userfaultfd", Boot: "booted each time"}
+	return fmt.Sprintf("Firecracker %s under its jailer, %d vCPUs, %d MiB, %s", e.binaries.Version, c.VCPUs, c.Memory/mib, how[c.Start])
+}

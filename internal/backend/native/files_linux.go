@@ -1,0 +1,206 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+const maxDirEntries = 1 << 20
+
+func (s *session) Home(context.Context) (string, error) {
+	home, _ := spec.Getenv(s.env, "HOME")
+	return home, nil
+}
+
+// asCommand runs the steps that build adds in a child with a command's rights.
+func (s *session) asCommand(ctx context.Context, op, name string, build func(*plan.Plan)) (client.Reply, error) {
+	if name == "" || strings.IndexByte(name, 0) >= 0 {
+		return client.Reply{}, &fs.PathError{Op: op, Path: name, Err: unix.EINVAL}
+	}
+	p := new(plan.Plan)
+	if path.IsAbs(name) {
+		s.enterAsCommand(p, "/")
+	} else {
+		s.enterAsCommand(p, "")
+	}
+	build(p)
+	reply, err := s.helper.Do(ctx, wire.RunInChild, p)
+	if step, ok := errors.AsType[*client.StepError](err); ok {
+		err = &fs.PathError{Op: op, Path: name, Err: step.Errno}
+	}
+	return reply, err
+}
+
+// open opens a file inside. It does not block on a FIFO, and follows no link
+// into the descriptors that the child shares with the helper.
+func (s *session) open(ctx context.Context, op, name string, flags uint64, perm fs.FileMode) (*os.File, fs.FileInfo, error) {
+	if flags&unix.O_PATH == 0 {
+		flags |= unix.O_NONBLOCK | unix.O_NOCTTY
+	}
+	reply, err := s.asCommand(ctx, op, name, func(p *plan.Plan) {
+		if flags&unix.O_CREAT != 0 {
+			addMkdirAll(p, parentOf(name), 0o777)
+		}
+		p.Open(op, plan.A, plan.CWD, name, unix.OpenHow{Flags: flags, Mode: uint64(perm.Perm()), Resolve: unix.RESOLVE_NO_MAGICLINKS})
+		p.Return(plan.A)
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	f := os.NewFile(uintptr(reply.FDs[0]), name)
+	info, err := f.Stat()
+	if err != nil {
+		_ = f.Close()
+		return nil, nil, err
+	}
+	return f, info, nil
+}
+
+func (s *session) openRegular(ctx context.Context, op, name string, flags uint64, perm fs.FileMode) (*os.File, error) {
+	f, info, err := s.open(ctx, op, name, flags, perm)
+	if err != nil {
+		return nil, err
+	}
+	err = cmp.Or(backend.CheckRegular(info), checkNotProc(f))
+	if err != nil {
+		_ = f.Close()
+		return nil, &fs.PathError{Op: op, Path: name, Err: err}
+	}
+	return f, nil
+}
+
+// checkNotProc refuses the files of /proc, which check the rights of whoever reads
+// or writes them, who is the caller.
+func checkNotProc(f *os.File) error {
+	var mount unix.Statfs_t
+	if err := unix.Fstatfs(int(f.Fd()), &mount); err != nil {
+		return err
+	}
+	if mount.Type == unix.PROC_SUPER_MAGIC {
+		return backend.ErrNotRegular
+	}
+	return nil
+}
+
+func (s *session) ReadFile(ctx context.Context, name string, w io.Writer, limit int64) error {
+	f, err := s.openRegular(ctx, "read", name, unix.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return backend.CopyAtMost(ctx, w, f, name, limit)
+}
+
+func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
+	f, err := s.openRegular(ctx, "write", name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, perm)
+	if err != nil {
+		return err
+	}
+	err = backend.Copy(ctx, f, r)
+	return errors.Join(err, f.Close())
+}
+
+// parentOf does not clean the path, since ".." after a link is not lexical.
+func parentOf(name string) string { return name[:max(0, strings.LastIndexByte(name, '/'))] }
+
+func addMkdirAll(p *plan.Plan, dir string, perm fs.FileMode) {
+	if len(dir) >= unix.PathMax {
+		p.Fail(&fs.PathError{Op: "mkdir", Path: dir[:64] + "…", Err: unix.ENAMETOOLONG})
+		return
+	}
+	for end := 1; end <= len(dir); end++ {
+		if end == len(dir) || dir[end] == '/' {
+			mode := fs.FileMode(0o777)
+			if end == len(dir) {
+				mode = perm.Perm()
+			}
+			p.Call("mkdir", unix.SYS_MKDIRAT, plan.CWD, p.String(dir[:end]), plan.Int(mode)).Tolerate(unix.EEXIST)
+		}
+	}
+}
+
+func (s *session) MkdirAll(ctx context.Context, name string, perm fs.FileMode) error {
+	_, err := s.asCommand(ctx, "mkdir", name, func(p *plan.Plan) {
+		addMkdirAll(p, name, perm)
+		p.Open("mkdir", plan.A, plan.CWD, name, unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY})
+	})
+	return err
+}
+
+func (s *session) Symlink(ctx context.Context, target, name string) error {
+	_, err := s.asCommand(ctx, "symlink", name, func(p *plan.Plan) {
+		p.Call("symlink", unix.SYS_UNLINKAT, plan.CWD, p.String(name)).Tolerate(unix.ENOENT)
+		p.Call("symlink", unix.SYS_SYMLINKAT, p.String(target), plan.CWD, p.String(name))
+	})
+	return err
+}
+
+func (s *session) Stat(ctx context.Context, name string) (backend.FileInfo, error) {
+	f, info, err := s.open(ctx, "stat", name, unix.O_PATH, 0)
+	if err != nil {
+		return backend.FileInfo{}, err
+	}
+	return backend.Describe(info), f.Close()
+}
+
+func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo, error) {
+	dir, _, err := s.open(ctx, "readdir", name, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	var infos []backend.FileInfo
+	for ctx.Err() == nil {
+		entries, err := dir.ReadDir(1024)
+		if errors.Is(err, io.EOF) {
+			slices.SortFunc(infos, func(a, b backend.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+			return infos, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			info, err := describeAt(dir, entry)
+			if err != nil {
+				return nil, &fs.PathError{Op: "readdir", Path: name, Err: err}
+			}
+			infos = append(infos, info)
+		}
+		if len(infos) > maxDirEntries {
+			return nil, &fs.PathError{Op: "readdir", Path: name, Err: fmt.Errorf("%w: over %d entries", unix.EFBIG, maxDirEntries)}
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// describeAt goes by descriptor: entry.Info would look the path up on the host.
+// An entry that has gone, or may not be looked at, has only its name and type.
+func describeAt(dir *os.File, entry fs.DirEntry) (backend.FileInfo, error) {
+	fd, err := unix.Openat(int(dir.Fd()), entry.Name(), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if backend.IsShortage(err) {
+		return backend.FileInfo{}, err
+	}
+	if err == nil {
+		f := os.NewFile(uintptr(fd), entry.Name())
+		defer f.Close()
+		if info, err := f.Stat(); err == nil {
+			return backend.Describe(info), nil
+		}
+	}
+	return backend.FileInfo{Name: entry.Name(), Mode: entry.Type()}, nil
+}

@@ -1,0 +1,114 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+// ErrHelperGone says that the helper ended without being asked to.
+var ErrHelperGone = errors.New("the sandbox's helper process ended")
+
+// Helper is a running helper process. It is safe for concurrent use.
+type Helper struct {
+	pid    int
+	warden bool
+	socket *os.File
+	raw    syscall.RawConn
+
+	sending chan struct{} // a lock that a context can stop waiting for
+
+	mu      sync.Mutex
+	pidfd   int // -1 once reaped
+	lastID  uint32
+	pending map[uint32]*Request
+	err     error // why no more requests are taken
+
+	gone chan struct{}
+}
+
+func newHelper(pid, pidfd, socket int, warden bool) *Helper {
+	h := &Helper{
+		pid: pid, pidfd: pidfd, warden: warden,
+		socket:  os.NewFile(uintptr(socket), "helper"),
+		sending: make(chan struct{}, 1),
+		pending: map[uint32]*Request{},
+		gone:    make(chan struct{}),
+	}
+	h.raw, _ = h.socket.SyscallConn() // fails only for a nil file
+	go h.listen()
+	return h
+}
+
+// PID is the helper's process id, as the caller sees it.
+func (h *Helper) PID() int { return h.pid }
+
+// Gone is closed once the helper, and every process that it started, is dead.
+func (h *Helper) Gone() <-chan struct{} { return h.gone }
+
+// Err says why the helper takes no more requests, or is nil.
+func (h *Helper) Err() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.err
+}
+
+// Close ends the helper and waits until it is Gone.
+func (h *Helper) Close() {
+	h.Stop()
+	<-h.gone
+}
+
+// Stop ends the helper without waiting.
+func (h *Helper) Stop() {
+	h.mu.Lock()
+	if h.err == nil {
+		h.err = fault.ErrClosed
+	}
+	// A warden has to outlive its helper, which goes when the socket closes.
+	if !h.warden && h.pidfd >= 0 {
+		_ = unix.PidfdSendSignal(h.pidfd, unix.SIGKILL, nil, 0)
+	}
+	h.mu.Unlock()
+	// Unlike close, this also reaches a copy in a child that is between fork and exec.
+	_ = h.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+}
+
+// listen delivers replies until the helper ends, then reaps it.
+func (h *Helper) listen() {
+	cause := h.receive()
+	h.mu.Lock()
+	asked := h.err != nil
+	if !asked {
+		h.err = ErrHelperGone
+		if !errors.Is(cause, io.EOF) && !errors.Is(cause, unix.ECONNRESET) {
+			h.err = fmt.Errorf("hear from the sandbox's helper: %w", cause)
+		}
+	}
+	h.mu.Unlock()
+	h.Stop()
+	_ = h.socket.Close()
+
+	var status unix.WaitStatus
+	for {
+		if _, err := unix.Wait4(h.pid, &status, unix.WALL, nil); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	h.mu.Lock()
+	_ = unix.Close(h.pidfd)
+	h.pidfd = -1
+	if !asked && status.Exited() && status.ExitStatus() != 0 {
+		h.err = fmt.Errorf("%w (exit status %d)", h.err, status.ExitStatus())
+	}
+	h.pending = nil
+	h.mu.Unlock()
+	close(h.gone)
+}

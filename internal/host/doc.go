@@ -1,3 +1,0 @@
-// Package host is the caller's end of a helper: it starts one, sends it plans,
-// and hears how its commands end.
-package host

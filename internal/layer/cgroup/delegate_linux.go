@@ -1,0 +1,164 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// callerLeaf takes the processes of the caller's v2 group, since a group can
+// hold processes or share out controllers, but not both.
+const callerLeaf = prefix + "caller"
+
+// enable gives the children of a v2 group the controllers that we use.
+func (p place) enable(h *hierarchy, arrange bool) error {
+	missing, err := p.absentFrom("cgroup.subtree_control")
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	absent, err := p.absentFrom("cgroup.controllers")
+	if err != nil {
+		return err
+	}
+	// Only the machine's true root lacks this file, and it may hold processes.
+	top := !exists(p.dir, "cgroup.type")
+	if len(absent) > 0 {
+		return unsupported(fmt.Errorf("the group %q has no %s controller", p.dir, join(absent, "", " or ")), p.remedyAbsent(absent, top))
+	}
+	if !arrange {
+		return unsupported(fmt.Errorf("the group %q does not share out its %s controller", p.dir, join(missing, "", " or ")), "ask for a limit")
+	}
+	// A process forked during the move is left behind, so try again.
+	for try := range 50 {
+		var left []int
+		if !top {
+			if err := p.vacate(h); err != nil {
+				return err
+			}
+			left, _ = processes(p.dir)
+		}
+		// The kernel would accept cpu or pids in an occupied group, and turn
+		// it into a threaded one whose children can take no process.
+		err = unix.EBUSY
+		if len(left) == 0 {
+			err = write(p.dir, "cgroup.subtree_control", join(missing, "+", " "))
+		}
+		if !errors.Is(err, unix.EBUSY) {
+			break
+		}
+		time.Sleep(time.Duration(try) * time.Millisecond)
+	}
+	if err != nil {
+		return unsupported(fmt.Errorf("cannot enable %s in %q: %w", join(missing, "", ", "), p.dir, err), remedyDelegate())
+	}
+	return nil
+}
+
+// absentFrom returns the controllers that we use and a file does not list.
+func (p place) absentFrom(file string) ([]controller, error) {
+	text, err := read(p.dir, file)
+	if err != nil {
+		return nil, unsupported(err, remedyMount)
+	}
+	listed := strings.Fields(text)
+	return slices.DeleteFunc(slices.Clone(p.uses), func(c controller) bool { return slices.Contains(listed, string(c)) }), nil
+}
+
+func (p place) remedyAbsent(absent []controller, top bool) string {
+	switch {
+	case top:
+		return "boot a kernel that has it, with cgroup_enable=" + join(absent, "", ",")
+	case !strings.Contains(p.dir, ".slice/"):
+		return fmt.Sprintf("write %q to cgroup.subtree_control in each group above it", join(absent, "+", " "))
+	case strings.Contains(p.dir, "/user@") && !managerHas(p.dir, absent):
+		return remedyEnable
+	}
+	return remedyDelegate()
+}
+
+// managerHas reports whether the user's systemd, whose group is above dir, was
+// itself given the controllers.
+func managerHas(dir string, list []controller) bool {
+	for dir != "/" && !strings.HasPrefix(path.Base(dir), "user@") {
+		dir = path.Dir(dir)
+	}
+	absent, err := place{dir: dir, uses: list}.absentFrom("cgroup.controllers")
+	return err == nil && len(absent) == 0
+}
+
+// vacate moves a group's processes into callerLeaf, if the group is the
+// caller's to arrange. They stay under every limit that they had.
+func (p place) vacate(h *hierarchy) error {
+	members, err := processes(p.dir)
+	if err != nil {
+		return unsupported(err, remedyDelegate())
+	}
+	if len(members) == 0 {
+		return nil
+	}
+	if home, _ := h.folder(h.home()); home != p.dir {
+		return unsupported(fmt.Errorf("the parent group %q holds processes, so it cannot limit its children", p.dir), "name an empty group in Limits.Parent")
+	}
+	if !handedOver(p.dir) && h.home() != "/" { // "/" is a container's own root
+		if os.Geteuid() == 0 && isUnit(p.dir) {
+			// systemd would take the controllers back at its next reload.
+			return unsupported(fmt.Errorf("systemd has not delegated the group %q", p.dir), remedyDelegate())
+		}
+		if i := slices.IndexFunc(members, isStranger); i >= 0 {
+			return unsupported(fmt.Errorf("the caller shares its group %q with process %d, so it cannot limit groups beneath", p.dir, members[i]), remedyDelegate())
+		}
+	}
+	leaf := p.dir + "/" + callerLeaf
+	if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return unsupported(err, remedyDelegate())
+	}
+	for _, pid := range members {
+		if err := write(leaf, "cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+			return unsupported(err, remedyDelegate())
+		}
+	}
+	return nil
+}
+
+// handedOver reports whether systemd made the group for its processes to
+// arrange, so that a `go run` or `make` above the caller may be moved too.
+func handedOver(dir string) bool {
+	for _, mark := range []string{"user.delegate", "trusted.delegate"} {
+		var value [1]byte
+		if n, err := unix.Getxattr(dir, mark, value[:]); err == nil && n == 1 && value[0] == '1' {
+			return true
+		}
+	}
+	// Older versions of systemd leave no mark that a user can read.
+	ok, _ := path.Match("run-*.scope", path.Base(dir))
+	return ok && os.Geteuid() != 0
+}
+
+func isUnit(dir string) bool {
+	return (strings.HasSuffix(dir, ".service") || strings.HasSuffix(dir, ".scope")) && exists("/run/systemd", "system")
+}
+
+// isStranger reports whether a live process is neither the caller nor one of
+// its descendants.
+func isStranger(pid int) bool {
+	for self := os.Getpid(); pid != self; {
+		if pid == 0 {
+			return true
+		}
+		status, err := read("/proc/"+strconv.Itoa(pid), "status")
+		if err != nil {
+			return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) // hidden, or gone
+		}
+		parent, _ := number(strings.ReplaceAll(status, "\t", " "), "PPid:")
+		pid = int(parent)
+	}
+	return false
+}

@@ -1,0 +1,277 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	prefix     = "go-sandbox-"
+	nameLength = len(prefix) + 16
+
+	cpuPeriod = 100_000 // µs; also v1's default
+)
+
+// Group is a sandbox's control group, or a leaf of one, with a folder in each
+// hierarchy that its limits need. It is safe for concurrent use.
+type Group struct {
+	places []place
+	tasks  []*os.File
+	dir    *os.File
+	locks  []*os.File // none for a leaf
+
+	parent        *Group // of a leaf
+	refusedBefore int64  // the parent's count when the leaf was made
+
+	mu        sync.Mutex
+	leaves    int      // made so far
+	lingering []string // folders of removed leaves that still held processes
+	removed   bool
+}
+
+// Create makes a group with the limits l, which must be of the kinds that were
+// given to Find.
+func (p *Parent) Create(l Limits) (*Group, error) {
+	if err := l.Validate(); err != nil {
+		return nil, err
+	}
+	for _, c := range l.controllers() {
+		if !slices.ContainsFunc(p.places, func(pl place) bool { return pl.has(c) }) {
+			return nil, fmt.Errorf("cgroup: the parent was not found for a %s limit", c)
+		}
+	}
+	g, err := makeGroup(p.places)
+	if err != nil {
+		return nil, fmt.Errorf("cgroup: %w", err)
+	}
+	if err := p.limit(g, l); err != nil {
+		return nil, errors.Join(fmt.Errorf("cgroup: %w", err), g.Remove())
+	}
+	return g, nil
+}
+
+func makeGroup(parents []place) (*Group, error) {
+	for try := 0; ; try++ {
+		g := &Group{}
+		err := g.claim(parents, fmt.Sprintf("%s%016x", prefix, rand.Uint64()))
+		if err == nil {
+			return g, nil
+		}
+		_ = g.Remove() // what stays is swept later
+		// A sweeper may take a folder between its mkdir and its lock.
+		if swept := gone(err) || errors.Is(err, unix.EWOULDBLOCK); !swept || try == 20 {
+			return nil, err
+		}
+	}
+}
+
+func (g *Group) claim(parents []place, name string) error {
+	for _, pl := range parents {
+		pl.dir += "/" + name
+		// Other users cannot open this folder, so they cannot hold its lock.
+		if err := os.Mkdir(pl.dir, 0o711); err != nil {
+			return err
+		}
+		g.places = append(g.places, pl)
+		lock, err := lockGroup(pl.dir)
+		if err != nil {
+			return err
+		}
+		g.locks = append(g.locks, lock)
+	}
+	return g.openEntries()
+}
+
+// openEntries opens what Join returns. The v2 folder is opened anew, because
+// whoever is handed the lock's descriptor holds the lock.
+func (g *Group) openEntries() (err error) {
+	for _, pl := range g.places {
+		if pl.v2 {
+			if g.dir, err = open(pl.dir, unix.O_RDONLY|unix.O_DIRECTORY); err != nil {
+				return err
+			}
+			continue
+		}
+		// Unlike cgroup.procs, this file moves its writer without a global lock.
+		f, err := open(pl.dir+"/tasks", unix.O_WRONLY)
+		if err != nil {
+			return err
+		}
+		g.tasks = append(g.tasks, f)
+	}
+	return nil
+}
+
+func (g *Group) place(c controller) (place, bool) {
+	for _, pl := range g.places {
+		if pl.has(c) {
+			return pl, true
+		}
+	}
+	return place{}, false
+}
+
+func (p place) swapFile() string {
+	if p.v2 {
+		return "memory.swap.max"
+	}
+	return "memory.memsw.limit_in_bytes"
+}
+
+func (p *Parent) limit(g *Group, l Limits) error {
+	if pl, _ := g.place(memory); l.Memory != 0 {
+		if err := p.limitMemory(pl, l.Memory); err != nil {
+			return fmt.Errorf("memory limit: %w", err)
+		}
+	}
+	if pl, _ := g.place(cpu); l.CPUs != 0 {
+		if err := limitCPU(pl, l.CPUs); err != nil {
+			return fmt.Errorf("CPU limit: %w", err)
+		}
+	}
+	if pl, _ := g.place(pids); l.PIDs != 0 {
+		if err := write(pl.dir, "pids.max", strconv.Itoa(l.PIDs)); err != nil {
+			return fmt.Errorf("process limit: %w", err)
+		}
+	}
+	return nil
+}
+
+func (p *Parent) limitMemory(pl place, bytes int64) error {
+	// v1's second limit is on memory and swap together, v2's on swap alone.
+	size := strconv.FormatInt(bytes, 10)
+	file, swap := "memory.limit_in_bytes", size
+	if pl.v2 {
+		file, swap = "memory.max", "0"
+	}
+	if err := write(pl.dir, file, size); err != nil {
+		return err
+	}
+	if !p.swapUnlimited {
+		if err := write(pl.dir, pl.swapFile(), swap); err != nil {
+			return err
+		}
+	} else if hostHasSwap() {
+		return errors.New("the host now has swap, which its kernel cannot limit; " + remedySwap)
+	}
+	switch {
+	case pl.v2:
+		return write(pl.dir, "memory.oom.group", "1")
+	case p.oomKillerOff:
+		return write(pl.dir, "memory.oom_control", "0")
+	}
+	return nil
+}
+
+func limitCPU(pl place, cpus float64) error {
+	quota := strconv.FormatInt(int64(math.Round(cpus*cpuPeriod)), 10)
+	if pl.v2 {
+		return write(pl.dir, "cpu.max", quota+" "+strconv.Itoa(cpuPeriod))
+	}
+	err := write(pl.dir, "cpu.cfs_quota_us", quota)
+	if errors.Is(err, unix.EINVAL) {
+		// The quota is in range, so v1 refuses it only because a group above
+		// has a smaller one, which then binds this group too.
+		return nil
+	}
+	return err
+}
+
+// Leaf makes a child group for one command, with its own Stats and under g's
+// limits. A group takes leaves or processes of its own, never both.
+func (g *Group) Leaf() (*Group, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.removed {
+		return nil, fmt.Errorf("cgroup: %w", os.ErrClosed)
+	}
+	if g.leaves == 0 {
+		if err := g.branch(); err != nil {
+			return nil, fmt.Errorf("cgroup: %w", err)
+		}
+	}
+	g.leaves++
+	g.lingering = slices.DeleteFunc(g.lingering, func(dir string) bool { return unix.Rmdir(dir) == nil })
+
+	leaf := &Group{parent: g}
+	if err := leaf.sprout(strconv.Itoa(g.leaves)); err != nil {
+		g.lingering = append(g.lingering, leaf.release()...)
+		return nil, fmt.Errorf("cgroup: %w", err)
+	}
+	return leaf, nil
+}
+
+// branch prepares g for leaves.
+func (g *Group) branch() error {
+	for _, pl := range g.places {
+		if !pl.v2 {
+			continue
+		}
+		if pl.has(memory) {
+			// One command's excess must not end the others.
+			if err := write(pl.dir, "memory.oom.group", "0"); err != nil {
+				return err
+			}
+		}
+		// v2 counts CPU time without the controller.
+		counted := slices.DeleteFunc(slices.Clone(pl.uses), func(c controller) bool { return c == cpu })
+		if len(counted) > 0 {
+			return write(pl.dir, "cgroup.subtree_control", join(counted, "+", " "))
+		}
+	}
+	return nil
+}
+
+func (g *Group) sprout(name string) error {
+	for _, pl := range g.parent.places {
+		pl.dir += "/" + name
+		if err := os.Mkdir(pl.dir, 0o711); err != nil {
+			return err
+		}
+		g.places = append(g.places, pl)
+		if pl.v2 && pl.has(memory) {
+			if err := write(pl.dir, "memory.oom.group", "1"); err != nil {
+				return err
+			}
+		}
+	}
+	g.refusedBefore = g.parent.refusedByOwnLimit()
+	return g.openEntries()
+}
+
+// Join returns the ways into g, which g owns until Remove. Before execve, a new
+// process writes "0" to each of tasks; if dir is not nil, the process must be
+// created with CLONE_INTO_CGROUP on it.
+func (g *Group) Join() (tasks []*os.File, dir *os.File) { return g.tasks, g.dir }
+
+// Path returns g's folder in the v2 hierarchy, or "" if it has none.
+func (g *Group) Path() string {
+	for _, pl := range g.places {
+		if pl.v2 {
+			return pl.dir
+		}
+	}
+	return ""
+}
+
+// AddProcess moves a running process, with its threads, into g. Its memory so
+// far stays charged to its old group, and its children stay there.
+func (g *Group) AddProcess(pid int) error {
+	if pid <= 0 { // the kernel takes 0 for the caller
+		return fmt.Errorf("cgroup: %d is not a process id", pid)
+	}
+	for _, pl := range g.places {
+		if err := write(pl.dir, "cgroup.procs", strconv.Itoa(pid)); err != nil {
+			return fmt.Errorf("cgroup: %w", err)
+		}
+	}
+	return nil
+}

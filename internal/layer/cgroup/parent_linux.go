@@ -1,0 +1,286 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+// Parent is a proven place to make groups. It holds no resources.
+type Parent struct {
+	places []place
+	// The kernel keeps no account of swap, and the host had none.
+	swapUnlimited bool
+	// A v1 group inherits this, and would hang at its limit.
+	oomKillerOff bool
+}
+
+// place is a group's folder in one hierarchy, with the controllers that we use
+// there.
+type place struct {
+	dir  string
+	v2   bool
+	uses []controller
+}
+
+func (p place) has(c controller) bool { return slices.Contains(p.uses, c) }
+
+type request struct {
+	memory, cpu, pids bool
+	parent            string
+	arrange           bool
+}
+
+type answer struct {
+	parent *Parent
+	err    error
+}
+
+var found struct {
+	sync.Mutex
+	answers map[request]answer
+}
+
+// Find returns the place for groups with the kinds of limit that l sets, after
+// making one there as proof. On v2 it may move the caller into a child of its
+// group. A host that cannot enforce l gives a *fault.Unsupported.
+func Find(l Limits) (*Parent, error) { return findOnce(l, true) }
+
+// FindReady is Find for a limit that nobody asked for: it moves no process and
+// enables no controller, and remembers a failure too.
+func FindReady(l Limits) (*Parent, error) { return findOnce(l, false) }
+
+func findOnce(l Limits, arrange bool) (*Parent, error) {
+	if err := l.Validate(); err != nil {
+		return nil, err
+	}
+	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.Parent, arrange}
+	found.Lock()
+	defer found.Unlock()
+	if a, ok := found.answers[key]; ok {
+		return a.parent, a.err
+	}
+	p, err := find(l, arrange)
+	if found.answers == nil {
+		found.answers = map[request]answer{}
+	}
+	if err == nil || !arrange {
+		found.answers[key] = answer{p, err}
+	}
+	return p, err
+}
+
+func find(l Limits, arrange bool) (*Parent, error) {
+	all, err := readLayout()
+	if err != nil {
+		return nil, unsupported(err, "mount /proc, on a kernel built with CONFIG_CGROUPS")
+	}
+	p := &Parent{}
+	for _, c := range l.controllers() {
+		h := all.holder(c)
+		if h == nil || len(h.mounts) == 0 {
+			return nil, unsupported(fmt.Errorf("the %s controller is not mounted", c), remedyMount)
+		}
+		dir, err := locate(h, l.Parent)
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(p.places, func(pl place) bool { return pl.dir == dir })
+		if i < 0 {
+			i, p.places = len(p.places), append(p.places, place{dir: dir, v2: h.v2()})
+		}
+		p.places[i].uses = append(p.places[i].uses, c)
+	}
+	for _, pl := range p.places {
+		if err := pl.checkAccess(); err != nil {
+			return nil, err
+		}
+		sweep(pl.dir)
+		if pl.v2 {
+			if err := pl.enable(all.unified(), arrange); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err := p.prove(l); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// locate returns the folder of the named group, or of the caller's.
+func locate(h *hierarchy, named string) (string, error) {
+	group := h.home()
+	if named != "" {
+		group = path.Clean(named)
+		// People also write the folder that they see.
+		for _, m := range h.mounts {
+			if beneath(group, m.point) {
+				group = path.Join(m.root, strings.TrimPrefix(group, m.point))
+				break
+			}
+		}
+	}
+	dir, ok := h.folder(group)
+	if !ok {
+		return "", unsupported(fmt.Errorf("no cgroup mount shows the group %q", group), remedyMount)
+	}
+	if exists(dir, "cgroup.procs") {
+		return dir, nil
+	}
+	remedy := remedyMount
+	if named != "" {
+		remedy = "create it, or leave Limits.Parent empty to use the caller's own group"
+	}
+	return "", unsupported(fmt.Errorf("there is no group at %q", dir), remedy)
+}
+
+func (p place) checkAccess() error {
+	err := unix.Faccessat(unix.AT_FDCWD, p.dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
+	if err == nil {
+		return nil
+	}
+	cause := fmt.Errorf("cannot make groups in %q: %w", p.dir, err)
+	switch {
+	case errors.Is(err, unix.EROFS):
+		return unsupported(cause, remedyReadOnly)
+	case p.v2:
+		return unsupported(cause, remedyDelegate())
+	}
+	return unsupported(cause, remedyV1(p.dir))
+}
+
+// prove makes a group, learns what its files allow, and sets each limit.
+func (p *Parent) prove(l Limits) error {
+	g, err := makeGroup(p.places)
+	if err != nil {
+		return unsupported(err, remedyDelegate())
+	}
+	defer func() { _ = g.Remove() }() // what stays is swept later
+	if m, ok := g.place(memory); ok {
+		p.swapUnlimited = !exists(m.dir, m.swapFile())
+		if p.swapUnlimited && hostHasSwap() {
+			return unsupported(errors.New("memory limit: the host has swap, but its kernel keeps no account of it by group"), remedySwap)
+		}
+		if !m.v2 {
+			off, _ := readNumber(m.dir, "memory.oom_control", "oom_kill_disable")
+			p.oomKillerOff = off != 0
+		}
+	}
+	if err := p.limit(g, l); err != nil {
+		return unsupported(err, "use a kernel with CONFIG_MEMCG, CONFIG_CFS_BANDWIDTH and CONFIG_CGROUP_PIDS")
+	}
+	return g.proveEntry()
+}
+
+// proveEntry starts a process in a v2 group. That takes more than making the
+// group does: clone3, and the right to move processes through the nearest
+// group that holds both the caller and this one.
+func (g *Group) proveEntry() error {
+	if g.dir == nil {
+		return nil
+	}
+	// No program can have this path, so only execve reports ENOTDIR.
+	_, err := syscall.ForkExec("/proc/self/stat/none", nil, &syscall.ProcAttr{
+		Sys: &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(g.dir.Fd())},
+	})
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	cause := fmt.Errorf("cannot start a process beneath %q: %w", path.Dir(g.Path()), err)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.E2BIG) {
+		return unsupported(cause, "use Linux 5.7 or later, and allow clone3 in the container's seccomp profile")
+	}
+	return unsupported(cause, "start the program inside the delegated subtree that holds this group")
+}
+
+func hostHasSwap() bool {
+	var info unix.Sysinfo_t
+	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
+}
+
+// String says where groups are made, for a report.
+func (p *Parent) String() string {
+	var parts []string
+	for _, pl := range p.places {
+		version := "v1"
+		if pl.v2 {
+			version = "v2"
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s) beneath %s", version, join(pl.uses, "", ", "), pl.dir))
+	}
+	if len(parts) == 0 {
+		return "no limits"
+	}
+	if p.swapUnlimited {
+		parts = append(parts, "swap cannot be limited, and the host has none")
+	}
+	return "cgroup " + strings.Join(parts, "; ")
+}
+
+func join(list []controller, prefix, sep string) string {
+	words := make([]string, len(list))
+	for i, c := range list {
+		words[i] = prefix + string(c)
+	}
+	return strings.Join(words, sep)
+}
+
+// Unified makes an empty group with no limits in the v2 hierarchy, beneath the
+// caller's own, for eBPF hooks. A process is in one v2 group at a time: where
+// its limits come from a group that has a Path, attach the hooks to that one.
+func Unified() (*Group, error) {
+	all, err := readLayout()
+	if err != nil {
+		return nil, unsupported(err, "mount /proc, on a kernel built with CONFIG_CGROUPS")
+	}
+	h := all.unified()
+	if h == nil || len(h.mounts) == 0 {
+		return nil, unsupported(errors.New("cgroup v2 is not mounted"), remedyMount)
+	}
+	dir, err := locate(h, "")
+	if err != nil {
+		return nil, err
+	}
+	pl := place{dir: dir, v2: true}
+	if err := pl.checkAccess(); err != nil {
+		return nil, err
+	}
+	sweptUnified.Do(func() { sweep(dir) })
+	return makeGroup([]place{pl})
+}
+
+var sweptUnified sync.Once
+
+func unsupported(cause error, remedy string) error {
+	return &fault.Unsupported{Layer: layer, Cause: cause, Remedy: remedy}
+}
+
+const (
+	remedyMount    = "mount cgroup2 at /sys/fs/cgroup, writable"
+	remedyReadOnly = "give the container a writable /sys/fs/cgroup (Docker 28: `--security-opt writable-cgroups=true`), or limit the container itself"
+	remedySwap     = "boot with swapaccount=1, or turn swap off"
+	remedyEnable   = "as root, run `systemctl edit user@.service`, set `Delegate=cpu memory pids` under [Service], and log in again"
+)
+
+func remedyDelegate() string {
+	user := " --user"
+	if os.Geteuid() == 0 {
+		user = ""
+	}
+	return "run under `systemd-run" + user + " --scope -p Delegate=yes`, or set Delegate=yes in the program's service"
+}
+
+func remedyV1(dir string) string {
+	return fmt.Sprintf("systemd delegates no v1 controller to users: run as root, boot with systemd.unified_cgroup_hierarchy=1, "+
+		"or have root make a group under %q, chown it to uid %d and name it in Limits.Parent", dir, os.Geteuid())
+}

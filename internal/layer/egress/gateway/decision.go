@@ -1,0 +1,128 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strconv"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+)
+
+// refusal is a decision against the command.
+type refusal struct {
+	target
+	why      string
+	rule     string // the rule that refused, if one did
+	advice   backend.Advice
+	unlisted bool // no rule covers the target, so Ask may
+	limit    bool // a bound of the gateway, not the policy
+}
+
+func (r *refusal) Error() string { return r.String() + ": " + r.why }
+
+func unlisted(t target) *refusal {
+	r := &refusal{target: t, why: "no rule allows it", unlisted: true}
+	if t.name != "localhost" { // which no allow rule may name
+		r.advice = backend.AllowHost(t.String())
+	}
+	return r
+}
+
+func denied(t target, rule rules.Pattern) *refusal {
+	return &refusal{target: t, why: fmt.Sprintf("the deny rule %q covers it", rule.Text), rule: rule.Text}
+}
+
+func specialAddr(t target, addr netip.Addr, kind string) *refusal {
+	addr = rules.Plain(addr)
+	r := &refusal{target: t, why: fmt.Sprintf("it resolves to the %s address %s", kind, addr)}
+	if kind != rules.Metadata {
+		r.advice = backend.AllowAddr(netip.PrefixFrom(addr, addr.BitLen()).String())
+	}
+	return r
+}
+
+func badName(text string, port uint16, err error) *refusal {
+	return &refusal{target: target{printable(text), port}, why: err.Error()}
+}
+
+func overLimit(t target, limit int, what string) *refusal {
+	return &refusal{target: t, why: fmt.Sprintf("the sandbox is at its limit of %d %s", limit, what), limit: true}
+}
+
+// printable makes the command's text fit for a log or a terminal.
+func printable(s string) string {
+	const limit = 200
+	if len(s) > limit {
+		s = s[:limit] + "..."
+	}
+	s = strconv.QuoteToASCII(s)
+	return s[1 : len(s)-1]
+}
+
+// refuse logs r and adds it to the sandbox's denials.
+func (a *Attachment) refuse(r *refusal) {
+	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress refused",
+		slog.String("host", r.name), slog.Int("port", int(r.port)), slog.String("rule", r.rule), slog.String("reason", r.why))
+	d := backend.Denial{Kind: backend.DeniedHost, Name: r.String(), Count: 1, Detail: r.why}.With(r.advice)
+	if r.limit {
+		d.Kind, d.Name = backend.DeniedLimit, "egress"
+	}
+	if a.deny != nil {
+		a.deny(d)
+	}
+}
+
+func (a *Attachment) allowed(t target, rule string, more ...slog.Attr) {
+	a.g.log.LogAttrs(a.ctx, slog.LevelInfo, "egress allowed",
+		append([]slog.Attr{slog.String("host", t.name), slog.Int("port", int(t.port)), slog.String("rule", rule)}, more...)...)
+}
+
+// failed logs trouble that is no decision. err must hold no secret.
+func (a *Attachment) failed(t target, err error) {
+	if a.ctx.Err() == nil {
+		a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress failed",
+			slog.String("host", t.name), slog.Int("port", int(t.port)), slog.String("error", err.Error()))
+	}
+}
+
+// question is one call of Policy.Ask.
+type question struct {
+	answered chan struct{}
+	yes      bool
+}
+
+// authorize judges a name and port, asking the caller where no rule decides.
+func (a *Attachment) authorize(ctx context.Context, t target) (rule string, r *refusal) {
+	rule, r = a.g.match(t)
+	if r == nil || !r.unlisted || a.g.ask == nil {
+		return rule, r
+	}
+	a.mu.Lock()
+	q := a.questions[t]
+	if q == nil && len(a.questions) < maxQuestions {
+		q = &question{answered: make(chan struct{})}
+		a.questions[t] = q
+		// Close does not wait for this: Ask may be reading a terminal.
+		go func() {
+			q.yes = a.g.ask(a.ctx, t.name, int(t.port))
+			close(q.answered)
+		}()
+	}
+	a.mu.Unlock()
+	if q == nil {
+		return "", overLimit(t, maxQuestions, "questions")
+	}
+	select {
+	case <-q.answered:
+		if q.yes {
+			return "Ask", nil
+		}
+		r.why, r.rule = "the caller declined it", "Ask"
+	case <-ctx.Done():
+		r.why, r.rule = "the caller had not approved it yet", "Ask"
+	}
+	return "", r
+}

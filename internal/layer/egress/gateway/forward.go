@@ -1,0 +1,167 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/relay"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/scrub"
+)
+
+func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
+	if !w.a.begin() {
+		panic(http.ErrAbortHandler)
+	}
+	defer w.a.tasks.Done()
+	c := r.Context().Value(clientKey{}).(*client)
+	if r.ProtoMajor == 1 {
+		var done func()
+		r, done = c.outlastHalfClose(r)
+		defer done()
+	}
+	defer w.a.requests.Add(-1)
+	switch {
+	case w.a.requests.Add(1) > maxRequests:
+		w.fail(rw, c.target, overLimit(c.target, maxRequests, "requests"))
+	case c.target == target{}:
+		w.serveProxy(rw, r, c)
+	default:
+		w.forward(rw, r, c, c.target)
+	}
+}
+
+// judge decides on a request that arrived on a connection to t.
+func (w *web) judge(r *http.Request, t target) (rule string, refused *refusal) {
+	if rule, refused = w.a.authorize(r.Context(), t); refused != nil {
+		return "", refused
+	}
+	host, port, err := rules.SplitPort(r.Host)
+	name, _ := rules.Name(host)
+	// HTTP/1.0 may name no host, and a forwarded port goes by several.
+	if r.Host != "" && t.name != egress.HostName && (err != nil || name != t.name || port != 0 && port != t.port) {
+		return "", &refusal{target: t, why: "the request asked for another host, " + printable(r.Host)}
+	}
+	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
+		return "", &refusal{target: t, why: "an allowed host cannot be used as a proxy"}
+	}
+	ok, why := w.a.g.requests.For(t.name, t.port).Judge(r.Method, r.URL.Path)
+	if !ok {
+		return "", &refusal{target: t, rule: why, why: printable(r.Method+" "+r.URL.Path) + ": " + why}
+	}
+	if why != "" {
+		rule = why
+	}
+	return rule, nil
+}
+
+// exchange is one request on its way to a server, and its response.
+type exchange struct {
+	g      *Gateway
+	client *client
+	target target
+	secure bool
+	masks  scrub.Set
+	window *window  // nil without a byte range
+	proxy  *url.URL // the caller's, if it reads the request
+}
+
+func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t target) {
+	rule, refused := w.judge(r, t)
+	if refused != nil {
+		w.fail(rw, t, refused)
+		return
+	}
+	w.a.allowed(t, rule, slog.String("method", printable(r.Method)), slog.String("path", printable(r.URL.Path)))
+	// Not r.TLS: over HTTP/2 the client's :scheme decides whether that is set.
+	x := &exchange{g: w.a.g, client: c, target: t, secure: c.secure, masks: w.masksFor(t.name)}
+	transport := w.http1
+	if r.ProtoMajor == 2 {
+		transport = w.http2
+	}
+	wish := &dialWish{request: r.Context()}
+	if !c.secure {
+		var err error
+		if wish.route, err = c.routePlain(r.Context(), t); err != nil {
+			w.fail(rw, t, dialError{err})
+			return
+		}
+		if x.proxy = wish.route.proxy; x.proxy != nil {
+			transport = w.proxied
+		}
+	}
+	r = r.WithContext(context.WithValue(r.Context(), wishKey{}, wish))
+	// A server may answer while the request's body is still coming.
+	_ = http.NewResponseController(rw).EnableFullDuplex()
+	defer r.Body.Close()
+	rw.Header()["Content-Type"] = nil // do not guess one
+	proxy := httputil.ReverseProxy{
+		Rewrite:        x.rewrite,
+		Transport:      transport,
+		ModifyResponse: x.modifyResponse,
+		ErrorHandler:   func(rw http.ResponseWriter, _ *http.Request, err error) { w.fail(rw, t, x.safeError(err)) },
+		ErrorLog:       w.quiet,
+		BufferPool:     relay.Buffers{},
+		FlushInterval:  -1,
+	}
+	proxy.ServeHTTP(maskedWriter{rw, x}, r)
+}
+
+// routePlain finds the route of a connection's plain requests once.
+func (c *client) routePlain(ctx context.Context, t target) (*route, error) {
+	if c.plainTarget != t {
+		found, err := c.a.g.route(ctx, t, "http")
+		if err != nil {
+			return nil, err
+		}
+		c.plainTarget, c.plainRoute = t, found
+	}
+	return c.plainRoute, nil
+}
+
+// safeError keeps only what cannot quote a secret. The errors of net/http
+// repeat malformed responses, in an encoding of their own.
+func (x *exchange) safeError(err error) error {
+	if e, ok := errors.AsType[dialError](err); ok {
+		return e
+	}
+	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return e
+	}
+	if x.masks.Empty() || errors.Is(err, errEncoding) || errors.Is(err, errPart) {
+		return err
+	}
+	if errors.Is(err, context.Canceled) {
+		return context.Canceled
+	}
+	return errors.New("the server broke off, or its response is malformed")
+}
+
+// fail answers with the reason for a refusal or an error.
+func (w *web) fail(rw http.ResponseWriter, t target, err error) {
+	r, ok := errors.AsType[*refusal](err)
+	if !ok {
+		if !errors.Is(err, context.Canceled) {
+			w.a.failed(t, err)
+		}
+		http.Error(rw, fmt.Sprintf("sandbox: cannot reach %s: %v", t, err), http.StatusBadGateway)
+		return
+	}
+	w.a.refuse(r)
+	text, status := "sandbox: the egress policy refused "+r.Error(), http.StatusForbidden
+	if r.limit {
+		status = http.StatusServiceUnavailable
+	}
+	if r.advice.Flag != nil {
+		text += "; allow it with " + strings.Join(r.advice.Flag, " ")
+	}
+	http.Error(rw, text, status)
+}

@@ -1,0 +1,237 @@
+package gateway
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/trust"
+)
+
+// maxPorts bounds the ports of a policy: each may cost a name one listener.
+const maxPorts = 256
+
+// policy is a checked egress.Policy.
+type policy struct {
+	allow, deny []rules.Pattern
+	grants      rules.Grants
+	requests    rules.Requests
+	secrets     []secret
+	hostPorts   []uint16
+	ask         func(ctx context.Context, host string, port int) bool
+	hosts       map[string]netip.Addr
+	resolver    egress.Resolver
+	upstreamCA  []*x509.Certificate
+	proxy       proxyChoice
+}
+
+// target is a canonical name and a port.
+type target struct {
+	name string
+	port uint16 // 0 in a DNS query
+}
+
+func (t target) String() string {
+	if t.port == 0 {
+		return t.name
+	}
+	return t.name + ":" + strconv.Itoa(int(t.port))
+}
+
+func compile(in egress.Policy) (p *policy, err error) {
+	p = &policy{ask: in.Ask, resolver: in.Resolver}
+	if p.resolver == nil {
+		p.resolver = net.DefaultResolver
+	}
+	if p.allow, err = parsePatterns("allow rule", in.Allow); err != nil {
+		return nil, err
+	}
+	if p.deny, err = parsePatterns("deny rule", in.Deny); err != nil {
+		return nil, err
+	}
+	for _, text := range in.AllowAddrs {
+		grant, err := rules.ParseGrant(text)
+		if err != nil {
+			return nil, fmt.Errorf("address grant %q: %w", text, err)
+		}
+		p.grants = append(p.grants, grant)
+	}
+	for _, r := range in.Requests {
+		host, err := parsePattern("request rule for", r.Host)
+		if err != nil {
+			return nil, err
+		}
+		rule, err := rules.ParseRequest(host, r.Methods, r.Paths, r.Deny)
+		if err != nil {
+			return nil, fmt.Errorf("request rule for %q: %w", r.Host, err)
+		}
+		p.requests = append(p.requests, rule)
+	}
+	if p.secrets, err = compileSecrets(in.Secrets); err != nil {
+		return nil, err
+	}
+	if p.hosts, err = parseHosts(in.Hosts); err != nil {
+		return nil, err
+	}
+	if p.upstreamCA, err = parseRoots(in.UpstreamCA); err != nil {
+		return nil, fmt.Errorf("upstream CA: %w", err)
+	}
+	if p.proxy, err = p.chooseProxy(in.Proxy); err != nil {
+		return nil, err
+	}
+	return p, p.setPorts(in.HostPorts)
+}
+
+func (p *policy) setPorts(hostPorts []int) error {
+	all := map[uint16]bool{}
+	for _, port := range hostPorts {
+		if port < 1 || port > 65535 {
+			return fmt.Errorf("host port %d: want a number from 1 to 65535", port)
+		}
+		if !all[uint16(port)] {
+			all[uint16(port)] = true
+			p.hostPorts = append(p.hostPorts, uint16(port))
+		}
+	}
+	for _, rule := range p.allow {
+		all[rule.Port] = true
+	}
+	if delete(all, 0); len(all) > maxPorts {
+		return fmt.Errorf("the policy names %d different ports, and the limit is %d", len(all), maxPorts)
+	}
+	return nil
+}
+
+func parsePatterns(what string, texts []string) (list []rules.Pattern, err error) {
+	for _, text := range texts {
+		p, err := parsePattern(what, text)
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, p)
+	}
+	return list, nil
+}
+
+func parsePattern(what, text string) (rules.Pattern, error) {
+	p, err := rules.ParsePattern(text)
+	switch {
+	case errors.Is(err, rules.ErrAddress):
+		err = fmt.Errorf("%w; a sandbox reaches hosts only by name, so give it one with Hosts (--resolve), "+
+			"allow that name, and list a private address in AllowAddrs (--allow-addr)", err)
+	case err == nil && p.HasName("localhost") && !p.Everything() && what == "allow rule":
+		err = errors.New("localhost is the sandbox's own; list the caller's ports in HostPorts, " +
+			"or give 127.0.0.1 another name with Hosts (--resolve) and AllowAddrs (--allow-addr)")
+	}
+	if err != nil {
+		return p, fmt.Errorf("%s %q: %w", what, withoutUser(text), err)
+	}
+	return p, nil
+}
+
+// withoutUser keeps the credentials of a pasted URL out of an error.
+func withoutUser(text string) string {
+	if i := strings.LastIndexByte(text, '@'); i >= 0 {
+		return "..." + text[i:]
+	}
+	return text
+}
+
+func parseHosts(in map[string]string) (map[string]netip.Addr, error) {
+	hosts := make(map[string]netip.Addr, len(in))
+	for host, text := range in {
+		name, err := rules.TypedName(host)
+		if err != nil {
+			return nil, fmt.Errorf("fixed address for %q: %w", host, err)
+		}
+		addr, err := netip.ParseAddr(strings.Trim(text, "[] "))
+		if err != nil {
+			return nil, fmt.Errorf("fixed address for %q: %q is not an IP address", host, text)
+		}
+		if other, ok := hosts[name]; ok && other != addr {
+			return nil, fmt.Errorf("fixed address for %q: the name is given twice", name)
+		}
+		hosts[name] = addr
+	}
+	return hosts, nil
+}
+
+func parseRoots(text []byte) (certs []*x509.Certificate, err error) {
+	for _, der := range trust.Certificates(text) {
+		cert, err := x509.ParseCertificate(der)
+		if err != nil {
+			return nil, err
+		}
+		certs = append(certs, cert)
+	}
+	if len(text) > 0 && len(certs) == 0 {
+		return nil, errors.New("no PEM certificate found")
+	}
+	return certs, nil
+}
+
+// ports returns where a name needs listeners, or else why it gets no address.
+func (p *policy) ports(name string) ([]uint16, *refusal) {
+	t := target{name: name}
+	for _, rule := range p.deny {
+		if rule.Port == 0 && rule.HasName(name) {
+			return nil, denied(t, rule)
+		}
+	}
+	var ports []uint16
+	if p.ask != nil {
+		ports = append(ports, 80, 443)
+	}
+	for _, rule := range p.allow {
+		if !rule.HasName(name) {
+			continue
+		}
+		if rule.Port == 0 {
+			ports = append(ports, 80, 443)
+		} else {
+			ports = append(ports, rule.Port)
+		}
+	}
+	if len(ports) == 0 {
+		return nil, unlisted(t)
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports), nil
+}
+
+// match returns the rule that allows t, or a refusal.
+func (p *policy) match(t target) (rule string, r *refusal) {
+	if t.name == egress.HostName {
+		if slices.Contains(p.hostPorts, t.port) {
+			return "host port", nil
+		}
+		return "", &refusal{target: t, why: "this port of the host is not forwarded", advice: backend.AllowHostPort(t.port)}
+	}
+	for _, rule := range p.deny {
+		if rule.Covers(t.name, t.port) {
+			return "", denied(t, rule)
+		}
+	}
+	for _, rule := range p.allow {
+		if rule.Opens(t.name, t.port) {
+			return rule.Text, nil
+		}
+	}
+	return "", unlisted(t)
+}
+
+// opened reports whether the gateway has to read the HTTPS requests to t.
+func (p *policy) opened(t target) bool {
+	return p.ruled(t) || slices.ContainsFunc(p.secrets, func(s secret) bool { return s.boundTo(t) })
+}
+
+func (p *policy) ruled(t target) bool { return len(p.requests.For(t.name, t.port)) > 0 }

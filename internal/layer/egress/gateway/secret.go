@@ -1,0 +1,168 @@
+package gateway
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/scrub"
+)
+
+const (
+	maxSecret      = 16 << 10
+	minPlaceholder = 20
+	minDistinct    = 12
+)
+
+type secret struct {
+	env, placeholder string
+	value            egress.Value
+	hosts            []rules.Pattern
+	headers          []string // canonical; empty for all
+}
+
+func compileSecrets(in []egress.Secret) (list []secret, err error) {
+	for i, given := range in {
+		// Not quoted: with the arguments swapped, this is the secret.
+		if !isVariable(given.Env) {
+			return nil, fmt.Errorf("secret number %d: its variable's name must be letters, digits and _", i+1)
+		}
+		s, err := compileSecret(given)
+		if err != nil {
+			return nil, fmt.Errorf("secret %s: %w", given.Env, err)
+		}
+		for _, other := range list {
+			if other.env != s.env {
+				continue
+			}
+			if other.value.Reveal() != s.value.Reveal() {
+				return nil, fmt.Errorf("secret %s: it is given twice, with different values", s.env)
+			}
+			s.placeholder = other.placeholder
+		}
+		list = append(list, s)
+	}
+	return list, nil
+}
+
+func compileSecret(in egress.Secret) (s secret, err error) {
+	value := in.Value.Reveal()
+	switch {
+	case value == "":
+		return s, errors.New("its value is empty")
+	case len(value) > maxSecret:
+		return s, fmt.Errorf("its value is longer than %d bytes", maxSecret)
+	case !httpguts.ValidHeaderFieldValue(value) || strings.TrimSpace(value) != value:
+		return s, errors.New("its value has a line break, a control character or a space at one end, so no header can carry it")
+	case len(in.Hosts) == 0:
+		return s, errors.New("it is bound to no host")
+	}
+	s = secret{env: in.Env, value: in.Value, placeholder: newPlaceholder(len(value))}
+	if s.hosts, err = parsePatterns("host", in.Hosts); err != nil {
+		return s, err
+	}
+	if slices.ContainsFunc(s.hosts, rules.Pattern.Everything) {
+		return s, errors.New(`binding it to "*" would send it to any server; name the hosts`)
+	}
+	for _, h := range in.Headers {
+		if !httpguts.ValidHeaderFieldName(h) {
+			return s, fmt.Errorf("%q is not a header's name", h)
+		}
+		s.headers = append(s.headers, http.CanonicalHeaderKey(h))
+	}
+	return s, nil
+}
+
+func isVariable(s string) bool {
+	return s != "" && (s[0] < '0' || s[0] > '9') &&
+		strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") == ""
+}
+
+// newPlaceholder is as long as the secret where it can be, so that an echo
+// shows the command exactly what it sent. No encoding alters its characters.
+func newPlaceholder(size int) string {
+	size = max(size, minPlaceholder)
+	text := "sandbox_"
+	for len(text) < size {
+		text += strings.ToLower(rand.Text())
+	}
+	return text[:size]
+}
+
+func (s secret) boundTo(t target) bool {
+	return slices.ContainsFunc(s.hosts, func(p rules.Pattern) bool { return p.Covers(t.name, t.port) })
+}
+
+// Conceal returns env with placeholders in place of secrets, for a caller who
+// also passes a secret's variable through. g may be nil.
+func (g *Gateway) Conceal(env []string) []string {
+	if g == nil || len(g.secrets) == 0 {
+		return env
+	}
+	env = slices.Clone(env)
+	for i, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		for _, s := range g.secrets {
+			// A short one may be part of another value by chance.
+			if text := s.value.Reveal(); value == text || len(text) >= minDistinct && strings.Contains(value, text) {
+				value = strings.ReplaceAll(value, text, s.placeholder)
+				env[i] = name + "=" + value
+			}
+		}
+	}
+	return env
+}
+
+// masks returns what to hide in the responses of a name, on any port.
+func (p *policy) masks(name string) (set scrub.Set) {
+	for _, s := range p.secrets {
+		if slices.ContainsFunc(s.hosts, func(p rules.Pattern) bool { return p.HasName(name) }) {
+			set = set.With(s.value.Reveal(), s.placeholder)
+		}
+	}
+	return set
+}
+
+// insertSecrets replaces placeholders in the headers of a request that goes to
+// t over TLS, and extends masks by the encoded credentials that result.
+func (p *policy) insertSecrets(h http.Header, t target, masks scrub.Set) scrub.Set {
+	for name, values := range h {
+		for i, v := range values {
+			scheme, encoded, _ := strings.Cut(v, " ")
+			if name != "Authorization" || !strings.EqualFold(scheme, "Basic") {
+				values[i] = p.replace(v, name, t)
+				continue
+			}
+			encoded = strings.TrimSpace(encoded)
+			// A secret may be the encoded pair itself.
+			if values[i] = p.replace(v, name, t); values[i] != v {
+				continue
+			}
+			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+			// One is all that a request needs, and each costs a search of the response.
+			if filled := p.replace(string(pair), name, t); i == 0 && err == nil && filled != string(pair) {
+				filled = base64.StdEncoding.EncodeToString([]byte(filled))
+				values[i] = scheme + " " + filled
+				masks = masks.WithExact(filled, encoded)
+			}
+		}
+	}
+	return masks
+}
+
+func (p *policy) replace(text, header string, t target) string {
+	for _, s := range p.secrets {
+		if s.boundTo(t) && (len(s.headers) == 0 || slices.Contains(s.headers, header)) {
+			text = strings.ReplaceAll(text, s.placeholder, s.value.Reveal())
+		}
+	}
+	return text
+}

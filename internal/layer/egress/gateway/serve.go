@@ -1,0 +1,210 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/relay"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+)
+
+const (
+	// greetingWait is how long a client may be silent before the server is
+	// dialled, in case it speaks first.
+	greetingWait = 50 * time.Millisecond
+	// lineWait is how long text that may become a request line is held back on
+	// a port that can carry other protocols.
+	lineWait = 250 * time.Millisecond
+	// excuseWait is how long a refusal waits for a request that it could answer.
+	excuseWait = time.Second
+)
+
+// serve decides what becomes of a connection to c.target.
+func (a *Attachment) serve(c *client) {
+	t := c.target
+	rule, refused := a.authorize(c.ctx, t)
+	if refused == nil && t.name == egress.HostName && !a.g.opened(t) {
+		// Host and SNI say "localhost" here, and the whole port was granted.
+		a.tunnel(c, nil, rule)
+		return
+	}
+	webOnly := rules.WebPort(t.port) || a.g.ruled(t)
+	wait := headerTimeout
+	var early *tunnel
+	if !webOnly {
+		wait = lineWait
+		if len(c.unread) == 0 && c.fill(greetingWait) != nil {
+			var spoke bool
+			if early, refused, spoke = a.serveSilent(c, rule, refused); !spoke {
+				return
+			}
+		}
+	}
+
+	proto, err := c.sniff(wait)
+	switch {
+	case proto == plainHTTP:
+		// Each request is judged there, and a refused one gets a reason.
+		early.abandon()
+		a.serveHTTP(c, false)
+	case refused != nil:
+		a.reject(c, refused)
+	case err != nil:
+		c.Close()
+	case proto == tlsProtocol:
+		a.serveTLS(c, early, rule)
+	case webOnly:
+		a.reject(c, &refusal{target: t, why: "only HTTP and TLS may use this port"})
+	case a.g.opened(t) && mayBeTLS(c.unread):
+		// What the server sent back would not be masked.
+		a.reject(c, &refusal{target: t, why: "TLS did not begin with a ClientHello"})
+	default:
+		a.tunnel(c, early, rule)
+	}
+}
+
+// serveSilent lets the server speak first. It returns when the client speaks,
+// whose words are checked however late they come, or else has closed c.
+func (a *Attachment) serveSilent(c *client, rule string, refused *refusal) (_ *tunnel, _ *refusal, spoke bool) {
+	if refused == nil && c.route == nil {
+		var err error
+		if c.route, err = a.g.route(c.ctx, c.target, "https"); err != nil && !errors.As(err, &refused) {
+			a.failed(c.target, err)
+			c.abort()
+			return nil, nil, false
+		}
+	}
+	if refused != nil {
+		if c.fill(excuseWait) != nil {
+			a.reject(c, refused)
+			return nil, nil, false
+		}
+		return nil, refused, true
+	}
+	early := a.connect(c, rule)
+	if early == nil {
+		return nil, nil, false
+	}
+	err := c.fill(0)
+	if errors.Is(err, io.EOF) {
+		early.finish()
+	} else if err != nil {
+		c.Close()
+	}
+	return early, nil, err == nil
+}
+
+func (a *Attachment) reject(c *client, r *refusal) {
+	a.refuse(r)
+	c.abort()
+}
+
+func (a *Attachment) serveTLS(c *client, early *tunnel, rule string) {
+	t := c.target
+	_ = c.SetReadDeadline(time.Now().Add(headerTimeout))
+	sni, taken, err := readHello(c)
+	_ = c.SetReadDeadline(time.Time{})
+	c.unread = append(taken, c.unread...)
+	opened := a.g.opened(t)
+	switch name, _ := rules.Name(sni); {
+	case err != nil:
+		a.reject(c, &refusal{target: t, why: "the TLS ClientHello is malformed or incomplete"})
+	case sni != "" && name != t.name:
+		a.reject(c, &refusal{target: t, why: fmt.Sprintf("TLS asked for another name, %s", printable(sni))})
+	case opened:
+		early.abandon()
+		a.serveHTTP(c, true)
+	case sni == "" && rules.WebPort(t.port):
+		a.reject(c, &refusal{target: t, why: "TLS named no server"})
+	default:
+		a.tunnel(c, early, rule)
+	}
+}
+
+// tunnel is a connection to a server, whose bytes already flow to the client.
+type tunnel struct {
+	c         *client
+	server    net.Conn
+	abandoned atomic.Bool
+	done      chan struct{} // closed when the server has no more to say
+}
+
+// tunnel passes c through untouched, over t if that is open already.
+func (a *Attachment) tunnel(c *client, t *tunnel, rule string) {
+	if t == nil {
+		t = a.connect(c, rule)
+	}
+	// A new goroutine leaves behind the stack that parsing and dialling grew.
+	if t != nil {
+		a.spawn(t.finish)
+	}
+}
+
+// connect opens a tunnel, or closes c and returns nil.
+func (a *Attachment) connect(c *client, rule string) *tunnel {
+	server, err := a.dial(c.ctx, c.target, c.route)
+	if r, ok := errors.AsType[*refusal](err); ok {
+		a.reject(c, r)
+		return nil
+	} else if err != nil {
+		a.failed(c.target, err)
+		c.abort()
+		return nil
+	}
+	a.allowed(c.target, rule)
+	context.AfterFunc(c.ctx, func() { _ = a.drop(server) })
+	t := &tunnel{c: c, server: server, done: make(chan struct{})}
+	if !a.spawn(t.download) {
+		return nil
+	}
+	return t
+}
+
+func (t *tunnel) download() {
+	defer close(t.done)
+	switch err := relay.Copy(t.c.tcp, t.server, t.c.touch); {
+	case t.abandoned.Load():
+	case err != nil:
+		t.c.abort()
+	default:
+		_ = t.c.CloseWrite()
+	}
+}
+
+// finish carries the client's bytes, and closes when both sides have ended, or
+// the client is gone.
+func (t *tunnel) finish() {
+	defer t.c.Close()
+	var err error
+	if len(t.c.unread) > 0 {
+		_, err = t.server.Write(t.c.unread)
+	}
+	t.c.unread = nil
+	if err == nil {
+		err = relay.Copy(t.server, t.c.tcp, t.c.touch)
+	}
+	if err != nil {
+		// A server that stopped reading may have said why. Pass that on.
+		_ = t.server.SetReadDeadline(time.Now().Add(time.Second))
+	} else {
+		_ = closeWrite(t.server)
+		t.c.closeWhenGone(t.done)
+	}
+	<-t.done
+}
+
+// abandon drops a tunnel that was opened for a client that turned out to speak
+// HTTP. t may be nil.
+func (t *tunnel) abandon() {
+	if t != nil {
+		t.abandoned.Store(true)
+		_ = t.c.a.drop(t.server)
+		<-t.done
+	}
+}

@@ -1,0 +1,341 @@
+// Package changes turns an overlay's upper layer into a fixed list of changes,
+// and that into a patch or into writes to a host folder.
+//
+// The upper layer is hostile and may change during a scan, and the host folder
+// may hold links that an earlier command planted. Both are reached one name at
+// a time, and no link is followed.
+package changes
+
+import (
+	"cmp"
+	"crypto/sha1"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/owner"
+)
+
+// The limits of one Set.
+const (
+	MaxEntries = 1_000_000
+	MaxBytes   = 16 << 30 // of content held, not counting holes
+	maxNames   = 256 << 20
+	maxPath    = 4095
+	// A larger file is patched as a binary, so its old content is not held.
+	maxText = 16 << 20
+	// So is one with more lines, each of which takes memory to compare.
+	maxLines = 500_000
+)
+
+var (
+	errTooMany = errors.New("the changes are over the limit of 1,000,000 paths, or 256 MiB of names")
+	errTooBig  = errors.New("the changes are over the limit of 16 GiB")
+)
+
+// ErrUnfinished says that an Apply stopped midway, and left its journal.
+var ErrUnfinished = errors.New("applied in part, and the next Apply there will finish it")
+
+// Source describes a copy-on-write folder.
+type Source struct {
+	Upper string
+	// Lower is the lower layer. With LowerIn it is an image's root, and LowerIn
+	// the layer's path there, whose links resolve inside the image.
+	Lower, LowerIn string
+	Target         string      // the host folder that Apply writes to, if any
+	Opened         fs.FileInfo // Lower as the sandbox found it; optional
+	Map            ids.Map     // gives access to Upper
+	// Since is when the sandbox opened: a file in Lower that is newer is a
+	// conflict. See Settle. The zero time disables the check.
+	Since  time.Time
+	Hidden []string // patterns for the relative paths that are masked inside
+	Ledger *Ledger  // optional
+	Temp   string   // a state base for content that outgrows memory
+	// SkipIgnored leaves what git ignores out of the Set, and where possible unread.
+	SkipIgnored bool
+	// Git is the overlay of a git directory that lies outside the workspace, as a
+	// linked worktree's does, or nil. Its changes show only in LeftOut.
+	Git *Source
+}
+
+// Recovery is what Prepare found.
+type Recovery struct {
+	Finished bool // an interrupted Apply
+	// Unknown lists the directories of interrupted Applies that are left alone:
+	// their journal is another user's or is gone, or they write in .git.
+	Unknown []string
+}
+
+// The file types of st_mode.
+const (
+	typeMask = 0o170000
+	typeDir  = 0o040000
+	typeFile = 0o100000
+	typeLink = 0o120000
+	setID    = 0o6000
+)
+
+// identity is all that tells two files apart. The zero value is no file.
+type identity struct {
+	mode uint32
+	size int64
+	hash [sha256.Size]byte // see identify
+}
+
+// version is a file before or after a change.
+type version struct {
+	identity
+	held    bool
+	at      int64           // of the first chunk in the spool
+	offsets []int64         // of each chunk in the file
+	blobID  [sha1.Size]byte // git's, where the content is not held
+}
+
+func (v version) mostlyHoles() bool {
+	return v.held && mostlyHoles(v.size, int64(len(v.offsets))*owner.Chunk)
+}
+
+// mostlyHoles picks the large files for which reading the zeros would cost more
+// than reading the data.
+func mostlyHoles(size, data int64) bool { return size > maxText && data < size/2 }
+
+func (v identity) exists() bool { return v.mode != 0 }
+func (v identity) isDir() bool  { return v.mode&typeMask == typeDir }
+func (v identity) isLink() bool { return v.mode&typeMask == typeLink }
+func (v identity) isBlob() bool { return v.isLink() || v.mode&typeMask == typeFile }
+
+func (v identity) sameContent(o identity) bool {
+	return v.mode&typeMask == o.mode&typeMask && v.hash == o.hash && v.size == o.size
+}
+
+func (v identity) fileMode() fs.FileMode {
+	mode := fs.FileMode(v.mode & 0o777)
+	for i, flag := range [...]fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if v.mode&(0o1000<<i) != 0 {
+			mode |= flag
+		}
+	}
+	switch {
+	case v.isDir():
+		mode |= fs.ModeDir
+	case v.isLink():
+		mode |= fs.ModeSymlink
+	case v.exists() && !v.isBlob():
+		mode |= fs.ModeIrregular
+	}
+	return mode
+}
+
+type entry struct {
+	path     string
+	old, new version
+	stale    bool // the host changed it after the sandbox opened
+	ignored  bool
+	// unread marks a path, with all beneath it, of which only the type is known.
+	// No option selects it.
+	unread bool
+	// beingWritten says that a process had the file open for writing.
+	beingWritten bool
+	written      int64 // when a command last changed it, in Unix nanoseconds, or 0
+}
+
+// Set is the changes at one moment. It is safe for concurrent use.
+type Set struct {
+	entries []entry // in the order of comparePaths
+	content *spool
+	source  Source
+	target  fileID
+	gitDir  string // where a .git file or link leads, if that is in the workspace
+	// lastWrite is when a command last changed a file of the Set, or zero if that is unknown.
+	lastWrite time.Time
+	git       *Set // the changes of source.Git, or nil
+}
+
+type fileID struct{ device, inode uint64 }
+
+// Close frees the content early. The garbage collector does so otherwise.
+func (s *Set) Close() error {
+	if s.git != nil {
+		_ = s.git.Close() // closing a file without a name loses nothing
+	}
+	return s.content.close()
+}
+
+// comparePaths puts each folder right before all that it holds.
+func comparePaths(a, b string) int {
+	for i := range min(len(a), len(b)) {
+		switch {
+		case a[i] == b[i]:
+		case a[i] == '/':
+			return -1
+		case b[i] == '/':
+			return 1
+		default:
+			return cmp.Compare(a[i], b[i])
+		}
+	}
+	return cmp.Compare(len(a), len(b))
+}
+
+func (s *Set) find(path string) (int, bool) {
+	return slices.BinarySearchFunc(s.entries, path, func(e entry, path string) int { return comparePaths(e.path, path) })
+}
+
+// Options choose among a Set's changes.
+type Options struct {
+	Git, Hidden bool // take these in
+	SkipIgnored bool
+	Only        []string // nil for all
+	Into        *string  // another folder for Apply
+}
+
+func (o Options) validate() error {
+	if o.Into != nil && *o.Into == "" {
+		return errors.New("rootfs.Into: no folder given")
+	}
+	for _, name := range o.Only {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("rootfs.Only(%q): want a path relative to the workspace, and inside it", name)
+		}
+	}
+	return nil
+}
+
+func within(name, dir string) bool {
+	return dir == "." || strings.HasPrefix(name, dir) && (len(name) == len(dir) || name[len(dir)] == '/')
+}
+
+func (s *Set) inGit(name string) bool { return s.gitDirOf(name) != "" }
+
+// gitDirOf returns the outermost git directory that name is or lies in, or "".
+func (s *Set) gitDirOf(name string) string {
+	for end := 0; end < len(name); end++ {
+		part, _, _ := strings.Cut(name[end:], "/")
+		end += len(part)
+		if strings.EqualFold(name[:end], s.gitDir) || slices.ContainsFunc(strings.Split(part, `\`), meansGit) {
+			return name[:end]
+		}
+	}
+	return ""
+}
+
+// meansGit knows the names that NTFS and HFS+ take for .git. Git refuses them
+// on every system, and a workspace may be shared from such a disk.
+func meansGit(name string) bool {
+	name, _, _ = strings.Cut(name, ":")
+	name = strings.Map(func(r rune) rune {
+		if r >= 0x200c && r <= 0x200f || r >= 0x202a && r <= 0x202e || r >= 0x206a && r <= 0x206f || r == 0xfeff {
+			return -1
+		}
+		return r
+	}, strings.TrimRight(name, ". "))
+	return strings.EqualFold(name, ".git") || strings.EqualFold(name, "git~1")
+}
+
+// hidden folds case, as some file systems do.
+func (s *Set) hidden(name string) bool {
+	return slices.ContainsFunc(s.source.Hidden, func(pattern string) bool {
+		return glob.Covers(strings.ToLower(path.Clean(pattern)), strings.ToLower(name))
+	})
+}
+
+func (s *Set) protected(name string, o Options) bool {
+	return !o.Git && s.inGit(name) || !o.Hidden && s.hidden(name)
+}
+
+// choose marks the entries that o selects.
+func (s *Set) choose(o Options) []bool {
+	only := map[string]bool{}
+	for _, name := range o.Only {
+		only[path.Clean(name)] = name != ""
+	}
+	named := func(name string) bool {
+		for ; name != "." && !only[name]; name = path.Dir(name) {
+		}
+		return only[name]
+	}
+	skipIgnored := o.SkipIgnored || s.source.SkipIgnored
+	chosen := make([]bool, len(s.entries))
+	for i, e := range slices.Backward(s.entries) {
+		if !chosen[i] {
+			chosen[i] = !e.unread && !s.protected(e.path, o) && (!skipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
+		}
+		// A new file needs its new folder.
+		if chosen[i] && e.new.exists() {
+			if parent, ok := s.find(path.Dir(e.path)); ok && !s.entries[parent].old.isDir() {
+				chosen[parent] = true
+			}
+		}
+	}
+	return chosen
+}
+
+// Kind says what happened to a path.
+type Kind string
+
+// The kinds of change.
+const (
+	Added       Kind = "added"
+	Modified    Kind = "modified"
+	Deleted     Kind = "deleted"
+	ModeChanged Kind = "mode"
+)
+
+// Change is what happened to one path.
+type Change struct {
+	Path          string
+	Kind          Kind
+	Mode, OldMode fs.FileMode
+	Size          int64
+}
+
+// List returns the chosen changes, each folder before what it holds.
+func (s *Set) List(o Options) []Change {
+	var list []Change
+	for i, chosen := range s.choose(o) {
+		if !chosen {
+			continue
+		}
+		e, kind := &s.entries[i], Modified
+		switch {
+		case !e.old.exists():
+			kind = Added
+		case !e.new.exists():
+			kind = Deleted
+		case e.old.sameContent(e.new.identity):
+			kind = ModeChanged
+		}
+		list = append(list, Change{e.path, kind, e.new.fileMode(), e.old.fileMode(), e.new.size})
+	}
+	return list
+}
+
+// ConflictError lists the paths that kept Apply from writing anything.
+type ConflictError struct{ Paths []string }
+
+func (e *ConflictError) Error() string {
+	return "nothing was applied, because the host's files changed meanwhile or are in the way: " + Some(e.Paths)
+}
+
+// Some quotes the first few paths, for a message.
+func Some(paths []string) string {
+	const shown = 5
+	var names []string
+	for _, name := range paths[:min(len(paths), shown)] {
+		names = append(names, strconv.Quote(name))
+	}
+	list := strings.Join(names, ", ")
+	if len(paths) > shown {
+		list += fmt.Sprintf(" and %d more", len(paths)-shown)
+	}
+	return list
+}

@@ -1,0 +1,250 @@
+package changes
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/owner"
+)
+
+// tree reaches paths beneath a folder without following links or entering
+// mounts. It keeps the folders of the last path open, which makes visits in
+// order cheap.
+type tree struct {
+	agent *owner.Agent
+	fds   []int // the top, then one for each of names
+	names []string
+	// findWriters makes look say whether a file is open for writing.
+	findWriters bool
+}
+
+func openTree(agent *owner.Agent, dir, inside string) (*tree, error) {
+	fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil && inside != "" {
+		root := fd
+		defer unix.Close(root)
+		how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT}
+		for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN); {
+			fd, err = unix.Openat2(root, inside, &how)
+		}
+		if errors.Is(err, unix.EACCES) {
+			// A folder on the way is shut to the caller, and has to be no link.
+			t := &tree{agent: agent, fds: []int{root}}
+			defer t.keep(0)
+			if fd, err = t.dir(path.Join(".", inside)); err == nil {
+				fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+			}
+		}
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path.Join(dir, inside), Err: err}
+	}
+	return &tree{agent: agent, fds: []int{fd}}, nil
+}
+
+func (t *tree) close() {
+	t.keep(0)
+	unix.Close(t.fds[0])
+}
+
+func (t *tree) keep(levels int) {
+	for _, fd := range t.fds[levels+1:] {
+		unix.Close(fd)
+	}
+	t.fds, t.names = t.fds[:levels+1], t.names[:levels]
+}
+
+func (t *tree) id() (fileID, error) {
+	var st unix.Stat_t
+	err := unix.Fstat(t.fds[0], &st)
+	return fileID{uint64(st.Dev), st.Ino}, err //nolint:unconvert // narrower on some machines
+}
+
+// lockPatience bounds the wait for a lock, which any process can take and keep.
+const lockPatience = time.Minute
+
+// lock waits for other Applies to the folder, in any process. Two at once could
+// each pass its checks, and then overwrite the other's files.
+func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
+	fd, err := t.agent.OpenDir(t.fds[0], ".")
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() {
+		// Closing is not enough while a forked child has a copy of the descriptor.
+		_ = unix.Flock(fd, unix.LOCK_UN)
+		unix.Close(fd)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errors.New("another process has held it for a minute"))
+	defer cancel()
+	for err == nil {
+		if err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			return unlock, nil
+		} else if errors.Is(err, unix.EWOULDBLOCK) {
+			time.Sleep(5 * time.Millisecond)
+			err = context.Cause(ctx)
+		}
+	}
+	unlock()
+	return nil, err
+}
+
+// dir returns an O_PATH descriptor that is good until the next call.
+func (t *tree) dir(name string) (int, error) {
+	level := 0
+	for part := range strings.SplitSeq(name, "/") {
+		if part == "." {
+			break
+		}
+		if level == len(t.names) || t.names[level] != part {
+			t.keep(level)
+			fd, err := t.agent.Open(t.fds[level], part, unix.O_PATH|unix.O_DIRECTORY)
+			if err != nil {
+				return -1, err
+			}
+			if mounted(fd, "") {
+				// An overlay shows none of it, so no command can have meant to change it.
+				unix.Close(fd)
+				return -1, unix.ENOENT
+			}
+			t.fds, t.names = append(t.fds, fd), append(t.names, part)
+		}
+		level++
+	}
+	t.keep(level)
+	return t.fds[level], nil
+}
+
+// mounted reports whether an entry of dir, or dir itself for "", is a mount point.
+func mounted(dir int, name string) bool {
+	var st unix.Statx_t
+	err := unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, 0, &st)
+	return err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+func (t *tree) stat(name string) (unix.Stat_t, error) {
+	dir, err := t.dir(path.Dir(name))
+	if err != nil {
+		return unix.Stat_t{}, err
+	}
+	return t.agent.Stat(dir, path.Base(name))
+}
+
+// statDir is dir, with the directory's status.
+func (t *tree) statDir(name string) (fd int, st unix.Stat_t, err error) {
+	if fd, err = t.dir(name); err == nil {
+		err = unix.Fstat(fd, &st)
+	}
+	return fd, st, err
+}
+
+// list returns the names in a folder, and none if it is not there.
+func (t *tree) list(name string) ([]string, error) {
+	dir, err := t.dir(name)
+	if err == nil {
+		dir, err = t.agent.OpenDir(dir, ".")
+	}
+	if owner.Gone(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer unix.Close(dir)
+	var names []string
+	err = owner.Names(dir, func(name string) error {
+		if names = append(names, name); len(names) > MaxEntries {
+			return errTooMany
+		}
+		return nil
+	})
+	return names, err
+}
+
+// readFile returns a regular file, or nil.
+func (t *tree) readFile(name string, limit int64) []byte {
+	dir, err := t.dir(path.Dir(name))
+	if err != nil {
+		return nil
+	}
+	f, st, err := t.agent.OpenFile(dir, path.Base(name))
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	if st.Size > limit {
+		return nil
+	}
+	data := make([]byte, st.Size)
+	n, _ := io.ReadFull(f, data)
+	return data[:n]
+}
+
+// sink takes in a file's content: a spool's add, or measure.
+type sink func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error)
+
+// sighting is a file as it was found.
+type sighting struct {
+	version
+	stat         unix.Stat_t // taken after the content was read
+	copiedUp     bool
+	beingWritten bool
+}
+
+// look reads what is at a path, which may be nothing. A file that turns into
+// something else, or shrinks, is read again.
+func (t *tree) look(ctx context.Context, name string, into sink) (s sighting, err error) {
+	for range 8 {
+		s = sighting{}
+		if s.stat, err = t.stat(name); owner.Gone(err) {
+			return sighting{}, nil
+		} else if err != nil {
+			return s, err
+		}
+		dir, base := t.fds[len(t.fds)-1], path.Base(name)
+		switch s.mode = s.stat.Mode; s.mode & typeMask {
+		case typeLink:
+			var target string
+			if target, err = t.agent.Readlink(dir, base); err == nil {
+				s.version, err = into(ctx, s.mode, strings.NewReader(target), int64(len(target)))
+			}
+		case typeFile:
+			err = t.lookAtFile(ctx, dir, base, into, &s)
+		}
+		if !owner.Gone(err) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return s, err
+		}
+	}
+	return s, errors.New("it keeps changing while it is read")
+}
+
+func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, s *sighting) error {
+	f, st, err := t.agent.OpenFile(dir, name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	s.beingWritten = t.findWriters && openForWriting(f)
+	if s.version, err = into(ctx, st.Mode, f, st.Size); err != nil {
+		return err
+	}
+	s.copiedUp = owner.CopiedUp(f)
+	return unix.Fstat(int(f.Fd()), &s.stat)
+}
+
+// openForWriting asks for a read lease, which the kernel refuses while any
+// process can write to the file.
+func openForWriting(f *os.File) bool {
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return errors.Is(err, unix.EAGAIN)
+}

@@ -1,0 +1,277 @@
+package disklimit
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+const (
+	// The gauges are read as often as a writer of this speed, in bytes a
+	// nanosecond, could use up the room that is left.
+	fastestWriter = 4
+	minInterval   = 5 * time.Millisecond
+	maxInterval   = 100 * time.Millisecond
+
+	// A tree of so few entries costs less to count than a command does to start.
+	smallTree = 128
+	// margin is the least growth for which a larger tree's commands are paused, so
+	// that they still get to run when there is next to no room.
+	margin = 4 << 20
+	// fastestEntry is the least CPU time in which a command can add a name.
+	fastestEntry = time.Microsecond
+
+	// A survey is followed by a rest of so many times its length.
+	restWhenCalm    = 19
+	restWhenInDoubt = 4
+)
+
+// Sandbox is what a Watch needs of the sandbox that it limits.
+type Sandbox struct {
+	Limit int64
+	State string   // a directory on the file system that holds Dirs
+	Dirs  []string // on the host
+	Meter state.Meter
+	// Covers reports whether a path, as a command sees it, leads into Dirs.
+	Covers func(path string) bool
+
+	// PID is the helper, or with Warden its parent.
+	PID    int
+	Warden bool
+	// Gone is closed when that process has ended, and PID may be another's.
+	Gone <-chan struct{}
+	// Running reports whether a command has started and not yet been waited for.
+	Running func() bool
+	// Reaped returns the bytes written by the processes that the helper has waited for.
+	Reaped func(context.Context) (int64, error)
+	// Deny tells the running commands of the limit, and Kill ends every process.
+	Deny, Kill func()
+}
+
+// Watch keeps one sandbox within its limit. A nil one does nothing.
+type Watch struct {
+	sandbox Sandbox
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	started chan struct{}
+
+	// judging is held for a count that commands wait for. A survey goes without.
+	judging sync.Mutex
+
+	mu     sync.Mutex
+	used   state.Usage // at the last count
+	counts int
+	judged chan struct{} // closed at the end of the last pause
+	// ceiling is the limit or, for a sandbox that is over it, a little more than
+	// the least that it has held since. Such a sandbox may run, to delete files.
+	ceiling int64
+	volume  volume
+	filled  gauge
+	freed   gauge
+	written gauge
+	// reserved is what fallocate has been granted in all, which no process's
+	// written bytes show.
+	reserved gauge
+	// named is the most that ended commands' CPU time could have added in empty files.
+	named gauge
+
+	lingering  bool // processes were alive at the last look
+	unsurveyed bool // something may have been written since the last count
+	unjudged   bool // a command has ended since the last count
+	stopSurvey context.CancelFunc
+	surveyEnd  time.Time
+	surveyTook time.Duration
+}
+
+// Start watches a sandbox until Stop.
+func Start(s Sandbox) *Watch {
+	w := newWatch(s)
+	w.workers.Go(w.poll)
+	return w
+}
+
+func newWatch(s Sandbox) *Watch {
+	w := &Watch{sandbox: s, ceiling: s.Limit, volume: volume{dir: s.State}, started: make(chan struct{}, 1), surveyEnd: time.Now()}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	w.volume.read()
+	return w
+}
+
+// Stop ends the watch, and any count that is under way.
+func (w *Watch) Stop() {
+	if w != nil {
+		w.cancel()
+		w.workers.Wait()
+	}
+}
+
+// CommandStarts holds a command back while the sandbox is paused, or until ctx
+// ends, and has the watch leave its idle pace.
+func (w *Watch) CommandStarts(ctx context.Context) {
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	judged := w.judged
+	w.mu.Unlock()
+	if judged != nil {
+		select {
+		case <-judged:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case w.started <- struct{}{}:
+	default:
+	}
+}
+
+// CommandEnded gives its denial to a command that passed the limit and ended
+// before the watch saw it. cpu is the time that the command used.
+func (w *Watch) CommandEnded(cpu time.Duration) {
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	w.lingering, w.unsurveyed, w.unjudged = true, true, true
+	w.named.total += int64(cpu/fastestEntry) * state.EntryCost
+	small := w.small()
+	w.mu.Unlock()
+	if !small {
+		w.readWritten()
+	}
+	w.judgeIf(func() bool {
+		room := w.room()
+		// On a busy disk, only the time that it took to make them shows empty files.
+		couldFill := w.used.Bytes <= w.sandbox.Limit && w.written.growth()+w.named.growth() > room
+		return w.small() || w.mayHaveShrunk() || suspect(&w.filled, &w.written, room) || couldFill && w.filled.growth() > room
+	})
+}
+
+// The caller of these four holds w.mu.
+
+func (w *Watch) small() bool { return w.used.Entries <= smallTree }
+
+func (w *Watch) room() int64 { return w.ceiling - w.used.Bytes }
+
+func (w *Watch) readVolume() {
+	filled, freed := w.volume.read()
+	w.filled.total += filled
+	w.freed.total += freed
+}
+
+// mayHaveShrunk reports whether a sandbox that was over its limit seems to have
+// deleted files. Unless it is counted, the next command can fill it up again.
+func (w *Watch) mayHaveShrunk() bool {
+	return w.used.Bytes > w.sandbox.Limit && w.freed.growth() > grace && !w.freed.misled
+}
+
+// readWritten reads the gauge that costs by the number of processes.
+func (w *Watch) readWritten() {
+	ctx, cancel := context.WithTimeout(w.ctx, maxInterval)
+	defer cancel()
+	// In this order, a process that ends in between is added twice and not missed.
+	processes, listErr := w.sandbox.processes(nil)
+	var total int64
+	for _, p := range processes {
+		total += p.written()
+	}
+	reaped, err := w.sandbox.Reaped(ctx)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lingering = len(processes) > 0 || listErr != nil
+	if err == nil && listErr == nil {
+		w.written.total = total + reaped + w.reserved.total
+		w.written.counted = min(w.written.counted, w.written.total)
+	}
+}
+
+func (w *Watch) poll() {
+	var writtenAt time.Time
+	timer := time.NewTimer(maxInterval)
+	defer timer.Stop()
+	for active := false; ; {
+		started := w.started
+		if active {
+			started = nil // a stream of short commands must not hold the timer back
+		}
+		select {
+		case <-w.ctx.Done():
+			return
+		case <-w.sandbox.Gone:
+			return
+		case <-started:
+			active = true
+			timer.Reset(w.interval())
+			continue
+		case <-timer.C:
+		}
+
+		running := w.sandbox.Running()
+		w.mu.Lock()
+		w.readVolume()
+		active = running || w.lingering
+		w.unsurveyed = w.unsurveyed || active
+		needsWritten := !w.small() && (time.Since(writtenAt) >= maxInterval || w.filled.growth() > max(w.room(), margin))
+		w.mu.Unlock()
+
+		next := maxInterval
+		if active {
+			if needsWritten {
+				w.readWritten()
+				writtenAt = time.Now()
+			}
+			w.judgeIf(w.mayBeOver)
+			next = w.interval()
+		}
+		w.surveyIfDue()
+		timer.Reset(next)
+	}
+}
+
+// mayBeOver is the test of a running sandbox. Its caller holds w.mu.
+func (w *Watch) mayBeOver() bool {
+	if w.small() {
+		return w.filled.growth() > w.room()
+	}
+	return suspect(&w.filled, &w.written, max(w.room(), margin))
+}
+
+func (w *Watch) interval() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	left := w.room() - w.filled.growth()
+	if w.filled.misled && !w.small() {
+		left = max(left, w.room()-w.written.growth())
+	}
+	return min(max(time.Duration(left/fastestWriter), minInterval), maxInterval)
+}
+
+// surveyIfDue starts a survey, unless one is under way or too recent, or nothing can have changed.
+func (w *Watch) surveyIfDue() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	inDoubt := max(w.filled.growth(), w.written.growth()) > w.room()
+	rest := restWhenCalm * w.surveyTook
+	if inDoubt {
+		rest = restWhenInDoubt * w.surveyTook
+	}
+	if w.stopSurvey != nil || !inDoubt && !w.unsurveyed || time.Since(w.surveyEnd) < max(rest, maxInterval) {
+		return
+	}
+	ctx, cancel := context.WithCancel(w.ctx)
+	w.stopSurvey = cancel
+	w.workers.Go(func() {
+		defer cancel()
+		start := time.Now()
+		w.survey(ctx)
+
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.stopSurvey, w.surveyEnd, w.surveyTook = nil, time.Now(), time.Since(start)
+	})
+}

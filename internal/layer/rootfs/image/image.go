@@ -1,0 +1,104 @@
+// Package image keeps root file systems on disk, ready to be an overlay's one
+// lower layer.
+//
+// An image folder, whether in the store or written by [Save], holds:
+//
+//	sandbox-image.json  the manifest
+//	rootfs/             the tree, all layers flattened
+//	owners              the true owner of each path that is not root's
+//	variants/           image folders of the same tree for other id maps
+//
+// Owners on disk must suit the sandbox's id map, and one id cannot stand for
+// many, so the true owners are kept apart. The folder has mode 0700 because
+// the tree holds set-id programs; where the folder is another user's, rootfs
+// has that mode instead. A shared lock on the folder marks it as in use.
+package image
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+// Image names a plain root folder or an image folder.
+type Image struct {
+	path   string
+	refill *func(context.Context) error // a pointer keeps Image comparable
+}
+
+// ErrZero is the error for the zero Image.
+var ErrZero = errors.New("empty rootfs.Image: make one with rootfs.Dir or oci.Open")
+
+// Dir returns the image at path, which Acquire will check.
+func Dir(path string) Image {
+	if abs, err := filepath.Abs(path); err == nil && path != "" {
+		path = abs
+	}
+	return Image{path: path}
+}
+
+// Stored returns an image of the store. Acquire calls refill if it was pruned.
+func Stored(path string, refill func(context.Context) error) Image { return Image{path, &refill} }
+
+// Path is the image's folder, and empty for the zero Image.
+func (im Image) Path() string { return im.path }
+
+// Config is the part of an image's configuration that applies to a sandbox.
+type Config struct {
+	Env        []string `json:"env,omitempty"`
+	User       string   `json:"user,omitempty"`
+	WorkingDir string   `json:"working_dir,omitempty"`
+	Platform   string   `json:"platform,omitempty"` // OS/ARCH
+}
+
+// Limits bound what an image may unpack to.
+type Limits struct {
+	Bytes   int64 // of all files in all layers
+	Entries int
+}
+
+// The default Limits.
+const (
+	DefaultBytes   = 128 << 30
+	DefaultEntries = 2_000_000
+)
+
+// Lease is an image made ready for one user, and kept from being pruned.
+type Lease struct {
+	Dir        string // the lower folder, free of links
+	Env        []string
+	WorkingDir string // absolute and clean, or empty
+	User
+	Map    ids.Map // the map that Dir's owners suit
+	Digest string  // empty for a plain folder: see Key
+
+	source  tree
+	config  Config
+	once    sync.Once
+	cleanup []func()
+}
+
+// Release ends the lease. It may be called more than once.
+func (l *Lease) Release() {
+	l.once.Do(func() {
+		for _, undo := range l.cleanup {
+			undo()
+		}
+	})
+}
+
+// tree is a root folder and the way to learn its true owners.
+type tree struct {
+	dir    string
+	owners string  // the owners file; empty for a plain folder
+	m      ids.Map // gives access to every file
+}
+
+// Upper is the upper layer of an overlay.
+type Upper struct {
+	Dir string // on the host
+	At  string // where the overlay is mounted in the sandbox
+}

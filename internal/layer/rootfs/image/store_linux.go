@@ -1,0 +1,304 @@
+package image
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+const storeVersion = "1"
+
+// OpenStore opens the store at dir, or the default for "". Without create, a
+// missing store is left so, and reads as empty.
+func OpenStore(dir string, create bool) (*Store, error) {
+	s := &Store{Dir(dir).path}
+	if dir == "" {
+		s.dir = defaultStore()
+	}
+	if err := s.open(dir == "", create); err != nil {
+		return nil, fmt.Errorf("image store %s: %w", s.dir, err)
+	}
+	return s, nil
+}
+
+// defaultStore avoids a cache folder that is missing or, as under sudo,
+// another user's.
+func defaultStore() string {
+	if cache, err := os.UserCacheDir(); err == nil {
+		dir := filepath.Join(cache, "sandbox", "images")
+		for above := dir; above != "/"; above = filepath.Dir(above) {
+			var st unix.Stat_t
+			if unix.Stat(above, &st) != nil {
+				continue
+			}
+			if int(st.Uid) == os.Geteuid() && unix.Access(above, unix.W_OK) == nil {
+				return dir
+			}
+			break
+		}
+	}
+	return sharedPrefix + strconv.Itoa(os.Geteuid())
+}
+
+const sharedPrefix = "/var/tmp/sandbox-images-"
+
+func (s *Store) open(isDefault, create bool) error {
+	if create {
+		if err := os.MkdirAll(s.dir, 0o700); err != nil {
+			return err
+		}
+	}
+	stat := unix.Stat
+	if isDefault && strings.HasPrefix(s.dir, sharedPrefix) {
+		stat = unix.Lstat // anyone could have planted a link there
+	}
+	var st unix.Stat_t
+	if err := stat(s.dir, &st); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if int(st.Uid) != os.Geteuid() {
+		return fmt.Errorf("it belongs to user %d; each user needs a store of their own", st.Uid)
+	}
+	version, err := readBounded(s.path("version"), 64)
+	if errors.Is(err, fs.ErrNotExist) {
+		if !create {
+			return nil
+		}
+		return s.create()
+	} else if err != nil {
+		return err
+	}
+	if got := strings.TrimSpace(string(version)); got != storeVersion {
+		return fmt.Errorf("it has format version %q, and this release reads version %s", got, storeVersion)
+	}
+	return nil
+}
+
+func (s *Store) create() error {
+	for _, sub := range []string{"images", "names", "tmp"} {
+		if err := os.MkdirAll(s.path(sub), 0o700); err != nil {
+			return err
+		}
+	}
+	return s.write(s.path("version"), []byte(storeVersion+"\n"), true)
+}
+
+func (s *Store) path(names ...string) string { return filepath.Join(s.dir, filepath.Join(names...)) }
+
+// Temp is a folder on the store's disk for files that are soon removed.
+func (s *Store) Temp() string { return s.path("tmp") }
+
+func (s *Store) write(name string, data []byte, durable bool) error {
+	tmp := s.path("tmp", rand.Text())
+	f, err := os.OpenFile(tmp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(tmp)
+	if _, err = f.Write(data); err == nil && durable {
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(tmp, name)
+}
+
+// Dir is where the image with a digest is, or would be. It is empty for
+// anything but a SHA-256 digest.
+func (s *Store) Dir(digest string) string {
+	sum, ok := strings.CutPrefix(digest, "sha256:")
+	if !ok || !isSum(sum) {
+		return ""
+	}
+	return s.path("images", sum)
+}
+
+func isSum(s string) bool {
+	_, err := hex.DecodeString(s)
+	return err == nil && len(s) == 2*sha256.Size
+}
+
+// Platform returns the OS/ARCH that a stored image names, if any.
+func (s *Store) Platform(digest string) string {
+	m, err := readManifest(s.Dir(digest))
+	if err != nil {
+		return "" // Acquire reports it
+	}
+	return m.Config.Platform
+}
+
+func (s *Store) namePath(n Name) string {
+	return s.path("names", fmt.Sprintf("%x", sha256.Sum256([]byte(n.Platform+" "+n.Ref))))
+}
+
+// Lookup returns what was recorded for n, if that image is still stored.
+func (s *Store) Lookup(ctx context.Context, n Name) (Name, bool) {
+	got := readName(s.namePath(n))
+	return got, got.Stamp == n.Stamp && s.Has(ctx, got.Digest)
+}
+
+// Stamp returns a string that changes whenever a file does. It is empty for a
+// file so new that a further change might get the same time.
+func Stamp(path string) string {
+	var st unix.Stat_t
+	var now unix.Timespec
+	if unix.Stat(path, &st) != nil || unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil {
+		return ""
+	}
+	if lead := st.Ctim.Nano() - now.Nano(); lead >= 0 && lead < int64(time.Second) {
+		return ""
+	}
+	return fmt.Sprint(st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
+}
+
+// readName reads a damaged record as no record.
+func readName(path string) (n Name) {
+	if data, err := readBounded(path, 1<<20); err != nil || json.Unmarshal(data, &n) != nil {
+		return Name{}
+	}
+	return n
+}
+
+// Record remembers n.
+func (s *Store) Record(n Name) error {
+	data, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	return s.write(s.namePath(n), data, false)
+}
+
+// unsyncedName is a file in a stored image that names the boot in which it was
+// unpacked. Unpacking does not wait for the disk, so the first use in a later
+// boot looks for the lost and empty files that a crash leaves.
+const unsyncedName = "unsynced"
+
+func bootID() []byte {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return id
+}
+
+// Has reports whether an image is stored. It discards one that a crash damaged.
+func (s *Store) Has(ctx context.Context, digest string) bool {
+	dir := s.Dir(digest)
+	if _, err := os.Stat(dir); err != nil {
+		return false
+	}
+	boot, err := os.ReadFile(filepath.Join(dir, unsyncedName))
+	if err != nil || slices.Equal(boot, bootID()) {
+		return true
+	}
+	if intact(ctx, dir) {
+		_ = os.Remove(filepath.Join(dir, unsyncedName))
+		return true
+	}
+	if ctx.Err() == nil {
+		_, _ = s.Remove(ctx, digest)
+	}
+	return false
+}
+
+func intact(ctx context.Context, dir string) bool {
+	m, err := readManifest(dir)
+	if err != nil {
+		return false
+	}
+	if info, err := os.Stat(filepath.Join(dir, ownersName)); err != nil || info.Size() != m.OwnersBytes {
+		return false
+	}
+	var found totals
+	err = walker{visit: func(e *entry) error {
+		if found.Entries++; e.stat.Mode&unix.S_IFMT == unix.S_IFREG {
+			found.Bytes += e.stat.Size
+		}
+		return nil
+	}}.run(ctx, filepath.Join(dir, treeName), ids.For(0, 0, true))
+	// A tree that cannot be walked is not thereby shown to be damaged.
+	return err == nil && found == m.totals || errors.Is(err, fs.ErrPermission)
+}
+
+// Claim waits until no other process is fetching n. It only saves
+// work: two that unpack one image at once do no harm.
+func (s *Store) Claim(ctx context.Context, n Name) (release func(), err error) {
+	dir := s.path("tmp", "claim-"+filepath.Base(s.namePath(n)))
+	for {
+		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+		held, err := lockDir(ctx, dir, unix.LOCK_EX)
+		if err == nil {
+			return func() { os.Remove(dir); held.release() }, nil
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+}
+
+// Add stores the image that fill writes and names.
+func (s *Store) Add(ctx context.Context, limits Limits, fill func(*Builder) (digest string, c Config, err error)) (string, error) {
+	state.Sweep(s.Temp())
+	b, err := NewBuilder(s.Temp(), limits)
+	if err != nil {
+		return "", err
+	}
+	defer b.Close()
+	digest, config, err := fill(b)
+	if err != nil || s.Has(ctx, digest) {
+		return digest, err
+	}
+	if err := b.finish(ctx, digest, config, ids.Map{}); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(filepath.Join(b.dir(), unsyncedName), bootID(), 0o600); err != nil {
+		return "", err
+	}
+	if err := unix.Rename(b.dir(), s.Dir(digest)); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return digest, nil
+}
+
+// Foreign reports whether dir is a plain root folder that this caller must
+// copy to use, because another user owns it.
+func Foreign(dir string) bool {
+	var st unix.Stat_t
+	if ids.Root() || unix.Stat(dir, &st) != nil || int(st.Uid) == os.Geteuid() {
+		return false
+	}
+	real, err := filepath.EvalSymlinks(dir)
+	_, errManifest := readManifest(dir)
+	return err == nil && real != "/" && errors.Is(errManifest, fs.ErrNotExist)
+}
+
+// AddFolder stores a copy of a plain root folder, unless it is there already.
+func (s *Store) AddFolder(ctx context.Context, dir string, limits Limits) (string, error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return "", err
+	}
+	t := plainTree(dir)
+	digest, err := t.fingerprint(ctx)
+	if err != nil || s.Has(ctx, digest) {
+		return digest, err
+	}
+	return s.Add(ctx, limits, func(b *Builder) (string, Config, error) { return digest, Config{}, b.copyTree(ctx, t) })
+}

@@ -1,0 +1,246 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+var errOccupied = fmt.Errorf("%w and is not empty, or is no directory; remove it or name another", fs.ErrExist)
+
+// target is the directory that an image is being saved to.
+//
+// Where it can be, the image is built beside the directory and renamed over it.
+// A mount point, or a directory whose parent is read-only, cannot be replaced
+// and is filled in place. There a marker has the manifest's name from first to
+// last: it keeps Acquire from taking the unfinished image for a plain root, and
+// tells a later save that what it finds is its own to remove.
+type target struct {
+	*Builder
+	path    string
+	parents []string // made for it, the deepest first
+	held    *dirLock // on path, if that existed
+	inPlace bool     // the marker is there
+}
+
+// openTarget reserves an absolute path. The caller must close the target.
+func openTarget(ctx context.Context, path string) (*target, error) {
+	for tries := 1; ; tries++ {
+		t := &target{path: path}
+		err := t.open(ctx)
+		if err == nil {
+			return t, nil
+		}
+		t.close()
+		// Another save may just have removed a parent that it had made.
+		if !errors.Is(err, fs.ErrNotExist) || tries == 3 {
+			return nil, err
+		}
+	}
+}
+
+func (t *target) open(ctx context.Context) error {
+	if err := t.makeParents(); err != nil {
+		return err
+	}
+	_, err := os.Lstat(t.path)
+	if err == nil {
+		err = t.openExisting(ctx)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if err != nil {
+		return err
+	}
+	base := filepath.Dir(t.path)
+	if t.inPlace {
+		base = t.path
+	}
+	state.Sweep(base)
+	t.Builder, err = NewBuilder(base, Limits{})
+	if err != nil {
+		return cannotWrite(base, err)
+	}
+	if t.inPlace {
+		t.privateTop = !t.makePrivate()
+	}
+	return nil
+}
+
+// cannotWrite leaves out the name of the scratch file, which the user never chose.
+func cannotWrite(dir string, err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = errno
+	}
+	return fmt.Errorf("cannot write in %s: %w", dir, err)
+}
+
+func (t *target) makeParents() error {
+	for dir := filepath.Dir(t.path); ; dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		t.parents = append(t.parents, dir)
+	}
+	return os.MkdirAll(filepath.Dir(t.path), 0o777)
+}
+
+func (t *target) openExisting(ctx context.Context) error {
+	real, err := filepath.EvalSymlinks(t.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w as a symlink that leads nowhere; make its target, or name another", fs.ErrExist)
+	} else if err != nil {
+		return err
+	}
+	t.path = real
+	t.held, err = lockDir(ctx, t.path, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EWOULDBLOCK) {
+		return errOccupied
+	} else if err != nil {
+		return err
+	}
+	if unfinished(t.path) {
+		if err := t.removeUnfinished(); err != nil {
+			return fmt.Errorf("remove an interrupted save: %w", err)
+		}
+	}
+	entries, err := os.ReadDir(t.path)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		// mkfs leaves this one in a new ext4 volume.
+		if e.Name() != "lost+found" || !e.IsDir() {
+			return errOccupied
+		}
+	}
+	if len(entries) == 0 && t.replaceable() {
+		return nil
+	}
+	if err := unix.Symlinkat(unfinishedMarker, t.held.fd, manifestName); err != nil {
+		return cannotWrite(t.path, err)
+	}
+	t.inPlace = true
+	return nil
+}
+
+// replaceable reports whether rename can put another directory at t.path.
+func (t *target) replaceable() bool {
+	parent, err := unix.Open(filepath.Dir(t.path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(parent)
+	var st unix.Stat_t
+	switch {
+	case unix.Fstat(parent, &st) != nil, unix.Faccessat(parent, ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS) != nil:
+		return false
+	case st.Mode&unix.S_ISVTX != 0 && !t.held.mine():
+		return false
+	case st.Dev != t.held.stat.Dev: // also a Btrfs subvolume
+		return false
+	}
+	// A bind mount can have its parent's device number.
+	fd, err := unix.Openat2(parent, filepath.Base(t.path), &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_XDEV})
+	if err != nil {
+		return false
+	}
+	unix.Close(fd)
+	return true
+}
+
+// makePrivate gives the directory the owner and mode that a renamed one would
+// have, and reports whether the caller was allowed to.
+func (t *target) makePrivate() bool {
+	if !t.held.mine() && unix.Fchown(t.held.fd, os.Geteuid(), -1) != nil {
+		return false
+	}
+	return unix.Fchmod(t.held.fd, 0o700) == nil
+}
+
+// seal does all that can be undone of finishing the image.
+func (t *target) seal(ctx context.Context, digest string, c Config, m ids.Map) error {
+	if t.inPlace {
+		// Once it has its owner, the tree's top may not be the caller's to move.
+		if err := t.moveIn(treeName); err != nil {
+			return err
+		}
+	}
+	return t.finish(ctx, digest, c, m)
+}
+
+func (t *target) moveIn(name string) error {
+	return unix.Renameat(unix.AT_FDCWD, filepath.Join(t.dir(), name), t.held.fd, name)
+}
+
+// commit makes the sealed image the one at t.path.
+func (t *target) commit(ctx context.Context) error {
+	if t.inPlace {
+		return t.commitInPlace(ctx)
+	}
+	err := t.publish(ctx, t.path)
+	if errors.Is(err, fs.ErrExist) {
+		return errOccupied
+	} else if err != nil {
+		return err
+	}
+	parent, err := os.Open(filepath.Dir(t.path))
+	if err != nil {
+		return nil // a directory can be writable and yet not readable
+	}
+	defer parent.Close()
+	return parent.Sync()
+}
+
+func (t *target) commitInPlace(ctx context.Context) error {
+	if err := t.moveIn(ownersName); err != nil {
+		return err
+	}
+	if err := t.sync(ctx); err != nil {
+		return err
+	}
+	if err := t.moveIn(manifestName); err != nil {
+		return err
+	}
+	t.inPlace = false
+	return unix.Fsync(t.held.fd)
+}
+
+// close leaves either the committed image, or things as they were.
+func (t *target) close() {
+	if t.Builder != nil {
+		t.Close()
+	}
+	// What cannot be removed stays private and marked, for the next save.
+	if t.inPlace && t.removeUnfinished() == nil {
+		_ = unix.Fchown(t.held.fd, int(t.held.stat.Uid), -1)
+		_ = unix.Fchmod(t.held.fd, t.held.stat.Mode&0o7777)
+	}
+	if t.held != nil {
+		t.held.release()
+	}
+	for _, dir := range t.parents {
+		_ = unix.Rmdir(dir) // refused where it holds the image
+	}
+}
+
+func (t *target) removeUnfinished() error {
+	state.Sweep(t.path)
+	agent := owner.New(ids.For(0, 0, true))
+	defer agent.Close()
+	for _, name := range []string{treeName, ownersName, manifestName} {
+		if err := agent.RemoveAt(t.held.fd, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package mounts
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+const (
+	cloneTree = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_RECURSIVE | unix.AT_EMPTY_PATH
+
+	source = plan.A
+	target = plan.B
+)
+
+// Attach mounts nodes, parents first, in the new root.
+func (t *Tree) Attach(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
+	for _, n := range nodes {
+		ours := t.makeTarget(p, n)
+		if n.Kind == view.Link || n.Kind == view.Folder || n.Kind == view.File && ours && t.Image == "" {
+			continue
+		}
+		t.attach(ctx, p, n)
+	}
+}
+
+func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
+	// What goes in the scratch comes first, as no later step may be skipped.
+	var name string
+	if n.Kind != view.Bind && n.Kind != view.Guard {
+		switch name = t.newName(); {
+		case n.Kind == view.File:
+			write(p, name, n)
+		case n.Kind == view.Private:
+			mkdir(p, name, n.Mode)
+		case n.Mode.IsDir():
+			mkdir(p, name, cmp.Or(n.Perm, 0o755))
+		case n.Perm != 0:
+			write(p, name, &view.Node{Path: n.Path, Mode: n.Perm})
+		default:
+			t.touch(p, name)
+		}
+		t.made[name] = true
+	}
+	switch n.Kind {
+	case view.Overlay:
+		t.backing[n.Path] = ""
+		t.overlay(ctx, p, n, name)
+	case view.Guard: // what is behind it stays the same
+	default:
+		t.backing[n.Path] = name
+	}
+
+	// Mounting by descriptor means that no link can redirect it. A link that is
+	// itself the target is covered, not followed.
+	find := p.Open("find the mount point "+n.Path, target, plan.Root.Arg(), relative(n.Path),
+		unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	label := "mount " + n.Path
+	switch n.Kind {
+	case view.Bind:
+		p.Call(label, unix.SYS_MOVE_MOUNT, t.hostTree(ctx, p, n), p.String(""), target.Arg(), p.String(""), plan.Int(moveByDescriptor))
+	case view.Guard:
+		p.Call(label, unix.SYS_OPEN_TREE, target.Arg(), p.String(""), plan.Int(cloneTree)).Opens(source)
+	default:
+		p.Call(label, unix.SYS_OPEN_TREE, plan.Scratch.Arg(), p.String(name), plan.Int(cloneTree)).Opens(source)
+	}
+	if n.Kind != view.Bind {
+		if n.Kind == view.Empty || n.Kind == view.File || n.Kind == view.Guard && !n.Writable {
+			restrict(p, label+" read-only", source.Arg(), "", unix.MOUNT_ATTR_RDONLY)
+		}
+		p.Call(label, unix.SYS_MOVE_MOUNT, source.Arg(), p.String(""), target.Arg(), p.String(""), plan.Int(moveByDescriptor))
+	}
+	if n.Optional {
+		find.Tolerate(unix.ENOENT).SkipToHere()
+	}
+}
+
+const moveByDescriptor = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
+
+// hostTree returns a detached copy of a node's source, with its flags set.
+func (t *Tree) hostTree(ctx context.Context, p *plan.Plan, n *view.Node) plan.Arg {
+	if t.Map.Kind == ids.Shifted {
+		tree, err := t.OpenTree(ctx, n)
+		if err != nil {
+			p.Fail(err)
+			return plan.Null
+		}
+		return p.Give(tree)
+	}
+	label := "open " + n.Source
+	p.Open(label, source, plan.HostRoot.Arg(), relative(n.Source), unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	p.Call(label, unix.SYS_OPEN_TREE, source.Arg(), p.String(""), plan.Int(cloneTree)).Opens(source)
+	restrict(p, "set the mount flags of "+n.Source, source.Arg(), "", flagsOf(n))
+	return source.Arg()
+}
+
+func flagsOf(n *view.Node) uint64 {
+	flags := uint64(unix.MOUNT_ATTR_NOSUID)
+	if _, device := view.Within(n.Source, "/dev"); !device {
+		flags |= unix.MOUNT_ATTR_NODEV
+	}
+	if !n.Writable || n.Kind == view.Overlay {
+		flags |= unix.MOUNT_ATTR_RDONLY
+	}
+	return flags
+}
+
+// stage mounts a node's source on a new folder of the scratch.
+func (t *Tree) stage(ctx context.Context, p *plan.Plan, n *view.Node, name string) {
+	mkdir(p, name, 0o755)
+	p.Call("mount "+n.Source, unix.SYS_MOVE_MOUNT, t.hostTree(ctx, p, n), p.String(""),
+		plan.Scratch.Arg(), p.String(name), plan.Int(unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+// stateName is where the sandbox's folder on disk is in the scratch.
+const stateName = "state"
+
+// overlay mounts n's source, beneath a fresh upper folder, at a folder of the scratch.
+func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at string) {
+	if !t.stateMounted {
+		t.stateMounted = true
+		t.stage(ctx, p, &view.Node{Kind: view.System, Source: t.State, Mode: fs.ModeDir, Writable: true}, stateName)
+	}
+	name := t.newName()
+	upperName := cmp.Or(workUpper(n), "upper"+name)
+	lower, upper, work := name, stateName+"/"+upperName, stateName+"/work"+name
+	t.Uppers[n.Path] = t.State + "/" + upperName
+	t.stage(ctx, p, n, lower)
+	mkdir(p, upper, n.Mode)
+	mkdir(p, work, 0o700)
+	if n.FromImage && t.Map.Kind != ids.Single {
+		// The top folder's owner comes from the upper layer.
+		uid, gid := n.UID, n.GID
+		if t.Map.Kind == ids.Subordinate && n.Path != "/" {
+			uid, _ = t.Map.UIDs.ToInside(uid)
+			gid, _ = t.Map.GIDs.ToInside(gid)
+		}
+		p.Call("give "+n.Path+" its owner", unix.SYS_FCHOWNAT, plan.Scratch.Arg(), p.String(upper), plan.Int(uid), plan.Int(gid))
+	}
+
+	layers := lower
+	if n.Path == "/" {
+		layers += ":" + skeleton
+	}
+	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
+	// Without volatile, unmounting would sync the host's whole file system.
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile", layers, upper, work)
+	if !n.Optional {
+		mount(p, OverlayLabel+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+		return
+	}
+	// Where this fails, the cache is the read-only one beneath.
+	bind(p, "mount "+n.Source, lower, at)
+	mount(p, OverlayLabel+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options).
+		Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
+}
+
+// workUpper names the upper directory of an overlay that holds a command's work,
+// and is empty for a cache.
+func workUpper(n *view.Node) string {
+	switch {
+	case n.Path == "/":
+		return state.RootUpper
+	case n.Workspace:
+		return state.WorkspaceUpper
+	case !n.Optional:
+		return state.GitUpper
+	}
+	return ""
+}
+
+// OverlayLabel starts the label of a step that mounts an overlay.
+const OverlayLabel = "mount an overlay on "

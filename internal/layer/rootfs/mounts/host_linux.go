@@ -1,0 +1,125 @@
+package mounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+// Host is what the trees of one policy share.
+type Host struct {
+	Map      ids.Map
+	UID, GID uint32 // the command's, inside
+	Image    string // the root's lower folder, or empty
+	TempSize int64  // of the scratch; 0 for the default
+
+	mu     sync.Mutex
+	idmaps map[owner]*os.File
+}
+
+// owner is whose files an idmapped mount gives to the command. An image keeps all its own.
+type owner struct {
+	uid, gid uint32
+	image    bool
+}
+
+// OpenTree returns a detached copy of a node's source, for a root caller. Its
+// commands are nobody on the host, so the copy is idmapped: what belongs to the
+// source's owner is theirs, and what they write is that owner's.
+func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
+	at, err := unix.Openat2(unix.AT_FDCWD, n.Source, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: n.Source, Err: err}
+	}
+	defer unix.Close(at)
+	fd, err := unix.OpenTree(at, "", cloneTree)
+	if errors.Is(err, unix.EPERM) {
+		return nil, &fault.Unsupported{
+			Layer:  string(spec.Namespaces),
+			Cause:  fmt.Errorf("root without CAP_SYS_ADMIN cannot give %s to a command that is not root: %w", n.Source, err),
+			Remedy: "run as an ordinary user, or pass sandbox.Without(sandbox.Namespaces)",
+		}
+	} else if err != nil {
+		return nil, &fs.PathError{Op: "copy the mount of", Path: n.Source, Err: err}
+	}
+	tree := os.NewFile(uintptr(fd), n.Source)
+	if err := h.setFlags(ctx, fd, n); err != nil {
+		_ = tree.Close()
+		return nil, err
+	}
+	return tree, nil
+}
+
+func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
+	// A copy made here is a peer of the host's mount until it is made private.
+	const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
+	attr := unix.MountAttr{Attr_set: flagsOf(n), Propagation: unix.MS_PRIVATE}
+	if n.Kind != view.System {
+		userns, err := h.idmap(ctx, n)
+		if err != nil {
+			return err
+		}
+		mapped := attr
+		mapped.Attr_set, mapped.Userns_fd = attr.Attr_set|unix.MOUNT_ATTR_IDMAP, uint64(userns.Fd())
+		if err = unix.MountSetattr(tree, "", whole, &mapped); err == nil {
+			return nil
+		}
+		// Unmapped, a command has only the rights of a stranger. That serves for
+		// reading, and for devices.
+		_, device := view.Within(n.Source, "/dev")
+		if (n.Writable || n.FromImage) && !n.Optional && !device {
+			return &fault.Unsupported{
+				Layer: string(spec.Namespaces),
+				Cause: fmt.Errorf("a root caller's commands write through idmapped mounts, which the file system of %s does not offer: %w", n.Source, err),
+				Remedy: "keep that folder on ext4, XFS or Btrfs, run as an ordinary user, " +
+					"or pass sandbox.Without(sandbox.Namespaces)",
+			}
+		}
+	}
+	if err := unix.MountSetattr(tree, "", whole, &attr); err != nil {
+		return &fs.PathError{Op: "set the mount flags of", Path: n.Source, Err: err}
+	}
+	return nil
+}
+
+func (h *Host) idmap(ctx context.Context, n *view.Node) (*os.File, error) {
+	key, m := owner{image: true}, h.Map
+	if !n.FromImage {
+		key, m = owner{uid: n.UID, gid: n.GID}, h.Map.Owning(n.UID, n.GID, h.UID, h.GID)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if userns := h.idmaps[key]; userns != nil {
+		return userns, nil
+	}
+	userns, err := client.UserNamespace(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	if h.idmaps == nil {
+		h.idmaps = map[owner]*os.File{}
+	}
+	h.idmaps[key] = userns
+	return userns, nil
+}
+
+// Close frees the id maps.
+func (h *Host) Close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, userns := range h.idmaps {
+		_ = userns.Close()
+	}
+	h.idmaps = nil
+}

@@ -1,0 +1,252 @@
+package mounts
+
+import (
+	"cmp"
+	"context"
+	"io/fs"
+	"path"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+)
+
+// Tree builds one sandbox's file system: Root, then Attach, then Seal.
+type Tree struct {
+	*Host
+	// State is the sandbox's folder on disk. Only overlays need it.
+	State string
+
+	// Uppers holds the host path of each overlay's upper folder, by its path
+	// inside.
+	Uppers map[string]string
+
+	// backing maps each mount point to the scratch folder behind it, or to ""
+	// for one that is the host's, in which nothing may be made.
+	backing      map[string]string
+	made         map[string]bool
+	names        int
+	stateMounted bool
+}
+
+// The skeleton holds mount points. It is the root itself, or lies beneath an image.
+const (
+	skeleton = "root"
+	merged   = "merged"
+)
+
+var deviceLinks = [][2]string{
+	{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
+	{"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"},
+}
+
+// Root builds the root with the nodes of a view's base, and pivots into it. The
+// host's root stays reachable until Seal. With an image, nodes is the whole view.
+func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
+	t.backing, t.made, t.Uppers = map[string]string{"/": skeleton}, map[string]bool{".": true}, map[string]string{}
+
+	// The tree was copied into a less privileged namespace, so its mounts are
+	// slaves already: nothing done here reaches the host.
+	p.Open("open the host's root", plan.HostRoot, plan.CWD, "/", unix.OpenHow{Flags: unix.O_PATH})
+	// The host's /proc always exists and is never granted, so covering it hides nothing.
+	size := "25%"
+	if t.TempSize > 0 {
+		size = strconv.FormatInt(t.TempSize, 10)
+	}
+	mount(p, "mount the scratch file system", "tmpfs", "/proc", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755,size="+size)
+	p.Open("open the scratch file system", plan.Scratch, plan.CWD, "/proc", unix.OpenHow{Flags: unix.O_PATH})
+	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
+
+	t.mkdirAll(p, skeleton+"/proc")
+	t.mkdirAll(p, skeleton+"/dev/pts")
+	for _, name := range view.Devices {
+		t.touch(p, skeleton+"/dev/"+name)
+	}
+	for _, l := range deviceLinks {
+		symlink(p, l[1], skeleton+"/dev/"+l[0])
+	}
+	root := skeleton
+	if t.Image == "" {
+		nodes = t.hostRoot(p, nodes)
+	} else {
+		root = merged
+		t.imageRoot(ctx, p, nodes)
+	}
+	mount(p, "mount /proc", "proc", root+"/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	mount(p, "mount /dev/pts", "devpts", root+"/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256")
+
+	p.Open("open the new root", plan.Root, plan.CWD, root, unix.OpenHow{Flags: unix.O_PATH})
+	p.Call("enter the new root", unix.SYS_FCHDIR, plan.Root.Arg())
+	p.Call("pivot_root", unix.SYS_PIVOT_ROOT, p.String("."), p.String("."))
+	t.Attach(ctx, p, nodes)
+}
+
+// hostRoot mounts the system's folders on the skeleton, and returns the other nodes.
+func (t *Tree) hostRoot(p *plan.Plan, nodes []*view.Node) (rest []*view.Node) {
+	bind(p, "mount the new root", skeleton, skeleton)
+	for _, n := range nodes {
+		if n.Kind != view.System {
+			rest = append(rest, n)
+			continue
+		}
+		t.makeTarget(p, n)
+		bind(p, "mount "+n.Path, n.Source, skeleton+n.Path)
+		t.backing[n.Path] = ""
+	}
+	bindDevices(p, skeleton)
+	restrict(p, "make the root read-only", plan.CWD, skeleton, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
+	return rest
+}
+
+// imageRoot mounts the image over the skeleton. Since the skeleton is the lowest
+// layer, mount points cost no write to disk, and are no part of a saved image.
+func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
+	// A layer must not change once it is mounted, so its targets come first.
+	mounted := view.Nodes{}
+	for _, n := range nodes {
+		if mounted.Above(n.Path) == nil {
+			t.makeTarget(p, n)
+		}
+		if n.Kind != view.Folder {
+			mounted[n.Path] = n
+		}
+	}
+	t.mkdirAll(p, merged)
+	root := &view.Node{Path: "/", Kind: view.Overlay, Source: t.Image, Mode: fs.ModeDir | 0o755, FromImage: true}
+	t.overlay(ctx, p, root, merged)
+
+	// An image's own /dev or /proc could be a link, or hold anything.
+	for _, name := range []string{"/proc", "/dev"} {
+		p.Open("find the image's "+name, plan.A, plan.CWD, merged+name, unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	}
+	bind(p, "mount /dev", skeleton+"/dev", merged+"/dev")
+	bindDevices(p, merged)
+	restrict(p, "make /dev read-only", plan.CWD, merged+"/dev", unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
+}
+
+func bindDevices(p *plan.Plan, root string) {
+	for _, name := range view.Devices {
+		bind(p, "mount /dev/"+name, "/dev/"+name, root+"/dev/"+name)
+	}
+}
+
+// Seal detaches the host's root for good.
+func (t *Tree) Seal(p *plan.Plan) {
+	if t.TempSize > 0 {
+		t.limitInodes(p)
+	}
+	p.Call("enter the host's root", unix.SYS_FCHDIR, plan.HostRoot.Arg())
+	p.Call("detach the host's root", unix.SYS_UMOUNT2, p.String("."), plan.Int(unix.MNT_DETACH))
+	p.Call("enter the new root", unix.SYS_CHDIR, p.String("/"))
+	for _, r := range []plan.Reg{plan.HostRoot, plan.Scratch, plan.Root} {
+		p.Release(r)
+	}
+}
+
+// ScratchFiles returns how many files a scratch of a given size may hold. An
+// inode takes about 1 KiB of the kernel's memory, which tmpfs leaves out of its size.
+func ScratchFiles(size int64) int64 { return size >> 10 }
+
+// limitInodes comes after the last mount, so that mount points use none of the
+// commands' allowance.
+func (t *Tree) limitInodes(p *plan.Plan) {
+	ours := len(t.made) + len(deviceLinks) + len(t.Uppers) + 1 // each overlay's lower directory, and stateName
+	options := "nr_inodes=" + strconv.FormatInt(ScratchFiles(t.TempSize)+int64(ours), 10)
+	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
+	mount(p, "limit the scratch file system's inodes", "tmpfs", ".", "tmpfs", unix.MS_REMOUNT|unix.MS_NOSUID|unix.MS_NODEV, options)
+}
+
+// newName returns an unused name in the scratch.
+func (t *Tree) newName() string {
+	t.names++
+	return strconv.Itoa(t.names)
+}
+
+// backingOf returns where a path lies in the scratch, or "" if it is the host's.
+func (t *Tree) backingOf(inside string) string {
+	for dir := path.Dir(inside); ; dir = path.Dir(dir) {
+		if backing, ok := t.backing[dir]; ok {
+			if backing == "" {
+				return ""
+			}
+			rest, _ := view.Within(inside, dir)
+			return backing + rest
+		}
+	}
+}
+
+// makeTarget makes a node's mount point, or the node itself where it needs no
+// mount, and reports whether its parent was ours to write in.
+func (t *Tree) makeTarget(p *plan.Plan, n *view.Node) bool {
+	at := t.backingOf(n.Path)
+	if at == "" || t.made[at] {
+		return at != ""
+	}
+	t.mkdirAll(p, path.Dir(at))
+	switch {
+	case n.Kind == view.Link:
+		symlink(p, n.Source, at)
+	case n.Kind == view.File && t.Image == "":
+		write(p, at, n)
+	case n.Kind == view.Folder:
+		mkdir(p, at, n.Mode)
+	case n.Mode.IsDir():
+		mkdir(p, at, 0o755)
+	default:
+		t.touch(p, at)
+	}
+	t.made[at] = true
+	return true
+}
+
+func (t *Tree) mkdirAll(p *plan.Plan, at string) {
+	if !t.made[at] {
+		t.mkdirAll(p, path.Dir(at))
+		mkdir(p, at, 0o755)
+		t.made[at] = true
+	}
+}
+
+func (t *Tree) touch(p *plan.Plan, at string) {
+	p.Call("make a mount point", unix.SYS_MKNODAT, plan.Scratch.Arg(), p.String(at), plan.Int(unix.S_IFREG|0o444))
+	t.made[at] = true
+}
+
+func mkdir(p *plan.Plan, at string, mode fs.FileMode) {
+	bits := uint32(mode.Perm())
+	if mode&fs.ModeSticky != 0 {
+		bits |= unix.S_ISVTX
+	}
+	p.Call("make a folder", unix.SYS_MKDIRAT, plan.Scratch.Arg(), p.String(at), plan.Int(bits))
+}
+
+func symlink(p *plan.Plan, target, at string) {
+	p.Call("make a link to "+target, unix.SYS_SYMLINKAT, p.String(target), plan.Scratch.Arg(), p.String(at))
+}
+
+func write(p *plan.Plan, at string, n *view.Node) {
+	label := "write " + n.Path
+	p.Open(label, plan.A, plan.Scratch.Arg(), at, unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL, Mode: uint64(n.Mode.Perm())})
+	p.Write(label, plan.A.Arg(), n.Content)
+}
+
+func mount(p *plan.Plan, label, source, target, kind string, flags int, options string) plan.Step {
+	return p.Call(label, unix.SYS_MOUNT, p.String(source), p.String(target), p.String(kind), plan.Int(flags), p.String(options))
+}
+
+// bind follows links, so it is only for paths that no command has touched.
+func bind(p *plan.Plan, label, source, target string) {
+	p.Call(label, unix.SYS_MOUNT, p.String(source), p.String(target), plan.Null, plan.Int(unix.MS_BIND|unix.MS_REC), plan.Null)
+}
+
+// restrict sets flags on a whole tree, and cuts it off from the host's later mounts.
+func restrict(p *plan.Plan, label string, dir plan.Arg, name string, flags uint64) {
+	attr := unix.MountAttr{Attr_set: flags, Propagation: unix.MS_PRIVATE}
+	p.Call(label, unix.SYS_MOUNT_SETATTR, dir, p.String(name), plan.Int(unix.AT_RECURSIVE|unix.AT_EMPTY_PATH),
+		plan.Struct(p, attr), plan.Int(unsafe.Sizeof(attr)))
+}
+
+func relative(p string) string { return cmp.Or(p[1:], ".") }

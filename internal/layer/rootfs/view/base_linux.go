@@ -1,0 +1,195 @@
+package view
+
+import (
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+// DefaultPath is PATH when nothing else gives one.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// DefaultWorkspace is where the workspace goes when it is not at its host path.
+const DefaultWorkspace = "/workspace"
+
+// systemFolders hold programs and their settings. /opt is not one: services keep
+// their secrets there.
+var systemFolders = []string{
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc",
+	"/nix/store", "/gnu/store", "/sys/devices/system/cpu",
+}
+
+// Devices are the host's that every sandbox has in /dev.
+var Devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+
+var system = sync.OnceValue(func() Nodes {
+	nodes := Nodes{}
+	for _, dir := range systemFolders {
+		f, err := resolve(dir)
+		if err != nil || !f.info.IsDir() {
+			continue
+		}
+		for _, n := range append(f.links, f.node(System)) {
+			if nodes.Cover(n.Path) == nil {
+				nodes[n.Path] = n
+			}
+		}
+	}
+	return nodes
+})
+
+// SystemFolders lists those of the host's.
+func SystemFolders() []*Node {
+	return slices.DeleteFunc(system().Sorted(), func(n *Node) bool { return n.Kind != System })
+}
+
+// Config is what a view is made from.
+type Config struct {
+	Spec *spec.Spec
+	Local
+	// Copied says that the view is of the files that go to a microVM's guest.
+	Copied bool
+	// Mounts says that the sandbox has a mount namespace. Without one, a view has
+	// only what Landlock can express.
+	Mounts bool
+	// Stranger says that the command has, to a granted file, only the rights of
+	// the grant's owner, while the caller has root's.
+	Stranger bool
+	// Overlays says that caches can be copy-on-write.
+	Overlays bool
+	// Image is the host folder of the root's lower layer, or empty.
+	Image string
+	// Folders are made in an image that lacks them.
+	Folders []string
+}
+
+// Policy is the part of a view that does not change between sandboxes.
+type Policy struct {
+	Config
+	// Home is the private home folder. With an image it is empty; without mounts
+	// it stands for a folder that each sandbox makes.
+	Home string
+
+	base       Nodes
+	homes      []string // the caller's
+	toolchains *toolchains
+	envFiles   envFileCache
+}
+
+// New prepares a view. Call AddFiles, if at all, before anything else.
+func New(c Config) *Policy {
+	p := &Policy{Config: c, base: Nodes{}}
+	for _, home := range []string{os.Getenv("HOME"), ids.Caller().Home} {
+		if home = path.Clean(home); path.IsAbs(home) && home != "/" && !slices.Contains(p.homes, home) {
+			p.homes = append(p.homes, home)
+			if f, err := resolve(home); err == nil && f.path != "/" && !slices.Contains(p.homes, f.path) {
+				p.homes = append(p.homes, f.path)
+			}
+		}
+	}
+	if c.Image == "" {
+		maps.Copy(p.base, system())
+		p.Home = p.chooseHome()
+		if c.Spec.Toolchains {
+			p.toolchains = p.findToolchains()
+		}
+	}
+	if !c.Mounts {
+		return p
+	}
+	p.addBase(&Node{Path: "/dev/shm", Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
+	if c.Image == "" {
+		p.addBase(&Node{Path: "/tmp", Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
+		p.addBase(&Node{Path: "/var/tmp", Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777, Optional: true})
+		p.addBase(&Node{Path: p.Home, Kind: Private, Mode: fs.ModeDir | 0o700})
+	} else {
+		p.addBase(&Node{Path: "/tmp", Kind: Folder, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
+	}
+	for _, dir := range c.Folders {
+		if dir = path.Clean(dir); path.IsAbs(dir) && dir != "/" && p.base[dir] == nil {
+			p.addBase(&Node{Path: dir, Kind: Folder, Mode: fs.ModeDir | 0o755})
+		}
+	}
+	return p
+}
+
+// AddFiles adds generated files, by their path inside.
+func (p *Policy) AddFiles(files map[string][]byte) {
+	for name, content := range files {
+		// A host that lacks the file has no place to mount it, and nothing to hide.
+		p.addBase(&Node{Path: name, Kind: File, Mode: 0o644, Content: content, Optional: true})
+	}
+}
+
+func (p *Policy) addBase(n *Node) { p.base[n.Path] = n }
+
+// chooseHome finds a place that no grant covers, since no mount point may be
+// made in a host folder.
+func (p *Policy) chooseHome() string {
+	const usual = "/home/sandbox"
+	covers := func(dir string) bool { return within(usual, dir) || within(dir, usual) }
+	if w := p.Spec.Workspace; w != nil && (covers(w.Dir) || w.At != "" && covers(w.At)) ||
+		slices.ContainsFunc(p.Spec.Grants, func(g spec.Grant) bool { return covers(g.Path) }) ||
+		slices.ContainsFunc(p.homes, covers) {
+		return "/.sandbox/home"
+	}
+	return usual
+}
+
+// CallerHome is the caller's home folder on the host, or empty.
+func (p *Policy) CallerHome() string {
+	if len(p.homes) == 0 {
+		return ""
+	}
+	return p.homes[0]
+}
+
+// Base lists the nodes that depend on no grant.
+func (p *Policy) Base() []*Node { return p.base.Sorted() }
+
+// Fixed reports whether Base is the whole view.
+func (p *Policy) Fixed() bool {
+	return p.Spec.Workspace == nil && len(p.Spec.Grants) == 0 && p.toolchains == nil
+}
+
+// Env returns the variables that locate toolchains.
+func (p *Policy) Env() []string {
+	if p.toolchains == nil {
+		return nil
+	}
+	return p.toolchains.env
+}
+
+// Path returns those entries of the caller's PATH that exist in the view.
+func (v *View) Path() string {
+	parents := map[string]bool{}
+	for name, n := range v.all {
+		if n.Kind == Link || n.Kind == Bind {
+			parents[path.Dir(name)] = true
+		}
+	}
+	var kept []string
+	for entry := range strings.SplitSeq(os.Getenv("PATH"), ":") {
+		if !path.IsAbs(entry) || slices.Contains(kept, entry) {
+			continue
+		}
+		f, err := resolve(entry)
+		if err != nil || !f.info.IsDir() || !v.shows(f.path) && !parents[f.path] {
+			continue
+		}
+		if !slices.ContainsFunc(f.links, func(l *Node) bool { return !v.shows(l.Path) && v.all[l.Path] == nil }) {
+			kept = append(kept, entry)
+		}
+	}
+	if len(kept) == 0 {
+		return DefaultPath
+	}
+	return strings.Join(kept, ":")
+}

@@ -1,0 +1,336 @@
+package view
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+// maxEnvFiles bounds the mounts that hostile content can ask for.
+const maxEnvFiles = 1000
+
+// credentials lie in a home folder.
+var credentials = []string{
+	".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".pki", ".config/op", ".config/sops", ".vault-token",
+	".aws", ".azure", ".config/gcloud", ".oci", ".config/doctl", ".kube", ".docker", ".config/containers/auth.json",
+	".terraform.d/credentials.tfrc.json", ".terraformrc", ".pulumi/credentials.json", ".s3cfg", ".boto", ".config/rclone",
+	".netrc", ".git-credentials", ".config/git/credentials", ".config/gh", ".config/hub", ".config/glab-cli",
+	".npmrc", ".yarnrc.yml", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+	".m2/settings.xml", ".m2/settings-security.xml", ".gradle/gradle.properties", ".local/share/uv/credentials",
+	".pgpass", ".my.cnf", ".cache/huggingface/token", ".claude/.credentials.json", ".codex/auth.json",
+	".bash_history", ".zsh_history", ".mozilla", ".config/google-chrome", ".config/chromium",
+}
+
+// settings lie in a home folder, and may hold credentials among what tools need.
+var settings = []string{".gitconfig", ".config/git/config", ".cargo/config.toml", ".config/pip/pip.conf"}
+
+// IsCredential reports whether a host path is, or lies in, a well-known place
+// for the caller's credentials.
+func (p *Policy) IsCredential(name string) bool {
+	for _, home := range p.homes {
+		if rest, ok := Within(name, home); ok && slices.ContainsFunc(credentials, func(c string) bool { return within(rest, "/"+c) }) {
+			return true
+		}
+	}
+	return isEnvFile(path.Base(name))
+}
+
+// hide masks what p leads to, with the flags of like.
+func (b *builder) hide(p string, like Node) error {
+	f, err := b.find(p)
+	if err != nil && !absent(err) {
+		return fmt.Errorf("hidden path: %w", err)
+	}
+	if f.path == "/" {
+		if like.Implied {
+			return nil
+		}
+		return fmt.Errorf("%s cannot be hidden: all that is not granted already is", p)
+	}
+	if !like.Implied {
+		if err := b.checkHideable(p, f.path); err != nil {
+			return err
+		}
+	}
+	if err != nil || like.Implied && b.isUnmasked(p, f) {
+		return nil
+	}
+	if n := b.nodes[f.path]; n != nil && n.Shows() && !b.isBase(n) && (like.Implied || n.Workspace) {
+		return nil // granted by its own path
+	}
+	// Without its link, the next sandbox would not know to hide the target.
+	for _, l := range f.links {
+		b.guard(l.Path, fs.ModeSymlink)
+	}
+	if old := b.hidden[f.path]; old == nil || old.Implied {
+		like.Path, like.Source, like.Kind, like.Mode, like.Optional = f.path, f.path, Empty, f.info.Mode(), true
+		b.hidden[f.path] = &like
+	}
+	return nil
+}
+
+// isOwn reports whether every sandbox has its own p.
+func isOwn(p string) bool {
+	return within(p, "/proc") || p == "/dev" || within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p))
+}
+
+// checkHideable refuses a path that would stay visible.
+func (b *builder) checkHideable(asked, p string) error {
+	if isOwn(p) {
+		return fmt.Errorf("%s cannot be hidden: the sandbox has its own", asked)
+	}
+	if b.Mounts {
+		return nil
+	}
+	if n := b.nodes.Cover(p); n != nil && n.Shows() {
+		return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
+	}
+	for _, g := range b.Spec.Landlock.Paths {
+		if f, _ := resolve(g.Path); within(p, f.path) {
+			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, g.Path))
+		}
+	}
+	return nil
+}
+
+// ownersHomes adds, for root, the homes of the users whose files are granted:
+// under sudo, those hold the credentials that matter.
+func (b *builder) ownersHomes() []string {
+	homes := slices.Clone(b.homes)
+	if os.Geteuid() != 0 {
+		return homes
+	}
+	for _, n := range b.nodes {
+		if n.Shows() && n.UID != 0 {
+			if home := path.Clean(ids.Host(n.UID).Home); path.IsAbs(home) && home != "/" && !slices.Contains(homes, home) {
+				homes = append(homes, home)
+			}
+		}
+	}
+	return homes
+}
+
+func (b *builder) maskCredentials() error {
+	var paths []string
+	for _, home := range b.ownersHomes() {
+		if !b.overlapsGrant(home) {
+			continue
+		}
+		for _, name := range credentials {
+			paths = append(paths, home+"/"+name)
+		}
+		for _, name := range settings {
+			b.scrub(home + "/" + name)
+		}
+	}
+	if b.toolchains != nil {
+		paths = append(paths, b.toolchains.credentials...)
+		for _, p := range b.toolchains.settings {
+			b.scrub(p)
+		}
+	}
+	for _, p := range paths {
+		if err := b.hide(p, Node{Implied: true, Credential: true}); err != nil {
+			return err
+		}
+	}
+	return b.maskEnvFiles()
+}
+
+func (b *builder) maskEnvFiles() error {
+	if b.workspace == nil {
+		return nil
+	}
+	names, err := b.envFiles.list(b.workspace.Path)
+	if err != nil {
+		return fmt.Errorf("workspace: %w", err)
+	}
+	if len(names) > maxEnvFiles {
+		return fmt.Errorf("workspace: %s has %d .env files to hide: the limit is %d", b.workspace.Path, len(names), maxEnvFiles)
+	}
+	for _, name := range names {
+		// A folder of that name is usually a Python environment. A link may be
+		// planted, so it hides nothing outside the workspace.
+		p := b.workspace.Path + "/" + name
+		if f, err := b.find(p); err != nil || f.info.IsDir() || !within(f.path, b.workspace.Path) {
+			continue
+		}
+		if err := b.hide(p, Node{Implied: true, Credential: true, UnlessTracked: true}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// overlapsGrant reports whether any granted path is above or beneath dir.
+func (b *builder) overlapsGrant(dir string) bool {
+	f, err := resolve(dir)
+	if err != nil {
+		return false
+	}
+	if n := b.nodes.Cover(f.path); n != nil && n.Shows() {
+		return true
+	}
+	for _, n := range b.nodes {
+		if n.Shows() && within(n.Path, f.path) {
+			return true
+		}
+	}
+	return false
+}
+
+// scrub shows a settings file without its credentials, if it has any. It
+// returns the file's own content.
+func (b *builder) scrub(p string) []byte {
+	f, err := b.find(p)
+	if err != nil || !f.info.Mode().IsRegular() {
+		return nil
+	}
+	data := b.read(f.path)
+	grant := b.nodes.grantOver(f.path)
+	if grant == nil || grant.Path == f.path || !grant.Shows() || b.masked(f.path) || b.isUnmasked(p, f) {
+		return data
+	}
+	// The copy is read with the caller's rights, so a link must not choose it.
+	if l := b.planted(f.links); l != nil && b.nodes.grantOver(l.Path) != grant {
+		return data
+	}
+	clean, changed := scrub(data)
+	if !changed && f.info.Size() <= maxSmallFile {
+		return data
+	}
+	if b.Stranger && !mayUse(grant, f.info, 0o4) {
+		clean = nil
+	}
+	mask := b.replace(f.path, clean)
+	mask.Credential, mask.UnlessTracked = true, true
+	return data
+}
+
+// replace shows other content in place of a host file.
+func (b *builder) replace(name string, content []byte) *Node {
+	b.hidden[name] = &Node{Path: name, Source: name, Kind: File, Mode: 0o644, Content: content, Optional: true, Implied: true}
+	return b.hidden[name]
+}
+
+// addMasks keeps the masks that hide something visible, or that hold a grant.
+func (b *builder) addMasks(v *View) error {
+	if len(b.hidden) == 0 {
+		return nil
+	}
+	holds := b.holders()
+	for _, mask := range b.hidden.Sorted() {
+		n := b.nodes.Cover(mask.Path)
+		visible := n != nil && (n.Shows() || n.Kind == Guard)
+		if visible && !b.Mounts && !mask.Implied {
+			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", mask.Path, n.Path))
+		}
+		if visible {
+			v.Masked = append(v.Masked, mask)
+		}
+		if visible || b.Mounts && holds[mask.Path] && b.base[mask.Path] == nil {
+			b.nodes[mask.Path] = mask
+		}
+	}
+	// What guards or repeats a link has no target left beneath a mask.
+	for _, n := range b.nodes.Sorted() {
+		if above := b.nodes.Above(n.Path); n.Kind == Guard && above != nil && above.Kind == Empty && b.Mounts {
+			delete(b.nodes, n.Path)
+		}
+	}
+	return nil
+}
+
+func isEnvFile(name string) bool {
+	if name != ".env" && !strings.HasPrefix(name, ".env.") {
+		return false
+	}
+	// Templates are committed, and a mask would show as an edit.
+	return !slices.Contains([]string{".example", ".sample", ".template", ".dist", ".defaults"}, path.Ext(name))
+}
+
+// envFileCache spares a huge folder from being listed at every Open.
+type envFileCache struct {
+	mu    sync.Mutex
+	stamp folderStamp
+	names []string
+}
+
+type folderStamp struct {
+	dev, ino uint64
+	changed  unix.Timespec
+}
+
+// list returns the .env files at the top of dir.
+func (c *envFileCache) list(dir string) ([]string, error) {
+	f, err := openExact(dir, unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var st unix.Stat_t
+	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	stamp := folderStamp{uint64(st.Dev), st.Ino, st.Ctim} //nolint:unconvert // narrower on some architectures
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if stamp == c.stamp {
+		return c.names, nil
+	}
+	// A folder can change twice within one tick of its clock, so a young stamp
+	// proves nothing.
+	tick := 50 * time.Millisecond
+	if st.Ctim.Nsec == 0 {
+		tick = 3 * time.Second
+	}
+	settled := time.Since(time.Unix(st.Ctim.Unix())) > tick
+	names, err := f.Readdirnames(0)
+	if err != nil {
+		return nil, err
+	}
+	names = slices.Clone(slices.DeleteFunc(names, func(name string) bool { return !isEnvFile(name) }))
+	if settled {
+		c.stamp, c.names = stamp, names
+	}
+	return names, nil
+}
+
+// HiddenInWorkspace lists, as patterns relative to the workspace, the paths that a
+// command's changes must not reach unasked: those masked now, and those that would be.
+func (p *Policy) HiddenInWorkspace(v *View) []string {
+	if v.Workspace.FromImage {
+		return nil
+	}
+	hidden := v.patternsBeneath()
+	if env := v.Workspace.Source + "/.env"; !v.unmasked[env] && !slices.Contains(v.Tracked, env) {
+		hidden = append(hidden, ".env")
+	}
+	add := func(name, dir string) {
+		if rest, ok := Within(name, dir); ok && rest != "" {
+			hidden = append(hidden, glob.Escape(rest[1:]))
+		}
+	}
+	for _, n := range v.Masked {
+		add(n.Path, v.Workspace.Source)
+	}
+	for _, g := range p.Spec.Grants {
+		if g.Access == spec.Hidden {
+			add(g.Path, p.Spec.Workspace.Dir)
+			add(g.Path, v.Workspace.Path)
+		}
+	}
+	return hidden
+}

@@ -1,0 +1,101 @@
+package view
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+)
+
+// gitSettings is where git inside finds the settings that the view makes for it.
+const gitSettings = "/.sandbox/git"
+
+// maskFilter has git take a masked file's content from its index.
+const maskFilter = `[filter "sandbox-mask"]
+	clean = git cat-file blob :0:%f
+	smudge = cat
+	required = true
+`
+
+// passOver has git leave what it tracks beneath a mask as it is, and reports
+// whether that is sure to work. Git's own means, a flag in the index, would
+// outlast the sandbox.
+func (r *repository) passOver(mask *Node, first gitdata.Entry) bool {
+	if mask.Mode.IsDir() {
+		// Git passes over a file that it may not look up, where it would record a
+		// missing one as deleted. An image's root may look up anything.
+		mask.Perm = 0o444
+		return r.Image == ""
+	}
+	if first.Pending || !first.IsFile() || r.hasOwnFilter(mask) || strings.Contains(r.gitDir, "\n") {
+		return false
+	}
+	mask.Perm = 0o444 | executable(first)
+	if mask.Kind == File {
+		mask.Mode = mask.Perm
+	}
+	r.filtered[r.gitDir] = append(r.filtered[r.gitDir], r.nameOf(mask))
+	return true
+}
+
+// hasOwnFilter reports whether the repository's attributes may give a file a
+// filter, as Git LFS and git-crypt do. It would outrank any other, and what git
+// holds of such a file is not the file's content.
+func (r *repository) hasOwnFilter(mask *Node) bool {
+	return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
+		if _, known := r.filters[dir]; !known {
+			r.filters[dir] = r.filterPatterns(dir)
+		}
+		if !r.ruleWork.Spend(int64(len(r.filters[dir]))) {
+			return []byte("*")
+		}
+		return r.filters[dir]
+	})
+}
+
+// filterPatterns returns, one to a line, the patterns among a directory's
+// attributes that mention a filter.
+func (r *repository) filterPatterns(dir string) (patterns []byte) {
+	text := r.text(r.top + "/" + dir + ".gitattributes")
+	if dir == "" {
+		text = slices.Concat(text, []byte("\n"), r.text(r.common+"/info/attributes"))
+	}
+	for line := range strings.Lines(string(text)) {
+		if words := strings.Fields(line); len(words) > 1 && strings.Contains(line, "filter") {
+			patterns = append(patterns, words[0]+"\n"...)
+		}
+	}
+	return patterns
+}
+
+// addGitSettings gives each repository the filter for its own masked files. Git
+// knows a repository by its path inside.
+func (b *builder) addGitSettings(v *View) {
+	if len(b.filtered) == 0 {
+		return
+	}
+	add := func(name, content string) string {
+		name = path.Join(gitSettings, name)
+		b.nodes[name] = &Node{Path: name, Kind: File, Mode: 0o644, Content: []byte(content)}
+		return name
+	}
+	config, count := maskFilter, 0
+	for gitDir, names := range b.filtered {
+		var attributes strings.Builder
+		for _, name := range names {
+			fmt.Fprintf(&attributes, "%s filter=sandbox-mask -text -ident\n", quote(gitPattern(name)))
+		}
+		count++
+		list := add(fmt.Sprint(count, ".attributes"), attributes.String())
+		own := add(fmt.Sprint(count, ".config"), "[core]\n\tattributesFile = "+list+"\n")
+		if at := b.workspaceAt(); at != "" && within(gitDir, b.workspace.Path) {
+			gitDir = at + gitDir[len(b.workspace.Path):]
+		}
+		config += fmt.Sprintf("[includeIf %s]\n\tpath = %s\n", quote("gitdir:"+glob.Escape(gitDir)), own)
+	}
+	v.Env = []string{"GIT_CONFIG_PARAMETERS='include.path=" + add("config", config) + "'"}
+}

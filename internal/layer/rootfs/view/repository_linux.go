@@ -1,0 +1,162 @@
+package view
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+)
+
+const (
+	maxIndex = 256 << 20
+	// maxGitWork bounds what is read and inflated in all repositories together.
+	maxGitWork = 2 * maxIndex
+	// maxRuleWork bounds the rules that masks are compared with, counted for each mask anew.
+	maxRuleWork = 64 << 20
+	// maxStandIns bounds the versions from git that are shown in place of files.
+	maxStandIns = 16 << 20
+)
+
+// repository is one whose working tree has masks in it. All its paths are free of links.
+type repository struct {
+	*builder
+	top            string // the working tree
+	gitDir, common string // they differ for a linked worktree
+	// shown says that commands can see the repository, and so read all that git holds.
+	shown bool
+	store gitdata.Store
+	masks []*Node
+	// filters holds, by directory, the patterns that its attributes give a filter.
+	filters map[string][]byte
+}
+
+// findRepository returns the repository that git would use in dir, or nil. known
+// remembers the answers.
+func (b *builder) findRepository(dir string, known map[string]*repository) *repository {
+	r, ok := known[dir]
+	if ok {
+		return r
+	}
+	if _, err := os.Lstat(dir + "/.git"); err == nil {
+		r = b.openRepository(dir)
+	} else if dir != "/" {
+		r = b.findRepository(path.Dir(dir), known)
+	}
+	known[dir] = r
+	return r
+}
+
+func (b *builder) openRepository(top string) *repository {
+	r := &repository{builder: b, top: top, shown: b.visible(path.Join(top, ".git")), filters: map[string][]byte{}}
+	gitDir, err := r.reach(top + "/.git")
+	if err == nil && !gitDir.info.IsDir() {
+		gitDir, err = r.reach(relativeTo(top, strings.TrimPrefix(r.pointer(gitDir.path), "gitdir: ")))
+	}
+	if err != nil {
+		return nil
+	}
+	common, err := r.reach(relativeTo(gitDir.path, r.pointer(gitDir.path+"/commondir")))
+	if err != nil {
+		return nil
+	}
+	r.gitDir, r.common = gitDir.path, common.path
+	r.store = gitdata.Store{Dir: r.common + "/objects", Format: gitdata.SHA1, Budget: &b.gitWork, Open: r.open}
+	// The configuration may be masked itself, and no more of it is used than this.
+	config, _ := readSmall(r.common + "/config")
+	if !b.gitWork.Spend(int64(len(config))) {
+		return r
+	}
+	for e := range entries(config) {
+		if e.section == "extensions" && e.key == "objectformat" && e.value == "sha256" {
+			r.store.Format = gitdata.SHA256
+		}
+	}
+	return r
+}
+
+// reach resolves a path of the repository's, if what lies there may decide about
+// a mask. The caller's rights must not read anything for a command that it could
+// not read itself. So either commands can read the path, or none could have had
+// a hand in it.
+func (r *repository) reach(name string) (found, error) {
+	f, err := resolve(name)
+	switch {
+	case err != nil:
+	case r.shown && !r.commandsCanRead(f), !r.shown && (r.inHostile(f.path) || r.planted(f.links) != nil):
+		err = fs.ErrPermission
+	}
+	return f, err
+}
+
+func (b *builder) commandsCanRead(f found) bool {
+	if !b.visible(f.path) {
+		return false
+	}
+	if !b.Stranger {
+		return true
+	}
+	grant := b.nodes.grantOver(f.path)
+	for dir := path.Dir(f.path); within(dir, grant.Path); dir = path.Dir(dir) {
+		if info, err := os.Lstat(dir); err != nil || !mayUse(grant, info, 0o1) {
+			return false
+		}
+	}
+	return mayUse(grant, f.info, 0o4)
+}
+
+func (r *repository) open(name string) (*os.File, error) {
+	f, err := r.reach(name)
+	if err != nil {
+		return nil, err
+	}
+	if !f.info.IsDir() && !f.info.Mode().IsRegular() {
+		return nil, fs.ErrInvalid
+	}
+	return openExact(f.path, 0)
+}
+
+// readFile returns a whole file of the repository's.
+func (r *repository) readFile(name string, limit int64) ([]byte, error) {
+	f, err := r.open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > limit || !r.gitWork.Spend(info.Size()) {
+		return nil, fs.ErrInvalid
+	}
+	data := make([]byte, info.Size())
+	_, err = io.ReadFull(f, data)
+	return data, err
+}
+
+// text returns a small file of the repository's, or nothing.
+func (r *repository) text(name string) []byte {
+	data, _ := r.readFile(name, maxSmallFile)
+	return data
+}
+
+// pointer returns the path that a file of one line holds.
+func (r *repository) pointer(name string) string {
+	return strings.TrimRight(string(r.text(name)), "\r\n")
+}
+
+// recordable reports whether git inside can write to the repository, for real or
+// copy-on-write.
+func (r *repository) recordable() bool {
+	n := r.nodes.Cover(r.gitDir)
+	return r.shown && n != nil && n.Writable
+}
+
+// nameOf returns a path as git names it.
+func (r *repository) nameOf(n *Node) string {
+	rest, _ := Within(n.Path, r.top)
+	return rest[1:]
+}

@@ -1,0 +1,169 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// These bound the search for all of a sandbox's patterns.
+const (
+	maxListed   = 2_000_000
+	maxCompared = 100_000_000
+)
+
+var (
+	errSearchTooLong  = errors.New(`the search passes the limit of 2,000,000 files or 100,000,000 comparisons; start the pattern with a directory, as in "./config/**/*.key"`)
+	errTooManyMatches = fmt.Errorf("more than %d paths match; hide their directories instead", spec.MaxPaths)
+)
+
+// search finds what patterns match in the host's files, or in an image's.
+type search struct {
+	root string // the image's directory on the host, or empty
+	// shows reports whether a command can see a directory, or anything beneath it.
+	shows func(dir string) bool
+	// holds reports whether a grant lies at or beneath a path, and so outranks a mask there.
+	holds func(p string) bool
+	// unreadable hears of each directory that cannot be read.
+	unreadable func(error)
+
+	listings                  map[string][]listed
+	listed, compared, matches int
+}
+
+// listed is a directory's entry.
+type listed struct {
+	name string
+	kind fs.FileMode
+}
+
+// find returns the paths beneath dir that match. Their last name may be a symlink.
+func (s *search) find(dir string, tails glob.Tails) ([]string, error) {
+	f, err := resolveIn(s.root, dir)
+	if err != nil || !f.info.IsDir() {
+		return nil, s.unlessAbsent(err)
+	}
+	return s.walk(nil, dir, f.path, tails)
+}
+
+// walk adds to matches. The directory is dir by the way that led to it, which a
+// mask has to protect too, and real without symlinks.
+func (s *search) walk(matches []string, dir, real string, tails glob.Tails) ([]string, error) {
+	entries, err := s.candidates(real, tails)
+	if err != nil {
+		return nil, err
+	}
+	s.compared += len(entries) * len(tails)
+	if s.compared > maxCompared {
+		return nil, errSearchTooLong
+	}
+	for _, e := range entries {
+		next := tails.Enter(e.name)
+		if !next.Matched() && !e.kind.IsDir() && e.kind != fs.ModeSymlink {
+			continue
+		}
+		name, target := path.Join(dir, e.name), path.Join(real, e.name)
+		if next.Matched() {
+			matches, s.matches = append(matches, name), s.matches+1
+			if s.matches > spec.MaxPaths {
+				return nil, errTooManyMatches
+			}
+			if !s.holds(target) {
+				continue
+			}
+		}
+		if e.kind == fs.ModeSymlink {
+			next = tails.Bounded().Enter(e.name)
+			target = s.follow(target, next)
+		}
+		if len(next) == 0 || target == "" || e.kind.IsRegular() || !s.shows(target) {
+			continue
+		}
+		if matches, err = s.walk(matches, name, target, next); err != nil {
+			return nil, err
+		}
+	}
+	return matches, nil
+}
+
+// follow returns the directory that a symlink leads to, if there is anything to match in it.
+func (s *search) follow(link string, tails glob.Tails) string {
+	if len(tails) == 0 {
+		return ""
+	}
+	const cost = 100 // of resolving a path, in comparisons
+	s.compared += cost
+	f, err := resolveIn(s.root, link)
+	s.unreadable(err)
+	if err != nil || !f.info.IsDir() {
+		return ""
+	}
+	return f.path
+}
+
+// candidates lists a directory only where a wildcard needs that.
+func (s *search) candidates(dir string, tails glob.Tails) (entries []listed, err error) {
+	names, literal := tails.Names()
+	if !literal {
+		return s.list(dir)
+	}
+	s.listed += len(names)
+	if s.listed > maxListed {
+		return nil, errSearchTooLong
+	}
+	for _, name := range slices.Compact(names) {
+		info, err := os.Lstat(s.root + path.Join(dir, name))
+		if err == nil {
+			entries = append(entries, listed{name, info.Mode().Type()})
+		} else if err = s.unlessAbsent(err); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+// list reads each directory once, however many patterns there are.
+func (s *search) list(dir string) ([]listed, error) {
+	entries, known := s.listings[dir]
+	if known {
+		return entries, nil
+	}
+	f, err := openExact(s.root+dir, unix.O_DIRECTORY)
+	if err != nil {
+		return nil, s.unlessAbsent(err)
+	}
+	defer f.Close()
+	for err == nil {
+		var batch []fs.DirEntry
+		batch, err = f.ReadDir(4096)
+		for _, e := range batch {
+			entries = append(entries, listed{e.Name(), e.Type()})
+		}
+		s.listed += len(batch)
+		if s.listed > maxListed {
+			return nil, errSearchTooLong
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return nil, s.unlessAbsent(err)
+	}
+	s.listings[dir] = entries
+	return entries, nil
+}
+
+func (s *search) unlessAbsent(err error) error {
+	s.unreadable(err)
+	if absent(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,58 @@
+package view
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+)
+
+// exclude has git inside ignore the masks on untracked files, by adding their
+// names to a read-only copy of the repository's own list.
+func (r *repository) exclude(masks []*Node, found *gitFindings) {
+	list := r.common + "/info/exclude"
+	texts := map[string][]byte{}
+	rules, err := r.readFile(list, maxSmallFile)
+	if earlier := r.hidden[list]; earlier != nil && earlier.Kind == File { // by another worktree
+		rules, err = earlier.Content, nil
+	}
+	f, _ := resolve(list)
+	replaceable := err == nil && len(f.links) == 0 && r.nodes[list] == nil && !r.unmasked[list]
+	ignored := func(mask *Node, rules []byte) bool {
+		return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
+			if _, known := texts[dir]; !known {
+				texts[dir] = r.text(r.top + "/" + dir + ".gitignore")
+			}
+			if !r.ruleWork.Spend(int64(len(rules) + len(texts[dir]))) {
+				return []byte("!*") // which ends in a warning
+			}
+			if dir == "" {
+				return slices.Concat(rules, []byte("\n"), texts[dir])
+			}
+			return texts[dir]
+		})
+	}
+	var added []byte
+	for _, mask := range masks {
+		if mask.Mode.IsDir() || ignored(mask, rules) { // git adds no empty directory
+			continue
+		}
+		rule := []byte("\n" + gitPattern(r.nameOf(mask)))
+		// A "!" rule in a .gitignore outranks the list.
+		if replaceable && ignored(mask, rule) {
+			added = append(added, rule...)
+		} else {
+			found.mayAdd = append(found.mayAdd, mask.Path)
+		}
+	}
+	if added != nil {
+		r.replace(list, slices.Concat(rules, added, []byte("\n")))
+	}
+}
+
+// gitPattern returns the pattern that matches one path from the top of a working
+// tree. It has to fit on a line, and git would drop a final space.
+func gitPattern(name string) string {
+	return "/" + strings.NewReplacer(" ", `\ `, "\n", "?", "\r", "?").Replace(glob.Escape(name))
+}

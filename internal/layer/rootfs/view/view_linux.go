@@ -1,0 +1,418 @@
+package view
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// View is what one sandbox sees.
+type View struct {
+	// Nodes go on top of the policy's Base, parents first. With an image they
+	// include it.
+	Nodes []*Node
+	// Workspace is among Nodes, or nil.
+	Workspace *Node
+	// Masked lists the host paths that a grant covers but that stay out, or
+	// whose content is replaced.
+	Masked []*Node
+	// Lost lists the implied protections that a view without mounts cannot have.
+	Lost []string
+	// Tracked lists the host files that a default mask would hide, but that show
+	// the content that git holds.
+	Tracked []string
+	// Env holds variables that commands need for this view.
+	Env []string
+
+	all, granted Nodes
+	hidden       Nodes
+	patterns     []glob.Pattern
+	unmasked     map[string]bool
+}
+
+// shows reports whether the host's p is visible at its own path.
+func (v *View) shows(p string) bool {
+	n := v.all.grantOver(p)
+	return n != nil && n.Shows() && n.Source == n.Path
+}
+
+// Cover returns the nearest node at or above p, or nil.
+func (v *View) Cover(p string) *Node { return v.all.Cover(p) }
+
+// MaskedByDefault reports whether a mask that Local.Unmasked could lift covers p.
+func (v *View) MaskedByDefault(p string) bool {
+	n := v.Cover(p)
+	return n != nil && n.Implied && (n.Credential || n.Kind == File)
+}
+
+// Granted returns the node that a grant's path led to, or nil.
+func (v *View) Granted(asked string) *Node { return v.granted[asked] }
+
+// builder works in the host's paths until the last step.
+type builder struct {
+	*Policy
+	nodes     Nodes // the base, and what goes on top
+	workspace *Node
+	links     []*Node
+	granted   Nodes // by the paths that they were asked for
+	// hidden holds the masks. They go in last, since most mask nothing visible.
+	hidden   Nodes
+	patterns []glob.Pattern  // those in force
+	matched  map[string]bool // the spec's hidden paths that hide something
+	unmasked map[string]bool // free of links but for their last names
+	// filtered lists, by git directory, the masked files that git is to pass over.
+	filtered map[string][]string
+
+	bytesRead                   int
+	gitWork, ruleWork, standIns gitdata.Budget
+	err                         error
+}
+
+// Look reads the host's files and returns the view as of now.
+func (p *Policy) Look() (*View, error) {
+	b := &builder{
+		Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{},
+		matched: map[string]bool{}, unmasked: map[string]bool{}, filtered: map[string][]string{},
+		gitWork: maxGitWork, ruleWork: maxRuleWork, standIns: maxStandIns,
+	}
+	if err := b.addGrants(); err != nil {
+		return nil, err
+	}
+	b.addToolchains()
+	for _, step := range []func() error{b.hidePatterns, b.findUnmasked, b.maskCredentials} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	if b.protectGit(); b.err != nil {
+		return nil, b.err
+	}
+	b.maskClosedFolders()
+	b.addLinks()
+	v := &View{hidden: b.hidden, patterns: b.patterns, unmasked: b.unmasked}
+	b.fitMasksToGit(v)
+	b.addGitSettings(v)
+	if err := b.addMasks(v); err != nil {
+		return nil, err
+	}
+	if !p.Mounts {
+		if err := b.flatten(v); err != nil {
+			return nil, err
+		}
+	}
+	b.pin()
+	b.moveWorkspace()
+	b.addHomeLinks()
+	if p.Image != "" {
+		if err := b.fitImage(); err != nil {
+			return nil, err
+		}
+	}
+	b.warnOfUnmatched()
+	v.all, v.granted, v.Workspace = b.nodes, b.granted, b.workspace
+	for _, n := range b.nodes.Sorted() {
+		// A part of the base is mounted again when a grant has buried it.
+		if p.Image != "" || !b.isBase(n) || b.buried(n) {
+			v.Nodes = append(v.Nodes, n)
+		}
+	}
+	// The sort is stable, so that a symlink is made before its anchor is mounted.
+	v.Nodes = slices.AppendSeq(v.Nodes, maps.Values(b.anchors()))
+	slices.SortStableFunc(v.Nodes, byPath)
+	return v, nil
+}
+
+func (b *builder) isBase(n *Node) bool { return b.base[n.Path] == n }
+
+func (b *builder) buried(n *Node) bool {
+	above := b.nodes.Above(n.Path)
+	for above != nil && b.isBase(above) {
+		above = b.nodes.Above(above.Path)
+	}
+	return above != nil && (n.Kind == Private || n.Kind == File)
+}
+
+func (b *builder) addGrants() error {
+	type route struct {
+		asked string
+		found
+	}
+	var routes []route
+	add := func(asked string, writable bool) (*Node, error) {
+		f, err := resolve(asked)
+		if err != nil {
+			return nil, err
+		}
+		if f.path == "/" || b.Mounts && within(f.path, "/proc") {
+			return nil, fmt.Errorf("%s cannot be granted this way: the sandbox has its own", asked)
+		}
+		routes = append(routes, route{asked, f})
+		n := b.nodes[f.path]
+		if n == nil || b.isBase(n) {
+			n = f.node(Bind)
+			n.Writable, b.nodes[f.path] = true, n
+		}
+		n.Writable = n.Writable && writable
+		b.granted[asked] = n
+		return n, nil
+	}
+
+	if w := b.Spec.Workspace; w != nil && !w.InImage {
+		var err error
+		if b.workspace, err = add(w.Dir, true); err != nil {
+			return fmt.Errorf("workspace: %w", err)
+		}
+		b.workspace.Workspace = true
+	}
+	for _, g := range b.Spec.Grants {
+		if g.Access == spec.Hidden {
+			continue
+		}
+		for _, p := range b.expand(g.Path) {
+			if _, err := add(p, g.Access == spec.ReadWrite); err != nil {
+				return fmt.Errorf("%s path: %w", g.Access, err)
+			}
+		}
+	}
+	if w := b.workspace; w != nil && w.Writable && b.Spec.CopyOnWrite() {
+		w.Kind = Overlay
+		b.warnOfWriteThrough()
+	}
+	for _, r := range routes {
+		if l := b.planted(r.links); l != nil {
+			return fmt.Errorf("%s leads through the link %s, which a command could have planted; grant its target instead", r.asked, l.Path)
+		}
+		b.links = append(b.links, r.links...)
+	}
+	for _, g := range b.Spec.Grants {
+		if g.Access == spec.Hidden {
+			b.matched[g.Path] = exists(b.hostPath(g.Path))
+			if err := b.hide(b.hostPath(g.Path), Node{}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// warnOfWriteThrough names the grants that break the promise of a dry run.
+func (b *builder) warnOfWriteThrough() {
+	var paths []string
+	for _, n := range b.nodes.Sorted() {
+		if n.writesHost() && within(n.Path, b.workspace.Path) {
+			paths = append(paths, n.Path)
+		}
+	}
+	b.warnOf(paths, "writes to %s reach the host for real, although the workspace is copy-on-write, because of WithReadWrite; "+
+		"WithUnmasked lifts a mask without that")
+}
+
+// expand turns "/" into its entries, less those that a sandbox has its own of.
+func (b *builder) expand(p string) []string {
+	if p != "/" {
+		return []string{p}
+	}
+	var paths []string
+	entries, _ := os.ReadDir("/")
+	for _, e := range entries {
+		p := "/" + e.Name()
+		if _, err := os.Stat(p); err == nil && !slices.Contains([]string{"/proc", "/dev", "/tmp", "/run"}, p) && b.base[p] == nil {
+			paths = append(paths, p)
+		}
+	}
+	return paths
+}
+
+// hostPath understands a path beneath the workspace as the command sees it.
+func (b *builder) hostPath(p string) string {
+	if at := b.workspaceAt(); at != "" {
+		if rest, ok := Within(p, at); ok && !within(p, b.workspace.Path) {
+			return b.workspace.Path + rest
+		}
+	}
+	return p
+}
+
+// planted returns the first link that lies where a command can write.
+func (b *builder) planted(links []*Node) *Node {
+	for _, l := range links {
+		if b.inHostile(l.Path) {
+			return l
+		}
+	}
+	return nil
+}
+
+// inHostile reports whether p lies beneath any folder that commands write to.
+// A read-only grant in between does not help: it may be new.
+func (b *builder) inHostile(p string) bool {
+	for n := b.nodes.Cover(p); n != nil; n = b.nodes.Above(n.Path) {
+		if n.hostile() {
+			return true
+		}
+	}
+	return false
+}
+
+// addLinks repeats the links that lead to grants, where they are not visible.
+func (b *builder) addLinks() {
+	for _, l := range b.links {
+		if n := b.nodes.Cover(l.Path); n == nil || (n.Kind == Private || n.Kind == Folder) && n.Path != l.Path {
+			b.nodes[l.Path] = &Node{Path: l.Path, Kind: Link, Source: l.Source, ToGrant: true}
+		}
+	}
+}
+
+// masked reports whether p is hidden by a mask that no grant beneath it lifts.
+func (b *builder) masked(p string) bool {
+	mask, grant := b.hidden.Cover(p), b.nodes.grantOver(p)
+	return mask != nil && (grant == nil || within(mask.Path, grant.Path))
+}
+
+// visible reports whether commands can see the host's p.
+func (b *builder) visible(p string) bool {
+	grant := b.nodes.grantOver(p)
+	return grant != nil && grant.Shows() && !b.masked(p)
+}
+
+// holders returns the directories that have a grant beneath them.
+func (b *builder) holders() map[string]bool {
+	holds := map[string]bool{}
+	for p, n := range b.nodes {
+		for dir := path.Dir(p); n.Shows() && dir != "/" && !holds[dir]; dir = path.Dir(dir) {
+			holds[dir] = true
+		}
+	}
+	return holds
+}
+
+// guard keeps p from being written to, renamed or replaced.
+func (b *builder) guard(p string, mode fs.FileMode) {
+	if n := b.nodes.Cover(p); n != nil && n.Path != p && n.writesHost() && !b.masked(p) {
+		b.nodes[p] = &Node{Path: p, Kind: Guard, Mode: mode, Implied: true}
+	}
+}
+
+// pin makes a mount point of each folder between a writable grant and a node
+// beneath it, so that a rename cannot carry the node off and free its path.
+func (b *builder) pin() {
+	if !b.Mounts {
+		return
+	}
+	for _, n := range b.nodes.Sorted() {
+		above := b.nodes.Above(n.Path)
+		if above == nil || !above.Writable || above.Kind != Bind && above.Kind != Guard {
+			continue
+		}
+		maps.Insert(b.nodes, pinsBetween(above, n))
+	}
+}
+
+// flatten drops what Landlock cannot express: its rights only add up.
+func (b *builder) flatten(v *View) error {
+	if w := b.Spec.Workspace; w != nil && w.At != "" && w.At != w.Dir {
+		return fault.Conflict("rootfs.At needs namespaces")
+	}
+	for _, n := range b.nodes.Sorted() {
+		above := b.nodes.Above(n.Path)
+		switch {
+		case n.Kind == Link:
+		case n.Implied:
+			if above != nil {
+				v.Lost = append(v.Lost, n.Path)
+			}
+		case n.Kind == Bind && !n.Writable && above != nil && above.Writable:
+			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be read-only inside the writable %s", n.Path, above.Path))
+		case n.Kind != Empty:
+			continue
+		}
+		delete(b.nodes, n.Path)
+	}
+	return nil
+}
+
+// workspaceAt returns where the workspace goes, if not at its host path.
+func (b *builder) workspaceAt() string {
+	switch w := b.Spec.Workspace; {
+	case b.workspace == nil || !b.Mounts || w.At == b.workspace.Path:
+		return ""
+	case w.At == "" && b.Image != "":
+		return DefaultWorkspace
+	default:
+		return w.At
+	}
+}
+
+// moveWorkspace takes the workspace, and all beneath it, to its place inside.
+func (b *builder) moveWorkspace() {
+	at := b.workspaceAt()
+	if at == "" {
+		return
+	}
+	from := b.workspace
+	above := b.nodes.Above(from.Path)
+	// Where another grant shows the host path too, the masks stay there as well.
+	stays := above != nil && (above.Shows() || above.Kind == Guard)
+	moved := Nodes{}
+	for _, n := range b.nodes.Sorted() {
+		rest, ok := Within(n.Path, from.Path)
+		if !ok || b.isBase(n) {
+			continue
+		}
+		twin := *n
+		twin.Path = at + rest
+		if moved[twin.Path] = &twin; !stays {
+			delete(b.nodes, n.Path)
+		}
+	}
+	if from.Workspace = false; from.Kind == Overlay {
+		from.Kind, from.Writable = Bind, false
+	}
+	maps.Copy(b.nodes, moved)
+	b.workspace = moved[at]
+}
+
+// addHomeLinks lets tools find, under the private home, what was granted under
+// the caller's.
+func (b *builder) addHomeLinks() {
+	if b.Home == "" {
+		return
+	}
+	var paths []string
+	for _, g := range b.Spec.Grants {
+		if g.Access != spec.Hidden {
+			paths = append(paths, g.Path)
+		}
+	}
+	if b.toolchains != nil {
+		for _, t := range b.toolchains.folders {
+			if n := b.nodes[t.path]; n != nil && n.Kind == Overlay {
+				paths = append(paths, t.path)
+			}
+		}
+	}
+	slices.Sort(paths)
+	free := func(p string) bool {
+		n := b.nodes.Cover(p)
+		return n == nil || n.Kind == Private
+	}
+	for _, p := range paths {
+		if rest, ok := Within(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
+			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Link, Source: p, ToGrant: b.granted[p] != nil}
+		}
+	}
+	if n := b.granted[b.CallerHome()]; n != nil && n.Writable && !b.Spec.Disabled && !b.Copied {
+		b.warnOf([]string{b.CallerHome()}, "~ inside is a private directory, so what a command writes there does not reach %s; have it use that path")
+	}
+	if p := b.Home + "/.gitconfig"; b.toolchains != nil && b.toolchains.gitIdentity != nil && free(p) {
+		b.nodes[p] = &Node{Path: p, Kind: File, Mode: 0o644, Content: b.toolchains.gitIdentity}
+	}
+}

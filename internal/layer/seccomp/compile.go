@@ -1,0 +1,190 @@
+// Package seccomp compiles seccomp profiles to BPF without cgo, and answers the
+// notifications of the filters that it made.
+//
+// A Profile is plain data. Compile resolves it to a policy, which is a list of
+// rules for each call, adds the guards that Options ask for, and turns the
+// result into a decision graph and then into instructions. Supervise consults
+// the same policy, so naming a refusal does not change the command's errno.
+package seccomp
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+)
+
+// Sockets limits new sockets where no network namespace does.
+type Sockets uint8
+
+const (
+	// SocketsByProfile adds no limit to the profile's.
+	SocketsByProfile Sockets = iota
+	// SocketsNone allows only connected pairs of Unix sockets.
+	SocketsNone
+	// SocketsTCP also allows outgoing TCP, in the forms that Landlock's port
+	// rules cover.
+	SocketsTCP
+	// SocketsInet allows the pairs, TCP, UDP and routing netlink.
+	SocketsInet
+)
+
+// Options adapt a profile to the other layers. Their refusals hold whatever
+// the profile says.
+type Options struct {
+	// Arch is a GOARCH. The default is the running program's.
+	Arch string
+	// NoSetID refuses to make set-uid and set-gid files.
+	NoSetID bool
+	// NoTruncate refuses to truncate a file that is not opened for writing.
+	NoTruncate bool
+	// KeepCoreLimit keeps RLIMIT_CORE as it is when the filter is loaded.
+	KeepCoreLimit bool
+	Sockets       Sockets
+	// HasEgressPolicy keeps denials from advising the host's network, which
+	// would bypass that policy. It changes no verdict.
+	HasEgressPolicy bool
+	// NoHostIPC refuses System V IPC, POSIX message queues, and changes to
+	// other processes' limits and scheduling. With Notify, a process may still
+	// name its own threads and descendants; it has to be in the supervisor's
+	// PID namespace.
+	NoHostIPC bool
+	// Guest refuses AF_VSOCK.
+	Guest bool
+	// Reserve, with Notify, has Sink.Reserve decide on large calls of fallocate.
+	Reserve bool
+	// Notify sends refusals to Supervise, to be named.
+	Notify bool
+	// Observe implies Notify, and also sends allowed calls that take a path,
+	// and the refusals that ordinary tools tolerate.
+	Observe bool
+	// ObserveExec extends Observe to execve. Nobody listens yet when the
+	// command itself is started, so that one call must carry FirstExec.
+	ObserveExec bool
+}
+
+// FirstExec, as execve's unused sixth argument, hides the call from
+// Options.ObserveExec. It grants nothing.
+const FirstExec = 0x5a4d0e7c
+
+// Program is a compiled filter. It is immutable.
+type Program struct {
+	code    []byte
+	policy  *policy
+	options Options
+	role    [tableEnd]role
+}
+
+// role marks the calls whose notification differs from the rest.
+type role uint8
+
+const (
+	// A starting command makes these before anyone listens.
+	roleUnheard role = iota + 1
+	roleObserved
+)
+
+const unheardCalls = "execve execveat exit exit_group"
+
+// ObservedCalls lists, between blanks, the calls that Options.Observe reports.
+const ObservedCalls = `
+	access chdir chmod chown creat faccessat faccessat2 fchmodat fchmodat2 fchownat lchown link linkat lstat mkdir
+	mkdirat mknod mknodat newfstatat open openat openat2 readlink readlinkat rename renameat renameat2 rmdir stat statx
+	symlink symlinkat truncate unlink unlinkat utimensat`
+
+// Bytes returns the array of struct sock_filter. The caller must not change it.
+func (p *Program) Bytes() []byte { return p.code }
+
+// Flags returns the SECCOMP_FILTER_FLAG_* bits that the profile asks for. The
+// loader adds those for a listener.
+func (p *Program) Flags() uint32 { return p.policy.flags }
+
+// Compile builds the filter for p. Docker's conditions on the kernel's version
+// are judged against the running kernel, and the command is taken to hold no
+// capability.
+func Compile(p Profile, o Options) (*Program, error) {
+	a, err := archOf(cmp.Or(o.Arch, runtime.GOARCH))
+	if err != nil {
+		return nil, err
+	}
+	if o.Sockets > SocketsInet {
+		return nil, fmt.Errorf("unknown socket mode %d", o.Sockets)
+	}
+	o.Notify = o.Notify || o.Observe
+	pol, err := p.resolve(a)
+	if err != nil {
+		return nil, err
+	}
+	pol.addGuards(o)
+	pol.guardAllocation(o)
+
+	prog := &Program{policy: pol, options: o}
+	for nr := range a.numbers(unheardCalls) {
+		prog.role[nr] = roleUnheard
+	}
+	if o.Observe {
+		for nr := range a.numbers(ObservedCalls) {
+			prog.role[nr] = roleObserved
+		}
+		if nr, _ := a.number("execve"); o.ObserveExec && len(pol.calls[nr].rules) == 0 && pol.calls[nr].rest == allowed() {
+			prog.role[nr] = roleObserved
+			pol.calls[nr].front = []rule{when(verdict{action: actAllow, volume: silent}, is(5, FirstExec))}
+		}
+	}
+	tail := new(delegated)
+	if p.libseccomp {
+		if tail, err = prog.libseccomp(); err != nil {
+			return nil, err
+		}
+	}
+	if prog.code, err = prog.build(tail); err != nil {
+		return nil, err
+	}
+	return prog, nil
+}
+
+// lower returns what the kernel is told for a verdict.
+func (p *Program) lower(v verdict, r role) action {
+	switch {
+	case !p.options.Notify || r == roleUnheard:
+	case v == allowed() && r == roleObserved, p.reports(v):
+		return actNotify
+	}
+	return v.action
+}
+
+// reports tells whether a verdict is a refusal worth naming.
+func (p *Program) reports(v verdict) bool {
+	return v.action.kind() == actErrno && (v.volume == named || v.volume == routine && p.options.Observe)
+}
+
+// delegated is libseccomp's program for the calls that it knows.
+type delegated struct {
+	code   []byte
+	covers [tableEnd]bool
+}
+
+// build compiles the guards and whatever else tail does not cover.
+func (p *Program) build(tail *delegated) ([]byte, error) {
+	g := newGraph()
+	spans := make([]span, 0, 128)
+	extend := func(first uint32, target ref) {
+		if len(spans) == 0 || spans[len(spans)-1].target != target {
+			spans = append(spans, span{first, target})
+		}
+	}
+	for nr := range p.policy.calls {
+		c := &p.policy.calls[nr]
+		leaf := func(v verdict) action { return p.lower(v, p.role[nr]) }
+		var target ref
+		if tail.covers[nr] {
+			target = g.add(node{kind: nodeTail})
+		} else {
+			target = g.rules(c.rules, leaf, g.ret(leaf(c.rest)))
+		}
+		extend(uint32(nr), g.rules(c.front, leaf, target))
+	}
+	extend(tableEnd, g.ret(p.lower(p.policy.newer, 0)))
+	extend(x32Bit, g.ret(absent().action))
+	root := g.equal(archWord(), p.policy.arch.audit, g.dispatch(spans), g.ret(p.lower(foreign(), 0)))
+	return g.assemble(root, tail.code)
+}

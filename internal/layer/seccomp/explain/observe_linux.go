@@ -1,0 +1,199 @@
+package explain
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
+)
+
+// operand is a path among a call's arguments.
+type operand struct {
+	dir, path int // argument indexes; dir is cwd for calls without a descriptor
+	use       use
+	follow    bool // a link at the path's end
+}
+
+const cwd = -1
+
+// operands returns the paths that a call takes, or nil for another call.
+func operands(c seccomp.Call) []operand {
+	follows := func(flags int) bool { return c.Args[flags]&unix.AT_SYMLINK_NOFOLLOW == 0 }
+	switch c.Name {
+	case "open":
+		return opened(cwd, 0, c.Args[1])
+	case "openat":
+		return opened(0, 1, c.Args[2])
+	case "openat2":
+		var flags [8]byte // the first field of struct open_how
+		_, _ = peek(c.PID, c.Args[2], flags[:])
+		return opened(0, 1, binary.NativeEndian.Uint64(flags[:]))
+	case "creat":
+		return opened(cwd, 0, unix.O_CREAT|unix.O_WRONLY)
+	case "execve":
+		return []operand{{cwd, 0, read, true}}
+	case "stat", "access", "chdir":
+		return []operand{{cwd, 0, look, true}}
+	case "lstat", "readlink":
+		return []operand{{cwd, 0, look, false}}
+	case "faccessat":
+		return []operand{{0, 1, look, true}}
+	case "readlinkat":
+		return []operand{{0, 1, look, false}}
+	case "newfstatat", "faccessat2":
+		return []operand{{0, 1, look, follows(3)}}
+	case "statx":
+		return []operand{{0, 1, look, follows(2)}}
+	case "chmod", "chown", "truncate":
+		return []operand{{cwd, 0, write, true}}
+	case "lchown":
+		return []operand{{cwd, 0, write, false}}
+	case "fchmodat":
+		return []operand{{0, 1, write, true}}
+	case "fchmodat2", "utimensat":
+		return []operand{{0, 1, write, follows(3)}}
+	case "fchownat":
+		return []operand{{0, 1, write, follows(4)}}
+	case "mkdir", "mknod":
+		return []operand{{cwd, 0, makeNew, false}}
+	case "mkdirat", "mknodat":
+		return []operand{{0, 1, makeNew, false}}
+	case "symlink":
+		return []operand{{cwd, 1, makeNew, false}}
+	case "symlinkat":
+		return []operand{{1, 2, makeNew, false}}
+	case "link":
+		return []operand{{cwd, 0, look, false}, {cwd, 1, makeNew, false}}
+	case "linkat":
+		return []operand{{0, 1, look, false}, {2, 3, makeNew, false}}
+	case "unlink", "rmdir":
+		return []operand{{cwd, 0, remove, false}}
+	case "unlinkat":
+		return []operand{{0, 1, remove, false}}
+	case "rename":
+		return []operand{{cwd, 0, remove, false}, {cwd, 1, create, false}}
+	case "renameat", "renameat2":
+		return []operand{{0, 1, remove, false}, {2, 3, create, false}}
+	}
+	return nil
+}
+
+func opened(dir, name int, flags uint64) []operand {
+	o := operand{dir, name, read, flags&unix.O_NOFOLLOW == 0}
+	switch {
+	case flags&unix.O_PATH != 0:
+		o.use = look
+	case flags&unix.O_CREAT != 0:
+		o.use = create
+	case flags&(unix.O_ACCMODE|unix.O_TRUNC) != 0:
+		o.use = write
+	}
+	return []operand{o}
+}
+
+// Observe looks at one call. It suits seccomp.Sink.
+func (e *Explainer) Observe(c seccomp.Call) {
+	for _, o := range operands(c) {
+		s, err := locate(c, o)
+		switch {
+		case !c.Waiting():
+			return
+		case err == nil:
+			e.judge(s, o.use)
+		case errors.Is(err, fs.ErrPermission):
+			e.mu.Lock()
+			e.unread++
+			e.mu.Unlock()
+			return
+		}
+	}
+}
+
+// errNoPath is for a call that names no path, or that would fail anywhere.
+var errNoPath = errors.New("no path")
+
+func locate(c seccomp.Call, o operand) (sight, error) {
+	var buf [unix.PathMax]byte
+	n, err := peek(c.PID, c.Args[o.path], buf[:])
+	if err != nil {
+		return sight{}, err
+	}
+	end := bytes.IndexByte(buf[:n], 0)
+	if end <= 0 {
+		return sight{}, errNoPath
+	}
+	name := string(buf[:end])
+	if name[0] != '/' {
+		link := fmt.Sprintf("/proc/%d/cwd", c.PID)
+		if o.dir != cwd && int32(c.Args[o.dir]) != unix.AT_FDCWD {
+			link = fmt.Sprintf("/proc/%d/fd/%d", c.PID, int32(c.Args[o.dir]))
+		}
+		dir, err := os.Readlink(link)
+		if err != nil {
+			return sight{}, err
+		}
+		if !path.IsAbs(dir) { // a pipe or a socket
+			return sight{}, errNoPath
+		}
+		name = dir + "/" + name
+	}
+	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c.PID), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return sight{}, err
+	}
+	defer unix.Close(root)
+	return walk(root, name, o.follow)
+}
+
+// peek reads a process's memory, up to the first unmapped page.
+func peek(pid int, address uint64, buf []byte) (int, error) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/mem", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd)
+	const tag = 0xff << 56 // which arm64 lets a pointer carry
+	return unix.Pread(fd, buf, int64(address&^tag))
+}
+
+// walk follows name beneath root as far as it exists there, and by its spelling
+// from then on.
+func walk(root int, name string, follow bool) (sight, error) {
+	const maxLinks, maxSteps = 40, 512
+	s := sight{path: "/", exists: true, parent: true}
+	var buf [unix.PathMax]byte
+	for links, steps := 0, 0; name != ""; steps++ {
+		var part string
+		part, name, _ = strings.Cut(strings.TrimLeft(name, "/"), "/")
+		if part == "" || part == "." {
+			continue
+		}
+		next := sight{path: path.Join(s.path, part), parent: s.exists}
+		// Links under /proc would be read as the caller's.
+		if noise(next.path) || links > maxLinks || steps > maxSteps || len(next.path) >= unix.PathMax {
+			return sight{}, errNoPath
+		}
+		if s.exists {
+			n, err := unix.Readlinkat(root, "."+next.path, buf[:])
+			if err == nil && (follow || name != "") {
+				if buf[0] == '/' {
+					s.path = "/"
+				}
+				name = string(buf[:n]) + "/" + name
+				links++
+				continue
+			}
+			next.exists = !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR)
+		}
+		s = next
+	}
+	return s, nil
+}

@@ -1,0 +1,14 @@
+//go:build !linux
+
+package seccomp
+
+import (
+	moby "github.com/moby/profiles/seccomp"
+
+	"github.com/sandbox/sandbox/internal/fault"
+)
+
+// dockerDefault is never looked at, since kernelVersion fails first.
+func dockerDefault() *moby.Seccomp { return nil }
+
+func kernelVersion() (moby.KernelVersion, error) { return moby.KernelVersion{}, fault.ErrUnsupported }

@@ -1,0 +1,16 @@
+//go:build linux && !(cgo && libseccomp)
+
+package seccomp
+
+import (
+	"errors"
+	"strings"
+	"testing"
+)
+
+func TestLibseccompNeedsItsTag(t *testing.T) {
+	_, err := Compile(Profile{}.WithLibseccomp(), Options{})
+	if err == nil || !strings.Contains(err.Error(), "-tags libseccomp") || errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v, want an error that names the tag and that Optional does not pass over", err)
+	}
+}

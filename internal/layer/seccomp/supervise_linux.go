@@ -1,0 +1,220 @@
+package seccomp
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// notification is struct seccomp_notif.
+type notification struct {
+	id    uint64
+	pid   uint32
+	_     uint32
+	nr    uint32
+	audit uint32
+	_     uint64
+	args  [6]uint64
+}
+
+// response is struct seccomp_notif_resp.
+type response struct {
+	id    uint64
+	_     int64
+	errno int32 // negated
+	flags uint32
+}
+
+type supervisor struct {
+	prog *Program
+	sink Sink
+
+	mu   sync.Mutex
+	file *os.File // nil once closed
+}
+
+// Supervise answers the notifications of prog's listener, which it takes over.
+// A denial is recorded before the command learns of it. Supervision ends, and
+// the listener is closed, when no process uses the filter any more or when stop
+// is called; calls that would have been notified then fail with ENOSYS. stop
+// waits for that, and may be called more than once.
+func Supervise(listener *os.File, prog *Program, sink Sink) (stop func()) {
+	s := &supervisor{prog: prog, sink: sink, file: listener}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer s.close()
+		file := listener
+		if file.SetReadDeadline(time.Time{}) != nil { // not with the poller yet
+			file = s.register()
+		}
+		// The poller gives a file up for good once it has reported an error,
+		// as a listener does when a signal interrupts the poll.
+		for file != nil && s.serve(file) != nil {
+			file = s.register()
+		}
+	}()
+	return func() {
+		s.close()
+		<-done
+	}
+}
+
+func (s *supervisor) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file != nil {
+		s.file.Close()
+		s.file = nil
+	}
+}
+
+// register replaces the listener by a copy that the runtime's poller watches.
+// It returns nil if the listener is closed or cannot be polled.
+func (s *supervisor) register() *os.File {
+	for {
+		file, err := s.tryRegister()
+		if !errors.Is(err, unix.EMFILE) {
+			return file
+		}
+		// Giving up would fail the command's notified calls for the rest of its life.
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+func (s *supervisor) tryRegister() (*os.File, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file == nil {
+		return nil, os.ErrClosed
+	}
+	fd, err := unix.FcntlInt(s.file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	s.file.Close()
+	err = unix.SetNonblock(fd, true)
+	s.file = os.NewFile(uintptr(fd), "seccomp listener")
+	err = errors.Join(err, s.file.SetReadDeadline(time.Time{}))
+	if err != nil {
+		return nil, err
+	}
+	return s.file, nil
+}
+
+// serve returns nil when the listener has nothing more to give, and otherwise
+// the poller's error.
+func (s *supervisor) serve(file *os.File) error {
+	conn, err := file.SyscallConn()
+	for more := true; more && err == nil; {
+		err = conn.Read(func(fd uintptr) bool {
+			// Receiving blocks even under O_NONBLOCK, so ask first.
+			fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+			_, err := unix.Poll(fds, 0)
+			switch events := fds[0].Revents; {
+			case errors.Is(err, unix.EINTR):
+			case events&unix.POLLIN != 0:
+				more = s.answer(fd)
+			case err != nil || events&(unix.POLLHUP|unix.POLLNVAL) != 0:
+				more = false
+			case events&unix.POLLERR == 0:
+				return false
+			}
+			return true
+		})
+	}
+	return err
+}
+
+// answer handles one notification, and reports whether the listener works.
+func (s *supervisor) answer(fd uintptr) bool {
+	var n notification
+	if errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); errno != 0 {
+		return errno == unix.ENOENT // a signal withdrew the call
+	}
+	r := response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	if a := s.judge(fd, &n); a != actAllow {
+		r = response{id: n.id, errno: -int32(a &^ actErrno)}
+	}
+	errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
+	return errno == 0 || errno == unix.ENOENT
+}
+
+// judge returns actAllow or an errno action. It decides by registers alone,
+// which the command cannot change while it waits.
+func (s *supervisor) judge(fd uintptr, n *notification) action {
+	pol := s.prog.policy
+	v := pol.decide(n.audit, n.nr, &n.args)
+	name := pol.arch.callName(n.nr)
+	if v.reason == byAllocation && s.sink.Reserve != nil {
+		if v = pol.reserve(s.sink.Reserve, n.pid, n.nr, &n.args); v == allowed() {
+			return actAllow
+		}
+	}
+	if v.reason == byOtherProcess {
+		if target, ok := targetOf(name, &n.args); ok && belongsTo(int(target), int(n.pid)) {
+			c := pol.calls[n.nr]
+			c.front = nil
+			if v = c.decide(&n.args); v.action == actAllow || v.action == actLog {
+				return actAllow
+			}
+		}
+	}
+	if v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
+		if s.sink.Observe != nil {
+			s.sink.Observe(Call{PID: int(n.pid), Name: name, Args: n.args, Waiting: func() bool {
+				return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
+			}})
+		}
+		return actAllow
+	}
+	if v.action.kind() != actErrno {
+		v = refused() // the filter did not allow it, so neither may we
+	}
+	if s.sink.Denials != nil && s.prog.reports(v) {
+		s.sink.Denials.Add(s.prog.denial(name, &n.args, v.reason))
+	}
+	return v.action
+}
+
+func ioctl(fd, request uintptr, arg unsafe.Pointer) unix.Errno {
+	for {
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg)); errno != unix.EINTR {
+			return errno
+		}
+	}
+}
+
+// belongsTo reports whether the thread target is in the process of the thread
+// caller, or in one of its descendants.
+func belongsTo(target, caller int) bool {
+	const maxDepth = 32
+	process, _ := family(caller)
+	for range maxDepth {
+		own, parent := family(target)
+		if own == 0 || own == process {
+			return own != 0
+		}
+		target = parent
+	}
+	return false
+}
+
+// family returns the process of a thread and its parent, or zeros.
+func family(tid int) (process, parent int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", tid))
+	field := func(key string) int {
+		_, rest, _ := bytes.Cut(status, []byte("\n"+key+":\t"))
+		value, _, _ := bytes.Cut(rest, []byte("\n"))
+		n, _ := strconv.Atoi(string(value))
+		return n
+	}
+	return field("Tgid"), field("PPid")
+}

@@ -1,0 +1,211 @@
+package state
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/owner"
+)
+
+var (
+	roots sync.Map // base as given → *Root
+	locks sync.Map // folder → descriptor that holds its lock
+)
+
+const randomLen = 26 // of rand.Text
+
+func prefix() string { return ".sandbox-" + strconv.Itoa(os.Geteuid()) + "-" }
+
+// Open returns the root at base, which it creates if need be. The default, "",
+// is /var/tmp, or failing that the temporary folder. The first Open of a base
+// sweeps it in the background.
+func Open(base string) (*Root, error) {
+	if r, ok := roots.Load(base); ok && (base == "" || filepath.IsAbs(base) && exists(base)) {
+		return r.(*Root), nil
+	}
+	if base != "" {
+		if err := os.MkdirAll(base, 0o700); err != nil {
+			return nil, fmt.Errorf("state folder: %w", err)
+		}
+	}
+	r, err := At(base)
+	if err != nil {
+		return nil, err
+	}
+	if _, seen := roots.Swap(base, r); !seen {
+		go Sweep(r.base)
+	}
+	return r, nil
+}
+
+// At is Open for a base that exists, without the cache and the sweep.
+func At(base string) (*Root, error) {
+	var err error
+	if base == "" {
+		base, err = defaultBase()
+	}
+	if err == nil {
+		base, err = filepath.Abs(base)
+	}
+	if err == nil {
+		base, err = filepath.EvalSymlinks(base)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("state folder: %w", err)
+	}
+	return &Root{base}, nil
+}
+
+func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
+
+// defaultBase prefers a file system that can hold an overlay's upper layer,
+// which a container's own root cannot.
+func defaultBase() (string, error) {
+	fallback := ""
+	for _, dir := range []string{"/var/tmp", os.TempDir(), "/dev/shm"} {
+		var st unix.Stat_t
+		var fs unix.Statfs_t
+		if unix.Stat(dir, &st) != nil || unix.Statfs(dir, &fs) != nil || unix.Access(dir, unix.W_OK|unix.X_OK) != nil {
+			continue
+		}
+		if st.Mode&0o002 != 0 && st.Mode&unix.S_ISVTX == 0 {
+			continue // anyone could swap a folder here
+		}
+		if fs.Type != unix.OVERLAYFS_SUPER_MAGIC && fs.Type != unix.NFS_SUPER_MAGIC {
+			return dir, nil
+		}
+		if fallback == "" {
+			fallback = dir
+		}
+	}
+	if fallback == "" {
+		return "", errors.New("neither /var/tmp nor the temporary folder is writable; name another with WithStateDir")
+	}
+	return fallback, nil
+}
+
+// New makes an empty folder of mode 0700, which lasts until Remove or until a
+// sweep after this process has died.
+func (r *Root) New() (string, error) {
+	for {
+		dir := Orphan(r.base)
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return "", fmt.Errorf("state folder: %w", err)
+		}
+		fd, _, err := lock(dir)
+		if err == nil {
+			locks.Store(dir, fd)
+			return dir, nil
+		}
+		// A sweep that got in before the lock removes the folder itself.
+		if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EWOULDBLOCK) {
+			os.Remove(dir)
+			return "", fmt.Errorf("state folder: lock %s: %w", dir, err)
+		}
+	}
+}
+
+// Orphan returns an unused path in base, at which Sweep removes any folder that
+// is not locked.
+func Orphan(base string) string { return filepath.Join(base, prefix()+rand.Text()[:randomLen]) }
+
+func lock(dir string) (fd int, st unix.Stat_t, err error) {
+	fd, err = unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, st, err
+	}
+	if err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		err = unix.Lstat(dir, &st)
+	}
+	if err != nil {
+		unix.Close(fd)
+	}
+	return fd, st, err
+}
+
+// unlock gives up the lock that New took, if it did.
+func unlock(dir string) {
+	if fd, ok := locks.LoadAndDelete(dir); ok {
+		unix.Close(fd.(int))
+	}
+}
+
+// Remove removes a folder, in which a sandbox with the map m may have left
+// anything. What it cannot remove is left to a later sweep.
+func Remove(dir string, m ids.Map) error {
+	defer unlock(dir)
+	agent := owner.New(m)
+	defer agent.Close()
+	return agent.RemoveAll(dir)
+}
+
+// Sweep removes the folders in base that this user's dead processes left. It
+// creates nothing, and leaves what it cannot remove.
+func Sweep(base string) {
+	r, err := At(base)
+	if err != nil {
+		return
+	}
+	fd, err := unix.Open(r.base, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	var dirs []string
+	links := map[string]string{} // by the directory that they keep
+	_ = owner.Names(fd, func(name string) error {
+		if Sweeps(name) {
+			dirs = append(dirs, name)
+		} else if target, ok := keptBy(r.base, name); ok {
+			links[target] = filepath.Join(r.base, name)
+		}
+		return nil
+	})
+	for _, name := range dirs {
+		sweepOne(filepath.Join(r.base, name), links[name])
+	}
+}
+
+// Sweeps reports whether name is one of those that Orphan gives this user.
+func Sweeps(name string) bool {
+	rest, ok := strings.CutPrefix(name, prefix())
+	return ok && len(rest) == randomLen
+}
+
+func sweepOne(dir, link string) {
+	fd, st, err := lock(dir)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	m := ids.For(0, 0, true)
+	if _, mapped := m.UIDs.ToInside(st.Uid); mapped || int(st.Uid) == os.Geteuid() {
+		_ = removeUnlessKept(dir, m, link)
+	}
+}
+
+// TempFile returns a file without a name, on the disk of a base as in Open.
+func TempFile(base string) (*os.File, error) {
+	r, err := At(base)
+	if err != nil {
+		return nil, err
+	}
+	if f, err := os.OpenFile(r.base, os.O_RDWR|os.O_EXCL|unix.O_TMPFILE, 0o600); err == nil {
+		return f, nil
+	}
+	// Not every file system has O_TMPFILE.
+	f, err := os.OpenFile(Orphan(r.base), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		os.Remove(f.Name())
+	}
+	return f, err
+}

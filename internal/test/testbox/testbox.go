@@ -1,0 +1,39 @@
+// Package testbox makes sandboxes for this module's tests. Unlike sandboxtest it
+// skips through testenv, which cannot hold this code because the tests of
+// packages beneath sandbox import it.
+package testbox
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
+)
+
+// New returns a sandbox that closes with the test, or skips as [SkipIfUnsupported] does.
+func New(t testing.TB, opts ...sandbox.Option) *sandbox.Sandbox {
+	t.Helper()
+	sb, err := sandbox.New(opts...)
+	SkipIfUnsupported(t, err)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := sb.Close(); err != nil {
+			t.Errorf("close: %v", err)
+		}
+	})
+	return sb
+}
+
+// SkipIfUnsupported skips the test if err says that the host lacks a layer, with
+// that layer's name as the need.
+func SkipIfUnsupported(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, sandbox.ErrUnsupported) {
+		layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
+		testenv.Lacks(t, layer, err.Error())
+	}
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+var (
+	kernels = []string{"6.12", "6.1"}
+	users   = []string{"root", "nobody"}
+)
+
+// host is a kind of machine. Its tests find its name in SANDBOX_LAB_HOST.
+type host struct {
+	cmdline string
+	sysctls []string
+
+	pkg, tests string // what the matrix runs there
+	users      []string
+}
+
+var hosts = map[string]host{
+	"":            {},
+	"no-userns":   {sysctls: []string{"user.max_user_namespaces=0"}, pkg: ".", tests: "^TestHostWithoutUserNamespaces", users: users},
+	"no-landlock": {cmdline: "lsm=lockdown,yama", pkg: ".", tests: "^TestHostWithoutLandlock", users: []string{"nobody"}},
+	"systemd":     {pkg: "./internal/layer/cgroup", tests: "^TestSystemd", users: []string{"root"}},
+}
+
+// expand returns a boot for each kernel and user that c names.
+func expand(c config) ([]config, error) {
+	pick := func(flag, value string, all []string) ([]string, error) {
+		if value == "all" {
+			return all, nil
+		}
+		if !slices.Contains(all, value) {
+			return nil, fmt.Errorf("-%s %q: want %s or all", flag, value, strings.Join(all, ", "))
+		}
+		return []string{value}, nil
+	}
+	someKernels, err := pick("kernel", c.kernel, kernels)
+	if err != nil {
+		return nil, err
+	}
+	someUsers, err := pick("user", c.user, users)
+	if err != nil {
+		return nil, err
+	}
+	return cross(c, someKernels, someUsers), nil
+}
+
+func cross(c config, kernels, users []string) []config {
+	var boots []config
+	for _, c.kernel = range kernels {
+		for _, c.user = range users {
+			boots = append(boots, c)
+		}
+	}
+	return boots
+}
+
+// rootless picks the tests whose way through the kernel depends most on the
+// caller. Those of images and copy-on-write try both callers by themselves.
+const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
+
+// matrix is the whole suite on each kernel, then some of it without root, then
+// the tests that need a special host.
+func matrix(c config) []config {
+	c.short = true
+	if len(c.packages) == 0 {
+		c.packages = []string{"./..."}
+	}
+	boots := cross(c, kernels, []string{"root"})
+	c.packages, c.run = []string{"."}, rootless
+	boots = append(boots, cross(c, kernels, []string{"nobody"})...)
+	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {
+		if h := hosts[c.host]; h.tests != "" {
+			c.packages, c.run = []string{h.pkg}, h.tests
+			boots = append(boots, cross(c, kernels[:1], h.users)...)
+		}
+	}
+	return boots
+}
+
+var neverInGuest = []string{
+	"cgroup-v1",
+	"debian",                        // an image that is made on the host
+	"go", "cargo", "rustc", "javac", // too slow under emulation
+	"tmux", "vi",
+}
+
+// mayLack lists the needs, as internal/test/testenv names them, that a boot cannot
+// meet. Any other skip fails.
+func (c config) mayLack(root rootDisk) []string {
+	list := slices.Concat(neverInGuest, root.missing, c.lacks)
+	if c.host == "" {
+		list = append(list, "lab-host")
+	}
+	if c.short {
+		list = append(list, "time")
+	}
+	if c.user != "root" {
+		list = append(list, "root", "ebpf", "userfaultfd")
+	}
+	if !c.kvm {
+		list = append(list, "kvm", "firecracker", "jailer")
+	}
+	return list
+}

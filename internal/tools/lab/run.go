@@ -1,0 +1,162 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/tools/lab/job"
+)
+
+// runAll boots one guest for each core at a time. A lone guest's output is
+// live; that of several comes whole, as each ends.
+func runAll(ctx context.Context, boots []config) error {
+	syscall.Umask(0o022) // nobody has to read what is staged
+	if err := checkTools(); err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp("", "sandbox-lab-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	machines, err := prepareAll(ctx, scratch, boots)
+	if err != nil {
+		return err
+	}
+
+	var (
+		wg      sync.WaitGroup
+		mu      sync.Mutex
+		failed  bool
+		summary = make([]string, len(machines))
+		cores   = make(chan struct{}, runtime.GOMAXPROCS(0))
+	)
+	for i, m := range machines {
+		cores <- struct{}{}
+		wg.Go(func() {
+			defer func() { <-cores }()
+			var held bytes.Buffer
+			var out io.Writer = &held
+			if len(machines) == 1 {
+				out = os.Stdout
+			}
+			fmt.Fprintf(out, "=== LAB   %v\n%s", m.config, strings.Join(m.broken, ""))
+			start, word := time.Now(), "ok  "
+			passed, err := m.boot(ctx, out)
+			if err != nil {
+				fmt.Fprintln(out, "lab:", err)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if !passed || len(m.broken) > 0 {
+				failed, word = true, "FAIL"
+			}
+			summary[i] = fmt.Sprintf("%s\tlab: %v\t%.0fs\n", word, m.config, time.Since(start).Seconds())
+			_, _ = held.WriteTo(os.Stdout)
+		})
+	}
+	wg.Wait()
+	fmt.Print(strings.Join(summary, ""))
+	if failed {
+		return errFailed
+	}
+	return nil
+}
+
+func prepareAll(ctx context.Context, scratch string, boots []config) ([]*machine, error) {
+	root, err := makeRoot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, err := newStage(ctx, filepath.Join(scratch, "stage"))
+	if err != nil {
+		return nil, err
+	}
+	fetched := map[string]kernel{}
+	var machines []*machine
+	for i, c := range boots {
+		if fetched[c.kernel] == "" {
+			if fetched[c.kernel], err = fetchKernel(ctx, c.kernel); err != nil {
+				return nil, err
+			}
+		}
+		m := &machine{config: c, kernel: fetched[c.kernel], root: root, dir: filepath.Join(scratch, strconv.Itoa(i))}
+		if err := m.prepare(ctx, s); err != nil {
+			return nil, err
+		}
+		machines = append(machines, m)
+	}
+	return machines, nil
+}
+
+// What the guest's PID 1, a shell, runs. The plain one stays to reap orphans.
+const (
+	plainInit   = "/lab/guest\nexit\n"
+	systemdInit = `cat >/etc/systemd/system/lab.service <<END
+[Unit]
+Wants=dbus.service systemd-logind.service systemd-user-sessions.service
+After=dbus.service systemd-logind.service systemd-user-sessions.service
+FailureAction=poweroff-immediate
+[Service]
+ExecStart=/lab/guest
+StandardOutput=journal+console
+END
+exec /lib/systemd/systemd --unit=lab.service
+`
+)
+
+// prepare makes the disks that are m's alone.
+func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
+	j := job.Job{
+		Args: append([]string{
+			"-test.v", "-test.paniconexit0", "-test.run=" + m.run, "-test.skip=" + m.skip,
+			"-test.short=" + strconv.FormatBool(m.short), "-test.timeout=" + m.timeout.String(),
+		}, m.testArgs...),
+		Timeout: m.timeout,
+		Nobody:  m.user == "nobody",
+		KVM:     m.kvm,
+		Systemd: m.host == "systemd",
+		Env:     append([]string{"SANDBOX_LAB_HOST=" + m.host}, m.env...),
+		Sysctls: slices.Concat(hosts[m.host].sysctls, m.sysctls),
+		Lacks:   m.mayLack(m.root),
+		Script:  m.script,
+	}
+	if j.Tests, m.broken, err = s.tests(ctx, m.packages); err != nil {
+		return err
+	}
+	if j.Files, err = s.files(ctx, m.config); err != nil {
+		return err
+	}
+	spec, err := json.Marshal(j)
+	if err != nil {
+		return err
+	}
+	init := plainInit
+	if j.Systemd {
+		init = systemdInit
+	}
+	for path, text := range map[string]string{s.path(job.Spec): string(spec), s.path(job.Dir + "/init"): init, m.file("swap"): ""} {
+		if err := writeFile(path, text, 0o644); err != nil {
+			return err
+		}
+	}
+	// With swap at hand, a memory limit that forgot it would not bite.
+	if err := os.Truncate(m.file("swap"), 1<<30); err != nil {
+		return err
+	}
+	return makeDisk(ctx, m.file("disk"), s.dir, 16)
+}

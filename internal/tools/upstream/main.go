@@ -1,0 +1,29 @@
+// Foreign runs parts of Go's and CPython's own test suites inside a default
+// sandbox and outside it, as the same ordinary user, and prints each test whose
+// outcome differs. It fails on a difference that is not listed in intended.go.
+//
+//	go run ./internal/tools/upstream [-run REGEXP] [-python PATH] [-v]
+//
+// Both halves run in a network namespace that has only loopback. Run by root, it
+// tests as nobody; run by anyone else, it needs a user namespace for that.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+)
+
+var (
+	only    = flag.String("run", "", "run only the suites that match `REGEXP`, such as go/os or python/")
+	python  = flag.String("python", "/usr/bin/python3", "a CPython among the system's programs, with its test package")
+	verbose = flag.Bool("v", false, "also print the tests that fail on both sides")
+)
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "foreign:", err)
+		os.Exit(1)
+	}
+}
