@@ -9,7 +9,6 @@ import (
 
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
-	cgroups "github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -52,7 +51,7 @@ func RaiseLimits(limits cgroup.Limits) Option {
 		c.Limits.Memory = max(c.Limits.Memory, limits.Memory)
 		c.Limits.CPUs = max(c.Limits.CPUs, limits.CPUs)
 		c.Limits.PIDs = max(c.Limits.PIDs, limits.PIDs)
-		return cgroups.Limits(limits).Validate()
+		return spec.CheckLimits(limits)
 	})
 }
 

@@ -17,7 +17,6 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
-	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
@@ -47,7 +46,7 @@ func TestOtherBackends(t *testing.T) {
 
 func newUnconfined(t *testing.T) *sandbox.Sandbox {
 	sb := newSandbox(t, sandbox.Disabled(), sandbox.WithWorkspace(makeTree(t, nil)))
-	sandbox.SwapEngine(sb, func(native engine.Engine, s spec.Spec) engine.Engine {
+	sandbox.SwapEngine(sb, func(native backend.Engine, s spec.Spec) backend.Engine {
 		_ = native.Close()
 		return unconfined.New(s)
 	})
@@ -57,13 +56,13 @@ func newUnconfined(t *testing.T) *sandbox.Sandbox {
 // overProtocol puts the guest protocol between a Sandbox and its engine, which
 // then plays the guest.
 type overProtocol struct {
-	engine.Engine
+	backend.Engine
 	refusals atomic.Int32 // how many of the next connections find no free descriptor
 }
 
 func newOverProtocol(t *testing.T) (*sandbox.Sandbox, *overProtocol) {
 	sb, e := newSandbox(t, sandbox.WithWorkspace(makeTree(t, nil))), new(overProtocol)
-	sandbox.SwapEngine(sb, func(native engine.Engine, _ spec.Spec) engine.Engine {
+	sandbox.SwapEngine(sb, func(native backend.Engine, _ spec.Spec) backend.Engine {
 		e.Engine = native
 		return e
 	})

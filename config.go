@@ -8,10 +8,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
-	"github.com/sandbox/sandbox/internal/fault"
-	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -114,13 +113,13 @@ func (c *config) checkDisabled() error {
 	case !c.Disabled:
 		return nil
 	case c.image != nil:
-		return fault.Conflict("a disabled sandbox cannot run in an image")
+		return spec.Conflict("a disabled sandbox cannot run in an image")
 	case c.CopyOnWrite():
-		return fault.Conflict("a disabled sandbox would write to a copy-on-write workspace for real")
+		return spec.Conflict("a disabled sandbox would write to a copy-on-write workspace for real")
 	case c.vm != nil && c.Workspace != nil:
-		return fault.Conflict("a disabled sandbox would write for real to a workspace that a microVM keeps copy-on-write")
+		return spec.Conflict("a disabled sandbox would write for real to a workspace that a microVM keeps copy-on-write")
 	case c.egress != nil && len(c.egress.Secrets) > 0:
-		return fault.Conflict("a disabled sandbox cannot keep secrets from the command")
+		return spec.Conflict("a disabled sandbox cannot keep secrets from the command")
 	}
 	return nil
 }
@@ -165,7 +164,7 @@ func (c *config) checkGrants() error {
 	}
 	for _, g := range c.Grants {
 		if earlier, ok := access[g.Path]; ok && earlier != g.Access {
-			return fault.Conflict(fmt.Sprintf("%s is both %s and %s", g.Path, earlier, g.Access))
+			return spec.Conflict(fmt.Sprintf("%s is both %s and %s", g.Path, earlier, g.Access))
 		}
 		access[g.Path] = g.Access
 		if g.Access == spec.Hidden {
@@ -177,7 +176,7 @@ func (c *config) checkGrants() error {
 	}
 	if w := c.Workspace; w != nil && !w.InImage {
 		if a := access[w.Dir]; a == spec.Hidden || a == spec.ReadWrite && w.CopyOnWrite {
-			return fault.Conflict(fmt.Sprintf("%s is both the workspace and %s", w.Dir, a))
+			return spec.Conflict(fmt.Sprintf("%s is both the workspace and %s", w.Dir, a))
 		}
 	}
 	return nil
@@ -186,13 +185,13 @@ func (c *config) checkGrants() error {
 func (c *config) checkConflicts() error {
 	switch {
 	case c.MayDrop(spec.Overlay):
-		return fault.Conflict("the overlay layer cannot be optional, because a dry run must never write for real")
+		return spec.Conflict("the overlay layer cannot be optional, because a dry run must never write for real")
 	case c.CopyOnWrite() && !c.On(spec.Overlay):
-		return fault.Conflict("a copy-on-write workspace needs the overlay layer")
+		return spec.Conflict("a copy-on-write workspace needs the overlay layer")
 	case c.Workspace != nil && c.Workspace.InImage && c.image == nil && c.vm == nil:
-		return fault.Conflict("rootfs.InImage needs an image from WithOverlay")
+		return spec.Conflict("rootfs.InImage needs an image from WithOverlay")
 	case c.HostNetwork && c.egress != nil:
-		return fault.Conflict("the host's network would bypass the egress policy")
+		return spec.Conflict("the host's network would bypass the egress policy")
 	}
 	return nil
 }

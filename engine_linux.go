@@ -3,17 +3,18 @@ package sandbox
 import (
 	"context"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/native"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
-	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func (c *config) native() native.Config {
 	return native.Config{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
 }
 
-func newEngine(ctx context.Context, c *config) (engine.Engine, error) {
+func newEngine(ctx context.Context, c *config) (backend.Engine, error) {
 	switch {
 	case c.Disabled && client.Usable() != nil:
 		return unconfined.New(c.Spec), nil
@@ -23,7 +24,7 @@ func newEngine(ctx context.Context, c *config) (engine.Engine, error) {
 	return newNative(ctx, c)
 }
 
-func newNative(ctx context.Context, c *config) (engine.Engine, error) {
+func newNative(ctx context.Context, c *config) (backend.Engine, error) {
 	e, err := native.New(ctx, c.native())
 	if err != nil {
 		return nil, err
@@ -31,7 +32,7 @@ func newNative(ctx context.Context, c *config) (engine.Engine, error) {
 	return e, nil
 }
 
-func probe(ctx context.Context, c *config) ([]engine.LayerStatus, error) {
+func probe(ctx context.Context, c *config) ([]spec.LayerStatus, error) {
 	statuses, err := probeMicroVM(ctx, c)
 	if err != nil {
 		return nil, err

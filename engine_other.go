@@ -8,29 +8,27 @@ import (
 	"os/exec"
 	"runtime"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-var errNotLinux = &fault.Unsupported{
-	Layer:  runtime.GOOS,
-	Cause:  errors.New("every layer needs Linux"),
+var errNotLinux = &spec.UnsupportedError{
+	Cause:  errors.New(runtime.GOOS + ": every layer needs Linux"),
 	Remedy: "run in a Linux virtual machine, or pass sandbox.Disabled() to run commands unconfined",
 }
 
-func newEngine(_ context.Context, c *config) (engine.Engine, error) {
+func newEngine(_ context.Context, c *config) (backend.Engine, error) {
 	if !c.Disabled {
 		return nil, errNotLinux
 	}
 	return unconfined.New(c.Spec), nil
 }
 
-func probe(context.Context, *config) ([]engine.LayerStatus, error) {
-	var statuses []engine.LayerStatus
-	for _, l := range spec.Layers {
-		statuses = append(statuses, engine.Lacking(l, errNotLinux))
+func probe(context.Context, *config) ([]spec.LayerStatus, error) {
+	var statuses []spec.LayerStatus
+	for _, l := range spec.Layers() {
+		statuses = append(statuses, spec.Lacking(l, errNotLinux))
 	}
 	return statuses, nil
 }

@@ -3,19 +3,27 @@ package sandbox
 import (
 	"fmt"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 var (
 	// ErrUnsupported says that this host cannot enforce a layer that was asked
 	// for. It wraps [errors.ErrUnsupported].
-	ErrUnsupported = fault.ErrUnsupported
+	ErrUnsupported = spec.ErrUnsupported
 	// ErrConflict says that the options ask for something that the layers in
 	// use cannot enforce, or contradict each other.
-	ErrConflict = fault.ErrConflict
+	ErrConflict = spec.ErrConflict
 	// ErrClosed says that the [Sandbox] or [Session] has been closed.
-	ErrClosed = fault.ErrClosed
+	ErrClosed = spec.ErrClosed
 )
+
+// UnsupportedError is what [ErrUnsupported] carries, for [errors.As]. It has three
+// fields:
+//
+//	Layer  Layer  // what the host lacks; empty if the obstacle is not a layer
+//	Cause  error  // what the host refused or does not have
+//	Remedy string // what to do about it; empty if nothing helps
+type UnsupportedError = spec.UnsupportedError
 
 // prefix marks an error as this package's, at the edge of the API.
 func prefix(err error) error {

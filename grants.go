@@ -7,7 +7,6 @@ import (
 	"path"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/rootfs"
 )
@@ -22,7 +21,7 @@ import (
 func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 	return option("WithWorkspace", func(c *config) (err error) {
 		if c.Workspace != nil {
-			return fault.Conflict("there is already a workspace; grant further folders with WithReadWrite")
+			return spec.Conflict("there is already a workspace; grant further folders with WithReadWrite")
 		}
 		w := &spec.Workspace{}
 		if err := applyAll(w, opts); err != nil {
@@ -33,7 +32,7 @@ func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 				return fmt.Errorf("%q is not an absolute path below the image's root", dir)
 			}
 			if w.At != "" && w.At != w.Dir {
-				return fault.Conflict("a workspace in the image cannot be moved with rootfs.At")
+				return spec.Conflict("a workspace in the image cannot be moved with rootfs.At")
 			}
 		} else if w.Dir, err = spec.HostPath(dir); err != nil {
 			return err

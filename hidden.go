@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -77,7 +76,7 @@ func (c *config) inWritableGrant(name string) bool {
 func (c *config) checkUnmasked() error {
 	for _, name := range c.local.Unmasked {
 		if slices.Contains(c.Grants, spec.Grant{Path: name, Access: spec.Hidden}) {
-			return fault.Conflict(name + " is both hidden and unmasked")
+			return spec.Conflict(name + " is both hidden and unmasked")
 		}
 	}
 	return nil

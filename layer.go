@@ -9,33 +9,33 @@ import (
 )
 
 // Layer names one isolation mechanism.
-type Layer string
+type Layer = spec.Layer
 
 // The layers. Namespaces, Landlock and Seccomp are on by default, and each of
 // the others comes with its option.
 const (
-	Namespaces Layer = "namespaces" // private root, processes, users and network
-	Overlay    Layer = "overlay"    // images and copy-on-write
-	Cgroup     Layer = "cgroup"     // memory, CPU and process limits
-	Landlock   Layer = "landlock"   // file, port and signal rules
-	Seccomp    Layer = "seccomp"    // a system call filter
-	MicroVM    Layer = "microvm"    // a kernel of its own, under Firecracker
-	Egress     Layer = "egress"     // a gateway to allowed hosts
-	EBPF       Layer = "ebpf"       // kernel filters behind the gateway
+	Namespaces Layer = spec.Namespaces // private root, processes, users and network
+	Overlay    Layer = spec.Overlay    // images and copy-on-write
+	Cgroup     Layer = spec.Cgroup     // memory, CPU and process limits
+	Landlock   Layer = spec.Landlock   // file, port and signal rules
+	Seccomp    Layer = spec.Seccomp    // a system call filter
+	MicroVM    Layer = spec.MicroVM    // a kernel of its own, under Firecracker
+	Egress     Layer = spec.Egress     // a gateway to allowed hosts
+	EBPF       Layer = spec.EBPF       // kernel filters behind the gateway
 )
 
 // ParseLayer returns the layer with that name, in any case.
 func ParseLayer(name string) (Layer, error) {
 	l := Layer(strings.ToLower(strings.TrimSpace(name)))
-	return l, prefix(l.check())
+	return l, prefix(checkLayer(l))
 }
 
-func (l Layer) check() error {
-	if slices.Contains(spec.Layers, spec.Layer(l)) {
+func checkLayer(l Layer) error {
+	if slices.Contains(spec.Layers(), l) {
 		return nil
 	}
-	names := make([]string, len(spec.Layers))
-	for i, known := range spec.Layers {
+	names := make([]string, len(spec.Layers()))
+	for i, known := range spec.Layers() {
 		names[i] = string(known)
 	}
 	return fmt.Errorf("unknown layer %q: want one of %s", string(l), strings.Join(names, ", "))
@@ -57,10 +57,10 @@ func Optional(layers ...Layer) Option {
 
 func addLayers(list *[]spec.Layer, layers []Layer) error {
 	for _, l := range layers {
-		if err := l.check(); err != nil {
+		if err := checkLayer(l); err != nil {
 			return err
 		}
-		*list = append(*list, spec.Layer(l))
+		*list = append(*list, l)
 	}
 	return nil
 }

@@ -4,9 +4,8 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
-	cgroups "github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
-	filter "github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/landlock"
 	"github.com/sandbox/sandbox/namespaces"
 	"github.com/sandbox/sandbox/rootfs"
@@ -28,7 +27,7 @@ func WithLandlock(opts ...landlock.Option) Option {
 // [AllowSyscalls] adds to it.
 func WithSeccomp(profile seccomp.Profile) Option {
 	return func(c *config) error {
-		c.Seccomp, c.ownSeccomp = filter.Profile(profile), true
+		c.Seccomp, c.ownSeccomp = spec.Profile(profile), true
 		return nil
 	}
 }
@@ -49,8 +48,8 @@ func WithOverlay(img rootfs.Image) Option {
 // [RaiseLimits] changes some and keeps the rest.
 func WithCgroup(limits cgroup.Limits) Option {
 	return option("WithCgroup", func(c *config) error {
-		c.Limits = cgroups.Limits(limits)
-		return c.Limits.Validate()
+		c.Limits = limits
+		return spec.CheckLimits(limits)
 	})
 }
 

@@ -202,7 +202,7 @@ type limitsHome []string
 
 func newLimitsHome(t *testing.T) limitsHome {
 	t.Helper()
-	roomy := cgrouplayer.Limits{Memory: 2 << 30, CPUs: 64, PIDs: 8192}
+	roomy := cgroup.Limits{Memory: 2 << 30, CPUs: 64, PIDs: 8192}
 	parent, err := cgrouplayer.Find(roomy)
 	if err != nil {
 		testenv.Lacks(t, "cgroup", err.Error())

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -26,11 +24,11 @@ func (c *config) microVM() microvm.Options {
 
 // lacksMicroVM tells a host without microVMs from a guest without some layer.
 func lacksMicroVM(err error) bool {
-	u, ok := errors.AsType[*fault.Unsupported](err)
-	return ok && u.Layer == string(spec.MicroVM)
+	u, ok := errors.AsType[*spec.UnsupportedError](err)
+	return ok && u.Layer == spec.MicroVM
 }
 
-func newMicroVM(ctx context.Context, c *config) (engine.Engine, error) {
+func newMicroVM(ctx context.Context, c *config) (backend.Engine, error) {
 	e, err := microvm.NewBackend(ctx, c.microVM())
 	if err == nil {
 		return e, nil
@@ -39,43 +37,43 @@ func newMicroVM(ctx context.Context, c *config) (engine.Engine, error) {
 		return nil, err
 	}
 	if c.image == nil && c.Workspace != nil && c.Workspace.InImage {
-		return nil, fault.Conflict(fmt.Sprintf("the workspace is in the bundle's image, and this host lacks %s", err))
+		return nil, spec.Conflict(fmt.Sprintf("the workspace is in the bundle's image, and this host lacks %s", err))
 	}
 	c.dropMicroVM()
 	host, errHost := newNative(ctx, c)
 	if errHost != nil {
 		return nil, fmt.Errorf("%w (this host lacks %s)", errHost, err.Error())
 	}
-	return withoutMicroVM{host, engine.Lacking(spec.MicroVM, err)}, nil
+	return withoutMicroVM{host, spec.Lacking(spec.MicroVM, err)}, nil
 }
 
 // withoutMicroVM stands in for an optional microVM that the host lacks.
 type withoutMicroVM struct {
-	engine.Engine
-	why engine.LayerStatus
+	backend.Engine
+	why spec.LayerStatus
 }
 
-func (e withoutMicroVM) Report() []engine.LayerStatus { return append(e.Engine.Report(), e.why) }
+func (e withoutMicroVM) Report() []spec.LayerStatus { return append(e.Engine.Report(), e.why) }
 
 // probeMicroVM starts a guest if the policy has a bundle, and otherwise checks
 // what it can without one.
-func probeMicroVM(ctx context.Context, c *config) ([]engine.LayerStatus, error) {
+func probeMicroVM(ctx context.Context, c *config) ([]spec.LayerStatus, error) {
 	if c.vm == nil {
 		if !c.On(spec.MicroVM) {
 			return nil, nil
 		}
-		return []engine.LayerStatus{microvm.Probe(ctx)}, nil
+		return []spec.LayerStatus{microvm.Probe(ctx)}, nil
 	}
 	o := c.microVM()
-	o.Pool, o.Spec.Optional = 0, slices.Clone(spec.Layers)
+	o.Pool, o.Spec.Optional = 0, spec.Layers()
 	e, err := microvm.NewBackend(ctx, o)
 	switch {
 	case err == nil:
 		return e.Report(), e.Close()
-	case ctx.Err() != nil || errors.Is(err, fault.ErrConflict) || errors.Is(err, microvm.ErrConfig):
+	case ctx.Err() != nil || errors.Is(err, spec.ErrConflict) || errors.Is(err, microvm.ErrConfig):
 		return nil, err
 	}
-	status := engine.Lacking(spec.MicroVM, err)
+	status := spec.Lacking(spec.MicroVM, err)
 	status.Cause = strings.TrimPrefix(status.Cause, string(spec.MicroVM)+": ")
-	return []engine.LayerStatus{status}, nil
+	return []spec.LayerStatus{status}, nil
 }

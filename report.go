@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -96,11 +95,11 @@ func Probe(ctx context.Context, opts ...Option) (Report, error) {
 
 // newReport fills in the layers of which the engine says nothing. The first
 // status of a layer counts.
-func newReport(c *config, statuses []engine.LayerStatus) Report {
+func newReport(c *config, statuses []spec.LayerStatus) Report {
 	r := Report{Warnings: c.warnings.list()}
-	for _, l := range spec.Layers {
-		var s engine.LayerStatus
-		if i := slices.IndexFunc(statuses, func(s engine.LayerStatus) bool { return s.Layer == l }); i >= 0 {
+	for _, l := range spec.Layers() {
+		var s spec.LayerStatus
+		if i := slices.IndexFunc(statuses, func(s spec.LayerStatus) bool { return s.Layer == l }); i >= 0 {
 			s = statuses[i]
 		}
 		switch {
@@ -112,7 +111,11 @@ func newReport(c *config, statuses []engine.LayerStatus) Report {
 		default:
 			s.How = "not asked for"
 		}
-		r.Layers = append(r.Layers, LayerReport{Layer(l), s.Enforced, s.How, s.Gaps, s.Cause, s.Remedy})
+		row := LayerReport{Layer: l, Enforced: s.Enforced, How: s.How, Cause: s.Cause, Remedy: s.Remedy}
+		for _, gap := range s.Gaps {
+			row.Gaps = append(row.Gaps, gap.Text)
+		}
+		r.Layers = append(r.Layers, row)
 	}
 	return r
 }

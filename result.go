@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Result is how a command ended.
@@ -69,15 +69,15 @@ type Denial struct {
 }
 
 // DenialKind says what a [Denial] is about.
-type DenialKind string
+type DenialKind = spec.DenialKind
 
 // The kinds of denial.
 const (
-	DeniedSyscall DenialKind = "syscall"
-	DeniedHost    DenialKind = "host"
-	DeniedLimit   DenialKind = "limit"
-	DeniedPath    DenialKind = "path" // only with [WithExplain]
-	DeniedMore    DenialKind = "more" // counts those that did not fit in the list
+	DeniedSyscall DenialKind = spec.DeniedSyscall
+	DeniedHost    DenialKind = spec.DeniedHost
+	DeniedLimit   DenialKind = spec.DeniedLimit
+	DeniedPath    DenialKind = spec.DeniedPath // only with [WithExplain]
+	DeniedMore    DenialKind = spec.DeniedMore // counts those that did not fit in the list
 )
 
 func (d Denial) String() string {
@@ -95,10 +95,10 @@ func (d Denial) String() string {
 	return s
 }
 
-func publicDenials(list []backend.Denial) []Denial {
+func publicDenials(list []spec.Denial) []Denial {
 	var denials []Denial
 	for _, d := range list {
-		denials = append(denials, Denial{DenialKind(d.Kind), d.Name, d.Count, d.Detail, d.Option, d.Flag})
+		denials = append(denials, Denial{d.Kind, d.Name, d.Count, d.Detail, d.Advice.Go(), d.Advice.Flag()})
 	}
 	return denials
 }

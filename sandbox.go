@@ -7,14 +7,14 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/engine"
+	"github.com/sandbox/sandbox/internal/backend"
 )
 
 // Sandbox is a compiled policy, from which any number of isolated sandboxes are
 // made. It is safe for concurrent use.
 type Sandbox struct {
 	config *config
-	engine engine.Engine
+	engine backend.Engine
 	report Report
 	layers []Layer
 

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 const (
@@ -62,7 +62,7 @@ func (p *Process) terminate(grace time.Duration) {
 		askToEnd(ctx, p.proc.SignalTree, syscall.SIGTERM)
 		p.awaitEnd(ctx)
 		anyLeft := func() error { return p.proc.SignalTree(0) }
-		for ctx.Err() == nil && backend.Persist(ctx, anyLeft) == nil {
+		for ctx.Err() == nil && shortage.Persist(ctx, anyLeft) == nil {
 			time.Sleep(endPoll)
 		}
 	}()
@@ -77,7 +77,7 @@ func (p *Process) kill() {
 		}
 	})
 	defer timer.Stop()
-	err := backend.Persist(p.session.life, func() error { return p.proc.SignalTree(syscall.SIGKILL) })
+	err := shortage.Persist(p.session.life, func() error { return p.proc.SignalTree(syscall.SIGKILL) })
 	if err != nil && !errors.Is(err, os.ErrProcessDone) {
 		_ = p.session.Close()
 	}
@@ -87,9 +87,9 @@ func (p *Process) kill() {
 
 // askToEnd sends sig and then CONT, since a stopped process runs no handler.
 func askToEnd(ctx context.Context, send func(syscall.Signal) error, sig syscall.Signal) {
-	err := backend.Persist(ctx, func() error { return send(sig) })
+	err := shortage.Persist(ctx, func() error { return send(sig) })
 	if err == nil && sigContinue != 0 {
-		_ = backend.Persist(ctx, func() error { return send(sigContinue) })
+		_ = shortage.Persist(ctx, func() error { return send(sigContinue) })
 	}
 }
 

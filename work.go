@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/rootfs"
 )
@@ -35,7 +35,7 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 		Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
 	})
 	if !ok {
-		return nil, prefix(fault.Conflict("Changes needs a copy-on-write workspace"))
+		return nil, prefix(spec.Conflict("Changes needs a copy-on-write workspace"))
 	}
 	var set *changes.Set
 	err := s.call(ctx, func(ctx context.Context) (err error) {
@@ -62,7 +62,7 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 		Save(context.Context, string) (image.Image, error)
 	})
 	if !ok {
-		return rootfs.Image{}, prefix(fault.Conflict("Save needs an image"))
+		return rootfs.Image{}, prefix(spec.Conflict("Save needs an image"))
 	}
 	var img image.Image
 	err := s.call(ctx, func(ctx context.Context) (err error) {
@@ -91,7 +91,7 @@ func (s *Session) Keep(ctx context.Context) (dir string, release func(), err err
 		Keep(context.Context) (string, func(), error)
 	})
 	if !ok {
-		return "", nil, prefix(fault.Conflict("Keep needs a copy-on-write workspace or an image"))
+		return "", nil, prefix(spec.Conflict("Keep needs a copy-on-write workspace or an image"))
 	}
 	err = s.call(ctx, func(ctx context.Context) (err error) {
 		dir, release, err = b.Keep(ctx)
@@ -117,7 +117,7 @@ func (r *rescue) after(ctx context.Context, s *Session, part string, err error) 
 		var dir string
 		var errKeep error
 		if dir, release, errKeep = s.Keep(ctx); dir != "" {
-			err = &fault.Kept{Err: err, Dir: filepath.Join(dir, part)}
+			err = &spec.Kept{Err: err, Dir: filepath.Join(dir, part)}
 		}
 		if errKeep != nil {
 			err = fmt.Errorf("%w\n%s", err, errKeep.Error())

@@ -37,11 +37,12 @@ import (
 	"fmt"
 
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Profile says which system calls a command may make. The zero value is
 // [Default]. Its methods return a new Profile and leave the old one as it was.
-type Profile seccomp.Profile
+type Profile spec.Profile
 
 // Default returns the built-in allowlist. It refuses tracing other processes,
 // bpf, io_uring, perf_event_open, userfaultfd, keyrings, mounting, new
@@ -61,7 +62,7 @@ func Parse(data []byte) (Profile, error) { return wrap(seccomp.Parse(data)) }
 // Load is [Parse] for a file.
 func Load(path string) (Profile, error) { return wrap(seccomp.Load(path)) }
 
-func wrap(p seccomp.Profile, err error) (Profile, error) {
+func wrap(p spec.Profile, err error) (Profile, error) {
 	if err != nil {
 		return Profile{}, fmt.Errorf("seccomp: %w", err)
 	}
@@ -71,16 +72,16 @@ func wrap(p seccomp.Profile, err error) (Profile, error) {
 // Allow returns p with the named calls allowed, whatever their arguments. The
 // last Allow or Deny of a name wins. A name that only another architecture has
 // is passed over; one that none has is an error from sandbox.New.
-func (p Profile) Allow(names ...string) Profile { return Profile(seccomp.Profile(p).Allow(names...)) }
+func (p Profile) Allow(names ...string) Profile { return Profile(spec.Profile(p).Allow(names...)) }
 
 // Deny returns p with the named calls failing with EPERM, or ENOSYS for clone3.
 // Names are treated as in [Profile.Allow].
-func (p Profile) Deny(names ...string) Profile { return Profile(seccomp.Profile(p).Deny(names...)) }
+func (p Profile) Deny(names ...string) Profile { return Profile(spec.Profile(p).Deny(names...)) }
 
 // WithLibseccomp returns p, to be compiled by libseccomp instead of the built-in
 // compiler. Unless the program was built with cgo and -tags libseccomp,
 // sandbox.New returns an error for it.
-func (p Profile) WithLibseccomp() Profile { return Profile(seccomp.Profile(p).WithLibseccomp()) }
+func (p Profile) WithLibseccomp() Profile { return Profile(spec.Profile(p).WithLibseccomp()) }
 
 // String describes the profile in a few words.
-func (p Profile) String() string { return seccomp.Profile(p).String() }
+func (p Profile) String() string { return spec.Profile(p).String() }

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
@@ -118,7 +118,7 @@ func (l *landing) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 		return nil
 	}
 	err = l.keepFiles(ctx, state.WorkspaceUpper, fmt.Errorf("write the patch: %w", err))
-	if _, kept := errors.AsType[*fault.Kept](err); kept || l.net != "" {
+	if _, kept := errors.AsType[*spec.Kept](err); kept || l.net != "" {
 		return err
 	}
 	say("the changes could not be kept in a file, so here they are")
@@ -180,7 +180,7 @@ func (l *landing) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 // keepFiles is the last resort: part of the session's files stays as the command
 // wrote it. cause is why, and may be nil. The result is cause with the place added.
 func (l *landing) keepFiles(ctx context.Context, part string, cause error) error {
-	if kept, ok := errors.AsType[*fault.Kept](cause); ok {
+	if kept, ok := errors.AsType[*spec.Kept](cause); ok {
 		l.release = func() {}
 		l.noteKept(kept.Dir)
 		return cause
@@ -202,7 +202,7 @@ func (l *landing) keepFiles(ctx context.Context, part string, cause error) error
 		say("what the commands wrote is kept in %s", shellWord(dir))
 		return err
 	}
-	return errors.Join(&fault.Kept{Err: cause, Dir: dir}, err)
+	return errors.Join(&spec.Kept{Err: cause, Dir: dir}, err)
 }
 
 // hasEntries also says yes for a directory that cannot be read.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -60,7 +60,7 @@ func (l *landing) editsFirst(signaled context.Context, c *calls) error {
 	ctx, cancel = afterSignalAnd(signaled, c.left.Add(mcpIgnoredTime))
 	defer cancel()
 	errIgnored := l.ignoredToo(ctx, c)
-	if kept, ok := errors.AsType[*fault.Kept](errIgnored); ok && ctx.Err() != nil {
+	if kept, ok := errors.AsType[*spec.Kept](errIgnored); ok && ctx.Err() != nil {
 		say("there was no time for the files that git ignores, which are kept in %s", shellWord(kept.Dir))
 		return err
 	}

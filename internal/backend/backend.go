@@ -10,10 +10,12 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Session is one open sandbox. Its methods are safe for concurrent use, and
-// fail with fault.ErrClosed after Close.
+// fail with spec.ErrClosed after Close.
 //
 // Paths are as a command sees them; a relative one starts at Workdir. File
 // errors are *fs.PathError around a syscall.Errno.
@@ -91,7 +93,7 @@ type Status struct {
 	OutOfMemory bool
 	CPU         time.Duration
 	PeakMemory  int64 // bytes
-	Denials     []Denial
+	Denials     []spec.Denial
 }
 
 // FileInfo describes one file.

@@ -10,27 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/layer/cgroup"
-	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/cgroup"
 )
-
-// Layer names one isolation mechanism.
-type Layer string
-
-// The layers, from the outside in where that has a meaning.
-const (
-	Namespaces Layer = "namespaces"
-	Overlay    Layer = "overlay"
-	Cgroup     Layer = "cgroup"
-	Landlock   Layer = "landlock"
-	Seccomp    Layer = "seccomp"
-	MicroVM    Layer = "microvm"
-	Egress     Layer = "egress"
-	EBPF       Layer = "ebpf"
-)
-
-// Layers lists every layer, in the order of a report.
-var Layers = []Layer{Namespaces, Overlay, Cgroup, Landlock, Seccomp, MicroVM, Egress, EBPF}
 
 // Spec is a whole policy. Host paths in it are absolute and clean.
 type Spec struct {
@@ -47,7 +28,7 @@ type Spec struct {
 
 	Namespaces NamespaceSettings
 	Landlock   LandlockSettings
-	Seccomp    seccomp.Profile
+	Seccomp    Profile
 	Limits     cgroup.Limits
 
 	DiskLimit int64

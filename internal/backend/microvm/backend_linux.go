@@ -5,15 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
@@ -34,12 +31,12 @@ type Options struct {
 	Pool    int
 }
 
-// Backend implements engine.Engine.
+// Backend implements backend.Engine.
 type Backend struct {
 	policy  *Policy
 	engine  *Engine
-	pool    *engine.Pool[*Machine]
-	report  []engine.LayerStatus
+	pool    *backend.Pool[*Machine]
+	report  []spec.LayerStatus
 	release []func() error
 
 	cleanups chan struct{} // bounds the killed machines that are not yet gone
@@ -65,7 +62,7 @@ func (b *Backend) init(ctx context.Context, o Options) (err error) {
 		return named(err)
 	}
 	if o.Spec.Limits.Memory >= c.Memory {
-		return fault.Conflict(fmt.Sprintf("a memory limit of %d MiB does not fit in a guest of %d MiB; raise firecracker.Config.Memory", o.Spec.Limits.Memory/mib, c.Memory/mib))
+		return spec.Conflict(fmt.Sprintf("a memory limit of %d MiB does not fit in a guest of %d MiB; raise firecracker.Config.Memory", o.Spec.Limits.Memory/mib, c.Memory/mib))
 	}
 	sweep()
 	state.Sweep(c.StateDir)
@@ -92,7 +89,7 @@ func (b *Backend) init(ctx context.Context, o Options) (err error) {
 		return errors.Join(err, m.Close())
 	}
 	b.describe(m, inside)
-	b.pool = engine.NewPool(o.Pool, b.prepareWarm)
+	b.pool = backend.NewPool(o.Pool, b.prepareWarm)
 	b.pool.Put(m)
 	return nil
 }
@@ -101,7 +98,7 @@ var sweep = sync.OnceFunc(cgroup.Sweep)
 
 func (b *Backend) startGateway(o *Options, c *Config) (err error) {
 	if !o.Spec.On(spec.EBPF) {
-		return fault.Conflict("a microVM's egress policy needs the eBPF layer")
+		return spec.Conflict("a microVM's egress policy needs the eBPF layer")
 	}
 	upstream := new(ebpf.Upstream)
 	g, err := gateway.New(*o.Egress, gateway.Options{Logger: c.Logger, Upstream: upstream})
@@ -114,41 +111,49 @@ func (b *Backend) startGateway(o *Options, c *Config) (err error) {
 	case err == nil || !ids.Root(): // which New reports as the cause
 		c.Gateway = g
 	case o.Spec.MayDrop(spec.Egress):
-		b.report = append(b.report, engine.Lacking(spec.Egress, err), engine.Lacking(spec.EBPF, err))
+		b.report = append(b.report, spec.Lacking(spec.Egress, err), spec.Lacking(spec.EBPF, err))
 	default:
-		why := engine.Lacking(spec.EBPF, err)
+		why := spec.Lacking(spec.EBPF, err)
 		return unsupported(errors.New("its network needs eBPF: "+why.Cause), why.Remedy)
 	}
 	return nil
 }
 
-func (b *Backend) describe(m *Machine, inside []engine.LayerStatus) {
+const (
+	gapSharedLayout  spec.GapID = "shared-memory-layout"
+	gapGuestRoot     spec.GapID = "guest-root"
+	gapUnfilteredVMM spec.GapID = "unfiltered-vmm"
+)
+
+func (b *Backend) describe(m *Machine, inside []spec.LayerStatus) {
 	for _, l := range inside {
 		if l.Layer == spec.Overlay {
-			l.Gaps = slices.DeleteFunc(l.Gaps, func(gap string) bool { return strings.Contains(gap, "not bounded") })
+			if b.policy.spec.DiskLimit == 0 {
+				l.Gaps = nil // the guest does not know that its disk is a bound
+			}
 			l.How = fmt.Sprintf("copy-on-write, on a throwaway disk of %d GiB", b.engine.config.diskSize()>>30)
 		} else if l.Enforced {
 			l.How = "in the guest: " + l.How
 		}
 		b.report = append(b.report, l)
 	}
-	own := engine.LayerStatus{Layer: spec.MicroVM, Enforced: true, How: b.engine.String() + ", Linux " + proto.Printable(m.template.bundle.Release)}
+	own := spec.LayerStatus{Layer: spec.MicroVM, Enforced: true, How: b.engine.String() + ", Linux " + proto.Printable(m.template.bundle.Release)}
 	if b.engine.config.Start != Boot {
-		own.Gaps = append(own.Gaps, "clones share the layout of the guest kernel's memory; firecracker.Boot avoids that")
+		own.AddGap(gapSharedLayout, "clones share the layout of the guest kernel's memory; firecracker.Boot avoids that")
 	}
 	if proto.Bare(&b.policy.spec) {
-		own.Gaps = append(own.Gaps, "commands are the guest's root, so only the VM confines them")
+		own.AddGap(gapGuestRoot, "commands are the guest's root, so only the VM confines them")
 	}
 	if m.jail.Unfiltered() {
-		own.Gaps = append(own.Gaps, "this build of Firecracker has no seccomp filter of its own; its releases have one")
+		own.AddGap(gapUnfilteredVMM, "this build of Firecracker has no seccomp filter of its own; its releases have one")
 	}
 	b.report = append(b.report, own)
 	if n := m.network; n != nil {
 		b.report = append(b.report,
-			engine.LayerStatus{Layer: spec.Egress, Enforced: true, How: "a transparent gateway, the only thing on the guest's link"},
-			engine.LayerStatus{Layer: spec.EBPF, Enforced: true, How: "a " + n.filter.Mechanism() + " filter on the TAP; cgroup hooks confine the VMM and the gateway's outgoing sockets"})
+			spec.LayerStatus{Layer: spec.Egress, Enforced: true, How: "a transparent gateway, the only thing on the guest's link"},
+			spec.LayerStatus{Layer: spec.EBPF, Enforced: true, How: "a " + n.filter.Mechanism() + " filter on the TAP; cgroup hooks confine the VMM and the gateway's outgoing sockets"})
 	} else {
-		b.report = append(b.report, engine.LayerStatus{Layer: spec.Egress, How: "no network device"})
+		b.report = append(b.report, spec.LayerStatus{Layer: spec.Egress, How: "no network device"})
 	}
 }
 
@@ -165,7 +170,7 @@ func (b *Backend) prepareWarm(ctx context.Context) (*Machine, error) {
 	return m, nil
 }
 
-// Open implements engine.Engine.
+// Open implements backend.Engine.
 func (b *Backend) Open(ctx context.Context, once bool) (backend.Session, error) {
 	m, ready := b.pool.Take()
 	for ready && !m.Alive() {
@@ -216,10 +221,10 @@ func (s *single) Close() error {
 	return nil
 }
 
-// Report implements engine.Engine.
-func (b *Backend) Report() []engine.LayerStatus { return b.report }
+// Report implements backend.Engine.
+func (b *Backend) Report() []spec.LayerStatus { return b.report }
 
-// Close implements engine.Engine.
+// Close implements backend.Engine.
 func (b *Backend) Close() error {
 	if b.pool != nil {
 		b.pool.Close()
@@ -233,12 +238,12 @@ func (b *Backend) Close() error {
 }
 
 // Probe says what can be known of this host without a bundle.
-func Probe(ctx context.Context) engine.LayerStatus {
+func Probe(ctx context.Context) spec.LayerStatus {
 	binaries, err := checkHost(ctx, &Config{Timeout: 10 * time.Second})
 	if err != nil {
-		return engine.Lacking(spec.MicroVM, err)
+		return spec.Lacking(spec.MicroVM, err)
 	}
-	return engine.LayerStatus{
+	return spec.LayerStatus{
 		Layer: spec.MicroVM,
 		How:   "Firecracker " + binaries.Version + " is installed and KVM opens; only booting a bundle shows that it works",
 	}

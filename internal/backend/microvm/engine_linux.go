@@ -16,8 +16,8 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/cache"
 	"github.com/sandbox/sandbox/internal/backend/microvm/jail"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -49,14 +49,14 @@ func New(ctx context.Context, c Config) (*Engine, error) {
 
 // named puts the layer's name in front, as an Unsupported does by itself.
 func named(err error) error {
-	if err == nil || strings.HasPrefix(err.Error(), jail.Layer+": ") {
+	if err == nil || strings.HasPrefix(err.Error(), string(spec.MicroVM)+": ") {
 		return err
 	}
-	return fmt.Errorf("%s: %w", jail.Layer, err)
+	return fmt.Errorf("%s: %w", spec.MicroVM, err)
 }
 
 func unsupported(cause error, remedy string) error {
-	return &fault.Unsupported{Layer: jail.Layer, Cause: cause, Remedy: remedy}
+	return &spec.UnsupportedError{Layer: spec.MicroVM, Cause: cause, Remedy: remedy}
 }
 
 func (e *Engine) init(ctx context.Context) (err error) {
@@ -80,7 +80,7 @@ func (e *Engine) init(ctx context.Context) (err error) {
 		Memory: c.Memory + c.Memory/64 + 128*mib, CPUs: float64(c.VCPUs) + 1, PIDs: c.VCPUs + 32, Parent: c.CgroupParent,
 	}
 	if e.cgroups, err = cgroup.Find(e.limits); err != nil {
-		if why, ok := errors.AsType[*fault.Unsupported](err); ok {
+		if why, ok := errors.AsType[*spec.UnsupportedError](err); ok {
 			return unsupported(fmt.Errorf("cannot limit the VMM: %w", why.Cause), why.Remedy)
 		}
 		return err

@@ -11,8 +11,8 @@ import (
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -21,7 +21,7 @@ import (
 // has failed, so it needs only the file calls, and goes on past what it cannot copy.
 func (s *Session) Keep(ctx context.Context) (dir string, release func(), err error) {
 	if s.policy.spec.Workspace == nil {
-		return "", nil, fault.Conflict("in a microVM, Keep needs a workspace")
+		return "", nil, spec.Conflict("in a microVM, Keep needs a workspace")
 	}
 	root, err := state.Open(s.source.Temp)
 	if err != nil {

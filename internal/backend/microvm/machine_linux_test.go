@@ -20,8 +20,6 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/netif"
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
@@ -214,7 +212,7 @@ func TestMicroVMGuestLacksLandlock(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer m.Close()
-	check := func(s spec.Spec) ([]engine.LayerStatus, error) {
+	check := func(s spec.Spec) ([]spec.LayerStatus, error) {
 		p, err := NewPolicy(s, view.Local{})
 		if err != nil {
 			t.Fatal(err)
@@ -222,11 +220,11 @@ func TestMicroVMGuestLacksLandlock(t *testing.T) {
 		return m.Check(t.Context(), p)
 	}
 	const want = "in the guest: landlock"
-	if _, err := check(spec.Spec{}); !errors.Is(err, fault.ErrUnsupported) || !strings.Contains(err.Error(), want) {
+	if _, err := check(spec.Spec{}); !errors.Is(err, spec.ErrUnsupported) || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 	layers, err := check(spec.Spec{Optional: []spec.Layer{spec.Landlock}})
-	if err != nil || !slices.ContainsFunc(layers, func(l engine.LayerStatus) bool { return l.Layer == spec.Landlock && l.Cause != "" }) {
+	if err != nil || !slices.ContainsFunc(layers, func(l spec.LayerStatus) bool { return l.Layer == spec.Landlock && l.Cause != "" }) {
 		t.Errorf("with Optional: %+v, %v", layers, err)
 	}
 	if _, err := check(spec.Spec{}); err == nil {

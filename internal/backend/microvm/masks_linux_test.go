@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -70,7 +69,7 @@ func TestMasksThatAGuestCannotHonourAreConflicts(t *testing.T) {
 		"in the workspace":     withPattern(t, "*.key"),
 		"in the image's files": withPattern(t, "/etc/*.key"),
 	} {
-		if _, err := NewPolicy(inImage, local); !errors.Is(err, fault.ErrConflict) {
+		if _, err := NewPolicy(inImage, local); !errors.Is(err, spec.ErrConflict) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

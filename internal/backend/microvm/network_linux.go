@@ -6,11 +6,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/netif"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // network is a machine's third ring. Until a gateway is attached, the guest's
@@ -21,7 +21,7 @@ type network struct {
 
 	mu         sync.Mutex
 	attachment *gateway.Attachment
-	listeners  []*backend.Denials // one for each running command
+	listeners  []*spec.Denials // one for each running command
 }
 
 // connect makes the TAP behind its filter, and returns the groups that put the
@@ -57,7 +57,7 @@ func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 // attach opens the link's one door.
 func (m *Machine) attach(ctx context.Context) error {
 	n := m.network
-	a, err := m.engine.config.Gateway.Attach(ctx, m.jail.Helper().Socket, func(d backend.Denial) {
+	a, err := m.engine.config.Gateway.Attach(ctx, m.jail.Helper().Socket, func(d spec.Denial) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		for _, l := range n.listeners {
@@ -72,20 +72,20 @@ func (m *Machine) attach(ctx context.Context) error {
 
 // listen collects refusals until stop, which adds them to those given. The
 // host cannot tell whose a packet is, so each running command hears of all.
-func (n *network) listen() (stop func([]backend.Denial) []backend.Denial) {
-	denials := new(backend.Denials)
+func (n *network) listen() (stop func([]spec.Denial) []spec.Denial) {
+	denials := new(spec.Denials)
 	before, _ := n.filter.Drops()
 	n.mu.Lock()
 	n.listeners = append(n.listeners, denials)
 	n.mu.Unlock()
-	return func(own []backend.Denial) []backend.Denial {
+	return func(own []spec.Denial) []spec.Denial {
 		n.attachment.Sync()
 		n.mu.Lock()
-		n.listeners = slices.DeleteFunc(n.listeners, func(l *backend.Denials) bool { return l == denials })
+		n.listeners = slices.DeleteFunc(n.listeners, func(l *spec.Denials) bool { return l == denials })
 		n.mu.Unlock()
 		if now, _ := n.filter.Drops(); now > before {
-			denials.Add(backend.Denial{
-				Kind: backend.DeniedHost, Name: "frames", Count: int(min(now-before, 1<<30)),
+			denials.Add(spec.Denial{
+				Kind: spec.DeniedHost, Name: "frames", Count: int(min(now-before, 1<<30)),
 				Detail: fmt.Sprintf("dropped by the %s filter on the VM's network device: only the gateway can be reached", n.filter.Mechanism()),
 			})
 		}

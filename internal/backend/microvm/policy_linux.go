@@ -10,7 +10,6 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
@@ -33,7 +32,7 @@ func NewPolicy(s spec.Spec, local view.Local) (*Policy, error) {
 		return nil, err
 	}
 	if len(local.Unmasked) > 0 {
-		return nil, fault.Conflict("a microVM's guest applies the default masks itself, so WithUnmasked cannot work; WithReadOnly shows such a file")
+		return nil, spec.Conflict("a microVM's guest applies the default masks itself, so WithUnmasked cannot work; WithReadOnly shows such a file")
 	}
 	if s.Workspace != nil {
 		w := *s.Workspace
@@ -54,15 +53,15 @@ func checkSpec(s *spec.Spec) error {
 	const ring = "in a microVM, namespaces can be switched off only with Landlock and seccomp, which makes commands the guest's root"
 	switch bare := proto.Bare(s); {
 	case slices.ContainsFunc(s.Grants, func(g spec.Grant) bool { return g.Access == spec.ReadWrite }):
-		return fault.Conflict("a microVM shares no files, so WithReadWrite cannot work; use a workspace and apply its Changes")
+		return spec.Conflict("a microVM shares no files, so WithReadWrite cannot work; use a workspace and apply its Changes")
 	case s.HostNetwork:
-		return fault.Conflict("a microVM cannot use the host's network; give it an egress policy")
+		return spec.Conflict("a microVM cannot use the host's network; give it an egress policy")
 	case !s.On(spec.Overlay):
-		return fault.Conflict("a microVM's root needs the overlay layer")
+		return spec.Conflict("a microVM's root needs the overlay layer")
 	case bare && (s.On(spec.Landlock) || s.On(spec.Seccomp)):
-		return fault.Conflict(ring)
+		return spec.Conflict(ring)
 	case bare && (s.User != "" || s.DiskLimit > 0 || s.Limits != cgroup.Limits{Parent: s.Limits.Parent}):
-		return fault.Conflict("WithUser, WithDiskLimit and WithCgroup cannot bind the guest's root; keep namespaces on")
+		return spec.Conflict("WithUser, WithDiskLimit and WithCgroup cannot bind the guest's root; keep namespaces on")
 	}
 	return nil
 }
@@ -81,7 +80,7 @@ func (p *Policy) look() (*view.View, copyin.Plan, error) {
 		}
 		for _, own := range []string{"/dev", "/proc", "/sys", proto.OwnDir} {
 			if _, inside := view.Within(n.Source, own); inside {
-				return nil, plan, fault.Conflict(fmt.Sprintf("%s cannot be copied into a microVM, which has its own %s", n.Source, own))
+				return nil, plan, spec.Conflict(fmt.Sprintf("%s cannot be copied into a microVM, which has its own %s", n.Source, own))
 			}
 		}
 		plan.Grants = append(plan.Grants, n.Source)

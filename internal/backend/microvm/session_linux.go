@@ -13,8 +13,6 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -78,7 +76,7 @@ func (m *Machine) warm(ctx context.Context, s spec.Spec) error {
 	return unreported(err)
 }
 
-func (m *Machine) prepare(ctx context.Context, s spec.Spec) ([]engine.LayerStatus, error) {
+func (m *Machine) prepare(ctx context.Context, s spec.Spec) ([]spec.LayerStatus, error) {
 	setup, err := m.setup(s)
 	if err != nil {
 		return nil, err
@@ -88,7 +86,7 @@ func (m *Machine) prepare(ctx context.Context, s spec.Spec) ([]engine.LayerStatu
 
 // Check proves that the guest can enforce the policy, and says how. It gives
 // the guest none of the policy's files or variables, and leaves it unused.
-func (m *Machine) Check(ctx context.Context, p *Policy) ([]engine.LayerStatus, error) {
+func (m *Machine) Check(ctx context.Context, p *Policy) ([]spec.LayerStatus, error) {
 	// The guest is shown a blank spec, so a setting of the paths would wait until Open.
 	whole, err := m.setup(p.spec)
 	if err != nil {
@@ -99,14 +97,14 @@ func (m *Machine) Check(ctx context.Context, p *Policy) ([]engine.LayerStatus, e
 	}
 	s := m.blank(p.spec)
 	if proto.Bare(&s) {
-		return []engine.LayerStatus{{Layer: spec.Overlay, Enforced: true}}, nil
+		return []spec.LayerStatus{{Layer: spec.Overlay, Enforced: true}}, nil
 	}
 	layers, err := m.prepare(ctx, s)
 	if err != nil {
 		return nil, inGuest(err)
 	}
 	for _, l := range []spec.Layer{spec.Namespaces, spec.Landlock, spec.Seccomp} {
-		holds := slices.ContainsFunc(layers, func(s engine.LayerStatus) bool { return s.Layer == l && s.Enforced })
+		holds := slices.ContainsFunc(layers, func(s spec.LayerStatus) bool { return s.Layer == l && s.Enforced })
 		if s.On(l) && !s.MayDrop(l) && !holds {
 			return nil, named(errors.New("the guest does not enforce " + string(l)))
 		}
@@ -201,7 +199,7 @@ func (s *Session) Start(ctx context.Context, cmd backend.Command) (backend.Proce
 // networked adds the host's refusals to the guest's.
 type networked struct {
 	backend.Process
-	stop func([]backend.Denial) []backend.Denial
+	stop func([]spec.Denial) []spec.Denial
 }
 
 func (p *networked) Wait() (backend.Status, error) {
@@ -214,7 +212,7 @@ func (p *networked) Wait() (backend.Status, error) {
 func (s *Session) Changes(ctx context.Context, skipIgnored bool) (set *changes.Set, err error) {
 	w := s.policy.spec.Workspace
 	if w == nil {
-		return nil, fault.Conflict("Changes needs a workspace")
+		return nil, spec.Conflict("Changes needs a workspace")
 	}
 	source := s.source
 	source.SkipIgnored = skipIgnored

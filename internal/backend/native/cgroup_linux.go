@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // readGroup adds what the cgroup knows, which covers the whole tree.
@@ -36,20 +37,22 @@ func (p *process) readGroup(status *backend.Status) error {
 // outerLimit explains a limit that the policy did not set, and so cannot raise.
 const outerLimit = "the host's, or that of a cgroup above the sandbox's"
 
-func memoryDenial(limit int64) backend.Denial {
-	d := backend.Denial{Kind: backend.DeniedLimit, Name: "memory", Detail: outerLimit}
+func memoryDenial(limit int64) spec.Denial {
+	d := spec.Denial{Kind: spec.DeniedLimit, Name: "memory", Detail: outerLimit}
 	if limit == 0 {
 		return d
 	}
 	d.Detail = fmt.Sprintf("%d MiB", limit>>20)
-	return d.With(backend.RaiseMemory(2 * limit >> 20))
+	d.Advice = spec.Double(spec.RaiseMemory, limit)
+	return d
 }
 
-func pidsDenial(limit, refusedForks int) backend.Denial {
-	d := backend.Denial{Kind: backend.DeniedLimit, Name: "pids", Count: refusedForks, Detail: outerLimit}
+func pidsDenial(limit, refusedForks int) spec.Denial {
+	d := spec.Denial{Kind: spec.DeniedLimit, Name: "pids", Count: refusedForks, Detail: outerLimit}
 	if limit == 0 {
 		return d
 	}
 	d.Detail = fmt.Sprintf("%d processes and threads", limit)
-	return d.With(backend.RaisePIDs(2 * int64(limit)))
+	d.Advice = spec.Double(spec.RaisePIDs, int64(limit))
+	return d
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
@@ -91,15 +90,15 @@ func (e *Engine) checkWithoutNamespaces() error {
 	case s.Disabled:
 		return nil
 	case e.Image != nil:
-		return fault.Conflict("an image needs namespaces")
+		return spec.Conflict("an image needs namespaces")
 	case s.CopyOnWrite():
-		return fault.Conflict("a copy-on-write workspace needs namespaces")
+		return spec.Conflict("a copy-on-write workspace needs namespaces")
 	case s.User != "":
-		return fault.Conflict("WithUser needs namespaces")
+		return spec.Conflict("WithUser needs namespaces")
 	}
 	for _, g := range s.Grants {
 		if g.Access != spec.ReadWrite && !e.uses(spec.Landlock) {
-			return fault.Conflict(fmt.Sprintf("keeping %s %s needs namespaces or Landlock", g.Path, g.Access))
+			return spec.Conflict(fmt.Sprintf("keeping %s %s needs namespaces or Landlock", g.Path, g.Access))
 		}
 	}
 	if e.Egress == nil {
@@ -109,13 +108,13 @@ func (e *Engine) checkWithoutNamespaces() error {
 	const reason = "without namespaces, an egress policy needs both Landlock and seccomp"
 	switch {
 	case !s.On(spec.Landlock) || !s.On(spec.Seccomp):
-		return fault.Conflict(reason)
+		return spec.Conflict(reason)
 	case e.uses(spec.Seccomp) && e.abi >= landlock.ABITCP:
 		return nil
 	}
 	e.egress = false
-	return e.drop(spec.Egress, &fault.Unsupported{
-		Layer:  string(spec.Egress),
+	return e.drop(spec.Egress, &spec.UnsupportedError{
+		Layer:  spec.Egress,
 		Cause:  fmt.Errorf("%s, with Landlock ABI %d (this host gives %d)", reason, landlock.ABITCP, e.abi),
 		Remedy: "use Linux 6.7 or later, or pass sandbox.Optional(sandbox.Egress) to run with no network",
 	})

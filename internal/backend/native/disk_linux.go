@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/disklimit"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -96,16 +96,17 @@ func (s *session) killAll() {
 	_ = s.helper.SignalAll(ctx, unix.SIGKILL)
 }
 
-func diskDenial(limit int64) backend.Denial {
-	d := backend.Denial{Kind: backend.DeniedLimit, Name: "disk", Detail: fmt.Sprintf("%d MiB", limit>>20)}
-	return d.With(backend.RaiseDisk(2 * limit >> 20))
+func diskDenial(limit int64) spec.Denial {
+	d := spec.Denial{Kind: spec.DeniedLimit, Name: "disk", Detail: fmt.Sprintf("%d MiB", limit>>20)}
+	d.Advice = spec.Double(spec.RaiseDisk, limit)
+	return d
 }
 
 // checkScratch tells a failed command that the directories in memory are out of
 // the space or inodes that the caller allowed. The kernel counts no refusals.
 func (p *process) checkScratch() {
-	spec := &p.s.e.Spec
-	limit := cmp.Or(spec.Namespaces.TempSize, spec.DiskLimit)
+	policy := &p.s.e.Spec
+	limit := cmp.Or(policy.Namespaces.TempSize, policy.DiskLimit)
 	if limit == 0 || p.s.tree == nil {
 		return
 	}
@@ -124,8 +125,8 @@ func (p *process) checkScratch() {
 	if scratch.Bavail > 0 {
 		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(limit))
 	}
-	if spec.Namespaces.TempSize != 0 {
-		d = d.With(backend.RaiseTempSize(2 * limit >> 20))
+	if policy.Namespaces.TempSize != 0 {
+		d.Advice = spec.Double(spec.RaiseTempSize, limit)
 	}
 	p.denials.Add(d)
 }

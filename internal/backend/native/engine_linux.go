@@ -9,8 +9,6 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
@@ -38,7 +36,7 @@ type Config struct {
 // maxCleanups bounds the finished sandboxes whose remains are still being removed.
 const maxCleanups = 64
 
-// Engine implements engine.Engine.
+// Engine implements backend.Engine.
 type Engine struct {
 	Config
 
@@ -54,7 +52,7 @@ type Engine struct {
 
 	*compiled
 
-	pool     *engine.Pool[*session]
+	pool     *backend.Pool[*session]
 	cleanups chan struct{}
 	cleaning sync.WaitGroup
 }
@@ -97,9 +95,9 @@ func start(ctx context.Context, c Config) (*Engine, error) {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
 	e := &Engine{Config: c, lacks: map[spec.Layer]error{}, cleanups: make(chan struct{}, maxCleanups)}
-	e.pool = engine.NewPool(0, e.prepareAndWait)
+	e.pool = backend.NewPool(0, e.prepareAndWait)
 	if err := client.Usable(); err != nil {
-		return e, &fault.Unsupported{Layer: "helper", Cause: err, Remedy: "run the sandbox command as a program of its own"}
+		return e, &spec.UnsupportedError{Cause: fmt.Errorf("helper: %w", err), Remedy: "run the sandbox command as a program of its own"}
 	}
 	e.cleaning.Go(sweepGroups)
 	state.Sweep(c.Spec.StateDir)
@@ -128,7 +126,7 @@ func (e *Engine) startPool() {
 		return
 	}
 	spare, ok := e.pool.Take()
-	if e.pool = engine.NewPool(e.Pool, e.prepareAndWait); ok {
+	if e.pool = backend.NewPool(e.Pool, e.prepareAndWait); ok {
 		e.pool.Put(spare)
 	}
 }
@@ -139,7 +137,7 @@ func (e *Engine) uses(l spec.Layer) bool { return e.Spec.On(l) && e.lacks[l] == 
 // drop leaves a layer out if err says that the host lacks it and the caller
 // allows that. Otherwise it returns err.
 func (e *Engine) drop(l spec.Layer, err error) error {
-	if u, ok := errors.AsType[*fault.Unsupported](err); !ok || u.Layer != string(l) {
+	if !spec.Lacks(err, l) {
 		return err
 	}
 	if e.lacks[l] = err; e.Spec.MayDrop(l) {
@@ -197,7 +195,7 @@ func (e *Engine) startGateway(context.Context) (err error) {
 	return nil
 }
 
-// Open implements engine.Engine.
+// Open implements backend.Engine.
 func (e *Engine) Open(ctx context.Context, once bool) (backend.Session, error) {
 	s, err := e.open(ctx, once)
 	if err != nil {
@@ -242,7 +240,7 @@ func (e *Engine) cleanLater(clean func() error) {
 	})
 }
 
-// Close implements engine.Engine.
+// Close implements backend.Engine.
 func (e *Engine) Close() error {
 	e.pool.Close()
 	e.cleaning.Wait()

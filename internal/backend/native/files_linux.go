@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 const maxDirEntries = 1 << 20
@@ -192,7 +193,7 @@ func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo,
 // An entry that has gone, or may not be looked at, has only its name and type.
 func describeAt(dir *os.File, entry fs.DirEntry) (backend.FileInfo, error) {
 	fd, err := unix.Openat(int(dir.Fd()), entry.Name(), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if backend.IsShortage(err) {
+	if shortage.Is(err) {
 		return backend.FileInfo{}, err
 	}
 	if err == nil {

@@ -11,12 +11,13 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/native/streams"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/explain"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // process implements backend.Process.
@@ -28,7 +29,7 @@ type process struct {
 
 	group     *cgroup.Group
 	stopWatch func()
-	denials   backend.Denials
+	denials   spec.Denials
 	explainer *explain.Explainer
 
 	stdin, stdout, stderr *os.File
@@ -97,7 +98,7 @@ func (p *process) start(ctx context.Context, c backend.Command) (err error) {
 		// While no peer is open the terminal reads as ended, and closing it then
 		// would hang up on a command that has only closed its streams.
 		p.peer, err = openPeer(p.terminal)
-		if backend.IsShortage(err) {
+		if shortage.Is(err) {
 			p.discard()
 			for _, fd := range reply.FDs {
 				_ = syscall.Close(fd)
@@ -136,7 +137,7 @@ func (p *process) discard() {
 }
 
 func (p *process) killTree() {
-	_ = backend.Persist(context.Background(), func() error { return p.SignalTree(syscall.SIGKILL) })
+	_ = shortage.Persist(context.Background(), func() error { return p.SignalTree(syscall.SIGKILL) })
 }
 
 func (p *process) Wait() (backend.Status, error) {
@@ -175,7 +176,7 @@ func (p *process) Wait() (backend.Status, error) {
 		errs = append(errs, o.Finish())
 	}
 	status.Denials = p.denials.List()
-	if errors.Is(err, fault.ErrClosed) {
+	if errors.Is(err, spec.ErrClosed) {
 		return status, err
 	}
 	return status, errors.Join(errs...)

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -62,8 +61,8 @@ func (e *Engine) explainSetUp(err error) error {
 	case !ok:
 		return err
 	case strings.HasPrefix(step.Label, mounts.OverlayLabel) && (step.Errno == unix.EINVAL || step.Errno == unix.ENODEV || step.Errno == unix.EPERM):
-		return &fault.Unsupported{
-			Layer: string(spec.Overlay), Cause: err,
+		return &spec.UnsupportedError{
+			Layer: spec.Overlay, Cause: err,
 			Remedy: "load the overlay module, keep the state folder (sandbox.WithStateDir) on a local file system " +
 				"such as ext4 or XFS, and leave no mount point inside the overlaid folder",
 		}
@@ -91,8 +90,8 @@ func lacksNamespaces(cause error) error {
 	if why != "" {
 		cause = fmt.Errorf("%s (%w)", why, cause)
 	}
-	return &fault.Unsupported{
-		Layer: string(spec.Namespaces), Cause: cause,
+	return &spec.UnsupportedError{
+		Layer: spec.Namespaces, Cause: cause,
 		Remedy: remedy + ", or pass sandbox.Optional(sandbox.Namespaces) to confine with Landlock and seccomp alone",
 	}
 }

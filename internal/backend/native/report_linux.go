@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
@@ -17,12 +15,12 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-// Report implements engine.Engine.
-func (e *Engine) Report() []engine.LayerStatus {
+// Report implements backend.Engine.
+func (e *Engine) Report() []spec.LayerStatus {
 	if e.Spec.Disabled {
 		return nil
 	}
-	var statuses []engine.LayerStatus
+	var statuses []spec.LayerStatus
 	for l, describe := range map[spec.Layer]func(*status){
 		spec.Namespaces: e.describeNamespaces, spec.Overlay: e.describeOverlay, spec.Cgroup: e.describeCgroup,
 		spec.Landlock: e.describeLandlock, spec.Seccomp: e.describeSeccomp,
@@ -30,21 +28,21 @@ func (e *Engine) Report() []engine.LayerStatus {
 	} {
 		s := status{Layer: l}
 		if err := e.lacks[l]; err != nil {
-			s = status(engine.Lacking(l, err))
+			s = status(spec.Lacking(l, err))
 		}
 		describe(&s)
-		statuses = append(statuses, engine.LayerStatus(s))
+		statuses = append(statuses, spec.LayerStatus(s))
 	}
 	return statuses
 }
 
-type status engine.LayerStatus
+type status spec.LayerStatus
 
 func (s *status) enforce(how string) { s.Enforced, s.How = true, how }
 
 func (s *status) gapIf(condition bool, gap string) {
 	if condition {
-		s.Gaps = append(s.Gaps, gap)
+		s.Gaps = append(s.Gaps, spec.Gap{Text: gap})
 	}
 }
 
@@ -155,20 +153,20 @@ func (e *Engine) describeEBPF(s *status) {
 
 // Probe reports what c would get, and tries the layers that it does not use.
 // The first status of a layer is the one that counts.
-func Probe(ctx context.Context, c Config) ([]engine.LayerStatus, error) {
-	c.Spec.Optional, c.Pool = spec.Layers, 0
+func Probe(ctx context.Context, c Config) ([]spec.LayerStatus, error) {
+	c.Spec.Optional, c.Pool = spec.Layers(), 0
 	e, err := start(ctx, c)
 	defer e.Close() //nolint:staticcheck // start returns an engine with its error
-	var statuses []engine.LayerStatus
-	if u, ok := errors.AsType[*fault.Unsupported](err); ok && !slices.Contains(spec.Layers, spec.Layer(u.Layer)) {
+	var statuses []spec.LayerStatus
+	if u, ok := errors.AsType[*spec.UnsupportedError](err); ok && !slices.Contains(spec.Layers(), u.Layer) {
 		// Without a helper, no layer can be had.
-		for _, l := range spec.Layers {
-			statuses = append(statuses, engine.Lacking(l, err))
+		for _, l := range spec.Layers() {
+			statuses = append(statuses, spec.Lacking(l, err))
 		}
 		return statuses, nil
 	} else if ok {
-		e.lacks[spec.Layer(u.Layer)] = err
-	} else if err != nil && (len(e.lacks) == 0 || !errors.Is(err, fault.ErrConflict)) {
+		e.lacks[u.Layer] = err
+	} else if err != nil && (len(e.lacks) == 0 || !errors.Is(err, spec.ErrConflict)) {
 		return nil, err
 	}
 	if err != nil {
@@ -176,7 +174,7 @@ func Probe(ctx context.Context, c Config) ([]engine.LayerStatus, error) {
 		bare := Config{Spec: spec.Spec{Off: c.Spec.Off, Landlock: c.Spec.Landlock, StateDir: c.Spec.StateDir}}
 		for l, lack := range e.lacks {
 			if lack != nil {
-				statuses = append(statuses, engine.Lacking(l, lack))
+				statuses = append(statuses, spec.Lacking(l, lack))
 			}
 		}
 		rest, err := Probe(ctx, bare)
@@ -191,7 +189,7 @@ func Probe(ctx context.Context, c Config) ([]engine.LayerStatus, error) {
 		}
 		if err := e.try(ctx, s.Layer); err != nil {
 			gaps := s.Gaps
-			*s = engine.Lacking(s.Layer, err)
+			*s = spec.Lacking(s.Layer, err)
 			s.Gaps = gaps
 		} else {
 			s.How = strings.TrimSuffix("available; "+s.How, "; ")
@@ -203,7 +201,7 @@ func Probe(ctx context.Context, c Config) ([]engine.LayerStatus, error) {
 // try says whether the host could enforce a layer that the policy does not use.
 func (e *Engine) try(ctx context.Context, l spec.Layer) error {
 	needs := func(what, remedy string) error {
-		return &fault.Unsupported{Layer: string(l), Cause: errors.New("it needs " + what), Remedy: remedy}
+		return &spec.UnsupportedError{Layer: l, Cause: errors.New("it needs " + what), Remedy: remedy}
 	}
 	switch l {
 	case spec.Cgroup:

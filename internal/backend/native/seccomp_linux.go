@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -34,8 +33,8 @@ var seccompSupport = sync.OnceValue(func() (f seccompFeatures) {
 	// The kernel checks the flags before it reads the program.
 	knows := func(flags uintptr) syscallResult { return setFilter(flags, nil) }
 	if r := knows(0); r.errno != unix.EFAULT {
-		f.err = &fault.Unsupported{
-			Layer:  string(spec.Seccomp),
+		f.err = &spec.UnsupportedError{
+			Layer:  spec.Seccomp,
 			Cause:  fmt.Errorf("the kernel does not take filters: %w", r.errno),
 			Remedy: "use a kernel with CONFIG_SECCOMP_FILTER, or pass sandbox.Optional(sandbox.Seccomp)",
 		}
@@ -100,9 +99,8 @@ func (e *Engine) compileFilter() (*loadedFilter, error) {
 		Observe:         e.Spec.Explain, ObserveExec: e.Spec.Explain,
 	}
 	if o.Observe && !o.Notify {
-		return nil, &fault.Unsupported{
-			Layer:  "explain mode",
-			Cause:  errors.New("it needs a seccomp listener, and an outer sandbox holds the only one"),
+		return nil, &spec.UnsupportedError{
+			Cause:  errors.New("explain mode: it needs a seccomp listener, and an outer sandbox holds the only one"),
 			Remedy: "run without it",
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
@@ -15,6 +13,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/disklimit"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -55,7 +54,7 @@ func (s *session) enter() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return fault.ErrClosed
+		return spec.ErrClosed
 	}
 	s.users.Add(1)
 	return nil
@@ -63,7 +62,7 @@ func (s *session) enter() error {
 
 // deny tells every running command, since a connection or a full disk does not
 // say which one it came from.
-func (s *session) deny(d backend.Denial) {
+func (s *session) deny(d spec.Denial) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for p := range s.running {

@@ -6,17 +6,17 @@ import (
 	"path"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 // Changes scans the upper folder of a copy-on-write workspace.
 func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
 	if !s.copyOnWrite() {
-		return nil, fault.Conflict("Changes needs a copy-on-write workspace: see rootfs.CopyOnWrite")
+		return nil, spec.Conflict("Changes needs a copy-on-write workspace: see rootfs.CopyOnWrite")
 	}
 	if err := s.enter(); err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, 
 // Save writes the image with what the sandbox has changed in it.
 func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
 	if s.e.lease == nil {
-		return image.Image{}, fault.Conflict("Save needs an image: see WithOverlay")
+		return image.Image{}, spec.Conflict("Save needs an image: see WithOverlay")
 	}
 	if err := s.enter(); err != nil {
 		return image.Image{}, err
@@ -64,7 +64,7 @@ func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
 // Keep makes the overlays' upper directories outlast the session.
 func (s *session) Keep(context.Context) (dir string, release func(), err error) {
 	if s.e.lease == nil && !s.copyOnWrite() {
-		return "", nil, fault.Conflict("there is no writable copy-on-write workspace, and no image")
+		return "", nil, spec.Conflict("there is no writable copy-on-write workspace, and no image")
 	}
 	if err := s.enter(); err != nil {
 		return "", nil, err

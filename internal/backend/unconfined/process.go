@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -30,7 +29,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 		return nil, err
 	}
 	if c.TTY != nil {
-		return nil, fmt.Errorf("a terminal: %w", fault.ErrUnsupported)
+		return nil, fmt.Errorf("a terminal: %w", spec.ErrUnsupported)
 	}
 	name := c.Args[0]
 	if c.Shell {
@@ -53,7 +52,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	defer s.mu.Unlock()
 	if s.running == nil {
 		_ = p.kill()
-		return nil, fault.ErrClosed
+		return nil, spec.ErrClosed
 	}
 	// A command is remembered only while Close would find something of it to kill.
 	maps.DeleteFunc(s.running, func(old *process, _ bool) bool { return old.Ended() && old.SignalTree(0) != nil })
@@ -121,7 +120,7 @@ func (p *process) Wait() (backend.Status, error) {
 		errs = append(errs, o.wait())
 	}
 	if p.closed.Load() {
-		errs = []error{fault.ErrClosed}
+		errs = []error{spec.ErrClosed}
 	}
 	state := p.cmd.ProcessState
 	if state == nil {

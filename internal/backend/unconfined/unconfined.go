@@ -18,12 +18,10 @@ import (
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Engine implements engine.Engine.
+// Engine implements backend.Engine.
 type Engine struct {
 	spec spec.Spec
 
@@ -35,7 +33,7 @@ type Engine struct {
 func New(s spec.Spec) *Engine { return &Engine{spec: s} }
 
 // Report is empty, since no layer holds.
-func (*Engine) Report() []engine.LayerStatus { return nil }
+func (*Engine) Report() []spec.LayerStatus { return nil }
 
 // Open makes a private home.
 func (e *Engine) Open(context.Context, bool) (backend.Session, error) { return e.open() }
@@ -101,7 +99,7 @@ func (s *session) path(name string) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.running == nil {
-		return "", fault.ErrClosed
+		return "", spec.ErrClosed
 	}
 	if filepath.IsAbs(name) {
 		return name, nil

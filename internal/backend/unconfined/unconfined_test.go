@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -53,7 +52,7 @@ func TestSession(t *testing.T) {
 	if status, _ := p.Wait(); status.Signal != syscall.SIGKILL {
 		t.Errorf("after Close: %+v", status)
 	}
-	if _, err := s.Stat(t.Context(), "d"); !errors.Is(err, fault.ErrClosed) {
+	if _, err := s.Stat(t.Context(), "d"); !errors.Is(err, spec.ErrClosed) {
 		t.Errorf("stat after Close: %v", err)
 	}
 }

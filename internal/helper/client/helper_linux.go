@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // ErrHelperGone says that the helper ended without being asked to.
@@ -70,7 +70,7 @@ func (h *Helper) Close() {
 func (h *Helper) Stop() {
 	h.mu.Lock()
 	if h.err == nil {
-		h.err = fault.ErrClosed
+		h.err = spec.ErrClosed
 	}
 	// A warden has to outlive its helper, which goes when the socket closes.
 	if !h.warden && h.pidfd >= 0 {

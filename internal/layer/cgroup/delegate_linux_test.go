@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -104,7 +104,7 @@ func TestNamedParent(t *testing.T) {
 		t.Errorf("made beneath %s, want %s", got, outer.places[0].dir)
 	}
 	_, err = Find(Limits{PIDs: 4, Parent: name + "/misspelt"})
-	if !errors.Is(err, fault.ErrUnsupported) || !strings.Contains(err.Error(), "misspelt") {
+	if !errors.Is(err, spec.ErrUnsupported) || !strings.Contains(err.Error(), "misspelt") {
 		t.Errorf("a missing parent: %v", err)
 	}
 	if _, err := parent(t, Limits{PIDs: 4}).Create(every); err == nil {

@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const (
@@ -40,10 +42,10 @@ type Group struct {
 // Create makes a group with the limits l, which must be of the kinds that were
 // given to Find.
 func (p *Parent) Create(l Limits) (*Group, error) {
-	if err := l.Validate(); err != nil {
+	if err := spec.CheckLimits(l); err != nil {
 		return nil, err
 	}
-	for _, c := range l.controllers() {
+	for _, c := range controllersFor(l) {
 		if !slices.ContainsFunc(p.places, func(pl place) bool { return pl.has(c) }) {
 			return nil, fmt.Errorf("cgroup: the parent was not found for a %s limit", c)
 		}

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -23,7 +23,7 @@ const hog = "dd if=/dev/zero of=/dev/null bs=64M count=1"
 func parent(t testing.TB, l Limits) *Parent {
 	t.Helper()
 	p, err := Find(l)
-	if errors.Is(err, fault.ErrUnsupported) {
+	if errors.Is(err, spec.ErrUnsupported) {
 		testenv.Lacks(t, "cgroup", err.Error())
 	}
 	must(t, err)
@@ -236,7 +236,7 @@ func TestAddProcess(t *testing.T) {
 
 func TestUnified(t *testing.T) {
 	g, err := Unified()
-	if errors.Is(err, fault.ErrUnsupported) {
+	if errors.Is(err, spec.ErrUnsupported) {
 		testenv.Lacks(t, "cgroup", err.Error())
 	}
 	must(t, err)

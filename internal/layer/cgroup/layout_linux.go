@@ -16,7 +16,7 @@ const (
 	pids   controller = "pids"
 )
 
-func (l Limits) controllers() []controller {
+func controllersFor(l Limits) []controller {
 	var list []controller
 	if l.Memory != 0 {
 		list = append(list, memory)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Parent is a proven place to make groups. It holds no resources.
@@ -52,7 +52,7 @@ var found struct {
 
 // Find returns the place for groups with the kinds of limit that l sets, after
 // making one there as proof. On v2 it may move the caller into a child of its
-// group. A host that cannot enforce l gives a *fault.Unsupported.
+// group. A host that cannot enforce l gives a *spec.UnsupportedError.
 func Find(l Limits) (*Parent, error) { return findOnce(l, true) }
 
 // FindReady is Find for a limit that nobody asked for: it moves no process and
@@ -60,7 +60,7 @@ func Find(l Limits) (*Parent, error) { return findOnce(l, true) }
 func FindReady(l Limits) (*Parent, error) { return findOnce(l, false) }
 
 func findOnce(l Limits, arrange bool) (*Parent, error) {
-	if err := l.Validate(); err != nil {
+	if err := spec.CheckLimits(l); err != nil {
 		return nil, err
 	}
 	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.Parent, arrange}
@@ -85,7 +85,7 @@ func find(l Limits, arrange bool) (*Parent, error) {
 		return nil, unsupported(err, "mount /proc, on a kernel built with CONFIG_CGROUPS")
 	}
 	p := &Parent{}
-	for _, c := range l.controllers() {
+	for _, c := range controllersFor(l) {
 		h := all.holder(c)
 		if h == nil || len(h.mounts) == 0 {
 			return nil, unsupported(fmt.Errorf("the %s controller is not mounted", c), remedyMount)
@@ -262,7 +262,7 @@ func Unified() (*Group, error) {
 var sweptUnified sync.Once
 
 func unsupported(cause error, remedy string) error {
-	return &fault.Unsupported{Layer: layer, Cause: cause, Remedy: remedy}
+	return &spec.UnsupportedError{Layer: spec.Cgroup, Cause: cause, Remedy: remedy}
 }
 
 const (

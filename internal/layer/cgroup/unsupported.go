@@ -6,7 +6,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Only Linux has cgroups: elsewhere no Parent or Group is ever made.
@@ -16,7 +16,7 @@ type (
 )
 
 func notLinux() error {
-	return &fault.Unsupported{Layer: layer, Cause: errors.New("cgroups exist only on Linux")}
+	return &spec.UnsupportedError{Layer: spec.Cgroup, Cause: errors.New("cgroups exist only on Linux")}
 }
 
 func Find(Limits) (*Parent, error)      { return nil, notLinux() }

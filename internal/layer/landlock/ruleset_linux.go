@@ -12,7 +12,6 @@ import (
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -84,7 +83,7 @@ var ABI = sync.OnceValues(func() (int, error) {
 })
 
 func unsupported(cause error, remedy string) error {
-	return &fault.Unsupported{Layer: string(spec.Landlock), Cause: cause, Remedy: remedy + ", or pass sandbox.Optional(sandbox.Landlock)"}
+	return &spec.UnsupportedError{Layer: spec.Landlock, Cause: cause, Remedy: remedy + ", or pass sandbox.Optional(sandbox.Landlock)"}
 }
 
 // Check returns the kernel's ABI, if that is enough for the settings.
@@ -162,8 +161,8 @@ func (p *Policy) Enforce(steps *plan.Plan, rules []Rule, connect []uint16) {
 }
 
 // Gaps lists what Landlock itself cannot enforce at an ABI.
-func Gaps(abi int) []string {
-	var gaps []string
+func Gaps(abi int) []spec.Gap {
+	var gaps []spec.Gap
 	for _, f := range []struct {
 		abi int
 		gap string
@@ -177,7 +176,7 @@ func Gaps(abi int) []string {
 		{ABIUDP, "UDP is not restricted"},
 	} {
 		if abi < f.abi {
-			gaps = append(gaps, fmt.Sprintf("%s (needs ABI %d)", f.gap, f.abi))
+			gaps = append(gaps, spec.Gap{Text: fmt.Sprintf("%s (needs ABI %d)", f.gap, f.abi)})
 		}
 	}
 	return gaps

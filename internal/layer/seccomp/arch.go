@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 //go:generate go run ./gen ztable.go
@@ -34,8 +34,8 @@ func archOf(goarch string) (arch, error) {
 	case "arm64":
 		return arch{goarch, 0xc00000b7, 1}, nil
 	}
-	return arch{}, &fault.Unsupported{
-		Layer:  "seccomp",
+	return arch{}, &spec.UnsupportedError{
+		Layer:  spec.Seccomp,
 		Cause:  fmt.Errorf("no system call table for %s", goarch),
 		Remedy: "run on amd64 or arm64, or pass sandbox.Optional(sandbox.Seccomp)",
 	}

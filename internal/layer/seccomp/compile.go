@@ -11,6 +11,8 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Sockets limits new sockets where no network namespace does.
@@ -101,7 +103,7 @@ func (p *Program) Flags() uint32 { return p.policy.flags }
 // Compile builds the filter for p. Docker's conditions on the kernel's version
 // are judged against the running kernel, and the command is taken to hold no
 // capability.
-func Compile(p Profile, o Options) (*Program, error) {
+func Compile(p spec.Profile, o Options) (*Program, error) {
 	a, err := archOf(cmp.Or(o.Arch, runtime.GOARCH))
 	if err != nil {
 		return nil, err
@@ -110,7 +112,7 @@ func Compile(p Profile, o Options) (*Program, error) {
 		return nil, fmt.Errorf("unknown socket mode %d", o.Sockets)
 	}
 	o.Notify = o.Notify || o.Observe
-	pol, err := p.resolve(a)
+	pol, err := resolve(p.Data(), a)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +133,7 @@ func Compile(p Profile, o Options) (*Program, error) {
 		}
 	}
 	tail := new(delegated)
-	if p.libseccomp {
+	if p.Data().Libseccomp {
 		if tail, err = prog.libseccomp(); err != nil {
 			return nil, err
 		}

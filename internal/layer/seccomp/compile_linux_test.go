@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func optionSets() []Options {
@@ -46,7 +48,7 @@ func TestProgramMatchesPolicy(t *testing.T) {
 		sets := optionSets()
 		for _, o := range sets {
 			o.Arch = a.name
-			for _, p := range []Profile{{}, Docker(), mustParse(t, allowAll)} {
+			for _, p := range []spec.Profile{{}, Docker(), mustParse(t, allowAll)} {
 				matchesPolicy(t, compile(t, p, o))
 			}
 		}
@@ -75,7 +77,7 @@ type expect struct {
 	want action
 }
 
-func verdicts(t *testing.T, p Profile, o Options, cases []expect) {
+func verdicts(t *testing.T, p spec.Profile, o Options, cases []expect) {
 	t.Helper()
 	eachArch(t, func(t *testing.T, a arch) {
 		o.Arch = a.name
@@ -132,7 +134,7 @@ func TestDefault(t *testing.T) {
 		unix.CLONE_NEWIPC, unix.CLONE_NEWUTS, unix.CLONE_NEWCGROUP, unix.CLONE_NEWTIME} {
 		cases = append(cases, expect{"clone", args{flag}, actEPERM}, expect{"unshare", args{flag}, actEPERM})
 	}
-	verdicts(t, Profile{}, Options{}, cases)
+	verdicts(t, spec.Profile{}, Options{}, cases)
 }
 
 func TestListsNameRealCalls(t *testing.T) {
@@ -146,7 +148,7 @@ func TestListsNameRealCalls(t *testing.T) {
 
 func TestOtherABIsAreRefusedWhateverTheProfile(t *testing.T) {
 	eachArch(t, func(t *testing.T, a arch) {
-		for _, p := range []Profile{{}, Docker(), mustParse(t, allowAll)} {
+		for _, p := range []spec.Profile{{}, Docker(), mustParse(t, allowAll)} {
 			m := interpret(t, compile(t, p, Options{Arch: a.name}).Bytes())
 			for _, got := range []action{
 				m.run(unix.AUDIT_ARCH_I386, 3, args{}), m.run(unix.AUDIT_ARCH_ARM, 3, args{}), m.run(a.audit, x32Bit|3, args{}),
@@ -163,11 +165,11 @@ func TestCallsNewerThanTheTable(t *testing.T) {
 	open := mustParse(t, allowAll)
 	eachArch(t, func(t *testing.T, a arch) {
 		for _, c := range []struct {
-			p    Profile
+			p    spec.Profile
 			o    Options
 			want action
 		}{
-			{Profile{}, Options{Notify: true}, actENOSYS},
+			{spec.Profile{}, Options{Notify: true}, actENOSYS},
 			{Docker(), Options{}, actENOSYS},
 			{open, Options{}, actAllow},
 			{open, Options{NoSetID: true}, actENOSYS},
@@ -293,7 +295,7 @@ func TestGuards(t *testing.T) {
 }
 
 func TestAttributesAreGuardedOnlyWithUserNamespaces(t *testing.T) {
-	for _, p := range []Profile{{}, Docker()} {
+	for _, p := range []spec.Profile{{}, Docker()} {
 		verdicts(t, p, Options{NoSetID: true}, []expect{{"setxattr", args{}, actAllow}})
 		for _, name := range []string{"unshare", "clone", "clone3"} {
 			verdicts(t, p.Allow(name), Options{NoSetID: true}, []expect{{"setxattr", args{}, actEOPNOTSUPP}})
@@ -302,7 +304,7 @@ func TestAttributesAreGuardedOnlyWithUserNamespaces(t *testing.T) {
 }
 
 func TestWhatIsNotified(t *testing.T) {
-	p := Profile{}.Deny("execveat", "exit", "exit_group", "rmdir")
+	p := spec.Profile{}.Deny("execveat", "exit", "exit_group", "rmdir")
 	always := []expect{
 		{"ptrace", args{}, actNotify},
 		{"rmdir", args{}, actNotify},
@@ -328,7 +330,7 @@ func TestWhatIsNotified(t *testing.T) {
 
 func TestDefaultIsShort(t *testing.T) {
 	eachArch(t, func(t *testing.T, a arch) {
-		prog := compile(t, Profile{}, Options{Arch: a.name, Notify: true, NoSetID: true})
+		prog := compile(t, spec.Profile{}, Options{Arch: a.name, Notify: true, NoSetID: true})
 		if n := len(prog.Bytes()) / instructionSize; n > 130 {
 			t.Errorf("%d instructions, and every command pays for loading them", n)
 		}
@@ -342,23 +344,23 @@ func TestCompileErrors(t *testing.T) {
 			{"index": 0, "op": "SCMP_CMP_EQ", "value": %d}, {"index": 1, "op": "SCMP_CMP_GT", "value": %[1]d}]}`, i))
 	}
 	long := mustParse(t, `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [`+strings.Join(rules, ",")+`]}`)
-	for want, p := range map[string]Profile{
-		`unknown system call "ptrcae"`: Profile{}.Allow("ptrcae"),
+	for want, p := range map[string]spec.Profile{
+		`unknown system call "ptrcae"`: spec.Profile{}.Allow("ptrcae"),
 		`unknown system call ""`:       Docker().Deny(""),
-		"refuses execve":               Profile{}.Deny("execve"),
+		"refuses execve":               spec.Profile{}.Deny("execve"),
 		"the kernel takes 4096":        long,
 	} {
 		if _, err := Compile(p, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := Compile(Profile{}, Options{Arch: "riscv64"}); !errors.Is(err, errors.ErrUnsupported) {
+	if _, err := Compile(spec.Profile{}, Options{Arch: "riscv64"}); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("riscv64: got %v, want ErrUnsupported", err)
 	}
 }
 
 func BenchmarkCompile(b *testing.B) {
-	for name, p := range map[string]Profile{"default": {}, "docker": Docker()} {
+	for name, p := range map[string]spec.Profile{"default": {}, "docker": Docker()} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {

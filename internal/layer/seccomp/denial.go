@@ -1,10 +1,12 @@
 package seccomp
 
-import "github.com/sandbox/sandbox/internal/backend"
+import (
+	"github.com/sandbox/sandbox/internal/spec"
+)
 
 // denial describes a refused call, and what would allow it.
-func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denial {
-	d := backend.Denial{Kind: backend.DeniedSyscall, Name: name, Detail: describe(name, args)}
+func (p *Program) denial(name string, args *[6]uint64, why reason) spec.Denial {
+	d := spec.Denial{Kind: spec.DeniedSyscall, Name: name, Detail: describe(name, args)}
 	because := func(text string) {
 		if d.Detail != "" {
 			d.Detail += ": "
@@ -13,7 +15,7 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 	}
 	switch why {
 	case byProfile:
-		d = d.With(backend.AllowSyscall(name))
+		d.Advice = spec.Advice{Kind: spec.AllowSyscall, Name: name}
 	case byABI:
 		d.Name, d.Detail = "32-bit call", "only "+p.policy.arch.name+" programs can run under the filter"
 	case bySetID:
@@ -27,7 +29,7 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) backend.Denia
 	case bySockets:
 		because("without a network namespace this could reach the host; run with the namespaces layer")
 		if p.options.Sockets == SocketsNone && !p.options.HasEgressPolicy && openedByHostNetwork(name, args) {
-			d = d.With(backend.ShareNetwork())
+			d.Advice = spec.Advice{Kind: spec.ShareNetwork}
 		}
 	case byHostIPC:
 		because("without an IPC namespace this would reach the host's objects; run with the namespaces layer")

@@ -5,10 +5,10 @@ package seccomp
 import (
 	moby "github.com/moby/profiles/seccomp"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // dockerDefault is never looked at, since kernelVersion fails first.
 func dockerDefault() *moby.Seccomp { return nil }
 
-func kernelVersion() (moby.KernelVersion, error) { return moby.KernelVersion{}, fault.ErrUnsupported }
+func kernelVersion() (moby.KernelVersion, error) { return moby.KernelVersion{}, spec.ErrUnsupported }

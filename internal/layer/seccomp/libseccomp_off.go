@@ -2,9 +2,11 @@
 
 package seccomp
 
-import "errors"
+import (
+	"errors"
+)
 
-// The error is not fault.Unsupported: Optional must not turn a wrong build
+// The error is not spec.UnsupportedError: Optional must not turn a wrong build
 // into a run without a filter.
 func (p *Program) libseccomp() (*delegated, error) {
 	return nil, errors.New("this program was built without libseccomp: install libseccomp-dev and build with cgo and -tags libseccomp, or use the built-in compiler")

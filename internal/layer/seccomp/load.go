@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	moby "github.com/moby/profiles/seccomp"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const (
@@ -25,28 +27,28 @@ const (
 )
 
 // Parse reads a profile in Docker's JSON format.
-func Parse(data []byte) (Profile, error) {
+func Parse(data []byte) (spec.Profile, error) {
 	p, err := parse(data)
 	if err != nil {
-		return Profile{}, fmt.Errorf("profile: %w", err)
+		return spec.Profile{}, fmt.Errorf("profile: %w", err)
 	}
 	return p, nil
 }
 
 // Load reads a file in Docker's JSON format.
-func Load(path string) (Profile, error) {
+func Load(path string) (spec.Profile, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return Profile{}, fmt.Errorf("profile: %w", err)
+		return spec.Profile{}, fmt.Errorf("profile: %w", err)
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, MaxProfileSize+1))
 	if err != nil {
-		return Profile{}, fmt.Errorf("profile: %w", err)
+		return spec.Profile{}, fmt.Errorf("profile: %w", err)
 	}
 	p, err := parse(data)
 	if err != nil {
-		return Profile{}, fmt.Errorf("profile %s: %w", path, err)
+		return spec.Profile{}, fmt.Errorf("profile %s: %w", path, err)
 	}
 	return p, nil
 }
@@ -54,7 +56,7 @@ func Load(path string) (Profile, error) {
 // FromEnv returns the profile that EnvVar names, or else seccomp-default.json
 // beside the executable, or else the one in /etc/sandbox, or else the default.
 // The source is the file's path, or "" for the default.
-func FromEnv() (p Profile, source string, err error) {
+func FromEnv() (p spec.Profile, source string, err error) {
 	dirs := []string{systemDir}
 	// Without /proc there is no telling where the executable is.
 	if exe, err := os.Executable(); err == nil {
@@ -63,14 +65,14 @@ func FromEnv() (p Profile, source string, err error) {
 	return search(dirs)
 }
 
-func search(dirs []string) (Profile, string, error) {
+func search(dirs []string) (spec.Profile, string, error) {
 	if path, set := os.LookupEnv(EnvVar); set {
 		if path == "" {
-			return Profile{}, "", fmt.Errorf("%s is set but empty: name a profile's file, or unset it", EnvVar)
+			return spec.Profile{}, "", fmt.Errorf("%s is set but empty: name a profile's file, or unset it", EnvVar)
 		}
 		p, err := Load(path)
 		if err != nil {
-			return Profile{}, "", fmt.Errorf("%s: %w", EnvVar, err)
+			return spec.Profile{}, "", fmt.Errorf("%s: %w", EnvVar, err)
 		}
 		return p, path, nil
 	}
@@ -84,15 +86,19 @@ func search(dirs []string) (Profile, string, error) {
 		p, err := Load(path)
 		return p, path, err
 	}
-	return Profile{}, "", nil
+	return spec.Profile{}, "", nil
 }
 
-func parse(data []byte) (Profile, error) {
+func parse(data []byte) (spec.Profile, error) {
 	if len(data) > MaxProfileSize {
-		return Profile{}, fmt.Errorf("larger than %d MiB", MaxProfileSize>>20)
+		return spec.Profile{}, fmt.Errorf("larger than %d MiB", MaxProfileSize>>20)
 	}
 	custom, err := decode(bytes.TrimPrefix(data, []byte("\ufeff")))
-	return Profile{custom: custom}, err
+	if err != nil {
+		return spec.Profile{}, err
+	}
+	checked, err := json.Marshal(custom)
+	return spec.NewProfile(spec.ProfileData{Custom: checked}), err
 }
 
 // decode is stricter than moby's LoadProfile, which takes a misspelt key for

@@ -11,6 +11,8 @@ import (
 	moby "github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	lib "github.com/seccomp/libseccomp-golang"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // oracle hands OCI rules to libseccomp as runc does, sharing none of the
@@ -143,7 +145,7 @@ func TestCompilersAgree(t *testing.T) {
 		t.Fatal(err)
 	}
 	eachArch(t, func(t *testing.T, a arch) {
-		for _, p := range []Profile{{}, Docker(), Profile{}.Allow("ptrace").Deny("mkdirat"), random} {
+		for _, p := range []spec.Profile{{}, Docker(), spec.Profile{}.Allow("ptrace").Deny("mkdirat"), random} {
 			for _, o := range optionSets() {
 				o.Arch = a.name
 				ours, theirs := compile(t, p, o), compile(t, p.WithLibseccomp(), o)
@@ -162,7 +164,7 @@ func TestCompilersAgree(t *testing.T) {
 }
 
 func TestKernelTakesLibseccomp(t *testing.T) {
-	got, denials := confined(t, Profile{}.WithLibseccomp(), Options{Notify: true}, "ptrace", "tcp")
+	got, denials := confined(t, spec.Profile{}.WithLibseccomp(), Options{Notify: true}, "ptrace", "tcp")
 	if want := []string{"EPERM", "ok"}; !slices.Equal(got, want) || len(denials) != 1 {
 		t.Errorf("got %v with denials %v, want %v with one", got, denials, want)
 	}

@@ -12,6 +12,8 @@ import (
 
 	moby "github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func dockerJSON(t testing.TB) []byte {
@@ -23,13 +25,13 @@ func dockerJSON(t testing.TB) []byte {
 	return text
 }
 
-func sameProgram(t testing.TB, p, q Profile) bool {
+func sameProgram(t testing.TB, p, q spec.Profile) bool {
 	t.Helper()
 	return bytes.Equal(compile(t, p, Options{}).Bytes(), compile(t, q, Options{}).Bytes())
 }
 
 func TestAllowAndDeny(t *testing.T) {
-	base := Profile{}.Allow("ptrace", "socket", "chown32").Deny("mkdirat", "clone3")
+	base := spec.Profile{}.Allow("ptrace", "socket", "chown32").Deny("mkdirat", "clone3")
 	first, second := base.Deny("ptrace"), base.Allow("mkdirat")
 	verdicts(t, base, Options{}, []expect{
 		{"ptrace", args{}, actAllow}, {"socket", args{17}, actAllow}, {"mkdirat", args{}, actEPERM}, {"clone3", args{}, actENOSYS},
@@ -40,16 +42,16 @@ func TestAllowAndDeny(t *testing.T) {
 }
 
 func TestJSONRoundTrip(t *testing.T) {
-	for _, p := range []Profile{{}, Docker().Deny("ptrace"), mustParse(t, string(dockerJSON(t))).Allow("bpf"), Profile{}.WithLibseccomp()} {
+	for _, p := range []spec.Profile{{}, Docker().Deny("ptrace"), mustParse(t, string(dockerJSON(t))).Allow("bpf"), spec.Profile{}.WithLibseccomp()} {
 		text, err := json.Marshal(p)
 		if err != nil {
 			t.Fatal(err)
 		}
-		var q Profile
+		var q spec.Profile
 		if err := json.Unmarshal(text, &q); err != nil {
 			t.Fatal(err)
 		}
-		if p.String() != q.String() || !p.libseccomp && !sameProgram(t, p, q) {
+		if p.String() != q.String() || !p.Data().Libseccomp && !sameProgram(t, p, q) {
 			t.Errorf("%v came back as %v", p, q)
 		}
 	}
@@ -186,7 +188,7 @@ func TestSearchOrder(t *testing.T) {
 	os.Unsetenv(EnvVar)
 	dirs := []string{t.TempDir(), t.TempDir()}
 	named := filepath.Join(t.TempDir(), "named.json")
-	if p, source, err := search(dirs); err != nil || source != "" || !sameProgram(t, p, Profile{}) {
+	if p, source, err := search(dirs); err != nil || source != "" || !sameProgram(t, p, spec.Profile{}) {
 		t.Errorf("with no file: got %v from %q, %v", p, source, err)
 	}
 	for _, path := range []string{filepath.Join(dirs[1], fileName), filepath.Join(dirs[0], fileName), named} {
@@ -202,7 +204,7 @@ func TestSearchOrder(t *testing.T) {
 		if err := os.WriteFile(path, []byte(allowAll), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		if p, source, err := search(dirs); err != nil || source != path || p.custom == nil {
+		if p, source, err := search(dirs); err != nil || source != path || p.Data().Custom == nil {
 			t.Errorf("got %v from %q, %v; want %s", p, source, err, path)
 		}
 	}
@@ -234,7 +236,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var q Profile
+		var q spec.Profile
 		if err := json.Unmarshal(wire, &q); err != nil {
 			t.Fatal(err)
 		}

@@ -5,10 +5,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func TestSupervisionOutlivesAShortage(t *testing.T) {
-	prog := compile(t, Profile{}, Options{Notify: true})
+	prog := compile(t, spec.Profile{}, Options{Notify: true})
 	c := start(t, prog, "ptrace")
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {

@@ -1,10 +1,12 @@
 package seccomp
 
-import "github.com/sandbox/sandbox/internal/backend"
+import (
+	"github.com/sandbox/sandbox/internal/spec"
+)
 
 // Sink receives what a supervisor learns. Any field may be nil.
 type Sink struct {
-	Denials *backend.Denials
+	Denials *spec.Denials
 	// Observe is given each of ObservedCalls before it runs, under
 	// Options.Observe. The calling thread waits until it returns.
 	Observe func(Call)

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -83,11 +83,11 @@ func (c *child) wait(t *testing.T) []string {
 	return strings.Fields(c.out.String())
 }
 
-func confined(t *testing.T, p Profile, o Options, probes ...string) ([]string, []backend.Denial) {
+func confined(t *testing.T, p spec.Profile, o Options, probes ...string) ([]string, []spec.Denial) {
 	t.Helper()
 	prog := compile(t, p, o)
 	c := start(t, prog, probes...)
-	var denials backend.Denials
+	var denials spec.Denials
 	if c.listener != nil {
 		defer Supervise(c.listener, prog, Sink{Denials: &denials})()
 	}
@@ -99,19 +99,19 @@ func TestKernelEnforces(t *testing.T) {
 	custom := mustParse(t, `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"name": "mkdirat", "action": "SCMP_ACT_ERRNO", "errnoRet": 122}]}`)
 	for _, c := range []struct {
 		probe         string
-		profile       Profile
+		profile       spec.Profile
 		options       Options
 		without, with string
 		denied        string
 	}{
-		{"ptrace", Profile{}, Options{}, "ESRCH", "EPERM", "ptrace"},
-		{"ptrace", Profile{}.Allow("ptrace"), Options{}, "ESRCH", "ESRCH", ""},
+		{"ptrace", spec.Profile{}, Options{}, "ESRCH", "EPERM", "ptrace"},
+		{"ptrace", spec.Profile{}.Allow("ptrace"), Options{}, "ESRCH", "ESRCH", ""},
 		{"setns", Docker(), Options{}, "EBADF", "EPERM", "setns"},
-		{"clone3", Profile{}, Options{}, "EINVAL", "ENOSYS", ""},
-		{"tiocsti", Profile{}, Options{}, "EBADF", "EPERM", "ioctl"},
-		{"uevent", Profile{}, Options{}, "ok", "EPERM", "socket"},
-		{"go-socket", Profile{}, Options{}, "ok", "ok", ""},
-		{"mkdir", Profile{}.Deny("mkdirat"), Options{}, "ok", "EPERM", "mkdirat"},
+		{"clone3", spec.Profile{}, Options{}, "EINVAL", "ENOSYS", ""},
+		{"tiocsti", spec.Profile{}, Options{}, "EBADF", "EPERM", "ioctl"},
+		{"uevent", spec.Profile{}, Options{}, "ok", "EPERM", "socket"},
+		{"go-socket", spec.Profile{}, Options{}, "ok", "ok", ""},
+		{"mkdir", spec.Profile{}.Deny("mkdirat"), Options{}, "ok", "EPERM", "mkdirat"},
 		{"mkdir", custom, Options{}, "ok", "EDQUOT", "mkdirat"},
 		{"setuid-file", open, Options{NoSetID: true}, "ok", "EPERM", "openat"},
 		{"tcp", open, Options{Sockets: SocketsNone}, "ok", "EPERM", "socket"},
@@ -157,36 +157,36 @@ func TestKernelTakesRandomPrograms(t *testing.T) {
 }
 
 func TestDenials(t *testing.T) {
-	_, got := confined(t, Profile{}, Options{Notify: true}, "ptrace", "packet", "ptrace", "io_uring", "clone3")
-	want := []backend.Denial{
-		{Kind: backend.DeniedSyscall, Name: "ptrace", Count: 2,
-			Option: `sandbox.AllowSyscalls("ptrace")`, Flag: []string{"--allow-syscall", "ptrace"}},
-		{Kind: backend.DeniedSyscall, Name: "socket", Count: 1, Detail: "AF_PACKET",
-			Option: `sandbox.AllowSyscalls("socket")`, Flag: []string{"--allow-syscall", "socket"}},
+	_, got := confined(t, spec.Profile{}, Options{Notify: true}, "ptrace", "packet", "ptrace", "io_uring", "clone3")
+	want := []spec.Denial{
+		{Kind: spec.DeniedSyscall, Name: "ptrace", Count: 2,
+			Advice: spec.Advice{Kind: spec.AllowSyscall, Name: "ptrace"}},
+		{Kind: spec.DeniedSyscall, Name: "socket", Count: 1, Detail: "AF_PACKET",
+			Advice: spec.Advice{Kind: spec.AllowSyscall, Name: "socket"}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 
-	_, got = confined(t, Profile{}, Options{Notify: true, NoSetID: true}, "setuid-file")
-	if len(got) != 1 || got[0].Flag != nil || !strings.Contains(got[0].Detail, "set-uid") {
+	_, got = confined(t, spec.Profile{}, Options{Notify: true, NoSetID: true}, "setuid-file")
+	if len(got) != 1 || got[0].Advice != (spec.Advice{}) || !strings.Contains(got[0].Detail, "set-uid") {
 		t.Errorf("got %+v, want the guard's reason and no flag, since none lifts it", got)
 	}
 }
 
 func TestOwnThreadsAndChildrenMayBeScheduled(t *testing.T) {
 	o := Options{Notify: true, NoHostIPC: true}
-	got, denials := confined(t, Profile{}, o, "pin-thread", "pin-child")
+	got, denials := confined(t, spec.Profile{}, o, "pin-thread", "pin-child")
 	if !slices.Equal(got, []string{"ok", "ok"}) || len(denials) > 0 {
 		t.Errorf("got %v, with denials %v", got, denials)
 	}
-	if got, _ := confined(t, Profile{}.Deny("sched_setaffinity"), o, "pin-thread"); got[0] != "EPERM" {
+	if got, _ := confined(t, spec.Profile{}.Deny("sched_setaffinity"), o, "pin-thread"); got[0] != "EPERM" {
 		t.Errorf("where the profile refuses the call: got %v", got)
 	}
 }
 
 func TestFloodIsOneDenial(t *testing.T) {
-	got, denials := confined(t, Profile{}, Options{Notify: true}, "flood")
+	got, denials := confined(t, spec.Profile{}, Options{Notify: true}, "flood")
 	// A call that a signal interrupts is notified again.
 	if got[0] != "ok" || len(denials) != 1 || denials[0].Count < floodSize {
 		t.Errorf("got %v, with denials %v", got, denials)
@@ -194,9 +194,9 @@ func TestFloodIsOneDenial(t *testing.T) {
 }
 
 func TestObserve(t *testing.T) {
-	prog := compile(t, Profile{}, Options{Observe: true, NoSetID: true})
+	prog := compile(t, spec.Profile{}, Options{Observe: true, NoSetID: true})
 	c := start(t, prog, "mkdir", "setuid-file", "io_uring")
-	var denials backend.Denials
+	var denials spec.Denials
 	var seen []string
 	stop := Supervise(c.listener, prog, Sink{Denials: &denials, Observe: func(call Call) {
 		if process, _ := family(call.PID); call.Waiting() && process == c.cmd.Process.Pid {
@@ -227,7 +227,7 @@ func listeners(t *testing.T) (n int) {
 }
 
 func TestSupervisorEndsWithTheLastProcess(t *testing.T) {
-	prog := compile(t, Profile{}, Options{Notify: true})
+	prog := compile(t, spec.Profile{}, Options{Notify: true})
 	c := start(t, prog, "ptrace", "wait")
 	if listeners(t) != 1 {
 		t.Fatal("cannot see the listener")
@@ -242,7 +242,7 @@ func TestSupervisorEndsWithTheLastProcess(t *testing.T) {
 }
 
 func TestRefusalsOutliveTheSupervisor(t *testing.T) {
-	prog := compile(t, Profile{}, Options{Notify: true})
+	prog := compile(t, spec.Profile{}, Options{Notify: true})
 	c := start(t, prog, "wait", "ptrace", "own-listener")
 	stop := Supervise(c.listener, prog, Sink{})
 	stop()

@@ -9,6 +9,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/net/bpf"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 type args = [6]uint64
@@ -23,7 +25,7 @@ func eachArch(t *testing.T, test func(*testing.T, arch)) {
 	}
 }
 
-func compile(t testing.TB, p Profile, o Options) *Program {
+func compile(t testing.TB, p spec.Profile, o Options) *Program {
 	t.Helper()
 	prog, err := Compile(p, o)
 	if err != nil {
@@ -32,7 +34,7 @@ func compile(t testing.TB, p Profile, o Options) *Program {
 	return prog
 }
 
-func mustParse(t testing.TB, text string) Profile {
+func mustParse(t testing.TB, text string) spec.Profile {
 	t.Helper()
 	p, err := Parse([]byte(text))
 	if err != nil {
@@ -111,7 +113,7 @@ func boundaries(c *call) []args {
 
 // randomProfile returns a profile in Docker's format. Unless overlap is set, no
 // two conditional rules of a call can match the same arguments.
-func randomProfile(seed uint64, overlap bool) (specs.LinuxSeccomp, Profile, error) {
+func randomProfile(seed uint64, overlap bool) (specs.LinuxSeccomp, spec.Profile, error) {
 	r := rand.New(rand.NewPCG(seed, 1))
 	act := func() (specs.LinuxSeccompAction, *uint) {
 		a := pick(r, specs.ActAllow, specs.ActAllow, specs.ActErrno, specs.ActErrno, specs.ActKill,
@@ -178,7 +180,7 @@ func randomProfile(seed uint64, overlap bool) (specs.LinuxSeccomp, Profile, erro
 	}
 	text, err := json.Marshal(s)
 	if err != nil {
-		return s, Profile{}, err
+		return s, spec.Profile{}, err
 	}
 	p, err := Parse(text)
 	return s, p, err

@@ -4,8 +4,8 @@
 package testbox
 
 import (
+	"cmp"
 	"errors"
-	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
@@ -32,8 +32,7 @@ func New(t testing.TB, opts ...sandbox.Option) *sandbox.Sandbox {
 // that layer's name as the need.
 func SkipIfUnsupported(t testing.TB, err error) {
 	t.Helper()
-	if errors.Is(err, sandbox.ErrUnsupported) {
-		layer, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "sandbox: "), ":")
-		testenv.Lacks(t, layer, err.Error())
+	if u, ok := errors.AsType[*sandbox.UnsupportedError](err); ok {
+		testenv.Lacks(t, cmp.Or(string(u.Layer), "helper"), err.Error())
 	}
 }

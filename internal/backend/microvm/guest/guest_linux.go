@@ -11,7 +11,6 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -75,7 +74,7 @@ func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) er
 	if source, ok := s.own.(saver); ok && what == proto.ExportRoot {
 		return exportRoot(ctx, source, w)
 	}
-	return fault.Conflict("that needs the namespace layer")
+	return spec.Conflict("that needs the namespace layer")
 }
 
 type scanner interface {

@@ -2,10 +2,12 @@
 
 package guest
 
-import "github.com/sandbox/sandbox/internal/fault"
+import (
+	"github.com/sandbox/sandbox/internal/spec"
+)
 
 // Init fails: a guest is Linux.
-func Init() error { return fault.ErrUnsupported }
+func Init() error { return spec.ErrUnsupported }
 
 // Halt does nothing.
 func Halt() {}

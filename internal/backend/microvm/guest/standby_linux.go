@@ -12,7 +12,6 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
-	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -58,7 +57,7 @@ func (g *guest) engine(ctx context.Context, setup *proto.Setup) (*native.Engine,
 }
 
 // Prepare does all of an Open that needs none of the host's files.
-func (g *guest) Prepare(ctx context.Context, setup *proto.Setup) ([]engine.LayerStatus, error) {
+func (g *guest) Prepare(ctx context.Context, setup *proto.Setup) ([]spec.LayerStatus, error) {
 	if err := complete(setup); err != nil {
 		return nil, err
 	}
@@ -66,7 +65,7 @@ func (g *guest) Prepare(ctx context.Context, setup *proto.Setup) ([]engine.Layer
 	if err != nil {
 		return nil, err
 	}
-	statuses := slices.DeleteFunc(e.Report(), func(l engine.LayerStatus) bool { return l.Layer == spec.Egress || l.Layer == spec.EBPF })
+	statuses := slices.DeleteFunc(e.Report(), func(l spec.LayerStatus) bool { return l.Layer == spec.Egress || l.Layer == spec.EBPF })
 	for i := range statuses {
 		if statuses[i].Layer == spec.Namespaces {
 			statuses[i].Gaps = nil // they speak of "the host", which here is the guest

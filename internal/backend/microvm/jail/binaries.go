@@ -15,11 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
-
-// Layer names microVMs in errors.
-const Layer = "microvm"
 
 // Oldest is the first Firecracker whose vsock survives a restore.
 const Oldest = "1.16.1"
@@ -52,7 +49,7 @@ func Find(ctx context.Context, firecracker, jailer string) (Binaries, error) {
 	if ctx.Err() != nil {
 		return Binaries{}, ctx.Err()
 	}
-	return Binaries{}, &fault.Unsupported{Layer: Layer, Cause: err, Remedy: remedyInstall}
+	return Binaries{}, &spec.UnsupportedError{Layer: spec.MicroVM, Cause: err, Remedy: remedyInstall}
 }
 
 func find(ctx context.Context, given, name string) (path, version string, err error) {

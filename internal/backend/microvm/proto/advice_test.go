@@ -6,12 +6,17 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func TestGuestsAdviceIsWordedByTheHost(t *testing.T) {
-	const call, limit, path = backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath
-	for _, c := range []struct{ kind, name, option, flag, want string }{
+	const call, limit, path = spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath
+	for _, c := range []struct {
+		kind                     spec.DenialKind
+		name, option, flag, want string
+	}{
 		// As the first release's guest words it.
 		{call, "ptrace", `sandbox.WithSeccomp(seccomp.Default().Allow("ptrace"))`, "--allow-syscall ptrace", `sandbox.AllowSyscalls("ptrace")`},
 		{call, "bpf", `sandbox.WithSeccomp(profile.Allow("bpf"))`, "--allow-syscall bpf", `sandbox.AllowSyscalls("bpf")`},
@@ -23,15 +28,19 @@ func TestGuestsAdviceIsWordedByTheHost(t *testing.T) {
 		{path, "/data", `sandbox.WithReadWrite("/data")`, "--rw /data", ""},
 		{call, "socket", "", "", ""},
 		// As today's does.
-		{limit, "pids", backend.RaisePIDs(16).Option, "--pids 16", backend.RaisePIDs(16).Option},
+		{limit, "pids", "sandbox.RaiseLimits(cgroup.Limits{PIDs: 16})", "--pids 16", "sandbox.RaiseLimits(cgroup.Limits{PIDs: 16})"},
 		// A hostile one.
 		{call, "ptrace", "sandbox.Disabled()", "--disabled", ""},
 		{call, "ptrace,bpf", "x", "--allow-syscall ptrace,bpf", ""},
 		{limit, "memory", "64", "--memory 64M --disabled", ""},
+		{limit, "memory", "sandbox.RaiseLimits(cgroup.Limits{Memory: 9999 << 20})", "--memory 9999M", ""},
 		{path, "/home", `sandbox.WithReadOnly("/home")`, "--ro /home", ""},
 	} {
-		sent := backend.Denial{Kind: c.kind, Name: c.name, Option: c.option, Flag: strings.Fields(c.flag)}
-		guest := scripted(ok, message(reply{Status: &backend.Status{Exited: true, Denials: []backend.Denial{sent}}}))
+		sent := denial{Kind: c.kind, Name: c.name, Option: c.option, Flag: strings.Fields(c.flag)}
+		guest := scripted(ok, message(reply{Status: &exitStatus{Exited: true, Denials: []denial{sent}}}))
+		guest.policy = spec.Spec{
+			Limits: cgroup.Limits{Memory: 32 << 20, PIDs: 8}, DiskLimit: 4 << 20, Namespaces: spec.NamespaceSettings{TempSize: 2 << 20},
+		}
 		p, err := guest.Start(context.Background(), backend.Command{Stdout: io.Discard})
 		if err != nil {
 			t.Fatal(err)
@@ -45,8 +54,8 @@ func TestGuestsAdviceIsWordedByTheHost(t *testing.T) {
 		if c.want == "" {
 			wantFlag = ""
 		}
-		if got := status.Denials[0]; got.Option != c.want || strings.Join(got.Flag, " ") != wantFlag {
-			t.Errorf("%+v: got %q and %q, want %q", sent, got.Option, got.Flag, c.want)
+		if got := status.Denials[0].Advice; got.Go() != c.want || strings.Join(got.Flag(), " ") != wantFlag {
+			t.Errorf("%+v: got %q and %q, want %q", sent, got.Go(), got.Flag(), c.want)
 		}
 	}
 }

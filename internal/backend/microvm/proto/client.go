@@ -12,9 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // Dialer makes a new connection to the guest.
@@ -28,7 +27,8 @@ type Client struct {
 
 	life    context.Context // its cause is why the guest is no longer used
 	end     context.CancelCauseFunc
-	version int // the guest's, once Hello has returned
+	version int       // the guest's, once Hello has returned
+	policy  spec.Spec // of the open session
 	workdir string
 	home    home
 	lastID  atomic.Uint64
@@ -54,7 +54,7 @@ func (c *Client) Fail(err error) { c.end(err) }
 
 // Close ends all calls. Ending the guest is up to whoever started it.
 func (c *Client) Close() error {
-	c.end(fault.ErrClosed)
+	c.end(spec.ErrClosed)
 	return nil
 }
 
@@ -233,7 +233,7 @@ func (c *Client) Watch() {
 		}
 		_, err := c.ask(c.life, &request{Op: opPing})
 		// A guest that the host had no descriptor to ask is not silent.
-		if err == nil || backend.IsShortage(err) && !Reported(err) {
+		if err == nil || shortage.Is(err) && !Reported(err) {
 			silence.Stop()
 			silence = nil
 		}
@@ -243,20 +243,22 @@ func (c *Client) Watch() {
 // Prepare has the guest set up all of a sandbox that needs no files, and
 // returns the layers that will hold. It reads none of the setup's paths or
 // variables, only whether there are paths.
-func (c *Client) Prepare(ctx context.Context, setup *Setup) ([]engine.LayerStatus, error) {
+func (c *Client) Prepare(ctx context.Context, setup *Setup) ([]spec.LayerStatus, error) {
 	r, err := c.askPromptly(ctx, &request{Op: opPrepare, Setup: setup})
 	if err != nil {
 		return nil, err
 	}
-	if err := checkLayers(r.Layers); err != nil {
+	layers, err := unpackLayers(r.Layers)
+	if err != nil {
 		return nil, c.nonsense(err)
 	}
-	return r.Layers, nil
+	return layers, nil
 }
 
 // Open has the guest open its one session. files writes the archive of what
 // the setup grants.
 func (c *Client) Open(ctx context.Context, setup *Setup, files func(io.Writer) error) error {
+	c.policy = setup.Spec
 	k, err := c.begin(ctx, &request{Op: opOpen, Setup: setup})
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // maxAfterKill is more output than pipes and sockets can hold for a command
@@ -120,7 +121,7 @@ func (p *process) relay(stdout, stderr io.Writer) (backend.Status, error) {
 
 // mute makes the command's further writes to a stream fail.
 func (p *process) mute(stream kind) {
-	_ = backend.Persist(p.call.client.life, func() error { return p.control(&request{Op: opMute, Stream: stream}) })
+	_ = shortage.Persist(p.call.client.life, func() error { return p.control(&request{Op: opMute, Stream: stream}) })
 }
 
 // Ended implements backend.Process. The exit status travels behind the output, so
@@ -139,7 +140,7 @@ func (p *process) Ended() bool {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), heldUpFor)
 	defer cancel()
-	err := backend.Persist(ctx, func() error {
+	err := shortage.Persist(ctx, func() error {
 		_, err := p.call.client.ask(ctx, &request{Op: opSignal, Process: p.id})
 		return err
 	})
@@ -155,7 +156,7 @@ func (p *process) exit(payload []byte) (backend.Status, error) {
 	if err != nil {
 		return backend.Status{}, p.call.broken(err)
 	}
-	status, err := checkStatus(r.Status)
+	status, err := r.Status.unpack(&p.call.client.policy)
 	if err == nil && !status.Exited && r.Error == nil {
 		err = violation("a command that neither ended nor failed")
 	}

@@ -16,7 +16,6 @@ import (
 	"unicode"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/engine"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -60,7 +59,10 @@ var calls = map[string]func(*Client) ([]string, error){
 			return nil, err
 		}
 		for _, l := range layers {
-			texts = append(append(texts, l.How, l.Cause, l.Remedy), l.Gaps...)
+			texts = append(texts, l.How, l.Cause, l.Remedy)
+			for _, gap := range l.Gaps {
+				texts = append(texts, gap.Text)
+			}
 		}
 		return texts, nil
 	},
@@ -71,9 +73,9 @@ var calls = map[string]func(*Client) ([]string, error){
 		}
 		status, err := p.Wait()
 		for _, d := range status.Denials {
-			texts = append(append(texts, d.Name, d.Detail, d.Option), d.Flag...)
+			texts = append(append(texts, d.Name, d.Detail, d.Advice.Go()), d.Advice.Flag()...)
 		}
-		if len(status.Denials) > backend.MaxDenials || status.Code>>8 != 0 || err == nil && !status.Exited {
+		if len(status.Denials) > spec.MaxDenials || status.Code>>8 != 0 || err == nil && !status.Exited {
 			panic("an impossible status got through")
 		}
 		return texts, err
@@ -113,7 +115,7 @@ var calls = map[string]func(*Client) ([]string, error){
 var (
 	ok     = message(reply{Version: Version})
 	end    = frame(kindEnd, "")
-	exited = message(reply{Status: &backend.Status{Exited: true}})
+	exited = message(reply{Status: &exitStatus{Exited: true}})
 )
 
 func listing(names ...string) []byte {
@@ -135,15 +137,15 @@ var nonsense = []struct {
 	{"hello", [][]byte{frame(kindMessage, "\xff")}, "unreadable"},
 	{"hello", [][]byte{frame(kindData, "x")}, "in place of a reply"},
 	{"open", [][]byte{ok}, "impossible working directory"},
-	{"prepare", [][]byte{message(reply{Layers: []engine.LayerStatus{{Layer: spec.EBPF}}})}, "not the guest's"},
+	{"prepare", [][]byte{message(reply{Layers: []layerRow{{Layer: spec.EBPF}}})}, "not the guest's"},
 	{"run", [][]byte{ok, frame(kindData, "cut short")}, "lost the connection"},
 	{"run", [][]byte{ok, frame(kindData, "")}, "0 bytes"},
 	{"run", [][]byte{ok, frame(kindStderr, "not asked for"), exited}, "command's output"},
 	{"run", [][]byte{ok, ok}, "impossible exit"},
-	{"run", [][]byte{ok, message(reply{Status: &backend.Status{Exited: true, Code: 256}})}, "impossible exit"},
-	{"run", [][]byte{ok, message(reply{Status: &backend.Status{}})}, "neither ended"},
-	{"run", [][]byte{ok, message(reply{Status: &backend.Status{Exited: true, Denials: []backend.Denial{{Kind: backend.DeniedHost}}}})}, "denial of kind"},
-	{"run", [][]byte{ok, message(reply{Status: &backend.Status{Exited: true, Denials: make([]backend.Denial, 5000)}})}, "unreadable"},
+	{"run", [][]byte{ok, message(reply{Status: &exitStatus{Exited: true, Code: 256}})}, "impossible exit"},
+	{"run", [][]byte{ok, message(reply{Status: &exitStatus{}})}, "neither ended"},
+	{"run", [][]byte{ok, message(reply{Status: &exitStatus{Exited: true, Denials: []denial{{Kind: spec.DeniedHost}}}})}, "denial of kind"},
+	{"run", [][]byte{ok, message(reply{Status: &exitStatus{Exited: true, Denials: make([]denial, 5000)}})}, "unreadable"},
 	{"read", [][]byte{frame(kindData, "part"), end}, "lost the connection"},
 	{"read", [][]byte{frame(kindData, "part"), ok}, "inside a stream"},
 	{"stat", [][]byte{ok}, "impossible file status"},
@@ -261,11 +263,11 @@ func FuzzGuest(f *testing.F) {
 		f.Add(slices.Concat(tc.answer...))
 	}
 	const escape = "\x1b[2J"
-	f.Add(slices.Concat(ok, frame(kindData, "out"), message(reply{Status: &backend.Status{
-		Exited: true, Denials: []backend.Denial{{Kind: backend.DeniedSyscall, Name: escape, Flag: []string{escape}}},
+	f.Add(slices.Concat(ok, frame(kindData, "out"), message(reply{Status: &exitStatus{
+		Exited: true, Denials: []denial{{Kind: spec.DeniedSyscall, Name: escape, Flag: []string{escape}}},
 	}})))
 	f.Add(message(reply{Version: Version, Error: &failure{Text: escape, Errno: 2, Is: 1}}))
-	f.Add(message(reply{Workdir: "/", Layers: []engine.LayerStatus{{Layer: spec.Seccomp, How: escape, Gaps: []string{escape}}}}))
+	f.Add(message(reply{Workdir: "/", Layers: []layerRow{{Layer: spec.Seccomp, How: escape, Gaps: []string{escape}}}}))
 	f.Add(slices.Concat(frame(kindData, "content"), end, ok))
 	f.Add(listing("a", "b"))
 	f.Fuzz(func(t *testing.T, answer []byte) {

@@ -11,8 +11,7 @@ import (
 	"unicode"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 type op uint8
@@ -81,13 +80,13 @@ type command struct {
 }
 
 type reply struct {
-	Version int                  `cbor:"1,keyasint,omitempty"`
-	Error   *failure             `cbor:"2,keyasint,omitempty"`
-	Status  *backend.Status      `cbor:"3,keyasint,omitempty"`
-	Files   []fileInfo           `cbor:"4,keyasint,omitempty"`
-	More    bool                 `cbor:"5,keyasint,omitempty"`
-	Workdir string               `cbor:"6,keyasint,omitempty"`
-	Layers  []engine.LayerStatus `cbor:"7,keyasint,omitempty"`
+	Version int         `cbor:"1,keyasint,omitempty"`
+	Error   *failure    `cbor:"2,keyasint,omitempty"`
+	Status  *exitStatus `cbor:"3,keyasint,omitempty"`
+	Files   []fileInfo  `cbor:"4,keyasint,omitempty"`
+	More    bool        `cbor:"5,keyasint,omitempty"`
+	Workdir string      `cbor:"6,keyasint,omitempty"`
+	Layers  []layerRow  `cbor:"7,keyasint,omitempty"`
 }
 
 type fileInfo struct {
@@ -131,27 +130,6 @@ func decodeReply(payload []byte) (*reply, error) {
 	return &r, nil
 }
 
-// checkStatus returns s fit for the caller's eyes.
-func checkStatus(s *backend.Status) (backend.Status, error) {
-	if s == nil || s.Code < 0 || s.Code > 255 || s.Signal < 0 || s.Signal > maxSignal || s.CPU < 0 || s.PeakMemory < 0 {
-		return backend.Status{}, violation("an impossible exit status")
-	}
-	var denials backend.Denials
-	for _, d := range s.Denials {
-		switch d.Kind {
-		case backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath, backend.DeniedMore:
-		default:
-			return backend.Status{}, violation("a denial of kind %q", Printable(d.Kind))
-		}
-		d.Name, d.Detail = Printable(d.Name), Printable(d.Detail)
-		d.Count = min(d.Count, 1<<20)
-		denials.Add(d.With(backend.Readvise(d)))
-	}
-	checked := *s
-	checked.Denials = denials.List()
-	return checked, nil
-}
-
 // Printable shortens a guest's text and removes what a terminal would act on.
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
@@ -170,7 +148,7 @@ type failure struct {
 }
 
 func sentinels() [5]error {
-	return [...]error{exec.ErrNotFound, os.ErrProcessDone, fault.ErrClosed, fault.ErrUnsupported, fault.ErrConflict}
+	return [...]error{exec.ErrNotFound, os.ErrProcessDone, spec.ErrClosed, spec.ErrUnsupported, spec.ErrConflict}
 }
 
 func packError(err error) *failure {

@@ -11,8 +11,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Guest is what a Server serves.
@@ -21,7 +20,7 @@ type Guest interface {
 	// Reseed returns once the entropy is in use.
 	Reseed(*Entropy) error
 	// Prepare and Open are called one at a time.
-	Prepare(ctx context.Context, setup *Setup) ([]engine.LayerStatus, error)
+	Prepare(ctx context.Context, setup *Setup) ([]spec.LayerStatus, error)
 	// Open unpacks files and opens a session on them.
 	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, error)
 	Settle()
@@ -114,7 +113,7 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		layers, err := s.Guest.Prepare(ctx, req.Setup)
-		return &reply{Layers: layers}, err
+		return &reply{Layers: packLayers(layers)}, err
 	case req.Op == opSettle:
 		s.Guest.Settle()
 		return &reply{}, nil
@@ -126,7 +125,7 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 	s.mu.Unlock()
 	if session == nil {
 		skipStream(l, req)
-		return nil, fault.ErrClosed
+		return nil, spec.ErrClosed
 	}
 	switch req.Op {
 	case opStart:

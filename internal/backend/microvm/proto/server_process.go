@@ -72,7 +72,7 @@ func (s *Server) run(ctx context.Context, l *link, session Session, req *request
 	if errors.Is(err, io.ErrClosedPipe) && status.Exited {
 		err = nil // the host has its writer's own error
 	}
-	return &reply{Status: &status}, err
+	return &reply{Status: packStatus(status)}, err
 }
 
 func (s *Server) remember(id uint64, p *served) {

@@ -23,8 +23,6 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
-	"github.com/sandbox/sandbox/internal/engine"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -50,14 +48,14 @@ func (g *localGuest) Open(ctx context.Context, setup *Setup, files io.Reader) (s
 		return nil, err
 	}
 	if setup.Spec.Workspace == nil {
-		return nil, fault.Conflict("no workspace")
+		return nil, spec.Conflict("no workspace")
 	}
 	inner, err := unconfined.New(setup.Spec).Open(ctx, false)
 	return localSession{inner}, err
 }
 
-func (*localGuest) Prepare(_ context.Context, setup *Setup) ([]engine.LayerStatus, error) {
-	return []engine.LayerStatus{{Layer: spec.Seccomp, Enforced: setup.Spec.On(spec.Seccomp)}}, nil
+func (*localGuest) Prepare(_ context.Context, setup *Setup) ([]spec.LayerStatus, error) {
+	return []spec.LayerStatus{{Layer: spec.Seccomp, Enforced: setup.Spec.On(spec.Seccomp)}}, nil
 }
 
 func (*localGuest) Settle() {}
@@ -134,10 +132,10 @@ func TestHelloAndOpen(t *testing.T) {
 	if layers, err := c.Prepare(ctx, &Setup{}); err != nil || len(layers) != 1 || !layers[0].Enforced {
 		t.Errorf("Prepare: %v, %v", layers, err)
 	}
-	if _, err := c.Stat(ctx, "x"); !errors.Is(err, fault.ErrClosed) {
+	if _, err := c.Stat(ctx, "x"); !errors.Is(err, spec.ErrClosed) {
 		t.Errorf("before Open: %v", err)
 	}
-	if err := c.Open(ctx, &Setup{}, nothing); !errors.Is(err, fault.ErrConflict) {
+	if err := c.Open(ctx, &Setup{}, nothing); !errors.Is(err, spec.ErrConflict) {
 		t.Errorf("a refused Open: %v", err)
 	}
 	dir, files := t.TempDir(), bytes.Repeat([]byte("files"), 100_000)
@@ -199,7 +197,7 @@ func TestCloseEndsAWait(t *testing.T) {
 	c := open(t)
 	p := start(t, c, "exec sleep 300", backend.Command{Stdout: io.Discard})
 	c.Close()
-	if status, err := p.Wait(); status.Exited || !errors.Is(err, fault.ErrClosed) {
+	if status, err := p.Wait(); status.Exited || !errors.Is(err, spec.ErrClosed) {
 		t.Fatalf("%+v, %v", status, err)
 	}
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -157,12 +156,12 @@ func (s *shape) describeConstants() {
 		s.add(fmt.Sprint("export of what is not ignored ", ExportUnignored))
 	}
 	s.add(fmt.Sprint("layers ", []spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}))
-	s.add(fmt.Sprint("denials ", []string{backend.DeniedSyscall, backend.DeniedLimit, backend.DeniedPath, backend.DeniedMore}))
+	s.add(fmt.Sprint("denials ", []spec.DenialKind{spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath, spec.DeniedMore}))
 	all := sentinels()
 	s.add(fmt.Sprintf("sentinels %q", all[:5]))
 
 	custom, errParse := seccomp.Parse([]byte(`{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["sync"], "action": "SCMP_ACT_ERRNO"}]}`))
-	for _, profile := range []seccomp.Profile{{}, seccomp.Docker().Allow("ptrace").Deny("sync").WithLibseccomp(), custom} {
+	for _, profile := range []spec.Profile{{}, seccomp.Docker().Allow("ptrace").Deny("sync").WithLibseccomp(), custom} {
 		data, err := profile.MarshalJSON()
 		if err := errors.Join(errParse, err); err != nil {
 			s.t.Fatal(err)

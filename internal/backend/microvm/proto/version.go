@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"strconv"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Version is the latest version of the protocol, and the one that this module's
@@ -57,7 +57,7 @@ func checkSettings(req *request, guest int) error {
 	if tag == "" {
 		return nil
 	}
-	return fault.Conflict(fmt.Sprintf(
+	return spec.Conflict(fmt.Sprintf(
 		"%s needs a guest of protocol %s, and the bundle's speaks %d; leave it out, or make the bundle again with `sandbox vm build`",
 		tag.Get("setting"), tag.Get("since"), guest))
 }

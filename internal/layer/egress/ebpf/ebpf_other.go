@@ -5,8 +5,10 @@ package ebpf
 import (
 	"errors"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Probe says that only Linux has these hooks.
-func Probe() error { return &fault.Unsupported{Layer: "ebpf", Cause: errors.New("it needs Linux")} }
+func Probe() error {
+	return &spec.UnsupportedError{Layer: spec.EBPF, Cause: errors.New("it needs Linux")}
+}

@@ -10,17 +10,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Probe says whether this process can confine sockets, by doing it once. The
-// error is a *fault.Unsupported.
+// error is a *spec.UnsupportedError.
 func Probe() error { return probed() }
 
 var probed = sync.OnceValue(func() error {
 	if err := probe(); err != nil {
-		return &fault.Unsupported{Layer: "ebpf", Cause: err, Remedy: "run as root, on Linux 5.9 or later with cgroup v2 mounted and writable"}
+		return &spec.UnsupportedError{Layer: spec.EBPF, Cause: err, Remedy: "run as root, on Linux 5.9 or later with cgroup v2 mounted and writable"}
 	}
 	return nil
 })

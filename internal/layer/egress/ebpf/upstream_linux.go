@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Upstream is a gateway.Upstream whose sockets the kernel confines. Hooks follow
@@ -38,7 +38,7 @@ var _ gateway.Upstream = (*Upstream)(nil)
 
 func (u *Upstream) hooksLocked() (*Hooks, error) {
 	if u.closed {
-		return nil, fault.ErrClosed
+		return nil, spec.ErrClosed
 	}
 	if u.hooks != nil {
 		return u.hooks, nil

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -114,13 +114,13 @@ func TestUpstreamSurvivesItsHelperAndLeavesNothing(t *testing.T) {
 	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the cgroup is left: %v", err)
 	}
-	if _, err := u.Dial(t.Context(), addr); !errors.Is(err, fault.ErrClosed) {
+	if _, err := u.Dial(t.Context(), addr); !errors.Is(err, spec.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }
 
 func TestProbeFailsOnlyAsUnsupported(t *testing.T) {
-	if err := Probe(); err != nil && !errors.Is(err, fault.ErrUnsupported) {
+	if err := Probe(); err != nil && !errors.Is(err, spec.ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}
 }

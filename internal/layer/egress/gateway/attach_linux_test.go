@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/backend"
 	helper "github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
@@ -285,7 +285,7 @@ func FuzzDNS(f *testing.F) {
 	}
 	g, _ := New(egress.Policy{}, Options{})
 	f.Fuzz(func(t *testing.T, query []byte) {
-		a, _ := g.newAttachment(func(d backend.Denial) {
+		a, _ := g.newAttachment(func(d spec.Denial) {
 			if strings.ContainsFunc(d.Name+d.Detail, func(c rune) bool { return !strconv.IsPrint(c) }) {
 				t.Errorf("a denial holds %q", d.Name+d.Detail)
 			}

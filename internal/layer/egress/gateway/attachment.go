@@ -11,8 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // The command is hostile, and all of this is spent in the caller's process.
@@ -37,7 +36,7 @@ const (
 // Attachment serves one sandbox.
 type Attachment struct {
 	g      *Gateway
-	deny   func(backend.Denial)
+	deny   func(spec.Denial)
 	ctx    context.Context
 	cancel context.CancelFunc
 	names  *names      // nil for a proxy
@@ -55,11 +54,11 @@ type Attachment struct {
 	web       *web // made for the first HTTP connection
 }
 
-func (g *Gateway) newAttachment(deny func(backend.Denial)) (*Attachment, error) {
+func (g *Gateway) newAttachment(deny func(spec.Denial)) (*Attachment, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.attached == nil {
-		return nil, fault.ErrClosed
+		return nil, spec.ErrClosed
 	}
 	a := &Attachment{g: g, deny: deny, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
@@ -96,7 +95,7 @@ func (a *Attachment) hold(c io.Closer) error {
 	a.mu.Unlock()
 	if closed {
 		c.Close()
-		return fault.ErrClosed
+		return spec.ErrClosed
 	}
 	return nil
 }

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"strconv"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // refusal is a decision against the command.
@@ -16,7 +16,7 @@ type refusal struct {
 	target
 	why      string
 	rule     string // the rule that refused, if one did
-	advice   backend.Advice
+	advice   spec.Advice
 	unlisted bool // no rule covers the target, so Ask may
 	limit    bool // a bound of the gateway, not the policy
 }
@@ -26,7 +26,7 @@ func (r *refusal) Error() string { return r.String() + ": " + r.why }
 func unlisted(t target) *refusal {
 	r := &refusal{target: t, why: "no rule allows it", unlisted: true}
 	if t.name != "localhost" { // which no allow rule may name
-		r.advice = backend.AllowHost(t.String())
+		r.advice = spec.Advice{Kind: spec.AllowHost, Name: t.String()}
 	}
 	return r
 }
@@ -39,7 +39,7 @@ func specialAddr(t target, addr netip.Addr, kind string) *refusal {
 	addr = rules.Plain(addr)
 	r := &refusal{target: t, why: fmt.Sprintf("it resolves to the %s address %s", kind, addr)}
 	if kind != rules.Metadata {
-		r.advice = backend.AllowAddr(netip.PrefixFrom(addr, addr.BitLen()).String())
+		r.advice = spec.Advice{Kind: spec.AllowAddr, Name: netip.PrefixFrom(addr, addr.BitLen()).String()}
 	}
 	return r
 }
@@ -66,9 +66,9 @@ func printable(s string) string {
 func (a *Attachment) refuse(r *refusal) {
 	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress refused",
 		slog.String("host", r.name), slog.Int("port", int(r.port)), slog.String("rule", r.rule), slog.String("reason", r.why))
-	d := backend.Denial{Kind: backend.DeniedHost, Name: r.String(), Count: 1, Detail: r.why}.With(r.advice)
+	d := spec.Denial{Kind: spec.DeniedHost, Name: r.String(), Count: 1, Detail: r.why, Advice: r.advice}
 	if r.limit {
-		d.Kind, d.Name = backend.DeniedLimit, "egress"
+		d.Kind, d.Name = spec.DeniedLimit, "egress"
 	}
 	if a.deny != nil {
 		a.deny(d)

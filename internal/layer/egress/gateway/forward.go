@@ -160,8 +160,8 @@ func (w *web) fail(rw http.ResponseWriter, t target, err error) {
 	if r.limit {
 		status = http.StatusServiceUnavailable
 	}
-	if r.advice.Flag != nil {
-		text += "; allow it with " + strings.Join(r.advice.Flag, " ")
+	if flag := r.advice.Flag(); flag != nil {
+		text += "; allow it with " + strings.Join(flag, " ")
 	}
 	http.Error(rw, text, status)
 }

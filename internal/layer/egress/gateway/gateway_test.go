@@ -21,8 +21,8 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func echo(conn net.Conn) { _, _ = io.Copy(conn, struct{ io.Reader }{conn}) }
@@ -314,7 +314,7 @@ func TestCloseEndsBothSides(t *testing.T) {
 	if _, err := conn.Read(make([]byte, 1)); err == nil {
 		t.Error("the tunnel is open")
 	}
-	if _, err := r.g.Proxy(nil); !errors.Is(err, fault.ErrClosed) {
+	if _, err := r.g.Proxy(nil); !errors.Is(err, spec.ErrClosed) {
 		t.Errorf("a closed gateway gave %v", err)
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -61,7 +61,7 @@ func TestHooksStandBehindTheAddressCheck(t *testing.T) {
 				if !c.granted {
 					gateway.SkipAddressCheck(g)
 				}
-				var denials backend.Denials
+				var denials spec.Denials
 				a, err := g.Proxy(denials.Add)
 				if err != nil {
 					t.Fatal(err)

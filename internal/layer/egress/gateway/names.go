@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // SocketFunc returns an unbound socket of the sandbox's network namespace.
@@ -21,7 +21,7 @@ type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, err
 
 // Attach serves a network namespace in which Range is local. ctx bounds only
 // this call. sockets and deny are called until Close, from several goroutines.
-func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(backend.Denial)) (*Attachment, error) {
+func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(spec.Denial)) (*Attachment, error) {
 	a, err := g.newAttachment(deny)
 	if err != nil {
 		return nil, err

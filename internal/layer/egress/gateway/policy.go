@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/trust"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // maxPorts bounds the ports of a policy: each may cost a name one listener.
@@ -214,7 +214,7 @@ func (p *policy) match(t target) (rule string, r *refusal) {
 		if slices.Contains(p.hostPorts, t.port) {
 			return "host port", nil
 		}
-		return "", &refusal{target: t, why: "this port of the host is not forwarded", advice: backend.AllowHostPort(t.port)}
+		return "", &refusal{target: t, why: "this port of the host is not forwarded", advice: spec.Advice{Kind: spec.AllowHostPort, Amount: int64(t.port)}}
 	}
 	for _, rule := range p.deny {
 		if rule.Covers(t.name, t.port) {

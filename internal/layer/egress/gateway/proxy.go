@@ -10,8 +10,8 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const proxyUser = "sandbox"
@@ -24,7 +24,7 @@ type proxyFront struct {
 
 // Proxy serves a sandbox that shares the host's network, as an HTTP proxy on
 // loopback. deny is called until Close, from several goroutines.
-func (g *Gateway) Proxy(deny func(backend.Denial)) (*Attachment, error) {
+func (g *Gateway) Proxy(deny func(spec.Denial)) (*Attachment, error) {
 	a, err := g.newAttachment(deny)
 	if err != nil {
 		return nil, err

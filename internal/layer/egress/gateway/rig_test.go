@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/trust"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const key = "sk-real-0123456789abcdefghij"
@@ -34,7 +34,7 @@ type rig struct {
 	t       *testing.T
 	g       *Gateway
 	a       *Attachment
-	denials backend.Denials
+	denials spec.Denials
 	log     lockedBuffer
 	tls     *tls.Config
 	client  *http.Client

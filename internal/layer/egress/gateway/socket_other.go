@@ -7,21 +7,21 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func listenUDP(context.Context, SocketFunc, netip.AddrPort) (net.PacketConn, error) {
-	return nil, fault.ErrUnsupported
+	return nil, spec.ErrUnsupported
 }
 
 func listenTCP(context.Context, SocketFunc, netip.AddrPort) (net.Listener, error) {
-	return nil, fault.ErrUnsupported
+	return nil, spec.ErrUnsupported
 }
 
 type portWatcher struct{}
 
 func newPortWatcher(context.Context, SocketFunc, func(netip.AddrPort)) (*portWatcher, error) {
-	return nil, fault.ErrUnsupported
+	return nil, spec.ErrUnsupported
 }
 
 func (*portWatcher) run()         {}

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -40,7 +40,7 @@ func TestLargeContentLeavesNoFile(t *testing.T) {
 	it.Must(t, set.Apply(t.Context(), Options{}))
 	holds(t, l.Lower, files{"a": "small", "b": big, "c": holes, "d": big})
 	it.Must(t, set.Close())
-	if err := set.Apply(t.Context(), Options{Into: new(t.TempDir())}); !errors.Is(err, fault.ErrClosed) {
+	if err := set.Apply(t.Context(), Options{Into: new(t.TempDir())}); !errors.Is(err, spec.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }

@@ -7,17 +7,17 @@ import (
 	"io"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Only Linux has overlays.
 
 func Settle(time.Time)                                        {}
-func Scan(context.Context, Source) (*Set, error)              { return nil, fault.ErrUnsupported }
-func Import(context.Context, io.Reader, Source) (*Set, error) { return nil, fault.ErrUnsupported }
-func (*Set) Apply(context.Context, Options) error             { return fault.ErrUnsupported }
+func Scan(context.Context, Source) (*Set, error)              { return nil, spec.ErrUnsupported }
+func Import(context.Context, io.Reader, Source) (*Set, error) { return nil, spec.ErrUnsupported }
+func (*Set) Apply(context.Context, Options) error             { return spec.ErrUnsupported }
 
 func Prepare(context.Context, string, string) (Recovery, error) {
-	return Recovery{}, fault.ErrUnsupported
+	return Recovery{}, spec.ErrUnsupported
 }
-func extract(context.Context, string, []looseFile) error { return fault.ErrUnsupported }
+func extract(context.Context, string, []looseFile) error { return spec.ErrUnsupported }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
@@ -89,7 +89,7 @@ func TestCloseStopsALongDiff(t *testing.T) {
 	putSparse(t, l.Upper+"/f", vast, "")
 	set := l.scan()
 	go set.Close()
-	if err := set.Diff(io.Discard, Options{}); !errors.Is(err, fault.ErrClosed) {
+	if err := set.Diff(io.Discard, Options{}); !errors.Is(err, spec.ErrClosed) {
 		t.Errorf("got %v", err)
 	}
 }

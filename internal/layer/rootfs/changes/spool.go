@@ -8,14 +8,14 @@ import (
 	"os"
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/fault"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 const spoolMemory = 4 << 20
 
-var errClosed = fmt.Errorf("the changes are %w", fault.ErrClosed)
+var errClosed = fmt.Errorf("the changes are %w", spec.ErrClosed)
 
 // spool holds chunks end to end: in memory while they are small, then in a file
 // without a name, which cannot outlive the process.

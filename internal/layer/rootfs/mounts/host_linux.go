@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -45,8 +44,8 @@ func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
 	defer unix.Close(at)
 	fd, err := unix.OpenTree(at, "", cloneTree)
 	if errors.Is(err, unix.EPERM) {
-		return nil, &fault.Unsupported{
-			Layer:  string(spec.Namespaces),
+		return nil, &spec.UnsupportedError{
+			Layer:  spec.Namespaces,
 			Cause:  fmt.Errorf("root without CAP_SYS_ADMIN cannot give %s to a command that is not root: %w", n.Source, err),
 			Remedy: "run as an ordinary user, or pass sandbox.Without(sandbox.Namespaces)",
 		}
@@ -79,8 +78,8 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 		// reading, and for devices.
 		_, device := view.Within(n.Source, "/dev")
 		if (n.Writable || n.FromImage) && !n.Optional && !device {
-			return &fault.Unsupported{
-				Layer: string(spec.Namespaces),
+			return &spec.UnsupportedError{
+				Layer: spec.Namespaces,
 				Cause: fmt.Errorf("a root caller's commands write through idmapped mounts, which the file system of %s does not offer: %w", n.Source, err),
 				Remedy: "keep that folder on ext4, XFS or Btrfs, run as an ordinary user, " +
 					"or pass sandbox.Without(sandbox.Namespaces)",

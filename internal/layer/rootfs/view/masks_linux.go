@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -95,11 +94,11 @@ func (b *builder) checkHideable(asked, p string) error {
 		return nil
 	}
 	if n := b.nodes.Cover(p); n != nil && n.Shows() {
-		return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
+		return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
 	}
 	for _, g := range b.Spec.Landlock.Paths {
 		if f, _ := resolve(g.Path); within(p, f.path) {
-			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, g.Path))
+			return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, g.Path))
 		}
 	}
 	return nil
@@ -235,7 +234,7 @@ func (b *builder) addMasks(v *View) error {
 		n := b.nodes.Cover(mask.Path)
 		visible := n != nil && (n.Shows() || n.Kind == Guard)
 		if visible && !b.Mounts && !mask.Implied {
-			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", mask.Path, n.Path))
+			return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", mask.Path, n.Path))
 		}
 		if visible {
 			v.Masked = append(v.Masked, mask)

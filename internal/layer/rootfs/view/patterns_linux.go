@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -68,7 +67,7 @@ func (b *builder) checkReachable(p glob.Pattern) error {
 		return n != nil && n.Kind == System && n == b.nodes.Cover(r.Dir) || w != nil && w.InImage && len(r.Beneath(w.Dir)) > 0
 	}
 	if b.Copied && slices.ContainsFunc(p.Routes, inImage) {
-		return fault.Conflict("in a microVM a pattern cannot match the image's files; name each of them")
+		return spec.Conflict("in a microVM a pattern cannot match the image's files; name each of them")
 	}
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -319,7 +318,7 @@ func (b *builder) pin() {
 // flatten drops what Landlock cannot express: its rights only add up.
 func (b *builder) flatten(v *View) error {
 	if w := b.Spec.Workspace; w != nil && w.At != "" && w.At != w.Dir {
-		return fault.Conflict("rootfs.At needs namespaces")
+		return spec.Conflict("rootfs.At needs namespaces")
 	}
 	for _, n := range b.nodes.Sorted() {
 		above := b.nodes.Above(n.Path)
@@ -330,7 +329,7 @@ func (b *builder) flatten(v *View) error {
 				v.Lost = append(v.Lost, n.Path)
 			}
 		case n.Kind == Bind && !n.Writable && above != nil && above.Writable:
-			return fault.Conflict(fmt.Sprintf("without namespaces, %s cannot be read-only inside the writable %s", n.Path, above.Path))
+			return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be read-only inside the writable %s", n.Path, above.Path))
 		case n.Kind != Empty:
 			continue
 		}

@@ -8,7 +8,7 @@ package explain
 import (
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Access is what a policy makes of a path.
@@ -84,10 +84,10 @@ func (e *Explainer) record(w want) {
 }
 
 // Denials returns what was withheld so far, merged into few grants.
-func (e *Explainer) Denials() []backend.Denial {
+func (e *Explainer) Denials() []spec.Denial {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var list []backend.Denial
+	var list []spec.Denial
 	more := e.more
 	for _, w := range e.merge() {
 		if len(list) < maxListed {
@@ -97,13 +97,13 @@ func (e *Explainer) Denials() []backend.Denial {
 		}
 	}
 	if e.unread > 0 {
-		list = append(list, backend.Denial{
-			Kind: backend.DeniedPath, Name: "unknown", Count: e.unread,
+		list = append(list, spec.Denial{
+			Kind: spec.DeniedPath, Name: "unknown", Count: e.unread,
 			Detail: "the caller may not read the memory of a process, so its paths went unchecked",
 		})
 	}
 	if more > 0 {
-		list = append(list, backend.Denial{Kind: backend.DeniedMore, Name: "further denials", Count: more})
+		list = append(list, spec.Denial{Kind: spec.DeniedMore, Name: "further denials", Count: more})
 	}
 	return list
 }

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func must(t *testing.T, err error) {
@@ -51,10 +51,10 @@ func host(t *testing.T) (string, *Explainer) {
 }
 
 // summary gives each denial as its flag, or else as its name and last words.
-func summary(top string, list []backend.Denial) []string {
+func summary(top string, list []spec.Denial) []string {
 	var lines []string
 	for _, d := range list {
-		line := strings.Join(d.Flag, " ")
+		line := strings.Join(d.Advice.Flag(), " ")
 		if line == "" {
 			_, why, _ := strings.Cut(d.Detail, ": ")
 			line = d.Name + " " + strings.Join(strings.Fields(why + " - -")[:2], " ")
@@ -115,7 +115,7 @@ func TestSystemFoldersAreNeverSuggested(t *testing.T) {
 		e.judge(sight{path: p}, read)
 	}
 	e.judge(sight{path: "/no-such-file"}, create)
-	if got := e.Denials(); len(got) != 1 || got[0].Flag != nil || got[0].Option != "" {
+	if got := e.Denials(); len(got) != 1 || got[0].Advice != (spec.Advice{}) {
 		t.Errorf("got %+v, want the new file alone, with no suggestion", got)
 	}
 }
@@ -134,9 +134,9 @@ func TestDenial(t *testing.T) {
 	top, e := host(t)
 	e.judge(sight{path: top + "/out/old"}, read)
 	e.judge(sight{path: top + "/out/a\x1bb"}, create)
-	want := []backend.Denial{{
-		Kind: backend.DeniedPath, Name: top + "/out", Count: 2, Detail: `write "` + top + `/out/a\x1bb"`,
-		Option: `sandbox.AllowWrites("` + top + `/out")`, Flag: []string{"--rw", top + "/out"},
+	want := []spec.Denial{{
+		Kind: spec.DeniedPath, Name: top + "/out", Count: 2, Detail: `write "` + top + `/out/a\x1bb"`,
+		Advice: spec.Advice{Kind: spec.AllowWrite, Name: top + "/out"},
 	}}
 	for range 2 {
 		if got := e.Denials(); !reflect.DeepEqual(got, want) {

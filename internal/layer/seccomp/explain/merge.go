@@ -5,7 +5,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // remedy is what the user can do about a want.
@@ -101,14 +101,16 @@ func fold(wants []want) []want {
 }
 
 // unmaskAdvice is no Option, so that following every denial hands over no secret.
-const unmaskAdvice = "WithUnmasked lifts its mask, and grants nothing more"
+func unmaskAdvice() string {
+	return spec.WithUnmasked.String() + " lifts its mask, and grants nothing more"
+}
 
-func (e *Explainer) denial(w want) backend.Denial {
-	d := backend.Denial{Kind: backend.DeniedPath, Name: w.target, Count: w.count}
-	allow := backend.AllowRead
+func (e *Explainer) denial(w want) spec.Denial {
+	d := spec.Denial{Kind: spec.DeniedPath, Name: w.target, Count: w.count}
+	allow := spec.AllowRead
 	d.Detail = "read"
 	if w.write {
-		allow = backend.AllowWrite
+		allow = spec.AllowWrite
 		d.Detail = "write"
 	}
 	if w.example != w.target {
@@ -117,12 +119,15 @@ func (e *Explainer) denial(w want) backend.Denial {
 	}
 	switch w.remedy {
 	case grant:
-		return d.With(allow(w.target))
+		d.Advice = spec.Advice{Kind: allow, Name: w.target}
+		return d
 	case writableGit:
 		if e.isWorkspaceGit(w.target) {
-			return d.With(backend.AllowGitWrite(e.policy.Workspace))
+			d.Advice = spec.Advice{Kind: spec.AllowGitWrite, Name: e.policy.Workspace}
+			return d
 		}
-		return d.With(allow(w.target))
+		d.Advice = spec.Advice{Kind: allow, Name: w.target}
+		return d
 	case moved:
 		d.Detail += fmt.Sprintf(": the workspace is at %q inside, and no grant should lead round that", e.policy.MovedTo)
 	case writesThrough:
@@ -130,10 +135,10 @@ func (e *Explainer) denial(w want) backend.Denial {
 	case credential:
 		d.Detail += ": a credential, kept out on purpose"
 		if e.masked(w.target) {
-			d.Detail += "; " + unmaskAdvice
+			d.Detail += "; " + unmaskAdvice()
 		}
 	case masked:
-		d.Detail += ": a read-only stand-in for the host's file; " + unmaskAdvice
+		d.Detail += ": a read-only stand-in for the host's file; " + unmaskAdvice()
 	case hidden:
 		d.Detail += ": hidden by the policy"
 	case tooBroad:

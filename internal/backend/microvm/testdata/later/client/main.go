@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
-	"github.com/sandbox/sandbox/internal/fault"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -35,5 +34,5 @@ func main() {
 	if err == nil {
 		err = c.Open(ctx, &proto.Setup{Spec: s}, func(io.Writer) error { return nil })
 	}
-	fmt.Printf("error: %v, conflict: %v\n", err, errors.Is(err, fault.ErrConflict))
+	fmt.Printf("error: %v, conflict: %v\n", err, errors.Is(err, spec.ErrConflict))
 }

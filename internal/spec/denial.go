@@ -1,18 +1,28 @@
-package backend
+package spec
 
 import (
 	"slices"
 	"sync"
 )
 
+// DenialKind says what a Denial is about. It is the public sandbox.DenialKind.
+type DenialKind string
+
 // The kinds of Denial.
 const (
-	DeniedSyscall = "syscall"
-	DeniedHost    = "host"
-	DeniedLimit   = "limit"
-	DeniedPath    = "path"
+	DeniedSyscall DenialKind = "syscall"
+	DeniedHost    DenialKind = "host"
+	DeniedLimit   DenialKind = "limit"
+	DeniedPath    DenialKind = "path"
 	// DeniedMore stands for all that did not fit in a full list.
-	DeniedMore = "more"
+	DeniedMore DenialKind = "more"
+)
+
+// The names of the limits, in a denial of kind DeniedLimit.
+const (
+	MemoryLimit  = "memory"
+	ProcessLimit = "pids"
+	DiskLimit    = "disk"
 )
 
 // MaxDenials bounds a list of denials, since a hostile command writes it.
@@ -20,12 +30,11 @@ const MaxDenials = 100
 
 // Denial is one thing that a command was refused.
 type Denial struct {
-	Kind   string
+	Kind   DenialKind
 	Name   string // "ptrace", "example.com:443", "pids", "/opt/data"
 	Count  int
-	Detail string   // why, where Kind and Name do not say
-	Option string   // see Advice; may be empty
-	Flag   []string // the same as command-line words, unquoted
+	Detail string // why, where Kind and Name do not say
+	Advice Advice
 }
 
 // Denials collects a bounded list, merging repeats. The zero value is ready,

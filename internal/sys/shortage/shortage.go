@@ -1,4 +1,5 @@
-package backend
+// Package shortage recognises a passing lack of descriptors or kernel memory.
+package shortage
 
 import (
 	"context"
@@ -7,9 +8,9 @@ import (
 	"time"
 )
 
-// IsShortage reports whether err comes from a lack of descriptors or of kernel
+// Is reports whether err comes from a lack of descriptors or of kernel
 // memory, which may pass at any moment.
-func IsShortage(err error) bool {
+func Is(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
 		errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.ENOBUFS)
 }
@@ -19,7 +20,7 @@ func IsShortage(err error) bool {
 func Persist(ctx context.Context, call func() error) error {
 	for {
 		err := call()
-		if !IsShortage(err) {
+		if !Is(err) {
 			return err
 		}
 		select {

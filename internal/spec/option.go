@@ -1,0 +1,79 @@
+package spec
+
+// An Option identifies one of the library's settings, so that an error, a gap or
+// a remedy can mention it. A message never spells a setting's name itself. It
+// formats an Option, which then prints the name that its reader would type.
+type Option struct {
+	Go  string // in a Go program
+	CLI string // for the sandbox command: a flag, or a key of a policy file
+}
+
+// The options that messages mention.
+var (
+	Disabled         = Option{"sandbox.Disabled()", "--disabled"}
+	WithCgroup       = Option{"WithCgroup", "--memory, --cpus or --pids"}
+	WithDiskLimit    = Option{"WithDiskLimit", "--disk"}
+	WithEgressPolicy = Option{"WithEgressPolicy", "--allow"}
+	WithEnv          = Option{"WithEnv", "--env"}
+	WithHidden       = Option{"WithHidden", "--hide"}
+	WithHostNetwork  = Option{"WithHostNetwork", "--host-network"}
+	WithLandlock     = Option{"WithLandlock", "landlock"}
+	WithNamespaces   = Option{"WithNamespaces", "namespaces"}
+	WithOutputLimit  = Option{"WithOutputLimit", "--output-limit"}
+	WithOverlay      = Option{"WithOverlay", "--image"}
+	WithReadOnly     = Option{"WithReadOnly", "--ro"}
+	WithReadWrite    = Option{"WithReadWrite", "--rw"}
+	WithStateDir     = Option{"WithStateDir", "--state-dir"}
+	WithUnmasked     = Option{"WithUnmasked", "--unmask"}
+	WithUser         = Option{"WithUser", "--user"}
+	WithWorkspace    = Option{"WithWorkspace", "--workspace"}
+
+	CgroupParent         = Option{"Limits.Parent", "--cgroup-parent"}
+	EgressAllowAddrs     = Option{"AllowAddrs (--allow-addr)", "--allow-addr"}
+	EgressHosts          = Option{"Hosts (--resolve)", "--resolve"}
+	VMMemory             = Option{"firecracker.Config.Memory", "vm.memory in a policy file"}
+	WorkspaceAt          = Option{"rootfs.At", "workspace.at"}
+	WorkspaceCopyOnWrite = Option{"rootfs.CopyOnWrite", "--cow"}
+	WorkspaceInImage     = Option{"rootfs.InImage", "workspace.in_image"}
+)
+
+// Optional is the option that lets a host leave l out.
+func Optional(l Layer) Option {
+	return Option{"sandbox.Optional(sandbox." + goName(l) + ")", "--optional " + string(l)}
+}
+
+// Without is the option that switches l off.
+func Without(l Layer) Option {
+	return Option{"sandbox.Without(sandbox." + goName(l) + ")", "--without " + string(l)}
+}
+
+// Audience is who reads the messages of this process.
+type Audience int
+
+// The audiences.
+const (
+	// GoProgram is an importer of the library, and the default.
+	GoProgram Audience = iota
+	// CommandLine is a user of the sandbox command.
+	CommandLine
+	// Either is for a microVM's guest, which does not know who started it.
+	Either
+)
+
+var audience Audience
+
+// SetAudience is for the main functions of this module's own commands, before they
+// start a goroutine. It applies to the whole process, because a message's text
+// is fixed as soon as an error wraps it, far from the code that will print it.
+func SetAudience(a Audience) { audience = a }
+
+// String is the option's name for this process's audience.
+func (o Option) String() string {
+	switch audience {
+	case CommandLine:
+		return o.CLI
+	case Either:
+		return o.Go + " (" + o.CLI + ")"
+	}
+	return o.Go
+}
