@@ -10,6 +10,7 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // amend makes an option that takes effect after the others and after [FromEnv],
@@ -82,7 +83,7 @@ func AllowEgress(more egress.Policy) Option {
 func AllowWrites(paths ...string) Option {
 	return amend("AllowWrites", func(c *config) error {
 		for _, path := range paths {
-			path, err := spec.HostPath(path)
+			path, err := pathname.OnHost(path)
 			if err != nil {
 				return err
 			}

@@ -8,8 +8,9 @@ import (
 	"net"
 	"path"
 	"path/filepath"
-	"strings"
 	"syscall"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // maxName is above every system's limit on a path, and far below the backends'
@@ -53,11 +54,10 @@ func (s *Session) fileCall(ctx context.Context, op, name string, do func(context
 	})
 }
 
-func inHome(name string) bool { return name == "~" || strings.HasPrefix(name, "~/") }
-
 // expandHome replaces a leading "~" as a shell inside would.
 func (s *Session) expandHome(ctx context.Context, name string) (string, error) {
-	if !inHome(name) {
+	rest, inHome := pathname.CutHome(name)
+	if !inHome {
 		return name, nil
 	}
 	home, err := s.backend.Home(ctx)
@@ -67,7 +67,7 @@ func (s *Session) expandHome(ctx context.Context, name string) (string, error) {
 	if !path.IsAbs(home) && !filepath.IsAbs(home) {
 		return "", fmt.Errorf("find the home for %s: HOME is %q inside, which is not an absolute path", name, home)
 	}
-	return home + name[1:], nil
+	return home + rest, nil
 }
 
 func (s *Session) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // CopyIn copies the host's file or folder src to dst inside, over what is there.
@@ -19,12 +19,8 @@ import (
 // file is an error. It copies all of src, hidden paths too. A leading "~/" is the
 // caller's home in src, and the home inside in dst.
 func (s *Session) CopyIn(ctx context.Context, src, dst string) error {
-	if inHome(src) {
-		home, err := spec.HostPath("~")
-		if err != nil {
-			return prefix(err)
-		}
-		src = home + src[1:]
+	if err := pathname.ExpandHome(&src); err != nil {
+		return prefix(err)
 	}
 	return s.fileCall(ctx, "copy", dst, func(ctx context.Context, dst string) error {
 		info, err := os.Stat(src)

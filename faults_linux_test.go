@@ -32,12 +32,12 @@ func breakStep(n int) (label func() string) {
 	sabotage := func(p *plan.Plan) {
 		mu.Lock()
 		defer mu.Unlock()
-		labels := p.Labels()
-		if n >= 0 && n < len(labels) {
-			broken = labels[n]
+		names := p.Names()
+		if n >= 0 && n < len(names) {
+			broken = names[n].Label
 			p.Break(n)
 		}
-		n -= len(labels)
+		n -= len(names)
 	}
 	client.Sabotage.Store(&sabotage)
 	return func() string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -34,7 +35,7 @@ func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 			if w.At != "" && w.At != w.Dir {
 				return spec.Conflict("a workspace in the image cannot be moved with rootfs.At")
 			}
-		} else if w.Dir, err = spec.HostPath(dir); err != nil {
+		} else if w.Dir, err = pathname.OnHost(dir); err != nil {
 			return err
 		}
 		c.Workspace = w
@@ -68,7 +69,7 @@ func WithReadWrite(paths ...string) Option { return grant("WithReadWrite", spec.
 func grant(name string, access spec.Access, paths []string) Option {
 	return option(name, func(c *config) error {
 		for _, p := range paths {
-			p, err := spec.HostPath(p)
+			p, err := pathname.OnHost(p)
 			if err != nil {
 				return err
 			}

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // WithHidden shows an empty, read-only file or directory in place of each path.
@@ -36,7 +36,7 @@ func WithHidden(paths ...string) Option {
 func WithUnmasked(paths ...string) Option {
 	return option("WithUnmasked", func(c *config) error {
 		for _, p := range paths {
-			p, err := spec.HostPath(p)
+			p, err := pathname.OnHost(p)
 			if err != nil {
 				return err
 			}
@@ -66,7 +66,7 @@ func (c *config) inWritableGrant(name string) bool {
 	parent, _ := filepath.EvalSymlinks(filepath.Dir(name))
 	holds := func(dir string) bool {
 		dir, err := filepath.EvalSymlinks(dir)
-		_, within := view.Within(parent, dir)
+		_, within := pathname.Cut(parent, dir)
 		return err == nil && within
 	}
 	return c.Workspace != nil && holds(c.Workspace.Dir) ||

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // maxPool keeps a slip from starting a process for every byte of a size.
@@ -68,7 +68,7 @@ func WithDiskLimit(bytes int64) Option {
 // disk. The default is /var/tmp.
 func WithStateDir(dir string) Option {
 	return option("WithStateDir", func(c *config) (err error) {
-		c.StateDir, err = spec.HostPath(dir)
+		c.StateDir, err = pathname.OnHost(dir)
 		return err
 	})
 }

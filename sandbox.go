@@ -33,12 +33,19 @@ type Sandbox struct {
 //
 // The error matches [ErrUnsupported] when the host lacks a layer, and
 // [ErrConflict] when the options cannot all hold.
-func New(opts ...Option) (*Sandbox, error) {
+func New(opts ...Option) (*Sandbox, error) { return NewContext(context.Background(), opts...) }
+
+// NewContext is [New] that can be cancelled, which matters when it has to copy an
+// image or boot a microVM. The context bounds only this call.
+func NewContext(ctx context.Context, opts ...Option) (*Sandbox, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, prefix(err)
+	}
 	c, err := configure(opts)
 	if err != nil {
 		return nil, prefix(err)
 	}
-	e, err := newEngine(context.Background(), c)
+	e, err := newEngine(ctx, c)
 	if err != nil {
 		return nil, prefix(err)
 	}

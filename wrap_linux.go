@@ -40,7 +40,7 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	if client.Usable() != nil {
 		return sb.wrapUnconfined(cmd)
 	}
-	if len(cmd.Args) > 0 && cmd.Args[0] == wire.ArgProxy {
+	if len(cmd.Args) > 0 && cmd.Args[0] == wire.ArgStandIn {
 		return errors.New("Wrap: the command is already wrapped")
 	}
 	if len(cmd.ExtraFiles) > 0 {
@@ -74,7 +74,7 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	}
 	// The proxy is not confined, so it stays out of folders that a command can write.
 	cmd.Path, cmd.Dir, cmd.ExtraFiles = client.Self, "/", []*os.File{socket}
-	cmd.Args = append([]string{wire.ArgProxy, inner.Dir}, inner.Args...)
+	cmd.Args = append([]string{wire.ArgStandIn, inner.Dir}, inner.Args...)
 	cmd.Env = client.Environ()
 	for _, entry := range inner.Env {
 		cmd.Env = append(cmd.Env, envPrefix+entry)
@@ -192,7 +192,7 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	}
 
 	res, err := sb.runWrapped(cmd, stream)
-	end := []byte{wire.ProxyExit, 125}
+	end := []byte{wire.StandInExit, 125}
 	switch {
 	case res == nil && errors.Is(err, context.Canceled):
 		return // the proxy was killed first
@@ -209,7 +209,7 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	case res.Reason == Exited || res.ExitCode <= 128:
 		end[1] = byte(res.ExitCode)
 	default:
-		end = []byte{wire.ProxyKill, byte(res.ExitCode - 128)}
+		end = []byte{wire.StandInKill, byte(res.ExitCode - 128)}
 	}
 	if res != nil {
 		for _, d := range res.Denials {

@@ -32,6 +32,7 @@ import (
 	"fmt"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Option is a setting of the Landlock layer.
@@ -48,7 +49,7 @@ func ReadWrite(paths ...string) Option { return allow(spec.ReadWrite, paths) }
 func allow(access spec.Access, paths []string) Option {
 	return func(s *spec.LandlockSettings) error {
 		for _, path := range paths {
-			path, err := spec.HostPath(path)
+			path, err := pathname.OnHost(path)
 			if err != nil {
 				return err
 			}

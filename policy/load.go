@@ -14,7 +14,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 const maxFileSize = 1 << 20
@@ -23,7 +23,7 @@ const maxFileSize = 1 << 20
 // start at the file's folder, or for a pipe at the working directory. An error
 // names the file and the line.
 func Load(path string) (*Policy, error) {
-	if err := spec.ExpandHome(&path); err != nil {
+	if err := pathname.ExpandHome(&path); err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
 	f, err := os.Open(path)

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // resolvePaths makes every host path absolute, so that it keeps its meaning
@@ -62,7 +62,7 @@ func isLocalImage(ref string) bool {
 }
 
 func absolute(path, dir string) (string, error) {
-	if err := spec.ExpandHome(&path, &dir); err != nil {
+	if err := pathname.ExpandHome(&path, &dir); err != nil {
 		return "", err
 	}
 	if !filepath.IsAbs(path) {
@@ -78,7 +78,7 @@ func (p Policy) withHomeExpanded() (*Policy, error) {
 	p.Network.UpstreamCA = slices.Clone(p.Network.UpstreamCA)
 	paths := append(pointersTo(p.Network.UpstreamCA),
 		&p.Seccomp.Profile, &p.Image.Ref, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir, &p.VM.Firecracker, &p.VM.Jailer)
-	return &p, spec.ExpandHome(paths...)
+	return &p, pathname.ExpandHome(paths...)
 }
 
 func pointersTo(list []string) (pointers []*string) {

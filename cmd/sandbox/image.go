@@ -12,7 +12,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
 
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
@@ -32,7 +32,7 @@ func storeFlag(flags *pflag.FlagSet) *string {
 
 // openImage is oci.Open with a progress bar.
 func openImage(ctx context.Context, ref string, opts ...oci.Option) (rootfs.Image, error) {
-	if err := spec.ExpandHome(&ref); err != nil {
+	if err := pathname.ExpandHome(&ref); err != nil {
 		return rootfs.Image{}, err
 	}
 	bar := newProgress(ref)

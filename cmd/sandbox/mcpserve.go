@@ -40,7 +40,7 @@ type period struct{ start, end time.Time }
 func (c *calls) mark() time.Time {
 	now := time.Now()
 	if c.applies {
-		changes.Settle(now)
+		changes.AwaitFileClock(now)
 	}
 	return now
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // pathValue is the value of a flag that names a host path.
@@ -19,7 +19,7 @@ func (v *pathValue) Type() string   { return "string" }
 
 func (v *pathValue) Set(path string) error {
 	*v = pathValue(path)
-	return spec.ExpandHome((*string)(v))
+	return pathname.ExpandHome((*string)(v))
 }
 
 // pathVar declares a flag whose value may start with "~".
@@ -76,7 +76,7 @@ func exists(path string) bool {
 
 // hostPath is a path as the library reads it, for comparisons.
 func hostPath(path string) string {
-	if abs, err := spec.HostPath(path); err == nil {
+	if abs, err := pathname.OnHost(path); err == nil {
 		return abs
 	}
 	return path

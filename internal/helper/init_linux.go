@@ -28,7 +28,7 @@ func init() {
 		role = serve
 	case wire.ArgWarden:
 		role = ward
-	case wire.ArgProxy:
+	case wire.ArgStandIn:
 		role = proxy
 	default:
 		return

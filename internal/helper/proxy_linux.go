@@ -44,7 +44,7 @@ func proxy() {
 		println(proxyDropped)
 		return
 	}
-	if end[0] == wire.ProxyExit {
+	if end[0] == wire.StandInExit {
 		exit(int(end[1]))
 	}
 	sig := syscall.Signal(end[1])

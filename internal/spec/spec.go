@@ -5,8 +5,6 @@ package spec
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -90,36 +88,6 @@ type LandlockSettings struct {
 // MaxPaths bounds the grants of one sandbox. Each is a mount, and the kernel's
 // default ceiling for those is 100,000.
 const MaxPaths = 10000
-
-// HostPath makes a path absolute, and expands a leading "~".
-func HostPath(path string) (string, error) {
-	if err := CheckText("path", path); err != nil {
-		return "", err
-	}
-	if path == "" {
-		return "", fmt.Errorf("the path is empty")
-	}
-	if err := ExpandHome(&path); err != nil {
-		return "", err
-	}
-	return filepath.Abs(path)
-}
-
-// ExpandHome replaces a leading "~" in each path with the caller's home directory.
-// A shell leaves it alone in quotes and after "--flag=".
-func ExpandHome(paths ...*string) error {
-	for _, path := range paths {
-		if *path != "~" && !strings.HasPrefix(*path, "~/") {
-			continue
-		}
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return fmt.Errorf("%s: %w", *path, err)
-		}
-		*path = home + (*path)[1:]
-	}
-	return nil
-}
 
 // CheckText refuses a string that the kernel would cut short.
 func CheckText(what, s string) error {

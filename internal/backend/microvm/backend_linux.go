@@ -58,7 +58,7 @@ func (b *Backend) init(ctx context.Context, o Options) (err error) {
 	}
 	c := o.Machine
 	c.DiskLimit, c.StateDir, c.CgroupParent = o.Spec.DiskLimit, o.Spec.StateDir, o.Spec.Limits.Parent
-	if err := c.settle(); err != nil {
+	if err := c.applyDefaults(); err != nil {
 		return named(err)
 	}
 	if o.Spec.Limits.Memory >= c.Memory {

@@ -59,8 +59,8 @@ type Config struct {
 // ErrConfig marks a Config that no host could run.
 var ErrConfig = errors.New("invalid configuration")
 
-// settle applies the defaults, and checks the result.
-func (c *Config) settle() error {
+// applyDefaults applies the defaults, and checks the result.
+func (c *Config) applyDefaults() error {
 	c.VCPUs = cmp.Or(c.VCPUs, 2)
 	c.Memory = cmp.Or(c.Memory, 2<<30)
 	c.Start = cmp.Or(c.Start, File)

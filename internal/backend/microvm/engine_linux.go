@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/kernel"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -61,7 +62,7 @@ func unsupported(cause error, remedy string) error {
 
 func (e *Engine) init(ctx context.Context) (err error) {
 	c := &e.config
-	if err := c.settle(); err != nil {
+	if err := c.applyDefaults(); err != nil {
 		return err
 	}
 	if _, err := bundle.Open(c.Bundle); err != nil {
@@ -132,9 +133,8 @@ func checkKVM() error {
 
 // hostKey describes what a snapshot needs of the machine that restores it.
 func hostKey() string {
-	var name unix.Utsname
-	_ = unix.Uname(&name)
-	key := runtime.GOARCH + unix.ByteSliceToString(name.Release[:]) + unix.ByteSliceToString(name.Version[:])
+	name := kernel.Running()
+	key := runtime.GOARCH + name.Release + name.Build
 	f, err := os.Open("/proc/cpuinfo")
 	if err != nil {
 		return key

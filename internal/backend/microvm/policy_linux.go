@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 const trustDir = "/.sandbox/trust"
@@ -79,7 +80,7 @@ func (p *Policy) look() (*view.View, copyin.Plan, error) {
 			continue
 		}
 		for _, own := range []string{"/dev", "/proc", "/sys", proto.OwnDir} {
-			if _, inside := view.Within(n.Source, own); inside {
+			if _, inside := pathname.Cut(n.Source, own); inside {
 				return nil, plan, spec.Conflict(fmt.Sprintf("%s cannot be copied into a microVM, which has its own %s", n.Source, own))
 			}
 		}

@@ -149,7 +149,7 @@ func (s *Session) open(ctx context.Context, once bool) error {
 	if w := seen.Workspace; w != nil {
 		s.source.Lower, s.source.Target, s.source.Since, s.source.Hidden = w.Source, w.Source, since, p.view.HiddenInWorkspace(seen)
 		if !once {
-			changes.Settle(since)
+			changes.AwaitFileClock(since)
 			s.source.Opened, _ = os.Stat(w.Source) // without it, a swap goes unnoticed
 		}
 	}

@@ -145,7 +145,7 @@ func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
 			return err
 		}
 	}
-	if err := m.client.Settle(ctx); err != nil {
+	if err := m.client.Quiesce(ctx); err != nil {
 		return err
 	}
 	// The time to write memory out grows with its size.

@@ -18,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/kernel"
 )
 
 // processCeiling bounds a sandbox that was given no process limit. It is far
@@ -204,7 +205,7 @@ func (e *Engine) compileCeiling() {
 		return
 	}
 	// Since Linux 5.14 the limit counts by user namespace, which makes it free.
-	if e.ceiling = e.namespaces && kernelAtLeast(5, 14); e.ceiling || e.cgroup != nil {
+	if e.ceiling = e.namespaces && kernel.Running().AtLeast(5, 14); e.ceiling || e.cgroup != nil {
 		return
 	}
 	limits := cgroup.Limits{PIDs: processCeiling}

@@ -16,6 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -46,7 +47,7 @@ func (s *session) watchDisk() {
 		watched.Dirs = []string{s.state}
 		watched.Meter = state.Meter{Unlock: true}
 		watched.Covers = func(path string) bool {
-			_, within := view.Within(path, s.state)
+			_, within := pathname.Cut(path, s.state)
 			return within
 		}
 	}

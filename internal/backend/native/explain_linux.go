@@ -3,6 +3,7 @@ package native
 import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/explain"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 func (s *session) newExplainer() *explain.Explainer {
@@ -19,7 +20,7 @@ func (s *session) newExplainer() *explain.Explainer {
 // access says what the policy makes of a path that a command asked for.
 func (s *session) access(path string) explain.Access {
 	n := s.view.Cover(path)
-	_, own := view.Within(path, s.state)
+	_, own := pathname.Cut(path, s.state)
 	switch {
 	case !s.e.namespaces && (own || s.e.ruleset == nil):
 		return explain.ReadWrite

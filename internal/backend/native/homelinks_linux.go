@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // maxWriteBack bounds a copy that nothing can interrupt.
@@ -30,7 +30,7 @@ func (s *session) checkHomeLinks() error {
 	}
 	var errs []error
 	for _, n := range s.view.Nodes {
-		if rest, inHome := view.Within(n.Path, s.e.view.Home); inHome && n.ToGrant {
+		if rest, inHome := pathname.Cut(n.Path, s.e.view.Home); inHome && n.ToGrant {
 			errs = append(errs, s.mendHomeLink(rest[1:], n.Source))
 		}
 	}

@@ -210,7 +210,7 @@ func (s *session) bind(ctx context.Context) error {
 		s.workdir = s.home
 	}
 	if e.Spec.CopyOnWrite() && !s.once {
-		changes.Settle(s.opened)
+		changes.AwaitFileClock(s.opened)
 		s.workspace, _ = os.Stat(s.view.Workspace.Source) // without it, a swap goes unnoticed
 	}
 	s.watchDisk()

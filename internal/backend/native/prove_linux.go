@@ -13,6 +13,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/kernel"
 )
 
 // trial is a kind of set-up that has to be shown to work, once in a process.
@@ -60,15 +61,15 @@ func (e *Engine) explainSetUp(err error) error {
 	switch {
 	case !ok:
 		return err
-	case strings.HasPrefix(step.Label, mounts.OverlayLabel) && (step.Errno == unix.EINVAL || step.Errno == unix.ENODEV || step.Errno == unix.EPERM):
+	case step.Tag == mounts.TagOverlay && (step.Errno == unix.EINVAL || step.Errno == unix.ENODEV || step.Errno == unix.EPERM):
 		return &spec.UnsupportedError{
 			Layer: spec.Overlay, Cause: err,
 			Remedy: "load the overlay module, keep the state folder (sandbox.WithStateDir) on a local file system " +
 				"such as ext4 or XFS, and leave no mount point inside the overlaid folder",
 		}
-	case step.Errno == unix.ENOSYS || step.Errno == unix.EPERM || step.Errno == unix.EACCES || step.Label == "pivot_root":
+	case step.Errno == unix.ENOSYS || step.Errno == unix.EPERM || step.Errno == unix.EACCES || step.Tag == mounts.TagPivotRoot:
 		// Once one sandbox has worked, a refusal is about a path, not about the host.
-		if _, worked := proven.Load(trial{ownNetwork: !e.Spec.HostNetwork}); !worked && e.namespaces && !strings.HasPrefix(step.Label, "open /") {
+		if _, worked := proven.Load(trial{ownNetwork: !e.Spec.HostNetwork}); !worked && e.namespaces && step.Tag != mounts.TagOpenSource {
 			return lacksNamespaces(err)
 		}
 	}
@@ -104,7 +105,7 @@ func diagnose(cause error) (why, remedy string) {
 	filtered, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
 	step, started := errors.AsType[*client.StepError](cause)
 	switch {
-	case !kernelAtLeast(5, 12):
+	case !kernel.Running().AtLeast(5, 12):
 		return "the kernel is too old", "use Linux 5.12 or later"
 	case is("user/max_user_namespaces", "0"):
 		return "user namespaces are switched off", "run `sysctl -w user.max_user_namespaces=65536`"
@@ -114,9 +115,9 @@ func diagnose(cause error) (why, remedy string) {
 		return "user namespaces are switched off for ordinary users", "run `sysctl -w kernel.unprivileged_userns_clone=1`"
 	case is("kernel/apparmor_restrict_unprivileged_userns", "1") && os.Geteuid() != 0:
 		return "AppArmor restricts user namespaces", "give this program an AppArmor profile with `userns,` (see docs/hosts.md)"
-	case started && step.Label == "mount /proc":
+	case started && step.Tag == mounts.TagMountProc:
 		return "this container hides parts of /proc, so a fresh one is refused", "start it with `--security-opt systempaths=unconfined`"
-	case started && step.Label == "pivot_root":
+	case started && step.Tag == mounts.TagPivotRoot:
 		return "the root is an initramfs or a chroot", "run from a real root file system"
 	case !started && errors.Is(cause, unix.EACCES) && !runnableByAll():
 		return "the helper runs this program's file again without root's rights, and its mode forbids that", "run `chmod a+x` on the program"
@@ -129,12 +130,4 @@ func diagnose(cause error) (why, remedy string) {
 func runnableByAll() bool {
 	info, err := os.Stat(client.Self)
 	return err != nil || info.Mode()&0o001 != 0
-}
-
-func kernelAtLeast(major, minor int) bool {
-	var name unix.Utsname
-	var gotMajor, gotMinor int
-	_ = unix.Uname(&name)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &gotMajor, &gotMinor)
-	return gotMajor > major || gotMajor == major && gotMinor >= minor
 }

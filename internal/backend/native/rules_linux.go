@@ -10,6 +10,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // rules turns the view into Landlock rules.
@@ -147,7 +148,7 @@ func (s *session) makePrivateFolders() error {
 		}
 	}
 	for _, n := range s.view.Nodes {
-		rest, inHome := view.Within(n.Path, s.e.view.Home)
+		rest, inHome := pathname.Cut(n.Path, s.e.view.Home)
 		if inHome && n.Kind == view.File {
 			files[s.home+rest] = n.Content
 		} else if inHome && n.Kind == view.Link {

@@ -18,7 +18,7 @@ import (
 
 // StepError is a step of a plan that failed.
 type StepError struct {
-	Label string
+	plan.Name
 	Errno syscall.Errno
 	// Denied says that an earlier step was refused with EACCES, and tolerated.
 	Denied bool
@@ -26,12 +26,6 @@ type StepError struct {
 
 func (e *StepError) Error() string { return e.Label + ": " + e.Errno.Error() }
 func (e *StepError) Unwrap() error { return e.Errno }
-
-// ForkLabel is the label of a failure to create a plan's child.
-const ForkLabel = "create a process"
-
-// receiveLabel is the label of a request that the helper had no room for.
-const receiveLabel = "hand the request to the helper"
 
 // ErrReplyIncomplete says that a plan was carried out, but that the caller had no
 // room for the descriptors that it returned. A Spawn's command is running.
@@ -45,10 +39,10 @@ type Reply struct {
 
 // Request is a plan that has been sent.
 type Request struct {
-	h      *Helper
-	id     uint32
-	kind   wire.Kind
-	labels []string
+	h     *Helper
+	id    uint32
+	kind  wire.Kind
+	names []plan.Name
 
 	done      chan struct{}
 	reply     Reply
@@ -74,7 +68,7 @@ func (h *Helper) Send(ctx context.Context, kind wire.Kind, p *plan.Plan) (*Reque
 	if err != nil {
 		return nil, err
 	}
-	r := &Request{h: h, kind: kind, labels: p.Labels(), done: make(chan struct{})}
+	r := &Request{h: h, kind: kind, names: p.Names(), done: make(chan struct{})}
 	if kind == wire.Spawn {
 		r.exited = make(chan struct{})
 	}
@@ -197,7 +191,7 @@ func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	var done wire.DoneBody
 	output := body[copy(unsafe.Slice((*byte)(unsafe.Pointer(&done)), unsafe.Sizeof(done)), body):]
 	if done.Errno != 0 {
-		r.err = &StepError{r.label(done.Step), syscall.Errno(done.Errno), done.Denied != 0}
+		r.err = &StepError{r.name(done.Step), syscall.Errno(done.Errno), done.Denied != 0}
 	} else if len(fds) < int(head.Files) {
 		r.err = ErrReplyIncomplete
 	}
@@ -212,12 +206,13 @@ func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	close(r.done)
 }
 
-func (r *Request) label(step int32) string {
+// name also covers the two failures that come before a plan's first step.
+func (r *Request) name(step int32) plan.Name {
 	switch step {
 	case wire.StepRequest:
-		return ForkLabel
+		return plan.Name{Label: "create a process"}
 	case wire.StepReceive:
-		return receiveLabel
+		return plan.Name{Label: "hand the request to the helper"}
 	}
-	return r.labels[step]
+	return r.names[step]
 }

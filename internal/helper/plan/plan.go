@@ -68,7 +68,7 @@ func (a Arg) Plus(n uintptr) Arg { return Arg{a.kind, a.value + uint64(n)} }
 type Plan struct {
 	head     wire.Program
 	steps    []wire.Step
-	labels   []string
+	names    []Name
 	pointers []uint64
 	data     []byte
 	files    []*os.File
@@ -76,6 +76,17 @@ type Plan struct {
 	returns  int
 	err      error
 }
+
+// Name identifies a step when it fails.
+type Name struct {
+	// Label is for people. No code may depend on its wording.
+	Label string
+	// Tag is for code. It is empty unless some code acts on this step's failure.
+	Tag Tag
+}
+
+// Tag marks a kind of step. The package that adds such steps declares the tag.
+type Tag string
 
 // Step adjusts a step that was just added.
 type Step struct {
@@ -89,8 +100,14 @@ func (p *Plan) Call(label string, call uintptr, args ...Arg) Step {
 	for i, a := range args {
 		s.Kinds[i], s.Args[i] = a.kind, a.value
 	}
-	p.steps, p.labels = append(p.steps, s), append(p.labels, label)
+	p.steps, p.names = append(p.steps, s), append(p.names, Name{Label: label})
 	return Step{p, len(p.steps) - 1}
+}
+
+// Tagged gives the step a tag, which comes back in its error.
+func (s Step) Tagged(tag Tag) Step {
+	s.p.names[s.i].Tag = tag
+	return s
 }
 
 // Into keeps the result in r. After a tolerated error that is the negated errno.
@@ -209,8 +226,8 @@ func (p *Plan) Fail(err error) {
 	}
 }
 
-// Labels returns each step's label, in order.
-func (p *Plan) Labels() []string { return p.labels }
+// Names returns each step's name, in order.
+func (p *Plan) Names() []Name { return p.names }
 
 // Break makes step i fail with ENOSYS, so that tests can inject faults.
 func (p *Plan) Break(i int) { p.steps[i] = wire.Step{Call: 1<<16 - 1} }

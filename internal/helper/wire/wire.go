@@ -12,8 +12,8 @@ const (
 	// ArgWarden starts a helper and kills all that it leaves behind. It stands
 	// in for a PID namespace.
 	ArgWarden = ArgPrefix + "warden"
-	// ArgProxy stands in for a wrapped command on the host.
-	ArgProxy = ArgPrefix + "proxy"
+	// ArgStandIn stands in for a wrapped command on the host.
+	ArgStandIn = ArgPrefix + "proxy"
 )
 
 // Socket is the descriptor on which a helper finds its caller.
@@ -154,6 +154,6 @@ type ExitBody struct {
 // as a 32-bit size and NUL-ended strings, then a byte for each signal that it
 // gets. It ends as the two bytes of the answer say.
 const (
-	ProxyExit = 0 // the second byte is the exit code
-	ProxyKill = 1 // the second byte is a signal to die by
+	StandInExit = 0 // the second byte is the exit code
+	StandInKill = 1 // the second byte is a signal to die by
 )

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 type controller string
@@ -44,11 +46,11 @@ func (h *hierarchy) v2() bool { return len(h.bound) == 0 }
 
 // folder returns where a group is mounted. Later mounts cover earlier ones.
 func (h *hierarchy) folder(group string) (string, bool) {
-	if beneath(group, "/..") { // outside the caller's cgroup namespace
+	if pathname.Within(group, "/..") { // outside the caller's cgroup namespace
 		return "", false
 	}
 	for _, m := range slices.Backward(h.mounts) {
-		if beneath(group, m.root) {
+		if pathname.Within(group, m.root) {
 			return path.Join(m.point, strings.TrimPrefix(group, m.root)), true
 		}
 	}
@@ -62,10 +64,6 @@ func (h *hierarchy) home() string {
 		return path.Dir(h.own)
 	}
 	return h.own
-}
-
-func beneath(p, dir string) bool {
-	return p == dir || strings.HasPrefix(p, strings.TrimSuffix(dir, "/")+"/")
 }
 
 // layout is every hierarchy that the caller belongs to.

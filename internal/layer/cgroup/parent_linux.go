@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Parent is a proven place to make groups. It holds no resources.
@@ -124,7 +125,7 @@ func locate(h *hierarchy, named string) (string, error) {
 		group = path.Clean(named)
 		// People also write the folder that they see.
 		for _, m := range h.mounts {
-			if beneath(group, m.point) {
+			if pathname.Within(group, m.point) {
 				group = path.Join(m.root, strings.TrimPrefix(group, m.point))
 				break
 			}

@@ -1,22 +1,14 @@
 package seccomp
 
 import (
-	"fmt"
-
 	moby "github.com/moby/profiles/seccomp"
-	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/kernel"
 )
 
 func dockerDefault() *moby.Seccomp { return moby.DefaultProfile() }
 
-func kernelVersion() (v moby.KernelVersion, err error) {
-	var uts unix.Utsname
-	if err := unix.Uname(&uts); err != nil {
-		return v, fmt.Errorf("uname: %w", err)
-	}
-	release := unix.ByteSliceToString(uts.Release[:])
-	if _, err := fmt.Sscanf(release, "%d.%d", &v.Kernel, &v.Major); err != nil {
-		return v, fmt.Errorf("kernel release %q: %w", release, err)
-	}
-	return v, nil
+func kernelVersion() (moby.KernelVersion, error) {
+	major, minor, err := kernel.Running().Version()
+	return moby.KernelVersion{Kernel: uint64(major), Major: uint64(minor)}, err
 }

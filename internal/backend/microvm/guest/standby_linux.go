@@ -74,9 +74,9 @@ func (g *guest) Prepare(ctx context.Context, setup *proto.Setup) ([]spec.LayerSt
 	return statuses, e.Standby(ctx)
 }
 
-// Settle finishes what the guest has put off, which every clone would
+// Quiesce finishes what the guest has put off, which every clone would
 // otherwise do again.
-func (*guest) Settle() {
+func (*guest) Quiesce() {
 	const deferredWork = 300 * time.Millisecond // the kernel's, on ended namespaces
 	time.Sleep(deferredWork)
 	runtime.GC()

@@ -286,9 +286,9 @@ func (c *Client) Reset(ctx context.Context) error {
 	return err
 }
 
-// Settle returns once the guest is idle enough for a snapshot.
-func (c *Client) Settle(ctx context.Context) error {
-	_, err := c.askPromptly(ctx, &request{Op: opSettle})
+// Quiesce returns once the guest is idle enough for a snapshot.
+func (c *Client) Quiesce(ctx context.Context) error {
+	_, err := c.askPromptly(ctx, &request{Op: opQuiesce})
 	return err
 }
 

@@ -35,7 +35,7 @@ const (
 	opExport  // request, stream back, reply
 	opReset
 	opPrepare
-	opSettle
+	opQuiesce
 )
 
 // Entropy is what a booted or restored guest is given first.

@@ -23,7 +23,7 @@ type Guest interface {
 	Prepare(ctx context.Context, setup *Setup) ([]spec.LayerStatus, error)
 	// Open unpacks files and opens a session on them.
 	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, error)
-	Settle()
+	Quiesce()
 }
 
 // Session is a guest's open sandbox.
@@ -114,8 +114,8 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		defer s.mu.Unlock()
 		layers, err := s.Guest.Prepare(ctx, req.Setup)
 		return &reply{Layers: packLayers(layers)}, err
-	case req.Op == opSettle:
-		s.Guest.Settle()
+	case req.Op == opQuiesce:
+		s.Guest.Quiesce()
 		return &reply{}, nil
 	case req.Op == opReset:
 		return &reply{}, s.reset()

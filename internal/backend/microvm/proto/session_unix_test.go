@@ -58,7 +58,7 @@ func (*localGuest) Prepare(_ context.Context, setup *Setup) ([]spec.LayerStatus,
 	return []spec.LayerStatus{{Layer: spec.Seccomp, Enforced: setup.Spec.On(spec.Seccomp)}}, nil
 }
 
-func (*localGuest) Settle() {}
+func (*localGuest) Quiesce() {}
 
 type localSession struct{ backend.Session }
 

@@ -149,7 +149,7 @@ func (s *shape) describeConstants() {
 	s.add(fmt.Sprint("sizes ", []int{headerSize, maxData, maxReply, maxRequest, dirBatch}))
 	s.add(fmt.Sprintf("operations %d", []op{
 		opHello, opPing, opOpen, opStart, opSignal, opSignalTree, opResize, opMute, opReadFile, opWriteFile,
-		opMkdirAll, opSymlink, opStat, opReadDir, opDial, opExport, opReset, opPrepare, opSettle,
+		opMkdirAll, opSymlink, opStat, opReadDir, opDial, opExport, opReset, opPrepare, opQuiesce,
 	}))
 	s.add(fmt.Sprintf("exports %d", []Export{ExportChanges, ExportRoot}))
 	if s.version >= 2 {

@@ -12,7 +12,7 @@ import (
 
 // Only Linux has overlays.
 
-func Settle(time.Time)                                        {}
+func AwaitFileClock(time.Time)                                {}
 func Scan(context.Context, Source) (*Set, error)              { return nil, spec.ErrUnsupported }
 func Import(context.Context, io.Reader, Source) (*Set, error) { return nil, spec.ErrUnsupported }
 func (*Set) Apply(context.Context, Options) error             { return spec.ErrUnsupported }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // commit turns the host's tree into the new one. An error that does not match
@@ -47,7 +48,7 @@ func (a *applier) commit() error {
 // beneath returns step i and the steps for the paths beneath it.
 func (a *applier) beneath(i int) []step {
 	end := i + 1
-	for end < len(a.steps) && within(a.steps[end].path, a.steps[i].path) {
+	for end < len(a.steps) && pathname.Within(a.steps[end].path, a.steps[i].path) {
 		end++
 	}
 	return a.steps[i:end]

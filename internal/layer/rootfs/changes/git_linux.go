@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 const (
@@ -97,7 +99,7 @@ func (c *collector) markIgnored(ctx context.Context) error {
 		if e.unread || c.inGit(e.path) {
 			continue
 		}
-		for !within(path.Dir(e.path), stack[len(stack)-1].dir) {
+		for !pathname.Within(path.Dir(e.path), stack[len(stack)-1].dir) {
 			stack = stack[:len(stack)-1]
 		}
 		l := enter(path.Dir(e.path))

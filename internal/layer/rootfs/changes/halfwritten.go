@@ -12,7 +12,7 @@ func (s *Set) BeingWritten() []string {
 }
 
 // WrittenBetween is BeingWritten for the files that were last written in a period
-// whose start was given to Settle. It knows of none in a microVM.
+// whose start was given to AwaitFileClock. It knows of none in a microVM.
 func (s *Set) WrittenBetween(start, end time.Time) []string {
 	return s.overwriting(func(e *entry) bool { return e.written > start.UnixNano() && e.written <= end.UnixNano() })
 }
@@ -40,7 +40,7 @@ func (s *Set) onlyGrew(e *entry) bool {
 }
 
 // WrittenSince reports whether a command may have changed a file of the Set after
-// a time that was given to Settle.
+// a time that was given to AwaitFileClock.
 func (s *Set) WrittenSince(since time.Time) bool {
 	return s.lastWrite.IsZero() || s.lastWrite.After(since)
 }

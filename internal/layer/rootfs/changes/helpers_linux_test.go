@@ -104,7 +104,7 @@ func overlay(t *testing.T, lower, upper files) *layers {
 
 func (l *layers) open() {
 	l.Since = time.Now()
-	Settle(l.Since)
+	AwaitFileClock(l.Since)
 }
 
 func (l *layers) scan() *Set {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Import reads what Export wrote, trusting none of it, and compares it with
@@ -85,7 +86,7 @@ func (in *importer) check(name string, rec record) error {
 	badPart := func(part string) bool {
 		return part == "" || part == "." || part == ".." || len(part) > unix.NAME_MAX || strings.Contains(part, "\x00")
 	}
-	beneathLeaf := in.leaf != "" && within(name, in.leaf)
+	beneathLeaf := in.leaf != "" && pathname.Within(name, in.leaf)
 	switch {
 	case slices.ContainsFunc(strings.Split(name, "/"), badPart):
 		return errors.New("not a clean relative path")

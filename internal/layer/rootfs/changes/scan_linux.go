@@ -15,9 +15,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// Settle waits until every later change to a file will be stamped after since.
+// AwaitFileClock waits until every later change to a file will be stamped after since.
 // The kernel stamps files by a clock that lags up to a tick.
-func Settle(since time.Time) {
+func AwaitFileClock(since time.Time) {
 	for deadline := time.Now().Add(50 * time.Millisecond); time.Now().Before(deadline); time.Sleep(200 * time.Microsecond) {
 		var now unix.Timespec
 		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > since.UnixNano() {

@@ -55,7 +55,7 @@ type Source struct {
 	Opened         fs.FileInfo // Lower as the sandbox found it; optional
 	Map            ids.Map     // gives access to Upper
 	// Since is when the sandbox opened: a file in Lower that is newer is a
-	// conflict. See Settle. The zero time disables the check.
+	// conflict. See AwaitFileClock. The zero time disables the check.
 	Since  time.Time
 	Hidden []string // patterns for the relative paths that are masked inside
 	Ledger *Ledger  // optional
@@ -208,10 +208,6 @@ func (o Options) validate() error {
 		}
 	}
 	return nil
-}
-
-func within(name, dir string) bool {
-	return dir == "." || strings.HasPrefix(name, dir) && (len(name) == len(dir) || name[len(dir)] == '/')
 }
 
 func (s *Set) inGit(name string) bool { return s.gitDirOf(name) != "" }

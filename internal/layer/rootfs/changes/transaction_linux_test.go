@@ -22,6 +22,7 @@ import (
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
@@ -119,7 +120,7 @@ func randomEdits(seed int) (before, after files) {
 	take := func(tree files, top string) files {
 		taken := files{}
 		for p, c := range tree {
-			if within(p, top) {
+			if pathname.Within(p, top) {
 				taken[p[len(top):]] = c
 				delete(tree, p)
 			}
@@ -127,7 +128,7 @@ func randomEdits(seed int) (before, after files) {
 		return taken
 	}
 	place := func(tree files, top string, taken files) {
-		maps.DeleteFunc(tree, func(p, _ string) bool { return within(p, top) || within(top, p) })
+		maps.DeleteFunc(tree, func(p, _ string) bool { return pathname.Within(p, top) || pathname.Within(top, p) })
 		for rest, c := range taken {
 			tree[top+rest] = c
 		}
@@ -191,7 +192,7 @@ func visible(t *testing.T, dir string) files {
 // brings its new one, or "" if p is simply added or deleted.
 func replacedWith(p string, before, after files) string {
 	has := func(tree files, top string) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(tree)), func(p string) bool { return within(p, top) })
+		return slices.ContainsFunc(slices.Collect(maps.Keys(tree)), func(p string) bool { return pathname.Within(p, top) })
 	}
 	for ; p != "."; p = path.Dir(p) {
 		if before[p] != "" && has(after, p) || after[p] != "" && has(before, p) {

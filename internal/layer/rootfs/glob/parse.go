@@ -10,7 +10,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 const (
@@ -40,7 +40,7 @@ type Pattern struct {
 // those hold. A directory that a command could have made, as mayBePlanted says,
 // is read as a pattern as well, so that making it switches nothing off.
 func Parse(text string, mayBePlanted func(dir string) bool) (Pattern, error) {
-	literal, err := spec.HostPath(text)
+	literal, err := pathname.OnHost(text)
 	if err != nil {
 		return Pattern{}, err
 	}
@@ -79,7 +79,7 @@ func (p *parser) parse(text string) error {
 	case start != "~":
 		start, rest = ".", text
 	}
-	dir, err := spec.HostPath(start)
+	dir, err := pathname.OnHost(start)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -96,15 +97,16 @@ func (t *Tree) hostTree(ctx context.Context, p *plan.Plan, n *view.Node) plan.Ar
 		return p.Give(tree)
 	}
 	label := "open " + n.Source
-	p.Open(label, source, plan.HostRoot.Arg(), relative(n.Source), unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	p.Call(label, unix.SYS_OPEN_TREE, source.Arg(), p.String(""), plan.Int(cloneTree)).Opens(source)
+	p.Open(label, source, plan.HostRoot.Arg(), relative(n.Source), unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_SYMLINKS}).
+		Tagged(TagOpenSource)
+	p.Call(label, unix.SYS_OPEN_TREE, source.Arg(), p.String(""), plan.Int(cloneTree)).Opens(source).Tagged(TagOpenSource)
 	restrict(p, "set the mount flags of "+n.Source, source.Arg(), "", flagsOf(n))
 	return source.Arg()
 }
 
 func flagsOf(n *view.Node) uint64 {
 	flags := uint64(unix.MOUNT_ATTR_NOSUID)
-	if _, device := view.Within(n.Source, "/dev"); !device {
+	if _, device := pathname.Cut(n.Source, "/dev"); !device {
 		flags |= unix.MOUNT_ATTR_NODEV
 	}
 	if !n.Writable || n.Kind == view.Overlay {
@@ -153,14 +155,16 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
 	// Without volatile, unmounting would sync the host's whole file system.
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile", layers, upper, work)
+	mountOverlay := func() plan.Step {
+		return mount(p, "mount an overlay on "+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options).Tagged(TagOverlay)
+	}
 	if !n.Optional {
-		mount(p, OverlayLabel+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+		mountOverlay()
 		return
 	}
 	// Where this fails, the cache is the read-only one beneath.
 	bind(p, "mount "+n.Source, lower, at)
-	mount(p, OverlayLabel+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options).
-		Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
+	mountOverlay().Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
 }
 
 // workUpper names the upper directory of an overlay that holds a command's work,
@@ -176,6 +180,3 @@ func workUpper(n *view.Node) string {
 	}
 	return ""
 }
-
-// OverlayLabel starts the label of a step that mounts an overlay.
-const OverlayLabel = "mount an overlay on "

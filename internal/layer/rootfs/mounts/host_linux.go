@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Host is what the trees of one policy share.
@@ -76,7 +77,7 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 		}
 		// Unmapped, a command has only the rights of a stranger. That serves for
 		// reading, and for devices.
-		_, device := view.Within(n.Source, "/dev")
+		_, device := pathname.Cut(n.Source, "/dev")
 		if (n.Writable || n.FromImage) && !n.Optional && !device {
 			return &spec.UnsupportedError{
 				Layer: spec.Namespaces,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Tree builds one sandbox's file system: Root, then Attach, then Seal.
@@ -31,6 +32,14 @@ type Tree struct {
 	names        int
 	stateMounted bool
 }
+
+// The tags of the steps whose failure has a diagnosis of its own.
+const (
+	TagOverlay    plan.Tag = "mount-overlay"
+	TagMountProc  plan.Tag = "mount-proc"
+	TagPivotRoot  plan.Tag = "pivot-root"
+	TagOpenSource plan.Tag = "open-source" // of a granted host path
+)
 
 // The skeleton holds mount points. It is the root itself, or lies beneath an image.
 const (
@@ -75,12 +84,12 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 		root = merged
 		t.imageRoot(ctx, p, nodes)
 	}
-	mount(p, "mount /proc", "proc", root+"/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	mount(p, "mount /proc", "proc", root+"/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "").Tagged(TagMountProc)
 	mount(p, "mount /dev/pts", "devpts", root+"/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256")
 
 	p.Open("open the new root", plan.Root, plan.CWD, root, unix.OpenHow{Flags: unix.O_PATH})
 	p.Call("enter the new root", unix.SYS_FCHDIR, plan.Root.Arg())
-	p.Call("pivot_root", unix.SYS_PIVOT_ROOT, p.String("."), p.String("."))
+	p.Call("pivot_root", unix.SYS_PIVOT_ROOT, p.String("."), p.String(".")).Tagged(TagPivotRoot)
 	t.Attach(ctx, p, nodes)
 }
 
@@ -172,7 +181,7 @@ func (t *Tree) backingOf(inside string) string {
 			if backing == "" {
 				return ""
 			}
-			rest, _ := view.Within(inside, dir)
+			rest, _ := pathname.Cut(inside, dir)
 			return backing + rest
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // DefaultPath is PATH when nothing else gives one.
@@ -80,12 +81,12 @@ type Policy struct {
 	base       Nodes
 	homes      []string // the caller's
 	toolchains *toolchains
-	envFiles   envFileCache
+	envFiles   *envFileCache
 }
 
 // New prepares a view. Call AddFiles, if at all, before anything else.
 func New(c Config) *Policy {
-	p := &Policy{Config: c, base: Nodes{}}
+	p := &Policy{Config: c, base: Nodes{}, envFiles: new(envFileCache)}
 	for _, home := range []string{os.Getenv("HOME"), ids.Caller().Home} {
 		if home = path.Clean(home); path.IsAbs(home) && home != "/" && !slices.Contains(p.homes, home) {
 			p.homes = append(p.homes, home)
@@ -120,6 +121,14 @@ func New(c Config) *Policy {
 	return p
 }
 
+// For returns the policy with the workspace and the grants of s. The base, the
+// home directory and the toolchains stay as New chose them.
+func (p *Policy) For(s *spec.Spec) *Policy {
+	other := *p
+	other.Spec = s
+	return &other
+}
+
 // AddFiles adds generated files, by their path inside.
 func (p *Policy) AddFiles(files map[string][]byte) {
 	for name, content := range files {
@@ -134,7 +143,7 @@ func (p *Policy) addBase(n *Node) { p.base[n.Path] = n }
 // made in a host folder.
 func (p *Policy) chooseHome() string {
 	const usual = "/home/sandbox"
-	covers := func(dir string) bool { return within(usual, dir) || within(dir, usual) }
+	covers := func(dir string) bool { return pathname.Within(usual, dir) || pathname.Within(dir, usual) }
 	if w := p.Spec.Workspace; w != nil && (covers(w.Dir) || w.At != "" && covers(w.At)) ||
 		slices.ContainsFunc(p.Spec.Grants, func(g spec.Grant) bool { return covers(g.Path) }) ||
 		slices.ContainsFunc(p.homes, covers) {

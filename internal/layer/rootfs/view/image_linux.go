@@ -3,6 +3,8 @@ package view
 import (
 	"fmt"
 	"path"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // fitImage moves each node to where the image's own links lead, so that nothing
@@ -19,12 +21,12 @@ func (b *builder) fitImage() error {
 			// These take the place of a link, as of a resolv.conf that dangles.
 			dir, _ := resolveIn(b.Image, path.Dir(n.Path))
 			twin.Path = path.Join(dir.path, path.Base(n.Path))
-		case within(n.Path, "/dev"):
+		case pathname.Within(n.Path, "/dev"):
 		default:
 			f, _ := resolveIn(b.Image, n.Path)
 			twin.Path = f.path
 		}
-		if twin.Path == "/" || within(twin.Path, "/proc") {
+		if twin.Path == "/" || pathname.Within(twin.Path, "/proc") {
 			if n.Kind == Folder {
 				continue
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // maxEnvFiles bounds the mounts that hostile content can ask for.
@@ -39,7 +40,7 @@ var settings = []string{".gitconfig", ".config/git/config", ".cargo/config.toml"
 // for the caller's credentials.
 func (p *Policy) IsCredential(name string) bool {
 	for _, home := range p.homes {
-		if rest, ok := Within(name, home); ok && slices.ContainsFunc(credentials, func(c string) bool { return within(rest, "/"+c) }) {
+		if rest, ok := pathname.Cut(name, home); ok && slices.ContainsFunc(credentials, func(c string) bool { return pathname.Within(rest, "/"+c) }) {
 			return true
 		}
 	}
@@ -82,7 +83,7 @@ func (b *builder) hide(p string, like Node) error {
 
 // isOwn reports whether every sandbox has its own p.
 func isOwn(p string) bool {
-	return within(p, "/proc") || p == "/dev" || within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p))
+	return pathname.Within(p, "/proc") || p == "/dev" || pathname.Within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p))
 }
 
 // checkHideable refuses a path that would stay visible.
@@ -97,7 +98,7 @@ func (b *builder) checkHideable(asked, p string) error {
 		return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
 	}
 	for _, g := range b.Spec.Landlock.Paths {
-		if f, _ := resolve(g.Path); within(p, f.path) {
+		if f, _ := resolve(g.Path); pathname.Within(p, f.path) {
 			return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, g.Path))
 		}
 	}
@@ -163,7 +164,7 @@ func (b *builder) maskEnvFiles() error {
 		// A folder of that name is usually a Python environment. A link may be
 		// planted, so it hides nothing outside the workspace.
 		p := b.workspace.Path + "/" + name
-		if f, err := b.find(p); err != nil || f.info.IsDir() || !within(f.path, b.workspace.Path) {
+		if f, err := b.find(p); err != nil || f.info.IsDir() || !pathname.Within(f.path, b.workspace.Path) {
 			continue
 		}
 		if err := b.hide(p, Node{Implied: true, Credential: true, UnlessTracked: true}); err != nil {
@@ -183,7 +184,7 @@ func (b *builder) overlapsGrant(dir string) bool {
 		return true
 	}
 	for _, n := range b.nodes {
-		if n.Shows() && within(n.Path, f.path) {
+		if n.Shows() && pathname.Within(n.Path, f.path) {
 			return true
 		}
 	}
@@ -318,7 +319,7 @@ func (p *Policy) HiddenInWorkspace(v *View) []string {
 		hidden = append(hidden, ".env")
 	}
 	add := func(name, dir string) {
-		if rest, ok := Within(name, dir); ok && rest != "" {
+		if rest, ok := pathname.Cut(name, dir); ok && rest != "" {
 			hidden = append(hidden, glob.Escape(rest[1:]))
 		}
 	}

@@ -110,15 +110,3 @@ func (ns Nodes) Sorted() []*Node {
 }
 
 func byPath(a, b *Node) int { return strings.Compare(a.Path, b.Path) }
-
-// Within reports whether p is dir or lies beneath it, and returns the rest of p,
-// which is empty or starts with a slash.
-func Within(p, dir string) (rest string, ok bool) {
-	rest, ok = strings.CutPrefix(p, strings.TrimSuffix(dir, "/"))
-	return rest, ok && (rest == "" || rest[0] == '/')
-}
-
-func within(p, dir string) bool {
-	_, ok := Within(p, dir)
-	return ok
-}

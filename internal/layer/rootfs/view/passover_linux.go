@@ -9,6 +9,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // gitSettings is where git inside finds the settings that the view makes for it.
@@ -92,7 +93,7 @@ func (b *builder) addGitSettings(v *View) {
 		count++
 		list := add(fmt.Sprint(count, ".attributes"), attributes.String())
 		own := add(fmt.Sprint(count, ".config"), "[core]\n\tattributesFile = "+list+"\n")
-		if at := b.workspaceAt(); at != "" && within(gitDir, b.workspace.Path) {
+		if at := b.workspaceAt(); at != "" && pathname.Within(gitDir, b.workspace.Path) {
 			gitDir = at + gitDir[len(b.workspace.Path):]
 		}
 		config += fmt.Sprintf("[includeIf %s]\n\tpath = %s\n", quote("gitdir:"+glob.Escape(gitDir)), own)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // hidePatterns masks what the patterns match among the host's files.
@@ -21,7 +22,9 @@ func (b *builder) hidePatterns() error {
 		listings: map[string][]listed{}, unreadable: b.noteLocked,
 		holds: func(p string) bool { return holds[p] || b.nodes[p] != nil },
 		// Without mounts, Landlock's own paths show more than the nodes do.
-		shows: func(dir string) bool { return holds[dir] || b.visible(dir) || !b.Mounts && !within(dir, "/proc") },
+		shows: func(dir string) bool {
+			return holds[dir] || b.visible(dir) || !b.Mounts && !pathname.Within(dir, "/proc")
+		},
 	}
 	for _, p := range b.Patterns {
 		if _, err := os.Lstat(p.Literal); p.Existed && err == nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 const (
@@ -99,7 +100,7 @@ func (b *builder) commandsCanRead(f found) bool {
 		return true
 	}
 	grant := b.nodes.grantOver(f.path)
-	for dir := path.Dir(f.path); within(dir, grant.Path); dir = path.Dir(dir) {
+	for dir := path.Dir(f.path); pathname.Within(dir, grant.Path); dir = path.Dir(dir) {
 		if info, err := os.Lstat(dir); err != nil || !mayUse(grant, info, 0o1) {
 			return false
 		}
@@ -157,6 +158,6 @@ func (r *repository) recordable() bool {
 
 // nameOf returns a path as git names it.
 func (r *repository) nameOf(n *Node) string {
-	rest, _ := Within(n.Path, r.top)
+	rest, _ := pathname.Cut(n.Path, r.top)
 	return rest[1:]
 }

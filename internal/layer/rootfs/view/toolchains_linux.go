@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // toolchains is what WithToolchains found on the host.
@@ -101,7 +103,7 @@ func (p *Policy) findToolchains() *toolchains {
 // tooWide reports whether dir holds much besides a toolchain.
 func (p *Policy) tooWide(dir string) bool {
 	return slices.Contains([]string{"/", "/opt", "/var", "/srv", "/mnt", "/tmp", "/home", "/run"}, dir) ||
-		slices.ContainsFunc(p.homes, func(home string) bool { return within(home, dir) || dir == home+"/.local" })
+		slices.ContainsFunc(p.homes, func(home string) bool { return pathname.Within(home, dir) || dir == home+"/.local" })
 }
 
 func (p *Policy) findPrograms() []toolFolder {
@@ -169,7 +171,7 @@ func (b *builder) addToolchains() {
 		}
 		if t.through != "" {
 			program, err := resolve(t.through)
-			if err != nil || !within(program.path, f.path) {
+			if err != nil || !pathname.Within(program.path, f.path) {
 				continue
 			}
 			f.links = program.links

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // gitFindings lists masks by what the caller has to be told about them.
@@ -35,7 +36,7 @@ func (b *builder) fitMasksToGit(v *View) {
 			continue
 		}
 		r := b.findRepository(dir, known)
-		if r == nil || within(mask.Path, r.common) {
+		if r == nil || pathname.Within(mask.Path, r.common) {
 			continue
 		}
 		if r.masks == nil {

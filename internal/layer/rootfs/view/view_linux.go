@@ -11,6 +11,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // View is what one sandbox sees.
@@ -150,7 +151,7 @@ func (b *builder) addGrants() error {
 		if err != nil {
 			return nil, err
 		}
-		if f.path == "/" || b.Mounts && within(f.path, "/proc") {
+		if f.path == "/" || b.Mounts && pathname.Within(f.path, "/proc") {
 			return nil, fmt.Errorf("%s cannot be granted this way: the sandbox has its own", asked)
 		}
 		routes = append(routes, route{asked, f})
@@ -206,7 +207,7 @@ func (b *builder) addGrants() error {
 func (b *builder) warnOfWriteThrough() {
 	var paths []string
 	for _, n := range b.nodes.Sorted() {
-		if n.writesHost() && within(n.Path, b.workspace.Path) {
+		if n.writesHost() && pathname.Within(n.Path, b.workspace.Path) {
 			paths = append(paths, n.Path)
 		}
 	}
@@ -233,7 +234,7 @@ func (b *builder) expand(p string) []string {
 // hostPath understands a path beneath the workspace as the command sees it.
 func (b *builder) hostPath(p string) string {
 	if at := b.workspaceAt(); at != "" {
-		if rest, ok := Within(p, at); ok && !within(p, b.workspace.Path) {
+		if rest, ok := pathname.Cut(p, at); ok && !pathname.Within(p, b.workspace.Path) {
 			return b.workspace.Path + rest
 		}
 	}
@@ -273,7 +274,7 @@ func (b *builder) addLinks() {
 // masked reports whether p is hidden by a mask that no grant beneath it lifts.
 func (b *builder) masked(p string) bool {
 	mask, grant := b.hidden.Cover(p), b.nodes.grantOver(p)
-	return mask != nil && (grant == nil || within(mask.Path, grant.Path))
+	return mask != nil && (grant == nil || pathname.Within(mask.Path, grant.Path))
 }
 
 // visible reports whether commands can see the host's p.
@@ -362,7 +363,7 @@ func (b *builder) moveWorkspace() {
 	stays := above != nil && (above.Shows() || above.Kind == Guard)
 	moved := Nodes{}
 	for _, n := range b.nodes.Sorted() {
-		rest, ok := Within(n.Path, from.Path)
+		rest, ok := pathname.Cut(n.Path, from.Path)
 		if !ok || b.isBase(n) {
 			continue
 		}
@@ -404,7 +405,7 @@ func (b *builder) addHomeLinks() {
 		return n == nil || n.Kind == Private
 	}
 	for _, p := range paths {
-		if rest, ok := Within(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
+		if rest, ok := pathname.Cut(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
 			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Link, Source: p, ToGrant: b.granted[p] != nil}
 		}
 	}

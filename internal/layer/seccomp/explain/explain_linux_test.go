@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 func must(t *testing.T, err error) {
@@ -42,7 +43,7 @@ func host(t *testing.T) (string, *Explainer) {
 			dir    string
 			access Access
 		}{{"ws/.git", ReadOnly}, {"ws/secret", Hidden}, {"ws", ReadWrite}, {"ro", ReadOnly}, {"tmp", Private}, {"home/.ssh", Credential}} {
-			if within(p, top+"/"+r.dir) {
+			if pathname.Within(p, top+"/"+r.dir) {
 				return r.access
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // use is what a call does with a path.
@@ -98,11 +100,11 @@ func (e *Explainer) spareWorkspace(w want) remedy {
 	switch {
 	case w.remedy == writableGit && e.isWorkspaceGit(w.target):
 		return writableGit
-	case p.MovedTo != "" && (within(target, p.Workspace) || within(w.target, p.MovedTo)):
+	case p.MovedTo != "" && (pathname.Within(target, p.Workspace) || pathname.Within(w.target, p.MovedTo)):
 		return moved
-	case p.MovedTo != "" && within(p.Workspace, target):
+	case p.MovedTo != "" && pathname.Within(p.Workspace, target):
 		return tooBroad
-	case p.CopyOnWrite && w.write && within(target, p.Workspace):
+	case p.CopyOnWrite && w.write && pathname.Within(target, p.Workspace):
 		return writesThrough
 	}
 	return w.remedy
@@ -117,7 +119,7 @@ func (e *Explainer) masked(p string) bool { return e.policy.Masked != nil && e.p
 // noise reports paths that no grant should be suggested for.
 func noise(p string) bool {
 	return slices.ContainsFunc([]string{"/proc", "/sys", "/dev", "/run", "/var/run"}, func(dir string) bool {
-		return within(p, dir)
+		return pathname.Within(p, dir)
 	})
 }
 
@@ -125,13 +127,13 @@ func noise(p string) bool {
 func (e *Explainer) broad(dir string, u use) bool {
 	// Tools search the folders above a project for their settings. Granting
 	// one would show every project beside it.
-	if u <= read && e.policy.Workspace != "" && within(e.policy.Workspace, dir) {
+	if u <= read && e.policy.Workspace != "" && pathname.Within(e.policy.Workspace, dir) {
 		return true
 	}
 	for _, dir := range []string{dir, onTheHost(dir)} {
 		if home := e.policy.Home; home != "" {
 			for _, shared := range []string{".cache", ".config", ".local/share", ".local/state"} {
-				if within(path.Join(home, shared), dir) || within(path.Join(onTheHost(home), shared), dir) {
+				if pathname.Within(path.Join(home, shared), dir) || pathname.Within(path.Join(onTheHost(home), shared), dir) {
 					return true
 				}
 			}
@@ -179,10 +181,4 @@ func onTheHost(p string) string {
 		return path.Join(real, path.Base(p))
 	}
 	return p
-}
-
-// within reports whether p is dir or lies beneath it.
-func within(p, dir string) bool {
-	rest, ok := strings.CutPrefix(p, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }

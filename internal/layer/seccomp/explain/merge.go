@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // remedy is what the user can do about a want.
@@ -50,7 +51,7 @@ func (e *Explainer) merge() []want {
 	// A folder that was only looked at on the way to another is not wanted.
 	wants = slices.DeleteFunc(wants, func(w want) bool {
 		return w.looked && w.remedy == grant && w.example == w.target && slices.ContainsFunc(e.wants, func(o want) bool {
-			return o.target != w.target && within(o.target, w.target)
+			return o.target != w.target && pathname.Within(o.target, w.target)
 		})
 	})
 	for {
@@ -86,7 +87,7 @@ func (e *Explainer) crowded(wants []want) (string, bool) {
 // fold joins each grant to another that covers it, if there is one.
 func fold(wants []want) []want {
 	covers := func(a, b want) bool {
-		return a.remedy == grant && b.remedy == grant && within(b.target, a.target) && (a.write || !b.write)
+		return a.remedy == grant && b.remedy == grant && pathname.Within(b.target, a.target) && (a.write || !b.write)
 	}
 	for i := len(wants) - 1; i >= 0; i-- {
 		for j := range wants {
