@@ -1,9 +1,12 @@
 FUZZTIME ?= 3m
 
-.PHONY: test lint test-lab test-vm soak foreign fuzz bench bench-vm kernel api
+.PHONY: test test-all lint test-lab test-vm soak upstream fuzz bench bench-vm kernel api
 
 test:
 	go test ./...
+
+test-all:
+	SANDBOX_TEST_SLOW=1 go test -timeout 30m ./...
 
 lint:
 	go vet ./...
@@ -21,9 +24,9 @@ test-vm:
 	internal/backend/microvm/test.sh
 
 soak:
-	SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' .
+	SANDBOX_TEST_SLOW=1 SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' .
 
-foreign:
+upstream:
 	go run ./internal/tools/upstream
 
 # By default, minimising a new input may take a whole minute of the time.

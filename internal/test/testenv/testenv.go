@@ -1,5 +1,6 @@
-// Package testenv tells tests what this machine can do, and makes every skip
-// name its reason.
+// Package testenv decides whether a test runs on this machine. Every skip goes
+// through it and names what the test needs, so that CI can fail a skip that it
+// does not expect.
 package testenv
 
 import (
@@ -10,15 +11,27 @@ import (
 	"testing"
 )
 
-// StrictVar turns skips into failures when set. Its value lists, with commas,
-// the needs that the machine is known to lack; "none" lists nothing.
+// StrictVar names the environment variable that turns skips into failures. Its
+// value is a comma-separated list of the needs for which a test may still skip,
+// or "none".
 const StrictVar = "SANDBOX_TEST_MAY_LACK"
 
-// Lacks skips the test because the machine lacks need, a short fixed word
-// such as "root", "kvm" or a program's name.
+// SlowVar names the environment variable that turns on the tests that call
+// [Slow]. `make test-all` sets it to 1.
+const SlowVar = "SANDBOX_TEST_SLOW"
+
+// maySkip reports whether [StrictVar] lets a test skip for lack of need.
+func maySkip(need string) bool {
+	list, strict := os.LookupEnv(StrictVar)
+	return !strict || slices.Contains(strings.Split(list, ","), need)
+}
+
+// Lacks skips the test because the machine lacks need, a short fixed word such
+// as "root", "kvm" or a program's name. It fails the test instead if [StrictVar]
+// is set and does not list need.
 func Lacks(t testing.TB, need, reason string) {
 	t.Helper()
-	if list, strict := os.LookupEnv(StrictVar); strict && !slices.Contains(strings.Split(list, ","), need) {
+	if !maySkip(need) {
 		t.Fatalf("this machine should have %s: %s", need, reason)
 	}
 	t.Skipf("needs %s: %s", need, reason)
@@ -42,7 +55,21 @@ func Program(t testing.TB, name string) string {
 	return path
 }
 
-// Heavy skips a test that is too slow for -short, which the emulated lab sets.
+// Slow keeps a test out of the plain `go test ./...`, which has to stay quick.
+//
+// The test runs when [SlowVar] is set. It also runs when [StrictVar] is set and
+// does not list "slow", so CI and the lab cannot lose a test by forgetting
+// SlowVar.
+func Slow(t testing.TB) {
+	t.Helper()
+	if os.Getenv(SlowVar) == "" && maySkip("slow") {
+		t.Skip("slow: run `make test-all`, or set " + SlowVar + "=1")
+	}
+}
+
+// Heavy skips a test under -short. The lab passes -short, so Heavy marks a test
+// that takes too long, or misses a deadline, on an emulated processor. It is
+// independent of [Slow], and a test may call both.
 func Heavy(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
