@@ -20,9 +20,3 @@ func TestAroundMapsEveryIDOnce(t *testing.T) {
 	}
 }
 
-func TestAccountsSkipsBadLines(t *testing.T) {
-	got := Accounts([]byte("+::::::\n\nbad:x:-1:0::/:\nme:x:5:6:Me:/home/me:/bin/sh\r\n"))
-	if len(got) != 1 || got[0] != (Account{"me", 5, 6, "/home/me"}) {
-		t.Errorf("got %v", got)
-	}
-}

@@ -1,9 +1,9 @@
 package image
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,56 +19,56 @@ type User struct {
 }
 
 // lookupUser resolves USER[:GROUP], each a name or a number, as the OCI image
-// specification says. The empty string is root.
-func lookupUser(spec, passwd, group string) (User, error) {
-	userPart, groupPart, _ := strings.Cut(spec, ":")
-	if userPart == "" {
-		userPart = "0"
+// specification says. The empty string means root, and the name "root" works
+// even in an image that has no passwd or group file.
+func lookupUser(userAndGroup, passwd, group string) (User, error) {
+	db := ids.Database{Passwd: []byte(passwd), Group: []byte(group)}
+	userPart, groupPart, _ := strings.Cut(userAndGroup, ":")
+	u, err := findAccount(db, cmp.Or(userPart, "0"))
+	if err != nil {
+		return User{}, err
 	}
-	uid, numeric := parseID(userPart)
-	u := User{UID: uid, Home: "/"}
-	accounts := ids.Accounts([]byte(passwd))
-	i := slices.IndexFunc(accounts, func(a ids.Account) bool {
-		return numeric && a.UID == uid || !numeric && a.Name == userPart
-	})
-	switch {
-	case i >= 0:
-		u.Name, u.UID, u.GID = accounts[i].Name, accounts[i].UID, accounts[i].GID
-		if strings.HasPrefix(accounts[i].Home, "/") {
-			u.Home = accounts[i].Home
+	if groupPart != "" {
+		gid, found := parseID(groupPart)
+		if !found {
+			gid, found = db.GroupID(groupPart)
 		}
-	case userPart == "root":
-		u.Name = userPart
-	case !numeric:
-		return User{}, fmt.Errorf("user %q is not in the image's /etc/passwd", userPart)
-	}
-
-	gid, found := parseID(groupPart)
-	for line := range strings.Lines(group) {
-		f := strings.Split(strings.TrimSpace(line), ":")
-		if len(f) < 4 {
-			continue
+		if !found && groupPart != "root" {
+			return User{}, fmt.Errorf("group %q is not in the image's /etc/group", groupPart)
 		}
-		id, ok := parseID(f[2])
-		switch {
-		case !ok:
-		case groupPart == "":
-			if u.Name != "" && slices.Contains(strings.Split(f[3], ","), u.Name) && !slices.Contains(u.Groups, id) {
-				u.Groups = append(u.Groups, id)
-			}
-		case !found && f[0] == groupPart:
-			gid, found = id, true
-		}
-	}
-	if found || groupPart == "root" {
 		u.GID = gid
-	} else if groupPart != "" {
-		return User{}, fmt.Errorf("group %q is not in the image's /etc/group", groupPart)
+	} else if u.Name != "" {
+		u.Groups = db.GroupsOf(u.Name)
 	}
 	if u.UID == math.MaxUint32 || u.GID == math.MaxUint32 {
-		return User{}, fmt.Errorf("user %q has an id that Linux reserves", spec)
+		return User{}, fmt.Errorf("user %q has an id that Linux reserves", userAndGroup)
 	}
 	return u, nil
+}
+
+// findAccount resolves a user's name or number. An unlisted number gets group 0.
+func findAccount(db ids.Database, user string) (User, error) {
+	var account ids.Account
+	var listed bool
+	uid, numeric := parseID(user)
+	if numeric {
+		account, listed = db.ByUID(uid)
+	} else {
+		account, listed = db.ByName(user)
+	}
+	switch {
+	case listed:
+		u := User{Name: account.Name, UID: account.UID, GID: account.GID, Home: "/"}
+		if strings.HasPrefix(account.Home, "/") {
+			u.Home = account.Home
+		}
+		return u, nil
+	case numeric:
+		return User{UID: uid, Home: "/"}, nil
+	case user == "root":
+		return User{Name: user, Home: "/"}, nil
+	}
+	return User{}, fmt.Errorf("user %q is not in the image's /etc/passwd", user)
 }
 
 func parseID(s string) (uint32, bool) {
