@@ -2,7 +2,7 @@ package sandbox
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -15,9 +15,9 @@ import (
 
 // amend makes an option that takes effect after the others and after [FromEnv],
 // wherever it stands, so that nothing replaces it and it replaces nothing.
-func amend(name string, apply func(*config) error) Option {
+func amend(name spec.Option, apply func(*config) error) Option {
 	return func(c *config) error {
-		c.amendments = append(c.amendments, option(name, apply))
+		c.amendments = append(c.amendments, namedOption(name, apply))
 		return nil
 	}
 }
@@ -35,7 +35,7 @@ func (c *config) applyAmendments() error {
 // keeps the rest of the profile in force: the default, the one of [WithSeccomp]
 // or the one that [FromEnv] finds. Its place among the options does not matter.
 func AllowSyscalls(names ...string) Option {
-	return amend("AllowSyscalls", func(c *config) error {
+	return amend(spec.AllowSyscalls, func(c *config) error {
 		c.Seccomp = c.Seccomp.Allow(names...)
 		return nil
 	})
@@ -45,9 +45,9 @@ func AllowSyscalls(names ...string) Option {
 // set, and keeps the others of [WithCgroup]. Parent must be empty. Its place
 // among the options does not matter.
 func RaiseLimits(limits cgroup.Limits) Option {
-	return amend("RaiseLimits", func(c *config) error {
+	return amend(spec.RaiseLimits, func(c *config) error {
 		if limits.Parent != "" {
-			return errors.New("a parent is no limit; give it to WithCgroup")
+			return fmt.Errorf("%s cannot be raised; set it with %s", spec.CgroupParent, spec.WithCgroup)
 		}
 		c.Limits.Memory = max(c.Limits.Memory, limits.Memory)
 		c.Limits.CPUs = max(c.Limits.CPUs, limits.CPUs)
@@ -61,11 +61,11 @@ func RaiseLimits(limits cgroup.Limits) Option {
 // and secrets still hold. The other fields of more must be empty. Its place among
 // the options does not matter.
 func AllowEgress(more egress.Policy) Option {
-	return amend("AllowEgress", func(c *config) error {
+	return amend(spec.AllowEgress, func(c *config) error {
 		others := more
 		others.Allow, others.AllowAddrs, others.HostPorts = nil, nil, nil
 		if !reflect.ValueOf(others).IsZero() {
-			return errors.New("only Allow, AllowAddrs and HostPorts can be added; give the rest to WithEgressPolicy")
+			return fmt.Errorf("only Allow, AllowAddrs and HostPorts can be added; give the rest to %s", spec.WithEgressPolicy)
 		}
 		// The policy in force may serve other sandboxes, so this changes a copy.
 		policy := *cmp.Or(c.egress, new(egress.Policy))
@@ -81,7 +81,7 @@ func AllowEgress(more egress.Policy) Option {
 // instead of conflicting with it. For the workspace's .git it acts as
 // rootfs.WritableGit. Its place among the options does not matter.
 func AllowWrites(paths ...string) Option {
-	return amend("AllowWrites", func(c *config) error {
+	return amend(spec.AllowWrites, func(c *config) error {
 		for _, path := range paths {
 			path, err := pathname.OnHost(path)
 			if err != nil {

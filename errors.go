@@ -1,8 +1,6 @@
 package sandbox
 
 import (
-	"fmt"
-
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -25,10 +23,5 @@ var (
 //	Remedy string // what to do about it; empty if nothing helps
 type UnsupportedError = spec.UnsupportedError
 
-// prefix marks an error as this package's, at the edge of the API.
-func prefix(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("sandbox: %w", err)
-}
+// prefix marks an error as this package's. Each exported function applies it once.
+func prefix(err error) error { return spec.Prefix(err) }

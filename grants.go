@@ -20,9 +20,9 @@ import (
 // directory and "~/" at its home. The most specific grant wins, whatever the
 // order.
 func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
-	return option("WithWorkspace", func(c *config) (err error) {
+	return namedOption(spec.WithWorkspace, func(c *config) (err error) {
 		if c.Workspace != nil {
-			return spec.Conflict("there is already a workspace; grant further folders with WithReadWrite")
+			return spec.Conflict(fmt.Sprintf("there is already a workspace; grant further directories with %s", spec.WithReadWrite))
 		}
 		w := &spec.Workspace{}
 		if err := applyAll(w, opts); err != nil {
@@ -33,7 +33,7 @@ func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 				return fmt.Errorf("%q is not an absolute path below the image's root", dir)
 			}
 			if w.At != "" && w.At != w.Dir {
-				return spec.Conflict("a workspace in the image cannot be moved with rootfs.At")
+				return spec.Conflict(fmt.Sprintf("a workspace in the image cannot be moved with %s", spec.WorkspaceAt))
 			}
 		} else if w.Dir, err = pathname.OnHost(dir); err != nil {
 			return err
@@ -59,15 +59,21 @@ func applyAll[S spec.Workspace | spec.NamespaceSettings | spec.LandlockSettings,
 // their host paths. Well-known credentials beneath them, such as ~/.ssh, stay
 // hidden unless granted by their own path. By default only the system's
 // folders are visible.
-func WithReadOnly(paths ...string) Option { return grant("WithReadOnly", spec.ReadOnly, paths) }
+func WithReadOnly(paths ...string) Option { return grantPaths(spec.WithReadOnly, spec.ReadOnly, paths) }
 
 // WithReadWrite is [WithReadOnly] with the right to write. A .git at the top of
 // such a folder stays read-only. The writes are real, also inside a
 // copy-on-write workspace; see [WithUnmasked].
-func WithReadWrite(paths ...string) Option { return grant("WithReadWrite", spec.ReadWrite, paths) }
+func WithReadWrite(paths ...string) Option {
+	return grantPaths(spec.WithReadWrite, spec.ReadWrite, paths)
+}
 
 func grant(name string, access spec.Access, paths []string) Option {
-	return option(name, func(c *config) error {
+	return grantPaths(spec.Option{Go: name, CLI: name}, access, paths)
+}
+
+func grantPaths(name spec.Option, access spec.Access, paths []string) Option {
+	return namedOption(name, func(c *config) error {
 		for _, p := range paths {
 			p, err := pathname.OnHost(p)
 			if err != nil {
@@ -95,7 +101,7 @@ func WithToolchains() Option {
 // passes the caller's own if it has it. By default a command has only PATH,
 // HOME, USER and LANG, or an image's variables.
 func WithEnv(vars ...string) Option {
-	return option("WithEnv", func(c *config) error {
+	return namedOption(spec.WithEnv, func(c *config) error {
 		for _, entry := range vars {
 			if entry != "" && !strings.ContainsAny(entry, "=\x00") {
 				value, ok := os.LookupEnv(entry)
@@ -131,7 +137,7 @@ func checkVariable(entry string) error {
 // "uid:gid". It grants nothing on the host. The default is the image's user,
 // or else the caller, with uid 1000 standing in for root.
 func WithUser(user string) Option {
-	return option("WithUser", func(c *config) error {
+	return namedOption(spec.WithUser, func(c *config) error {
 		if user == "" {
 			return errors.New("the user is empty")
 		}

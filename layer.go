@@ -45,14 +45,14 @@ func checkLayer(l Layer) error {
 // options. It removes a mechanism, never a requirement: one that no remaining
 // layer can enforce, such as a hidden path, is [ErrConflict].
 func Without(layers ...Layer) Option {
-	return option("Without", func(c *config) error { return addLayers(&c.Off, layers) })
+	return namedOption(spec.Option{Go: "Without", CLI: "--without"}, func(c *config) error { return addLayers(&c.Off, layers) })
 }
 
 // Optional lets [New] leave out those of the layers that this host cannot
 // enforce, as [Without] would. By default a missing layer is [ErrUnsupported].
 // [Overlay] cannot be optional, since a dry run must never write for real.
 func Optional(layers ...Layer) Option {
-	return option("Optional", func(c *config) error { return addLayers(&c.Optional, layers) })
+	return namedOption(spec.Option{Go: "Optional", CLI: "--optional"}, func(c *config) error { return addLayers(&c.Optional, layers) })
 }
 
 func addLayers(list *[]spec.Layer, layers []Layer) error {

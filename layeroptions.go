@@ -14,12 +14,12 @@ import (
 
 // WithNamespaces adjusts the namespace layer, which is on by default.
 func WithNamespaces(opts ...namespaces.Option) Option {
-	return option("WithNamespaces", func(c *config) error { return applyAll(&c.Namespaces, opts) })
+	return namedOption(spec.WithNamespaces, func(c *config) error { return applyAll(&c.Namespaces, opts) })
 }
 
 // WithLandlock adjusts the Landlock layer, which is on by default.
 func WithLandlock(opts ...landlock.Option) Option {
-	return option("WithLandlock", func(c *config) error { return applyAll(&c.Landlock, opts) })
+	return namedOption(spec.WithLandlock, func(c *config) error { return applyAll(&c.Landlock, opts) })
 }
 
 // WithSeccomp sets the system call filter. The default is [seccomp.Default].
@@ -47,7 +47,7 @@ func WithOverlay(img rootfs.Image) Option {
 // host can enforce one. A second WithCgroup replaces every limit of the first;
 // [RaiseLimits] changes some and keeps the rest.
 func WithCgroup(limits cgroup.Limits) Option {
-	return option("WithCgroup", func(c *config) error {
+	return namedOption(spec.WithCgroup, func(c *config) error {
 		c.Limits = limits
 		return spec.CheckLimits(limits)
 	})

@@ -6,8 +6,19 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
+
+// namedOption makes an Option whose errors start with its name.
+func namedOption(name spec.Option, apply func(*config) error) Option {
+	return func(c *config) error {
+		if err := apply(c); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return nil
+	}
+}
 
 // maxPool keeps a slip from starting a process for every byte of a size.
 const maxPool = 4096
@@ -16,7 +27,7 @@ const maxPool = 4096
 // and [Sandbox.Open] skip most of the set-up. Grants are bound when one is
 // taken, so it never shows stale files. The default is 0.
 func WithPool(n int) Option {
-	return option("WithPool", func(c *config) error {
+	return namedOption(spec.WithPool, func(c *config) error {
 		if n < 0 || n > maxPool {
 			return fmt.Errorf("size %d is not between 0 and %d", n, maxPool)
 		}
@@ -28,7 +39,7 @@ func WithPool(n int) Option {
 // WithTimeout sets the timeout of each command whose own [Cmd.Timeout] is zero.
 // The default, 0, is none.
 func WithTimeout(d time.Duration) Option {
-	return option("WithTimeout", func(c *config) error {
+	return namedOption(spec.WithTimeout, func(c *config) error {
 		if d < 0 {
 			return fmt.Errorf("duration %v is negative", d)
 		}
@@ -40,7 +51,7 @@ func WithTimeout(d time.Duration) Option {
 // WithOutputLimit sets how many bytes of each stream a [Result] keeps: half
 // from its start and half from its end. The default is 1 MiB.
 func WithOutputLimit(bytes int) Option {
-	return option("WithOutputLimit", func(c *config) error {
+	return namedOption(spec.WithOutputLimit, func(c *config) error {
 		if bytes <= 0 {
 			return fmt.Errorf("limit %d is not positive; to keep nothing, give the command io.Discard", bytes)
 		}
@@ -55,7 +66,7 @@ func WithOutputLimit(bytes int) Option {
 // Where the bound cannot be hard, [Sandbox.Report] says how far a command can
 // overshoot it. By default only the folders in memory are bounded.
 func WithDiskLimit(bytes int64) Option {
-	return option("WithDiskLimit", func(c *config) error {
+	return namedOption(spec.WithDiskLimit, func(c *config) error {
 		if bytes < 1<<20 {
 			return fmt.Errorf("limit %d is under 1 MiB", bytes)
 		}
@@ -67,7 +78,7 @@ func WithDiskLimit(bytes int64) Option {
 // WithStateDir sets the folder beneath which sandboxes keep what they write to
 // disk. The default is /var/tmp.
 func WithStateDir(dir string) Option {
-	return option("WithStateDir", func(c *config) (err error) {
+	return namedOption(spec.WithStateDir, func(c *config) (err error) {
 		c.StateDir, err = pathname.OnHost(dir)
 		return err
 	})
@@ -76,7 +87,7 @@ func WithStateDir(dir string) Option {
 // WithLogger sets where layers that were left out, egress decisions and failed
 // clean-ups are logged. By default nothing is.
 func WithLogger(logger *slog.Logger) Option {
-	return option("WithLogger", func(c *config) error {
+	return namedOption(spec.WithLogger, func(c *config) error {
 		if logger == nil {
 			return errors.New("the logger is nil")
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
@@ -249,8 +250,7 @@ func checkText(typ reflect.Type, text []byte) error {
 func choices(typ reflect.Type) []string {
 	switch typ {
 	case reflect.TypeFor[sandbox.Layer]():
-		return texts(sandbox.Namespaces, sandbox.Overlay, sandbox.Cgroup, sandbox.Landlock,
-			sandbox.Seccomp, sandbox.MicroVM, sandbox.Egress, sandbox.EBPF)
+		return texts(spec.Layers()...)
 	case reflect.TypeFor[oci.Pull]():
 		return texts(oci.PullMissing, oci.PullAlways, oci.PullNever)
 	case reflect.TypeFor[firecracker.Start]():

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -91,7 +90,8 @@ func syntaxError(data []byte, err error) error {
 			return fmt.Errorf("line %d: not valid TOML: unexpected character %#U; use plain spaces and quotes", line, r)
 		}
 	}
-	return fmt.Errorf("line %d: not valid TOML: %.200s", line, strings.TrimPrefix(bad.Error(), "toml: "))
+	// The library offers its reason only as this text, which reads "toml: REASON".
+	return fmt.Errorf("line %d: not valid %.200s", line, bad.Error())
 }
 
 // toUTF8 undoes what Windows editors and PowerShell do to a text file.

@@ -3,7 +3,6 @@ package policy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
@@ -12,6 +11,8 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/landlock"
 	"github.com/sandbox/sandbox/namespaces"
 	"github.com/sandbox/sandbox/rootfs"
@@ -30,13 +31,13 @@ const dockerProfile = "docker"
 func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Option, error) {
 	p, err := p.withHomeExpanded()
 	if err != nil {
-		return nil, fmt.Errorf("policy: %w", err)
+		return nil, &spec.PolicyError{Err: err}
 	}
 	opts := append(p.general(), p.layers()...)
 	for _, part := range []func() (sandbox.Option, error){p.Workspace.option, p.Seccomp.option, p.Network.option, p.VM.option} {
 		opt, err := part()
 		if err != nil {
-			return nil, fmt.Errorf("policy: %w", err)
+			return nil, &spec.PolicyError{Err: err}
 		}
 		if opt != nil {
 			opts = append(opts, opt)
@@ -46,7 +47,7 @@ func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Opt
 		opts = append(opts, sandbox.WithReadOnly(file))
 	}
 	if p.Image.Ref == "" && (p.Image.Platform != "" || p.Image.Pull != "") {
-		return nil, errors.New("policy: a platform or a pull rule needs an image")
+		return nil, &spec.PolicyError{Err: errors.New("a platform or a pull rule needs an image")}
 	}
 	if p.Image.Ref == "" || slices.Contains(p.Without, sandbox.Overlay) {
 		return opts, nil
@@ -209,8 +210,9 @@ func relative(dir, file string) string {
 	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return ""
 	}
-	if rel, err := filepath.Rel(dir, file); err == nil && filepath.IsLocal(rel) {
-		return rel
+	rest, within := pathname.Cut(file, dir)
+	if !within {
+		return ""
 	}
-	return ""
+	return filepath.Join(".", rest)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -29,7 +30,7 @@ func (p *Policy) resolvePaths(dir string) error {
 	for path, isHostPath := range map[*string]bool{
 		&p.Workspace.Path:  !p.Workspace.InImage,
 		&p.Seccomp.Profile: p.Seccomp.Profile != dockerProfile,
-		&p.Image.Ref:       isLocalImage(p.Image.Ref),
+		&p.Image.Ref:       image.IsPath(p.Image.Ref) || strings.HasPrefix(p.Image.Ref, "~"),
 		&p.VM.Firecracker:  strings.Contains(p.VM.Firecracker, "/"),
 		&p.VM.Jailer:       strings.Contains(p.VM.Jailer, "/"),
 	} {
@@ -48,17 +49,6 @@ func (p *Policy) resolvePaths(dir string) error {
 		*path = abs
 	}
 	return nil
-}
-
-func isLocalImage(ref string) bool {
-	name, _, _ := strings.Cut(ref, ":")
-	switch filepath.Ext(name) {
-	case ".tar", ".tgz", ".txz":
-		return true
-	case ".gz", ".zst", ".xz", ".bz2":
-		return strings.Contains(name, ".tar.")
-	}
-	return strings.HasPrefix(ref, ".") || strings.HasPrefix(ref, "~")
 }
 
 func absolute(path, dir string) (string, error) {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Changes is what commands did to a copy-on-write workspace, fixed at the
@@ -19,14 +20,14 @@ import (
 type Changes changes.Set
 
 // ChangeKind says what happened to a path.
-type ChangeKind string
+type ChangeKind = changes.Kind
 
 // The kinds of change. A rename is a deletion and an addition.
 const (
-	Added       ChangeKind = "added"
-	Modified    ChangeKind = "modified" // in content or type, and perhaps in mode too
-	Deleted     ChangeKind = "deleted"
-	ModeChanged ChangeKind = "mode"
+	Added       ChangeKind = changes.Added
+	Modified    ChangeKind = changes.Modified // in content or type, and perhaps in mode too
+	Deleted     ChangeKind = changes.Deleted
+	ModeChanged ChangeKind = changes.ModeChanged
 )
 
 // Change is what happened to one file, link or folder.
@@ -77,7 +78,7 @@ func (c *Changes) List(opts ...ChangeOption) []Change {
 	found := (*changes.Set)(c).List(gather(opts))
 	list := make([]Change, len(found))
 	for i, f := range found {
-		list[i] = Change{f.Path, ChangeKind(f.Kind), f.Mode, f.OldMode, f.Size}
+		list[i] = Change(f)
 	}
 	return list
 }
@@ -87,7 +88,7 @@ func (c *Changes) List(opts ...ChangeOption) []Change {
 // Diff, make w fail or call [Changes.Close].
 func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 	if err := (*changes.Set)(c).Diff(w, gather(opts)); err != nil {
-		return fmt.Errorf("sandbox: diff: %w", err)
+		return spec.Prefix(fmt.Errorf("diff: %w", err))
 	}
 	return nil
 }
@@ -104,11 +105,11 @@ func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 // finishes the work before it starts its own.
 func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
 	err := (*changes.Set)(c).Apply(ctx, gather(opts))
-	if conflict, ok := errors.AsType[*changes.ConflictError](err); ok {
-		err = &ConflictError{conflict.Paths}
+	if conflict, ok := errors.AsType[*ConflictError](err); ok {
+		err = conflict
 	}
 	if err != nil {
-		return fmt.Errorf("sandbox: apply: %w", err)
+		return spec.Prefix(fmt.Errorf("apply: %w", err))
 	}
 	return nil
 }
@@ -118,10 +119,9 @@ func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
 func (c *Changes) Close() error { return (*changes.Set)(c).Close() }
 
 // ConflictError says why Apply wrote nothing. [Only] can apply the other paths.
-type ConflictError struct {
-	// Paths were changed on the host, or hold something that was left out and
-	// is in the way.
-	Paths []string
-}
-
-func (e *ConflictError) Error() string { return (&changes.ConflictError{Paths: e.Paths}).Error() }
+// It has one field:
+//
+//	// Paths were changed on the host, or hold a file that was left out of the
+//	// changes and is in their way.
+//	Paths []string
+type ConflictError = changes.ConflictError

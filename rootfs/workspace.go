@@ -15,7 +15,7 @@ type WorkspaceOption func(*spec.Workspace) error
 func At(dir string) WorkspaceOption {
 	return func(w *spec.Workspace) error {
 		if !path.IsAbs(dir) || path.Clean(dir) == "/" {
-			return fmt.Errorf("rootfs.At(%q): want an absolute path below /", dir)
+			return fmt.Errorf("%s(%q): want an absolute path below /", spec.WorkspaceAt, dir)
 		}
 		w.At = path.Clean(dir)
 		return spec.CheckText("path", dir)

@@ -14,6 +14,11 @@
 // [New] skips the test, with the cause and the remedy. Set SANDBOXTEST_REQUIRE=1
 // in CI to fail instead, so that a change of runner cannot turn tests off unseen.
 //
+// # Testing without a sandbox
+//
+// Code that accepts a [sandbox.Runner] can be given a [Fake], which starts no
+// process and works on every operating system.
+//
 // # Limits
 //
 // Only the commands are confined. To confine the test binary itself, run it
@@ -24,13 +29,13 @@
 package sandboxtest
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"os"
 	"testing"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const requireVar = "SANDBOXTEST_REQUIRE"
@@ -71,10 +76,8 @@ func closeWith(t testing.TB, closer func() error) {
 	})
 }
 
-// Runner is a [*sandbox.Sandbox] or a [*sandbox.Session].
-type Runner interface {
-	Run(context.Context, sandbox.Cmd) (*sandbox.Result, error)
-}
+// Runner is [sandbox.Runner]: a [*sandbox.Sandbox], a [*sandbox.Session] or a [*Fake].
+type Runner = sandbox.Runner
 
 // Run runs a command that may fail. It stops the test only when the command
 // could not be run.
@@ -97,7 +100,7 @@ func Output(t testing.TB, r Runner, cmd sandbox.Cmd) string {
 		t.Fatalf("%q: %v\nstdout:\n%s\nstderr:\n%s", cmd.Args, err, res.Stdout, res.Stderr)
 	}
 	if res.StdoutDropped > 0 {
-		t.Fatalf("%q: %d bytes of output were dropped; raise sandbox.WithOutputLimit", cmd.Args, res.StdoutDropped)
+		t.Fatalf("%q: %d bytes of output were dropped; raise %s", cmd.Args, res.StdoutDropped, spec.WithOutputLimit)
 	}
 	return string(res.Stdout)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend/microvm/guest"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func main() {
@@ -17,6 +18,7 @@ func main() {
 		fmt.Fprintf(os.Stderr, "sandbox-guest (protocol %d) runs only as a microVM's init; put it in one with `sandbox vm build`\n", proto.Version)
 		os.Exit(2)
 	}
+	spec.SetAudience(spec.Either)
 	fmt.Fprintln(os.Stderr, "sandbox-guest:", guest.Init())
 	guest.Halt()
 }

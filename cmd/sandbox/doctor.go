@@ -18,20 +18,9 @@ func init() {
 	})
 }
 
-// diagnosis is what `sandbox doctor --json` prints.
-type diagnosis struct {
-	OK     bool         `json:"ok"`
-	Layers []layerState `json:"layers"`
-}
-
-type layerState struct {
-	Layer     sandbox.Layer `json:"layer"`
-	Available bool          `json:"available"`
-	Enforced  bool          `json:"enforced"`
-	How       string        `json:"how"`
-	Gaps      []string      `json:"gaps"`
-	Cause     string        `json:"cause,omitempty"`
-	Remedy    string        `json:"remedy,omitempty"`
+// verdict is what `sandbox doctor --json` prints besides the report.
+type verdict struct {
+	OK bool `json:"ok"`
 }
 
 func doctor(set *pflag.FlagSet) action {
@@ -66,31 +55,20 @@ func doctor(set *pflag.FlagSet) action {
 				missing = append(missing, string(l))
 			}
 		}
-		d := diagnose(report)
-		if d.OK = len(missing) == 0; *asJSON {
-			err = printJSON(d)
+		ok := len(missing) == 0
+		if *asJSON {
+			err = printMerged(verdict{ok}, report)
 		} else {
-			d.print(missing)
+			printDiagnosis(report, missing)
 		}
-		if err == nil && !d.OK {
+		if err == nil && !ok {
 			return exitStatus(1)
 		}
 		return err
 	}
 }
 
-func diagnose(report sandbox.Report) (d diagnosis) {
-	for _, l := range report.Layers {
-		state := layerState{l.Layer, l.Cause == "", l.Enforced, inFlags(l.How), []string{}, inFlags(l.Cause), inFlags(l.Remedy)}
-		for _, gap := range l.Gaps {
-			state.Gaps = append(state.Gaps, inFlags(gap))
-		}
-		d.Layers = append(d.Layers, state)
-	}
-	return d
-}
-
-func (d diagnosis) print(missing []string) {
+func printDiagnosis(report sandbox.Report, missing []string) {
 	// A cause may end with a guest's console.
 	row := func(layer sandbox.Layer, state, detail string) {
 		for line := range strings.SplitSeq(detail, "\n") {
@@ -99,12 +77,12 @@ func (d diagnosis) print(missing []string) {
 		}
 	}
 	row("LAYER", "STATE", "DETAIL")
-	for _, l := range d.Layers {
+	for _, l := range report.Layers {
 		switch {
 		case l.Enforced:
 			row(l.Layer, "enforced", l.How)
-		case l.Available:
-			row(l.Layer, "available", strings.TrimLeft(strings.TrimPrefix(l.How, "available"), "; "))
+		case l.Cause == "":
+			row(l.Layer, "off", l.How)
 		default:
 			row(l.Layer, "unavailable", l.Cause)
 		}
@@ -115,7 +93,7 @@ func (d diagnosis) print(missing []string) {
 			row("", "", "remedy: "+l.Remedy)
 		}
 	}
-	if d.OK {
+	if len(missing) == 0 {
 		fmt.Println("\nSandboxes work here.")
 	} else {
 		fmt.Printf("\nNot enforced here: %s. See the remedies above.\n", strings.Join(missing, ", "))

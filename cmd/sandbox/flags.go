@@ -170,7 +170,7 @@ func (f *policyFlags) declareLayers() {
 		return commas(func(name string) error {
 			layer, err := sandbox.ParseLayer(name)
 			if err != nil {
-				return errors.New(message(err))
+				return err
 			}
 			*list = append(*list, layer)
 			return nil

@@ -3,53 +3,14 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/sandbox/sandbox"
 )
 
-// notStarted is the reason of a command that never ran.
+// notStarted is the reason that --json gives for a command that never ran.
 const notStarted sandbox.Reason = "not_started"
-
-// result is a sandbox.Result as --json and the MCP server give it.
-type result struct {
-	ExitCode      int             `json:"exit_code"`
-	Reason        sandbox.Reason  `json:"reason"`
-	Stdout        string          `json:"stdout"`
-	Stderr        string          `json:"stderr"`
-	StdoutDropped int64           `json:"stdout_dropped"`
-	StderrDropped int64           `json:"stderr_dropped"`
-	Layers        []sandbox.Layer `json:"layers"`
-	Denials       []denial        `json:"denials"`
-	Usage         usage           `json:"usage"`
-}
-
-type denial struct {
-	Kind   sandbox.DenialKind `json:"kind"`
-	Name   string             `json:"name"`
-	Count  int                `json:"count"`
-	Detail string             `json:"detail,omitempty"`
-	Flag   []string           `json:"flag,omitempty"`
-}
-
-type usage struct {
-	WallSeconds float64 `json:"wall_seconds"`
-	CPUSeconds  float64 `json:"cpu_seconds"`
-	PeakMemory  int64   `json:"peak_memory"`
-}
-
-func newResult(res *sandbox.Result) result {
-	r := result{
-		ExitCode: res.ExitCode, Reason: res.Reason, Stdout: string(res.Stdout), Stderr: string(res.Stderr),
-		StdoutDropped: res.StdoutDropped, StderrDropped: res.StderrDropped,
-		Layers: append([]sandbox.Layer{}, res.Layers...), Denials: []denial{},
-		Usage: usage{res.Usage.WallTime.Seconds(), res.Usage.CPUTime.Seconds(), res.Usage.PeakMemory},
-	}
-	for _, d := range res.Denials {
-		r.Denials = append(r.Denials, denial{d.Kind, d.Name, d.Count, inFlags(d.Detail), d.Flag})
-	}
-	return r
-}
 
 // report gathers what `sandbox run --json` prints.
 type report struct {
@@ -58,32 +19,86 @@ type report struct {
 	diff   *bytes.Buffer
 }
 
+// additions are the keys that `sandbox run --json` prints after those of the result.
+type additions struct {
+	reviewed
+	Diff *string `json:"diff,omitempty"`
+	// DiffBase64 repeats a patch that is not valid UTF-8, which Diff cannot hold exactly.
+	DiffBase64 []byte `json:"diff_base64,omitempty"`
+	Error      string `json:"error,omitempty"`
+}
+
 func (r *report) print(status int, err error) error {
-	var object struct {
-		result
-		reviewed
-		Diff *string `json:"diff,omitempty"`
-		// JSON text cannot hold every byte, and a patch has to be exact.
-		DiffBase64 []byte `json:"diff_base64,omitempty"`
-		Error      string `json:"error,omitempty"`
-	}
-	object.result, object.reviewed = newResult(&sandbox.Result{ExitCode: status, Reason: notStarted}), r.review
+	result := sandbox.Result{ExitCode: status, Reason: notStarted}
 	if r.result != nil {
-		object.result = newResult(r.result)
+		result = forJSON(*r.result)
 	}
+	more := additions{reviewed: r.review}
 	if r.diff != nil {
-		if object.Diff = new(r.diff.String()); !utf8.Valid(r.diff.Bytes()) {
-			object.DiffBase64 = r.diff.Bytes()
+		more.Diff = new(r.diff.String())
+		if !utf8.Valid(r.diff.Bytes()) {
+			more.DiffBase64 = r.diff.Bytes()
 		}
 	}
 	if err != nil {
-		object.Error = message(err)
+		more.Error = message(err)
 	}
-	return printJSON(object)
+	return printMerged(result, more)
+}
+
+// forJSON drops what a Result's JSON holds only for Go programs: each denial's
+// Go source, and a second, Base64 copy of output that is not UTF-8.
+func forJSON(res sandbox.Result) sandbox.Result {
+	res.Stdout, res.Stderr = toUTF8(res.Stdout), toUTF8(res.Stderr)
+	res.Denials = slices.Clone(res.Denials)
+	for i := range res.Denials {
+		res.Denials[i].Option = ""
+	}
+	return res
+}
+
+// toUTF8 replaces each invalid byte with U+FFFD, as encoding/json does.
+func toUTF8(output []byte) []byte {
+	if utf8.Valid(output) {
+		return output
+	}
+	return bytes.Map(func(r rune) rune { return r }, output)
 }
 
 func printJSON[T any](value T) error {
-	encoder := json.NewEncoder(ownStdout)
+	data, err := encodeJSON(value)
+	if err != nil {
+		return err
+	}
+	_, err = ownStdout.Write(append(data, '\n'))
+	return err
+}
+
+// printMerged prints one JSON object with the keys of first and then those of
+// second. first must have at least one. A struct that embedded both would not do:
+// it would inherit the MarshalJSON of a Result or Report, and lose the other keys.
+func printMerged[A, B any](first A, second B) error {
+	object, err := encodeJSON(first)
+	if err != nil {
+		return err
+	}
+	rest, err := encodeJSON(second)
+	if err != nil {
+		return err
+	}
+	if len(rest) > len("{}") {
+		object[len(object)-1] = ','
+		object = append(object, rest[1:]...)
+	}
+	_, err = ownStdout.Write(append(object, '\n'))
+	return err
+}
+
+// encodeJSON is json.Marshal without the escaping of "<", ">" and "&".
+func encodeJSON[T any](value T) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
 }

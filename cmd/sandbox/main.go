@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Exit statuses, as timeout(1), env(1) and shells use them.
@@ -23,6 +25,7 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
+	spec.SetAudience(spec.CommandLine)
 	err := dispatch(context.Background(), os.Args[1:])
 	if err == nil {
 		return

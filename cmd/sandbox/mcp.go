@@ -92,7 +92,7 @@ func (t *tools) server() *mcp.Server {
 	server.AddReceivingMiddleware(t.guard)
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
 	mcp.AddTool(server, &mcp.Tool{
-		Name: "run",
+		Name: "run", OutputSchema: runOutputSchema(),
 		Description: "Run a shell command in the sandbox, and return its exit code, its output and what the sandbox refused it. " +
 			"Each call is a new shell in the working directory, with no input. Files and background processes last between calls.",
 	}, t.run)

@@ -6,13 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
 )
@@ -65,16 +68,16 @@ func (t *tools) execute(ctx context.Context, cmd sandbox.Cmd, seconds float64) (
 	return t.session.Run(ctx, cmd)
 }
 
-func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*mcp.CallToolResult, result, error) {
+func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*mcp.CallToolResult, sandbox.Result, error) {
 	switch {
 	case strings.TrimSpace(in.Command) == "":
-		return nil, result{}, errors.New("command is empty")
+		return nil, sandbox.Result{}, errors.New("command is empty")
 	case in.TimeoutSeconds < 0:
-		return nil, result{}, errors.New("timeout_seconds is negative")
+		return nil, sandbox.Result{}, errors.New("timeout_seconds is negative")
 	}
 	res, err := t.calls.run(func() (*sandbox.Result, error) { return t.execute(ctx, sandbox.Shell(in.Command), in.TimeoutSeconds) })
 	if err != nil {
-		return nil, result{}, err
+		return nil, sandbox.Result{}, err
 	}
 	if len(res.Denials) > mcpDenials {
 		more := sandbox.Denial{Kind: sandbox.DeniedMore}
@@ -83,8 +86,8 @@ func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*
 		}
 		res.Denials = append(res.Denials[:mcpDenials], more)
 	}
-	out := newResult(res)
-	out.Stdout, out.Stderr = t.markGap(res.Stdout, res.StdoutDropped), t.markGap(res.Stderr, res.StderrDropped)
+	stdout, stderr := t.markGap(res.Stdout, res.StdoutDropped), t.markGap(res.Stderr, res.StderrDropped)
+	res.Stdout, res.Stderr = []byte(stdout), []byte(stderr)
 
 	lines := []string{fmt.Sprintf("exit code %d", res.ExitCode)}
 	if res.Reason != sandbox.Exited {
@@ -93,12 +96,32 @@ func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*
 	for _, d := range res.Denials {
 		lines = append(lines, "sandbox: "+describeDenial(d))
 	}
-	for _, stream := range [][2]string{{"stdout", out.Stdout}, {"stderr", out.Stderr}} {
+	for _, stream := range [][2]string{{"stdout", stdout}, {"stderr", stderr}} {
 		if stream[1] != "" {
 			lines = append(lines, stream[0]+":", strings.TrimSuffix(stream[1], "\n"))
 		}
 	}
-	return textResult(strings.Join(lines, "\n")), out, nil
+	return textResult(strings.Join(lines, "\n")), forJSON(*res), nil
+}
+
+// runOutputSchema describes what the run tool returns. The SDK would derive a
+// schema from the fields of sandbox.Result, which are not its JSON keys.
+func runOutputSchema() *jsonschema.Schema {
+	schema, err := jsonschema.For[spec.ResultJSON](nil)
+	if err != nil {
+		panic(err) // as mcp.AddTool does for a type that has no schema
+	}
+	// forJSON leaves these out.
+	dropProperties(schema, "stdout_base64", "stderr_base64")
+	dropProperties(schema.Properties["denials"].Items, "option")
+	return schema
+}
+
+func dropProperties(schema *jsonschema.Schema, names ...string) {
+	for _, name := range names {
+		delete(schema.Properties, name)
+	}
+	schema.PropertyOrder = slices.DeleteFunc(schema.PropertyOrder, func(name string) bool { return slices.Contains(names, name) })
 }
 
 // markGap shows where the middle of a long stream was left out.

@@ -8,44 +8,15 @@ import (
 	"github.com/sandbox/sandbox"
 )
 
-// message words an error for someone who has flags, not Go options.
+// message formats an error for a terminal. It escapes control characters, and
+// indents every line after the first, so that no line can pass for a message of its
+// own.
 func message(err error) string {
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
-		lines[i] = printable(inFlags(strings.TrimPrefix(line, "sandbox: ")))
+		lines[i] = printable(line)
 	}
 	return strings.Join(lines, "\n  ")
-}
-
-// inFlags replaces the library's names for its options.
-func inFlags(s string) string {
-	pairs := []string{
-		"sandbox.Disabled()", "--disabled",
-		"Limits.Parent", "--cgroup-parent",
-		"firecracker.Config.Memory", "vm.memory in a policy file",
-		"rootfs.InImage", "workspace.in_image",
-		"rootfs.At", "workspace.at",
-		"rootfs.CopyOnWrite", "--cow",
-		"AllowAddrs (--allow-addr)", "--allow-addr",
-		"Hosts (--resolve)", "--resolve",
-		"WithCgroup: cgroup: ", "cgroup: ",
-		" (1 << 20)", "",
-	}
-	for _, layer := range []string{"Namespaces", "Overlay", "Cgroup", "Landlock", "Seccomp", "MicroVM", "Egress", "EBPF"} {
-		name := strings.ToLower(layer)
-		pairs = append(pairs, "sandbox.Optional(sandbox."+layer+")", "--optional "+name, "sandbox.Without(sandbox."+layer+")", "--without "+name)
-	}
-	for _, o := range [][2]string{
-		{"WithWorkspace", "--workspace"}, {"WithReadOnly", "--ro"}, {"WithReadWrite", "--rw"}, {"WithHidden", "--hide"},
-		{"WithUnmasked", "--unmask"},
-		{"WithEnv", "--env"}, {"WithUser", "--user"}, {"WithHostNetwork", "--host-network"}, {"WithOverlay", "--image"},
-		{"WithStateDir", "--state-dir"}, {"WithDiskLimit", "--disk"}, {"WithOutputLimit", "--output-limit"},
-		{"WithCgroup", "--memory, --cpus or --pids"}, {"WithMicroVM", "--vm"}, {"WithEgressPolicy", "--allow"},
-		{"WithToolchains", "toolchains"}, {"WithExplain", "--explain"}, {"WithLandlock", "landlock"}, {"WithNamespaces", "namespaces"},
-	} {
-		pairs = append(pairs, "sandbox."+o[0], o[1], o[0], o[1])
-	}
-	return strings.NewReplacer(pairs...).Replace(s)
 }
 
 // describeDenial is one line, whatever the command put in the names.
@@ -58,7 +29,7 @@ func describeDenial(d sandbox.Denial) string {
 		line = fmt.Sprintf("reached the %s limit", printable(d.Name))
 	}
 	if d.Detail != "" {
-		line += " (" + printable(inFlags(d.Detail)) + ")"
+		line += " (" + printable(d.Detail) + ")"
 	}
 	if d.Count > 1 {
 		line += fmt.Sprintf(", %d times", d.Count)

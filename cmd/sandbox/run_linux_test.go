@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func TestStatusAndStreams(t *testing.T) {
@@ -144,11 +145,11 @@ func TestJSON(t *testing.T) {
 		t.Errorf("denial %v", d)
 	}
 
-	r := decode[result](u.run("--json", "--output-limit", "4", "--without", "Landlock", "printf", "abcdefgh").want(0))
+	r := decode[spec.ResultJSON](u.run("--json", "--output-limit", "4", "--without", "Landlock", "printf", "abcdefgh").want(0))
 	if r.Stdout != "abgh" || r.StdoutDropped != 4 || r.Denials == nil || slices.Contains(r.Layers, sandbox.Landlock) {
 		t.Errorf("got %+v", r)
 	}
-	if r := decode[result](u.run("--json", "--timeout", "50ms", "sleep", "600").want(124)); r.Reason != sandbox.TimedOut {
+	if r := decode[sandbox.Result](u.run("--json", "--timeout", "50ms", "sleep", "600").want(124)); r.Reason != sandbox.TimedOut {
 		t.Errorf("got %+v", r)
 	}
 	if got := decode[map[string]any](u.run("--json", "nothing-here").want(127)); got["reason"] != "not_started" || got["error"] == nil {
@@ -241,14 +242,14 @@ func TestPolicyFile(t *testing.T) {
 func TestDoctor(t *testing.T) {
 	u := newUser(t)
 	o := u.sandbox("doctor", "--json")
-	d := decode[diagnosis](o)
+	d := decode[sandbox.Report](o)
 	works := u.run("true").status == 0
-	if d.OK != works || (o.status == 0) != works || len(d.Layers) != 8 {
+	if decode[verdict](o).OK != works || (o.status == 0) != works || len(d.Layers) != 8 {
 		t.Errorf("run works: %v; %v", works, o)
 	}
 	table := u.sandbox("doctor").want(o.status)
 	for _, l := range d.Layers {
-		if !strings.Contains(table.stdout, "\n"+string(l.Layer)) || !l.Available && l.Remedy == "" || strings.Contains(l.Remedy, "sandbox.") {
+		if !strings.Contains(table.stdout, "\n"+string(l.Layer)) || l.Cause != "" && l.Remedy == "" || strings.Contains(l.Remedy, "sandbox.") {
 			t.Errorf("%+v in %v", l, table)
 		}
 	}

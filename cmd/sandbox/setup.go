@@ -7,12 +7,12 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
@@ -71,10 +71,10 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	bar := newProgress(p.Image.Ref)
 	opts, err := p.Options(ctx, oci.WithProgress(func(at oci.Progress) { bar.set(at.Done, at.Total) }))
 	bar.finish()
+	if mistake, ok := errors.AsType[*spec.PolicyError](err); ok && len(f.policy.files) == 0 {
+		return nil, mistake.Err // the user gave only flags, and knows of no policy
+	}
 	if err != nil {
-		if len(f.policy.files) == 0 {
-			err = flagError{err}
-		}
 		return nil, err
 	}
 	opts = append(opts, sandbox.AllowSyscalls(f.policy.allowedCalls...))
@@ -87,12 +87,12 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	}
 	report := sb.Report()
 	for _, text := range slices.Concat(f.policy.warnings, report.Warnings) {
-		f.warn("%s", printable(inFlags(text)))
+		f.warn("%s", printable(text))
 	}
 	layers := report.Layers
 	for _, l := range layers {
 		if l.Cause != "" && slices.Contains(p.Optional, l.Layer) {
-			f.warn("running without %s: %s", l.Layer, inFlags(l.Cause))
+			f.warn("running without %s: %s", l.Layer, l.Cause)
 		}
 	}
 	// Limits alone keep a command from nothing that the caller has.
@@ -102,12 +102,6 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	}
 	return sb, nil
 }
-
-// flagError is an error of package policy, for someone who gave no policy file.
-type flagError struct{ error }
-
-func (e flagError) Error() string { return strings.TrimPrefix(e.error.Error(), "policy: ") }
-func (e flagError) Unwrap() error { return e.error }
 
 // watchHosts gives --explain a gateway that refuses everything, since only a
 // gateway learns the names that a command wanted. The policy's own replaces it.

@@ -27,6 +27,16 @@ func TestReleasedJSON(t *testing.T) {
 		`"wall_time_ns":6,"cpu_time_ns":7,"peak_memory":8,"denials":["denied"],"layers":["seccomp"],"attempt":2}`)
 }
 
+// sandbox.Result has a JSON form of its own, which must not reach the history.
+func TestResultOfACommandKeepsTheReleasedJSON(t *testing.T) {
+	checkForm(t, newResult(&sandbox.Result{
+		ExitCode: 3, Reason: sandbox.Exited, Stdout: []byte("out"), Stderr: []byte("err"), StdoutDropped: 4, StderrDropped: 5,
+		Usage:   sandbox.Usage{WallTime: 6, CPUTime: 7, PeakMemory: 8},
+		Denials: []sandbox.Denial{{Kind: sandbox.DeniedSyscall, Name: "ptrace", Count: 1}}, Layers: []sandbox.Layer{sandbox.Seccomp},
+	}, defaultOutput), `{"exit_code":3,"reason":"exited","stdout":"b3V0","stderr":"ZXJy","stdout_dropped":4,"stderr_dropped":5,`+
+		`"wall_time_ns":6,"cpu_time_ns":7,"peak_memory":8,"denials":["syscall \"ptrace\""],"layers":["seccomp"]}`)
+}
+
 func checkForm[T request | part | Result](t *testing.T, value T, released string) {
 	t.Helper()
 	written, err := json.Marshal(value)

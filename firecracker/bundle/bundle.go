@@ -45,6 +45,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/rootfs"
 )
@@ -101,7 +102,7 @@ func build(ctx context.Context, dir string, c Config) error {
 		return err
 	}
 	defer lease.Release()
-	if rel, err := filepath.Rel(lease.Dir, dir); err == nil && filepath.IsLocal(rel) {
+	if pathname.Within(dir, lease.Dir) {
 		return errors.New("it lies inside the image")
 	}
 	parent, err := state.Open(filepath.Dir(dir))

@@ -10,7 +10,11 @@ type Option struct {
 
 // The options that messages mention.
 var (
+	AllowEgress      = Option{"AllowEgress", "--allow"}
+	AllowSyscalls    = Option{"AllowSyscalls", "--allow-syscall"}
+	AllowWrites      = Option{"AllowWrites", "--rw"}
 	Disabled         = Option{"sandbox.Disabled()", "--disabled"}
+	RaiseLimits      = Option{"RaiseLimits", "--memory, --cpus or --pids"}
 	WithCgroup       = Option{"WithCgroup", "--memory, --cpus or --pids"}
 	WithDiskLimit    = Option{"WithDiskLimit", "--disk"}
 	WithEgressPolicy = Option{"WithEgressPolicy", "--allow"}
@@ -18,12 +22,15 @@ var (
 	WithHidden       = Option{"WithHidden", "--hide"}
 	WithHostNetwork  = Option{"WithHostNetwork", "--host-network"}
 	WithLandlock     = Option{"WithLandlock", "landlock"}
+	WithLogger       = Option{"WithLogger", "--verbose"}
 	WithNamespaces   = Option{"WithNamespaces", "namespaces"}
 	WithOutputLimit  = Option{"WithOutputLimit", "--output-limit"}
 	WithOverlay      = Option{"WithOverlay", "--image"}
+	WithPool         = Option{"WithPool", "pool"}
 	WithReadOnly     = Option{"WithReadOnly", "--ro"}
 	WithReadWrite    = Option{"WithReadWrite", "--rw"}
 	WithStateDir     = Option{"WithStateDir", "--state-dir"}
+	WithTimeout      = Option{"WithTimeout", "--timeout"}
 	WithUnmasked     = Option{"WithUnmasked", "--unmask"}
 	WithUser         = Option{"WithUser", "--user"}
 	WithWorkspace    = Option{"WithWorkspace", "--workspace"}
@@ -46,26 +53,6 @@ func Optional(l Layer) Option {
 func Without(l Layer) Option {
 	return Option{"sandbox.Without(sandbox." + goName(l) + ")", "--without " + string(l)}
 }
-
-// Audience is who reads the messages of this process.
-type Audience int
-
-// The audiences.
-const (
-	// GoProgram is an importer of the library, and the default.
-	GoProgram Audience = iota
-	// CommandLine is a user of the sandbox command.
-	CommandLine
-	// Either is for a microVM's guest, which does not know who started it.
-	Either
-)
-
-var audience Audience
-
-// SetAudience is for the main functions of this module's own commands, before they
-// start a goroutine. It applies to the whole process, because a message's text
-// is fixed as soon as an error wraps it, far from the code that will print it.
-func SetAudience(a Audience) { audience = a }
 
 // String is the option's name for this process's audience.
 func (o Option) String() string {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"go/types"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,12 +18,22 @@ func TestAPI(t *testing.T) {
 	const file = root + "/api.txt"
 	l := load(t)
 	var now []string
+	aliases := map[string]string{}
 	for _, path := range l.public {
 		pkg, err := l.Import(path)
 		if err != nil {
 			t.Fatal(err)
 		}
 		now = append(now, features(pkg)...)
+		addAliases(aliases, pkg)
+	}
+	for i, line := range now {
+		now[i] = internalType.ReplaceAllStringFunc(line, func(name string) string {
+			if aliases[name] == "" {
+				t.Errorf("no public package has an alias of %s: %s", name, line)
+			}
+			return aliases[name]
+		})
 	}
 	slices.Sort(now)
 	data, err := os.ReadFile(file)
@@ -46,6 +57,27 @@ func TestAPI(t *testing.T) {
 			t.Errorf("new, so run `make api`: %s", line)
 		}
 	}
+}
+
+// internalType matches what spell writes for a type of an internal package.
+var internalType = regexp.MustCompile(regexp.QuoteMeta(module) + `/internal/[\w/]+\.\w+`)
+
+// addAliases records the public name of each type that pkg declares as an alias,
+// so that api.txt can use the name that a program would write.
+func addAliases(aliases map[string]string, pkg *types.Package) {
+	for _, name := range pkg.Scope().Names() {
+		if obj, ok := pkg.Scope().Lookup(name).(*types.TypeName); ok && obj.Exported() && obj.IsAlias() {
+			aliases[spell(types.Unalias(obj.Type()))] = pkg.Name() + "." + name
+		}
+	}
+}
+
+// qualifier names a public package as a program does, and an internal one by its path.
+func qualifier(pkg *types.Package) string {
+	if strings.HasPrefix(pkg.Path(), module+"/internal/") {
+		return pkg.Path()
+	}
+	return pkg.Name()
 }
 
 func features(pkg *types.Package) (lines []string) {
@@ -116,7 +148,7 @@ func isOpaque(t types.Type) bool {
 func spell(t types.Type) string {
 	sig, ok := t.(*types.Signature)
 	if !ok {
-		return types.TypeString(t, (*types.Package).Name)
+		return types.TypeString(t, qualifier)
 	}
 	list := func(tuple *types.Tuple) (names []string) {
 		for v := range tuple.Variables() {
