@@ -12,13 +12,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
 var (
 	roots sync.Map // base as given → *Root
-	locks sync.Map // folder → descriptor that holds its lock
+	locks sync.Map // directory made by New → *flock.Lock
 )
 
 const randomLen = 26 // of rand.Text
@@ -88,7 +90,7 @@ func defaultBase() (string, error) {
 		}
 	}
 	if fallback == "" {
-		return "", errors.New("neither /var/tmp nor the temporary folder is writable; name another with WithStateDir")
+		return "", fmt.Errorf("neither /var/tmp nor the temporary directory is writable; name another with %s", spec.WithStateDir)
 	}
 	return fallback, nil
 }
@@ -101,9 +103,9 @@ func (r *Root) New() (string, error) {
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return "", fmt.Errorf("state folder: %w", err)
 		}
-		fd, _, err := lock(dir)
+		held, err := lock(dir)
 		if err == nil {
-			locks.Store(dir, fd)
+			locks.Store(dir, held)
 			return dir, nil
 		}
 		// A sweep that got in before the lock removes the folder itself.
@@ -118,24 +120,14 @@ func (r *Root) New() (string, error) {
 // is not locked.
 func Orphan(base string) string { return filepath.Join(base, prefix()+rand.Text()[:randomLen]) }
 
-func lock(dir string) (fd int, st unix.Stat_t, err error) {
-	fd, err = unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, st, err
-	}
-	if err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-		err = unix.Lstat(dir, &st)
-	}
-	if err != nil {
-		unix.Close(fd)
-	}
-	return fd, st, err
+func lock(dir string) (*flock.Lock, error) {
+	return flock.TryPath(dir, unix.O_DIRECTORY|unix.O_NOFOLLOW, flock.Exclusive)
 }
 
 // unlock gives up the lock that New took, if it did.
 func unlock(dir string) {
-	if fd, ok := locks.LoadAndDelete(dir); ok {
-		unix.Close(fd.(int))
+	if held, ok := locks.LoadAndDelete(dir); ok {
+		held.(*flock.Lock).Release()
 	}
 }
 
@@ -182,13 +174,13 @@ func Sweeps(name string) bool {
 }
 
 func sweepOne(dir, link string) {
-	fd, st, err := lock(dir)
+	held, err := lock(dir)
 	if err != nil {
 		return
 	}
-	defer unix.Close(fd)
+	defer held.Release()
 	m := ids.For(0, 0, true)
-	if _, mapped := m.UIDs.ToInside(st.Uid); mapped || int(st.Uid) == os.Geteuid() {
+	if _, mapped := m.UIDs.ToInside(held.Stat.Uid); mapped || int(held.Stat.Uid) == os.Geteuid() {
 		_ = removeUnlessKept(dir, m, link)
 	}
 }

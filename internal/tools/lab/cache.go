@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/sandbox/sandbox/internal/sys/flock"
 )
 
 // cacheVersion changes with the layout or the recipe of anything in the cache.
@@ -40,7 +42,7 @@ func cached(name string, build func(dir string) error) (string, error) {
 		return "", err
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+	if err := flock.Wait(context.Background(), int(lock.Fd()), flock.Exclusive); err != nil {
 		return "", err
 	}
 	if _, err := os.Stat(dir); err == nil {

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -108,11 +109,13 @@ func (c *Cache) Get(ctx context.Context, kind, key string, names []string, build
 	if err := os.MkdirAll(c.root.Base(), 0o700); err != nil {
 		return nil, err
 	}
-	unlock, err := lock(ctx, e.dir+".lock")
+	lockFile := e.dir + ".lock"
+	lock, err := flock.WaitPath(ctx, lockFile, unix.O_CREAT, flock.Exclusive)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("lock %s: %w", lockFile, err)
 	}
-	defer unlock()
+	defer lock.Release()
+	defer os.Remove(lockFile) // while it is still locked
 	if e.load() {
 		return e, nil
 	}
@@ -152,35 +155,6 @@ func (e *Entry) seal() error {
 	}
 	e.stamps = e.stamp()
 	return os.WriteFile(e.Path(stampsFile), []byte(e.stamps), 0o600)
-}
-
-// lock polls, since a blocked flock cannot be cancelled.
-func lock(ctx context.Context, path string) (unlock func(), err error) {
-	for {
-		f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
-		if err != nil {
-			return nil, err
-		}
-		if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			// The last holder may have removed this file since it was opened.
-			held, _ := f.Stat()
-			if named, err := os.Stat(path); err == nil && os.SameFile(held, named) {
-				return func() {
-					_ = os.Remove(path)
-					f.Close()
-				}, nil
-			}
-		}
-		f.Close()
-		if err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, fmt.Errorf("lock %s: %w", path, err)
-		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
 }
 
 func (c *Cache) trim() {

@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
@@ -78,23 +80,14 @@ func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	unlock = func() {
-		// Closing is not enough while a forked child has a copy of the descriptor.
-		_ = unix.Flock(fd, unix.LOCK_UN)
-		unix.Close(fd)
-	}
+	unlock = func() { flock.Release(fd) }
 	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errors.New("another process has held it for a minute"))
 	defer cancel()
-	for err == nil {
-		if err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			return unlock, nil
-		} else if errors.Is(err, unix.EWOULDBLOCK) {
-			time.Sleep(5 * time.Millisecond)
-			err = context.Cause(ctx)
-		}
+	if err := flock.Wait(ctx, fd, flock.Exclusive); err != nil {
+		unlock()
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	unlock()
-	return nil, err
+	return unlock, nil
 }
 
 // dir returns an O_PATH descriptor that is good until the next call.

@@ -69,6 +69,7 @@ func (p *parser) parse(text string) error {
 		return errTooLarge
 	}
 	start, rest, hasSlash := strings.Cut(strings.TrimRight(text, "/"), "/")
+	_, inHome := pathname.CutHome(text)
 	switch {
 	case !hasSlash:
 		return p.expand("", start)
@@ -76,7 +77,7 @@ func (p *parser) parse(text string) error {
 		start = "/"
 	case strings.HasPrefix(start, "{") && !exists(start):
 		return p.expand("", text) // an alternative may be absolute
-	case start != "~":
+	case !inHome:
 		start, rest = ".", text
 	}
 	dir, err := pathname.OnHost(start)

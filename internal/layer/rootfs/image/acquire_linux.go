@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -44,10 +46,10 @@ func (im Image) Acquire(ctx context.Context, user string) (*Lease, error) {
 }
 
 func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
-	held, err := lockDir(ctx, im.path, unix.LOCK_SH)
+	held, err := flock.WaitPath(ctx, im.path, unix.O_DIRECTORY, flock.Shared)
 	if errors.Is(err, fs.ErrNotExist) && im.refill != nil {
 		if err = (*im.refill)(ctx); err == nil {
-			held, err = lockDir(ctx, im.path, unix.LOCK_SH)
+			held, err = flock.WaitPath(ctx, im.path, unix.O_DIRECTORY, flock.Shared)
 		}
 	}
 	if errors.Is(err, unix.ENOTDIR) {
@@ -55,7 +57,7 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	} else if err != nil {
 		return err
 	}
-	l.cleanup = append(l.cleanup, held.release)
+	l.cleanup = append(l.cleanup, held.Release)
 	dir, err := filepath.EvalSymlinks(im.path)
 	if err != nil {
 		return err
@@ -78,7 +80,7 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	}
 	l.Map = ids.For(l.UID, l.GID, true)
 	l.source = tree{filepath.Join(dir, treeName), filepath.Join(dir, ownersName), l.Map}
-	if held.mine() {
+	if ownedByCaller(held) {
 		if l.useSuitable(dir, m) {
 			return nil
 		}
@@ -91,6 +93,8 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	}
 	return l.copyPrivately(ctx)
 }
+
+func ownedByCaller(dir *flock.Lock) bool { return int(dir.Stat.Uid) == os.Geteuid() }
 
 // useSuitable looks for a tree whose owners suit l.Map.
 func (l *Lease) useSuitable(dir string, m *manifest) bool {
@@ -120,11 +124,11 @@ func variantDir(dir string, m ids.Map) string {
 func (l *Lease) addVariant(ctx context.Context, dir string) error {
 	dest := variantDir(dir, l.Map)
 	l.Dir = filepath.Join(dest, treeName)
-	variants, err := lockDir(ctx, filepath.Dir(dest), unix.LOCK_EX)
+	variants, err := flock.WaitPath(ctx, filepath.Dir(dest), unix.O_DIRECTORY, flock.Exclusive)
 	if err != nil {
 		return err
 	}
-	defer variants.release()
+	defer variants.Release()
 	if isRealDir(l.Dir) {
 		return nil // another process made it during the wait
 	}
@@ -165,11 +169,11 @@ func (l *Lease) copyTo(ctx context.Context, base string) (*Builder, error) {
 	return b, nil
 }
 
-func (l *Lease) acquirePlain(ctx context.Context, dir string, held *dirLock, user string) error {
+func (l *Lease) acquirePlain(ctx context.Context, dir string, held *flock.Lock, user string) error {
 	if dir == "/" {
-		return errors.New("the host's root cannot be an image; leave out WithOverlay to use the host's programs")
+		return fmt.Errorf("the host's root cannot be an image; leave out %s to use the host's programs", spec.WithOverlay)
 	}
-	passwd, group, err := readAccounts(held.fd)
+	passwd, group, err := readAccounts(held.FD)
 	if err != nil {
 		return err
 	}
@@ -177,7 +181,7 @@ func (l *Lease) acquirePlain(ctx context.Context, dir string, held *dirLock, use
 		return err
 	}
 	l.source = plainTree(dir)
-	if !held.mine() && !ids.Root() {
+	if !ownedByCaller(held) && !ids.Root() {
 		return l.copyPrivately(ctx)
 	}
 	l.Dir, l.Map = dir, mapFor(l.User)

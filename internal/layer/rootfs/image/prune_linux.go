@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -43,9 +44,9 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 		if st, err := os.Stat(filepath.Join(dir, manifestName)); err == nil {
 			info.LastUsed = st.ModTime()
 		}
-		held, err := lockDir(ctx, dir, unix.LOCK_EX|unix.LOCK_NB)
+		held, err := flock.TryPath(dir, unix.O_DIRECTORY, flock.Exclusive)
 		if info.InUse = errors.Is(err, unix.EWOULDBLOCK); err == nil {
-			held.release()
+			held.Release()
 		}
 		all = append(all, info)
 	}
@@ -69,13 +70,13 @@ func (s *Store) names() map[string]Name {
 // Remove removes an image, unless it is leased or gone.
 func (s *Store) Remove(ctx context.Context, digest string) (bool, error) {
 	dir := s.Dir(digest)
-	held, err := lockDir(ctx, dir, unix.LOCK_EX|unix.LOCK_NB)
+	held, err := flock.TryPath(dir, unix.O_DIRECTORY, flock.Exclusive)
 	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	defer held.release()
+	defer held.Release()
 	// A rename within its folder needs no free block, and a full disk is the
 	// usual reason to prune.
 	trash := state.Orphan(s.path("images"))
@@ -103,9 +104,9 @@ func (s *Store) Tidy(ctx context.Context) error {
 	entries, _ := os.ReadDir(s.Temp())
 	for _, e := range entries {
 		if dir := s.path("tmp", e.Name()); strings.HasPrefix(e.Name(), "claim-") {
-			if held, err := lockDir(ctx, dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			if held, err := flock.TryPath(dir, unix.O_DIRECTORY, flock.Exclusive); err == nil {
 				os.Remove(dir)
-				held.release()
+				held.Release()
 			}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Save writes the lease's tree, with uppers applied in order, as a new image
@@ -39,7 +40,7 @@ func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, err
 
 // checkOutside keeps a tree from being copied into itself.
 func (b *Builder) checkOutside(tree string) error {
-	if rel, err := filepath.Rel(tree, b.work); err == nil && filepath.IsLocal(rel) {
+	if tree != "" && pathname.Within(b.work, tree) {
 		return errors.New("it lies inside the image")
 	}
 	return nil

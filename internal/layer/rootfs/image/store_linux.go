@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -244,9 +245,9 @@ func (s *Store) Claim(ctx context.Context, n Name) (release func(), err error) {
 		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
-		held, err := lockDir(ctx, dir, unix.LOCK_EX)
+		held, err := flock.WaitPath(ctx, dir, unix.O_DIRECTORY, flock.Exclusive)
 		if err == nil {
-			return func() { os.Remove(dir); held.release() }, nil
+			return func() { os.Remove(dir); held.Release() }, nil
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}

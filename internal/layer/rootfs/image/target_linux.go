@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
@@ -27,9 +28,9 @@ var errOccupied = fmt.Errorf("%w and is not empty, or is no directory; remove it
 type target struct {
 	*Builder
 	path    string
-	parents []string // made for it, the deepest first
-	held    *dirLock // on path, if that existed
-	inPlace bool     // the marker is there
+	parents []string    // made for it, the deepest first
+	held    *flock.Lock // on path, if that existed
+	inPlace bool        // the marker is there
 }
 
 // openTarget reserves an absolute path. The caller must close the target.
@@ -102,7 +103,7 @@ func (t *target) openExisting(ctx context.Context) error {
 		return err
 	}
 	t.path = real
-	t.held, err = lockDir(ctx, t.path, unix.LOCK_EX|unix.LOCK_NB)
+	t.held, err = flock.TryPath(t.path, unix.O_DIRECTORY, flock.Exclusive)
 	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EWOULDBLOCK) {
 		return errOccupied
 	} else if err != nil {
@@ -126,7 +127,7 @@ func (t *target) openExisting(ctx context.Context) error {
 	if len(entries) == 0 && t.replaceable() {
 		return nil
 	}
-	if err := unix.Symlinkat(unfinishedMarker, t.held.fd, manifestName); err != nil {
+	if err := unix.Symlinkat(unfinishedMarker, t.held.FD, manifestName); err != nil {
 		return cannotWrite(t.path, err)
 	}
 	t.inPlace = true
@@ -144,9 +145,9 @@ func (t *target) replaceable() bool {
 	switch {
 	case unix.Fstat(parent, &st) != nil, unix.Faccessat(parent, ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS) != nil:
 		return false
-	case st.Mode&unix.S_ISVTX != 0 && !t.held.mine():
+	case st.Mode&unix.S_ISVTX != 0 && !ownedByCaller(t.held):
 		return false
-	case st.Dev != t.held.stat.Dev: // also a Btrfs subvolume
+	case st.Dev != t.held.Stat.Dev: // also a Btrfs subvolume
 		return false
 	}
 	// A bind mount can have its parent's device number.
@@ -161,10 +162,10 @@ func (t *target) replaceable() bool {
 // makePrivate gives the directory the owner and mode that a renamed one would
 // have, and reports whether the caller was allowed to.
 func (t *target) makePrivate() bool {
-	if !t.held.mine() && unix.Fchown(t.held.fd, os.Geteuid(), -1) != nil {
+	if !ownedByCaller(t.held) && unix.Fchown(t.held.FD, os.Geteuid(), -1) != nil {
 		return false
 	}
-	return unix.Fchmod(t.held.fd, 0o700) == nil
+	return unix.Fchmod(t.held.FD, 0o700) == nil
 }
 
 // seal does all that can be undone of finishing the image.
@@ -179,7 +180,7 @@ func (t *target) seal(ctx context.Context, digest string, c Config, m ids.Map) e
 }
 
 func (t *target) moveIn(name string) error {
-	return unix.Renameat(unix.AT_FDCWD, filepath.Join(t.dir(), name), t.held.fd, name)
+	return unix.Renameat(unix.AT_FDCWD, filepath.Join(t.dir(), name), t.held.FD, name)
 }
 
 // commit makes the sealed image the one at t.path.
@@ -212,7 +213,7 @@ func (t *target) commitInPlace(ctx context.Context) error {
 		return err
 	}
 	t.inPlace = false
-	return unix.Fsync(t.held.fd)
+	return unix.Fsync(t.held.FD)
 }
 
 // close leaves either the committed image, or things as they were.
@@ -222,11 +223,11 @@ func (t *target) close() {
 	}
 	// What cannot be removed stays private and marked, for the next save.
 	if t.inPlace && t.removeUnfinished() == nil {
-		_ = unix.Fchown(t.held.fd, int(t.held.stat.Uid), -1)
-		_ = unix.Fchmod(t.held.fd, t.held.stat.Mode&0o7777)
+		_ = unix.Fchown(t.held.FD, int(t.held.Stat.Uid), -1)
+		_ = unix.Fchmod(t.held.FD, t.held.Stat.Mode&0o7777)
 	}
 	if t.held != nil {
-		t.held.release()
+		t.held.Release()
 	}
 	for _, dir := range t.parents {
 		_ = unix.Rmdir(dir) // refused where it holds the image
@@ -238,7 +239,7 @@ func (t *target) removeUnfinished() error {
 	agent := owner.New(ids.For(0, 0, true))
 	defer agent.Close()
 	for _, name := range []string{treeName, ownersName, manifestName} {
-		if err := agent.RemoveAt(t.held.fd, name); err != nil {
+		if err := agent.RemoveAt(t.held.FD, name); err != nil {
 			return err
 		}
 	}

@@ -48,7 +48,7 @@ func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
 		return nil, &spec.UnsupportedError{
 			Layer:  spec.Namespaces,
 			Cause:  fmt.Errorf("root without CAP_SYS_ADMIN cannot give %s to a command that is not root: %w", n.Source, err),
-			Remedy: "run as an ordinary user, or pass sandbox.Without(sandbox.Namespaces)",
+			Remedy: fmt.Sprintf("run as an ordinary user, or pass %s", spec.Without(spec.Namespaces)),
 		}
 	} else if err != nil {
 		return nil, &fs.PathError{Op: "copy the mount of", Path: n.Source, Err: err}
@@ -82,8 +82,8 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 			return &spec.UnsupportedError{
 				Layer: spec.Namespaces,
 				Cause: fmt.Errorf("a root caller's commands write through idmapped mounts, which the file system of %s does not offer: %w", n.Source, err),
-				Remedy: "keep that folder on ext4, XFS or Btrfs, run as an ordinary user, " +
-					"or pass sandbox.Without(sandbox.Namespaces)",
+				Remedy: fmt.Sprintf("keep that directory on ext4, XFS or Btrfs, run as an ordinary user, or pass %s",
+					spec.Without(spec.Namespaces)),
 			}
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // A hostile repository could otherwise ask for any number of mounts.
@@ -103,8 +105,8 @@ func (r *repositories) protectConfig(name, worktree string, depth int) {
 		if !hooks && !include || depth == 0 || !r.spend() {
 			continue
 		}
-		if rest, ok := strings.CutPrefix(e.value, "~/"); ok {
-			e.value = r.CallerHome() + "/" + rest
+		if rest, ok := pathname.CutHome(e.value); ok && rest != "" {
+			e.value = r.CallerHome() + rest
 		}
 		if hooks {
 			_, _ = r.protect(relativeTo(worktree, e.value))

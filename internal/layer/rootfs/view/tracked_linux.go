@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -48,7 +49,8 @@ func (b *builder) fitMasksToGit(v *View) {
 	for _, r := range repositories {
 		r.fitMasks(v, &found)
 	}
-	b.warnOf(found.edited, "%s differs from the version that git tracks, so commands see that version, read-only; WithUnmasked shows the file as it is")
+	b.warnOf(found.edited, "%s differs from the version that git tracks, so commands see that version, read-only; "+
+		spec.WithUnmasked.String()+" shows the file as it is")
 	b.warnOf(found.readable, "git tracks %s, so commands can still read that content through git")
 	b.warnOf(found.mayChange, "git inside takes the mask on %s for an edit, and may commit it; run `git update-index --skip-worktree` on the files first")
 	b.warnOf(found.mayAdd, "`git add` inside would add the mask on %s as a file; have .gitignore list it")

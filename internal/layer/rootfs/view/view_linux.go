@@ -211,8 +211,8 @@ func (b *builder) warnOfWriteThrough() {
 			paths = append(paths, n.Path)
 		}
 	}
-	b.warnOf(paths, "writes to %s reach the host for real, although the workspace is copy-on-write, because of WithReadWrite; "+
-		"WithUnmasked lifts a mask without that")
+	b.warnOf(paths, "writes to %s reach the host for real, although the workspace is copy-on-write, "+
+		fmt.Sprintf("because of %s; %s lifts a mask without that", spec.WithReadWrite, spec.WithUnmasked))
 }
 
 // expand turns "/" into its entries, less those that a sandbox has its own of.
@@ -319,7 +319,7 @@ func (b *builder) pin() {
 // flatten drops what Landlock cannot express: its rights only add up.
 func (b *builder) flatten(v *View) error {
 	if w := b.Spec.Workspace; w != nil && w.At != "" && w.At != w.Dir {
-		return spec.Conflict("rootfs.At needs namespaces")
+		return spec.Conflict(fmt.Sprintf("%s needs namespaces", spec.WorkspaceAt))
 	}
 	for _, n := range b.nodes.Sorted() {
 		above := b.nodes.Above(n.Path)
