@@ -13,6 +13,7 @@ import (
 // exitFailed is the status of a helper that could not do its work.
 const exitFailed = 125
 
+// How this package's init was called. Obstacle tells the build mode from these.
 var (
 	initOnMainThread bool
 	initCallers      [8]uintptr
@@ -27,9 +28,9 @@ func init() {
 	case wire.ArgHelper:
 		role = serve
 	case wire.ArgWarden:
-		role = ward
+		role = runWarden
 	case wire.ArgStandIn:
-		role = proxy
+		role = standIn
 	default:
 		return
 	}
@@ -39,8 +40,9 @@ func init() {
 		println("sandbox: refusing to be a helper in a set-id binary")
 		exit(exitFailed)
 	}
-	// Besides pinning the thread that takes Landlock, this makes the runtime
-	// clone new threads from a clean one.
+	// Landlock and some other settings apply to one thread, so plans must all run on
+	// the same one. Locking also makes the runtime start new threads from a template
+	// thread, so they do not inherit those settings.
 	runtime.LockOSThread()
 	role()
 	exit(exitFailed)
@@ -49,11 +51,13 @@ func init() {
 // Obstacle says why running /proc/self/exe would not reach this package's
 // init, or is empty.
 func Obstacle() string {
-	// First, since a plugin's init runs on whichever thread opened it.
+	// This check comes first, because a plugin's init runs on whichever thread
+	// opened it, and could be mistaken for a C library's.
 	frames := runtime.CallersFrames(initCallers[:])
 	for more := true; more; {
 		var f runtime.Frame
-		if f, more = frames.Next(); f.Function == "plugin.open" {
+		f, more = frames.Next()
+		if f.Function == "plugin.open" {
 			return "this code is a plugin (-buildmode=plugin)"
 		}
 	}
@@ -66,6 +70,8 @@ func Obstacle() string {
 	return ""
 }
 
+// firstArgument returns argv[0], or "" if it is too long to be a marker. It reads
+// /proc because this package cannot import os.
 func firstArgument() string {
 	var buf [32]byte
 	fd, err := syscall.Open("/proc/self/cmdline", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
@@ -82,7 +88,9 @@ func firstArgument() string {
 	return ""
 }
 
-// secureExecution reports AT_SECURE, and is true when it cannot tell.
+// secureExecution reports whether execve gave this process privileges, through
+// set-id bits or file capabilities (AT_SECURE in getauxval(3)). It returns true
+// when it cannot tell.
 func secureExecution() bool {
 	const atSecure = 23
 	auxv := readFile("/proc/self/auxv")

@@ -9,27 +9,32 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// machine carries out programs. A child shares it with the helper, which is
-// how the child's results come back.
+// machine interprets programs, the wire form of plans. A vfork child shares the
+// helper's memory, so the helper finds the child's results in these fields.
 type machine struct {
 	registers [wire.Registers]int
-	owns      [wire.Registers]bool
+	owns      [wire.Registers]bool // the register holds a descriptor, which the machine must close
 
-	fileLimit syscall.Rlimit // for children, unless zero
+	fileLimit syscall.Rlimit // the RLIMIT_NOFILE to give each child, unless it is zero
 
+	// The loaded program.
 	head  *wire.Program
 	steps []wire.Step
 	data  []byte
 	files []int
 
+	// The state of its run.
 	args     [6]uintptr
 	done     wire.DoneBody
-	finished bool // the last step was reached without a failure
-	inExec   bool
-	returned [wire.FilesPerSend]int
-	returns  int
+	finished bool                   // the last step was reached without a failure
+	inExec   bool                   // execve was called and has not returned
+	returned [wire.FilesPerSend]int // descriptors for the reply
+	returns  int                    // how many of them are set
 }
 
+// load points the machine at a request's body, without copying it. The caller
+// could not know where the data would lie in this process, so pointers within the
+// data arrive as offsets, and load turns them into addresses.
 func (m *machine) load(body []byte, files []int) {
 	m.head = (*wire.Program)(unsafe.Pointer(&body[0]))
 	body = body[unsafe.Sizeof(*m.head):]
@@ -53,6 +58,8 @@ func (m *machine) unload() {
 	}
 }
 
+// release closes the descriptor in register r, if it holds one.
+//
 //go:nosplit
 //go:norace
 func (m *machine) release(r int) {
@@ -63,8 +70,9 @@ func (m *machine) release(r int) {
 	}
 }
 
-// run also runs in a child between vfork and exec, where the runtime must not
-// be entered: no allocation, no stack growth, no pointer writes.
+// run carries out the loaded program's steps, and leaves the outcome in m.done. It
+// also runs in a child between vfork and execve, where it must not enter the
+// runtime: no allocation, no stack growth, no pointer writes.
 //
 //go:nosplit
 //go:norace
@@ -74,9 +82,10 @@ func (m *machine) run() {
 		s := &m.steps[i]
 		m.done.Step = int32(i)
 		result := m.call(s)
+		// The kernel returns an error as a value from -4095 to -1.
 		if errno := uint(-result); result < 0 && errno < 4096 {
 			if errno == uint(syscall.EINTR) {
-				i--
+				i-- // try the step again
 				continue
 			}
 			if errno >= 128 || s.Tolerate[errno/64]&(1<<(errno%64)) == 0 {
@@ -96,6 +105,8 @@ func (m *machine) run() {
 	m.finished = true
 }
 
+// call carries out one step, and returns its result or a negated errno.
+//
 //go:nosplit
 //go:norace
 //go:nocheckptr
@@ -135,15 +146,22 @@ type cloneArgs struct {
 	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
 }
 
-// Sharing descriptors lets a child hand over what it opens with its reduced
-// rights, its seccomp listener included. execve ends the sharing.
+// childFlags make a child that shares the helper's memory and descriptor table,
+// and suspend the calling thread until the child exits or calls execve (clone(2)).
+// With the shared table, the helper can send the caller what the child opened
+// after giving up its rights, such as its seccomp listener. execve gives the child
+// a table of its own.
 const childFlags = syscall.CLONE_VM | syscall.CLONE_VFORK | syscall.CLONE_FILES
 
+// intoCgroup is the argument of clone3. It is a global because the kernel gets its
+// address as an integer, and a goroutine's stack can move.
 var intoCgroup = cloneArgs{flags: childFlags | cloneIntoCgroup, exitSignal: uint64(syscall.SIGCHLD)}
 
-// runInChild returns the child's pid once it has ended or called execve.
+// runInChild runs the loaded program in a new child. It returns the child's pid,
+// or a negated errno, once the child has ended or called execve.
 func (m *machine) runInChild() int {
-	// Docker refuses clone3, so it is used only where it has to be.
+	// Docker's seccomp profile refuses clone3, so it is used only to start the child
+	// in a cgroup, which clone cannot do.
 	call, a0, a1 := uintptr(syscall.SYS_CLONE), uintptr(childFlags|syscall.SIGCHLD), uintptr(0)
 	if m.head.Cgroup != 0 {
 		intoCgroup.cgroup = uint64(m.files[m.head.Cgroup-1])
@@ -154,12 +172,15 @@ func (m *machine) runInChild() int {
 	case pid < 0:
 		m.done = wire.DoneBody{Errno: uint32(-pid), Step: wire.StepRequest}
 	case m.done.Errno == 0 && !m.finished && !m.inExec:
-		m.done.Errno = uint32(syscall.EINTR) // killed on the way
+		m.done.Errno = uint32(syscall.EINTR) // the child was killed partway through
 	}
 	return pid
 }
 
-// fork has a frame of its own, because the child tramples it.
+// fork makes the clone call, and returns its result in the parent. The child runs
+// the program and never returns. The child works on the parent's stack and
+// overwrites this function's frame, so fork must not be inlined into a caller whose
+// variables the parent still needs.
 //
 //go:noinline
 //go:nosplit
@@ -182,7 +203,8 @@ func (m *machine) fork(call, a0, a1 uintptr) int {
 // NewUserNamespace returns the pid of a child that has already exited in a new
 // user namespace. Until it is reaped, the namespace can be mapped and opened.
 func NewUserNamespace() (int, error) {
-	// The child shares this thread's stack, so no handler may run in it.
+	// The child shares this thread's stack, so no signal handler may run in it. The
+	// machine has no program, so the child exits at once.
 	pid := new(machine).forkMasked(syscall.CLONE_NEWUSER | childFlags)
 	if pid < 0 {
 		return 0, syscall.Errno(-pid)
@@ -190,7 +212,9 @@ func NewUserNamespace() (int, error) {
 	return pid, nil
 }
 
-// forkMasked cannot be preempted, so it stays on one thread.
+// forkMasked calls fork with all signals blocked. A signal mask belongs to one
+// thread. The goroutine stays on that thread throughout, because the runtime does
+// not preempt nosplit functions.
 //
 //go:nosplit
 //go:norace

@@ -7,10 +7,13 @@ import (
 	"unsafe"
 )
 
-// insist repeats a call that the helper cannot do without, while it finds no free
-// descriptor. After a second it ends the sandbox: a command can lower the helper's
-// limit for good, and could then not be found and killed.
-func insist(call func() (uintptr, syscall.Errno)) (uintptr, syscall.Errno) {
+// retryForDescriptor repeats call while it fails for lack of a free descriptor.
+//
+// A command that runs as the helper's user can lower the helper's RLIMIT_NOFILE
+// with prlimit(2). Each retry therefore raises the soft limit to the hard one. If
+// the call still fails after a second, the helper exits, which ends the sandbox:
+// without descriptors it could not find and kill a command's processes.
+func retryForDescriptor(call func() (uintptr, syscall.Errno)) (uintptr, syscall.Errno) {
 	const tries, pause = 100, 10e6 // nanoseconds
 	for try := 0; ; try++ {
 		result, errno := call()
@@ -25,7 +28,7 @@ func insist(call func() (uintptr, syscall.Errno)) (uintptr, syscall.Errno) {
 			_ = syscall.Nanosleep(&syscall.Timespec{Nsec: pause}, nil)
 		}
 		var limit syscall.Rlimit
-		if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) == nil {
+		if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil {
 			limit.Cur = limit.Max
 			_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
 		}
@@ -36,14 +39,14 @@ func insist(call func() (uintptr, syscall.Errno)) (uintptr, syscall.Errno) {
 func openProc(path []byte) (fd int, ok bool) {
 	var terminated [64]byte
 	copy(terminated[:], path)
-	result, errno := insist(func() (uintptr, syscall.Errno) {
+	result, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
 		fd, _, errno := syscall.Syscall(syscall.SYS_OPENAT, 0, uintptr(unsafe.Pointer(&terminated)), syscall.O_RDONLY|syscall.O_CLOEXEC)
 		return fd, errno
 	})
 	return int(result), errno == 0
 }
 
-// readFile returns nothing on any error.
+// readFile returns a file's contents, or nil after any error.
 func readFile(path string) []byte {
 	fd, ok := openProc([]byte(path))
 	if !ok {
@@ -59,13 +62,15 @@ func readFile(path string) []byte {
 		if n == 0 {
 			return data
 		}
-		if data = data[:len(data)+n]; len(data) == cap(data) {
-			data = append(data, 0)[:len(data)]
+		data = data[:len(data)+n]
+		if len(data) == cap(data) {
+			data = append(data, 0)[:len(data)] // grow the buffer
 		}
 	}
 }
 
-// appendNumberedEntries appends the names in a directory that are numbers.
+// appendNumberedEntries appends the entries of dir whose names are numbers, such as
+// the pids in /proc.
 func appendNumberedEntries(numbers []int, dir string) []int {
 	fd, ok := openProc([]byte(dir))
 	if !ok {
@@ -89,6 +94,7 @@ func appendNumberedEntries(numbers []int, dir string) []int {
 	}
 }
 
+// parentOf returns the pid of a process's parent, or false if the process is gone.
 func parentOf(pid int) (int, bool) {
 	var buf [256]byte
 	path := append(buf[:0], "/proc/"...)
@@ -99,7 +105,8 @@ func parentOf(pid int) (int, bool) {
 	}
 	n, _ := syscall.Read(fd, buf[:])
 	_ = syscall.Close(fd)
-	// "pid (name) S parent ...", where the name may hold anything.
+	// The format is "pid (name) S parent ..." (proc_pid_stat(5)). The name may contain
+	// parentheses, so look for the last one.
 	for i := n - 5; i > 0; i-- {
 		if buf[i] == ')' {
 			return leadingNumber(buf[i+4 : n]), true

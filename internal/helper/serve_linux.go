@@ -9,20 +9,24 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// smallBody is the size up to which a request needs no memory of its own.
+// smallBody is the size of the buffer that all requests share. A larger request
+// gets a memory mapping of its own.
 const smallBody = 128 << 10
 
+// command is a running process that a Spawn request started.
 type command struct {
-	id   uint32
+	id   uint32 // of the request
 	pid  int
-	last bool
+	last bool // see wire.Program.Last
 }
 
+// server is the helper's state. Its buffers are reused, so that serving a request
+// does not allocate.
 type server struct {
 	machine
-	commands []command
-	null     int
-	private  bool // no longer dumpable
+	commands   []command
+	null       int  // a descriptor of /dev/null
+	undumpable bool // PR_SET_DUMPABLE has been cleared
 
 	header  wire.Header
 	in      []byte // for a small body
@@ -30,25 +34,30 @@ type server struct {
 	out     []byte
 }
 
-// serve answers the caller until its socket closes. As PID 1, its exit ends
-// everything inside.
+// serve is the helper's main loop. It answers the caller's requests and reaps
+// children until the caller's socket closes, and then exits. In a PID namespace the
+// helper is PID 1, so the kernel then kills every process inside
+// (pid_namespaces(7)). Elsewhere the warden does.
 func serve() {
 	closeInherited()
 	syscall.CloseOnExec(wire.Socket)
 	signals := openSignalPipe()
 	catchSignals()
+	// Orphaned descendants become the helper's children even when it is not PID 1.
 	must(prctl(prSetChildSubreaper, 1))
 
 	s := &server{in: make([]byte, smallBody)}
 	s.fileLimit = inheritedFileLimit()
+	// The caller started this process with /dev/null as its standard input.
 	null, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, 0, syscall.F_DUPFD_CLOEXEC, 0)
 	if errno != 0 {
 		must(errno)
 	}
 	s.null = int(null)
 
-	// A step can block, and a command can stop a child that has not reached
-	// execve. Neither may keep the sandbox alive after its caller.
+	// The main thread can be stuck: a step can block, and a command can send SIGSTOP
+	// to a vfork child that has not reached execve. The sandbox must still end with
+	// its caller, so another thread watches for the socket to close.
 	hangup := newWatcher(syscall.EPOLLRDHUP, wire.Socket)
 	go func() {
 		for len(hangup.wait()) == 0 {
@@ -86,15 +95,19 @@ func openSignalPipe() int {
 	return int(r)
 }
 
-// receive serves one request. It never reads past the end of it, so the
-// descriptors that come, or find no room, are that request's own.
+// receive reads and serves one request.
+//
+// When the helper is at its descriptor limit, the kernel drops the descriptors that
+// arrive with a message. receive never reads past the end of a request, so it knows
+// which request lost them, and only that one fails.
 func (s *server) receive() {
 	s.inFiles = fill(bytesOf(&s.header), s.inFiles[:0])
-	if !s.private {
-		// Not sooner: the caller writes the id maps before its first message,
-		// and may do so only while this process is dumpable.
+	if !s.undumpable {
+		// Commands cannot trace a process that is not dumpable, or open its memory and
+		// descriptors in /proc (ptrace(2)). This has to wait for the first message,
+		// because the caller cannot write the id maps of such a process either.
 		must(prctl(syscall.PR_SET_DUMPABLE, 0))
-		s.private = true
+		s.undumpable = true
 	}
 	size := int(s.header.Size)
 	if size <= smallBody {
@@ -107,7 +120,8 @@ func (s *server) receive() {
 	}
 }
 
-// receiveLarge takes memory that it can give back, which the heap's is not.
+// receiveLarge reads a body into a temporary mapping, since memory from the heap
+// would never be freed.
 func (s *server) receiveLarge(size int) {
 	body, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
 	if err == nil {
@@ -115,6 +129,7 @@ func (s *server) receiveLarge(size int) {
 		_ = syscall.Munmap(body)
 		return
 	}
+	// Read and drop the body, so that the next request is still found.
 	var head wire.Program
 	s.inFiles = fill(bytesOf(&head), s.inFiles)
 	for left := size - int(unsafe.Sizeof(head)); left > 0; left -= smallBody {
@@ -123,6 +138,8 @@ func (s *server) receiveLarge(size int) {
 	s.refuse(&head, syscall.ENOMEM)
 }
 
+// receiveInto reads a request's body and serves the request, if all of its
+// descriptors arrived.
 func (s *server) receiveInto(body []byte) {
 	s.inFiles = fill(body, s.inFiles)
 	if len(s.inFiles) < int(s.header.Files) {
@@ -132,7 +149,7 @@ func (s *server) receiveInto(body []byte) {
 	s.handle(s.header, body, s.inFiles)
 }
 
-// refuse answers a program that could not be received whole.
+// refuse answers a program that could not be received whole, without running it.
 func (s *server) refuse(head *wire.Program, errno syscall.Errno) {
 	done := wire.DoneBody{Step: wire.StepReceive, Errno: uint32(errno)}
 	s.reply(wire.Done, s.header.ID, bytesOf(&done), nil, nil)
@@ -141,6 +158,7 @@ func (s *server) refuse(head *wire.Program, errno syscall.Errno) {
 	}
 }
 
+// handle carries out a request and sends its Done.
 func (s *server) handle(h wire.Header, body []byte, files []int) {
 	if h.Kind == wire.Signal {
 		done := wire.DoneBody{Step: wire.StepRequest, Errno: uint32(s.signal((*wire.SignalBody)(unsafe.Pointer(&body[0]))))}
@@ -150,8 +168,11 @@ func (s *server) handle(h wire.Header, body []byte, files []int) {
 	s.load(body, files)
 	if h.Kind == wire.Run {
 		s.run()
-	} else if pid := s.runInChild(); h.Kind == wire.Spawn && s.done.Errno == 0 {
-		s.commands = append(s.commands, command{h.ID, pid, s.head.Last != 0})
+	} else {
+		pid := s.runInChild()
+		if h.Kind == wire.Spawn && s.done.Errno == 0 {
+			s.commands = append(s.commands, command{h.ID, pid, s.head.Last != 0})
+		}
 	}
 	s.reply(wire.Done, h.ID, bytesOf(&s.done), s.data[s.head.OutStart:][:s.head.OutSize], s.returned[:s.returns])
 	if s.head.Vital != 0 && s.done.Errno != 0 {
@@ -160,15 +181,17 @@ func (s *server) handle(h wire.Header, body []byte, files []int) {
 	}
 	s.unload()
 	if h.Kind == wire.Spawn {
-		// The child set up its standard streams in the shared table.
+		// The child put the command's standard streams at 0, 1 and 2 of the shared
+		// descriptor table. While the helper holds them, their readers see no EOF.
 		for fd := range uintptr(3) {
 			s.pointAtNull(fd)
 		}
 	}
 }
 
+// pointAtNull replaces the descriptor fd with /dev/null.
 func (s *server) pointAtNull(fd uintptr) {
-	_, errno := insist(func() (uintptr, syscall.Errno) {
+	_, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
 		_, _, errno := syscall.RawSyscall(syscall.SYS_DUP3, uintptr(s.null), fd, 0)
 		return 0, errno
 	})
@@ -177,22 +200,26 @@ func (s *server) pointAtNull(fd uintptr) {
 	}
 }
 
+// reply sends a message to the caller, and exits if the caller is gone.
 func (s *server) reply(kind wire.Kind, id uint32, body, rest []byte, files []int) {
 	h := wire.Header{Kind: kind, ID: id, Size: uint32(len(body) + len(rest)), Files: uint32(len(files))}
 	s.out = append(append(append(s.out[:0], bytesOf(&h)...), body...), rest...)
-	if send(wire.Socket, s.out, files) != nil {
+	if err := send(wire.Socket, s.out, files); err != nil {
 		exit(0)
 	}
 }
 
+// signal serves a Signal request. It returns ESRCH if no process matched.
 func (s *server) signal(req *wire.SignalBody) syscall.Errno {
 	sig := syscall.Signal(req.Signal)
 	if req.TagMin == 0 && req.TagMax == ^uint64(0) && syscall.Getpid() == 1 {
+		// kill(-1) from PID 1 reaches every other process in the namespace.
 		_, _, errno := syscall.RawSyscall(syscall.SYS_KILL, ^uintptr(0), uintptr(sig), 0)
 		return errno
 	}
 	if req.TagMax != 0 {
-		if !signalTagged(sig, req.TagMin, req.TagMax) {
+		found := signalTagged(sig, req.TagMin, req.TagMax)
+		if !found {
 			return syscall.ESRCH
 		}
 		return 0
@@ -216,7 +243,8 @@ func (s *server) reap() {
 			return
 		}
 		if status.Stopped() {
-			// It made the helper its tracer. Let it go, with the signal that stopped it.
+			// Without WUNTRACED, wait4 reports a stop only to a tracer, so this child
+			// called PTRACE_TRACEME. Detach, and pass on the signal that stopped it.
 			_, _, _ = syscall.RawSyscall6(syscall.SYS_PTRACE, syscall.PTRACE_DETACH, uintptr(pid), 0, uintptr(status.StopSignal()), 0, 0)
 			continue
 		}
@@ -227,7 +255,7 @@ func (s *server) reap() {
 			s.commands = append(s.commands[:i], s.commands[i+1:]...)
 			end := wire.ExitBody{Status: uint64(status), CPUMicros: cpuMicros(&usage), PeakKiB: usage.Maxrss}
 			if c.last {
-				// Now the helper's children account for the whole tree.
+				// Once every descendant is reaped, RUSAGE_CHILDREN covers the whole tree.
 				killDescendants()
 				_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &usage)
 				end.CPUMicros, end.PeakKiB = cpuMicros(&usage), usage.Maxrss

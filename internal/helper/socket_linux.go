@@ -9,7 +9,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// Package syscall's forms of sendmsg and recvmsg allocate, so these are raw.
+// Package syscall's sendmsg and recvmsg allocate, so this file makes the raw calls.
 
 // rights is the control message that carries descriptors.
 type rights struct {
@@ -17,7 +17,7 @@ type rights struct {
 	fds [wire.FilesPerSend]int32
 }
 
-// send writes all of data, with files on its first byte.
+// send writes all of data. The descriptors in files travel with the first byte.
 func send(fd int, data []byte, files []int) error {
 	control := rights{Cmsghdr: syscall.Cmsghdr{Level: syscall.SOL_SOCKET, Type: syscall.SCM_RIGHTS}}
 	control.SetLen(syscall.CmsgLen(4 * len(files)))
@@ -43,7 +43,8 @@ func send(fd int, data []byte, files []int) error {
 }
 
 // fill reads exactly len(buf) bytes from the caller, and appends to files the
-// descriptors that come with them. The kernel drops those that find no room.
+// descriptors that come with them. The kernel drops those that exceed the helper's
+// limit. If the caller is gone, fill exits the process.
 func fill(buf []byte, files []int) []int {
 	var control rights
 	for len(buf) > 0 {
@@ -69,8 +70,9 @@ func fill(buf []byte, files []int) []int {
 	return files
 }
 
-// watcher waits for events on descriptors. It uses epoll, since poll fails for as
-// long as the limit on descriptors is below their number.
+// watcher waits for events on descriptors. It uses epoll because poll(2) fails with
+// EINVAL when given more descriptors than RLIMIT_NOFILE, and a command can lower
+// that limit for the helper.
 type watcher struct {
 	epoll  int
 	events [2]syscall.EpollEvent

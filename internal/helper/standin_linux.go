@@ -9,44 +9,55 @@ import (
 )
 
 const (
-	proxyOrphaned = "sandbox: the sandbox of this wrapped command is closed"
-	proxyDropped  = proxyOrphaned + ", or its caller had no free descriptor"
+	standInOrphaned = "sandbox: the sandbox of this wrapped command is closed"
+	standInDropped  = standInOrphaned + ", or its caller had no free descriptor"
 )
 
-// proxy is the process that os/exec sees in place of a wrapped command. The
-// caller runs the real one, and ends it when the proxy's stream closes.
-func proxy() {
+// standIn is the process that os/exec starts in place of a wrapped command. It sends
+// the caller its arguments, environment and standard streams, and the caller runs
+// the real command in the sandbox. The stand-in then forwards the signals that it
+// gets, and ends the way the command did. If the stand-in is killed, its stream
+// closes and the caller kills the command. Package wire describes the messages.
+func standIn() {
 	closeInherited()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	must(err)
-	// Once the sandbox is closed, its socket's number is free for the pair.
-	if pair[0] != signalFD || send(wire.Socket, []byte{0}, []int{pair[1], 0, 1, 2}) != nil {
-		println(proxyOrphaned)
+	// The new stream has to be at signalFD, where the signal handler writes. It gets
+	// that number if wire.Socket, the one before it, is open. It is not open if the
+	// sandbox was closed before this process started.
+	if pair[0] != signalFD {
+		println(standInOrphaned)
+		return
+	}
+	if err := send(wire.Socket, []byte{0}, []int{pair[1], 0, 1, 2}); err != nil {
+		println(standInOrphaned)
 		return
 	}
 	must(syscall.Close(pair[1]))
 	for _, name := range []string{"/proc/self/cmdline", "/proc/self/environ"} {
 		data := readFile(name)
 		size := uint32(len(data))
-		if send(signalFD, append(bytesOf(&size), data...), nil) != nil {
-			println(proxyDropped)
+		if err := send(signalFD, append(bytesOf(&size), data...), nil); err != nil {
+			println(standInDropped)
 			return
 		}
 	}
-	// The command waits for this byte. Were it to run earlier, a signal meant
-	// for its handler could kill the proxy.
+	// The caller starts the command only after this byte, which says that signals
+	// are being forwarded. Otherwise a signal meant for the running command's handler
+	// could kill the stand-in.
 	catchSignals()
 	_ = send(signalFD, []byte{0}, nil)
 
 	var end [2]byte
 	n, _, err := syscall.Recvfrom(signalFD, end[:], syscall.MSG_WAITALL)
 	if err != nil || n != len(end) {
-		println(proxyDropped)
+		println(standInDropped)
 		return
 	}
 	if end[0] == wire.StandInExit {
 		exit(int(end[1]))
 	}
+	// Die of the same signal as the command, by restoring its default action.
 	sig := syscall.Signal(end[1])
 	_ = prctl(syscall.PR_SET_DUMPABLE, 0) // no core file
 	setAction(sig, &sigaction{}, nil)

@@ -3,7 +3,7 @@
 #define SYS_write 1
 #define SYS_exit_group 231
 
-// ILL, TRAP, BUS, FPE, SEGV and SYS.
+// A bit for each signal that a fault raises: ILL, TRAP, BUS, FPE, SEGV and SYS.
 #define FAULTS 0x800009b0
 
 // func vfork(call, a0, a1 uintptr) int
@@ -14,7 +14,7 @@ TEXT ·vfork(SB),NOSPLIT|NOFRAME,$0-32
 	XORL	DX, DX
 	XORL	R10, R10
 	XORL	R8, R8
-	// The child overwrites the stack, so the return address waits in a register.
+	// The child overwrites the stack, so keep the return address in a register.
 	POPQ	R12
 	SYSCALL
 	PUSHQ	R12
@@ -41,8 +41,9 @@ TEXT ·signalHandler(SB),NOSPLIT,$0-8
 	MOVQ	AX, ret+0(FP)
 	RET
 
-// Called by the kernel: DI is the signal and SI its siginfo. Only the kernel
-// can give a signal a positive si_code.
+// The kernel calls this with the signal in DI and its siginfo in SI. A fault has a
+// positive si_code, which another process cannot forge. Returning from one would
+// repeat it, so the handler exits with exitFailed.
 TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
 	CMPL	DI, $32
 	JAE	report
@@ -55,7 +56,7 @@ TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
 	MOVL	$SYS_exit_group, AX
 	SYSCALL
 report:
-	// SI, which starts with the signal's number, is the byte to write.
+	// write(signalFD, siginfo, 1): the first byte of siginfo is the signal's number.
 	MOVL	$4, DI
 	MOVL	$1, DX
 	MOVL	$SYS_write, AX

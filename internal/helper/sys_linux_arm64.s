@@ -3,7 +3,7 @@
 #define SYS_write 64
 #define SYS_exit_group 94
 
-// ILL, TRAP, BUS, FPE, SEGV and SYS.
+// A bit for each signal that a fault raises: ILL, TRAP, BUS, FPE, SEGV and SYS.
 #define FAULTS 0x800009b0
 
 // func vfork(call, a0, a1 uintptr) int
@@ -35,8 +35,9 @@ TEXT ·signalHandler(SB),NOSPLIT|NOFRAME,$0-8
 	MOVD	R0, ret+0(FP)
 	RET
 
-// Called by the kernel: R0 is the signal and R1 its siginfo. Only the kernel
-// can give a signal a positive si_code.
+// The kernel calls this with the signal in R0 and its siginfo in R1. A fault has a
+// positive si_code, which another process cannot forge. Returning from one would
+// repeat it, so the handler exits with exitFailed.
 TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
 	CMPW	$32, R0
 	BHS	report
@@ -50,7 +51,7 @@ TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
 	MOVD	$SYS_exit_group, R8
 	SVC
 report:
-	// R1, which starts with the signal's number, is the byte to write.
+	// write(signalFD, siginfo, 1): the first byte of siginfo is the signal's number.
 	MOVD	$4, R0
 	MOVD	$1, R2
 	MOVD	$SYS_write, R8

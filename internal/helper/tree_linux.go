@@ -9,10 +9,14 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// ward runs a helper as its child, and kills what is left when that ends. A
-// command without namespaces can kill its helper, with which it shares a
-// Landlock domain, but the warden is outside that domain.
-func ward() {
+// runWarden starts a helper as its child and, when that ends or stops, kills every
+// process that is left. As a subreaper the warden inherits all orphans, so none
+// escapes it.
+//
+// The helper cannot do this job alone. Without namespaces a command can kill the
+// helper, because Landlock allows signals within a domain and the two share one. The
+// warden is outside that domain.
+func runWarden() {
 	closeInherited()
 	openSignalPipe()
 	catchSignals()
@@ -24,7 +28,8 @@ func ward() {
 	must(syscall.Close(wire.Socket))
 	for {
 		var status syscall.WaitStatus
-		// A stopped helper would never notice its caller's end.
+		// WUNTRACED also reports a stop. A stopped helper would never notice that its
+		// caller has gone, so it counts as ended.
 		got, _ := syscall.Wait4(-1, &status, syscall.WALL|syscall.WUNTRACED, nil)
 		if got == pid {
 			killDescendants()
@@ -33,7 +38,7 @@ func ward() {
 	}
 }
 
-// killDescendants returns when this process has no child left.
+// killDescendants kills and reaps processes until this one has no child left.
 func killDescendants() {
 	for {
 		pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG|syscall.WALL, nil)
@@ -45,16 +50,21 @@ func killDescendants() {
 		}
 		if syscall.Getpid() == 1 {
 			_ = syscall.Kill(-1, syscall.SIGKILL)
-		} else if !signalTagged(syscall.SIGKILL, 0, ^uint64(0)) {
-			_ = syscall.Nanosleep(&syscall.Timespec{Nsec: 1e6}, nil)
-			continue
+		} else {
+			found := signalTagged(syscall.SIGKILL, 0, ^uint64(0))
+			if !found {
+				// A child exists but was not signalled, so waiting for it could block.
+				_ = syscall.Nanosleep(&syscall.Timespec{Nsec: 1e6}, nil)
+				continue
+			}
 		}
 		_, _ = syscall.Wait4(-1, nil, syscall.WALL, nil)
 	}
 }
 
-// sweeper signals processes by their tags. It works on a goroutine of its own,
-// and so on a thread that Landlock does not bind.
+// sweeper is the state of the goroutine that searches /proc for processes to signal.
+// Landlock may forbid the main thread to read /proc. The main goroutine is locked to
+// that thread, so any other goroutine runs on a thread without the restriction.
 var sweeper struct {
 	requests chan wire.SignalBody
 	found    chan bool
@@ -62,8 +72,8 @@ var sweeper struct {
 	seen     map[int]bool
 }
 
-// signalTagged signals each descendant whose tag is in the range, and reports
-// whether there was one.
+// signalTagged signals each descendant whose tree tag (see wire.SignalBody) is in the
+// range, and reports whether there was one.
 func signalTagged(sig syscall.Signal, tagMin, tagMax uint64) bool {
 	if sweeper.requests == nil {
 		sweeper.requests, sweeper.found, sweeper.seen = make(chan wire.SignalBody), make(chan bool), map[int]bool{}
@@ -77,6 +87,8 @@ func signalTagged(sig syscall.Signal, tagMin, tagMax uint64) bool {
 	return <-sweeper.found
 }
 
+// sweep does the work of signalTagged. For SIGKILL it repeats until a pass finds no new
+// process, in order to catch those that were forked during the last pass.
 func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
 	seen := sweeper.seen
 	clear(seen)
@@ -84,9 +96,14 @@ func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
 		again = false
 		sweeper.pids = appendNumberedEntries(sweeper.pids[:0], "/proc")
 		for _, pid := range sweeper.pids {
-			if !seen[pid] && signalIfTagged(pid, sig, tagMin, tagMax) {
-				// A killed process forks no more, so the passes come to an end.
-				seen[pid], again = true, sig == syscall.SIGKILL
+			if seen[pid] {
+				continue
+			}
+			signaled := signalIfTagged(pid, sig, tagMin, tagMax)
+			if signaled {
+				seen[pid] = true
+				// A killed process cannot fork again, so the passes come to an end.
+				again = sig == syscall.SIGKILL
 			}
 		}
 	}
@@ -94,8 +111,9 @@ func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
 }
 
 func signalIfTagged(pid int, sig syscall.Signal, tagMin, tagMax uint64) bool {
-	// The descriptor is taken before the checks, so a reused pid is harmless.
-	pidfd, errno := insist(func() (uintptr, syscall.Errno) {
+	// A pidfd keeps referring to the same process. It is opened before the checks, so
+	// if the pid is reused meanwhile, the signal cannot reach the new process.
+	pidfd, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
 		fd, _, errno := syscall.RawSyscall(sysPidfdOpen, uintptr(pid), 0, 0)
 		return fd, errno
 	})
@@ -112,6 +130,8 @@ func signalIfTagged(pid int, sig syscall.Signal, tagMin, tagMax uint64) bool {
 	return errno == 0
 }
 
+// isDescendant reports whether pid descends from this process. For PID 1 that is
+// every other process in the namespace.
 func isDescendant(pid int) bool {
 	self := syscall.Getpid()
 	if self == 1 || pid == self {
@@ -126,7 +146,7 @@ func isDescendant(pid int) bool {
 			at = parent
 		case at == pid:
 			return false
-		default: // an ancestor has just gone, so pid has a new one
+		default: // an ancestor has just exited, so the chain has changed: start again
 			at, restarts = pid, restarts+1
 		}
 	}

@@ -89,11 +89,27 @@ func TestSpawnReportsExit(t *testing.T) {
 // One more import could let an importer's init run again in every helper.
 func TestHelperImportsArePinned(t *testing.T) {
 	const module = "github.com/sandbox/sandbox/internal/"
-	out, err := exec.Command(testenv.Program(t, "go"), "list", "-f", `{{join .Imports " "}}`, module+"helper", module+"wire").Output()
+	out, err := exec.Command(testenv.Program(t, "go"), "list", "-f", `{{join .Imports " "}}`, module+"helper", module+"helper/wire").Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := strings.Fields(string(out)), []string{module + "wire", "runtime", "syscall", "unsafe"}; !slices.Equal(got, want) {
+	if got, want := strings.Fields(string(out)), []string{module + "helper/wire", "runtime", "syscall", "unsafe"}; !slices.Equal(got, want) {
 		t.Errorf("imports %v, want %v", got, want)
+	}
+}
+
+func TestFailureCarriesItsStepsTag(t *testing.T) {
+	h := start(t)
+	for _, kind := range []wire.Kind{wire.Run, wire.RunInChild, wire.Spawn} {
+		var p plan.Plan
+		p.Call("succeed", unix.SYS_GETPID).Tagged("before")
+		p.Call("enter a file", unix.SYS_CHDIR, p.String(os.DevNull)).Tagged("failing")
+		p.Call("never run", unix.SYS_GETPID).Tagged("after")
+		_, err := h.Do(t.Context(), kind, &p)
+		failed, ok := errors.AsType[*StepError](err)
+		want := StepError{Name: plan.Name{Label: "enter a file", Tag: "failing"}, Errno: unix.ENOTDIR}
+		if !ok || *failed != want {
+			t.Errorf("kind %d: got %#v, want %#v", kind, err, want)
+		}
 	}
 }

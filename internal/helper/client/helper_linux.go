@@ -23,7 +23,7 @@ type Helper struct {
 	socket *os.File
 	raw    syscall.RawConn
 
-	sending chan struct{} // a lock that a context can stop waiting for
+	sending chan struct{} // held while a message is written; a channel, so that a context can end the wait
 
 	mu      sync.Mutex
 	pidfd   int // -1 once reaped
@@ -50,7 +50,8 @@ func newHelper(pid, pidfd, socket int, warden bool) *Helper {
 // PID is the helper's process id, as the caller sees it.
 func (h *Helper) PID() int { return h.pid }
 
-// Gone is closed once the helper, and every process that it started, is dead.
+// Gone returns a channel that is closed once the helper, and every process that
+// it started, is dead.
 func (h *Helper) Gone() <-chan struct{} { return h.gone }
 
 // Err says why the helper takes no more requests, or is nil.
@@ -72,12 +73,14 @@ func (h *Helper) Stop() {
 	if h.err == nil {
 		h.err = spec.ErrClosed
 	}
-	// A warden has to outlive its helper, which goes when the socket closes.
+	// A warden must not be killed, because it has to kill what its helper leaves
+	// behind. That helper exits by itself when the socket shuts down.
 	if !h.warden && h.pidfd >= 0 {
 		_ = unix.PidfdSendSignal(h.pidfd, unix.SIGKILL, nil, 0)
 	}
 	h.mu.Unlock()
-	// Unlike close, this also reaches a copy in a child that is between fork and exec.
+	// close would not be enough: a child that another goroutine has forked holds a
+	// copy of the descriptor until it calls execve. shutdown acts on all copies.
 	_ = h.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
 }
 
@@ -85,11 +88,11 @@ func (h *Helper) Stop() {
 func (h *Helper) listen() {
 	cause := h.receive()
 	h.mu.Lock()
-	asked := h.err != nil
-	if !asked {
+	stopped := h.err != nil // by Stop, rather than by itself
+	if !stopped {
 		h.err = ErrHelperGone
 		if !errors.Is(cause, io.EOF) && !errors.Is(cause, unix.ECONNRESET) {
-			h.err = fmt.Errorf("hear from the sandbox's helper: %w", cause)
+			h.err = fmt.Errorf("read from the sandbox's helper: %w", cause)
 		}
 	}
 	h.mu.Unlock()
@@ -98,14 +101,15 @@ func (h *Helper) listen() {
 
 	var status unix.WaitStatus
 	for {
-		if _, err := unix.Wait4(h.pid, &status, unix.WALL, nil); !errors.Is(err, unix.EINTR) {
+		_, err := unix.Wait4(h.pid, &status, unix.WALL, nil)
+		if !errors.Is(err, unix.EINTR) {
 			break
 		}
 	}
 	h.mu.Lock()
 	_ = unix.Close(h.pidfd)
 	h.pidfd = -1
-	if !asked && status.Exited() && status.ExitStatus() != 0 {
+	if !stopped && status.Exited() && status.ExitStatus() != 0 {
 		h.err = fmt.Errorf("%w (exit status %d)", h.err, status.ExitStatus())
 	}
 	h.pending = nil

@@ -16,7 +16,8 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// StepError is a step of a plan that failed.
+// StepError reports the step of a plan that failed. Code that acts on a
+// particular step's failure looks at its Tag.
 type StepError struct {
 	plan.Name
 	Errno syscall.Errno
@@ -34,7 +35,7 @@ var ErrReplyIncomplete = fmt.Errorf("receive descriptors from the helper: %w", u
 // Reply is what a plan handed back.
 type Reply struct {
 	Output []byte
-	FDs    []int // the receiver's to close
+	FDs    []int // the caller must close them
 }
 
 // Request is a plan that has been sent.
@@ -47,7 +48,7 @@ type Request struct {
 	done      chan struct{}
 	reply     Reply
 	err       error
-	abandoned bool // guarded by h.mu
+	abandoned bool // Wait gave up, so deliver closes the reply's descriptors; guarded by h.mu
 
 	exited chan struct{}
 	exit   wire.ExitBody
@@ -57,8 +58,9 @@ type Request struct {
 // through it.
 var Sabotage atomic.Pointer[func(*plan.Plan)]
 
-// Send sends p, to be carried out as kind says, and discards it. Plans run in
-// the order in which they are sent.
+// Send sends p to the helper, which carries it out as kind says. It does not wait
+// for the reply. Plans run in the order in which they are sent. Send calls
+// p.Discard, even when it fails.
 func (h *Helper) Send(ctx context.Context, kind wire.Kind, p *plan.Plan) (*Request, error) {
 	defer p.Discard()
 	if sabotage := Sabotage.Load(); sabotage != nil {
@@ -151,8 +153,9 @@ func (r *Request) Ended() bool {
 	}
 }
 
-// Signal signals the command that a Spawn started or, with a range of tags,
-// each process that carries one. It returns os.ErrProcessDone for none.
+// Signal sends sig to the command that a Spawn started. If tagMax is not zero, it
+// sends sig to every process whose tree tag is in the range instead (see
+// wire.SignalBody). It returns os.ErrProcessDone if there is no such process.
 func (r *Request) Signal(ctx context.Context, sig syscall.Signal, tagMin, tagMax uint64) error {
 	body := wire.SignalBody{Command: r.id, Signal: uint32(sig), TagMin: tagMin, TagMax: tagMax}
 	message := append(make([]byte, headerSize), unsafe.Slice((*byte)(unsafe.Pointer(&body)), unsafe.Sizeof(body))...)
@@ -173,11 +176,13 @@ func (r *Request) Signal(ctx context.Context, sig syscall.Signal, tagMin, tagMax
 	return err
 }
 
-// SignalAll signals every process that the helper has started, however far down.
+// SignalAll sends sig to every descendant of the helper.
 func (h *Helper) SignalAll(ctx context.Context, sig syscall.Signal) error {
 	return (&Request{h: h}).Signal(ctx, sig, 0, ^uint64(0))
 }
 
+// deliver hands a message from the helper to the request that it answers. A
+// successful Spawn stays pending after its Done, since its Exit is still to come.
 func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -189,7 +194,8 @@ func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 		return
 	}
 	var done wire.DoneBody
-	output := body[copy(unsafe.Slice((*byte)(unsafe.Pointer(&done)), unsafe.Sizeof(done)), body):]
+	n := copy(unsafe.Slice((*byte)(unsafe.Pointer(&done)), unsafe.Sizeof(done)), body)
+	output := body[n:]
 	if done.Errno != 0 {
 		r.err = &StepError{r.name(done.Step), syscall.Errno(done.Errno), done.Denied != 0}
 	} else if len(fds) < int(head.Files) {
@@ -206,7 +212,8 @@ func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	close(r.done)
 }
 
-// name also covers the two failures that come before a plan's first step.
+// name returns the name of a step, or of one of the two failures that can come
+// before a plan's first step.
 func (r *Request) name(step int32) plan.Name {
 	switch step {
 	case wire.StepRequest:

@@ -17,8 +17,11 @@ import (
 
 const headerSize = int(unsafe.Sizeof(wire.Header{}))
 
-// receive delivers replies until the socket fails. It never reads past the end of
-// a reply, so the descriptors that come, or find no room, are that reply's own.
+// receive delivers replies until the socket fails.
+//
+// When this process is at its descriptor limit, the kernel drops the descriptors
+// that arrive with a message (unix(7), SCM_RIGHTS). receive never reads past the
+// end of a reply, so it knows which reply lost them, and only that request fails.
 func (h *Helper) receive() error {
 	in := receiver{h: h, rights: make([]byte, unix.CmsgSpace(4*wire.FilesPerSend))}
 	defer func() { closeAll(in.files) }()
@@ -40,6 +43,7 @@ func (h *Helper) receive() error {
 	}
 }
 
+// receiver reads from the helper's socket, and collects one reply's descriptors.
 type receiver struct {
 	h      *Helper
 	rights []byte
@@ -86,10 +90,11 @@ func closeAll(fds []int) {
 	}
 }
 
+// descriptors returns the files' descriptor numbers.
 func descriptors(files []*os.File) ([]int, error) {
 	fds := make([]int, len(files))
 	for i, f := range files {
-		// File.Fd would make a polled file blocking.
+		// File.Fd would switch a non-blocking file to blocking mode.
 		raw, err := f.SyscallConn()
 		if err == nil {
 			err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
@@ -101,8 +106,8 @@ func descriptors(files []*os.File) ([]int, error) {
 	return fds, nil
 }
 
-// send writes a message that has room for its header at the front. After an
-// error, the helper will not act on it.
+// send fills in the header, for which message has room at its front, and writes
+// the message. If send returns an error, the helper will not act on the message.
 func (h *Helper) send(ctx context.Context, r *Request, message []byte, files []*os.File) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -128,13 +133,16 @@ func (h *Helper) send(ctx context.Context, r *Request, message []byte, files []*
 	switch {
 	case err == nil:
 	case len(rest.data) == len(message):
-		h.unregister(r)
+		h.unregister(r) // nothing was written, so the stream is intact
 	case len(rest.fds) == 0 && ctx.Err() != nil:
-		// Half a message would spoil the stream, so the rest follows in the background.
+		// The helper would read the next message as the rest of this one, so the
+		// rest has to follow, in the background.
 		go h.finishSending(rest)
 		return nil
 	default:
-		h.Stop() // the rest needs files that the caller is about to close
+		// The message cannot be finished: the socket failed, or the rest needs
+		// files that the caller is about to close.
+		h.Stop()
 	}
 	<-h.sending
 	return err
@@ -164,14 +172,15 @@ type outgoing struct {
 	fds  []int
 }
 
+// finishSending writes the rest of a message, and then releases h.sending.
 func (h *Helper) finishSending(rest outgoing) {
-	if h.write(&rest) != nil {
+	if err := h.write(&rest); err != nil {
 		h.Stop()
 	}
 	<-h.sending
 }
 
-// writeUntil is write until ctx ends.
+// writeUntil is like write, but gives up when ctx ends.
 func (h *Helper) writeUntil(ctx context.Context, out *outgoing) error {
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
@@ -179,7 +188,8 @@ func (h *Helper) writeUntil(ctx context.Context, out *outgoing) error {
 		close(interrupted)
 	})
 	err := h.write(out)
-	if !stop() {
+	stoppedInTime := stop()
+	if !stoppedInTime {
 		<-interrupted
 		_ = h.socket.SetWriteDeadline(time.Time{})
 	}
@@ -189,13 +199,15 @@ func (h *Helper) writeUntil(ctx context.Context, out *outgoing) error {
 	return err
 }
 
-// write removes from out what it has written. A helper that has ended is no error,
-// since the wait for its reply will say why it did.
+// write writes out, and removes from it what has been written. It returns nil if
+// the helper has ended, because waiting for the reply gives a better error.
 func (h *Helper) write(out *outgoing) error {
 	for len(out.data) > 0 {
 		part, batch := out.data, out.fds[:min(len(out.fds), wire.FilesPerSend)]
 		if len(batch) < len(out.fds) {
-			part = part[:1] // each batch needs a byte to ride on
+			// A stream socket passes descriptors only along with data, so keep
+			// bytes back for the later batches.
+			part = part[:1]
 		}
 		var rights []byte
 		if len(batch) > 0 {

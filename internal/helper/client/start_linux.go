@@ -17,27 +17,31 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-// Self is the running binary, even once it is deleted or replaced.
+// Self is a path to the running binary. It works even after the file has been
+// deleted or replaced.
 const Self = "/proc/self/exe"
 
 // Config says where a helper starts. The zero value is a plain child.
 type Config struct {
-	// Namespaces holds CLONE_NEW flags. With CLONE_NEWUSER the helper has every
-	// capability there, under Map, and keeps the caller's own host ids.
+	// Namespaces holds CLONE_NEW flags. With CLONE_NEWUSER, Map is the namespace's
+	// id map. The helper has the capabilities that set-up needs there, and keeps
+	// the caller's own host ids.
 	Namespaces uintptr
 	Map        ids.Map
-	// Warden starts the helper under a process that kills all that it leaves.
-	// A helper that runs commands needs either that or CLONE_NEWPID.
+	// Warden starts the helper as the child of a warden, a process that kills the
+	// helper's descendants when the helper ends. In a PID namespace the kernel does
+	// that, so a helper that runs commands needs either Warden or CLONE_NEWPID.
 	Warden bool
-	// Cgroup is a cgroup v2 folder for the helper itself.
+	// Cgroup, if not nil, is the cgroup v2 directory in which the helper starts.
 	Cgroup *os.File
 }
 
 // Usable says why this program cannot start helpers, or is nil.
 var Usable = sync.OnceValue(func() error {
-	const atSecure = 23
+	const atSecure = 23 // AT_SECURE in getauxval(3)
 	why := helper.Obstacle()
-	if auxv, _ := unix.Auxv(); why == "" && slices.Contains(auxv, [2]uintptr{atSecure, 1}) {
+	auxv, _ := unix.Auxv()
+	if why == "" && slices.Contains(auxv, [2]uintptr{atSecure, 1}) {
 		why = "this program is set-id or has file capabilities"
 	}
 	if why != "" {
@@ -46,22 +50,27 @@ var Usable = sync.OnceValue(func() error {
 	return nil
 })
 
-// Environ is a helper's whole environment.
+// Environ returns a helper's whole environment.
 func Environ() []string {
-	// Two Ps, so that one stuck in a step cannot hold back the watch on the
-	// caller. The helper takes the signal handlers over and closes the runtime's
-	// cgroup files, so the runtime must use neither.
+	// The Go runtime needs two processors (Ps), so that a main thread blocked in a
+	// step cannot starve the goroutine that watches for the caller's exit. The
+	// helper replaces the runtime's signal handlers, which rules out asynchronous
+	// preemption. It also closes the descriptors through which the runtime would
+	// follow its cgroup's CPU limit.
 	env := []string{"GOMAXPROCS=2", "GOGC=off", "GODEBUG=asyncpreemptoff=1,updatemaxprocs=0,containermaxprocs=0"}
-	// The binary may not start without its libraries. An empty or relative entry
-	// would load them from the working directory.
+	// A dynamically linked binary may need LD_LIBRARY_PATH to start. Empty and
+	// relative entries are dropped, since they depend on the working directory.
 	dirs := strings.FieldsFunc(os.Getenv("LD_LIBRARY_PATH"), func(r rune) bool { return r == ':' || r == ';' })
-	if dirs = slices.DeleteFunc(dirs, func(dir string) bool { return dir[0] != '/' }); len(dirs) > 0 {
+	dirs = slices.DeleteFunc(dirs, func(dir string) bool { return dir[0] != '/' })
+	if len(dirs) > 0 {
 		env = append(env, "LD_LIBRARY_PATH="+strings.Join(dirs, ":"))
 	}
 	return env
 }
 
-// setUpCaps are what set-up and an overlay's own file operations need.
+// setUpCaps are the capabilities that a helper keeps in its user namespace. Setting
+// up the sandbox needs some. overlayfs needs the others, because it works on its
+// layers with the credentials of the process that mounted it.
 var setUpCaps = []uintptr{
 	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_FSETID,
 	unix.CAP_KILL, unix.CAP_SETGID, unix.CAP_SETUID, unix.CAP_SETPCAP, unix.CAP_NET_ADMIN,
@@ -93,7 +102,9 @@ func Start(ctx context.Context, c Config) (*Helper, error) {
 	return h, nil
 }
 
+// spawn starts the process, with socket as its descriptor wire.Socket.
 func spawn(c Config, socket int) (pid, pidfd int, err error) {
+	// The helper's end of the socket blocks.
 	if _, err := unix.FcntlInt(uintptr(socket), unix.F_SETFL, 0); err != nil {
 		return 0, 0, fmt.Errorf("make the helper's socket: %w", err)
 	}
@@ -103,9 +114,12 @@ func spawn(c Config, socket int) (pid, pidfd int, err error) {
 	}
 	defer unix.Close(null)
 
-	// Go gives up vfork for a user namespace, so that it can write the id maps
-	// before exec, and the copy then costs by the caller's heap. Ambient
-	// capabilities cross exec without maps, so we keep vfork and map afterwards.
+	// For a new user namespace Go normally uses fork rather than vfork, so that the
+	// parent can write the id maps before the child calls execve. But fork copies
+	// the page tables, and takes longer the larger the caller's heap is. So we ask
+	// for vfork ourselves, and Start writes the maps afterwards. An unmapped user
+	// loses its capabilities in execve, except for the ambient ones
+	// (capabilities(7)), which is why setUpCaps are made ambient.
 	sys := &syscall.SysProcAttr{
 		Cloneflags: c.Namespaces | unix.CLONE_VM | unix.CLONE_VFORK,
 		Setsid:     true,

@@ -27,7 +27,8 @@ func UserNamespace(ctx context.Context, m ids.Map) (*os.File, error) {
 	}
 	defer func() {
 		for {
-			if _, err := unix.Wait4(pid, nil, unix.WALL, nil); !errors.Is(err, unix.EINTR) {
+			_, err := unix.Wait4(pid, nil, unix.WALL, nil)
+			if !errors.Is(err, unix.EINTR) {
 				return
 			}
 		}

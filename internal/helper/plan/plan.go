@@ -1,10 +1,30 @@
-// Package plan builds the lists of labelled system calls that a helper carries
-// out. Layers compile their settings into plans in the caller's process, so
-// the helper needs no policy and a failure can name its step.
+// Package plan builds plans: lists of system calls for a helper process to carry
+// out. Each layer turns its settings into steps in the caller's process, where it
+// can use any Go code. The helper then needs to know no policy, and an error can
+// name the step that failed.
+//
+// This plan opens a file in the helper and sends the descriptor back:
 //
 //	var p plan.Plan
-//	p.Call("open "+name, unix.SYS_OPENAT, plan.Int(unix.AT_FDCWD), p.String(name), plan.Int(flags)).Opens(plan.A)
+//	p.Call("open "+name, unix.SYS_OPENAT, plan.CWD, p.String(name), plan.Int(flags)).Opens(plan.A)
 //	p.Return(plan.A)
+//
+// Nothing runs while a plan is being built, so an argument ([Arg]) describes a
+// value that the helper will work out. It is one of:
+//
+//   - a number: [Int]
+//   - an address in the plan's data, which is sent with the steps: [Plan.String],
+//     [Plan.Bytes], [Struct]
+//   - an earlier step's result, kept in a register: [Step.Into], [Step.Opens], [Reg.Arg]
+//   - a file that is sent with the plan: [Plan.File], [Plan.Give]
+//
+// Steps run in order, and the first failure ends the plan. The only control flow
+// is [Step.Tolerate], which carries on after chosen errors, and [Step.SkipToHere],
+// which then jumps forward.
+//
+// The methods that build a plan return no errors. The plan remembers the first
+// one, and [Plan.Encode] returns it. Package client sends plans, and package wire
+// defines their encoding.
 package plan
 
 import (
@@ -19,14 +39,14 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// Reg is one of the helper's registers.
+// Reg is one of the helper's registers, which carry a step's result to later steps.
 type Reg uint8
 
 // Registers that keep their descriptors from one plan to the next.
 const (
 	HostRoot Reg = iota + 1 // the host's root, until the sandbox is sealed
 	Root                    // the sandbox's root
-	Scratch                 // the file system behind the private folders
+	Scratch                 // the file system that holds the private directories
 )
 
 // Registers that last for one plan. Temp gives more.
@@ -44,13 +64,13 @@ const Temps = wire.Registers - int(firstTemp)
 // Temp returns a further register that lasts for one plan.
 func Temp(i int) Reg { return firstTemp + Reg(i) }
 
-// Arg is a system call's argument.
+// Arg is an argument of a system call.
 type Arg struct {
 	kind  wire.ArgKind
 	value uint64
 }
 
-// Int is a number.
+// Int is an argument that is passed as it is.
 func Int[T ~int | ~int32 | ~int64 | ~uint | ~uint32 | ~uint64 | ~uintptr](v T) Arg {
 	return Arg{wire.Value, uint64(v)}
 }
@@ -69,12 +89,12 @@ type Plan struct {
 	head     wire.Program
 	steps    []wire.Step
 	names    []Name
-	pointers []uint64
+	pointers []uint64 // offsets in data that hold addresses
 	data     []byte
 	files    []*os.File
-	owned    []*os.File
-	returns  int
-	err      error
+	owned    []*os.File // the files that Discard closes
+	returns  int        // how many Return steps there are
+	err      error      // the first error in building the plan
 }
 
 // Name identifies a step when it fails.
@@ -88,7 +108,7 @@ type Name struct {
 // Tag marks a kind of step. The package that adds such steps declares the tag.
 type Tag string
 
-// Step adjusts a step that was just added.
+// Step refers to a step that has been added to a plan. Its methods adjust the step.
 type Step struct {
 	p *Plan
 	i int
@@ -131,7 +151,8 @@ func (s Step) Tolerate(errnos ...syscall.Errno) Step {
 	return s
 }
 
-// SkipToHere makes a tolerated error pass over all steps added since s.
+// SkipToHere makes the helper skip all the steps added since s, if s fails with a
+// tolerated error.
 func (s Step) SkipToHere() { s.p.steps[s.i].Skip = uint16(len(s.p.steps) - 1 - s.i) }
 
 // Store writes the low 32 bits of value at address, which lies in the plan's data.
@@ -143,7 +164,8 @@ func (p *Plan) Release(r Reg) { p.Call("close", wire.Nop).Into(r) }
 // Return hands the descriptor in r, if it holds one, to the caller. A plan may
 // return up to wire.FilesPerSend.
 func (p *Plan) Return(r Reg) {
-	if p.returns++; p.returns > wire.FilesPerSend {
+	p.returns++
+	if p.returns > wire.FilesPerSend {
 		p.Fail(fmt.Errorf("a plan returns at most %d descriptors", wire.FilesPerSend))
 	}
 	p.Call("return", wire.Return, Int(int(r)))
@@ -156,7 +178,8 @@ func (p *Plan) Bytes(b []byte) Arg {
 	return at
 }
 
-// String is the address of s with a NUL after it.
+// String is the address of a NUL-terminated copy of s. If s itself contains a NUL
+// the plan fails, because the kernel would read a shorter string.
 func (p *Plan) String(s string) Arg {
 	if strings.IndexByte(s, 0) >= 0 {
 		p.Fail(fmt.Errorf("%q holds a NUL", s))
@@ -166,7 +189,7 @@ func (p *Plan) String(s string) Arg {
 	return at
 }
 
-// Strings is the address of a nil-ended array of strings.
+// Strings is the address of a NULL-terminated array of strings, as execve takes.
 func (p *Plan) Strings(list []string) Arg {
 	array := p.reserve(8 * (len(list) + 1))
 	for i, s := range list {
@@ -178,7 +201,8 @@ func (p *Plan) Strings(list []string) Arg {
 // Struct is the address of a copy of v, which must hold no Go pointer.
 func Struct[T comparable](p *Plan, v T) Arg { return p.Bytes(bytesOf(&v)) }
 
-// Point makes the 64 bits at field the address target.
+// Point stores the address target in the 64 bits at field. Both lie in the plan's
+// data. It is for structures that contain pointers.
 func (p *Plan) Point(field, target Arg) {
 	binary.NativeEndian.PutUint64(p.data[field.value:], target.value)
 	p.pointers = append(p.pointers, field.value)
@@ -192,6 +216,8 @@ func (p *Plan) Output(n int) Arg {
 	return at
 }
 
+// reserve adds at least n zero bytes to the data, aligned to 8, and returns their
+// address.
 func (p *Plan) reserve(n int) Arg {
 	at := len(p.data)
 	p.data = append(p.data, make([]byte, max(8, (n+7)&^7))...)
@@ -204,22 +230,24 @@ func (p *Plan) File(f *os.File) Arg {
 	return Arg{wire.File, uint64(len(p.files) - 1)}
 }
 
-// Give is File for a file that the plan closes once it is sent or discarded.
+// Give is like File, but the plan closes f once it is sent or discarded.
 func (p *Plan) Give(f *os.File) Arg {
 	p.owned = append(p.owned, f)
 	return p.File(f)
 }
 
-// StartIn makes the plan's child start in the cgroup v2 folder dir.
+// StartIn makes the child that runs the plan start in the cgroup v2 directory dir.
 func (p *Plan) StartIn(dir *os.File) { p.head.Cgroup = uint32(p.File(dir).value) + 1 }
 
-// Last kills all else when the plan's command ends.
+// Last marks the plan's command as the sandbox's last. When it ends, the helper
+// kills every other process before it reports the exit.
 func (p *Plan) Last() { p.head.Last = 1 }
 
-// Vital ends the helper if the plan fails, before any later plan runs.
+// Vital makes the helper exit if this plan fails, so that no later plan runs.
 func (p *Plan) Vital() { p.head.Vital = 1 }
 
-// Fail spoils the plan: sending it returns the first such error.
+// Fail records an error in building the plan. Encode returns the first one, so the
+// plan is never sent.
 func (p *Plan) Fail(err error) {
 	if p.err == nil {
 		p.err = err

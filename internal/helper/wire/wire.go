@@ -1,22 +1,31 @@
-// Package wire is the format of the messages between a caller and its helper.
-// Both ends are the same binary, so structures cross as they lie in memory.
+// Package wire defines the messages between a caller (package client) and its helper
+// process (package helper).
 //
-// The helper imports this package, so it must import nothing.
+// The messages travel over a Unix stream socket. Each is a [Header] and a body, and
+// may carry descriptors. The caller sends requests, most of which contain a
+// [Program], the encoded form of a plan. The helper answers each with a Done, and
+// sends an Exit when a command ends.
+//
+// Both ends are the same binary, so structures are sent as they lie in memory, and
+// the format needs no version.
+//
+// This package must import nothing, because an import would delay the helper's init.
+// Package helper explains why that matters.
 package wire
 
-// A process is a helper when its first argument is one of these.
+// These values of argv[0] make a process take one of package helper's roles.
 const (
 	ArgPrefix = "[sandbox] "
 	// ArgHelper carries out programs.
 	ArgHelper = ArgPrefix + "helper"
-	// ArgWarden starts a helper and kills all that it leaves behind. It stands
-	// in for a PID namespace.
+	// ArgWarden starts a helper and kills the processes that it leaves behind, on
+	// hosts where no PID namespace does that.
 	ArgWarden = ArgPrefix + "warden"
-	// ArgStandIn stands in for a wrapped command on the host.
+	// ArgStandIn represents a wrapped command on the host.
 	ArgStandIn = ArgPrefix + "proxy"
 )
 
-// Socket is the descriptor on which a helper finds its caller.
+// Socket is the helper's descriptor for the socket to its caller.
 const Socket = 3
 
 // Limits of one message.
@@ -55,16 +64,17 @@ type Header struct {
 	Files uint32 // descriptors that come with it
 }
 
-// Program starts the body of Run, RunInChild and Spawn. Then come the steps,
-// the offsets in data of pointers to relocate (64 bits each), and data.
+// Program starts the body of a Run, RunInChild or Spawn. It is followed by the steps,
+// then by a 64-bit offset for each pointer in the data, and then by the data. Each
+// such pointer is sent as an offset too, and the helper adds the data's address.
 type Program struct {
-	Steps, Pointers uint32
+	Steps, Pointers uint32 // how many of each follow
 	OutStart        uint32 // the part of data that Done carries back
 	OutSize         uint32
-	// Cgroup is one more than the index of the file, a cgroup v2 folder, in
-	// which the child starts. Zero is none.
+	// Cgroup is 1 plus the index, among the message's descriptors, of the cgroup v2
+	// directory in which the child starts. With 0 it starts in the helper's cgroup.
 	Cgroup uint32
-	// Last asks that all else be killed before the Exit is sent.
+	// Last asks the helper to kill all other processes before it sends the Exit.
 	Last uint32
 	// Vital asks the helper to exit if the program fails.
 	Vital uint32
@@ -79,7 +89,7 @@ type Step struct {
 	// it is closed when the register is overwritten or, unless the register is
 	// a lasting one, when the program ends.
 	Opens bool
-	// Skip is how many steps to pass over after a tolerated error.
+	// Skip is how many steps to skip after a tolerated error.
 	Skip  uint16
 	Kinds [8]ArgKind
 	// Tolerate has a bit for each errno that is not a failure. The result is
@@ -88,7 +98,7 @@ type Step struct {
 	Args     [6]uint64
 }
 
-// Calls that are the helper's own.
+// Values of Step.Call that are not system calls. The helper carries them out itself.
 const (
 	// Store writes argument 1, as 32 bits, at the address in argument 0.
 	Store = 1<<16 + iota
@@ -102,14 +112,16 @@ const (
 // ArgKind says how to read an argument.
 type ArgKind uint8
 
+// The kinds of argument.
 const (
-	Value    ArgKind = iota
-	Address          // an offset in the program's data
-	Register         // a register's number
-	File             // an index among the message's descriptors
+	Value    ArgKind = iota // the argument itself
+	Address                 // an offset in the program's data
+	Register                // a register's number
+	File                    // an index among the message's descriptors
 )
 
-// Registers below Lasting keep their descriptors between programs.
+// The helper has Registers registers. Those numbered below Lasting keep their
+// descriptors from one program to the next.
 const (
 	Lasting   = 8
 	Registers = 32
@@ -119,10 +131,13 @@ const (
 type SignalBody struct {
 	Command uint32
 	Signal  uint32
-	// With a non-zero TagMax, the signal goes to every process whose hard
-	// RLIMIT_LOCKS lies between these. Linux has ignored that limit since 2.4,
-	// and it is inherited and cannot be raised, so it can name a command's tree
-	// across setsid and reparenting without a cgroup.
+	// If TagMax is not zero, the signal goes instead to every descendant of the helper
+	// whose tree tag lies between TagMin and TagMax.
+	//
+	// A tree tag is a process's hard RLIMIT_LOCKS, which each command gets its own
+	// value of. Linux has not enforced that limit since 2.4 (getrlimit(2)), children
+	// inherit it, and a command cannot raise it. So it identifies a command's
+	// processes without a cgroup, even after setsid or the death of their parent.
 	TagMin, TagMax uint64
 }
 
@@ -149,10 +164,13 @@ type ExitBody struct {
 	PeakKiB   int64
 }
 
-// A proxy sends one end of a new stream, with its three standard descriptors,
-// over Socket. On the stream it writes its arguments and its environment, each
-// as a 32-bit size and NUL-ended strings, then a byte for each signal that it
-// gets. It ends as the two bytes of the answer say.
+// How a stand-in ends.
+//
+// A stand-in sends one end of a new stream, with its three standard descriptors, over
+// Socket. On the stream it writes its arguments and then its environment, each as a
+// 32-bit size followed by NUL-terminated strings. Then it writes a zero byte to say
+// that it is ready, and a byte for each signal that it gets. The caller answers with
+// two bytes when the command has ended. The first is one of these.
 const (
 	StandInExit = 0 // the second byte is the exit code
 	StandInKill = 1 // the second byte is a signal to die by
