@@ -186,7 +186,8 @@ func (m *machine) runInChild() int {
 //go:nosplit
 //go:norace
 func (m *machine) fork(call, a0, a1 uintptr) int {
-	if pid := vfork(call, a0, a1); pid != 0 {
+	pid := vfork(call, a0, a1)
+	if pid != 0 {
 		return pid
 	}
 	if m.fileLimit.Max != 0 {

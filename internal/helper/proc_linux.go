@@ -105,8 +105,8 @@ func parentOf(pid int) (int, bool) {
 	}
 	n, _ := syscall.Read(fd, buf[:])
 	_ = syscall.Close(fd)
-	// The format is "pid (name) S parent ..." (proc_pid_stat(5)). The name may contain
-	// parentheses, so look for the last one.
+	// The format is "pid (name) S parent ..." (proc_pid_stat(5)). The name may
+	// contain parentheses, so look for the last one.
 	for i := n - 5; i > 0; i-- {
 		if buf[i] == ')' {
 			return leadingNumber(buf[i+4 : n]), true

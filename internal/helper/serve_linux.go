@@ -103,9 +103,10 @@ func openSignalPipe() int {
 func (s *server) receive() {
 	s.inFiles = fill(bytesOf(&s.header), s.inFiles[:0])
 	if !s.undumpable {
-		// Commands cannot trace a process that is not dumpable, or open its memory and
-		// descriptors in /proc (ptrace(2)). This has to wait for the first message,
-		// because the caller cannot write the id maps of such a process either.
+		// Commands cannot trace a process that is not dumpable, or open its memory
+		// and descriptors in /proc (ptrace(2)). This has to wait for the first
+		// message, because the caller cannot write the id maps of such a process
+		// either.
 		must(prctl(syscall.PR_SET_DUMPABLE, 0))
 		s.undumpable = true
 	}
@@ -255,7 +256,8 @@ func (s *server) reap() {
 			s.commands = append(s.commands[:i], s.commands[i+1:]...)
 			end := wire.ExitBody{Status: uint64(status), CPUMicros: cpuMicros(&usage), PeakKiB: usage.Maxrss}
 			if c.last {
-				// Once every descendant is reaped, RUSAGE_CHILDREN covers the whole tree.
+				// Once every descendant is reaped, RUSAGE_CHILDREN covers the whole
+				// tree.
 				killDescendants()
 				_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &usage)
 				end.CPUMicros, end.PeakKiB = cpuMicros(&usage), usage.Maxrss

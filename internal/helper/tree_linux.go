@@ -53,7 +53,8 @@ func killDescendants() {
 		} else {
 			found := signalTagged(syscall.SIGKILL, 0, ^uint64(0))
 			if !found {
-				// A child exists but was not signalled, so waiting for it could block.
+				// A child exists but was not signalled, so waiting for it could
+				// block.
 				_ = syscall.Nanosleep(&syscall.Timespec{Nsec: 1e6}, nil)
 				continue
 			}
@@ -87,8 +88,8 @@ func signalTagged(sig syscall.Signal, tagMin, tagMax uint64) bool {
 	return <-sweeper.found
 }
 
-// sweep does the work of signalTagged. For SIGKILL it repeats until a pass finds no new
-// process, in order to catch those that were forked during the last pass.
+// sweep does the work of signalTagged. For SIGKILL it repeats until a pass finds no
+// new process, in order to catch those that were forked during the last pass.
 func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
 	seen := sweeper.seen
 	clear(seen)

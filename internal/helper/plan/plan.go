@@ -15,7 +15,8 @@
 //   - a number: [Int]
 //   - an address in the plan's data, which is sent with the steps: [Plan.String],
 //     [Plan.Bytes], [Struct]
-//   - an earlier step's result, kept in a register: [Step.Into], [Step.Opens], [Reg.Arg]
+//   - an earlier step's result, kept in a register: [Step.Into], [Step.Opens],
+//     [Reg.Arg]
 //   - a file that is sent with the plan: [Plan.File], [Plan.Give]
 //
 // Steps run in order, and the first failure ends the plan. The only control flow

@@ -131,8 +131,8 @@ const (
 type SignalBody struct {
 	Command uint32
 	Signal  uint32
-	// If TagMax is not zero, the signal goes instead to every descendant of the helper
-	// whose tree tag lies between TagMin and TagMax.
+	// If TagMax is not zero, the signal goes instead to every descendant of the
+	// helper whose tree tag lies between TagMin and TagMax.
 	//
 	// A tree tag is a process's hard RLIMIT_LOCKS, which each command gets its own
 	// value of. Linux has not enforced that limit since 2.4 (getrlimit(2)), children
