@@ -10,7 +10,8 @@ import (
 
 //go:generate go run ./gen ztable.go
 
-// entry is a system call, with its number for each arch.column, or -1.
+// entry is a system call. nr holds its number on each architecture, indexed by
+// arch.column, or -1 where the architecture lacks the call.
 type entry struct {
 	name string
 	nr   [2]int16
@@ -20,8 +21,8 @@ type entry struct {
 // little-endian and share the constants that this package compares.
 type arch struct {
 	name   string // GOARCH, which Docker's conditions use too
-	audit  uint32 // AUDIT_ARCH_*
-	column int
+	audit  uint32 // the AUDIT_ARCH_* value in seccomp_data.arch
+	column int    // index into entry.nr
 }
 
 // x32Bit marks calls of the x32 ABI, which share amd64's audit value.
@@ -37,7 +38,7 @@ func archOf(goarch string) (arch, error) {
 	return arch{}, &spec.UnsupportedError{
 		Layer:  spec.Seccomp,
 		Cause:  fmt.Errorf("no system call table for %s", goarch),
-		Remedy: "run on amd64 or arm64, or pass sandbox.Optional(sandbox.Seccomp)",
+		Remedy: fmt.Sprintf("run on amd64 or arm64, or pass %s", spec.Optional(spec.Seccomp)),
 	}
 }
 
@@ -63,8 +64,8 @@ func (a arch) number(name string) (int, bool) {
 	return nr, nr >= 0
 }
 
-// numbers yields the number of each of the blank-separated names that this
-// architecture has.
+// numbers yields the number of each call in names, a space-separated list. It skips
+// the calls that this architecture lacks.
 func (a arch) numbers(names string) func(func(int) bool) {
 	return func(yield func(int) bool) {
 		for name := range strings.FieldsSeq(names) {

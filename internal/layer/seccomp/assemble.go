@@ -10,23 +10,27 @@ import (
 
 const (
 	maxInstructions = 4096 // BPF_MAXINSNS
-	maxSkip         = 255  // of a conditional jump
-	instructionSize = 8
+	maxSkip         = 255  // a conditional jump's offsets have 8 bits
+	instructionSize = 8    // of struct sock_filter
 )
 
-// assembler lays a graph out backwards, so that every jump's distance is known
-// when it is written. A position counts instructions from the program's end.
+// assembler turns a graph into classic BPF instructions. BPF jumps only forwards, so
+// the assembler emits the program from its end to its start: a jump's target is then
+// always in place already. A position counts instructions from the program's end.
 type assembler struct {
 	nodes    []node
 	reversed []bpf.Instruction
-	// entries holds, for each node, the nearest position that leads to it: at
-	// 0 for a jump that needs its word loaded, at 1 for one that has it.
+	// entries holds, for each node, the nearest positions that lead to it. BPF has
+	// one accumulator. Index 0 is for a jump that arrives with some other word in
+	// it, and index 1 for a jump that arrives with the word that the node tests.
 	entries [][2]int
 }
 
 // assemble returns the sock_filter array for root. Tail nodes continue at
 // tail, a whole program, which is placed last.
 func (g *graph) assemble(root ref, tail []byte) ([]byte, error) {
+	// Find the nodes that root can reach, and those among them that have to load
+	// their word because some parent tests a different one.
 	used := make([]bool, len(g.nodes))
 	loads := make([]bool, len(g.nodes))
 	used[root], loads[root] = true, true
@@ -78,6 +82,8 @@ func (a *assembler) emit(ins bpf.Instruction) int {
 // skip is the distance to a position from the next instruction to be emitted.
 func (a *assembler) skip(to int) int { return len(a.reversed) - to - 1 }
 
+// test emits a test node, after the load of its word if load is set, and returns the
+// node's entries.
 func (a *assembler) test(n node, load bool) (entry [2]int) {
 	yes, no := a.reach(n.yes, n.word), a.reach(n.no, n.word)
 	entry[1] = a.emit(bpf.JumpIf{Cond: n.test, Val: n.k, SkipTrue: uint8(a.skip(yes)), SkipFalse: uint8(a.skip(no))})
@@ -90,8 +96,10 @@ func (a *assembler) test(n node, load bool) (entry [2]int) {
 	return entry
 }
 
-// reach returns a position that leads to r and is within a conditional jump's
-// range, even after one more stepping stone for the jump's other arm.
+// reach returns a position that leads to r and that a conditional jump can reach.
+// If r is too far away, it emits a copy of the return instruction, or an
+// unconditional jump, whose offset has 32 bits. It leaves room for one more such
+// instruction, which the conditional jump's other branch may need.
 func (a *assembler) reach(r ref, loaded word) int {
 	n := a.nodes[r]
 	at := &a.entries[r][0]

@@ -1,10 +1,3 @@
-// Package seccomp compiles seccomp profiles to BPF without cgo, and answers the
-// notifications of the filters that it made.
-//
-// A Profile is plain data. Compile resolves it to a policy, which is a list of
-// rules for each call, adds the guards that Options ask for, and turns the
-// result into a decision graph and then into instructions. Supervise consults
-// the same policy, so naming a refusal does not change the command's errno.
 package seccomp
 
 import (
@@ -15,7 +8,8 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Sockets limits new sockets where no network namespace does.
+// Sockets limits which sockets a command may create. It is for sandboxes that have no
+// network namespace.
 type Sockets uint8
 
 const (
@@ -30,8 +24,8 @@ const (
 	SocketsInet
 )
 
-// Options adapt a profile to the other layers. Their refusals hold whatever
-// the profile says.
+// Options adapt a filter to the sandbox's other layers. The refusals that they add
+// apply whatever the profile says.
 type Options struct {
 	// Arch is a GOARCH. The default is the running program's.
 	Arch string
@@ -52,20 +46,21 @@ type Options struct {
 	NoHostIPC bool
 	// Guest refuses AF_VSOCK.
 	Guest bool
-	// Reserve, with Notify, has Sink.Reserve decide on large calls of fallocate.
+	// Reserve, together with Notify, lets Sink.Reserve decide on large calls of
+	// fallocate.
 	Reserve bool
-	// Notify sends refusals to Supervise, to be named.
+	// Notify sends refused calls to Supervise, which reports them.
 	Notify bool
 	// Observe implies Notify, and also sends allowed calls that take a path,
 	// and the refusals that ordinary tools tolerate.
 	Observe bool
-	// ObserveExec extends Observe to execve. Nobody listens yet when the
-	// command itself is started, so that one call must carry FirstExec.
+	// ObserveExec extends Observe to execve. The execve that starts the command comes
+	// before the caller has the listener, so that one call must carry FirstExec.
 	ObserveExec bool
 }
 
-// FirstExec, as execve's unused sixth argument, hides the call from
-// Options.ObserveExec. It grants nothing.
+// FirstExec, passed as execve's unused sixth argument, hides the call from
+// Options.ObserveExec. It allows nothing that the filter would refuse.
 const FirstExec = 0x5a4d0e7c
 
 // Program is a compiled filter. It is immutable.
@@ -76,18 +71,21 @@ type Program struct {
 	role    [tableEnd]role
 }
 
-// role marks the calls whose notification differs from the rest.
+// role marks the calls that do not follow the usual rule for notifying the
+// supervisor.
 type role uint8
 
 const (
-	// A starting command makes these before anyone listens.
-	roleUnheard role = iota + 1
+	// roleUnsupervised calls never notify. A starting command makes them before the
+	// caller has the listener, so they would wait for ever.
+	roleUnsupervised role = iota + 1
+	// roleObserved calls notify even when they are allowed.
 	roleObserved
 )
 
-const unheardCalls = "execve execveat exit exit_group"
+const unsupervisedCalls = "execve execveat exit exit_group"
 
-// ObservedCalls lists, between blanks, the calls that Options.Observe reports.
+// ObservedCalls is the space-separated list of calls that Options.Observe reports.
 const ObservedCalls = `
 	access chdir chmod chown creat faccessat faccessat2 fchmodat fchmodat2 fchownat lchown link linkat lstat mkdir
 	mkdirat mknod mknodat newfstatat open openat openat2 readlink readlinkat rename renameat renameat2 rmdir stat statx
@@ -120,16 +118,17 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 	pol.guardAllocation(o)
 
 	prog := &Program{policy: pol, options: o}
-	for nr := range a.numbers(unheardCalls) {
-		prog.role[nr] = roleUnheard
+	for nr := range a.numbers(unsupervisedCalls) {
+		prog.role[nr] = roleUnsupervised
 	}
 	if o.Observe {
 		for nr := range a.numbers(ObservedCalls) {
 			prog.role[nr] = roleObserved
 		}
-		if nr, _ := a.number("execve"); o.ObserveExec && len(pol.calls[nr].rules) == 0 && pol.calls[nr].rest == allowed() {
+		nr, _ := a.number("execve")
+		if o.ObserveExec && len(pol.calls[nr].rules) == 0 && pol.calls[nr].fallback == allowed() {
 			prog.role[nr] = roleObserved
-			pol.calls[nr].front = []rule{when(verdict{action: actAllow, volume: silent}, is(5, FirstExec))}
+			pol.calls[nr].front = []rule{when(verdict{action: actAllow, visibility: silent}, is(5, FirstExec))}
 		}
 	}
 	tail := new(delegated)
@@ -144,28 +143,30 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 	return prog, nil
 }
 
-// lower returns what the kernel is told for a verdict.
-func (p *Program) lower(v verdict, r role) action {
+// kernelAction returns what the filter returns for a verdict: either the verdict's
+// own action, or a notification of the supervisor.
+func (p *Program) kernelAction(v verdict, r role) action {
 	switch {
-	case !p.options.Notify || r == roleUnheard:
+	case !p.options.Notify || r == roleUnsupervised:
 	case v == allowed() && r == roleObserved, p.reports(v):
 		return actNotify
 	}
 	return v.action
 }
 
-// reports tells whether a verdict is a refusal worth naming.
+// reports reports whether a verdict is a refusal that the user should be told about.
 func (p *Program) reports(v verdict) bool {
-	return v.action.kind() == actErrno && (v.volume == named || v.volume == routine && p.options.Observe)
+	return v.action.kind() == actErrno && (v.visibility == reported || v.visibility == routine && p.options.Observe)
 }
 
-// delegated is libseccomp's program for the calls that it knows.
+// delegated is the part of a filter that libseccomp compiled. It goes at the end of
+// the program, as its tail. The zero value covers no call.
 type delegated struct {
 	code   []byte
 	covers [tableEnd]bool
 }
 
-// build compiles the guards and whatever else tail does not cover.
+// build compiles the guards, and the rules of every call that tail does not cover.
 func (p *Program) build(tail *delegated) ([]byte, error) {
 	g := newGraph()
 	spans := make([]span, 0, 128)
@@ -176,17 +177,17 @@ func (p *Program) build(tail *delegated) ([]byte, error) {
 	}
 	for nr := range p.policy.calls {
 		c := &p.policy.calls[nr]
-		leaf := func(v verdict) action { return p.lower(v, p.role[nr]) }
+		leaf := func(v verdict) action { return p.kernelAction(v, p.role[nr]) }
 		var target ref
 		if tail.covers[nr] {
 			target = g.add(node{kind: nodeTail})
 		} else {
-			target = g.rules(c.rules, leaf, g.ret(leaf(c.rest)))
+			target = g.rules(c.rules, leaf, g.ret(leaf(c.fallback)))
 		}
 		extend(uint32(nr), g.rules(c.front, leaf, target))
 	}
-	extend(tableEnd, g.ret(p.lower(p.policy.newer, 0)))
+	extend(tableEnd, g.ret(p.kernelAction(p.policy.unlisted, 0)))
 	extend(x32Bit, g.ret(absent().action))
-	root := g.equal(archWord(), p.policy.arch.audit, g.dispatch(spans), g.ret(p.lower(foreign(), 0)))
+	root := g.equal(archWord(), p.policy.arch.audit, g.dispatch(spans), g.ret(p.kernelAction(foreign(), 0)))
 	return g.assemble(root, tail.code)
 }

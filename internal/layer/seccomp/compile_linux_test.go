@@ -28,7 +28,7 @@ func matchesPolicy(t testing.TB, prog *Program) {
 	t.Helper()
 	pol, m := prog.policy, interpret(t, prog.Bytes())
 	try := func(audit, nr uint32, r role, a args) {
-		if got, want := m.run(audit, nr, a), prog.lower(pol.decide(audit, nr, &a), r); got != want {
+		if got, want := m.run(audit, nr, a), prog.kernelAction(pol.decide(audit, nr, &a), r); got != want {
 			t.Fatalf("call %d%#x of ABI %#x: the program says %#x, its rules %#x", nr, a, audit, got, want)
 		}
 	}
@@ -139,7 +139,7 @@ func TestDefault(t *testing.T) {
 
 func TestListsNameRealCalls(t *testing.T) {
 	a, _ := archOf("amd64")
-	for name := range strings.FieldsSeq(defaultAllowed + " " + ObservedCalls + " " + uringCalls + " " + unheardCalls) {
+	for name := range strings.FieldsSeq(defaultAllowed + " " + ObservedCalls + " " + uringCalls + " " + unsupervisedCalls) {
 		if _, ok := a.number(name); !ok {
 			t.Errorf("no call is named %s", name)
 		}

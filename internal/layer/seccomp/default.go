@@ -35,7 +35,7 @@ const signalCalls = `
 	kill pause pidfd_send_signal rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend
 	rt_sigtimedwait rt_tgsigqueueinfo sigaltstack signalfd signalfd4 tgkill tkill`
 
-// adjtimex and clock_adjtime only read without a capability.
+// Without CAP_SYS_TIME, adjtimex and clock_adjtime can only read the clock.
 const timeCalls = `
 	adjtimex alarm clock_adjtime clock_getres clock_gettime clock_nanosleep getitimer gettimeofday nanosleep setitimer
 	time timer_create timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime
@@ -90,23 +90,26 @@ const (
 
 func defaultPolicy(a arch) *policy {
 	p := newPolicy(a, refused(), absent())
-	only := func(rules ...rule) call { return call{rules: rules, rest: refused()} }
+	only := func(rules ...rule) call { return call{rules: rules, fallback: refused()} }
 
-	p.set(defaultAllowed, call{rest: allowed()})
-	// Its flags are in memory, out of a filter's sight. Libraries fall back to clone.
-	p.set("clone3", call{rest: absent()})
-	p.set(uringCalls, call{rest: verdict{action: actENOSYS, volume: routine}})
+	p.set(defaultAllowed, call{fallback: allowed()})
+	// clone3 takes its flags in memory, where a filter cannot check them. On ENOSYS,
+	// libraries fall back to clone.
+	p.set("clone3", call{fallback: absent()})
+	p.set(uringCalls, call{fallback: verdict{action: actENOSYS, visibility: routine}})
 	p.set("clone unshare", only(when(allowed(), masked(0, cloneNamespaces, 0))))
 	p.set("personality", only(
 		when(allowed(), masked(0, low32&^harmlessPersonality, 0)),
 		when(allowed(), is(0, queryPersonality)),
 	))
-	p.set("ioctl", call{front: []rule{when(refused(), is(1, tiocsti, tioclinux))}, rest: allowed()})
+	// These two requests push input into a terminal, for the user's shell to run
+	// later.
+	p.set("ioctl", call{front: []rule{when(refused(), is(1, tiocsti, tioclinux))}, fallback: allowed()})
 	p.set("socketpair", only(when(allowed(), is(0, afUnix))))
 
-	// Go's listeners try MPTCP first, and su and useradd try the audit
-	// socket. Both carry on if the kernel seems to lack the protocol.
-	lacking := verdict{action: actEPROTONOSUPPORT, volume: routine}
+	// Go's listeners try MPTCP first, and su and useradd try the audit socket. They
+	// all carry on if the kernel seems to lack the protocol.
+	lacking := verdict{action: actEPROTONOSUPPORT, visibility: routine}
 	inet := is(0, afInet, afInet6)
 	p.set("socket", only(
 		when(allowed(), is(0, afUnix)),

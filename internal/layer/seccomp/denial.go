@@ -37,12 +37,14 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) spec.Denial {
 		because("without a PID namespace a process may change only itself and its descendants; run with the namespaces layer")
 	case byGuest:
 		because("a command may not talk to its microVM's host")
-	case byOpaque:
-		because("io_uring would get round the filter's rules on files and sockets")
+	case byIOUring:
+		because("io_uring would bypass the filter's rules on files and sockets")
 	}
 	return d
 }
 
+// openedByHostNetwork reports whether sharing the host's network would allow the
+// call.
 func openedByHostNetwork(name string, args *[6]uint64) bool {
 	return name == "socket" && is(0, afInet, afInet6).holds(args) &&
 		masked(1, sockTypeMask, sockStream, sockDgram).holds(args) &&
@@ -76,7 +78,8 @@ func describeSocket(family, kind, protocol uint32) string {
 		afVsock: "AF_VSOCK", 43: "AF_SMC", 44: "AF_XDP",
 	}
 	if family >= uint32(len(families)) || families[family] == "" {
-		// Not by number: a command could fill the list with them.
+		// The number is left out, or a command could fill the list of denials with
+		// them.
 		return "another family"
 	}
 	s := families[family]

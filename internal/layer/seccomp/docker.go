@@ -13,17 +13,17 @@ import (
 
 const (
 	maxErrno = 4095
-	// maxConditions bounds the compiler's work, at four times what could fit
-	// in a filter unshared.
+	// maxConditions bounds the compiler's work. It is four times as many conditions
+	// as would fit in a filter if none shared its code with another.
 	maxConditions = 4 * maxInstructions
 )
 
-// check finds the faults of a profile that hold on any host.
+// check finds the errors in a profile that do not depend on the host.
 func check(s *moby.Seccomp) error {
 	if s.DefaultAction == "" {
 		return errors.New(`"defaultAction" is missing`)
 	}
-	rest, err := actionOf(s.DefaultAction, s.DefaultErrnoRet)
+	fallback, err := actionOf(s.DefaultAction, s.DefaultErrnoRet)
 	if err != nil {
 		return fmt.Errorf("defaultAction: %w", err)
 	}
@@ -38,17 +38,18 @@ func check(s *moby.Seccomp) error {
 	}
 	conditions := 0
 	for i, sc := range s.Syscalls {
-		if err := checkEntry(sc, rest); err != nil {
+		if err := checkEntry(sc, fallback); err != nil {
 			return fmt.Errorf("syscalls[%d]: %w", i, err)
 		}
-		if conditions += len(sc.Args) * len(namesOf(sc)); conditions > maxConditions {
+		conditions += len(sc.Args) * len(namesOf(sc))
+		if conditions > maxConditions {
 			return fmt.Errorf("more than %d argument conditions", maxConditions)
 		}
 	}
 	return nil
 }
 
-func checkEntry(sc *moby.Syscall, rest action) error {
+func checkEntry(sc *moby.Syscall, fallback action) error {
 	switch {
 	case sc == nil || len(namesOf(sc)) == 0:
 		return errors.New(`"names" is missing`)
@@ -59,9 +60,10 @@ func checkEntry(sc *moby.Syscall, rest action) error {
 	if err != nil {
 		return err
 	}
-	// An unknown name may be a call newer than the table. Passing over it is
-	// safe unless the rule was all that refused it.
-	if rest.runs() && !rules[0].action.runs() {
+	// An unknown name may be a call that is newer than our table. Ignoring it is
+	// safe, unless this rule refuses the call and the default action would allow
+	// it.
+	if fallback.runs() && !rules[0].action.runs() {
 		for _, name := range namesOf(sc) {
 			if !known(name) {
 				return fmt.Errorf("cannot refuse unknown system call %q", name)
@@ -136,7 +138,8 @@ func flagsOf(names []specs.LinuxSeccompFlag) (flags uint32, err error) {
 		case specs.LinuxSeccompFlagSpecAllow:
 			flags |= flagSpecAllow
 		case "SECCOMP_FILTER_FLAG_TSYNC", specs.LinuxSeccompFlagWaitKillableRecv:
-			// A command starts with one thread, and the listener is ours.
+			// Neither applies: a command starts with one thread, and this package,
+			// not the profile, sets up the listener.
 		default:
 			return 0, fmt.Errorf("unknown flag %q", name)
 		}
@@ -165,8 +168,9 @@ func condOf(arg specs.LinuxSeccompArg) (cond, error) {
 	return c, nil
 }
 
-// rulesOf returns at least one rule. As in runc, an entry's conditions must all
-// hold, unless two are on one argument: then any one is enough.
+// rulesOf converts an entry of a profile into at least one rule. As in runc, all of
+// the entry's conditions must hold, unless two of them test the same argument. In
+// that case any one condition is enough.
 func rulesOf(sc *moby.Syscall) ([]rule, error) {
 	a, err := actionOf(sc.Action, sc.ErrnoRet)
 	if err != nil {
@@ -194,8 +198,8 @@ func rulesOf(sc *moby.Syscall) ([]rule, error) {
 	return rules, nil
 }
 
-// applies judges an entry's includes and excludes for a command that holds no
-// capability. moby's own function only knows the running architecture.
+// applies evaluates an entry's "includes" and "excludes" for a command that holds no
+// capability. moby's own function cannot be given an architecture.
 func applies(sc *moby.Syscall, a arch, kernel moby.KernelVersion) bool {
 	reached := func(v *moby.KernelVersion) bool {
 		return cmp.Or(cmp.Compare(kernel.Kernel, v.Kernel), cmp.Compare(kernel.Major, v.Major)) >= 0
@@ -215,15 +219,15 @@ func dockerPolicy(s *moby.Seccomp, a arch) (*policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := actionOf(s.DefaultAction, s.DefaultErrnoRet)
+	fallback, err := actionOf(s.DefaultAction, s.DefaultErrnoRet)
 	if err != nil {
 		return nil, err
 	}
-	newer := absent()
-	if rest.runs() {
-		newer = verdict{action: rest}
+	unlisted := absent()
+	if fallback.runs() {
+		unlisted = verdict{action: fallback}
 	}
-	p := newPolicy(a, verdict{action: rest}, newer)
+	p := newPolicy(a, verdict{action: fallback}, unlisted)
 	if p.flags, err = flagsOf(s.Flags); err != nil {
 		return nil, err
 	}
@@ -240,45 +244,48 @@ func dockerPolicy(s *moby.Seccomp, a arch) (*policy, error) {
 		for _, name := range namesOf(sc) {
 			if nr, ok := a.number(name); ok {
 				newest = max(newest, nr)
-				if rules[0].action != rest {
+				if rules[0].action != fallback {
 					p.calls[nr].rules = append(p.calls[nr].rules, rules...)
 				}
 			}
 		}
 	}
 	for nr := range p.calls {
-		p.calls[nr].settle()
+		p.calls[nr].orderRules()
 		if newest >= 0 && nr > newest {
-			// The profile's author may never have heard of this call.
-			if c := &p.calls[nr]; c.rest != newer {
-				c.rest = verdict{action: actENOSYS, volume: routine}
+			// The call is newer than any that the profile names, so its author may
+			// not have known it. ENOSYS makes programs fall back to an older call.
+			if c := &p.calls[nr]; c.fallback != unlisted {
+				c.fallback = verdict{action: actENOSYS, visibility: routine}
 			}
 		}
 	}
-	// glibc tries the one for each new thread, and Node the other at its start.
-	if nr, _ := a.number("clone3"); p.calls[nr].rest.action == actENOSYS {
-		p.calls[nr].rest = absent()
+	// glibc tries clone3 for each new thread, and Node tries io_uring_setup when it
+	// starts. Both carry on when refused, so reporting them would be noise.
+	if nr, _ := a.number("clone3"); p.calls[nr].fallback.action == actENOSYS {
+		p.calls[nr].fallback = absent()
 	}
-	if nr, _ := a.number("io_uring_setup"); p.calls[nr].rest.action.kind() == actErrno {
-		p.calls[nr].rest.volume = routine
+	if nr, _ := a.number("io_uring_setup"); p.calls[nr].fallback.action.kind() == actErrno {
+		p.calls[nr].fallback.visibility = routine
 	}
 	return p, nil
 }
 
-// settle orders a call's rules. The first without conditions overrides all the
-// others. Among those with conditions, the strictest match wins.
-func (c *call) settle() {
+// orderRules arranges a call's rules so that taking the first match gives Docker's
+// result. There, the first rule without conditions overrides all the others, and
+// among rules with conditions the strictest match wins.
+func (c *call) orderRules() {
 	always := func(r rule) bool {
 		return !slices.ContainsFunc(r.conds, func(c cond) bool { return c.op != opIn || c.mask != 0 })
 	}
 	if i := slices.IndexFunc(c.rules, always); i >= 0 {
-		*c = call{rest: c.rules[i].verdict}
+		*c = call{fallback: c.rules[i].verdict}
 		return
 	}
 	slices.SortStableFunc(c.rules, func(a, b rule) int { return cmp.Compare(a.action.rank(), b.action.rank()) })
 
-	// Docker lists socket families one to a rule. As a set they need a quarter
-	// of the code.
+	// Docker's profile has one rule for each socket family. Merged into one rule
+	// with a set of values, they need a quarter of the code.
 	isSet := func(r rule) bool { return len(r.conds) == 1 && r.conds[0].op == opIn && !r.conds[0].not }
 	var merged []rule
 	for _, r := range c.rules {

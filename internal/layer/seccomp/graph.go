@@ -6,7 +6,8 @@ import (
 	"golang.org/x/net/bpf"
 )
 
-// word is a masked 32-bit field of struct seccomp_data.
+// word is a 32-bit field of struct seccomp_data, with a mask to apply to it.
+// Classic BPF loads only 32 bits at a time, so each 64-bit argument is two words.
 type word struct{ offset, mask uint32 }
 
 func nrWord() word   { return word{0, low32} }
@@ -22,12 +23,14 @@ type nodeKind uint8
 const (
 	nodeTest nodeKind = iota
 	nodeReturn
-	nodeTail // go on with another compiler's program
+	nodeTail // continue in the program that libseccomp compiled
 )
 
 // ref is a node's index in its graph.
 type ref int32
 
+// node is a test, which compares word with k and continues at yes or no, or a
+// return of the action k.
 type node struct {
 	kind    nodeKind
 	test    bpf.JumpTest
@@ -36,8 +39,9 @@ type node struct {
 	yes, no ref
 }
 
-// graph is a decision graph in which equal nodes are one node, so that calls
-// with the same rules share their code. Children come before their parents.
+// graph is a decision graph. Adding a node that already exists returns the existing
+// one, so calls with the same rules share their code. In nodes, children come
+// before their parents.
 type graph struct {
 	nodes []node
 	index map[node]ref
@@ -104,30 +108,36 @@ func (g *graph) cond(c cond, yes, no ref) ref {
 	return next
 }
 
-// rules builds "the first rule to match decides, or else rest".
-func (g *graph) rules(rules []rule, leaf func(verdict) action, rest ref) ref {
+// rules builds a chain in which the first matching rule decides. If none matches, it
+// continues at fallback.
+func (g *graph) rules(rules []rule, leaf func(verdict) action, fallback ref) ref {
 	for _, r := range slices.Backward(rules) {
 		match := g.ret(leaf(r.verdict))
 		for _, c := range slices.Backward(r.conds) {
-			match = g.cond(c, match, rest)
+			match = g.cond(c, match, fallback)
 		}
-		rest = match
+		fallback = match
 	}
-	return rest
+	return fallback
 }
 
-// span is a run of call numbers with one target, up to the next span's first.
+// span is a range of call numbers that share a target. It ends where the next span
+// starts.
 type span struct {
 	first  uint32
 	target ref
 }
 
-// dispatch builds a binary search over the call number. It sticks to the
-// instructions that the kernel's verdict cache can follow, so that a call
-// which is always allowed never runs the filter.
+// dispatch builds a binary search over the call number.
+//
+// Since Linux 5.11 the kernel works out, when it loads a filter, which calls are
+// allowed whatever their arguments, and never runs the filter for those. Its
+// analysis (seccomp_is_const_allow in kernel/seccomp.c) understands only a few
+// instructions, and dispatch uses no others.
 func (g *graph) dispatch(spans []span) ref {
-	// A lone number inside a run costs one test instead of two bounds. The
-	// cap keeps the longest path short.
+	// A single number that interrupts a span costs one equality test, instead of
+	// two bounds in the search. Those tests run one after another, so their number
+	// is capped.
 	const maxLone = 6
 	merged := make([]span, 0, len(spans))
 	for i := 0; i < len(spans); i++ {

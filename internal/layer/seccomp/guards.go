@@ -36,8 +36,9 @@ func (p *policy) addGuards(o Options) {
 		p.guardHostIPC()
 	}
 	if o.KeepCoreLimit {
-		// This has to come out ahead of guardHostIPC's rule, which the supervisor
-		// lifts for a process that names itself.
+		// guard puts later rules first, so this must follow guardHostIPC. The
+		// supervisor lifts that guard's rule for a process that names itself, and
+		// must not lift this.
 		p.guardCoreLimit()
 	}
 	if o.Guest {
@@ -46,25 +47,28 @@ func (p *policy) addGuards(o Options) {
 	guardsOpening := o.NoSetID || o.NoTruncate || o.Sockets != SocketsByProfile || o.Guest
 	if guardsOpening {
 		// io_uring opens files and sockets without a system call.
-		p.guard(uringCalls, when(verdict{actENOSYS, byOpaque, routine}))
+		p.guard(uringCalls, when(verdict{actENOSYS, byIOUring, routine}))
 	}
-	if (guardsOpening || o.NoHostIPC) && p.newer.action.runs() {
-		// Nobody has checked that an unknown call is no way round a guard.
+	if (guardsOpening || o.NoHostIPC) && p.unlisted.action.runs() {
+		// A call that is not in our table might bypass a guard, so refuse all of
+		// them.
 		for nr := range p.calls {
 			if p.arch.callName(uint32(nr)) == "" {
-				p.calls[nr].rest = absent()
+				p.calls[nr].fallback = absent()
 			}
 		}
-		p.newer = absent()
+		p.unlisted = absent()
 	}
 	if o.Notify {
-		// The newest filter's listener gets a notification. Once ours is
-		// closed, the command could add its own and wave refused calls
-		// through. EBUSY is the kernel's answer while ours is open.
-		p.guard("seccomp", when(verdict{action: actEBUSY, volume: silent}, anyBit(1, flagNewListener)))
+		// When several filters ask for a notification, the newest one's listener
+		// gets it. So once our listener is closed, the command could install its
+		// own and let refused calls continue. EBUSY is what the kernel answers
+		// while ours is open.
+		p.guard("seccomp", when(verdict{action: actEBUSY, visibility: silent}, anyBit(1, flagNewListener)))
 	}
 }
 
+// guardSetID refuses every way to give a file the set-uid or set-gid bit.
 func (p *policy) guardSetID() {
 	no := verdict{action: actEPERM, reason: bySetID}
 	p.guard("chmod fchmod creat mknod", when(no, anyBit(1, setIDBits)))
@@ -74,14 +78,15 @@ func (p *policy) guardSetID() {
 	p.guard("openat", when(no, anyBit(2, openCreates), anyBit(3, setIDBits)))
 	p.guard("openat2", when(absent()))
 	if p.allowsUserNamespaces() {
-		// In a user namespace of its own the command holds CAP_SETFCAP, and
-		// a file capability is as good as a set-id bit.
+		// In a user namespace of its own the command holds CAP_SETFCAP. It could
+		// then set a file capability, which is as dangerous as a set-id bit.
 		p.guard("setxattr lsetxattr fsetxattr setxattrat", when(verdict{actEOPNOTSUPP, byFileCaps, routine}))
 	}
 }
 
-// guardTruncate leaves only the ways of truncating that need a file open for
-// writing, which every Landlock ABI checks.
+// guardTruncate is for Landlock before ABI 3 (Linux 6.2), which cannot restrict
+// truncation. It leaves only the ways of truncating that need a file to be open for
+// writing, since every ABI checks that.
 func (p *policy) guardTruncate() {
 	no := verdict{action: actEPERM, reason: byTruncate}
 	// Access mode 3 opens a file for neither reading nor writing, so Landlock
@@ -92,11 +97,13 @@ func (p *policy) guardTruncate() {
 	p.guard("truncate", when(no))
 	p.guard("open", withoutWriting(1))
 	p.guard("openat open_by_handle_at", withoutWriting(2))
-	// Its flags are in memory, out of a filter's sight. Libraries fall back to openat.
+	// openat2 takes its flags in memory, where a filter cannot check them. On ENOSYS,
+	// libraries fall back to openat.
 	p.guard("openat2", when(absent()))
 }
 
-// allowsUserNamespaces errs towards true.
+// allowsUserNamespaces reports whether the profile may let a command create a user
+// namespace. When in doubt it returns true.
 func (p *policy) allowsUserNamespaces() bool {
 	excludes := func(c cond) bool {
 		return c.arg == 0 && c.op == opIn && !c.not && c.mask&cloneNewUser != 0 &&
@@ -105,7 +112,7 @@ func (p *policy) allowsUserNamespaces() bool {
 	clone3, _ := p.arch.number("clone3")
 	for nr := range p.arch.numbers("clone clone3 unshare") {
 		c := &p.calls[nr]
-		if c.rest.action.runs() || slices.ContainsFunc(c.rules, func(r rule) bool {
+		if c.fallback.action.runs() || slices.ContainsFunc(c.rules, func(r rule) bool {
 			return r.action.runs() && (nr == clone3 || !slices.ContainsFunc(r.conds, excludes))
 		}) {
 			return true
@@ -114,10 +121,15 @@ func (p *policy) allowsUserNamespaces() bool {
 	return false
 }
 
-// guardCoreLimit skips the call and reports success. gpg and ssh-agent set the
-// limit to 0 and exit if that fails, and what they ask for, no core dump, holds.
+// guardCoreLimit keeps a command from changing RLIMIT_CORE. When the host pipes core
+// dumps to a handler, the kernel ignores that limit (core(5)), except that a limit of
+// exactly 1 stops the dump.
+//
+// The call is skipped but reports success, by an errno of 0. gpg and ssh-agent set
+// the limit to 0 and exit if that fails, and they still get what they want: no core
+// dump.
 func (p *policy) guardCoreLimit() {
-	skipped := verdict{action: actErrno, volume: silent}
+	skipped := verdict{action: actErrno, visibility: silent}
 	p.guard("setrlimit", when(skipped, is(0, rlimitCore)))
 	core, sets, gets := is(1, rlimitCore), anyBit(2, all64), anyBit(3, all64)
 	p.guard("prlimit64",
@@ -126,6 +138,9 @@ func (p *policy) guardCoreLimit() {
 		when(skipped, core, sets))
 }
 
+// guardSockets refuses the sockets through which a command without a network
+// namespace could reach the host. Attempts that ordinary programs make and survive
+// are routine.
 func (p *policy) guardSockets(s Sockets) {
 	no := verdict{action: actEPERM, reason: bySockets}
 	probe := verdict{actEPERM, bySockets, routine}
@@ -143,8 +158,8 @@ func (p *policy) guardSockets(s Sockets) {
 	case SocketsTCP:
 		p.guard("socket", nscd, addresses, when(no, not(inet)), mptcp,
 			when(no, not(masked(1, sockTypeMask, sockStream))), when(no, not(is(2, 0, protoTCP))))
-		// Nor do they see a connection made by sending, or the port that
-		// listen picks for an unbound socket.
+		// Landlock's port rules also miss a connection made by sending (TCP Fast
+		// Open), and the port that listen picks for an unbound socket.
 		p.guard("sendto sendmmsg", when(no, anyBit(3, msgFastOpen)))
 		p.guard("sendmsg", when(no, anyBit(2, msgFastOpen)))
 		p.guard("listen", when(no))
@@ -158,11 +173,15 @@ func (p *policy) guardSockets(s Sockets) {
 	}
 }
 
+// guardHostIPC is for sandboxes without IPC and PID namespaces. It keeps a command
+// from the host's IPC objects, and from changing the limits or scheduling of its
+// processes.
 func (p *policy) guardHostIPC() {
 	p.guard(ipcCalls, when(verdict{action: actEPERM, reason: byHostIPC}))
 
-	// A filter cannot tell a thread's id from a stranger's. The supervisor
-	// can, and lets these through for the caller's own: see targetOf.
+	// A filter cannot tell whether a pid is the command's or another process's, so it
+	// refuses all but 0, which means the calling thread. The supervisor can tell, and
+	// allows the call if the target is the calling process or one of its descendants.
 	other := verdict{action: actEPERM, reason: byOtherProcess}
 	p.guard("sched_setaffinity sched_setattr sched_setparam sched_setscheduler", when(other, not(is(0, 0))))
 	p.guard("prlimit64", when(other, not(is(0, 0)), anyBit(2, all64)))

@@ -15,8 +15,8 @@ import (
 // that are newer than the library are left to the built-in compiler.
 func (p *Program) libseccomp() (*delegated, error) {
 	pol := p.policy
-	rest := p.lower(pol.rest, 0)
-	f, err := newLibFilter(pol.arch, libAction(rest))
+	fallback := p.kernelAction(pol.fallback, 0)
+	f, err := newLibFilter(pol.arch, libAction(fallback))
 	if err != nil {
 		return nil, fmt.Errorf("libseccomp: %w", err)
 	}
@@ -31,13 +31,13 @@ func (p *Program) libseccomp() (*delegated, error) {
 		}
 		rules := c.rules
 		if len(rules) == 0 {
-			rules = []rule{when(c.rest)}
-		} else if p.lower(c.rest, p.role[nr]) != rest {
-			continue // libseccomp has one fallback for all calls
+			rules = []rule{when(c.fallback)}
+		} else if p.kernelAction(c.fallback, p.role[nr]) != fallback {
+			continue // libseccomp has one default action for all calls
 		}
 		for _, r := range rules {
-			a := p.lower(r.verdict, p.role[nr])
-			if a == rest {
+			a := p.kernelAction(r.verdict, p.role[nr])
+			if a == fallback {
 				continue
 			}
 			for _, conds := range libConds(r.conds) {
@@ -71,16 +71,17 @@ func libCall(a arch, name string) (lib.ScmpSyscall, bool) {
 }
 
 // newLibFilter returns a filter for a alone.
-func newLibFilter(a arch, rest lib.ScmpAction) (*lib.ScmpFilter, error) {
+func newLibFilter(a arch, fallback lib.ScmpAction) (*lib.ScmpFilter, error) {
 	native, err := lib.GetNativeArch()
 	if err != nil {
 		return nil, err
 	}
-	f, err := lib.NewFilter(rest)
+	f, err := lib.NewFilter(fallback)
 	if err != nil || native == libArch(a) {
 		return f, err
 	}
-	if err = f.AddArch(libArch(a)); err == nil {
+	err = f.AddArch(libArch(a))
+	if err == nil {
 		err = f.RemoveArch(native)
 	}
 	if err != nil {
@@ -110,8 +111,9 @@ func libAction(a action) lib.ScmpAction {
 	return lib.ActKillProcess
 }
 
-// libConds spells sets of values out, as one list of conditions for each
-// combination. Outside call.front, only a single whole value is ever negated.
+// libConds converts conditions for libseccomp, which has no sets of values. It
+// returns one list of conditions for each combination of values. A negated set
+// would need more, but those occur only in call.front, which libseccomp never gets.
 func libConds(conds []cond) [][]lib.ScmpCondition {
 	if len(conds) == 0 {
 		return [][]lib.ScmpCondition{nil}

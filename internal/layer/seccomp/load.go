@@ -58,7 +58,7 @@ func Load(path string) (spec.Profile, error) {
 // The source is the file's path, or "" for the default.
 func FromEnv() (p spec.Profile, source string, err error) {
 	dirs := []string{systemDir}
-	// Without /proc there is no telling where the executable is.
+	// Without /proc, the executable's location is unknown.
 	if exe, err := os.Executable(); err == nil {
 		dirs = []string{filepath.Dir(exe), systemDir}
 	}
@@ -78,8 +78,8 @@ func search(dirs []string) (spec.Profile, string, error) {
 	}
 	for _, dir := range dirs {
 		path := filepath.Join(dir, fileName)
-		// A dangling link or an unreadable folder is an error: the profile
-		// that was meant may be stricter than the next one.
+		// A dangling symlink or an unreadable directory is an error, because the
+		// profile that was meant may be stricter than the next one in the search.
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -101,16 +101,16 @@ func parse(data []byte) (spec.Profile, error) {
 	return spec.NewProfile(spec.ProfileData{Custom: checked}), err
 }
 
-// decode is stricter than moby's LoadProfile, which takes a misspelt key for
-// no key, and a profile with no keys for "do not filter".
+// decode reads and checks a profile. It is stricter than moby's LoadProfile, which
+// ignores a misspelt key, and takes a profile without keys to mean "do not filter".
 func decode(data []byte) (*moby.Seccomp, error) {
 	var s moby.Seccomp
-	dec := json.NewDecoder(bytes.NewReader(data))
-	dec.DisallowUnknownFields()
+	dec := strictDecoder(data)
 	if err := dec.Decode(&s); err != nil {
 		return nil, jsonError(data, err)
 	}
-	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
+	_, err := dec.Token()
+	if !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("line %d: text after the end of the profile", lineAt(data, dec.InputOffset()))
 	}
 	if err := repeatedKey(data); err != nil {
@@ -122,6 +122,14 @@ func decode(data []byte) (*moby.Seccomp, error) {
 	return &s, nil
 }
 
+func strictDecoder(data []byte) *json.Decoder {
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.DisallowUnknownFields()
+	return dec
+}
+
+// jsonError describes the decoder's error for the author of the profile, with a
+// line number where there is one.
 func jsonError(data []byte, err error) error {
 	if errors.Is(err, io.EOF) {
 		return errors.New("it is empty")
@@ -136,49 +144,44 @@ func jsonError(data []byte, err error) error {
 		key := e.Field[strings.LastIndexByte(e.Field, '.')+1:]
 		return fmt.Errorf("line %d: %q cannot be a JSON %s", lineAt(data, e.Offset), key, e.Value)
 	}
-	if key, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
-		if at := bytes.Index(data, []byte(key)); at >= 0 {
-			return fmt.Errorf("line %d: unknown key %s", lineAt(data, int64(at)), key)
-		}
-		return fmt.Errorf("unknown key %s", key)
+	if key, ok := unknownKey(data); ok {
+		return fmt.Errorf("line %d: unknown key %q", lineAt(data, key.offset), key.name)
 	}
 	return err
 }
 
-// repeatedKey rejects valid JSON that gives a key twice, where a second
-// "syscalls" would silently replace the first.
+// unknownKey finds the first key that a profile may not have. encoding/json has no
+// error type for that, so each key is decoded by itself, with the value null: an
+// unknown key is one that the strict decoder refuses and the ordinary one accepts.
+func unknownKey(data []byte) (jsonKey, bool) {
+	if !json.Valid(data) {
+		return jsonKey{}, false
+	}
+	for key := range jsonKeys(data) {
+		alone := key.alone()
+		if err := strictDecoder(alone).Decode(new(moby.Seccomp)); err != nil {
+			return key, json.Unmarshal(alone, new(moby.Seccomp)) == nil
+		}
+	}
+	return jsonKey{}, false
+}
+
+// repeatedKey rejects valid JSON that gives a key twice in one object, where a second
+// "syscalls" would silently replace the first. Like the decoder, it ignores case.
 func repeatedKey(data []byte) error {
-	type level struct {
-		keys    map[string]bool // nil in an array
-		inValue bool
+	type objectKey struct {
+		object int64
+		name   string
 	}
-	stack := []level{{}}
-	dec := json.NewDecoder(bytes.NewReader(data))
-	for {
-		token, err := dec.Token()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+	seen := map[objectKey]bool{}
+	for key := range jsonKeys(data) {
+		id := objectKey{key.within[len(key.within)-1].offset, strings.ToLower(key.name)}
+		if seen[id] {
+			return fmt.Errorf("line %d: key %q is given twice", lineAt(data, key.offset), key.name)
 		}
-		top := &stack[len(stack)-1]
-		if key, ok := token.(string); ok && top.keys != nil && !top.inValue {
-			if top.keys[strings.ToLower(key)] {
-				return fmt.Errorf("line %d: key %q is given twice", lineAt(data, dec.InputOffset()), key)
-			}
-			top.keys[strings.ToLower(key)], top.inValue = true, true
-			continue
-		}
-		top.inValue = false
-		switch token {
-		case json.Delim('{'):
-			stack = append(stack, level{keys: map[string]bool{}})
-		case json.Delim('['):
-			stack = append(stack, level{})
-		case json.Delim('}'), json.Delim(']'):
-			stack = stack[:len(stack)-1]
-		}
+		seen[id] = true
 	}
+	return nil
 }
 
 func lineAt(data []byte, offset int64) int {

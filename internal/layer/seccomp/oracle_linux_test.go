@@ -40,8 +40,8 @@ func oracle(t *testing.T, s *specs.LinuxSeccomp, a arch) machine {
 		specs.OpLessEqual: lib.CompareLessOrEqual, specs.OpGreaterThan: lib.CompareGreater,
 		specs.OpGreaterEqual: lib.CompareGreaterEqual, specs.OpMaskedEqual: lib.CompareMaskedEqual,
 	}
-	rest := act(s.DefaultAction, s.DefaultErrnoRet)
-	f, err := newLibFilter(a, rest)
+	fallback := act(s.DefaultAction, s.DefaultErrnoRet)
+	f, err := newLibFilter(a, fallback)
 	must(err)
 	defer f.Release()
 	for _, sc := range s.Syscalls {
@@ -56,7 +56,7 @@ func oracle(t *testing.T, s *specs.LinuxSeccomp, a arch) machine {
 			rules = slices.Collect(slices.Chunk(conds, 1))
 		}
 		for _, name := range sc.Names {
-			if id, ok := libCall(a, name); ok && act(sc.Action, sc.ErrnoRet) != rest {
+			if id, ok := libCall(a, name); ok && act(sc.Action, sc.ErrnoRet) != fallback {
 				for _, conds := range rules {
 					must(f.AddRuleConditional(id, act(sc.Action, sc.ErrnoRet), conds))
 				}

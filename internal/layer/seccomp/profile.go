@@ -37,12 +37,12 @@ func resolve(p spec.ProfileData, a arch) (pol *policy, err error) {
 		switch {
 		case c.Allow:
 			v = allowed()
-		case c.Name == "clone3": // with any other errno, glibc starts no threads
+		case c.Name == "clone3": // glibc falls back to clone only on ENOSYS
 			v = absent()
 		}
-		pol.set(c.Name, call{rest: v})
+		pol.set(c.Name, call{fallback: v})
 	}
-	if nr, _ := a.number("execve"); len(pol.calls[nr].rules) == 0 && !pol.calls[nr].rest.action.runs() {
+	if nr, _ := a.number("execve"); len(pol.calls[nr].rules) == 0 && !pol.calls[nr].fallback.action.runs() {
 		return nil, errors.New("the profile refuses execve, so no command could start")
 	}
 	return pol, nil

@@ -157,6 +157,7 @@ func TestParseErrors(t *testing.T) {
 		{entry(`{"names": ["ptrcae"], "action": "SCMP_ACT_ERRNO"}`), `unknown system call "ptrcae"`},
 		{refuse(`"name": "write"`), "not both"},
 		{refuse(`"arg": []`), `unknown key "arg"`},
+		{refuse("\n" + `"args": [{"index": 0},` + "\n" + `{"names": []}]`), `line 3: unknown key "names"`},
 		{refuse(`"errnoRet": 65536`), "above 4095"},
 		{refuse(`"errnoRet": -1`), `"errnoRet" cannot be`},
 		{refuse(`"args": [{"index": 6, "op": "SCMP_CMP_EQ"}]`), "index 6"},

@@ -27,10 +27,12 @@ func (a action) kind() action { return a &^ 0xffff }
 // rank orders actions as the kernel does: the lowest is the strictest.
 func (a action) rank() int32 { return int32(a.kind()) }
 
-// runs reports whether the call may go ahead, at a tracer's word if need be.
+// runs reports whether the call may go ahead. That includes actTrace, where a
+// tracer decides.
 func (a action) runs() bool { return a.rank() >= actTrace.rank() }
 
-// reason tells which part of the policy refused a call, and so its remedy.
+// reason says which part of the policy refused a call. denial.go gives the remedy
+// for each.
 type reason uint8
 
 const (
@@ -44,24 +46,24 @@ const (
 	byHostIPC
 	byOtherProcess
 	byGuest
-	byOpaque
+	byIOUring
 	byAllocation
 )
 
-// volume says when a refusal is reported.
-type volume uint8
+// visibility says when a refusal is reported to the user.
+type visibility uint8
 
 const (
-	named   volume = iota
-	routine        // ordinary tools try it and carry on: only in explain mode
-	silent
+	reported visibility = iota // always
+	routine                    // only in explain mode, since ordinary tools try the call and carry on
+	silent                     // never
 )
 
 // verdict is what happens to a call, and why.
 type verdict struct {
-	action action
-	reason reason
-	volume volume
+	action     action
+	reason     reason
+	visibility visibility
 }
 
 type operator uint8
@@ -82,17 +84,19 @@ type cond struct {
 }
 
 const (
-	// The kernel ignores the upper half of an int argument, so a rule that
-	// looked at it could be dodged.
+	// low32 is the mask for an argument of type int. The kernel ignores the upper
+	// half of such a register, so a command could evade a rule that compared all 64
+	// bits.
 	low32 = 1<<32 - 1
 	all64 = 1<<64 - 1
 )
 
+// masked holds when the argument, ANDed with mask, is one of the values.
 func masked(arg int, mask uint64, values ...uint64) cond {
 	return cond{arg: arg, mask: mask, values: values}
 }
 
-// is tests an int argument.
+// is holds when an argument of type int is one of the values.
 func is(arg int, values ...uint64) cond { return masked(arg, low32, values...) }
 
 func anyBit(arg int, bits uint64) cond { return not(masked(arg, bits, 0)) }
@@ -121,14 +125,14 @@ type rule struct {
 
 func when(v verdict, conds ...cond) rule { return rule{v, conds} }
 
-// call is the policy for one system call: the first rule to match decides,
-// looking at front, then at rules.
+// call is the policy for one system call. The first matching rule in front decides,
+// or else the first in rules, or else fallback.
 type call struct {
-	// front is what libseccomp cannot express, and is compiled here whichever
-	// compiler is chosen: refusals that override a wider permission.
-	front []rule
-	rules []rule
-	rest  verdict
+	// front holds the rules that override a wider permission, such as guards.
+	// libseccomp cannot express those, so this package always compiles them itself.
+	front    []rule
+	rules    []rule
+	fallback verdict
 }
 
 func (c *call) decide(args *[6]uint64) verdict {
@@ -139,29 +143,30 @@ func (c *call) decide(args *[6]uint64) verdict {
 			}
 		}
 	}
-	return c.rest
+	return c.fallback
 }
 
 // policy is a profile resolved for one architecture.
 type policy struct {
 	arch  arch
 	calls [tableEnd]call
-	// rest is for the calls that the profile does not mention.
-	rest verdict
-	// newer is for numbers that have no name in the table.
-	newer verdict
-	flags uint32
+	// fallback is for the calls that the profile does not mention.
+	fallback verdict
+	// unlisted is for numbers that are not in the table, such as a newer kernel's
+	// calls.
+	unlisted verdict
+	flags    uint32
 }
 
-// newPolicy gives every call the verdict rest.
-func newPolicy(a arch, rest, newer verdict) *policy {
-	p := &policy{arch: a, rest: rest, newer: newer}
+// newPolicy gives every call in the table the verdict fallback.
+func newPolicy(a arch, fallback, unlisted verdict) *policy {
+	p := &policy{arch: a, fallback: fallback, unlisted: unlisted}
 	for nr := range p.calls {
-		p.calls[nr].rest = newer
+		p.calls[nr].fallback = unlisted
 	}
 	for i := range table {
 		if nr := table[i].nr[a.column]; nr >= 0 {
-			p.calls[nr].rest = rest
+			p.calls[nr].fallback = fallback
 		}
 	}
 	return p
@@ -178,14 +183,15 @@ func (p *policy) set(names string, c call) {
 func (p *policy) guard(names string, rules ...rule) {
 	for nr := range p.arch.numbers(names) {
 		c := &p.calls[nr]
-		if len(c.rules) == 0 && c.rest.action.rank() < actErrno.rank() {
+		if len(c.rules) == 0 && c.fallback.action.rank() < actErrno.rank() {
 			continue // the profile kills the caller, which is stricter
 		}
 		c.front = slices.Concat(rules, c.front)
 	}
 }
 
-// foreign is the verdict on another ABI, whose numbers mean other calls.
+// foreign is the verdict on a call made through another ABI, such as i386 on amd64.
+// The same numbers mean different calls there, so the rules cannot be applied.
 func foreign() verdict { return verdict{action: actENOSYS, reason: byABI} }
 
 func (p *policy) decide(audit, nr uint32, args *[6]uint64) verdict {
@@ -195,7 +201,7 @@ func (p *policy) decide(audit, nr uint32, args *[6]uint64) verdict {
 	case nr >= x32Bit:
 		return absent()
 	case nr >= tableEnd:
-		return p.newer
+		return p.unlisted
 	}
 	return p.calls[nr].decide(args)
 }
@@ -204,4 +210,4 @@ func allowed() verdict { return verdict{action: actAllow} }
 func refused() verdict { return verdict{action: actEPERM} }
 
 // absent pretends that the kernel lacks a call, so that programs fall back.
-func absent() verdict { return verdict{action: actENOSYS, volume: silent} }
+func absent() verdict { return verdict{action: actENOSYS, visibility: silent} }

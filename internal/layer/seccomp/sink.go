@@ -7,8 +7,8 @@ import (
 // Sink receives what a supervisor learns. Any field may be nil.
 type Sink struct {
 	Denials *spec.Denials
-	// Observe is given each of ObservedCalls before it runs, under
-	// Options.Observe. The calling thread waits until it returns.
+	// Observe is called, under Options.Observe, before each of ObservedCalls runs.
+	// The thread that made the call waits until Observe returns.
 	Observe func(Call)
 	// Reserve is needed under Options.Reserve.
 	Reserve Reserver
@@ -20,7 +20,7 @@ type Call struct {
 	PID  int
 	Name string
 	Args [6]uint64
-	// Waiting reports whether the call still waits. If not, PID may have been
-	// reused, and what was read through it is void.
+	// Waiting reports whether the call is still suspended. If it is not, PID may
+	// now be another process, and whatever was read through it must be discarded.
 	Waiting func() bool
 }

@@ -40,11 +40,12 @@ type supervisor struct {
 	file *os.File // nil once closed
 }
 
-// Supervise answers the notifications of prog's listener, which it takes over.
-// A denial is recorded before the command learns of it. Supervision ends, and
-// the listener is closed, when no process uses the filter any more or when stop
-// is called; calls that would have been notified then fail with ENOSYS. stop
-// waits for that, and may be called more than once.
+// Supervise answers the notifications on prog's listener, and takes ownership of
+// it. A denial is recorded before the command sees the call fail.
+//
+// Supervision ends, and the listener is closed, when no process uses the filter any
+// more or when stop is called. After that, calls that would have notified fail with
+// ENOSYS. stop waits for the end, and may be called more than once.
 func Supervise(listener *os.File, prog *Program, sink Sink) (stop func()) {
 	s := &supervisor{prog: prog, sink: sink, file: listener}
 	done := make(chan struct{})
@@ -52,12 +53,18 @@ func Supervise(listener *os.File, prog *Program, sink Sink) (stop func()) {
 		defer close(done)
 		defer s.close()
 		file := listener
-		if file.SetReadDeadline(time.Time{}) != nil { // not with the poller yet
+		// Setting a deadline fails on a file that the runtime's poller does not
+		// watch.
+		if err := file.SetReadDeadline(time.Time{}); err != nil {
 			file = s.register()
 		}
-		// The poller gives a file up for good once it has reported an error,
-		// as a listener does when a signal interrupts the poll.
-		for file != nil && s.serve(file) != nil {
+		for file != nil {
+			if err := s.serve(file); err == nil {
+				return
+			}
+			// A listener reports POLLERR when a signal interrupts the poll. The
+			// poller then never watches that file again, so continue with a new
+			// copy.
 			file = s.register()
 		}
 	}()
@@ -115,7 +122,7 @@ func (s *supervisor) serve(file *os.File) error {
 	conn, err := file.SyscallConn()
 	for more := true; more && err == nil; {
 		err = conn.Read(func(fd uintptr) bool {
-			// Receiving blocks even under O_NONBLOCK, so ask first.
+			// SECCOMP_IOCTL_NOTIF_RECV blocks even under O_NONBLOCK, so poll first.
 			fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 			_, err := unix.Poll(fds, 0)
 			switch events := fds[0].Revents; {
@@ -137,32 +144,37 @@ func (s *supervisor) serve(file *os.File) error {
 func (s *supervisor) answer(fd uintptr) bool {
 	var n notification
 	if errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); errno != 0 {
-		return errno == unix.ENOENT // a signal withdrew the call
+		return errno == unix.ENOENT // a signal interrupted the call, so there is nothing to answer
 	}
 	r := response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-	if a := s.judge(fd, &n); a != actAllow {
+	a := s.judge(fd, &n)
+	if a != actAllow {
 		r = response{id: n.id, errno: -int32(a &^ actErrno)}
 	}
 	errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
 	return errno == 0 || errno == unix.ENOENT
 }
 
-// judge returns actAllow or an errno action. It decides by registers alone,
-// which the command cannot change while it waits.
+// judge returns actAllow or an errno action. It decides by the call's registers,
+// which the command cannot change while it waits, and never by its memory, which it
+// can.
 func (s *supervisor) judge(fd uintptr, n *notification) action {
 	pol := s.prog.policy
 	v := pol.decide(n.audit, n.nr, &n.args)
 	name := pol.arch.callName(n.nr)
 	if v.reason == byAllocation && s.sink.Reserve != nil {
-		if v = pol.reserve(s.sink.Reserve, n.pid, n.nr, &n.args); v == allowed() {
+		v = pol.reserve(s.sink.Reserve, n.pid, n.nr, &n.args)
+		if v == allowed() {
 			return actAllow
 		}
 	}
 	if v.reason == byOtherProcess {
 		if target, ok := targetOf(name, &n.args); ok && belongsTo(int(target), int(n.pid)) {
+			// The target is the command's own, so only the profile's rules apply.
 			c := pol.calls[n.nr]
 			c.front = nil
-			if v = c.decide(&n.args); v.action == actAllow || v.action == actLog {
+			v = c.decide(&n.args)
+			if v.action == actAllow || v.action == actLog {
 				return actAllow
 			}
 		}
@@ -176,7 +188,7 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 		return actAllow
 	}
 	if v.action.kind() != actErrno {
-		v = refused() // the filter did not allow it, so neither may we
+		v = refused() // the filter did not allow the call, so the supervisor must not either
 	}
 	if s.sink.Denials != nil && s.prog.reports(v) {
 		s.sink.Denials.Add(s.prog.denial(name, &n.args, v.reason))
@@ -186,7 +198,8 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 
 func ioctl(fd, request uintptr, arg unsafe.Pointer) unix.Errno {
 	for {
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg)); errno != unix.EINTR {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg))
+		if errno != unix.EINTR {
 			return errno
 		}
 	}
@@ -196,9 +209,9 @@ func ioctl(fd, request uintptr, arg unsafe.Pointer) unix.Errno {
 // caller, or in one of its descendants.
 func belongsTo(target, caller int) bool {
 	const maxDepth = 32
-	process, _ := family(caller)
+	process, _ := processAndParent(caller)
 	for range maxDepth {
-		own, parent := family(target)
+		own, parent := processAndParent(target)
 		if own == 0 || own == process {
 			return own != 0
 		}
@@ -207,8 +220,9 @@ func belongsTo(target, caller int) bool {
 	return false
 }
 
-// family returns the process of a thread and its parent, or zeros.
-func family(tid int) (process, parent int) {
+// processAndParent returns the pids of a thread's process and of that process's
+// parent, or zeros if the thread is gone.
+func processAndParent(tid int) (process, parent int) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", tid))
 	field := func(key string) int {
 		_, rest, _ := bytes.Cut(status, []byte("\n"+key+":\t"))

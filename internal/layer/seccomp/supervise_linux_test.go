@@ -199,7 +199,7 @@ func TestObserve(t *testing.T) {
 	var denials spec.Denials
 	var seen []string
 	stop := Supervise(c.listener, prog, Sink{Denials: &denials, Observe: func(call Call) {
-		if process, _ := family(call.PID); call.Waiting() && process == c.cmd.Process.Pid {
+		if process, _ := processAndParent(call.PID); call.Waiting() && process == c.cmd.Process.Pid {
 			seen = append(seen, call.Name)
 		}
 	}})

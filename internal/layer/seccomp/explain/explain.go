@@ -1,8 +1,18 @@
-// Package explain names the paths that a command wanted and the policy
-// withheld, and suggests the smallest grants that would cover them.
+// Package explain is explain mode. It finds the paths that a command tried to use and
+// the policy withheld, and suggests the smallest grants that would cover them.
 //
-// It only observes. It reads a path from the memory of a process that could
-// change it a moment later, so nothing may be allowed on its word.
+// A withheld path usually just looks absent, so the kernel has no refusal to report.
+// In explain mode the seccomp filter therefore pauses each call that takes a path:
+//
+//  1. [Explainer.Observe] (observe_linux.go) reads the path from the process's
+//     memory, and resolves it as the process would.
+//  2. judge (judge.go) compares it with the policy and with the host's files. If only
+//     the policy is in the way, it records a want.
+//  3. [Explainer.Denials] merges the wants into a few suggestions (merge.go).
+//
+// The package only observes. Another thread can change a path in memory after it has
+// been read (seccomp_unotify(2), "Design goals"), so what is read here must never be
+// used to allow anything.
 package explain
 
 import (
@@ -11,14 +21,16 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Access is what a policy makes of a path.
+// Access is how a policy treats a path.
 type Access uint8
 
 const (
-	// Withheld is the host's path, which no grant covers.
+	// Withheld is a host path that no grant covers.
 	Withheld Access = iota
+	// ReadOnly is granted for reading.
 	ReadOnly
-	// ReadWrite also suits paths that should never be reported.
+	// ReadWrite is granted for writing. It also suits paths that should never be
+	// reported.
 	ReadWrite
 	// Private is the sandbox's own, in place of the host's: /tmp or HOME.
 	Private
@@ -37,7 +49,7 @@ type Policy struct {
 	Masked func(path string) bool
 	// Hides reports whether the caller asked to hide a host path. It may be nil.
 	Hides func(path string) bool
-	// Home is the caller's home folder on the host.
+	// Home is the caller's home directory on the host.
 	Home string
 	// Workspace is the workspace's path on the host, if there is one.
 	Workspace string
@@ -48,9 +60,9 @@ type Policy struct {
 }
 
 const (
-	// maxWants bounds the memory that a command can take, to a few MiB.
+	// maxWants limits the memory that a command can make the caller use to a few MiB.
 	maxWants = 512
-	// maxListed leaves most of a result's denials to the other kinds.
+	// maxListed leaves most of a result's list of denials for other kinds of denial.
 	maxListed = 32
 )
 
@@ -61,7 +73,7 @@ type Explainer struct {
 	mu     sync.Mutex
 	wants  []want // in order of first sight
 	more   int    // calls that did not fit in wants
-	unread int    // calls of processes that could not be looked into
+	unread int    // calls of processes whose memory could not be read
 }
 
 // New returns an Explainer that has seen nothing.

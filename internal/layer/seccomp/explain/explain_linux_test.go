@@ -75,33 +75,33 @@ func TestSuggestions(t *testing.T) {
 		steps []step
 		want  []string
 	}{
-		"files share their folder": {[]step{{read, "data/sub/c", ""}, {read, "data/a", ""}, {look, "data/b", ""}}, []string{"--ro data"}},
-		"missing on the host too":  {[]step{{read, "data/none", ""}, {create, "none/x", ""}, {remove, "out/none", ""}}, nil},
-		"granted":                  {[]step{{read, "ro/f", "all"}, {create, "ws/new", "parent"}, {makeNew, "ro", "all"}}, nil},
-		"a new file":               {[]step{{read, "out/old", ""}, {create, "out/new", ""}}, []string{"--rw out"}},
-		"a read-only grant":        {[]step{{write, "ro/f", "all"}}, []string{"--rw ro"}},
-		"Python's cache":           {[]step{{create, "ro/__pycache__/n", "parent"}}, nil},
-		"a write inside a read":    {[]step{{read, "data/a", ""}, {write, "data/sub/c", ""}}, []string{"--ro data", "--rw data/sub"}},
-		"a read inside a write":    {[]step{{read, "data/sub/c", ""}, {remove, "data/a", ""}}, []string{"--rw data"}},
-		"folders on the way":       {[]step{{look, "data", ""}, {makeNew, "data", ""}, {makeNew, "data/sub/new", ""}}, []string{"--rw data/sub"}},
-		"a stat that works":        {[]step{{look, "data/a", "all"}}, nil},
-		"a folder that is missed":  {[]step{{look, "data", ""}}, []string{"--ro data"}},
-		"a few siblings":           {[]step{{read, "sdk/1/f", ""}, {read, "sdk/2/f", ""}}, []string{"--ro sdk/1", "--ro sdk/2"}},
-		"many siblings":            {[]step{{read, "sdk/1/f", ""}, {read, "sdk/2/f", ""}, {read, "sdk/3/f", ""}, {read, "sdk/4/f", ""}}, []string{"--ro sdk"}},
-		"a private folder":         {[]step{{create, "tmp/new", "parent"}, {read, "tmp/host", "all"}}, nil},
-		"behind a private folder":  {[]step{{read, "tmp/host/f", ""}}, []string{"--ro tmp/host"}},
-		"files at home":            {[]step{{read, "home/.toolrc", ""}, {read, "home/.config/tool/rc", ""}}, []string{"--ro home/.toolrc", "--ro home/.config/tool"}},
-		"home and above":           {[]step{{read, "home", ""}, {read, "home/.config", ""}, {read, ".", ""}, {read, "data/house", ""}}, nil},
-		"a new file at home":       {[]step{{create, "home/new", ""}}, []string{"home/new its folder"}},
-		"credentials":              {[]step{{read, "home/.ssh/id", ""}, {read, "home/.ssh/keys/k", ""}}, []string{"home/.ssh a credential,"}},
-		"a link to a credential":   {[]step{{read, "data/innocent", ""}}, []string{"data/innocent a credential,"}},
-		"hidden":                   {[]step{{read, "ws/secret/s", ""}}, []string{"ws/secret hidden by"}},
-		"git":                      {[]step{{create, "ws/.git/index.lock", "parent"}}, []string{"--writable-git"}},
+		"files share their directory": {[]step{{read, "data/sub/c", ""}, {read, "data/a", ""}, {look, "data/b", ""}}, []string{"--ro data"}},
+		"missing on the host too":     {[]step{{read, "data/none", ""}, {create, "none/x", ""}, {remove, "out/none", ""}}, nil},
+		"granted":                     {[]step{{read, "ro/f", "all"}, {create, "ws/new", "parent"}, {makeNew, "ro", "all"}}, nil},
+		"a new file":                  {[]step{{read, "out/old", ""}, {create, "out/new", ""}}, []string{"--rw out"}},
+		"a read-only grant":           {[]step{{write, "ro/f", "all"}}, []string{"--rw ro"}},
+		"Python's cache":              {[]step{{create, "ro/__pycache__/n", "parent"}}, nil},
+		"a write inside a read":       {[]step{{read, "data/a", ""}, {write, "data/sub/c", ""}}, []string{"--ro data", "--rw data/sub"}},
+		"a read inside a write":       {[]step{{read, "data/sub/c", ""}, {remove, "data/a", ""}}, []string{"--rw data"}},
+		"directories on the way":      {[]step{{look, "data", ""}, {makeNew, "data", ""}, {makeNew, "data/sub/new", ""}}, []string{"--rw data/sub"}},
+		"a stat that works":           {[]step{{look, "data/a", "all"}}, nil},
+		"a directory that is missed":  {[]step{{look, "data", ""}}, []string{"--ro data"}},
+		"a few siblings":              {[]step{{read, "sdk/1/f", ""}, {read, "sdk/2/f", ""}}, []string{"--ro sdk/1", "--ro sdk/2"}},
+		"many siblings":               {[]step{{read, "sdk/1/f", ""}, {read, "sdk/2/f", ""}, {read, "sdk/3/f", ""}, {read, "sdk/4/f", ""}}, []string{"--ro sdk"}},
+		"a private directory":         {[]step{{create, "tmp/new", "parent"}, {read, "tmp/host", "all"}}, nil},
+		"behind a private directory":  {[]step{{read, "tmp/host/f", ""}}, []string{"--ro tmp/host"}},
+		"files at home":               {[]step{{read, "home/.toolrc", ""}, {read, "home/.config/tool/rc", ""}}, []string{"--ro home/.toolrc", "--ro home/.config/tool"}},
+		"home and above":              {[]step{{read, "home", ""}, {read, "home/.config", ""}, {read, ".", ""}, {read, "data/house", ""}}, nil},
+		"a new file at home":          {[]step{{create, "home/new", ""}}, []string{"home/new its directory"}},
+		"credentials":                 {[]step{{read, "home/.ssh/id", ""}, {read, "home/.ssh/keys/k", ""}}, []string{"home/.ssh a credential,"}},
+		"a symlink to a credential":   {[]step{{read, "data/innocent", ""}}, []string{"data/innocent a credential,"}},
+		"hidden":                      {[]step{{read, "ws/secret/s", ""}}, []string{"ws/secret hidden by"}},
+		"git":                         {[]step{{create, "ws/.git/index.lock", "parent"}}, []string{"--writable-git"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			top, e := host(t)
 			for _, s := range c.steps {
-				e.judge(sight{filepath.Join(top, s.path), s.inside == "all", s.inside != ""}, s.use)
+				e.judge(resolvedPath{filepath.Join(top, s.path), s.inside == "all", s.inside != ""}, s.use)
 			}
 			if got := summary(top, e.Denials()); !slices.Equal(got, c.want) {
 				t.Errorf("got %q, want %q", got, c.want)
@@ -110,12 +110,12 @@ func TestSuggestions(t *testing.T) {
 	}
 }
 
-func TestSystemFoldersAreNeverSuggested(t *testing.T) {
+func TestSystemDirectoriesAreNeverSuggested(t *testing.T) {
 	_, e := host(t)
 	for _, p := range []string{"/", "/tmp", "/usr", "/proc/self/status", "/dev/null", "/sys/kernel"} {
-		e.judge(sight{path: p}, read)
+		e.judge(resolvedPath{path: p}, read)
 	}
-	e.judge(sight{path: "/no-such-file"}, create)
+	e.judge(resolvedPath{path: "/no-such-file"}, create)
 	if got := e.Denials(); len(got) != 1 || got[0].Advice != (spec.Advice{}) {
 		t.Errorf("got %+v, want the new file alone, with no suggestion", got)
 	}
@@ -124,8 +124,8 @@ func TestSystemFoldersAreNeverSuggested(t *testing.T) {
 func TestAFileAboveTheWorkspaceIsSuggestedAlone(t *testing.T) {
 	top, e := host(t)
 	e.policy.Workspace = top + "/data/sub"
-	e.judge(sight{path: top + "/data"}, read)
-	e.judge(sight{path: top + "/data/a"}, read)
+	e.judge(resolvedPath{path: top + "/data"}, read)
+	e.judge(resolvedPath{path: top + "/data/a"}, read)
 	if got, want := summary(top, e.Denials()), []string{"--ro data/a"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -133,8 +133,8 @@ func TestAFileAboveTheWorkspaceIsSuggestedAlone(t *testing.T) {
 
 func TestDenial(t *testing.T) {
 	top, e := host(t)
-	e.judge(sight{path: top + "/out/old"}, read)
-	e.judge(sight{path: top + "/out/a\x1bb"}, create)
+	e.judge(resolvedPath{path: top + "/out/old"}, read)
+	e.judge(resolvedPath{path: top + "/out/a\x1bb"}, create)
 	want := []spec.Denial{{
 		Kind: spec.DeniedPath, Name: top + "/out", Count: 2, Detail: `write "` + top + `/out/a\x1bb"`,
 		Advice: spec.Advice{Kind: spec.AllowWrite, Name: top + "/out"},
@@ -150,7 +150,7 @@ func TestFloodIsBounded(t *testing.T) {
 	top, e := host(t)
 	const calls = 2 * maxWants
 	for i := range calls {
-		e.judge(sight{path: fmt.Sprintf("%s/home/%d", top, i)}, create)
+		e.judge(resolvedPath{path: fmt.Sprintf("%s/home/%d", top, i)}, create)
 	}
 	list, total := e.Denials(), 0
 	for _, d := range list {

@@ -23,15 +23,16 @@ const (
 	remove
 )
 
-// sight is a path as the command finds it, with links followed.
-type sight struct {
+// resolvedPath is a path as the command finds it, with symlinks followed.
+type resolvedPath struct {
 	path           string
-	exists, parent bool // inside the sandbox
+	exists, parent bool // whether it, and its parent directory, exist inside the sandbox
 }
 
-// judge records a use of a path, if the policy is what stands in its way.
-func (e *Explainer) judge(s sight, u use) {
-	if noise(s.path) {
+// judge records a want for this use of a path, if the use would succeed on the host
+// and fails only because of the policy.
+func (e *Explainer) judge(s resolvedPath, u use) {
+	if isSystemPath(s.path) {
 		return
 	}
 	access := e.policy.Access(s.path)
@@ -43,7 +44,7 @@ func (e *Explainer) judge(s sight, u use) {
 	switch {
 	case access == Private && (s.exists || makes && s.parent):
 		return
-	case onHost && u == makeNew: // mkdir -p, on its way down
+	case onHost && u == makeNew: // mkdir -p tries to create each existing ancestor too
 		u = look
 	case !onHost && (!makes || !isDir(path.Dir(s.path))):
 		return // it fails outside as well
@@ -56,16 +57,17 @@ func (e *Explainer) judge(s sight, u use) {
 	}
 
 	w := want{target: s.path, example: s.path, write: u > read, looked: u == look, count: 1}
-	// A link on the host may lead to a credential under an innocent name.
-	behind := e.policy.Access(onTheHost(s.path))
-	git, inGit := gitFolder(s.path)
+	// A symlink on the host may lead to a credential under an innocent name.
+	behind := e.policy.Access(resolveOnHost(s.path))
+	git, inGit := gitDir(s.path)
 	switch {
 	case access == Credential || behind == Credential:
-		w.target, w.remedy = e.top(s.path, Credential), credential
+		w.target, w.remedy = e.highestWith(s.path, Credential), credential
 	case access == Hidden:
-		w.target, w.remedy = e.top(s.path, Hidden), hidden
+		w.target, w.remedy = e.highestWith(s.path, Hidden), hidden
 	case access != ReadOnly && e.hides(s.path):
-		// No grant shows it yet, and one of its own would outrank the mask.
+		// No grant covers the path yet. Suggesting one would override the caller's
+		// request to hide it.
 		w.remedy = hidden
 	case access == ReadOnly && inGit && e.policy.Access(path.Dir(git)) == ReadWrite:
 		w.target, w.remedy = git, writableGit
@@ -74,29 +76,29 @@ func (e *Explainer) judge(s sight, u use) {
 	case onHost && info.IsDir() && u != remove:
 		if e.broad(s.path, u) {
 			if u <= read {
-				return // tools look at every folder above their own
+				return // tools routinely search every directory above their own
 			}
 			w.remedy = tooBroad
 		}
 	case !e.broad(path.Dir(s.path), u):
 		w.target = path.Dir(s.path)
-	case !onHost || u == remove: // only a grant of the folder would do
+	case !onHost || u == remove: // creating or removing needs a grant of the directory
 		w.remedy = tooBroad
 	}
 	if w.remedy == grant || w.remedy == writableGit {
-		w.remedy = e.spareWorkspace(w)
+		w.remedy = e.protectWorkspace(w)
 	}
 	e.record(w)
 }
 
 func (e *Explainer) hides(p string) bool {
-	return e.policy.Hides != nil && (e.policy.Hides(p) || e.policy.Hides(onTheHost(p)))
+	return e.policy.Hides != nil && (e.policy.Hides(p) || e.policy.Hides(resolveOnHost(p)))
 }
 
-// spareWorkspace returns w's remedy, unless that grant would lead round the
-// workspace's masks or its copy-on-write.
-func (e *Explainer) spareWorkspace(w want) remedy {
-	p, target := &e.policy, onTheHost(w.target)
+// protectWorkspace returns w's remedy, unless that grant would bypass the workspace's
+// masks or its copy-on-write. It then returns the reason for suggesting nothing.
+func (e *Explainer) protectWorkspace(w want) remedy {
+	p, target := &e.policy, resolveOnHost(w.target)
 	switch {
 	case w.remedy == writableGit && e.isWorkspaceGit(w.target):
 		return writableGit
@@ -116,31 +118,33 @@ func (e *Explainer) isWorkspaceGit(p string) bool {
 
 func (e *Explainer) masked(p string) bool { return e.policy.Masked != nil && e.policy.Masked(p) }
 
-// noise reports paths that no grant should be suggested for.
-func noise(p string) bool {
+// isSystemPath reports whether p is in one of the kernel's or the init system's
+// directories, for which no grant should be suggested.
+func isSystemPath(p string) bool {
 	return slices.ContainsFunc([]string{"/proc", "/sys", "/dev", "/run", "/var/run"}, func(dir string) bool {
 		return pathname.Within(p, dir)
 	})
 }
 
-// broad reports folders that hold much besides what the command wants.
+// broad reports whether dir holds too much else to be suggested as a grant.
 func (e *Explainer) broad(dir string, u use) bool {
-	// Tools search the folders above a project for their settings. Granting
-	// one would show every project beside it.
+	// Tools search the directories above a project for their settings. Granting one
+	// of those would expose every project beside this one.
 	if u <= read && e.policy.Workspace != "" && pathname.Within(e.policy.Workspace, dir) {
 		return true
 	}
-	for _, dir := range []string{dir, onTheHost(dir)} {
+	for _, dir := range []string{dir, resolveOnHost(dir)} {
 		if home := e.policy.Home; home != "" {
 			for _, shared := range []string{".cache", ".config", ".local/share", ".local/state"} {
-				if pathname.Within(path.Join(home, shared), dir) || pathname.Within(path.Join(onTheHost(home), shared), dir) {
+				if pathname.Within(path.Join(home, shared), dir) || pathname.Within(path.Join(resolveOnHost(home), shared), dir) {
 					return true
 				}
 			}
 		}
 		switch path.Dir(dir) {
 		case "/":
-			// One that is not standard, such as /data, was made for a purpose.
+			// A top-level directory that is not standard, such as /data, probably has
+			// a single purpose.
 			const standard = "/ /bin /boot /etc /home /lib /lib64 /media /mnt /opt /root /sbin /srv /tmp /usr /var"
 			if slices.Contains(strings.Fields(standard), dir) {
 				return true
@@ -154,15 +158,16 @@ func (e *Explainer) broad(dir string, u use) bool {
 	return false
 }
 
-// top returns the highest path at or above p that has this access.
-func (e *Explainer) top(p string, a Access) string {
+// highestWith returns the highest path at or above p that has the access a.
+func (e *Explainer) highestWith(p string, a Access) string {
 	for p != "/" && e.policy.Access(path.Dir(p)) == a {
 		p = path.Dir(p)
 	}
 	return p
 }
 
-func gitFolder(p string) (string, bool) {
+// gitDir returns the .git directory that contains p, if there is one.
+func gitDir(p string) (string, bool) {
 	before, _, ok := strings.Cut(p+"/", "/.git/")
 	return before + "/.git", ok
 }
@@ -172,8 +177,8 @@ func isDir(p string) bool {
 	return err == nil && info.IsDir()
 }
 
-// onTheHost follows the host's links in p, as far as p exists.
-func onTheHost(p string) string {
+// resolveOnHost follows the host's symlinks in p, whose last element need not exist.
+func resolveOnHost(p string) string {
 	if real, err := filepath.EvalSymlinks(p); err == nil {
 		return real
 	}

@@ -13,17 +13,19 @@ import (
 type remedy uint8
 
 const (
-	grant remedy = iota
-	writableGit
-	credential
-	hidden
-	tooBroad
-	moved
-	writesThrough
-	masked
+	grant       remedy = iota // grant the target
+	writableGit               // make a read-only .git directory writable
+	// For the rest no option is suggested, and the denial says why.
+	credential    // the path is one of the caller's secrets
+	hidden        // the caller asked to hide it
+	tooBroad      // the grant would expose much else
+	moved         // the grant would reach the workspace by its host path, without its masks
+	writesThrough // the grant would bypass copy-on-write
+	masked        // a default mask covers it
 )
 
-// want is one line of the explanation.
+// want is a path that the command tried to use and could not. Each becomes one
+// denial.
 type want struct {
 	target  string // what to grant
 	example string // a path that the command asked for
@@ -42,13 +44,14 @@ func (w *want) absorb(o want) {
 	w.count += o.count
 }
 
-// siblings is how many wanted folders make their parent the better suggestion.
+// siblings is how many wanted directories with one parent make it better to suggest
+// that parent.
 const siblings = 4
 
 // merge returns the wants, less those that another covers.
 func (e *Explainer) merge() []want {
 	wants := slices.Clone(e.wants)
-	// A folder that was only looked at on the way to another is not wanted.
+	// Drop each directory that was only looked at on the way to another want.
 	wants = slices.DeleteFunc(wants, func(w want) bool {
 		return w.looked && w.remedy == grant && w.example == w.target && slices.ContainsFunc(e.wants, func(o want) bool {
 			return o.target != w.target && pathname.Within(o.target, w.target)
@@ -68,17 +71,22 @@ func (e *Explainer) merge() []want {
 	}
 }
 
-// liftable excludes writes: the right to write is never widened for brevity.
+// liftable reports whether w may be replaced by a grant of its parent. Write access
+// is never widened just to shorten the list.
 func (w want) liftable() bool { return w.remedy == grant && !w.write }
 
-// crowded returns a folder with many children that are wanted for reading.
+// crowded returns a directory that has enough children wanted for reading to be
+// suggested in their place.
 func (e *Explainer) crowded(wants []want) (string, bool) {
 	children := map[string]int{}
 	for _, w := range wants {
-		if parent := path.Dir(w.target); w.liftable() {
-			if children[parent]++; children[parent] == siblings && !e.broad(parent, read) {
-				return parent, true
-			}
+		if !w.liftable() {
+			continue
+		}
+		parent := path.Dir(w.target)
+		children[parent]++
+		if children[parent] == siblings && !e.broad(parent, read) {
+			return parent, true
 		}
 	}
 	return "", false
@@ -101,9 +109,10 @@ func fold(wants []want) []want {
 	return wants
 }
 
-// unmaskAdvice is no Option, so that following every denial hands over no secret.
+// unmaskAdvice goes into a denial's text rather than its Advice, so that a program
+// that follows all advice automatically never exposes a secret.
 func unmaskAdvice() string {
-	return spec.WithUnmasked.String() + " lifts its mask, and grants nothing more"
+	return fmt.Sprintf("%s lifts its mask, and grants nothing more", spec.WithUnmasked)
 }
 
 func (e *Explainer) denial(w want) spec.Denial {
@@ -130,7 +139,7 @@ func (e *Explainer) denial(w want) spec.Denial {
 		d.Advice = spec.Advice{Kind: allow, Name: w.target}
 		return d
 	case moved:
-		d.Detail += fmt.Sprintf(": the workspace is at %q inside, and no grant should lead round that", e.policy.MovedTo)
+		d.Detail += fmt.Sprintf(": the workspace is at %q inside, and no grant should bypass that", e.policy.MovedTo)
 	case writesThrough:
 		d.Detail += ": a writable grant here would write through the copy-on-write workspace to the host"
 	case credential:
@@ -139,11 +148,11 @@ func (e *Explainer) denial(w want) spec.Denial {
 			d.Detail += "; " + unmaskAdvice()
 		}
 	case masked:
-		d.Detail += ": a read-only stand-in for the host's file; " + unmaskAdvice()
+		d.Detail += ": a read-only placeholder for the host's file; " + unmaskAdvice()
 	case hidden:
 		d.Detail += ": hidden by the policy"
 	case tooBroad:
-		d.Detail += ": its folder holds too much else to grant; have the command use a folder of its own"
+		d.Detail += ": its directory holds too much else to grant; have the command use a directory of its own"
 	}
 	return d
 }

@@ -19,7 +19,7 @@ import (
 type operand struct {
 	dir, path int // argument indexes; dir is cwd for calls without a descriptor
 	use       use
-	follow    bool // a link at the path's end
+	follow    bool // whether the call follows a symlink in the last element
 }
 
 const cwd = -1
@@ -34,7 +34,7 @@ func operands(c seccomp.Call) []operand {
 		return opened(0, 1, c.Args[2])
 	case "openat2":
 		var flags [8]byte // the first field of struct open_how
-		_, _ = peek(c.PID, c.Args[2], flags[:])
+		_, _ = readMemory(c.PID, c.Args[2], flags[:])
 		return opened(0, 1, binary.NativeEndian.Uint64(flags[:]))
 	case "creat":
 		return opened(cwd, 0, unix.O_CREAT|unix.O_WRONLY)
@@ -99,7 +99,7 @@ func opened(dir, name int, flags uint64) []operand {
 	return []operand{o}
 }
 
-// Observe looks at one call. It suits seccomp.Sink.
+// Observe examines one call. It is meant to be a seccomp.Sink's Observe.
 func (e *Explainer) Observe(c seccomp.Call) {
 	for _, o := range operands(c) {
 		s, err := locate(c, o)
@@ -120,66 +120,68 @@ func (e *Explainer) Observe(c seccomp.Call) {
 // errNoPath is for a call that names no path, or that would fail anywhere.
 var errNoPath = errors.New("no path")
 
-func locate(c seccomp.Call, o operand) (sight, error) {
+// locate reads an operand's path from the calling process, and resolves it within
+// that process's root and working directory.
+func locate(c seccomp.Call, o operand) (resolvedPath, error) {
 	var buf [unix.PathMax]byte
-	n, err := peek(c.PID, c.Args[o.path], buf[:])
+	n, err := readMemory(c.PID, c.Args[o.path], buf[:])
 	if err != nil {
-		return sight{}, err
+		return resolvedPath{}, err
 	}
 	end := bytes.IndexByte(buf[:n], 0)
 	if end <= 0 {
-		return sight{}, errNoPath
+		return resolvedPath{}, errNoPath
 	}
 	name := string(buf[:end])
 	if name[0] != '/' {
-		link := fmt.Sprintf("/proc/%d/cwd", c.PID)
+		symlink := fmt.Sprintf("/proc/%d/cwd", c.PID)
 		if o.dir != cwd && int32(c.Args[o.dir]) != unix.AT_FDCWD {
-			link = fmt.Sprintf("/proc/%d/fd/%d", c.PID, int32(c.Args[o.dir]))
+			symlink = fmt.Sprintf("/proc/%d/fd/%d", c.PID, int32(c.Args[o.dir]))
 		}
-		dir, err := os.Readlink(link)
+		dir, err := os.Readlink(symlink)
 		if err != nil {
-			return sight{}, err
+			return resolvedPath{}, err
 		}
 		if !path.IsAbs(dir) { // a pipe or a socket
-			return sight{}, errNoPath
+			return resolvedPath{}, errNoPath
 		}
 		name = dir + "/" + name
 	}
 	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c.PID), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return sight{}, err
+		return resolvedPath{}, err
 	}
 	defer unix.Close(root)
 	return walk(root, name, o.follow)
 }
 
-// peek reads a process's memory, up to the first unmapped page.
-func peek(pid int, address uint64, buf []byte) (int, error) {
+// readMemory reads a process's memory, up to the first unmapped page.
+func readMemory(pid int, address uint64, buf []byte) (int, error) {
 	fd, err := unix.Open(fmt.Sprintf("/proc/%d/mem", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, err
 	}
 	defer unix.Close(fd)
-	const tag = 0xff << 56 // which arm64 lets a pointer carry
+	const tag = 0xff << 56 // arm64 ignores a pointer's top byte, and programs keep tags there
 	return unix.Pread(fd, buf, int64(address&^tag))
 }
 
-// walk follows name beneath root as far as it exists there, and by its spelling
-// from then on.
-func walk(root int, name string, follow bool) (sight, error) {
-	const maxLinks, maxSteps = 40, 512
-	s := sight{path: "/", exists: true, parent: true}
+// walk resolves name beneath root, following symlinks for as long as the path exists
+// there. It appends the remaining elements as they are written.
+func walk(root int, name string, follow bool) (resolvedPath, error) {
+	const maxSymlinks, maxSteps = 40, 512
+	s := resolvedPath{path: "/", exists: true, parent: true}
 	var buf [unix.PathMax]byte
-	for links, steps := 0, 0; name != ""; steps++ {
+	for symlinks, steps := 0, 0; name != ""; steps++ {
 		var part string
 		part, name, _ = strings.Cut(strings.TrimLeft(name, "/"), "/")
 		if part == "" || part == "." {
 			continue
 		}
-		next := sight{path: path.Join(s.path, part), parent: s.exists}
-		// Links under /proc would be read as the caller's.
-		if noise(next.path) || links > maxLinks || steps > maxSteps || len(next.path) >= unix.PathMax {
-			return sight{}, errNoPath
+		next := resolvedPath{path: path.Join(s.path, part), parent: s.exists}
+		// Stop at system paths: /proc/self, for one, would resolve to the caller.
+		if isSystemPath(next.path) || symlinks > maxSymlinks || steps > maxSteps || len(next.path) >= unix.PathMax {
+			return resolvedPath{}, errNoPath
 		}
 		if s.exists {
 			n, err := unix.Readlinkat(root, "."+next.path, buf[:])
@@ -188,7 +190,7 @@ func walk(root int, name string, follow bool) (sight, error) {
 					s.path = "/"
 				}
 				name = string(buf[:n]) + "/" + name
-				links++
+				symlinks++
 				continue
 			}
 			next.exists = !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR)
