@@ -30,8 +30,9 @@ fi
 
 make -s -C "$tree" tinyconfig >/dev/null
 cat "$config" >>"$tree/.config"
-# Kconfig warns of each line that overrides tinyconfig, and says nothing of one
-# that it drops.
+# Kconfig warns about each line that overrides tinyconfig, so its warnings are
+# hidden. It silently drops a setting whose dependencies are not met, so the
+# result is checked.
 make -s -C "$tree" olddefconfig 2>/dev/null
 dropped=$(grep '^CONFIG_' "$config" | grep -vxFf "$tree/.config" || true)
 [ -z "$dropped" ] || fail "these settings did not take effect: $dropped"

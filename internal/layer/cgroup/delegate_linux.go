@@ -12,14 +12,18 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// callerLeaf takes the processes of the caller's v2 group, since a group can
-// hold processes or share out controllers, but not both.
+// callerLeaf is the child group into which the caller moves itself on v2. A v2
+// group other than the root can hold processes or enable controllers for its
+// children, but not both (the "no internal processes" rule in cgroups(7)).
 const callerLeaf = prefix + "caller"
 
-// enable gives the children of a v2 group the controllers that we use.
-func (p place) enable(h *hierarchy, arrange bool) error {
+// enable makes the controllers that we use available to the children of a v2 group.
+// Unless mayChange is set, it only checks that they already are.
+func (p place) enable(h *hierarchy, mayChange bool) error {
 	missing, err := p.absentFrom("cgroup.subtree_control")
 	if err != nil || len(missing) == 0 {
 		return err
@@ -28,15 +32,17 @@ func (p place) enable(h *hierarchy, arrange bool) error {
 	if err != nil {
 		return err
 	}
-	// Only the machine's true root lacks this file, and it may hold processes.
+	// Only the machine's real root group lacks this file. That group is exempt from
+	// the rule against holding processes.
 	top := !exists(p.dir, "cgroup.type")
 	if len(absent) > 0 {
 		return unsupported(fmt.Errorf("the group %q has no %s controller", p.dir, join(absent, "", " or ")), p.remedyAbsent(absent, top))
 	}
-	if !arrange {
-		return unsupported(fmt.Errorf("the group %q does not share out its %s controller", p.dir, join(missing, "", " or ")), "ask for a limit")
+	if !mayChange {
+		return unsupported(fmt.Errorf("the group %q does not enable its %s controller for its children", p.dir, join(missing, "", " or ")), "ask for a limit")
 	}
-	// A process forked during the move is left behind, so try again.
+	// A process that is forked while the others are being moved stays behind, so
+	// retry.
 	for try := range 50 {
 		var left []int
 		if !top {
@@ -45,8 +51,9 @@ func (p place) enable(h *hierarchy, arrange bool) error {
 			}
 			left, _ = processes(p.dir)
 		}
-		// The kernel would accept cpu or pids in an occupied group, and turn
-		// it into a threaded one whose children can take no process.
+		// Do not rely on the kernel's EBUSY. It accepts cpu or pids in a group that
+		// holds processes, and makes the group a threaded domain, whose children
+		// can take no process.
 		err = unix.EBUSY
 		if len(left) == 0 {
 			err = write(p.dir, "cgroup.subtree_control", join(missing, "+", " "))
@@ -72,6 +79,8 @@ func (p place) absentFrom(file string) ([]controller, error) {
 	return slices.DeleteFunc(slices.Clone(p.uses), func(c controller) bool { return slices.Contains(listed, string(c)) }), nil
 }
 
+// remedyAbsent says how to give the group controllers that its parent did not pass
+// on.
 func (p place) remedyAbsent(absent []controller, top bool) string {
 	switch {
 	case top:
@@ -94,8 +103,9 @@ func managerHas(dir string, list []controller) bool {
 	return err == nil && len(absent) == 0
 }
 
-// vacate moves a group's processes into callerLeaf, if the group is the
-// caller's to arrange. They stay under every limit that they had.
+// vacate moves a group's processes into callerLeaf. It refuses unless the group is
+// the caller's own to rearrange. The processes stay under every limit that they
+// had.
 func (p place) vacate(h *hierarchy) error {
 	members, err := processes(p.dir)
 	if err != nil {
@@ -105,14 +115,14 @@ func (p place) vacate(h *hierarchy) error {
 		return nil
 	}
 	if home, _ := h.folder(h.home()); home != p.dir {
-		return unsupported(fmt.Errorf("the parent group %q holds processes, so it cannot limit its children", p.dir), "name an empty group in Limits.Parent")
+		return unsupported(fmt.Errorf("the parent group %q holds processes, so it cannot limit its children", p.dir), fmt.Sprintf("name an empty group in %s", spec.CgroupParent))
 	}
-	if !handedOver(p.dir) && h.home() != "/" { // "/" is a container's own root
+	if !isDelegated(p.dir) && h.home() != "/" { // "/" is a container's own root
 		if os.Geteuid() == 0 && isUnit(p.dir) {
 			// systemd would take the controllers back at its next reload.
 			return unsupported(fmt.Errorf("systemd has not delegated the group %q", p.dir), remedyDelegate())
 		}
-		if i := slices.IndexFunc(members, isStranger); i >= 0 {
+		if i := slices.IndexFunc(members, isUnrelated); i >= 0 {
 			return unsupported(fmt.Errorf("the caller shares its group %q with process %d, so it cannot limit groups beneath", p.dir, members[i]), remedyDelegate())
 		}
 	}
@@ -128,9 +138,10 @@ func (p place) vacate(h *hierarchy) error {
 	return nil
 }
 
-// handedOver reports whether systemd made the group for its processes to
-// arrange, so that a `go run` or `make` above the caller may be moved too.
-func handedOver(dir string) bool {
+// isDelegated reports whether systemd has delegated the group to the processes in
+// it. Even the caller's ancestors there, such as `go run` or `make`, may then be
+// moved.
+func isDelegated(dir string) bool {
 	for _, mark := range []string{"user.delegate", "trusted.delegate"} {
 		var value [1]byte
 		if n, err := unix.Getxattr(dir, mark, value[:]); err == nil && n == 1 && value[0] == '1' {
@@ -142,20 +153,22 @@ func handedOver(dir string) bool {
 	return ok && os.Geteuid() != 0
 }
 
+// isUnit reports whether the group belongs to a service or scope of a running
+// systemd.
 func isUnit(dir string) bool {
 	return (strings.HasSuffix(dir, ".service") || strings.HasSuffix(dir, ".scope")) && exists("/run/systemd", "system")
 }
 
-// isStranger reports whether a live process is neither the caller nor one of
-// its descendants.
-func isStranger(pid int) bool {
+// isUnrelated reports whether a live process is neither the caller nor one of its
+// descendants.
+func isUnrelated(pid int) bool {
 	for self := os.Getpid(); pid != self; {
 		if pid == 0 {
 			return true
 		}
 		status, err := read("/proc/"+strconv.Itoa(pid), "status")
 		if err != nil {
-			return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) // hidden, or gone
+			return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) // /proc hides it, or it has exited
 		}
 		parent, _ := number(strings.ReplaceAll(status, "\t", " "), "PPid:")
 		pid = int(parent)

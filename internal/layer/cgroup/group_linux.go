@@ -16,26 +16,28 @@ import (
 )
 
 const (
+	// A group's name is the prefix and 16 random hexadecimal digits.
 	prefix     = "go-sandbox-"
 	nameLength = len(prefix) + 16
 
 	cpuPeriod = 100_000 // µs; also v1's default
 )
 
-// Group is a sandbox's control group, or a leaf of one, with a folder in each
-// hierarchy that its limits need. It is safe for concurrent use.
+// Group is a sandbox's control group, or a leaf: a child of that group for one
+// command. It has a directory in each hierarchy that its limits need. It is safe
+// for concurrent use.
 type Group struct {
 	places []place
-	tasks  []*os.File
-	dir    *os.File
-	locks  []*os.File // none for a leaf
+	tasks  []*os.File // the "tasks" file in each v1 hierarchy
+	dir    *os.File   // the v2 directory, or nil
+	locks  []*os.File // one for each place; none for a leaf
 
 	parent        *Group // of a leaf
-	refusedBefore int64  // the parent's count when the leaf was made
+	refusedBefore int64  // the parent's count of refused forks when the leaf was made
 
 	mu        sync.Mutex
 	leaves    int      // made so far
-	lingering []string // folders of removed leaves that still held processes
+	lingering []string // directories of removed leaves that still held processes
 	removed   bool
 }
 
@@ -60,6 +62,8 @@ func (p *Parent) Create(l Limits) (*Group, error) {
 	return g, nil
 }
 
+// makeGroup makes a group with a random name, and no limits, beneath each of the
+// parents.
 func makeGroup(parents []place) (*Group, error) {
 	for try := 0; ; try++ {
 		g := &Group{}
@@ -68,17 +72,20 @@ func makeGroup(parents []place) (*Group, error) {
 			return g, nil
 		}
 		_ = g.Remove() // what stays is swept later
-		// A sweeper may take a folder between its mkdir and its lock.
-		if swept := gone(err) || errors.Is(err, unix.EWOULDBLOCK); !swept || try == 20 {
+		// Another process's Sweep can take the directory for an abandoned one,
+		// between its creation and its locking. Only that failure is worth a retry.
+		swept := gone(err) || errors.Is(err, unix.EWOULDBLOCK)
+		if !swept || try == 20 {
 			return nil, err
 		}
 	}
 }
 
+// claim creates and locks g's directories.
 func (g *Group) claim(parents []place, name string) error {
 	for _, pl := range parents {
 		pl.dir += "/" + name
-		// Other users cannot open this folder, so they cannot hold its lock.
+		// Other users cannot open this directory, so they cannot hold its lock.
 		if err := os.Mkdir(pl.dir, 0o711); err != nil {
 			return err
 		}
@@ -89,12 +96,13 @@ func (g *Group) claim(parents []place, name string) error {
 		}
 		g.locks = append(g.locks, lock)
 	}
-	return g.openEntries()
+	return g.openJoinFiles()
 }
 
-// openEntries opens what Join returns. The v2 folder is opened anew, because
-// whoever is handed the lock's descriptor holds the lock.
-func (g *Group) openEntries() (err error) {
+// openJoinFiles opens the files that Join returns. It opens the v2 directory again
+// rather than reuse the lock's descriptor, because any process that is sent that
+// descriptor would hold the lock too.
+func (g *Group) openJoinFiles() (err error) {
 	for _, pl := range g.places {
 		if pl.v2 {
 			if g.dir, err = open(pl.dir, unix.O_RDONLY|unix.O_DIRECTORY); err != nil {
@@ -102,7 +110,8 @@ func (g *Group) openEntries() (err error) {
 			}
 			continue
 		}
-		// Unlike cgroup.procs, this file moves its writer without a global lock.
+		// A thread that writes 0 to "tasks" moves only itself, which spares the
+		// kernel the slow global lock that cgroup.procs takes.
 		f, err := open(pl.dir+"/tasks", unix.O_WRONLY)
 		if err != nil {
 			return err
@@ -166,6 +175,7 @@ func (p *Parent) limitMemory(pl place, bytes int64) error {
 	}
 	switch {
 	case pl.v2:
+		// When memory runs out, kill the whole group rather than one process.
 		return write(pl.dir, "memory.oom.group", "1")
 	case p.oomKillerOff:
 		return write(pl.dir, "memory.oom_control", "0")
@@ -187,8 +197,8 @@ func limitCPU(pl place, cpus float64) error {
 	return err
 }
 
-// Leaf makes a child group for one command, with its own Stats and under g's
-// limits. A group takes leaves or processes of its own, never both.
+// Leaf makes a child group for one command. The leaf has its own Stats, and shares
+// g's limits. A group may have leaves or processes of its own, but never both.
 func (g *Group) Leaf() (*Group, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -196,7 +206,7 @@ func (g *Group) Leaf() (*Group, error) {
 		return nil, fmt.Errorf("cgroup: %w", os.ErrClosed)
 	}
 	if g.leaves == 0 {
-		if err := g.branch(); err != nil {
+		if err := g.prepareForLeaves(); err != nil {
 			return nil, fmt.Errorf("cgroup: %w", err)
 		}
 	}
@@ -204,21 +214,21 @@ func (g *Group) Leaf() (*Group, error) {
 	g.lingering = slices.DeleteFunc(g.lingering, func(dir string) bool { return unix.Rmdir(dir) == nil })
 
 	leaf := &Group{parent: g}
-	if err := leaf.sprout(strconv.Itoa(g.leaves)); err != nil {
+	if err := leaf.makeLeaf(strconv.Itoa(g.leaves)); err != nil {
 		g.lingering = append(g.lingering, leaf.release()...)
 		return nil, fmt.Errorf("cgroup: %w", err)
 	}
 	return leaf, nil
 }
 
-// branch prepares g for leaves.
-func (g *Group) branch() error {
+// prepareForLeaves sets g up, on v2, to have child groups.
+func (g *Group) prepareForLeaves() error {
 	for _, pl := range g.places {
 		if !pl.v2 {
 			continue
 		}
 		if pl.has(memory) {
-			// One command's excess must not end the others.
+			// A command that runs out of memory must not end the other commands.
 			if err := write(pl.dir, "memory.oom.group", "0"); err != nil {
 				return err
 			}
@@ -232,7 +242,8 @@ func (g *Group) branch() error {
 	return nil
 }
 
-func (g *Group) sprout(name string) error {
+// makeLeaf creates the directories of the leaf g beneath those of its parent.
+func (g *Group) makeLeaf(name string) error {
 	for _, pl := range g.parent.places {
 		pl.dir += "/" + name
 		if err := os.Mkdir(pl.dir, 0o711); err != nil {
@@ -246,15 +257,16 @@ func (g *Group) sprout(name string) error {
 		}
 	}
 	g.refusedBefore = g.parent.refusedByOwnLimit()
-	return g.openEntries()
+	return g.openJoinFiles()
 }
 
-// Join returns the ways into g, which g owns until Remove. Before execve, a new
-// process writes "0" to each of tasks; if dir is not nil, the process must be
-// created with CLONE_INTO_CGROUP on it.
+// Join returns the files through which a new process enters g. They stay g's, and
+// Remove closes them. For v1, the process writes "0" to each of tasks before
+// execve. For v2, dir is not nil, and the process must be created with
+// CLONE_INTO_CGROUP on it.
 func (g *Group) Join() (tasks []*os.File, dir *os.File) { return g.tasks, g.dir }
 
-// Path returns g's folder in the v2 hierarchy, or "" if it has none.
+// Path returns g's directory in the v2 hierarchy, or "" if it has none.
 func (g *Group) Path() string {
 	for _, pl := range g.places {
 		if pl.v2 {

@@ -43,7 +43,7 @@ func create(t testing.TB, l Limits) *Group {
 	must(t, err)
 	t.Cleanup(func() {
 		must(t, g.Remove())
-		wantFolders(t, g, false)
+		wantDirectories(t, g, false)
 	})
 	return g
 }
@@ -56,7 +56,7 @@ func leaf(t testing.TB, g *Group) *Group {
 	return l
 }
 
-func wantFolders(t testing.TB, g *Group, want bool) {
+func wantDirectories(t testing.TB, g *Group, want bool) {
 	t.Helper()
 	for _, pl := range g.places {
 		if got := exists(pl.dir, "cgroup.procs"); got != want {
@@ -206,15 +206,15 @@ func TestLeafWithBackgroundProcess(t *testing.T) {
 	cmd := shell(l, "echo up; exec sleep 60")
 	started(t, cmd)
 	must(t, l.Remove())
-	wantFolders(t, l, true)
+	wantDirectories(t, l, true)
 	must(t, cmd.Process.Kill())
 	_ = cmd.Wait()
 
 	next := leaf(t, g)
-	wantFolders(t, l, false)
+	wantDirectories(t, l, false)
 	started(t, shell(next, "echo up; exec sleep 60"))
 	must(t, g.Remove())
-	wantFolders(t, g, false)
+	wantDirectories(t, g, false)
 	if _, err := g.Leaf(); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("Leaf after Remove: %v", err)
 	}
@@ -246,7 +246,7 @@ func TestUnified(t *testing.T) {
 		t.Errorf("%s holds %v", g.Path(), got)
 	}
 	must(t, g.Remove())
-	wantFolders(t, g, false)
+	wantDirectories(t, g, false)
 }
 
 func TestSweepSparesTheLiving(t *testing.T) {
@@ -264,8 +264,8 @@ func TestSweepSparesTheLiving(t *testing.T) {
 		}
 		return nil
 	})
-	wantFolders(t, live, true)
-	wantFolders(t, dead, false)
+	wantDirectories(t, live, true)
+	wantDirectories(t, dead, false)
 }
 
 func TestCreateRacesWithSweep(t *testing.T) {
@@ -287,7 +287,7 @@ func TestCreateRacesWithSweep(t *testing.T) {
 	for range 100 {
 		g, err := p.Create(every)
 		must(t, err)
-		wantFolders(t, g, true)
+		wantDirectories(t, g, true)
 		must(t, g.Remove())
 	}
 }

@@ -39,12 +39,13 @@ type hierarchy struct {
 	mounts []mount
 }
 
-// mount shows the groups beneath root at point.
+// mount is a mount of a hierarchy: the group root appears at the mount point.
 type mount struct{ root, point string }
 
 func (h *hierarchy) v2() bool { return len(h.bound) == 0 }
 
-// folder returns where a group is mounted. Later mounts cover earlier ones.
+// folder returns the directory through which a group can be reached. Later mounts
+// cover earlier ones.
 func (h *hierarchy) folder(group string) (string, bool) {
 	if pathname.Within(group, "/..") { // outside the caller's cgroup namespace
 		return "", false
@@ -57,8 +58,8 @@ func (h *hierarchy) folder(group string) (string, bool) {
 	return "", false
 }
 
-// home returns the group to work beneath when none is named: the caller's own,
-// or the one that it, or the process that started it, was moved out of.
+// home returns the group beneath which to work when none is named. That is the
+// caller's own group or, if the caller is in callerLeaf, the group above it.
 func (h *hierarchy) home() string {
 	if h.v2() && path.Base(h.own) == callerLeaf {
 		return path.Dir(h.own)
@@ -81,6 +82,8 @@ func readLayout() (layout, error) {
 	return parseLayout(string(groups), string(mounts)), nil
 }
 
+// parseLayout reads the text of /proc/self/cgroup (cgroups(7)) and of
+// /proc/self/mountinfo (proc_pid_mountinfo(5)).
 func parseLayout(groups, mountinfo string) layout {
 	var all layout
 	for line := range strings.Lines(groups) {
@@ -122,7 +125,8 @@ func unescape(s string) string {
 	return b.String()
 }
 
-// holder returns the hierarchy that a controller belongs to, or nil.
+// holder returns the hierarchy that a controller belongs to, or nil. A controller
+// that no v1 hierarchy has can only be in the v2 one.
 func (all layout) holder(c controller) *hierarchy {
 	for _, h := range all {
 		if slices.Contains(h.bound, string(c)) {
@@ -132,6 +136,7 @@ func (all layout) holder(c controller) *hierarchy {
 	return all.unified()
 }
 
+// unified returns the v2 hierarchy, or nil.
 func (all layout) unified() *hierarchy {
 	if i := slices.IndexFunc(all, (*hierarchy).v2); i >= 0 {
 		return all[i]

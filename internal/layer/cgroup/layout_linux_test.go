@@ -2,7 +2,7 @@ package cgroup
 
 import "testing"
 
-func TestLayoutFindsTheCallersFolder(t *testing.T) {
+func TestLayoutFindsTheCallersDirectory(t *testing.T) {
 	const (
 		v2     = "35 24 0:30 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate\n"
 		hybrid = "36 27 0:32 / /sys/fs/cgroup rw - tmpfs tmpfs rw,mode=755\n" +

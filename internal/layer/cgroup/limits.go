@@ -1,10 +1,3 @@
-// Package cgroup makes, reads and removes the control groups of sandboxes, on
-// cgroup v2, v1 and hybrid hosts.
-//
-// [Find] returns a proven place for groups, [Parent.Create] makes one group per
-// sandbox there, and [Group.Leaf] one per command of a long session. The owner
-// of a group holds a lock on its folder, which is how [Sweep] tells a dead
-// process's groups from a live one's in any PID namespace.
 package cgroup
 
 import (

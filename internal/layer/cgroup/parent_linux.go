@@ -16,16 +16,19 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// Parent is a proven place to make groups. It holds no resources.
+// Parent is where groups can be made, as a trial has shown. It holds no resources.
 type Parent struct {
 	places []place
-	// The kernel keeps no account of swap, and the host had none.
+	// swapUnlimited says that the kernel cannot limit a group's swap. That is
+	// acceptable only while the host has no swap.
 	swapUnlimited bool
-	// A v1 group inherits this, and would hang at its limit.
+	// oomKillerOff says that new v1 groups inherit oom_kill_disable. It has to be
+	// cleared, or their processes would hang at the memory limit instead of being
+	// killed.
 	oomKillerOff bool
 }
 
-// place is a group's folder in one hierarchy, with the controllers that we use
+// place is a group's directory in one hierarchy, with the controllers that we use
 // there.
 type place struct {
 	dir  string
@@ -35,10 +38,11 @@ type place struct {
 
 func (p place) has(c controller) bool { return slices.Contains(p.uses, c) }
 
+// request is the key under which findOnce caches an answer.
 type request struct {
 	memory, cpu, pids bool
 	parent            string
-	arrange           bool
+	mayChange         bool
 }
 
 type answer struct {
@@ -51,36 +55,37 @@ var found struct {
 	answers map[request]answer
 }
 
-// Find returns the place for groups with the kinds of limit that l sets, after
-// making one there as proof. On v2 it may move the caller into a child of its
-// group. A host that cannot enforce l gives a *spec.UnsupportedError.
+// Find returns where to make groups with the kinds of limit that l sets, after
+// making one there as a trial. On v2 it may move the caller into a child of its
+// group. If the host cannot enforce l, the error is a *spec.UnsupportedError.
 func Find(l Limits) (*Parent, error) { return findOnce(l, true) }
 
-// FindReady is Find for a limit that nobody asked for: it moves no process and
-// enables no controller, and remembers a failure too.
+// FindReady is Find for a default limit, which the user did not ask for. It leaves
+// the host as it is: it moves no process and enables no controller. It also caches
+// a failure.
 func FindReady(l Limits) (*Parent, error) { return findOnce(l, false) }
 
-func findOnce(l Limits, arrange bool) (*Parent, error) {
+func findOnce(l Limits, mayChange bool) (*Parent, error) {
 	if err := spec.CheckLimits(l); err != nil {
 		return nil, err
 	}
-	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.Parent, arrange}
+	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.Parent, mayChange}
 	found.Lock()
 	defer found.Unlock()
 	if a, ok := found.answers[key]; ok {
 		return a.parent, a.err
 	}
-	p, err := find(l, arrange)
+	p, err := find(l, mayChange)
 	if found.answers == nil {
 		found.answers = map[request]answer{}
 	}
-	if err == nil || !arrange {
+	if err == nil || !mayChange {
 		found.answers[key] = answer{p, err}
 	}
 	return p, err
 }
 
-func find(l Limits, arrange bool) (*Parent, error) {
+func find(l Limits, mayChange bool) (*Parent, error) {
 	all, err := readLayout()
 	if err != nil {
 		return nil, unsupported(err, "mount /proc, on a kernel built with CONFIG_CGROUPS")
@@ -107,23 +112,24 @@ func find(l Limits, arrange bool) (*Parent, error) {
 		}
 		sweep(pl.dir)
 		if pl.v2 {
-			if err := pl.enable(all.unified(), arrange); err != nil {
+			if err := pl.enable(all.unified(), mayChange); err != nil {
 				return nil, err
 			}
 		}
 	}
-	if err := p.prove(l); err != nil {
+	if err := p.tryLimits(l); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-// locate returns the folder of the named group, or of the caller's.
+// locate returns the directory of the named group or, without a name, of the
+// caller's.
 func locate(h *hierarchy, named string) (string, error) {
 	group := h.home()
 	if named != "" {
 		group = path.Clean(named)
-		// People also write the folder that they see.
+		// Accept the group's directory too, such as /sys/fs/cgroup/jobs for /jobs.
 		for _, m := range h.mounts {
 			if pathname.Within(group, m.point) {
 				group = path.Join(m.root, strings.TrimPrefix(group, m.point))
@@ -140,7 +146,7 @@ func locate(h *hierarchy, named string) (string, error) {
 	}
 	remedy := remedyMount
 	if named != "" {
-		remedy = "create it, or leave Limits.Parent empty to use the caller's own group"
+		remedy = fmt.Sprintf("create it, or leave out %s to use the caller's own group", spec.CgroupParent)
 	}
 	return "", unsupported(fmt.Errorf("there is no group at %q", dir), remedy)
 }
@@ -160,8 +166,9 @@ func (p place) checkAccess() error {
 	return unsupported(cause, remedyV1(p.dir))
 }
 
-// prove makes a group, learns what its files allow, and sets each limit.
-func (p *Parent) prove(l Limits) error {
+// tryLimits makes a trial group, records in p what its files allow, and sets each
+// limit.
+func (p *Parent) tryLimits(l Limits) error {
 	g, err := makeGroup(p.places)
 	if err != nil {
 		return unsupported(err, remedyDelegate())
@@ -180,17 +187,18 @@ func (p *Parent) prove(l Limits) error {
 	if err := p.limit(g, l); err != nil {
 		return unsupported(err, "use a kernel with CONFIG_MEMCG, CONFIG_CFS_BANDWIDTH and CONFIG_CGROUP_PIDS")
 	}
-	return g.proveEntry()
+	return g.tryJoining()
 }
 
-// proveEntry starts a process in a v2 group. That takes more than making the
-// group does: clone3, and the right to move processes through the nearest
-// group that holds both the caller and this one.
-func (g *Group) proveEntry() error {
+// tryJoining starts a process in a v2 group. That needs more than making the group
+// does: clone3, and write access to cgroup.procs in the common ancestor of the
+// caller's group and this one (cgroups(7), "delegation containment rules").
+func (g *Group) tryJoining() error {
 	if g.dir == nil {
 		return nil
 	}
-	// No program can have this path, so only execve reports ENOTDIR.
+	// No program can have this path. ENOTDIR therefore comes from execve, and shows
+	// that the process was created.
 	_, err := syscall.ForkExec("/proc/self/stat/none", nil, &syscall.ProcAttr{
 		Sys: &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(g.dir.Fd())},
 	})
@@ -283,5 +291,5 @@ func remedyDelegate() string {
 
 func remedyV1(dir string) string {
 	return fmt.Sprintf("systemd delegates no v1 controller to users: run as root, boot with systemd.unified_cgroup_hierarchy=1, "+
-		"or have root make a group under %q, chown it to uid %d and name it in Limits.Parent", dir, os.Geteuid())
+		"or have root make a group under %q, chown it to uid %d and name it in %s", dir, os.Geteuid(), spec.CgroupParent)
 }

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Stats reads g's counters. Ask the group that the processes joined: not every
-// kernel adds a leaf's counts to its parent's.
+// Stats reads g's counters. Call it on the group that the processes joined, since
+// not every kernel adds a leaf's counts to its parent's.
 func (g *Group) Stats() (Stats, error) {
 	var s Stats
 	var errs []error
@@ -55,10 +55,13 @@ func (g *Group) Stats() (Stats, error) {
 	return s, nil
 }
 
-// refusedByOwnLimit covers v2 since Linux 6.11, which counts a refused fork in
-// the group whose limit refused it; commands that overlap then share the
-// blame. Older kernels and v1 count it where the fork was tried, and lack this
-// file.
+// refusedByOwnLimit returns how many forks g's own pids.max has refused.
+//
+// Since Linux 6.11, v2 counts a refused fork in the group whose limit refused it,
+// and not in the leaf where it was tried. A leaf is therefore charged with the
+// growth of its parent's count, so commands that run at the same time all report
+// it. Older kernels and v1 count it in the leaf. They lack this file, and the
+// result is 0.
 func (g *Group) refusedByOwnLimit() int64 {
 	pl, ok := g.place(pids)
 	if !ok || !pl.v2 {
@@ -77,11 +80,11 @@ func (p place) oomFile() string {
 
 func (p place) oomKills() (int64, error) { return readNumber(p.dir, p.oomFile(), "oom_kill") }
 
-// WatchOOM calls killed once, on another goroutine, when the kernel has killed
-// a process of g for memory. Call stop before Remove; once it returns, killed
-// is not running and will not run, so killed must not call it.
+// WatchOOM calls killed once, on another goroutine, when the kernel has killed a
+// process of g for lack of memory. Call stop before Remove. stop waits for a
+// running call of killed, so killed must not call it.
 //
-// A command can exit before killed is called: Stats has the last word.
+// A command can exit before killed is called, so check Stats afterwards too.
 func (g *Group) WatchOOM(killed func()) (stop func()) {
 	pl, ok := g.place(memory)
 	if !ok {
@@ -90,13 +93,14 @@ func (g *Group) WatchOOM(killed func()) (stop func()) {
 	stopped := make(chan struct{})
 	alarm := make(chan struct{}, 1)
 	var wg sync.WaitGroup
-	// Without events, the slow beat of awaitKill still finds the kill.
+	// If this fails, awaitKill still finds the kill by polling.
 	events, err := pl.oomEvents()
 	if err == nil {
 		wg.Go(func() { relay(events, alarm) })
 	}
 	wg.Go(func() {
-		if pl.awaitKill(alarm, stopped) {
+		sawKill := pl.awaitKill(alarm, stopped)
+		if sawKill {
 			killed()
 		}
 	})
@@ -109,9 +113,12 @@ func (g *Group) WatchOOM(killed func()) (stop func()) {
 	})
 }
 
-// awaitKill trusts only the count. v1 sounds the alarm before it chooses a
-// victim, and in every leaf beneath the full group, so each alarm starts a run
-// of looks at growing intervals.
+// awaitKill waits until the group's count of OOM kills is above zero, and returns
+// false if it is stopped first.
+//
+// An event alone proves nothing. v1 sends it before choosing a victim, and sends it
+// to every leaf beneath the full group. So an event only starts a series of reads
+// of the count, at growing intervals.
 func (p place) awaitKill(alarm, stopped <-chan struct{}) bool {
 	const slowest = time.Second
 	for pause := slowest; ; {
@@ -150,8 +157,9 @@ func (p place) oomEvents() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "oom events"), nil
 }
 
-// relay sounds the alarm at the start and at each wake-up, until events closes.
-// The poller is edge-triggered, so there is no need to read.
+// relay signals alarm once at the start and then at each event, until events is
+// closed. The runtime's poller is edge-triggered, so the file does not have to be
+// read.
 func relay(events *os.File, alarm chan<- struct{}) {
 	conn, err := events.SyscallConn()
 	if err != nil {

@@ -1,7 +1,23 @@
-// Package ebpf is the kernel's own wall behind the egress gateway: a filter on
-// a guest's TAP, and hooks that confine the sockets of a cgroup. It needs root.
+// Package ebpf makes the kernel enforce an egress policy a second time, so that a
+// mistake in the gateway's checks, or a hostile microVM guest, is still contained.
+// It needs root.
 //
-// Everything is attached by a link, so it goes when its owner dies.
+// It has two independent parts, each a small eBPF program in c/:
+//
+//   - [Hooks] (hooks_linux.go, c/hooks.c) run at connect and sendmsg for the
+//     sockets of one cgroup, and refuse every address that is not in a map of
+//     approved ones. [Upstream] gives the gateway such sockets for its outgoing
+//     connections. The gateway approves an address only after checking it, and only
+//     while it connects.
+//   - [TAPFilter] (tap_linux.go, c/tap.c) runs on the host's end of a guest's
+//     network device, and drops every frame that is not addressed to the gateway.
+//
+// Programs are attached through BPF links (bpf(2), BPF_LINK_CREATE). The kernel
+// detaches a link when its last descriptor closes, so nothing is left if the caller
+// is killed.
+//
+// The compiled programs and the *_bpfe[lb].go files are generated, and are
+// committed so that building needs no clang.
 package ebpf
 
 // The objects are reproducible for one version of clang. Debian keeps asm/

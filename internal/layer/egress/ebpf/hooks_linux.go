@@ -11,8 +11,9 @@ import (
 	"github.com/cilium/ebpf/link"
 )
 
-// Hooks confine the TCP and UDP sockets that are made in a cgroup, whoever
-// holds them later, to approved endpoints. At first none is.
+// Hooks restrict TCP and UDP sockets to approved endpoints, of which there are none
+// at first. They apply to each socket that was created in the cgroup, whichever
+// process holds it later.
 type Hooks struct {
 	objects hooksObjects
 	links   []link.Link
@@ -30,7 +31,7 @@ func endpointOf(addr netip.AddrPort) (e endpoint) {
 	return e
 }
 
-// HookCgroup attaches hooks to a cgroup v2 folder.
+// HookCgroup attaches hooks to the cgroup v2 directory dir.
 func HookCgroup(dir string) (*Hooks, error) {
 	h := &Hooks{approvals: map[endpoint]int{}}
 	if err := loadHooksObjects(&h.objects, nil); err != nil {
@@ -52,8 +53,9 @@ func HookCgroup(dir string) (*Hooks, error) {
 	return h, nil
 }
 
-// Approve lets sockets connect and send to addr until revoke is called.
-// Approvals nest, and connections outlive them.
+// Approve lets sockets connect and send to addr until revoke is called. An address
+// that was approved several times stays so until each approval is revoked. Revoking
+// does not end a connection that is already made.
 func (h *Hooks) Approve(addr netip.AddrPort) (revoke func(), err error) {
 	key := endpointOf(addr)
 	h.mu.Lock()
@@ -67,7 +69,8 @@ func (h *Hooks) Approve(addr netip.AddrPort) (revoke func(), err error) {
 	return sync.OnceFunc(func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if h.approvals[key]--; h.approvals[key] == 0 {
+		h.approvals[key]--
+		if h.approvals[key] == 0 {
 			delete(h.approvals, key)
 			_ = h.objects.Approved.Delete(key) // fails only after Close
 		}

@@ -26,7 +26,7 @@ var probed = sync.OnceValue(func() error {
 })
 
 func probe() error {
-	// Spares an ordinary user the rest, and a cryptic error.
+	// Check the capabilities first, to give an ordinary user a clear error.
 	var caps [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0]); err != nil {
 		return os.NewSyscallError("capget", err)

@@ -18,8 +18,8 @@ type Guest struct {
 	IP  netip.Addr
 }
 
-// TAPFilter drops all that a guest sends but its own ARP, its TCP to
-// gateway.Range and its queries to gateway.DNSAddr.
+// TAPFilter drops everything that a guest sends, except for ARP from its own
+// address, TCP to gateway.Range, and DNS queries to gateway.DNSAddr.
 type TAPFilter struct {
 	objects   tapObjects
 	link      link.Link
@@ -34,7 +34,8 @@ func FilterTAP(index int, guest Guest) (*TAPFilter, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = f.attachTCX(index); errors.Is(err, ebpf.ErrNotSupported) {
+	err = f.attachTCX(index)
+	if errors.Is(err, ebpf.ErrNotSupported) {
 		err = f.attachXDP(index)
 	}
 	if err != nil {
@@ -67,7 +68,8 @@ func loadFilter(guest Guest) (*TAPFilter, error) {
 		return nil, err
 	}
 	f := new(TAPFilter)
-	// Not the variables: those would each keep a mapping until a collection.
+	// The variables are left out, since each would hold a memory mapping until the
+	// garbage collector frees it.
 	var loaded struct {
 		tapPrograms
 		tapMaps

@@ -19,13 +19,14 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Upstream is a gateway.Upstream whose sockets the kernel confines. Hooks follow
-// the cgroup in which a socket was made, so a helper in there makes them, and
-// the caller's other sockets stay free.
+// Upstream is a gateway.Upstream whose sockets the kernel restricts to approved
+// addresses. Hooks apply to the cgroup in which a socket was created. So a helper
+// process in a cgroup of its own creates the sockets and hands them over, and the
+// caller's other sockets are not affected.
 //
-// The zero value is ready. It sets itself up for the first connection, so a
-// sandbox that makes none pays nothing; if that fails, so does the connection.
-// Call Probe to know beforehand.
+// The zero value is ready to use. It sets itself up at the first connection, so a
+// sandbox that makes none pays nothing. If that set-up fails, so does the
+// connection. Call Probe to find out beforehand.
 type Upstream struct {
 	mu     sync.Mutex
 	closed bool
@@ -36,6 +37,7 @@ type Upstream struct {
 
 var _ gateway.Upstream = (*Upstream)(nil)
 
+// hooksLocked returns the hooks, and creates them and their cgroup at first use.
 func (u *Upstream) hooksLocked() (*Hooks, error) {
 	if u.closed {
 		return nil, spec.ErrClosed
@@ -66,6 +68,7 @@ func (u *Upstream) Approve(addr netip.AddrPort) (revoke func(), err error) {
 	return hooks.Approve(addr)
 }
 
+// liveHelper returns the helper, and starts one if there is none or it has ended.
 func (u *Upstream) liveHelper(ctx context.Context) (*client.Helper, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -101,7 +104,8 @@ func (u *Upstream) Dial(ctx context.Context, addr netip.AddrPort) (net.Conn, err
 		return nil, err
 	}
 	defer f.Close()
-	if err = connect(ctx, f, to); errors.Is(err, unix.EPERM) {
+	err = connect(ctx, f, to)
+	if errors.Is(err, unix.EPERM) {
 		err = gateway.ErrBlocked
 	}
 	if err != nil {
@@ -130,7 +134,8 @@ func connect(ctx context.Context, f *os.File, to unix.Sockaddr) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = f.SetWriteDeadline(time.Unix(1, 0)) })()
-	// A repeated connect gives the outcome of the first.
+	// On a non-blocking socket, calling connect again returns the outcome of the
+	// first call.
 	waitErr := raw.Write(func(fd uintptr) bool {
 		err = unix.Connect(int(fd), to)
 		return !errors.Is(err, unix.EINPROGRESS) && !errors.Is(err, unix.EALREADY) && !errors.Is(err, unix.EINTR)
