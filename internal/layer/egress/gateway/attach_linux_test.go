@@ -157,6 +157,7 @@ func TestWebPortsCarryOnlyWhatNamesItsHost(t *testing.T) {
 }
 
 func TestRefusalReachesSlowAndSilentClients(t *testing.T) {
+	testenv.Slow(t)
 	w := newWorld(t)
 	port := w.TCP(func(net.Conn) { t.Error("the server saw a connection") })
 	p := w.Policy("a.test:" + port)

@@ -14,8 +14,8 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// The command is hostile, and all of this is spent in the caller's process.
-// Each bound is for one sandbox.
+// Limits for one sandbox. The command may be hostile, and the memory and
+// descriptors that it makes the gateway use belong to the caller's process.
 const (
 	maxConns     = 2048
 	maxRequests  = 2048 // in flight; HTTP/2 puts many on a connection
@@ -30,17 +30,18 @@ const (
 	dialTimeout   = 30 * time.Second
 	keepAlive     = 90 * time.Second // between two requests
 	idleTimeout   = 30 * time.Minute // with no byte in either direction
-	stallTimeout  = 30 * time.Second // for a server to take more from a client that is gone
+	stallTimeout  = 30 * time.Second // for a server to accept more of the data that a client left behind
 )
 
-// Attachment serves one sandbox.
+// Attachment is the gateway's state for one sandbox. It owns the listeners,
+// connections and goroutines that serve the sandbox, and Close ends them all.
 type Attachment struct {
 	g      *Gateway
 	deny   func(spec.Denial)
 	ctx    context.Context
 	cancel context.CancelFunc
-	names  *names      // nil for a proxy
-	proxy  *proxyFront // nil in a namespace
+	names  *names      // set by Attach
+	proxy  *proxyFront // set by Proxy
 	peers  peers
 
 	firstClient sync.Once
@@ -49,9 +50,9 @@ type Attachment struct {
 	tasks                      sync.WaitGroup
 
 	mu        sync.Mutex
-	open      map[io.Closer]struct{} // nil once closed
-	questions map[target]*question
-	web       *web // made for the first HTTP connection
+	open      map[io.Closer]struct{} // what Close has to close; nil once closed
+	questions map[target]*question   // calls of Policy.Ask, with their answers
+	web       *web                   // made for the first HTTP connection
 }
 
 func (g *Gateway) newAttachment(deny func(spec.Denial)) (*Attachment, error) {
@@ -85,7 +86,8 @@ func (a *Attachment) Close() error {
 	return nil
 }
 
-// hold makes Close close c. If it is too late for that, it closes c now.
+// hold registers c to be closed with the attachment. If the attachment is closed
+// already, hold closes c and returns an error.
 func (a *Attachment) hold(c io.Closer) error {
 	a.mu.Lock()
 	closed := a.open == nil
@@ -100,7 +102,7 @@ func (a *Attachment) hold(c io.Closer) error {
 	return nil
 }
 
-// drop closes what hold was given.
+// drop closes c, and undoes hold.
 func (a *Attachment) drop(c io.Closer) error {
 	a.mu.Lock()
 	delete(a.open, c)
@@ -108,7 +110,8 @@ func (a *Attachment) drop(c io.Closer) error {
 	return c.Close()
 }
 
-// begin makes Close wait for a call of tasks.Done, unless it has begun.
+// begin registers a task that Close must wait for, and that ends by calling
+// tasks.Done. It returns false, and registers nothing, once Close has started.
 func (a *Attachment) begin() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -119,7 +122,8 @@ func (a *Attachment) begin() bool {
 	return true
 }
 
-// spawn runs f in a goroutine that Close waits for.
+// spawn runs f in a goroutine that Close waits for. Once Close has started, it
+// returns false and does not run f.
 func (a *Attachment) spawn(f func()) bool {
 	if !a.begin() {
 		return false
@@ -138,7 +142,7 @@ func (a *Attachment) accept(l net.Listener, t target, serve func(*client)) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			// Out of descriptors, which may pass.
+			// The process is probably out of descriptors, which may be temporary.
 			a.failed(t, err)
 			select {
 			case <-a.ctx.Done():
@@ -147,16 +151,18 @@ func (a *Attachment) accept(l net.Listener, t target, serve func(*client)) {
 				continue
 			}
 		}
-		if a.conns.Add(1) > maxConns {
+		conns := a.conns.Add(1)
+		if conns > maxConns {
 			a.conns.Add(-1)
 			a.refuse(overLimit(t, maxConns, "connections"))
 			conn.Close()
 			continue
 		}
-		// By the time that it is needed, clients may have taken every descriptor.
+		// Open the sock_diag socket early. By the time that it is needed, clients
+		// may have used up every descriptor.
 		a.firstClient.Do(func() { a.spawn(func() { a.peers.open() }) })
 		c := a.newClient(conn.(*net.TCPConn), t)
-		if a.hold(c) == nil {
+		if err := a.hold(c); err == nil {
 			a.spawn(func() { serve(c) })
 		}
 	}
@@ -168,17 +174,18 @@ type client struct {
 	a      *Attachment
 	tcp    *net.TCPConn
 	target target // zero for a proxy's connection before CONNECT
-	unread []byte // taken from tcp, and to be read again
-	secure bool   // the gateway ends its TLS
-	route  *route // for a tunnel, if it is known already
+	unread []byte // bytes that were read from tcp for inspection, and that Read returns first
+	secure bool   // the gateway terminates this connection's TLS
+	route  *route // the route to target, if it is known already
 
-	// Plain HTTP, which has one request at a time, remembers its last route.
+	// The last route that a plain HTTP request took. It needs no lock, because
+	// plain HTTP serves one request at a time.
 	plainTarget target
 	plainRoute  *route
 
 	ctx    context.Context // ends with the connection
 	cancel context.CancelFunc
-	active atomic.Bool
+	active atomic.Bool // bytes have moved since watchIdle last looked
 	closed atomic.Bool
 	timer  atomic.Pointer[time.Timer]
 }
@@ -190,8 +197,9 @@ func (a *Attachment) newClient(tcp *net.TCPConn, t target) *client {
 	return c
 }
 
-// watchIdle closes c when it has been quiet for too long. A client that is gone
-// gets less time, which serves only to hand a slow server its last bytes.
+// watchIdle aborts c once no bytes have moved for the idle timeout. quiet is how
+// long that has been so already. A client that is gone gets only the shorter stall
+// timeout, which is there to let a slow server receive its last bytes.
 func (c *client) watchIdle(quiet time.Duration) {
 	period := min(c.a.g.idle, c.a.g.stall)
 	timer := time.AfterFunc(period, func() {
@@ -204,7 +212,8 @@ func (c *client) watchIdle(quiet time.Duration) {
 			c.watchIdle(quiet + period)
 		}
 	})
-	if c.timer.Store(timer); c.closed.Load() {
+	c.timer.Store(timer)
+	if c.closed.Load() { // Close may have missed the new timer
 		timer.Stop()
 	}
 }
@@ -217,7 +226,8 @@ func (c *client) Read(p []byte) (int, error) {
 		return c.tcp.Read(p)
 	}
 	n := copy(p, c.unread)
-	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+	c.unread = c.unread[n:]
+	if len(c.unread) == 0 {
 		c.unread = nil
 	}
 	return n, nil
@@ -231,7 +241,8 @@ func (c *client) Write(p []byte) (int, error) {
 func (c *client) CloseWrite() error { return c.tcp.CloseWrite() }
 
 func (c *client) Close() error {
-	if c.closed.Swap(true) {
+	wasClosed := c.closed.Swap(true)
+	if wasClosed {
 		return nil
 	}
 	c.cancel()
@@ -245,8 +256,8 @@ func (c *client) Close() error {
 	return c.tcp.Close()
 }
 
-// abort closes with a reset, so that the command cannot take a failure for the
-// server's orderly end.
+// abort closes c with a TCP reset, so that the command cannot mistake a failure for
+// the server's orderly close.
 func (c *client) abort() {
 	_ = c.tcp.SetLinger(0)
 	c.Close()

@@ -23,13 +23,14 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
 )
 
-// proxyChoice picks the caller's own proxy for a connection.
+// proxyChoice picks the HTTP proxy, if any, through which the caller itself has to
+// reach the outside, as on a company's network.
 type proxyChoice struct {
-	pick    func(*url.URL) (*url.URL, error) // nil for none
-	ambient bool                             // from the environment
+	pick    func(*url.URL) (*url.URL, error) // nil for no proxy
+	ambient bool                             // the proxy comes from the environment, not from the policy
 }
 
-// chooseProxy reads Policy.Proxy. It needs p's hosts and resolver.
+// chooseProxy parses Policy.Proxy. p's hosts and resolver must be set already.
 func (p *policy) chooseProxy(text string) (proxyChoice, error) {
 	text = strings.TrimSpace(text)
 	switch strings.ToLower(text) {
@@ -44,7 +45,7 @@ func (p *policy) chooseProxy(text string) (proxyChoice, error) {
 	if !strings.Contains(text, "://") {
 		full = "http://" + text
 	}
-	// The parser's error would quote the password.
+	// The parser's error is not passed on, because it would quote the password.
 	u, err := url.Parse(full)
 	if err != nil || checkProxy(u) != nil {
 		return proxyChoice{}, fmt.Errorf("proxy %q: want http://HOST:PORT or https://HOST:PORT", withoutUser(text))
@@ -55,8 +56,8 @@ func (p *policy) chooseProxy(text string) (proxyChoice, error) {
 	return proxyChoice{pick: func(*url.URL) (*url.URL, error) { return u, nil }}, nil
 }
 
-// isHost tells a single word that names a host, as "squid" may, from a
-// misspelt keyword. Only a lookup can.
+// isHost reports whether a single word, such as "squid", names a host. Only a
+// lookup can tell that from a misspelt keyword.
 func (p *policy) isHost(word string) bool {
 	if strings.Trim(word, "0123456789") == "" {
 		return false // a port, which the C library would take for an address
@@ -102,8 +103,8 @@ func (g *Gateway) dialProxy(ctx context.Context, hostPort string) (net.Conn, err
 	return g.dialAny(ctx, addrs, port)
 }
 
-// dialThrough asks a proxy for a tunnel to t. It goes by name, since that is
-// what such proxies filter on.
+// dialThrough asks a proxy for a tunnel to t. It sends the name rather than an
+// address, since such proxies filter by name.
 func (g *Gateway) dialThrough(ctx context.Context, proxy *url.URL, t target) (net.Conn, error) {
 	port := "80"
 	if proxy.Scheme == "https" {
@@ -119,7 +120,8 @@ func (g *Gateway) dialThrough(ctx context.Context, proxy *url.URL, t target) (ne
 	}
 	stop := context.AfterFunc(ctx, func() { tcp.Close() })
 	err = requestTunnel(conn, proxy.User, t)
-	if !stop() {
+	stoppedInTime := stop()
+	if !stoppedInTime {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -138,13 +140,15 @@ func requestTunnel(conn net.Conn, user *url.Userinfo, t target) error {
 	if _, err := io.WriteString(conn, request+"\r\n"); err != nil {
 		return err
 	}
-	// By the byte: the server's greeting may follow at once.
+	// Read one byte at a time, so as not to consume a server's greeting that
+	// follows at once.
 	var head []byte
 	for b := make([]byte, 1); !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")); {
 		if _, err := io.ReadFull(conn, b); err != nil {
 			return err
 		}
-		if head = append(head, b[0]); len(head) > maxHeader {
+		head = append(head, b[0])
+		if len(head) > maxHeader {
 			return errors.New("its answer is too long")
 		}
 	}

@@ -11,21 +11,21 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// refusal is a decision against the command.
+// refusal is the gateway's decision to refuse a lookup, a connection or a request.
 type refusal struct {
 	target
 	why      string
 	rule     string // the rule that refused, if one did
 	advice   spec.Advice
-	unlisted bool // no rule covers the target, so Ask may
-	limit    bool // a bound of the gateway, not the policy
+	unlisted bool // no rule covers the target, so Policy.Ask may still allow it
+	limit    bool // one of the gateway's limits refused it, not the policy
 }
 
 func (r *refusal) Error() string { return r.String() + ": " + r.why }
 
 func unlisted(t target) *refusal {
 	r := &refusal{target: t, why: "no rule allows it", unlisted: true}
-	if t.name != "localhost" { // which no allow rule may name
+	if t.name != "localhost" { // an allow rule for localhost would be an error
 		r.advice = spec.Advice{Kind: spec.AllowHost, Name: t.String()}
 	}
 	return r
@@ -52,7 +52,8 @@ func overLimit(t target, limit int, what string) *refusal {
 	return &refusal{target: t, why: fmt.Sprintf("the sandbox is at its limit of %d %s", limit, what), limit: true}
 }
 
-// printable makes the command's text fit for a log or a terminal.
+// printable shortens and escapes text that the command chose, for a log or a
+// terminal.
 func printable(s string) string {
 	const limit = 200
 	if len(s) > limit {
@@ -80,7 +81,7 @@ func (a *Attachment) allowed(t target, rule string, more ...slog.Attr) {
 		append([]slog.Attr{slog.String("host", t.name), slog.Int("port", int(t.port)), slog.String("rule", rule)}, more...)...)
 }
 
-// failed logs trouble that is no decision. err must hold no secret.
+// failed logs an error that is not a refusal. err must contain no secret.
 func (a *Attachment) failed(t target, err error) {
 	if a.ctx.Err() == nil {
 		a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress failed",
@@ -94,7 +95,8 @@ type question struct {
 	yes      bool
 }
 
-// authorize judges a name and port, asking the caller where no rule decides.
+// authorize decides whether the sandbox may reach t, and returns the rule that
+// allows it. If no rule covers t, it asks Policy.Ask, once for each target.
 func (a *Attachment) authorize(ctx context.Context, t target) (rule string, r *refusal) {
 	rule, r = a.g.match(t)
 	if r == nil || !r.unlisted || a.g.ask == nil {
@@ -105,7 +107,8 @@ func (a *Attachment) authorize(ctx context.Context, t target) (rule string, r *r
 	if q == nil && len(a.questions) < maxQuestions {
 		q = &question{answered: make(chan struct{})}
 		a.questions[t] = q
-		// Close does not wait for this: Ask may be reading a terminal.
+		// Close does not wait for this goroutine, because Ask may be blocked on a
+		// terminal.
 		go func() {
 			q.yes = a.g.ask(a.ctx, t.name, int(t.port))
 			close(q.answered)

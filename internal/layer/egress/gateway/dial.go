@@ -17,18 +17,19 @@ import (
 )
 
 const (
-	maxAddrs     = 8                      // tried for one name
-	attemptDelay = 250 * time.Millisecond // before the next is tried as well
+	maxAddrs     = 8                      // how many of a name's addresses are tried
+	attemptDelay = 250 * time.Millisecond // how long one attempt runs before the next starts beside it
 )
 
 // route is how to reach a target.
 type route struct {
-	addrs []netip.Addr // judged
-	proxy *url.URL     // to be used instead, if set
+	addrs []netip.Addr // addresses that have passed the address rules
+	proxy *url.URL     // if set, connect through this proxy instead
 }
 
-// route resolves t once and judges what it finds. The error may be a *refusal.
-// scheme picks the caller's proxy.
+// route resolves t's name and checks the addresses. The caller dials exactly those,
+// so a second DNS answer cannot swap in another (DNS rebinding). scheme selects the
+// caller's proxy. The error may be a *refusal.
 func (g *Gateway) route(ctx context.Context, t target, scheme string) (*route, error) {
 	if t.name == egress.HostName {
 		return &route{addrs: []netip.Addr{loopback, netip.IPv6Loopback()}}, nil
@@ -53,10 +54,11 @@ func (g *Gateway) route(ctx context.Context, t target, scheme string) (*route, e
 			refused = specialAddr(t, addr, kind)
 		}
 	}
+	// A proxy from the environment is not used for fixed or loopback addresses.
 	if _, fixed := g.hosts[t.name]; g.proxy.ambient && (fixed || found[0].IsLoopback()) {
 		r.proxy = nil
 	}
-	// A proxy picks the address itself, so all of them have to pass.
+	// A proxy picks the address itself, so with one, every address has to pass.
 	if len(r.addrs) == 0 || r.proxy != nil && refused != nil {
 		return nil, refused
 	}
@@ -89,8 +91,9 @@ func lookup(ctx context.Context, resolver egress.Resolver, name string) (addrs [
 	return addrs, nil
 }
 
-// dial connects to an authorised target, by r if its route is known. The
-// connection is held: close it with drop.
+// dial connects to a target that has been authorised. r is its route, or nil if
+// that is not known yet. The attachment holds the connection, so close it with
+// drop.
 func (a *Attachment) dial(ctx context.Context, t target, r *route) (conn net.Conn, err error) {
 	if r == nil {
 		if r, err = a.g.route(ctx, t, "https"); err != nil {
@@ -112,8 +115,9 @@ func (a *Attachment) dial(ctx context.Context, t target, r *route) (conn net.Con
 	return conn, a.hold(conn)
 }
 
-// dialAny returns the first connection that works. It alternates between the
-// families, since either may be broken without saying so.
+// dialAny tries the addresses in overlapping attempts, and returns the first
+// connection that works. It alternates between IPv4 and IPv6, since either may
+// silently drop packets ("Happy Eyeballs", RFC 8305).
 func (g *Gateway) dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
 	if len(addrs) == 1 {
 		return g.dialAddr(ctx, netip.AddrPortFrom(addrs[0], port))
@@ -160,6 +164,7 @@ func (g *Gateway) dialAny(ctx context.Context, addrs []netip.Addr, port uint16) 
 	return winner, nil
 }
 
+// alternate interleaves IPv4 and IPv6 addresses, and keeps at most maxAddrs.
 func alternate(addrs []netip.Addr) (mixed []netip.Addr) {
 	var families [2][]netip.Addr
 	for _, addr := range addrs {
@@ -180,7 +185,8 @@ func alternate(addrs []netip.Addr) (mixed []netip.Addr) {
 }
 
 func (g *Gateway) dialAddr(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
-	// Only an address that was judged is approved.
+	// A test that turns the address rules off also skips the approval, to see
+	// Upstream refuse.
 	if !g.unchecked {
 		revoke, err := g.upstream.Approve(addr)
 		if err != nil {
@@ -191,6 +197,7 @@ func (g *Gateway) dialAddr(ctx context.Context, addr netip.AddrPort) (net.Conn, 
 	return g.upstream.Dial(ctx, addr)
 }
 
+// plainUpstream makes ordinary connections, with no check of its own.
 type plainUpstream struct{}
 
 func (plainUpstream) Approve(netip.AddrPort) (func(), error) { return func() {}, nil }
@@ -199,7 +206,8 @@ func (plainUpstream) Dial(ctx context.Context, addr netip.AddrPort) (net.Conn, e
 	return new(net.Dialer).DialContext(ctx, "tcp", addr.String())
 }
 
-// ownAddrs knows this machine's addresses, which may be public ones.
+// ownAddrs caches this machine's addresses. They may be public, so no fixed range
+// covers them, yet a connection to one reaches the host's own services.
 type ownAddrs struct {
 	mu   sync.Mutex
 	list []netip.Addr
@@ -212,7 +220,8 @@ func (o *ownAddrs) has(addr netip.Addr) bool {
 	if time.Since(o.read) > 5*time.Second {
 		found, err := net.InterfaceAddrs()
 		if err != nil {
-			// Netlink may be forbidden here. Only a local address can be bound.
+			// Netlink may be forbidden here. Try binding instead, which works only
+			// for a local address.
 			conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: addr.AsSlice()})
 			if err == nil {
 				conn.Close()

@@ -16,7 +16,9 @@ const (
 	typeHTTPS = 65
 )
 
-// serveDNS answers from the policy alone: no query ever leaves the machine.
+// serveDNS is the sandbox's name server. It answers from the policy alone and
+// forwards no query, so a command cannot send data out in the names that it looks
+// up.
 func (n *names) serveDNS(conn net.PacketConn) {
 	query := make([]byte, 1232)
 	for {
@@ -26,13 +28,14 @@ func (n *names) serveDNS(conn net.PacketConn) {
 		} else if err != nil {
 			continue
 		}
-		if reply := n.answer(query[:size]); reply != nil {
+		reply := n.answer(query[:size])
+		if reply != nil {
 			_, _ = conn.WriteTo(reply, from) // the client will ask again
 		}
 	}
 }
 
-// answer returns nil for what deserves no reply.
+// answer returns the reply to a query, or nil if it should get none.
 func (n *names) answer(query []byte) []byte {
 	var p dnsmessage.Parser
 	head, err := p.Start(query)
@@ -68,13 +71,15 @@ func (n *names) lookup(q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage
 	case err != nil:
 		r = badName(q.Name.String(), 0, err)
 	case strings.HasSuffix(name, ".arpa") && q.Type == dnsmessage.TypePTR:
-		// Servers and ssh look up addresses unasked, and need no answer.
+		// Servers and ssh make reverse lookups by themselves, and work without an
+		// answer, so these are not reported.
 		return nil, dnsmessage.RCodeNameError
 	case name != egress.HostName:
 		ports, r = n.a.g.ports(name)
 	}
 	if r != nil {
-		// These two only accompany a query for A, and would count it again.
+		// Clients send these two types along with a query for A. Report the name
+		// only once.
 		if q.Type != dnsmessage.TypeAAAA && q.Type != typeHTTPS {
 			n.a.refuse(r)
 		}

@@ -17,8 +17,10 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/scrub"
 )
 
+// ServeHTTP handles each request that the gateway reads.
 func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
-	if !w.a.begin() {
+	begun := w.a.begin()
+	if !begun {
 		panic(http.ErrAbortHandler)
 	}
 	defer w.a.tasks.Done()
@@ -28,9 +30,10 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		r, done = c.outlastHalfClose(r)
 		defer done()
 	}
+	requests := w.a.requests.Add(1)
 	defer w.a.requests.Add(-1)
 	switch {
-	case w.a.requests.Add(1) > maxRequests:
+	case requests > maxRequests:
 		w.fail(rw, c.target, overLimit(c.target, maxRequests, "requests"))
 	case c.target == target{}:
 		w.serveProxy(rw, r, c)
@@ -41,12 +44,15 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 
 // judge decides on a request that arrived on a connection to t.
 func (w *web) judge(r *http.Request, t target) (rule string, refused *refusal) {
-	if rule, refused = w.a.authorize(r.Context(), t); refused != nil {
+	rule, refused = w.a.authorize(r.Context(), t)
+	if refused != nil {
 		return "", refused
 	}
 	host, port, err := rules.SplitPort(r.Host)
 	name, _ := rules.Name(host)
-	// HTTP/1.0 may name no host, and a forwarded port goes by several.
+	// The Host header must match the connection, or a shared server would pass the
+	// request to a host that is not allowed. HTTP/1.0 may send none, and a
+	// forwarded port has several names.
 	if r.Host != "" && t.name != egress.HostName && (err != nil || name != t.name || port != 0 && port != t.port) {
 		return "", &refusal{target: t, why: "the request asked for another host, " + printable(r.Host)}
 	}
@@ -69,11 +75,12 @@ type exchange struct {
 	client *client
 	target target
 	secure bool
-	masks  scrub.Set
-	window *window  // nil without a byte range
-	proxy  *url.URL // the caller's, if it reads the request
+	masks  scrub.Set // the secrets to hide in the response
+	window *window   // nil without a byte range
+	proxy  *url.URL  // the caller's proxy, if the request goes to it as plain HTTP
 }
 
+// forward checks a request, sends it to t and copies the response back.
 func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t target) {
 	rule, refused := w.judge(r, t)
 	if refused != nil {
@@ -81,24 +88,26 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 		return
 	}
 	w.a.allowed(t, rule, slog.String("method", printable(r.Method)), slog.String("path", printable(r.URL.Path)))
-	// Not r.TLS: over HTTP/2 the client's :scheme decides whether that is set.
+	// r.TLS cannot be trusted for this: over HTTP/2, the client's :scheme decides
+	// whether it is set.
 	x := &exchange{g: w.a.g, client: c, target: t, secure: c.secure, masks: w.masksFor(t.name)}
 	transport := w.http1
 	if r.ProtoMajor == 2 {
 		transport = w.http2
 	}
-	wish := &dialWish{request: r.Context()}
+	hint := &dialHint{request: r.Context()}
 	if !c.secure {
 		var err error
-		if wish.route, err = c.routePlain(r.Context(), t); err != nil {
+		if hint.route, err = c.routePlain(r.Context(), t); err != nil {
 			w.fail(rw, t, dialError{err})
 			return
 		}
-		if x.proxy = wish.route.proxy; x.proxy != nil {
+		x.proxy = hint.route.proxy
+		if x.proxy != nil {
 			transport = w.proxied
 		}
 	}
-	r = r.WithContext(context.WithValue(r.Context(), wishKey{}, wish))
+	r = r.WithContext(context.WithValue(r.Context(), hintKey{}, hint))
 	// A server may answer while the request's body is still coming.
 	_ = http.NewResponseController(rw).EnableFullDuplex()
 	defer r.Body.Close()
@@ -115,7 +124,8 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 	proxy.ServeHTTP(maskedWriter{rw, x}, r)
 }
 
-// routePlain finds the route of a connection's plain requests once.
+// routePlain returns the route for a plain HTTP request, and reuses it for the
+// connection's next requests to the same target.
 func (c *client) routePlain(ctx context.Context, t target) (*route, error) {
 	if c.plainTarget != t {
 		found, err := c.a.g.route(ctx, t, "http")
@@ -127,8 +137,8 @@ func (c *client) routePlain(ctx context.Context, t target) (*route, error) {
 	return c.plainRoute, nil
 }
 
-// safeError keeps only what cannot quote a secret. The errors of net/http
-// repeat malformed responses, in an encoding of their own.
+// safeError replaces an error that might quote a secret. net/http's errors repeat
+// parts of a malformed response, escaped in a way that the masks would not match.
 func (x *exchange) safeError(err error) error {
 	if e, ok := errors.AsType[dialError](err); ok {
 		return e

@@ -1,8 +1,3 @@
-// Package gateway carries out an egress policy in the caller's process.
-//
-// A sandbox's network namespace has no route out. The gateway listens on
-// sockets made inside it: its DNS gives each allowed name an address in Range,
-// and a connection to that address is checked and carried to the real host.
 package gateway
 
 import (
@@ -23,7 +18,9 @@ import (
 )
 
 var (
-	// Range holds the gateway's addresses. All must be local in the namespace.
+	// Range holds the gateway's made-up addresses, which must all be local in the
+	// namespace. It is reserved for benchmarks (RFC 2544), so it hides no real
+	// host.
 	Range = netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 0}), 15)
 	// DNSAddr is the name server, on UDP port 53.
 	DNSAddr = netip.AddrFrom4([4]byte{198, 18, 0, 1})
@@ -35,7 +32,8 @@ var (
 // ErrBlocked is how an Upstream refuses an address that was not approved.
 var ErrBlocked = errors.New("the kernel's socket hooks refused the address")
 
-// Upstream makes the gateway's outgoing connections, under a check of its own.
+// Upstream makes the gateway's outgoing connections. Package ebpf has one in which
+// the kernel refuses every address that was not approved.
 type Upstream interface {
 	// Approve lets Dial reach addr until revoke is called. Approvals nest.
 	Approve(addr netip.AddrPort) (revoke func(), err error)
@@ -54,15 +52,16 @@ type Gateway struct {
 	*policy
 	log      *slog.Logger
 	upstream Upstream
-	ca       *trust.CA // nil when no host is opened
+	ca       *trust.CA // nil if the policy intercepts no TLS
 	own      ownAddrs
 	idle     time.Duration
 	stall    time.Duration
 
-	roots     func() *x509.CertPool // nil inside means the system's
+	roots     func() *x509.CertPool // for verifying servers; a nil pool means the system's
 	hostFiles func() map[string][]byte
 
-	// unchecked lets a test see what Upstream stops by itself.
+	// unchecked turns the address rules off, so that a test can see what Upstream
+	// stops by itself.
 	unchecked bool
 
 	mu       sync.Mutex
@@ -109,8 +108,9 @@ func (g *Gateway) loadRoots() *x509.CertPool {
 // HasFiles reports whether a sandbox has to trust more than the system's roots.
 func (g *Gateway) HasFiles() bool { return g.ca != nil || len(g.upstreamCA) > 0 }
 
-// Env returns the variables that a command needs, given the folder in which
-// it finds Files.
+// Env returns the variables that a command needs: the secrets' placeholders, and
+// those that point at the trust stores. dir is the directory in which the command
+// finds Files.
 func (g *Gateway) Env(dir string) []string {
 	var env []string
 	if g.HasFiles() {
@@ -124,8 +124,9 @@ func (g *Gateway) Env(dir string) []string {
 	return env
 }
 
-// Files returns trust stores by base name, or nothing unless HasFiles. They
-// add to systemRoots, in PEM; nil stands for the host's. Do not change them.
+// Files returns the trust stores for a sandbox, by base name, or nil if HasFiles is
+// false. They contain systemRoots, which is PEM, and the gateway's own roots. A nil
+// systemRoots means the host's. The caller must not change the result.
 func (g *Gateway) Files(systemRoots []byte) map[string][]byte {
 	switch {
 	case !g.HasFiles():

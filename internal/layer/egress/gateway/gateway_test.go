@@ -23,6 +23,7 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func echo(conn net.Conn) { _, _ = io.Copy(conn, struct{ io.Reader }{conn}) }
@@ -111,6 +112,7 @@ func TestSNIAndHostMustAgree(t *testing.T) {
 }
 
 func TestSlowStartIsStillChecked(t *testing.T) {
+	testenv.Slow(t)
 	w := newWorld(t)
 	port := w.TCP(echo)
 	r := proxied(t, w.Policy("a.test:"+port))
@@ -283,6 +285,7 @@ func TestIdleUpstreamsMakeRoom(t *testing.T) {
 }
 
 func TestIdleConnectionIsClosed(t *testing.T) {
+	testenv.Slow(t)
 	w := newWorld(t)
 	port := w.TCP(echo)
 	r := newRig(t, w.Policy("a.test:"+port), nil)

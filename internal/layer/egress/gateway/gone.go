@@ -9,21 +9,24 @@ import (
 	"time"
 )
 
-// A client that has exited and one that has only shut down its sending side
-// send the same FIN. The first must not hold a connection for as long as a
-// server stays silent, and the second is still owed its answer. The gateway
-// tells them apart in two ways:
+// This file ends the connections of clients that are gone.
 //
-//   - It asks the kernel whether a process still has the client's socket.
-//   - It sends keepalive probes, which draw a reset once the client's kernel has
-//     forgotten that socket, after its net.ipv4.tcp_fin_timeout. This is slower,
-//     and is all that a microVM's guest or a kernel without sock_diag allows.
+// A client that has exited sends the same FIN as one that has only shut down its
+// sending side. The second still expects its answer, but the first must not hold a
+// connection for as long as the server stays silent. The gateway tells them apart
+// in two ways:
+//
+//   - It asks the kernel whether any process still has the client's socket open.
+//   - It sends keepalive probes. The client's kernel answers with a reset once it
+//     has forgotten the socket, after net.ipv4.tcp_fin_timeout. This is slower, but
+//     it is the only way for a microVM's guest, or on a kernel without sock_diag.
+
 const (
 	firstLook = 10 * time.Millisecond // most servers have closed by then
 	lookEvery = time.Second
 )
 
-// The count leaves a guest that is short of CPU two minutes to answer a probe.
+// The count gives a guest that is short of CPU two minutes to answer a probe.
 var probes = net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: 2 * time.Second, Count: 60}
 
 // closeWhenGone closes c once nobody is left to read from it, or returns when
@@ -49,8 +52,9 @@ func (c *client) closeWhenGone(done <-chan struct{}) {
 
 func (c *client) gone() bool { return wasReset(c.tcp) || c.a.peers.orphaned(c.tcp) }
 
-// outlastHalfClose gives an HTTP/1 request a context that ends when its client
-// is gone. net/http's own ends at the FIN. Call done when the request is served.
+// outlastHalfClose gives an HTTP/1 request a context that ends only when its client
+// is gone. The context from net/http ends at the client's FIN already. Call done
+// once the request is served.
 func (c *client) outlastHalfClose(r *http.Request) (_ *http.Request, done func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	unlink := context.AfterFunc(c.ctx, cancel)

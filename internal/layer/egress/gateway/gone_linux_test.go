@@ -189,6 +189,7 @@ func freesOnlyTheGone(r *rig, w way, s *tardy, dial func() *net.TCPConn) {
 }
 
 func TestGoneClientsAreFreedAndHalfClosedOnesAnswered(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	for name, w := range ways {
 		t.Run("namespace/"+name, func(t *testing.T) {
@@ -209,6 +210,7 @@ func TestGoneClientsAreFreedAndHalfClosedOnesAnswered(t *testing.T) {
 // A microVM's clients are like this: their sockets cannot be looked up, and their
 // kernel soon forgets a closed one.
 func TestGoneClientIsFoundByProbes(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	s, w := newTardy(t), ways["tcp"]
 	p, port := w.start(newWorld(t), s)
@@ -234,6 +236,7 @@ func TestGoneClientIsFoundByProbes(t *testing.T) {
 
 // The gateway cannot read as far as these clients' FINs.
 func TestClientThatLeftMidUpload(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	// upload leaves once the buffers on the way are full.
 	upload := func(t *testing.T, stall time.Duration, serve func(net.Conn)) (*rig, int) {

@@ -19,8 +19,9 @@ import (
 // SocketFunc returns an unbound socket of the sandbox's network namespace.
 type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, error)
 
-// Attach serves a network namespace in which Range is local. ctx bounds only
-// this call. sockets and deny are called until Close, from several goroutines.
+// Attach serves a sandbox that has a network namespace, in which Range must be
+// local. sockets creates sockets there, and deny is told of each refusal. Both are
+// called from several goroutines, until Close. ctx limits only this call.
 func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(spec.Denial)) (*Attachment, error) {
 	a, err := g.newAttachment(deny)
 	if err != nil {
@@ -35,7 +36,8 @@ func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(spec
 	return a, nil
 }
 
-// names gives out the addresses of one namespace, and listens on them.
+// names assigns addresses to the names that one sandbox looks up, and listens on
+// them.
 type names struct {
 	a       *Attachment
 	sockets SocketFunc
@@ -46,9 +48,9 @@ type names struct {
 	mu        sync.Mutex
 	byName    map[string]*lease
 	byAddr    map[netip.Addr]*lease
-	last      netip.Addr // given out
+	last      netip.Addr // the address that was assigned last
 	listeners int
-	clock     uint64
+	clock     uint64 // counts uses of leases, to find the least recently used
 }
 
 // lease ties an address to a name.
@@ -57,7 +59,7 @@ type lease struct {
 	addr      netip.Addr
 	ports     []uint16
 	listeners []net.Listener
-	used      uint64 // by names.clock
+	used      uint64 // names.clock at the last use
 }
 
 func (n *names) start(ctx context.Context) error {
@@ -109,8 +111,9 @@ func (n *names) renew(l *lease) {
 	l.used = n.clock
 }
 
-// address returns the address of an allowed name, on which it listens at
-// ports. Only the DNS goroutine calls it.
+// address returns the address of an allowed name, and makes sure that the gateway
+// listens there on ports. It ends the least recently used leases to stay within
+// maxListeners. Only the DNS goroutine calls it.
 func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
 	n.watchPorts()
 	if name == egress.HostName {
@@ -140,11 +143,13 @@ func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
 	return l.addr, nil
 }
 
-// nextAddr goes round Range, so that a cached address is dead for a long time
-// before it means another name.
+// nextAddr returns a free address. It cycles through all of Range, so that an
+// address which a client has cached stays unused for a long time before it means
+// another name.
 func (n *names) nextAddr() netip.Addr {
 	for {
-		if n.last = n.last.Next(); !Range.Contains(n.last.Next()) {
+		n.last = n.last.Next()
+		if !Range.Contains(n.last.Next()) {
 			n.last = netip.AddrFrom4([4]byte{198, 18, 1, 1})
 		}
 		if n.byAddr[n.last] == nil {
@@ -162,7 +167,7 @@ func (n *names) oldest() (oldest *lease) {
 	return oldest
 }
 
-// release leaves the lease's connections open.
+// release ends a lease and closes its listeners. Its connections stay open.
 func (n *names) release(l *lease) {
 	for _, listener := range l.listeners {
 		_ = n.a.drop(listener)
@@ -173,8 +178,8 @@ func (n *names) release(l *lease) {
 }
 
 // watchPorts starts reporting connections to ports that have no listener. The
-// kernel refuses those by itself, so a failure here loses only the reports until
-// a later lookup tries again.
+// kernel refuses those without the gateway hearing of it. If this fails, only the
+// reports are lost, and a later lookup tries again.
 func (n *names) watchPorts() {
 	if n.watcher.Load() != nil || time.Since(n.triedWatch) < time.Second {
 		return

@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// wasReset reports whether the kernel has ended a connection that is still open.
+// wasReset reports whether the kernel has ended conn, after a reset or a timeout,
+// although the gateway has not closed it.
 func wasReset(conn *net.TCPConn) bool {
 	var info *unix.TCPInfo
 	err := control(conn, func(fd int) (err error) {
@@ -30,7 +31,7 @@ func hostSocket(_ context.Context, domain, typ, proto int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "socket"), nil
 }
 
-// peers looks up the clients' own sockets, through sock_diag(7).
+// peers asks the kernel about the clients' ends of connections, through sock_diag(7).
 type peers struct {
 	a       *Attachment
 	sockets SocketFunc
@@ -41,7 +42,8 @@ type peers struct {
 	seq   uint32
 }
 
-// open makes the netlink socket, unless it is there or has just failed.
+// open returns the netlink socket, and creates it if need be. After a failure it
+// returns nil for a while before it tries again.
 func (p *peers) open() *os.File {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -50,9 +52,13 @@ func (p *peers) open() *os.File {
 	}
 	p.tried = time.Now()
 	f, err := p.sockets(p.a.ctx, unix.AF_NETLINK, unix.SOCK_DGRAM, unix.NETLINK_SOCK_DIAG)
-	if err == nil && p.a.hold(f) == nil {
-		p.diag = f
+	if err != nil {
+		return nil
 	}
+	if err := p.a.hold(f); err != nil {
+		return nil
+	}
+	p.diag = f
 	return p.diag
 }
 
@@ -83,8 +89,9 @@ type (
 
 const anyCookie = 1<<64 - 1
 
-// orphaned reports whether the kernel has the other end of conn, and no process
-// does. A socket that cannot be found proves nothing: it may be a guest's.
+// orphaned reports whether the other end of conn exists in the kernel but is open
+// in no process. Such a socket has the inode 0. One that cannot be found proves
+// nothing, since it may be in a microVM's guest.
 func (p *peers) orphaned(conn *net.TCPConn) bool {
 	diag := p.open()
 	peer, ok := conn.RemoteAddr().(*net.TCPAddr)
@@ -110,7 +117,8 @@ func (p *peers) orphaned(conn *net.TCPConn) bool {
 	return err == nil && reply.Header.Type == unix.SOCK_DIAG_BY_FAMILY && reply.Inode == 0
 }
 
-// askKernel never waits, since the kernel has answered when the send returns.
+// askKernel sends a request and reads its reply. It never blocks, because the
+// kernel has queued the reply by the time that the send returns.
 func askKernel(fd int, request diagRequest) (reply diagReply, err error) {
 	message, err := binary.Append(nil, binary.NativeEndian, request)
 	if err != nil {

@@ -17,7 +17,8 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// maxPorts bounds the ports of a policy: each may cost a name one listener.
+// maxPorts limits how many ports a policy may name, since each can cost one
+// listener for every name.
 const maxPorts = 256
 
 // policy is a checked egress.Policy.
@@ -52,10 +53,10 @@ func compile(in egress.Policy) (p *policy, err error) {
 	if p.resolver == nil {
 		p.resolver = net.DefaultResolver
 	}
-	if p.allow, err = parsePatterns("allow rule", in.Allow); err != nil {
+	if p.allow, err = parsePatterns("allow rule", in.Allow, parseAllowed); err != nil {
 		return nil, err
 	}
-	if p.deny, err = parsePatterns("deny rule", in.Deny); err != nil {
+	if p.deny, err = parsePatterns("deny rule", in.Deny, rules.ParsePattern); err != nil {
 		return nil, err
 	}
 	for _, text := range in.AllowAddrs {
@@ -66,7 +67,7 @@ func compile(in egress.Policy) (p *policy, err error) {
 		p.grants = append(p.grants, grant)
 	}
 	for _, r := range in.Requests {
-		host, err := parsePattern("request rule for", r.Host)
+		host, err := parsePattern("request rule for", r.Host, rules.ParsePattern)
 		if err != nil {
 			return nil, err
 		}
@@ -105,15 +106,19 @@ func (p *policy) setPorts(hostPorts []int) error {
 	for _, rule := range p.allow {
 		all[rule.Port] = true
 	}
-	if delete(all, 0); len(all) > maxPorts {
+	delete(all, 0) // from rules that name no port
+	if len(all) > maxPorts {
 		return fmt.Errorf("the policy names %d different ports, and the limit is %d", len(all), maxPorts)
 	}
 	return nil
 }
 
-func parsePatterns(what string, texts []string) (list []rules.Pattern, err error) {
+// patternParser is rules.ParsePattern or a stricter form of it.
+type patternParser func(text string) (rules.Pattern, error)
+
+func parsePatterns(what string, texts []string, parse patternParser) (list []rules.Pattern, err error) {
 	for _, text := range texts {
-		p, err := parsePattern(what, text)
+		p, err := parsePattern(what, text, parse)
 		if err != nil {
 			return nil, err
 		}
@@ -122,15 +127,23 @@ func parsePatterns(what string, texts []string) (list []rules.Pattern, err error
 	return list, nil
 }
 
-func parsePattern(what, text string) (rules.Pattern, error) {
+// parseAllowed parses the pattern of an allow rule, which may not name localhost.
+func parseAllowed(text string) (rules.Pattern, error) {
 	p, err := rules.ParsePattern(text)
-	switch {
-	case errors.Is(err, rules.ErrAddress):
-		err = fmt.Errorf("%w; a sandbox reaches hosts only by name, so give it one with Hosts (--resolve), "+
-			"allow that name, and list a private address in AllowAddrs (--allow-addr)", err)
-	case err == nil && p.HasName("localhost") && !p.Everything() && what == "allow rule":
-		err = errors.New("localhost is the sandbox's own; list the caller's ports in HostPorts, " +
-			"or give 127.0.0.1 another name with Hosts (--resolve) and AllowAddrs (--allow-addr)")
+	if err == nil && p.HasName("localhost") && !p.Everything() {
+		hostPorts := spec.Option{Go: "HostPorts", CLI: "--host-port"}
+		err = fmt.Errorf("localhost is the sandbox's own; list the caller's ports in %s, "+
+			"or give 127.0.0.1 another name with %s and %s", hostPorts, spec.EgressHosts, spec.EgressAllowAddrs)
+	}
+	return p, err
+}
+
+// parsePattern parses a host pattern. what names the pattern in an error.
+func parsePattern(what, text string, parse patternParser) (rules.Pattern, error) {
+	p, err := parse(text)
+	if errors.Is(err, rules.ErrAddress) {
+		err = fmt.Errorf("%w; a sandbox reaches hosts only by name, so give it one with %s, "+
+			"allow that name, and list a private address in %s", err, spec.EgressHosts, spec.EgressAllowAddrs)
 	}
 	if err != nil {
 		return p, fmt.Errorf("%s %q: %w", what, withoutUser(text), err)
@@ -179,7 +192,8 @@ func parseRoots(text []byte) (certs []*x509.Certificate, err error) {
 	return certs, nil
 }
 
-// ports returns where a name needs listeners, or else why it gets no address.
+// ports returns the ports on which a name needs listeners, or the reason why it
+// gets no address.
 func (p *policy) ports(name string) ([]uint16, *refusal) {
 	t := target{name: name}
 	for _, rule := range p.deny {
@@ -229,9 +243,10 @@ func (p *policy) match(t target) (rule string, r *refusal) {
 	return "", unlisted(t)
 }
 
-// opened reports whether the gateway has to read the HTTPS requests to t.
-func (p *policy) opened(t target) bool {
-	return p.ruled(t) || slices.ContainsFunc(p.secrets, func(s secret) bool { return s.boundTo(t) })
+// intercepts reports whether the gateway has to terminate TLS to t, in order to
+// apply request rules or insert secrets.
+func (p *policy) intercepts(t target) bool {
+	return p.hasRequestRules(t) || slices.ContainsFunc(p.secrets, func(s secret) bool { return s.boundTo(t) })
 }
 
-func (p *policy) ruled(t target) bool { return len(p.requests.For(t.name, t.port)) > 0 }
+func (p *policy) hasRequestRules(t target) bool { return len(p.requests.For(t.name, t.port)) > 0 }

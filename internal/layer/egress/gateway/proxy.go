@@ -16,10 +16,10 @@ import (
 
 const proxyUser = "sandbox"
 
-// proxyFront is the listening end of an attachment without a namespace.
+// proxyFront is the HTTP proxy that Proxy starts.
 type proxyFront struct {
 	port     int
-	password string // every process on the machine can reach the port
+	password string // needed because every process on the machine can reach the port
 }
 
 // Proxy serves a sandbox that shares the host's network, as an HTTP proxy on
@@ -42,7 +42,7 @@ func (g *Gateway) Proxy(deny func(spec.Denial)) (*Attachment, error) {
 	return a, nil
 }
 
-// Port returns a proxy's port on 127.0.0.1, and otherwise 0.
+// Port returns the port on 127.0.0.1 of an attachment made by Proxy, and otherwise 0.
 func (a *Attachment) Port() int {
 	if a.proxy == nil {
 		return 0
@@ -50,8 +50,8 @@ func (a *Attachment) Port() int {
 	return a.proxy.port
 }
 
-// Env returns the variables that send clients to a proxy, and otherwise nil.
-// They add to the gateway's.
+// Env returns the variables that send clients to an attachment made by Proxy, and
+// otherwise nil. A command needs them in addition to Gateway.Env.
 func (a *Attachment) Env() []string {
 	if a.proxy == nil {
 		return nil
@@ -64,6 +64,7 @@ func (a *Attachment) Env() []string {
 	}
 }
 
+// serveProxy handles a request that is addressed to the proxy itself.
 func (w *web) serveProxy(rw http.ResponseWriter, r *http.Request, c *client) {
 	want := basic(proxyUser, w.a.proxy.password)
 	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Proxy-Authorization")), []byte(want)) != 1 {
@@ -93,12 +94,15 @@ func (w *web) serveProxy(rw http.ResponseWriter, r *http.Request, c *client) {
 	}
 }
 
-// serveConnect turns c into a connection to t, as if made in a namespace.
+// serveConnect handles CONNECT. From then on, c is served like a connection to t
+// that was made in a network namespace.
 func (w *web) serveConnect(rw http.ResponseWriter, r *http.Request, c *client, t target) error {
-	if _, refused := w.a.authorize(r.Context(), t); refused != nil {
+	_, refused := w.a.authorize(r.Context(), t)
+	if refused != nil {
 		return refused
 	}
-	// Judged now, while a refusal can still say why.
+	// Check the addresses now, while a refusal can still be explained in an HTTP
+	// response.
 	route, err := w.a.g.route(r.Context(), t, "https")
 	if err != nil {
 		return err

@@ -11,7 +11,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
 )
 
-// Headers that some servers take in place of what was judged.
+// Headers that make some servers use another host, method or path than the one that
+// was checked.
 var (
 	hostOverrides    = []string{"forwarded", "x-forwarded-host", "x-forwarded-server", "x-host", "x-http-host-override", "x-original-host"}
 	requestOverrides = []string{"x-http-method", "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url"}
@@ -24,7 +25,8 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	if x.secure {
 		out.URL.Scheme = "https"
 	}
-	// A proxy goes by Host, which has to name the port that was judged.
+	// The caller's proxy connects to what Host says, so Host has to name the port
+	// that was checked.
 	if _, port, _ := rules.SplitPort(out.Host); out.Host == "" || port == 0 && !x.secure && t.port != 80 {
 		out.Host = t.String()
 	}
@@ -38,21 +40,23 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	if out.Body != nil && out.Trailer != nil {
 		out.Body = trailedBody{out.Body, pr.In.Trailer, out.Trailer}
 		if out.ContentLength < 0 {
-			// Or a Transport would try the body from yet another goroutine.
+			// Otherwise the Transport probes the body's length, by reading it from
+			// another goroutine.
 			out.TransferEncoding = []string{"chunked"}
 		}
 	}
 
 	h := out.Header
-	// After any other upgrade, such as h2c, requests would pass unseen.
+	// Only WebSocket upgrades are allowed. After another, such as h2c, requests
+	// would pass unchecked.
 	if !strings.EqualFold(h.Get("Upgrade"), "websocket") {
 		h.Del("Upgrade")
 		h.Del("Connection")
 	}
-	if x.g.opened(t) {
+	if x.g.intercepts(t) {
 		removeHeaders(h, hostOverrides)
 	}
-	if x.g.ruled(t) {
+	if x.g.hasRequestRules(t) {
 		removeHeaders(h, requestOverrides)
 	}
 	if x.masks.Empty() {
@@ -65,16 +69,18 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	x.window = widenRange(out, x.masks.Longest())
 }
 
-// removeHeaders also takes _ for -, as CGI and its heirs do.
+// removeHeaders removes the named headers. It treats "_" as "-", as CGI and its
+// successors do.
 func removeHeaders(h http.Header, names []string) {
 	maps.DeleteFunc(h, func(name string, _ []string) bool {
 		return slices.Contains(names, strings.ReplaceAll(strings.ToLower(name), "_", "-"))
 	})
 }
 
-// trailedBody passes on a request's trailers, which arrive after it. The two
-// requests cannot share a map: after an early response, the server may fill it
-// while the Transport still reads it, which would end the caller's process.
+// trailedBody copies a request's trailers to the outgoing request when the body
+// ends, which is when they arrive. The two requests cannot share one map. After an
+// early response, our server could write to it while the Transport reads it, and a
+// concurrent map access crashes the caller's process.
 type trailedBody struct {
 	io.ReadCloser
 	from, to http.Header
@@ -88,10 +94,11 @@ func (b trailedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// askForReadable keeps a request from inviting a response that cannot be masked.
+// askForReadable makes a request ask only for encodings in which the gateway can
+// find secrets.
 func askForReadable(h http.Header) {
 	accept := "identity"
-	// A part of a compressed body cannot be unpacked.
+	// A byte range of a compressed body cannot be decompressed.
 	if strings.Contains(h.Get("Accept-Encoding"), "gzip") && h.Get("Range") == "" {
 		accept = "gzip"
 	}

@@ -46,21 +46,26 @@ func (x *exchange) upgrade(res *http.Response) error {
 }
 
 func (x *exchange) maskHead(res *http.Response) {
-	res.Status = "" // a 101 is passed on with its text
+	res.Status = "" // ReverseProxy would pass on a 101's status text, which could hold a secret
 	x.masks.Header(res.Header)
 	x.masks.Header(res.Trailer)
 }
 
-// maskProxyPage hides the credential of the caller's proxy, whose own pages may
-// quote the request. The page is masked whole: it may come from any allowed
-// server, which could tell the credential from what a stream holds back.
+// maskProxyPage hides the credential of the caller's proxy, whose error pages may
+// quote the request.
+//
+// It reads the whole page before masking it. The page may really come from any
+// allowed server, and with streaming, that server could learn about the credential
+// from which bytes are held back.
 func maskProxyPage(res *http.Response, user *url.Userinfo) {
 	password, _ := user.Password()
 	masks := scrub.Set{}.With(base64.RawStdEncoding.EncodeToString([]byte(user.Username()+":"+password)), "")
 	var page string
 	if body, err := decode(res); err == nil {
 		raw, err := io.ReadAll(io.LimitReader(body, maxResponseHeader))
-		if page = masks.String(string(raw)); err != nil || len(raw) == maxResponseHeader {
+		page = masks.String(string(raw))
+		if err != nil || len(raw) == maxResponseHeader {
+			// The page was cut short, perhaps in the middle of the credential.
 			page = page[:max(len(page)-masks.Longest(), 0)]
 		}
 	}
@@ -71,6 +76,8 @@ func maskProxyPage(res *http.Response, user *url.Userinfo) {
 	res.Body, res.ContentLength, res.Trailer = io.NopCloser(strings.NewReader(page)), -1, nil
 }
 
+// maskResponse masks the secrets in a response. It returns an error for a response
+// that it cannot search, so that none reaches the command unmasked.
 func (x *exchange) maskResponse(res *http.Response) error {
 	if x.masks.Empty() {
 		return nil
@@ -90,12 +97,17 @@ func (x *exchange) maskResponse(res *http.Response) error {
 		strings.HasPrefix(kind, "application/grpc+") || strings.HasPrefix(kind, "application/connect+") {
 		mask = x.masks.GRPC
 	}
-	if !inBytes(res) {
+	_, compressed := body.(*lazyReader)
+	switch {
+	case !isByteRange(res):
 		body = mask(body)
-	} else if _, packed := body.(*lazyReader); packed {
+	case compressed:
 		return errPart
-	} else if body, err = x.window.narrow(res, x.masks.Reader(body)); err != nil {
-		return err
+	default:
+		body, err = x.window.narrow(res, x.masks.Reader(body))
+		if err != nil {
+			return err
+		}
 	}
 	res.Body = &maskedBody{Reader: body, raw: res.Body, res: res, x: x}
 	return nil
@@ -112,9 +124,11 @@ func decode(res *http.Response) (io.Reader, error) {
 	case "deflate":
 		open = func(r *bufio.Reader) (io.Reader, error) {
 			// Servers differ on whether it has zlib's header.
-			if b, err := r.Peek(1); err != nil {
+			b, err := r.Peek(1)
+			if err != nil {
 				return nil, err
-			} else if b[0]&15 == 8 {
+			}
+			if b[0]&15 == 8 {
 				return zlib.NewReader(r)
 			}
 			return flate.NewReader(r), nil
@@ -132,7 +146,8 @@ func decode(res *http.Response) (io.Reader, error) {
 	}}, nil
 }
 
-// lazyReader waits for the first Read, so that a stream's header is not held up.
+// lazyReader opens its source at the first Read. Opening reads from the body, and
+// the headers of a streamed response should not have to wait for that.
 type lazyReader struct {
 	open func() (io.Reader, error)
 	r    io.Reader

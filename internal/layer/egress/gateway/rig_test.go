@@ -67,7 +67,7 @@ func newRig(t *testing.T, p egress.Policy, upstream Upstream) *rig {
 	}
 	t.Cleanup(func() {
 		r.g.Close()
-		if told := r.log.String() + fmt.Sprint(r.denials.List()); strings.Contains(told, key) {
+		if told := r.log.String() + r.denialText(); strings.Contains(told, key) {
 			t.Errorf("the secret is in the log or the denials: %s", told)
 		}
 	})
@@ -150,7 +150,16 @@ func (r *rig) get(url string, header ...string) string { return r.do("GET", url,
 
 func (r *rig) wantDenial(parts ...string) {
 	r.t.Helper()
-	wantText(r.t, fmt.Sprint(r.denials.List()), parts...)
+	wantText(r.t, r.denialText(), parts...)
+}
+
+// denialText prints the denials, each with its advice in both forms.
+func (r *rig) denialText() string {
+	var text strings.Builder
+	for _, d := range r.denials.List() {
+		fmt.Fprintln(&text, d.Kind, d.Name, d.Count, d.Detail, d.Advice.Go(), d.Advice.Flag())
+	}
+	return text.String()
 }
 
 func wantText(t *testing.T, got string, parts ...string) {

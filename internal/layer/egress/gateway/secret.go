@@ -18,8 +18,8 @@ import (
 
 const (
 	maxSecret      = 16 << 10
-	minPlaceholder = 20
-	minDistinct    = 12
+	minPlaceholder = 20 // long enough not to occur by chance
+	minDistinct    = 12 // a shorter secret could be part of another value by chance
 )
 
 type secret struct {
@@ -31,7 +31,8 @@ type secret struct {
 
 func compileSecrets(in []egress.Secret) (list []secret, err error) {
 	for i, given := range in {
-		// Not quoted: with the arguments swapped, this is the secret.
+		// The error does not quote the name. If the caller swapped the arguments,
+		// it is the secret.
 		if !isVariable(given.Env) {
 			return nil, fmt.Errorf("secret number %d: its variable's name must be letters, digits and _", i+1)
 		}
@@ -66,7 +67,7 @@ func compileSecret(in egress.Secret) (s secret, err error) {
 		return s, errors.New("it is bound to no host")
 	}
 	s = secret{env: in.Env, value: in.Value, placeholder: newPlaceholder(len(value))}
-	if s.hosts, err = parsePatterns("host", in.Hosts); err != nil {
+	if s.hosts, err = parsePatterns("host", in.Hosts, rules.ParsePattern); err != nil {
 		return s, err
 	}
 	if slices.ContainsFunc(s.hosts, rules.Pattern.Everything) {
@@ -86,8 +87,10 @@ func isVariable(s string) bool {
 		strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") == ""
 }
 
-// newPlaceholder is as long as the secret where it can be, so that an echo
-// shows the command exactly what it sent. No encoding alters its characters.
+// newPlaceholder returns the random text that a command sees in place of a secret.
+// Where possible it has the secret's length, so that masking an echoed secret gives
+// back exactly what the command sent. It uses only characters that URL and JSON
+// escaping leave alone.
 func newPlaceholder(size int) string {
 	size = max(size, minPlaceholder)
 	text := "sandbox_"
@@ -111,8 +114,8 @@ func (g *Gateway) Conceal(env []string) []string {
 	for i, entry := range env {
 		name, value, _ := strings.Cut(entry, "=")
 		for _, s := range g.secrets {
-			// A short one may be part of another value by chance.
-			if text := s.value.Reveal(); value == text || len(text) >= minDistinct && strings.Contains(value, text) {
+			text := s.value.Reveal()
+			if value == text || len(text) >= minDistinct && strings.Contains(value, text) {
 				value = strings.ReplaceAll(value, text, s.placeholder)
 				env[i] = name + "=" + value
 			}
@@ -142,12 +145,15 @@ func (p *policy) insertSecrets(h http.Header, t target, masks scrub.Set) scrub.S
 				continue
 			}
 			encoded = strings.TrimSpace(encoded)
-			// A secret may be the encoded pair itself.
-			if values[i] = p.replace(v, name, t); values[i] != v {
+			// The secret may be the whole Base64 text, so try the plain replacement
+			// first.
+			values[i] = p.replace(v, name, t)
+			if values[i] != v {
 				continue
 			}
 			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-			// One is all that a request needs, and each costs a search of the response.
+			// Only the first such header is filled in. A request needs no more, and
+			// each one adds a text to search for in the response.
 			if filled := p.replace(string(pair), name, t); i == 0 && err == nil && filled != string(pair) {
 				filled = base64.StdEncoding.EncodeToString([]byte(filled))
 				values[i] = scheme + " " + filled

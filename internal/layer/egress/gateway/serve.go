@@ -15,34 +15,40 @@ import (
 )
 
 const (
-	// greetingWait is how long a client may be silent before the server is
-	// dialled, in case it speaks first.
+	// greetingWait is how long a client may be silent before the gateway dials the
+	// server, in case the protocol has the server speak first.
 	greetingWait = 50 * time.Millisecond
 	// lineWait is how long text that may become a request line is held back on
 	// a port that can carry other protocols.
 	lineWait = 250 * time.Millisecond
-	// excuseWait is how long a refusal waits for a request that it could answer.
-	excuseWait = time.Second
+	// refusalWait is how long a refused connection stays open in case an HTTP
+	// request arrives, which can be answered with the reason.
+	refusalWait = time.Second
 )
 
-// serve decides what becomes of a connection to c.target.
+// serve checks a connection to c.target, and then tunnels it, serves it as HTTP or
+// refuses it.
 func (a *Attachment) serve(c *client) {
 	t := c.target
 	rule, refused := a.authorize(c.ctx, t)
-	if refused == nil && t.name == egress.HostName && !a.g.opened(t) {
-		// Host and SNI say "localhost" here, and the whole port was granted.
+	if refused == nil && t.name == egress.HostName && !a.g.intercepts(t) {
+		// A forwarded host port is granted whole, and its clients say "localhost"
+		// in Host and SNI, so there is nothing to check.
 		a.tunnel(c, nil, rule)
 		return
 	}
-	webOnly := rules.WebPort(t.port) || a.g.ruled(t)
+	webOnly := rules.WebPort(t.port) || a.g.hasRequestRules(t)
 	wait := headerTimeout
 	var early *tunnel
 	if !webOnly {
 		wait = lineWait
-		if len(c.unread) == 0 && c.fill(greetingWait) != nil {
-			var spoke bool
-			if early, refused, spoke = a.serveSilent(c, rule, refused); !spoke {
-				return
+		if len(c.unread) == 0 {
+			if err := c.fill(greetingWait); err != nil {
+				var spoke bool
+				early, refused, spoke = a.serveSilent(c, rule, refused)
+				if !spoke {
+					return
+				}
 			}
 		}
 	}
@@ -50,7 +56,8 @@ func (a *Attachment) serve(c *client) {
 	proto, err := c.sniff(wait)
 	switch {
 	case proto == plainHTTP:
-		// Each request is judged there, and a refused one gets a reason.
+		// serveHTTP checks each request itself, and can tell the client why it
+		// refuses one.
 		early.abandon()
 		a.serveHTTP(c, false)
 	case refused != nil:
@@ -61,27 +68,32 @@ func (a *Attachment) serve(c *client) {
 		a.serveTLS(c, early, rule)
 	case webOnly:
 		a.reject(c, &refusal{target: t, why: "only HTTP and TLS may use this port"})
-	case a.g.opened(t) && mayBeTLS(c.unread):
-		// What the server sent back would not be masked.
+	case a.g.intercepts(t) && mayBeTLS(c.unread):
+		// A tunnel could not mask the secrets in what the server sends back.
 		a.reject(c, &refusal{target: t, why: "TLS did not begin with a ClientHello"})
 	default:
 		a.tunnel(c, early, rule)
 	}
 }
 
-// serveSilent lets the server speak first. It returns when the client speaks,
-// whose words are checked however late they come, or else has closed c.
+// serveSilent handles a client that has sent nothing yet, by opening a tunnel so
+// that the server can speak first. If the client then sends something, however
+// late, serveSilent returns the tunnel and any refusal, with spoke set, so that
+// serve still checks those bytes. Otherwise it has closed c.
 func (a *Attachment) serveSilent(c *client, rule string, refused *refusal) (_ *tunnel, _ *refusal, spoke bool) {
 	if refused == nil && c.route == nil {
 		var err error
-		if c.route, err = a.g.route(c.ctx, c.target, "https"); err != nil && !errors.As(err, &refused) {
+		c.route, err = a.g.route(c.ctx, c.target, "https")
+		if r, ok := errors.AsType[*refusal](err); ok {
+			refused = r
+		} else if err != nil {
 			a.failed(c.target, err)
 			c.abort()
 			return nil, nil, false
 		}
 	}
 	if refused != nil {
-		if c.fill(excuseWait) != nil {
+		if err := c.fill(refusalWait); err != nil {
 			a.reject(c, refused)
 			return nil, nil, false
 		}
@@ -105,19 +117,22 @@ func (a *Attachment) reject(c *client, r *refusal) {
 	c.abort()
 }
 
+// serveTLS checks the name in the ClientHello (SNI), since a shared server would
+// otherwise serve a host that is not allowed. early is the tunnel from serveSilent,
+// or nil.
 func (a *Attachment) serveTLS(c *client, early *tunnel, rule string) {
 	t := c.target
 	_ = c.SetReadDeadline(time.Now().Add(headerTimeout))
 	sni, taken, err := readHello(c)
 	_ = c.SetReadDeadline(time.Time{})
 	c.unread = append(taken, c.unread...)
-	opened := a.g.opened(t)
+	intercepts := a.g.intercepts(t)
 	switch name, _ := rules.Name(sni); {
 	case err != nil:
 		a.reject(c, &refusal{target: t, why: "the TLS ClientHello is malformed or incomplete"})
 	case sni != "" && name != t.name:
 		a.reject(c, &refusal{target: t, why: fmt.Sprintf("TLS asked for another name, %s", printable(sni))})
-	case opened:
+	case intercepts:
 		early.abandon()
 		a.serveHTTP(c, true)
 	case sni == "" && rules.WebPort(t.port):
@@ -127,20 +142,22 @@ func (a *Attachment) serveTLS(c *client, early *tunnel, rule string) {
 	}
 }
 
-// tunnel is a connection to a server, whose bytes already flow to the client.
+// tunnel is a connection to a server. The server's bytes flow to the client from
+// the start, and the client's only once finish is called.
 type tunnel struct {
 	c         *client
 	server    net.Conn
 	abandoned atomic.Bool
-	done      chan struct{} // closed when the server has no more to say
+	done      chan struct{} // closed when the server's stream has ended
 }
 
-// tunnel passes c through untouched, over t if that is open already.
+// tunnel passes c's bytes through unchanged. It uses t, or connects if t is nil.
 func (a *Attachment) tunnel(c *client, t *tunnel, rule string) {
 	if t == nil {
 		t = a.connect(c, rule)
 	}
-	// A new goroutine leaves behind the stack that parsing and dialling grew.
+	// Continue on a new goroutine, to free the large stack that parsing and
+	// dialling grew.
 	if t != nil {
 		a.spawn(t.finish)
 	}
@@ -160,7 +177,8 @@ func (a *Attachment) connect(c *client, rule string) *tunnel {
 	a.allowed(c.target, rule)
 	context.AfterFunc(c.ctx, func() { _ = a.drop(server) })
 	t := &tunnel{c: c, server: server, done: make(chan struct{})}
-	if !a.spawn(t.download) {
+	started := a.spawn(t.download)
+	if !started {
 		return nil
 	}
 	return t
@@ -168,7 +186,8 @@ func (a *Attachment) connect(c *client, rule string) *tunnel {
 
 func (t *tunnel) download() {
 	defer close(t.done)
-	switch err := relay.Copy(t.c.tcp, t.server, t.c.touch); {
+	err := relay.Copy(t.c.tcp, t.server, t.c.touch)
+	switch {
 	case t.abandoned.Load():
 	case err != nil:
 		t.c.abort()
@@ -190,7 +209,8 @@ func (t *tunnel) finish() {
 		err = relay.Copy(t.server, t.c.tcp, t.c.touch)
 	}
 	if err != nil {
-		// A server that stopped reading may have said why. Pass that on.
+		// A server that stopped reading may have sent the reason. Allow a moment to
+		// pass it on.
 		_ = t.server.SetReadDeadline(time.Now().Add(time.Second))
 	} else {
 		_ = closeWrite(t.server)

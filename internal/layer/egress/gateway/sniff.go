@@ -21,7 +21,8 @@ const (
 	tlsProtocol
 )
 
-// classify tells a protocol by a client's first bytes.
+// classify identifies a protocol by a client's first bytes. A TLS handshake record
+// starts with 0x16 and the major version 3.
 func classify(b []byte) protocol {
 	if len(b) > 0 && b[0] == 0x16 {
 		switch {
@@ -51,7 +52,8 @@ func mayBeTLS(b []byte) bool {
 	return len(b) > 0 && (0x14 <= b[0] && b[0] <= 0x18 || b[0] >= 0x80 && (len(b) < 3 || b[2] == 1))
 }
 
-// fill adds the next bytes of c to c.unread. A zero wait has no end.
+// fill reads once from the client and appends to c.unread. A wait of zero means no
+// deadline.
 func (c *client) fill(wait time.Duration) error {
 	if wait > 0 {
 		_ = c.tcp.SetReadDeadline(time.Now().Add(wait))
@@ -69,7 +71,8 @@ func (c *client) sniff(wait time.Duration) (protocol, error) {
 		if p := classify(c.unread); p != undecided {
 			return p, nil
 		}
-		// No other protocol stops at the start of a TLS record or of a path.
+		// The start of a TLS record or of a request's path is no other protocol, so
+		// wait longer for the rest.
 		if bytes.HasPrefix(c.unread, []byte{0x16}) || bytes.Contains(c.unread, []byte(" /")) {
 			wait = headerTimeout
 		}
@@ -90,7 +93,7 @@ const maxHello = 80 << 10
 func readHello(r io.Reader) (name string, taken []byte, err error) {
 	var seen bytes.Buffer
 	var parsed bool
-	// crypto/tls is the parser: the handshake is stopped at its first callback.
+	// Let crypto/tls do the parsing, and stop the handshake at its first callback.
 	err = tls.Server(helloConn{r: io.TeeReader(io.LimitReader(r, maxHello), &seen)}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			name, parsed = hello.ServerName, true

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// control calls f with c's descriptor.
 func control(c syscall.Conn, f func(fd int) error) error {
 	raw, err := c.SyscallConn()
 	if err != nil {
@@ -52,10 +53,15 @@ func listenTCP(ctx context.Context, sockets SocketFunc, addr netip.AddrPort) (ne
 			return err
 		}
 		err := bind(fd, addr)
-		// The command has a server on 0.0.0.0 with this port. Only a socket in
-		// repair mode may bind beside it; the more exact address then wins.
-		if errors.Is(err, unix.EADDRINUSE) && unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON) == nil {
-			forced, err = true, bind(fd, addr)
+		// If the command has a server on 0.0.0.0 with this port, only a socket in
+		// TCP_REPAIR mode may bind beside it. The kernel then gives each connection
+		// to the more specific address.
+		if errors.Is(err, unix.EADDRINUSE) {
+			repairErr := unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON)
+			if repairErr == nil {
+				forced = true
+				err = bind(fd, addr)
+			}
 		}
 		if err != nil {
 			return err
@@ -72,7 +78,8 @@ func listenTCP(ctx context.Context, sockets SocketFunc, addr netip.AddrPort) (ne
 	return l, err
 }
 
-// forcedListener is in repair mode, which its connections inherit.
+// forcedListener is a listener in TCP_REPAIR mode. Its connections inherit that
+// mode, in which they would not really send, so Accept turns it off.
 type forcedListener struct{ net.Listener }
 
 func (l forcedListener) Accept() (net.Conn, error) {
@@ -81,16 +88,19 @@ func (l forcedListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if control(conn.(*net.TCPConn), func(fd int) error {
+		err = control(conn.(*net.TCPConn), func(fd int) error {
 			return unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP)
-		}) == nil {
+		})
+		if err == nil {
 			return conn, nil
 		}
 		conn.Close()
 	}
 }
 
-// portWatcher sees the first packet of each TCP connection to Range.
+// portWatcher reports each attempt at a TCP connection in the sandbox. It is a raw
+// socket (raw(7)), which gets a copy of every incoming TCP packet, with a filter
+// that keeps only the first SYN.
 type portWatcher struct {
 	net.PacketConn
 	raw syscall.RawConn
@@ -135,15 +145,19 @@ const (
 )
 
 func (w *portWatcher) run() {
-	// Returning now and then lets Close in during a flood.
-	for w.raw.Read(func(fd uintptr) bool { return !w.drain(fd) }) == nil {
+	for {
+		// The callback returns after each batch, so that Close can proceed during a
+		// flood.
+		if err := w.raw.Read(func(fd uintptr) bool { return !w.drain(fd) }); err != nil {
+			return
+		}
 	}
 }
 
 func (w *portWatcher) sync() { _ = w.raw.Control(func(fd uintptr) { w.drain(fd) }) }
 
-// drain reports waiting packets, as many as the socket can have queued, and
-// whether that was all.
+// drain reports the packets that are waiting, up to as many as the socket's buffer
+// can hold. It returns true if it has emptied the socket.
 func (w *portWatcher) drain(fd uintptr) (empty bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -153,7 +167,8 @@ func (w *portWatcher) drain(fd uintptr) (empty bool) {
 		if err != nil {
 			return !errors.Is(err, unix.EINTR)
 		}
-		// Checked again for what came before the filter.
+		// Check the flags again, for packets that arrived before the filter was
+		// attached.
 		if tcp := packet[packet[0]&15*4:]; n >= int(packet[0]&15)*4+14 && tcp[13]&synOrAck == syn {
 			w.saw(netip.AddrPortFrom(netip.AddrFrom4([4]byte(packet[16:20])), binary.BigEndian.Uint16(tcp[2:])))
 		}

@@ -15,34 +15,38 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/scrub"
 )
 
-// web serves the connections of one sandbox whose requests the gateway reads.
+// web is the HTTP server, and the HTTP clients, for the connections of one sandbox
+// whose requests the gateway reads.
 type web struct {
 	a     *Attachment
 	conns chan net.Conn
-	quiet *log.Logger // net/http's messages quote what peers sent
+	quiet *log.Logger // discards net/http's messages, which can quote secrets that a peer sent
 	tls   *tls.Config
-	// A request goes on in the version that the command chose.
+	// A request is forwarded in the HTTP version that the command chose.
 	http1, http2 *http.Transport
-	proxied      *http.Transport // for plain HTTP, which proxies will not tunnel
+	proxied      *http.Transport // for plain HTTP through the caller's proxy, which would not tunnel it
 
 	mu    sync.Mutex
 	masks map[string]scrub.Set
 }
 
+// Keys of a request's context.
 type (
-	clientKey struct{} // a request's *client
-	wishKey   struct{} // its *dialWish
+	clientKey struct{} // for its *client
+	hintKey   struct{} // for its *dialHint
 )
 
-// dialWish is what a Transport's dial needs to know of its request.
-type dialWish struct {
-	request context.Context // a Transport would let the dial outlive it
+// dialHint is what a Transport's dial function needs to know about the request that
+// caused it.
+type dialHint struct {
+	request context.Context // ends the dial, which a Transport would let outlive the request
 	route   *route          // nil if it is not known yet
 }
 
-func wishOf(ctx context.Context) *dialWish { return ctx.Value(wishKey{}).(*dialWish) }
+func hintOf(ctx context.Context) *dialHint { return ctx.Value(hintKey{}).(*dialHint) }
 
-// serveHTTP takes over c, ending its TLS first if it is secure.
+// serveHTTP hands c to the sandbox's HTTP server. If secure is set, it terminates
+// c's TLS first.
 func (a *Attachment) serveHTTP(c *client, secure bool) {
 	a.mu.Lock()
 	w, first := a.web, a.web == nil
@@ -55,7 +59,8 @@ func (a *Attachment) serveHTTP(c *client, secure bool) {
 		a.spawn(w.run)
 	}
 	var conn net.Conn = c
-	if c.secure = secure; secure {
+	c.secure = secure
+	if secure {
 		conn = tls.Server(c, w.tls)
 	}
 	select {
@@ -78,17 +83,19 @@ func (a *Attachment) newWeb() *web {
 func (w *web) newTransport(dial func(ctx context.Context, addr string) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
-			if !w.a.begin() {
+			begun := w.a.begin()
+			if !begun {
 				return nil, net.ErrClosed
 			}
 			defer w.a.tasks.Done()
-			if !w.countUpstream() {
+			reserved := w.reserveUpstream()
+			if !reserved {
 				name, port, _ := rules.SplitPort(addr)
 				return nil, dialError{overLimit(target{name, port}, maxUpstreams, "connections to servers")}
 			}
 			ctx, cancel := context.WithTimeout(ctx, 2*dialTimeout)
 			defer cancel()
-			defer context.AfterFunc(wishOf(ctx).request, cancel)()
+			defer context.AfterFunc(hintOf(ctx).request, cancel)()
 			conn, err := dial(ctx, addr)
 			if err != nil {
 				w.a.upstreams.Add(-1)
@@ -116,7 +123,7 @@ func (w *web) run() {
 		if err != nil {
 			return nil, err
 		}
-		return a.dial(ctx, target{name, port}, wishOf(ctx).route)
+		return a.dial(ctx, target{name, port}, hintOf(ctx).route)
 	}
 	w.http1, w.http2 = w.newTransport(dial), w.newTransport(dial)
 	w.http2.ForceAttemptHTTP2 = true
@@ -127,7 +134,7 @@ func (w *web) run() {
 		}
 		return conn, a.hold(conn)
 	})
-	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return wishOf(r.Context()).route.proxy, nil }
+	w.proxied.Proxy = func(r *http.Request) (*url.URL, error) { return hintOf(r.Context()).route.proxy, nil }
 
 	server := &http.Server{
 		Handler:                      w,
@@ -137,7 +144,8 @@ func (w *web) run() {
 		DisableGeneralOptionsHandler: true,
 		ErrorLog:                     w.quiet,
 		HTTP2: &http.HTTP2Config{
-			// The command is near, so small windows cost it nothing.
+			// The command is on this machine, so small flow-control windows do not
+			// slow it down.
 			MaxConcurrentStreams: 128, MaxReadFrameSize: 64 << 10,
 			MaxReceiveBufferPerStream: 128 << 10, MaxReceiveBufferPerConnection: 512 << 10,
 		},
@@ -153,13 +161,15 @@ func (w *web) run() {
 	w.closeIdle()
 }
 
-// countUpstream reserves a connection to a server. The Transports' own limits
-// are for each host, and under a wildcard the command chooses the hosts.
-func (w *web) countUpstream() bool {
+// reserveUpstream counts one more connection to a server, or returns false at the
+// limit. The Transports' own limits are not enough: they apply to each host, and
+// under a wildcard rule the command can choose any number of hosts.
+func (w *web) reserveUpstream() bool {
 	if w.a.upstreams.Load() >= maxUpstreams {
 		w.closeIdle()
 	}
-	if w.a.upstreams.Add(1) > maxUpstreams {
+	upstreams := w.a.upstreams.Add(1)
+	if upstreams > maxUpstreams {
 		w.a.upstreams.Add(-1)
 		return false
 	}
@@ -210,13 +220,15 @@ type heldConn struct {
 func (c *heldConn) CloseWrite() error { return closeWrite(c.Conn) }
 
 func (c *heldConn) Close() error {
-	if !c.closed.Swap(true) {
+	wasClosed := c.closed.Swap(true)
+	if !wasClosed {
 		c.a.upstreams.Add(-1)
 	}
 	return c.a.drop(c.Conn)
 }
 
-// dialError arose before any request was sent, so it cannot quote a secret.
+// dialError is an error from before any request was sent, so it cannot quote a
+// secret.
 type dialError struct{ error }
 
 func (e dialError) Unwrap() error { return e.error }

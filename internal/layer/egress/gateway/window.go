@@ -12,18 +12,23 @@ import (
 
 var errPart = errors.New("the response is a part that cannot be searched for secrets")
 
-// window is the byte range that a command asked for. Its edges could cut a
-// secret, so the server is asked for a margin more, which is masked and dropped.
+// window is the byte range that a command asked for.
+//
+// A range could start or end inside a secret, and half a secret would not be
+// recognised and masked. So the gateway asks the server for a margin on both sides,
+// masks all of it, and cuts the margins off.
 type window struct {
 	first, last int64 // inclusive; unset for a suffix
 	suffix      int64 // the number of bytes from the end, or 0
 	margin      int64
 }
 
-// farthest is beyond any body, and leaves room to add a margin.
+// farthest is an offset beyond any real body, to which a margin can be added
+// without overflow.
 const farthest = math.MaxInt64 / 2
 
-// widenRange rewrites the range of r, and returns nil if it has none now.
+// widenRange adds the margins to r's byte range, and returns the original range. It
+// returns nil if r is left without a byte range.
 func widenRange(r *http.Request, margin int) *window {
 	// With other methods a range may say where to write.
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
@@ -48,7 +53,8 @@ func widenRange(r *http.Request, margin int) *window {
 	case first >= 0 && last >= first:
 		w.first, w.last, text = first, last, fmt.Sprint("bytes=", max(first-w.margin, 0), "-", last+w.margin)
 	default:
-		// Such as several ranges. Any server may answer those with the whole body.
+		// Drop any other form, such as a list of ranges. HTTP lets a server answer
+		// a range with the whole body, so clients can cope.
 		r.Header.Del(name)
 		return nil
 	}
@@ -56,7 +62,7 @@ func widenRange(r *http.Request, margin int) *window {
 	return w
 }
 
-// position returns -1 for what is not a number.
+// position parses a byte offset. It returns -1 if text is not a number.
 func position(text string) int64 {
 	n, err := strconv.ParseUint(text, 10, 63)
 	if err != nil {
@@ -65,9 +71,10 @@ func position(text string) int64 {
 	return min(int64(n), farthest)
 }
 
-// inBytes reports whether res is a part that may end anywhere. APIs also page
-// through whole items with 206.
-func inBytes(res *http.Response) bool {
+// isByteRange reports whether res is a part of a body that may be cut at any byte.
+// The status alone does not say, because some APIs use 206 for pages of whole
+// items.
+func isByteRange(res *http.Response) bool {
 	return res.StatusCode == http.StatusPartialContent &&
 		(strings.HasPrefix(strings.ToLower(res.Header.Get("Content-Range")), "bytes") ||
 			strings.HasPrefix(strings.ToLower(res.Header.Get("Content-Type")), "multipart/"))
@@ -89,7 +96,8 @@ func (w *window) narrow(res *http.Response, body io.Reader) (io.Reader, error) {
 	if end != total-1 {
 		end -= w.margin // the server may have sent less than it was asked for
 	}
-	switch last = min(last, end); {
+	last = min(last, end)
+	switch {
 	case total >= 0 && first >= total:
 		res.StatusCode, res.ContentLength = http.StatusRequestedRangeNotSatisfiable, 0
 		res.Header.Set("Content-Range", "bytes */"+size)
@@ -107,8 +115,9 @@ func (w *window) narrow(res *http.Response, body io.Reader) (io.Reader, error) {
 	}}, nil
 }
 
-// discarded is empty, but reads up to n bytes of r first. A response that was
-// read to its end has its trailers, and leaves its connection fit for another.
+// discarded is an empty reader that first reads and drops up to n bytes of r. A
+// response has to be read to its end for its trailers to arrive and its connection
+// to be reused.
 type discarded struct {
 	r io.Reader
 	n int64

@@ -1,4 +1,9 @@
-// Package relay moves bytes between two connections.
+// Package relay copies bytes from one connection to another, for the gateway's
+// tunnels.
+//
+// It does the job of io.Copy, but is made for many connections that are mostly
+// idle. On Linux, an idle TCP connection holds neither a buffer nor a pipe, and
+// bulk data moves by splice(2) without passing through this process's memory.
 package relay
 
 import (
@@ -21,9 +26,10 @@ func (Buffers) Get() []byte { return buffers.Get().(*[bufferSize]byte)[:] }
 // Put takes back what Get returned.
 func (Buffers) Put(b []byte) { buffers.Put((*[bufferSize]byte)(b)) }
 
-// Copy moves src to dst until src ends, and calls moved after each piece.
+// Copy copies src to dst until src ends, and calls moved after each piece.
 func Copy(dst, src net.Conn, moved func()) error {
-	if handled, err := copySockets(dst, src, moved); handled {
+	handled, err := copySockets(dst, src, moved)
+	if handled {
 		return err
 	}
 	buf := Buffers{}.Get()

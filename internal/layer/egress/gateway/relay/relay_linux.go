@@ -9,10 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// io.Copy would splice too, but holds a 1 MiB pipe for each idle direction. A
-// few dozen connections would use up the user's pipe allowance, which shrinks
-// every new pipe of theirs. Here a connection borrows a pipe only while bulk
-// data is in flight, and small pieces go through a borrowed buffer.
+// splice(2) needs a pipe between two sockets. io.Copy would hold one of 1 MiB for
+// each direction, even while it is idle. A few dozen connections would then exceed
+// the user's pipe-user-pages-soft, after which every new pipe of that user is tiny
+// (pipe(7)). So here a connection borrows a pipe only while bulk data is in flight,
+// and small pieces go through a borrowed buffer.
 const (
 	pipeSize = 1 << 20
 	maxPipes = 8
@@ -24,9 +25,10 @@ var pipes struct {
 	sync.Mutex
 	free  []*pipe
 	open  int
-	users int // the last to leave closes the free pipes
+	users int // running copies; the last one to finish closes the free pipes
 }
 
+// borrowPipe returns an empty pipe, or nil if none can be had.
 func borrowPipe() *pipe {
 	pipes.Lock()
 	defer pipes.Unlock()
@@ -35,8 +37,11 @@ func borrowPipe() *pipe {
 		pipes.free = pipes.free[:n-1]
 		return p
 	}
+	if pipes.open == maxPipes {
+		return nil
+	}
 	var fds [2]int
-	if pipes.open == maxPipes || unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return nil
 	}
 	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, pipeSize) // a smaller one works too
@@ -44,6 +49,8 @@ func borrowPipe() *pipe {
 	return &pipe{fds[0], fds[1]}
 }
 
+// giveBack returns p to the pool. A pipe that may still hold data is closed
+// instead, so that no other connection gets those bytes.
 func (p *pipe) giveBack(empty bool) {
 	pipes.Lock()
 	defer pipes.Unlock()
@@ -63,7 +70,8 @@ func (p *pipe) closeLocked() {
 func countUser(delta int) {
 	pipes.Lock()
 	defer pipes.Unlock()
-	if pipes.users += delta; pipes.users == 0 {
+	pipes.users += delta
+	if pipes.users == 0 {
 		for _, p := range pipes.free {
 			p.closeLocked()
 		}
@@ -71,6 +79,8 @@ func countUser(delta int) {
 	}
 }
 
+// copySockets is Copy for two TCP connections. For any others it does nothing, and
+// handled is false.
 func copySockets(dst, src net.Conn, moved func()) (handled bool, err error) {
 	to, ok1 := dst.(*net.TCPConn)
 	from, ok2 := src.(*net.TCPConn)
@@ -84,7 +94,8 @@ func copySockets(dst, src net.Conn, moved func()) (handled bool, err error) {
 	}
 	countUser(1)
 	defer countUser(-1)
-	for bulk := false; ; moved() {
+	bulk := false // whether the last piece was large enough to make splicing worthwhile
+	for {
 		n, p, buf, err := receive(in, bulk)
 		if n == 0 {
 			return true, err
@@ -100,29 +111,35 @@ func copySockets(dst, src net.Conn, moved func()) (handled bool, err error) {
 			return true, err
 		}
 		bulk = n >= bufferSize/4
+		moved()
 	}
 }
 
-// receive waits for data while holding nothing. The n bytes are in p or buf.
+// receive reads the next n bytes into either a borrowed pipe p or a borrowed buffer
+// buf. It holds neither while it waits for data.
 func receive(in syscall.RawConn, bulk bool) (n int, p *pipe, buf []byte, err error) {
 	waitErr := in.Read(func(fd uintptr) bool {
 		for {
-			if p = nil; bulk {
+			p = nil
+			if bulk {
 				p = borrowPipe()
 			}
 			if p != nil {
-				if n, err = splice(int(fd), p.w, pipeSize); n > 0 {
+				n, err = splice(int(fd), p.w, pipeSize)
+				if n > 0 {
 					return true
 				}
 				p.giveBack(true)
 			} else {
 				buf = Buffers{}.Get()
-				if n, err = unix.Read(int(fd), buf); n > 0 {
+				n, err = unix.Read(int(fd), buf)
+				if n > 0 {
 					return true
 				}
 				Buffers{}.Put(buf)
 			}
-			if n = 0; !errors.Is(err, unix.EINTR) {
+			n = 0
+			if !errors.Is(err, unix.EINTR) {
 				return !errors.Is(err, unix.EAGAIN)
 			}
 		}
@@ -133,11 +150,13 @@ func receive(in syscall.RawConn, bulk bool) (n int, p *pipe, buf []byte, err err
 	return n, p, buf, err
 }
 
+// drain writes the left bytes that are in p to out.
 func drain(out syscall.RawConn, p *pipe, left int) (err error) {
 	waitErr := out.Write(func(fd uintptr) bool {
 		for left > 0 {
 			var n int
-			if n, err = splice(p.r, int(fd), left); err == nil {
+			n, err = splice(p.r, int(fd), left)
+			if err == nil {
 				left -= n
 			} else if !errors.Is(err, unix.EINTR) {
 				return !errors.Is(err, unix.EAGAIN)

@@ -13,10 +13,12 @@ type addrRange struct {
 	kind   string
 }
 
-// Metadata is the kind of address that no grant covers.
+// Metadata is the kind of a cloud metadata service's address. Those services hand
+// out the machine's credentials, so no grant can cover them.
 const Metadata = "cloud metadata"
 
-// special follows IANA's special-purpose registries. The first match counts.
+// special returns the address ranges that are not public, after IANA's
+// special-purpose registries. The first match counts.
 var special = sync.OnceValue(func() (list []addrRange) {
 	add := func(kind, prefixes string) {
 		for p := range strings.FieldsSeq(prefixes) {
@@ -42,7 +44,8 @@ func kind(a netip.Addr) string {
 			return r.kind
 		}
 	}
-	// Only 2000::/3 is global unicast. NAT64 is as public as what it embeds.
+	// In IPv6 only 2000::/3 is global unicast. A NAT64 address is judged by the
+	// IPv4 address in it.
 	if b := a.As16(); !a.Is4() && b[0]>>5 != 1 && !isNAT64(b) {
 		return "reserved"
 	}
@@ -75,14 +78,15 @@ func embedded(a netip.Addr) []netip.Addr {
 	return list
 }
 
-// Plain strips what makes netip.Prefix.Contains miss an address.
+// Plain removes an address's zone and IPv4-in-IPv6 mapping. With either,
+// netip.Prefix.Contains would not match it.
 func Plain(a netip.Addr) netip.Addr { return a.Unmap().WithZone("") }
 
 // Grants are the special addresses that allowed names may resolve to.
 type Grants []netip.Prefix
 
-// Refuses returns the kind of address that a is, such as "loopback", if it may
-// not be dialled, and otherwise "". own tells this machine's addresses.
+// Refuses returns "" if a may be dialled, and otherwise the kind of address that it
+// is, such as "loopback". own reports whether an address is one of this machine's.
 func (g Grants) Refuses(a netip.Addr, own func(netip.Addr) bool) string {
 	a = Plain(a)
 	forms := append([]netip.Addr{a}, embedded(a)...)

@@ -1,5 +1,17 @@
-// Package rules holds the gateway's decisions as pure functions: on names and
-// ports, on addresses, and on HTTP requests.
+// Package rules makes the egress gateway's decisions. It does no I/O, so every rule
+// can be tested without a network.
+//
+// A connection has to pass up to three checks, with a file for each:
+//
+//   - host.go: does a [Pattern] match the name and port? [Name] first puts the name
+//     in canonical form.
+//   - addr.go: did the name resolve to a public address, or to one in [Grants]?
+//     Otherwise an allowed name could lead to the caller's own machine or private
+//     network.
+//   - request.go: do the host's [Requests] allow this HTTP method and path?
+//
+// Servers differ in how they read a path. So a rule that allows has to match every
+// reading, and a rule that denies needs to match only one.
 package rules
 
 import (
@@ -116,7 +128,8 @@ func ParsePattern(text string) (Pattern, error) {
 		return Pattern{}, err
 	}
 	if isURL && port == 0 {
-		if port = schemePort(scheme); port == 0 {
+		port = schemePort(scheme)
+		if port == 0 {
 			return Pattern{}, fmt.Errorf("the port of %q is not known: write %s:PORT", scheme, host)
 		}
 	}
@@ -160,12 +173,14 @@ func (p Pattern) HasName(name string) bool {
 	return name == p.name
 }
 
-// Covers matches a canonical name and port, where no port means any.
+// Covers reports whether p matches a canonical name and port. A pattern without a
+// port matches any port.
 func (p Pattern) Covers(name string, port uint16) bool {
 	return (p.Port == 0 || p.Port == port) && p.HasName(name)
 }
 
-// Opens matches a canonical name and port, where no port means 80 and 443.
+// Opens is Covers for an allow rule, where a pattern without a port matches only 80
+// and 443.
 func (p Pattern) Opens(name string, port uint16) bool {
 	return (p.Port != 0 || WebPort(port)) && p.Covers(name, port)
 }

@@ -66,8 +66,9 @@ func (l Requests) For(name string, port uint16) (found Requests) {
 	return found
 }
 
-// Judge decides on a request by its method and decoded path, and gives the
-// rule or the reason. l holds one host's rules.
+// Judge decides on a request by its method and decoded path. why is the rule that
+// decided, or the reason for a refusal. l must hold the rules of one host, as For
+// returns them.
 func (l Requests) Judge(method, p string) (ok bool, why string) {
 	if len(l) == 0 {
 		return true, ""
@@ -97,7 +98,8 @@ func (l Requests) Judge(method, p string) (ok bool, why string) {
 	return ok, why
 }
 
-// matches is for a rule that allows, so every reading of the path has to pass.
+// matches is the test for a rule that allows. Every way in which a server might
+// read the path has to match.
 func (r Request) matches(method, p string) bool {
 	if len(r.methods) > 0 && !slices.Contains(r.methods, method) {
 		return false
@@ -107,8 +109,8 @@ func (r Request) matches(method, p string) bool {
 	})
 }
 
-// resembles is matches for a rule that denies: it also covers the spellings
-// that a lenient server takes for the same request.
+// resembles is the test for a rule that denies. It also matches the spellings that
+// a lenient server would take for the same request.
 func (r Request) resembles(method, p string) bool {
 	if len(r.methods) > 0 && !slices.Contains(r.methods, strings.ToUpper(method)) {
 		return false
@@ -125,7 +127,8 @@ func (r Request) resembles(method, p string) bool {
 	})
 }
 
-// beforeQuery is what remains of a path behind a proxy that passes it on decoded.
+// beforeQuery cuts a decoded path at "?" or "#". That is the path which a server
+// sees if a reverse proxy in front of it forwards the path decoded.
 func beforeQuery(p string) string {
 	if i := strings.IndexAny(p, "?#"); i >= 0 {
 		return p[:i]
@@ -133,8 +136,8 @@ func beforeQuery(p string) string {
 	return p
 }
 
-// bare drops from each segment the parameters that servlet containers ignore,
-// and the final spaces that Windows does.
+// bare removes from each segment of a path what some servers ignore: ";parameters"
+// in servlet containers, and trailing spaces on Windows.
 func bare(p string) string {
 	if !strings.ContainsAny(p, "; ") {
 		return p
@@ -155,7 +158,10 @@ func ambiguous(p string) bool {
 		return true
 	}
 	for _, escaped := range strings.Split(strings.ToLower(p), "%")[1:] {
-		if escaped = strings.TrimPrefix(escaped, "u"); len(escaped) >= 2 && strings.Trim(escaped[:2], "0123456789abcdef") == "" {
+		// An escape that is left after decoding would be decoded again by some
+		// servers.
+		escaped = strings.TrimPrefix(escaped, "u")
+		if len(escaped) >= 2 && strings.Trim(escaped[:2], "0123456789abcdef") == "" {
 			return true
 		}
 	}

@@ -1,7 +1,17 @@
 // Package scrub masks secrets in what a server sends back.
 //
-// A mask is as long as what it hides, so that Content-Length and the framing
-// of whatever the body carries stay true.
+// The gateway inserts real secrets into a command's requests, and a server may echo
+// them, for example in an error message. A [Set] lists the texts to search for,
+// called needles: each secret, as it is and in common encodings. It masks them in
+// headers, in byte streams and gRPC messages (stream.go), and in WebSocket frames
+// (websocket.go). sieve.go speeds up the search in bulk data.
+//
+// A mask has the same length as the text that it hides, so Content-Length and any
+// framing inside the body stay correct.
+//
+// A needle can be split between two reads, so a stream holds back the end of each
+// piece until it knows more. Set.undecided explains how that is done without
+// revealing the secret.
 package scrub
 
 import (
@@ -14,20 +24,21 @@ import (
 	"strings"
 )
 
+// needle is a text to search for, with its replacement of the same length.
 type needle struct{ text, mask []byte }
 
 // Set is what to look for. The zero value finds nothing.
 type Set struct {
-	needles []needle
-	longest int
-	odd     bool // some needle is more than one word
+	needles   []needle
+	longest   int
+	multiWord bool // some needle has a byte for which inWord is false
 }
 
 // minEncoded keeps a short secret's Base64 forms from matching by chance.
 const minEncoded = 8
 
-// With returns s and secret, as it is and in the encodings that an echo
-// commonly has, to be masked by placeholder.
+// With returns a copy of s that also masks secret with placeholder, both as it is
+// and in the encodings in which servers commonly echo it.
 func (s Set) With(secret, placeholder string) Set {
 	quoted, _ := json.Marshal(secret)
 	inJSON := string(quoted[1 : len(quoted)-1])
@@ -36,8 +47,9 @@ func (s Set) With(secret, placeholder string) Set {
 		inJSON, strings.ReplaceAll(inJSON, "/", `\/`), strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(secret),
 	}
 	if len(secret) >= minEncoded {
-		// Inside longer Base64 text a secret starts at any of three offsets.
-		// The characters at its ends depend on its neighbours too.
+		// Base64 encodes three bytes at a time, so inside a longer text a secret
+		// has three possible encodings. The characters at each end also depend on
+		// the neighbouring bytes, and are left out.
 		for offset := range 3 {
 			padded := append(make([]byte, offset), secret...)
 			from, to := (offset*8+5)/6, len(padded)*8/6
@@ -52,8 +64,8 @@ func (s Set) With(secret, placeholder string) Set {
 	return s
 }
 
-// WithExact returns s and text, to be masked by mask, cut or filled to fit.
-// text holds no line feed.
+// WithExact returns a copy of s that also masks text, with mask cut or padded to
+// the same length. text must contain no line feed.
 func (s Set) WithExact(text, mask string) Set {
 	if text == "" || slices.ContainsFunc(s.needles, func(n needle) bool { return string(n.text) == text }) {
 		return s
@@ -62,7 +74,7 @@ func (s Set) WithExact(text, mask string) Set {
 	copy(fitted, mask)
 	s.needles = append(slices.Clip(s.needles), needle{[]byte(text), fitted})
 	s.longest = max(s.longest, len(text))
-	s.odd = s.odd || slices.ContainsFunc([]byte(text), func(c byte) bool { return !inWord(c) })
+	s.multiWord = s.multiWord || slices.ContainsFunc([]byte(text), func(c byte) bool { return !inWord(c) })
 	return s
 }
 
@@ -86,18 +98,22 @@ func (s Set) find(b []byte, found func(at int, n needle)) {
 	}
 }
 
-// inWord is true of the bytes of common keys, in each of their encodings.
+// inWord reports whether c can occur in a typical API key, in any of the encodings
+// that With adds.
 func inWord(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.IndexByte(`-_.~+/=:%\`, c) >= 0
 }
 
-// undecided returns the length of the end of b that may yet become a needle: the
-// last word or, for odd needles, the last line. It must not compare that end with
-// the needles. The command sees where a piece was cut, so it could have the
-// server return guesses, and learn a secret byte by byte.
+// undecided returns how many bytes at the end of b have to be held back, because
+// they may be the start of a needle. That is the last word or, if a needle has
+// several words, the last line.
+//
+// It must not compare those bytes with the needles. The command can see where a
+// piece was cut, so it could make the server echo guesses, and learn a secret one
+// byte at a time.
 func (s Set) undecided(b []byte) (size int) {
 	for limit := min(len(b), s.longest-1); size < limit; size++ {
-		if c := b[len(b)-1-size]; c == '\n' || !s.odd && !inWord(c) {
+		if c := b[len(b)-1-size]; c == '\n' || !s.multiWord && !inWord(c) {
 			break
 		}
 	}
@@ -114,7 +130,7 @@ func (s Set) String(text string) string {
 // Header masks the values of h, and removes fields whose name holds a needle.
 func (s Set) Header(h http.Header) {
 	for name, values := range h {
-		// Names arrive with their case changed.
+		// net/http changes the case of header names, so compare without case.
 		lower := bytes.ToLower([]byte(name))
 		if slices.ContainsFunc(s.needles, func(n needle) bool {
 			return len(n.text) <= len(lower) && bytes.Contains(lower, bytes.ToLower(n.text))

@@ -6,29 +6,32 @@ import (
 )
 
 const (
-	gram      = 4
+	gram      = 4 // the number of bytes that are hashed together
 	hashBits  = 12
 	minStride = 4
 	maxStride = 64
 )
 
-// sieve spares bulk data one search for each needle. It knows the four bytes at
-// each of the first stride offsets of every needle, so a look at every
-// stride-th offset of the data misses none.
+// sieve finds all needles in one pass that skips most of the data.
+//
+// It indexes the gram (four bytes) at each of the first stride offsets of every
+// needle. Wherever a needle lies in the data, one of those offsets falls on a
+// multiple of stride. So it is enough to look up the gram at every stride-th offset
+// of the data.
 type sieve struct {
 	stride int
 	grams  []place
-	last   [1 << hashBits]int32 // by hash, the last of its grams, counted from 1
+	last   [1 << hashBits]int32 // for each hash, 1 plus the index in grams of the last gram with it, or 0
 }
 
 // place is where in a needle a gram stands.
 type place struct {
 	needle   *needle
 	offset   int
-	previous int32 // with the same hash
+	previous int32 // the previous gram with the same hash, numbered as in sieve.last
 }
 
-// newSieve returns nil when a needle is too short for it to pay.
+// newSieve returns nil if some needle is too short for a sieve to be faster.
 func newSieve(set Set) *sieve {
 	stride := maxStride
 	for _, n := range set.needles {

@@ -6,14 +6,14 @@ import (
 	"io"
 )
 
-// stream masks data that arrives in pieces. It holds back only an unfinished
-// word, so events and lines pass at once.
+// stream masks data that arrives in pieces. It holds back only an unfinished word
+// (see Set.undecided), so complete lines and server-sent events are not delayed.
 type stream struct {
 	set         Set
 	sieve       *sieve // made for the first large piece
-	raw, masked []byte // what is held back, as it came and as it will leave
-	joined      []byte // that and the latest piece
-	out         []byte // the same, if it had to be masked
+	raw, masked []byte // the bytes that are held back, before and after masking
+	joined      []byte // a buffer for raw followed by the latest piece
+	out         []byte // a buffer for the masked copy of that
 }
 
 func (s *stream) held() int { return len(s.raw) }
@@ -29,8 +29,9 @@ func (s *stream) find(b []byte, found func(at int, n needle)) {
 	s.sieve.find(b, found)
 }
 
-// push adds p and returns what may leave, which is valid until the next call.
-// With last set, no needle continues beyond p.
+// push adds the piece p, and returns the masked bytes that can be sent on. They are
+// valid until the next call. last says that no needle continues beyond p, so
+// nothing is held back.
 func (s *stream) push(p []byte, last bool) []byte {
 	if s.held() > 0 {
 		s.joined = append(append(s.joined[:0], s.raw...), p...)
@@ -49,7 +50,8 @@ func (s *stream) push(p []byte, last bool) []byte {
 		mask(0, s.masked)
 	}
 	s.find(p, func(at int, n needle) {
-		// What lies wholly in the held part has its mask, perhaps that of a longer needle.
+		// A needle that lies wholly in the held bytes is masked already, perhaps as
+		// part of a longer one.
 		if at+len(n.text) > s.held() {
 			mask(at, n.mask)
 		}
@@ -82,13 +84,15 @@ func (r *pieces) Read(p []byte) (int, error) {
 		r.ready, r.err = r.next(p)
 	}
 	n := copy(p, r.ready)
-	if r.ready = r.ready[n:]; len(r.ready) > 0 {
+	r.ready = r.ready[n:]
+	if len(r.ready) > 0 {
 		return n, nil
 	}
 	return n, r.err
 }
 
-// Reader masks r. If r breaks off, what was held back is dropped.
+// Reader returns a reader of r's bytes, masked. If r fails, the bytes that were
+// held back are dropped.
 func (s Set) Reader(r io.Reader) io.Reader {
 	st := stream{set: s}
 	return &pieces{next: func(p []byte) ([]byte, error) {
@@ -97,12 +101,13 @@ func (s Set) Reader(r io.Reader) io.Reader {
 	}}
 }
 
-// GRPC is Reader for gRPC's length-prefixed messages. It holds nothing back at
-// the end of one, where the server may be waiting for an answer.
+// GRPC is Reader for gRPC's length-prefixed messages. It holds nothing back at the
+// end of a message, since the server may send no more until the client has answered
+// it.
 func (s Set) GRPC(r io.Reader) io.Reader {
 	st := stream{set: s}
-	var head []byte // of the current message
-	var left int64  // of its payload
+	var head []byte // the current message's five-byte prefix, as far as it has arrived
+	var left int64  // how much of its payload is still to come
 	return &pieces{next: func(p []byte) ([]byte, error) {
 		n, err := r.Read(st.room(p))
 		for rest := p[:n]; len(rest) > 0; {
@@ -114,7 +119,8 @@ func (s Set) GRPC(r io.Reader) io.Reader {
 				left = int64(binary.BigEndian.Uint32(head[1:]))
 			}
 			step := min(left, int64(len(rest)))
-			if left, rest = left-step, rest[step:]; left == 0 {
+			left, rest = left-step, rest[step:]
+			if left == 0 {
 				head = head[:0]
 			}
 		}

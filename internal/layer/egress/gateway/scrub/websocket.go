@@ -12,8 +12,8 @@ const (
 	controlBit = 0x08
 )
 
-// WebSocket masks the messages in a server's frames, across fragments. No
-// extension may have been agreed.
+// WebSocket masks the messages in a server's frames (RFC 6455), even where a needle
+// spans two fragments. The connection must use no extension, such as compression.
 func (s Set) WebSocket(r io.Reader) io.Reader {
 	return &pieces{next: newWebSocket(s, r).next}
 }
@@ -28,7 +28,7 @@ type webSocket struct {
 	out  []byte
 
 	first byte   // the current data frame's FIN bit and opcode
-	left  uint64 // of its payload
+	left  uint64 // how much of its payload is still to come
 }
 
 func (w *webSocket) next(scratch []byte) ([]byte, error) {
@@ -47,7 +47,8 @@ func (w *webSocket) next(scratch []byte) ([]byte, error) {
 		}
 		w.first, w.left = first, size
 		if first&finBit != 0 {
-			// Everything leaves by the end of this frame, so its size is known.
+			// All held bytes are sent by the end of a final frame, so its size is
+			// known in advance.
 			w.out = appendHeader(w.out, first, size+uint64(w.data.held()))
 		}
 	}

@@ -1,5 +1,6 @@
-// Package testhost runs loopback servers that stand in for the hosts of an
-// egress policy, in tests and benchmarks.
+// Package testhost runs loopback servers that play the hosts of an egress policy,
+// so that tests and benchmarks need no outside network. Create a [World], start
+// servers in it, and give the sandbox [World.Policy].
 package testhost
 
 import (

@@ -1,5 +1,13 @@
-// Package trust makes the certificates with which the gateway opens TLS, and
+// Package trust makes the certificates with which the gateway intercepts TLS, and
 // the files through which programs in a sandbox trust them.
+//
+// A gateway that has to read HTTPS requests creates a [CA] (ca.go), which signs a
+// certificate for each host name on demand. Its key never leaves memory, and the
+// host's own trust store is not changed.
+//
+// Programs do not agree on where to find trusted roots. So [Files] (files.go)
+// writes them in several formats, and [Env] sets the variable that each common
+// client reads.
 package trust
 
 import (
@@ -81,7 +89,8 @@ func (ca *CA) Leaf(name string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Under a wildcard the command chooses the names.
+	// Bound the cache, since under a wildcard rule the command can choose any
+	// number of names.
 	if len(ca.leaves) >= maxLeaves {
 		clear(ca.leaves)
 	}

@@ -32,7 +32,8 @@ func Env(dir string) []string {
 	if strings.ContainsAny(store, " \t\n'\"") {
 		store = `"` + strings.ReplaceAll(store, `"`, `"'"'"`) + `"`
 	}
-	// Node has roots of its own, and parses this file at every start.
+	// Node has its own roots and parses this file at every start, so it gets only
+	// the extra ones.
 	return append(env, "NODE_EXTRA_CA_CERTS="+path.Join(dir, ExtraFile), "JAVA_TOOL_OPTIONS="+store)
 }
 
@@ -48,7 +49,8 @@ func Files(system []byte, extra [][]byte) map[string][]byte {
 func Certificates(text []byte) (list [][]byte) {
 	for {
 		var block *pem.Block
-		if block, text = pem.Decode(text); block == nil {
+		block, text = pem.Decode(text)
+		if block == nil {
 			return list
 		}
 		if block.Type == "CERTIFICATE" {
@@ -81,8 +83,9 @@ func HostRoots() []byte {
 	return nil
 }
 
-// javaStore writes a JKS key store. Every JDK reads one without a password,
-// and unlike PKCS #12 libraries it needs no certificate to be parsed.
+// javaStore returns a key store in Java's JKS format. Every JDK can read one
+// without a password, and unlike with PKCS #12 libraries, writing one does not
+// require parsing the certificates.
 func javaStore(certs [][]byte) []byte {
 	const magic, version, trustedCertificate = 0xfeedfeed, 2, 2
 	be := binary.BigEndian
