@@ -1,5 +1,14 @@
-// Package api is a client for the calls of Firecracker's API that a sandbox
-// needs. Paths in its arguments are as the jailed process sees them.
+// Package api is a client for the few calls of Firecracker's API that a sandbox
+// needs.
+//
+// Firecracker is the virtual machine monitor (VMM), the host process that runs one
+// guest. It is configured over HTTP on a Unix socket. [Client.Boot] starts a new
+// guest, [Client.Snapshot] saves one, and [Client.Restore] runs a saved one.
+// [Connect] reaches a port in the guest over vsock, which Firecracker offers to the
+// host as a second Unix socket.
+//
+// Paths in arguments are as the jailed process sees them. A guest may have taken
+// the VMM over, so its answers are treated as untrusted.
 package api
 
 import (
@@ -48,7 +57,7 @@ type Machine struct {
 	Drives                      []Drive
 	Vsock                       string // the host's Unix socket
 	NIC                         *NIC
-	ForSnapshot                 bool // Snapshot needs it
+	ForSnapshot                 bool // track dirty pages, which Snapshot needs
 }
 
 // Drive is a virtio block device. The guest finds them in this order.
@@ -128,13 +137,14 @@ func (c *Client) Boot(ctx context.Context, m Machine) error {
 	return s.err
 }
 
-// Snapshot pauses the machine for good and writes it out. There is no call to
-// resume: in Firecracker 1.16.1 that can leave vsock stuck.
+// Snapshot pauses the machine for good, and writes its state and memory to the two
+// files. This package has no call to resume it, because in Firecracker 1.16.1
+// resuming can leave vsock stuck.
 func (c *Client) Snapshot(ctx context.Context, state, memory string) error {
 	s := sequence{ctx: ctx, client: c}
 	send(&s, http.MethodPatch, "/vm", vmState{"Paused"})
-	// The first difference of a booted machine is complete by itself, and
-	// unlike a full snapshot it leaves out the memory that was never used.
+	// The first "Diff" snapshot after a boot is complete by itself. Unlike a full
+	// one, it leaves out the memory that the guest never used.
 	send(&s, http.MethodPut, "/snapshot/create", snapshotCreate{"Diff", state, memory})
 	return s.err
 }
@@ -157,10 +167,12 @@ func send[Body any](s *sequence, method, path string, body Body) {
 	if s.err != nil {
 		return
 	}
-	var data []byte
-	if data, s.err = json.Marshal(body); s.err == nil {
-		s.err = s.client.do(s.ctx, method, path, data)
+	data, err := json.Marshal(body)
+	if err != nil {
+		s.err = err
+		return
 	}
+	s.err = s.client.do(s.ctx, method, path, data)
 }
 
 func (c *Client) do(ctx context.Context, method, path string, body []byte) error {
@@ -170,7 +182,7 @@ func (c *Client) do(ctx context.Context, method, path string, body []byte) error
 		return err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	// The bare transport follows no redirects.
+	// Unlike an http.Client, a Transport follows no redirects.
 	res, err := c.transport.RoundTrip(req)
 	if err != nil {
 		return fmt.Errorf("firecracker did not answer %s: %w", call, err)
@@ -183,7 +195,7 @@ func (c *Client) do(ctx context.Context, method, path string, body []byte) error
 	var fault struct {
 		Message string `json:"fault_message"`
 	}
-	if json.Unmarshal(answer, &fault) != nil || fault.Message == "" {
+	if err := json.Unmarshal(answer, &fault); err != nil || fault.Message == "" {
 		fault.Message = string(answer)
 	}
 	return &Error{call, res.StatusCode, fault.Message}

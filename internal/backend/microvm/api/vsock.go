@@ -19,7 +19,8 @@ var ErrRefused = errors.New("the guest refused the connection")
 func Connect(ctx context.Context, conn net.Conn, port int) error {
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
 	err := handshake(conn, port)
-	if !stop() {
+	stoppedInTime := stop()
+	if !stoppedInTime {
 		return ctx.Err()
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
@@ -33,7 +34,8 @@ func handshake(conn net.Conn, port int) error {
 	if _, err := conn.Write(fmt.Appendf(nil, "CONNECT %d\n", port)); err != nil {
 		return err
 	}
-	// The guest speaks only when spoken to, so all that can be read is this line.
+	// The guest sends nothing before the host's request, so this cannot read beyond
+	// the line.
 	var line [len("OK 4294967295\n")]byte
 	n := 0
 	for n < len(line) && (n == 0 || line[n-1] != '\n') {

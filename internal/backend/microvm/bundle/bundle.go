@@ -1,5 +1,10 @@
-// Package bundle is the stored form of a guest: a kernel, an initramfs and a
-// root disk, beside a manifest that gives their digests.
+// Package bundle reads a bundle, the directory that holds what a microVM boots: a
+// kernel, an initramfs with the guest program, and a read-only root disk. A
+// manifest beside them records their sizes and digests, and the versions of the
+// format and of the guest's protocol. `sandbox vm build` makes one.
+//
+// [Open] makes the checks that are cheap. [Bundle.Verify] reads whole files to
+// compare their digests.
 package bundle
 
 import (
@@ -18,7 +23,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
-// Format is the version of the manifest and of the folder's layout.
+// Format is the version of the manifest and of the directory's layout.
 const Format = 1
 
 // The files of a bundle.
@@ -28,7 +33,8 @@ const (
 	Initramfs    = "initramfs.cpio"
 	Root         = "root.erofs"
 
-	// ModulesDir holds, in the initramfs, modules to load in order of name.
+	// ModulesDir is the directory in the initramfs whose kernel modules the guest
+	// loads, in order of name.
 	ModulesDir = "modules"
 
 	maxManifest = 1 << 20
@@ -41,20 +47,20 @@ func Files() []string { return []string{Kernel, Initramfs, Root} }
 // Manifest describes a bundle.
 type Manifest struct {
 	Format   int             `json:"format"`
-	Protocol int             `json:"protocol"` // the builder's; the guest's own word decides what it is sent
+	Protocol int             `json:"protocol"` // the builder's; the guest's greeting decides
 	Arch     string          `json:"arch"`
 	Release  string          `json:"kernel_release"`
 	Config   image.Config    `json:"config"`
 	Files    map[string]File `json:"files"`
 }
 
-// File is what a bundle's file must be.
+// File is the expected size and digest of a bundle's file.
 type File struct {
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
 }
 
-// Bundle is a folder whose manifest suits this program.
+// Bundle is a directory with a manifest that this program can use.
 type Bundle struct {
 	Dir string
 	Manifest
@@ -63,17 +69,19 @@ type Bundle struct {
 // Path returns the path of one of the bundle's files.
 func (b *Bundle) Path(name string) string { return filepath.Join(b.Dir, name) }
 
-// Open reads the manifest and checks all that needs no reading of the files.
+// Open reads the manifest, and checks everything that it can without reading the
+// other files.
 func Open(dir string) (*Bundle, error) {
 	abs, err := filepath.Abs(dir)
 	b := &Bundle{Dir: abs}
 	if err == nil {
 		err = b.read()
 	}
-	return b, b.blame(err)
+	return b, b.wrapError(err)
 }
 
-func (b *Bundle) blame(err error) error {
+// wrapError adds the bundle's path and the remedy to err, which may be nil.
+func (b *Bundle) wrapError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -92,7 +100,8 @@ func (b *Bundle) read() error {
 	if err != nil {
 		return err
 	}
-	// A later format may not fit these fields, and its number says more.
+	// A later format may not fit these fields. Its number is then the more useful
+	// error, so check that first.
 	err = json.Unmarshal(data, &b.Manifest)
 	switch {
 	case b.Format > Format:
@@ -118,7 +127,7 @@ func (b *Bundle) read() error {
 		case !info.Mode().IsRegular() || info.Size() != want.Size:
 			return fmt.Errorf("%s is corrupt: it has %d bytes and should have %d", name, info.Size(), want.Size)
 		case info.Mode()&0o004 == 0:
-			return fmt.Errorf("%s must be readable by all, since each VM has a user of its own (its folder may be private): %w", name, fs.ErrPermission)
+			return fmt.Errorf("%s must be readable by all, since each VM has a user of its own (its directory may be private): %w", name, fs.ErrPermission)
 		}
 	}
 	return nil
@@ -135,7 +144,7 @@ func (b *Bundle) Verify(ctx context.Context, names ...string) error {
 			err = fmt.Errorf("%s is corrupt: its digest is not the manifest's", name)
 		}
 		if err != nil {
-			return b.blame(err)
+			return b.wrapError(err)
 		}
 	}
 	return nil
@@ -158,7 +167,7 @@ func Digest(ctx context.Context, path string) (File, error) {
 func ConfigOf(l *image.Lease) image.Config {
 	user := fmt.Sprintf("%d:%d", l.UID, l.GID)
 	if len(l.Groups) > 0 {
-		user = l.Name // naming a group would drop the others
+		user = l.Name // "uid:gid" would drop the supplementary groups
 	}
 	return image.Config{Env: l.Env, User: user, WorkingDir: l.WorkingDir}
 }

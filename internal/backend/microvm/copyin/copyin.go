@@ -1,14 +1,18 @@
-// Package copyin carries a sandbox's grants into its guest, as a tar archive
-// whose names are the host's paths.
+// Package copyin copies a sandbox's granted files into its microVM.
+//
+// Firecracker cannot share a host directory with a guest. So the host runs [Pack],
+// which writes the grants as a tar archive whose names are the host's paths, and
+// the guest runs [Unpack]. Hidden files are left out on the host, so their contents
+// never enter the guest.
 package copyin
 
-// Plan says what is copied. Its paths are absolute and clean, and the most
-// specific one decides.
+// Plan says what to copy. Its paths are absolute and clean. Where a grant and a
+// hidden path both cover a file, the more specific one decides.
 type Plan struct {
 	Grants []string
-	Hidden []string // each leaves an empty file or folder
-	// Links are copied too, so that a grant is found by the path that it was
-	// asked for.
+	Hidden []string // each is replaced by an empty file or directory
+	// Links are symlinks to copy too, so that a grant can be reached by the path
+	// that the caller gave.
 	Links []string
 	// Replaced gives other content to the files at these paths.
 	Replaced map[string][]byte
@@ -18,6 +22,6 @@ type Plan struct {
 	Limit int64
 }
 
-// maxDepth is above what a path of the kernel's 4,096 bytes usually reaches,
-// and bounds the open folders.
+// maxDepth limits how deep directories may nest, since each level keeps a
+// descriptor open. Real paths within the kernel's 4,096 bytes rarely get that deep.
 const maxDepth = 512

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tree makes files, or links where the content starts with "->".
+// tree makes files, or symlinks where the content starts with "->".
 func tree(t *testing.T, files map[string]string) string {
 	top, _ := filepath.EvalSymlinks(t.TempDir())
 	for name, content := range files {
@@ -88,7 +88,7 @@ func TestPlantedLinksWidenNothing(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	if err := Pack(t.Context(), io.Discard, Plan{Grants: []string{top + "/w/data/sub"}}); !errors.Is(err, unix.ELOOP) {
-		t.Errorf("a grant through a link: %v", err)
+		t.Errorf("a grant through a symlink: %v", err)
 	}
 }
 
@@ -115,7 +115,7 @@ func TestMetadata(t *testing.T) {
 	twin, _ := os.Stat(copied + "/w/twin")
 	dir, _ := os.Stat(copied + "/w/d")
 	if len(got) != 2 || file.Mode() != 0o777 || !os.SameFile(file, twin) || file.ModTime().Unix() != 1e9 || !dir.ModTime().Equal(file.ModTime()) {
-		t.Errorf("%q: %v %v, folder %v", got, file.Mode(), file.ModTime(), dir.ModTime())
+		t.Errorf("%q: %v %v, directory %v", got, file.Mode(), file.ModTime(), dir.ModTime())
 	}
 }
 

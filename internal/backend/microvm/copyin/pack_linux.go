@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// identity identifies a file, whichever of its hard links names it.
 type identity struct{ device, inode uint64 }
 
 func identify(st *unix.Stat_t) identity { return identity{uint64(st.Dev), st.Ino} } //nolint:unconvert // narrower on some architectures
@@ -24,23 +25,23 @@ type packer struct {
 	ctx     context.Context
 	out     *tar.Writer
 	granted map[string]bool
-	above   map[string]bool // folders that lead to a grant
+	above   map[string]bool // directories that lead to a grant
 	hidden  map[string]bool
-	// A hidden file stays hidden under any other name.
-	secret   map[identity]bool
-	replaced map[identity][]byte
-	links    map[identity]string
-	size     int64
-	buffer   []byte
+	// secret holds the hidden files, so that a hard link to one is hidden too.
+	secret    map[identity]bool
+	replaced  map[identity][]byte
+	hardLinks map[identity]string // the first name under which each file was written
+	size      int64
+	buffer    []byte
 }
 
-// Pack writes the archive. It follows no link, since an earlier command may have
-// planted it. Sockets, pipes and devices are left out.
+// Pack writes the archive. It follows no symlink, since an earlier command may have
+// planted one. Sockets, pipes and devices are left out.
 func Pack(ctx context.Context, w io.Writer, plan Plan) error {
 	p := &packer{
 		Plan: plan, ctx: ctx, out: tar.NewWriter(w),
 		granted: map[string]bool{}, above: map[string]bool{}, hidden: map[string]bool{},
-		secret: map[identity]bool{}, replaced: map[identity][]byte{}, links: map[identity]string{},
+		secret: map[identity]bool{}, replaced: map[identity][]byte{}, hardLinks: map[identity]string{},
 	}
 	for _, grant := range plan.Grants {
 		p.granted[grant] = true
@@ -51,12 +52,13 @@ func Pack(ctx context.Context, w io.Writer, plan Plan) error {
 	}
 	var st unix.Stat_t
 	for _, name := range plan.Hidden {
-		if p.hidden[name] = true; unix.Lstat(name, &st) == nil {
+		p.hidden[name] = true
+		if err := unix.Lstat(name, &st); err == nil {
 			p.secret[identify(&st)] = true
 		}
 	}
 	for name, content := range plan.Replaced {
-		if unix.Lstat(name, &st) == nil {
+		if err := unix.Lstat(name, &st); err == nil {
 			p.replaced[identify(&st)] = content
 		}
 	}
@@ -86,21 +88,26 @@ func (p *packer) addContent(h *tar.Header, content []byte) error {
 	return err
 }
 
+// nested reports whether grant lies beneath another grant, and so is copied with
+// that one.
 func (p *packer) nested(grant string) bool {
 	for dir := grant; dir != "/"; {
-		if dir = path.Dir(dir); p.granted[dir] {
+		dir = path.Dir(dir)
+		if p.granted[dir] {
 			return true
 		}
 	}
 	return false
 }
 
-// add copies base in dir, whose whole path is name.
+// add copies the entry base of the directory dir. name is its whole path, and
+// visible says whether its parent is granted and not hidden.
 func (p *packer) add(dir int, base, name string, visible bool, depth int) error {
 	if err := p.ctx.Err(); err != nil {
 		return err
 	}
-	// All else goes through this descriptor, so a rename cannot swap the file.
+	// Everything below uses this descriptor, so a rename cannot swap the file after
+	// it has been checked.
 	fd, err := unix.Openat2(dir, base, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if errors.Is(err, unix.ENOENT) && depth > 0 {
 		return nil // removed since the listing
@@ -122,7 +129,8 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	case kind == unix.S_IFDIR && (visible || p.above[name]):
 		return p.addDir(fd, h, visible, depth)
 	case masked:
-		if h.Typeflag = tar.TypeReg; kind == unix.S_IFDIR {
+		h.Typeflag = tar.TypeReg
+		if kind == unix.S_IFDIR {
 			h.Typeflag = tar.TypeDir
 		}
 		err = p.out.WriteHeader(h)
@@ -132,7 +140,8 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	case kind == unix.S_IFLNK:
 		target := make([]byte, unix.PathMax)
 		var n int
-		if n, err = unix.Readlinkat(fd, "", target); err == nil {
+		n, err = unix.Readlinkat(fd, "", target)
+		if err == nil {
 			h.Typeflag, h.Linkname = tar.TypeSymlink, string(target[:n])
 			err = p.out.WriteHeader(h)
 		}
@@ -145,12 +154,13 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	return nil
 }
 
+// reopen opens for reading the file that the O_PATH descriptor fd refers to.
 func reopen(fd int) (*os.File, error) { return os.Open(fmt.Sprintf("/proc/self/fd/%d", fd)) }
 
 func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
 	name := "/" + h.Name
 	if depth == maxDepth {
-		return fmt.Errorf("copy %.200s…: folders are nested more than %d deep", name, maxDepth)
+		return fmt.Errorf("copy %.200s…: directories are nested more than %d deep", name, maxDepth)
 	}
 	var entries []string
 	f, err := reopen(fd)
@@ -158,7 +168,8 @@ func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
 		entries, err = f.Readdirnames(0)
 		f.Close()
 	}
-	if h.Typeflag = tar.TypeDir; err == nil {
+	h.Typeflag = tar.TypeDir
+	if err == nil {
 		err = p.out.WriteHeader(h)
 	}
 	if err != nil {
@@ -175,18 +186,19 @@ func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
 
 func (p *packer) addFile(fd int, h *tar.Header, st *unix.Stat_t) error {
 	id := identify(st)
-	if first, ok := p.links[id]; ok {
+	if first, ok := p.hardLinks[id]; ok {
 		h.Typeflag, h.Linkname = tar.TypeLink, first
 		return p.out.WriteHeader(h)
 	}
 	if st.Nlink > 1 {
-		p.links[id] = h.Name
+		p.hardLinks[id] = h.Name
 	}
 	h.Typeflag, h.Size = tar.TypeReg, st.Size
 	if content, ok := p.replaced[id]; ok {
 		return p.addContent(h, content)
 	}
-	if p.size += h.Size; p.size > p.Limit {
+	p.size += h.Size
+	if p.size > p.Limit {
 		return fmt.Errorf("the grants of a microVM may hold %d MiB in all; hide or leave out what is not needed: %w", p.Limit>>20, unix.EFBIG)
 	}
 	f, err := reopen(fd)

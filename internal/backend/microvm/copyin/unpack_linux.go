@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Unpack writes what Pack made beneath top. It trusts the archive, which comes
-// from the host.
+// Unpack extracts an archive that Pack wrote, beneath top. It trusts the archive,
+// which comes from the host.
 func Unpack(r io.Reader, top string) error {
 	u := &unpacker{top: top, buffer: make([]byte, 64<<10)}
 	defer u.leave(0)
@@ -31,18 +31,19 @@ func Unpack(r io.Reader, top string) error {
 	}
 }
 
-// unpacker keeps the way to the current entry open, so that an entry costs one
-// step of lookup and its path may be of any length.
+// unpacker keeps the directories above the current entry open. Each entry then
+// needs a lookup of only one path element, and its whole path may be longer than
+// PATH_MAX.
 type unpacker struct {
 	top    string
-	open   []folder
+	open   []directory
 	buffer []byte
 }
 
-type folder struct {
+type directory struct {
 	name     string
 	fd       int
-	modified time.Time // zero for one that only leads to a grant
+	modified time.Time // zero for a directory that only leads to a grant
 }
 
 func times(t time.Time) []unix.Timespec {
@@ -50,7 +51,8 @@ func times(t time.Time) []unix.Timespec {
 	return []unix.Timespec{at, at}
 }
 
-// leave closes all but the first keep folders, which are now complete.
+// leave closes all but the first keep directories. It sets their times only now,
+// because adding entries would have changed them.
 func (u *unpacker) leave(keep int) {
 	for _, f := range u.open[keep:] {
 		if !f.modified.IsZero() {
@@ -64,14 +66,17 @@ func (u *unpacker) leave(keep int) {
 func (u *unpacker) enter(dir int, base, name string, modified time.Time) (int, error) {
 	fd, err := unix.Openat(dir, base, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		u.open = append(u.open, folder{name, fd, modified})
+		u.open = append(u.open, directory{name, fd, modified})
 	}
 	return fd, err
 }
 
+// parent returns a descriptor of the directory name, and creates that if it is not
+// open already.
 func (u *unpacker) parent(name string) (int, error) {
-	i := slices.IndexFunc(u.open, func(f folder) bool { return f.name == name })
-	if u.leave(i + 1); i >= 0 {
+	i := slices.IndexFunc(u.open, func(f directory) bool { return f.name == name })
+	u.leave(i + 1)
+	if i >= 0 {
 		return u.open[i].fd, nil
 	}
 	full := path.Join(u.top, name)
@@ -94,7 +99,8 @@ func (u *unpacker) add(h *tar.Header, content io.Reader) error {
 	case tar.TypeSymlink:
 		err = unix.Symlinkat(h.Linkname, dir, base)
 	case tar.TypeDir:
-		if err = unix.Mkdirat(dir, base, mode); err == nil || errors.Is(err, unix.EEXIST) {
+		err = unix.Mkdirat(dir, base, mode)
+		if err == nil || errors.Is(err, unix.EEXIST) {
 			_, err = u.enter(dir, base, name, h.ModTime)
 		}
 	default:
@@ -104,7 +110,7 @@ func (u *unpacker) add(h *tar.Header, content io.Reader) error {
 		err = unix.Fchownat(dir, base, h.Uid, h.Gid, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	if err == nil && h.Typeflag != tar.TypeSymlink {
-		err = unix.Fchmodat(dir, base, mode, 0) // past the umask
+		err = unix.Fchmodat(dir, base, mode, 0) // the umask may have cleared some bits
 	}
 	if err == nil {
 		err = unix.UtimesNanoAt(dir, base, times(h.ModTime), unix.AT_SYMLINK_NOFOLLOW)

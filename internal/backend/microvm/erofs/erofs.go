@@ -1,4 +1,9 @@
-// Package erofs turns a tar archive into a guest's read-only root disk.
+// Package erofs writes and reads a guest's root disk.
+//
+// The disk holds EROFS, a read-only file system that Linux mounts directly
+// (Documentation/filesystems/erofs.rst). [Write] builds one from a tar archive in
+// Go, so it needs neither root nor an mkfs program. [Extract] copies a directory
+// back out without mounting the disk.
 package erofs
 
 import (
@@ -16,8 +21,9 @@ import (
 	"github.com/erofs/go-erofs"
 )
 
-// Write stores what archive writes, a tar with each name once, as the new file
-// disk. Devices and pipes are left out, and a hard link becomes a copy.
+// Write creates the file disk from the tar archive that archive writes, in which
+// each name must occur only once. Devices and pipes are left out, and a hard link
+// becomes a copy.
 func Write(ctx context.Context, disk string, archive func(io.Writer) error) error {
 	out, err := os.OpenFile(disk, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
@@ -39,7 +45,7 @@ func Write(ctx context.Context, disk string, archive func(io.Writer) error) erro
 	r.CloseWithError(err)
 	<-produced
 	if err != nil {
-		out.Close() // so that the writer only releases its spool
+		out.Close() // first, so that image.Close only removes its temporary file and writes nothing
 		_ = image.Close()
 		return err
 	}
@@ -76,7 +82,8 @@ func add(image *erofs.Writer, h *tar.Header, content io.Reader) error {
 		err = create(image, name, content)
 	case tar.TypeLink:
 		var first fs.File
-		if first, err = image.Open(path.Clean("/" + h.Linkname)); err == nil {
+		first, err = image.Open(path.Clean("/" + h.Linkname))
+		if err == nil {
 			defer first.Close()
 			err = create(image, name, first)
 		}
@@ -90,7 +97,8 @@ func add(image *erofs.Writer, h *tar.Header, content io.Reader) error {
 		err = image.Chmod(name, h.FileInfo().Mode())
 	}
 	for key, value := range h.PAXRecords {
-		// Others, such as overlayfs's own, would be instructions to the guest.
+		// Keep only plain user attributes. The guest's kernel would act on others,
+		// such as overlayfs's.
 		if attr, ok := strings.CutPrefix(key, "SCHILY.xattr.user."); ok && !strings.HasPrefix(attr, "overlay.") {
 			err = errors.Join(err, image.Setxattr(name, "user."+attr, value))
 		}

@@ -12,8 +12,9 @@ import (
 	"github.com/erofs/go-erofs"
 )
 
-// Extract copies the folder dir of a disk, with its permission bits, to the
-// new folder to. The caller must be able to write in a folder of any mode.
+// Extract copies the directory dir of a disk, with its permission bits, to the new
+// directory to. The calling process must be able to write in a directory of any
+// mode, as root can.
 func Extract(ctx context.Context, disk, dir, to string) error {
 	f, err := os.Open(disk)
 	if err != nil {

@@ -1,9 +1,15 @@
-// Package jail runs Firecracker under its jailer.
+// Package jail runs Firecracker, the virtual machine monitor (VMM), under its
+// jailer. The jailer is a program that comes with Firecracker. It confines the VMM
+// to a root directory and an unprivileged user, in case a guest takes the VMM over.
 //
-// Each VMM starts beneath a helper that is PID 1 of new PID, mount, IPC and
-// network namespaces. The jail is a small tmpfs that only those see, so the
-// VMM, its jail and its network all end with the helper, and the helper ends
-// with the caller.
+// On its own the jailer leaves files behind, and the VMM outlives whoever started
+// it. So each VMM starts beneath a helper process (package helper) that is PID 1 of
+// new PID, mount, IPC and network namespaces, and the jail is a small tmpfs that
+// exists only in that mount namespace. The VMM, the jail and the network all end
+// with the helper, and the helper ends with the caller.
+//
+// [Find] checks the two programs, [New] builds a jail, and [Jail.Start] starts the
+// VMM in it. The caller reaches the VMM's sockets with [Jail.Dial].
 package jail
 
 import (
@@ -25,7 +31,7 @@ const remedyInstall = "install firecracker and jailer " + Oldest + " or later fr
 
 // Binaries are a matching Firecracker and jailer.
 type Binaries struct {
-	Firecracker, Jailer string // absolute, and free of links
+	Firecracker, Jailer string // absolute, with symlinks resolved
 	Version             string
 }
 
@@ -34,7 +40,8 @@ func Find(ctx context.Context, firecracker, jailer string) (Binaries, error) {
 	var b Binaries
 	var jailerVersion string
 	var err error
-	if b.Firecracker, b.Version, err = find(ctx, firecracker, "firecracker"); err == nil {
+	b.Firecracker, b.Version, err = find(ctx, firecracker, "firecracker")
+	if err == nil {
 		b.Jailer, jailerVersion, err = find(ctx, jailer, "jailer")
 	}
 	switch {
@@ -56,14 +63,16 @@ func find(ctx context.Context, given, name string) (path, version string, err er
 	if given == "" {
 		given = name
 	}
-	if path, err = exec.LookPath(given); err == nil {
+	path, err = exec.LookPath(given)
+	if err == nil {
 		path, err = filepath.Abs(path)
 	}
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
 	if err != nil {
-		// Not wrapped: exec.ErrNotFound stands for the caller's command.
+		// The error is not wrapped, because to the caller exec.ErrNotFound means
+		// that its own command is missing.
 		return "", "", fmt.Errorf("cannot find %s: %s", name, err.Error())
 	}
 	cmd := exec.CommandContext(ctx, path, "--version")

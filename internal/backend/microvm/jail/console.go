@@ -37,7 +37,8 @@ func (c *console) drain(r io.Reader) {
 		if err != nil {
 			return
 		}
-		if total = min(total+n, consoleFree); total == consoleFree {
+		total = min(total+n, consoleFree)
+		if total == consoleFree {
 			time.Sleep(consolePause)
 		}
 	}

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// A VMM's user and group are firstID plus its helper's process id, which
-	// no other live VMM can have. The span lies above that of internal/sys/ids.
+	// A VMM's uid and gid are firstID plus its helper's pid, so no two running VMMs
+	// share them. This range lies above the one that internal/sys/ids uses.
 	firstID = 0x7B000000
 
 	id       = "sandbox"
@@ -36,10 +36,11 @@ const (
 // File is a host file that appears at the top of the jail.
 type File struct {
 	Name, Source string
-	Writable     bool // and then it is given to the VMM's user
+	Writable     bool // the VMM's user also becomes the host file's owner
 }
 
-// Jail is one VMM's surroundings, and after Start the VMM too.
+// Jail is the namespaces and root directory for one VMM and, after Start, the VMM
+// itself.
 type Jail struct {
 	binaries Binaries
 	helper   *client.Helper
@@ -52,14 +53,15 @@ type Jail struct {
 	exit   error
 }
 
-// New makes a jail on the empty folder base. The host sees nothing there.
+// New makes a jail, mounted on the empty directory base. On the host, base stays
+// empty.
 func New(ctx context.Context, b Binaries, base string, files []File) (*Jail, error) {
 	h, err := client.Start(ctx, client.Config{Namespaces: unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC})
 	if err != nil {
 		return nil, err
 	}
 	j := &Jail{binaries: b, helper: h, base: base}
-	reply, err := h.Run(ctx, j.furnish(files))
+	reply, err := h.Run(ctx, j.buildPlan(files))
 	if err != nil {
 		h.Close()
 		return nil, fmt.Errorf("make the jail: %w", err)
@@ -68,9 +70,10 @@ func New(ctx context.Context, b Binaries, base string, files []File) (*Jail, err
 	return j, nil
 }
 
-// furnish binds the files in. Hard links would need one file system, and
-// would share the original's owner.
-func (j *Jail) furnish(files []File) *plan.Plan {
+// buildPlan returns the plan that builds the jail's root where the jailer expects
+// it, and bind-mounts the files there. Hard links would not do: they need a single
+// file system, and share the original's owner.
+func (j *Jail) buildPlan(files []File) *plan.Plan {
 	p := new(plan.Plan)
 	p.Call("detach from the host's mounts", unix.SYS_MOUNT, plan.Null, p.String("/"), plan.Null, plan.Int(unix.MS_REC|unix.MS_SLAVE), plan.Null)
 	p.Call("mount a tmpfs", unix.SYS_MOUNT, p.String("jail"), p.String(j.base), p.String("tmpfs"), plan.Int(unix.MS_NOSUID), p.String("mode=0700,nr_inodes=256,size="+jailSize))
@@ -102,8 +105,8 @@ func (j *Jail) ID() int { return firstID + j.helper.PID() }
 // Helper is the process that holds the jail's namespaces.
 func (j *Jail) Helper() *client.Helper { return j.helper }
 
-// Start starts the VMM inside the groups. It can write no file longer than
-// maxFile.
+// Start starts the VMM in the given cgroups. The VMM cannot write a file longer
+// than maxFile bytes.
 func (j *Jail) Start(ctx context.Context, groups []*cgroup.Group, maxFile int64) error {
 	output, input, err := os.Pipe()
 	if err != nil {
@@ -125,7 +128,8 @@ func (j *Jail) Start(ctx context.Context, groups []*cgroup.Group, maxFile int64)
 	console := p.Give(input)
 	p.Call("attach the console", unix.SYS_DUP3, console, plan.Int(1), plan.Null)
 	p.Call("attach the console", unix.SYS_DUP3, console, plan.Int(2), plan.Null)
-	// The caller's mask would otherwise apply to the jail's device nodes.
+	// The caller's umask would otherwise apply to the device nodes that the jailer
+	// creates.
 	p.Call("set the file mode mask", unix.SYS_UMASK, plan.Int(0o022))
 	p.Prctl("forbid new privileges", unix.PR_SET_NO_NEW_PRIVS, 1)
 	user := strconv.Itoa(j.ID())
@@ -151,7 +155,8 @@ func (j *Jail) Start(ctx context.Context, groups []*cgroup.Group, maxFile int64)
 	j.exited = make(chan struct{})
 	go func() {
 		j.exit = describeExit(vmm.Exit())
-		// The last words come after the exit, unless a stray child holds the pipe.
+		// Read the remaining output, but not for ever: a stray child may hold the
+		// pipe open.
 		_ = output.SetReadDeadline(time.Now().Add(time.Second))
 		<-drained
 		close(j.exited)
@@ -175,7 +180,7 @@ func describeExit(end wire.ExitBody, err error) error {
 // Exited is closed when a started VMM has ended.
 func (j *Jail) Exited() <-chan struct{} { return j.exited }
 
-// Exit says how it ended. Call it after Exited.
+// Exit says how the VMM ended. Call it only after Exited is closed.
 func (j *Jail) Exit() error { return j.exit }
 
 // Console returns the console's last lines, each after a newline and a tab.
@@ -189,8 +194,9 @@ func (j *Jail) PID() int {
 	return pid
 }
 
-// Unfiltered reports whether a running VMM is seen to have no seccomp filter,
-// as builds for other targets than its releases' do not.
+// Unfiltered reports whether the running VMM is known to have no seccomp filter.
+// Firecracker has none when it is built for another target than those of its
+// releases.
 func (j *Jail) Unfiltered() bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", j.PID()))
 	return bytes.Contains(status, []byte("\nSeccomp:\t0"))
@@ -207,7 +213,8 @@ func (j *Jail) Close() {
 	})
 }
 
-// open follows no link, because the VMM owns the jail.
+// open opens a path in the jail with O_PATH. It follows no symlink, because the VMM
+// can write to the jail.
 func (j *Jail) open(path string) (fd int, err error) {
 	raw, err := j.root.SyscallConn()
 	if err != nil {
@@ -221,7 +228,8 @@ func (j *Jail) open(path string) (fd int, err error) {
 	return fd, errors.Join(errClosed, err)
 }
 
-// byDescriptor also keeps socket paths within their 108 bytes.
+// byDescriptor returns a path to the file that fd refers to. It is short enough for
+// a Unix socket's address, which is limited to 108 bytes.
 func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // Dial connects to a Unix socket in the jail.
@@ -252,7 +260,8 @@ func (j *Jail) Listen(name string) (*net.UnixListener, error) {
 
 // InNetwork runs f on a thread that is in the jail's network namespace.
 func (j *Jail) InNetwork(ctx context.Context, f func() error) error {
-	// Asking by socket needs no /proc that shows the helper under its number.
+	// Get the namespace from a socket that was created in it. /proc/PID/ns/net
+	// would need a /proc that belongs to the caller's PID namespace.
 	socket, err := j.helper.Socket(ctx, unix.AF_UNIX, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
@@ -277,8 +286,9 @@ func (j *Jail) InNetwork(ctx context.Context, f func() error) error {
 			return
 		}
 		err = f()
-		// A thread that cannot go back stays locked, and ends with this goroutine.
-		if unix.Setns(int(ours.Fd()), unix.CLONE_NEWNET) == nil {
+		// A thread that cannot return to its own namespace stays locked, so it ends
+		// with this goroutine.
+		if err := unix.Setns(int(ours.Fd()), unix.CLONE_NEWNET); err == nil {
 			runtime.UnlockOSThread()
 		}
 		done <- err

@@ -1,5 +1,13 @@
-// Package netif sets up the two ends of the link between a guest and its jail.
-// Each link has a network namespace to itself, so all have the same addresses.
+// Package netif sets up the network link between a guest and its jail.
+//
+// The host's end is a TAP device (a virtual Ethernet interface that Firecracker
+// reads and writes) in the jail's network namespace. That namespace has no route
+// out, so the guest can reach only the egress gateway, which listens there.
+// [SetUpHost] and [SetUpGuest] configure the two ends with the ioctls of
+// netdevice(7), so they need no outside program.
+//
+// Each link has a namespace to itself, so all links use the same addresses. A guest
+// that is restored from a snapshot therefore needs no new configuration.
 package netif
 
 import "net/netip"
@@ -14,7 +22,8 @@ type End struct {
 	MAC  [6]byte
 }
 
-// The addresses are from a range that is never routed.
+// The two ends. Their addresses are from a range that is reserved for documentation
+// (RFC 5737).
 var (
 	Host  = End{"tap0", [4]byte{192, 0, 2, 1}, [6]byte{2, 0, 0, 0, 0, 1}}
 	Guest = End{"eth0", [4]byte{192, 0, 2, 2}, [6]byte{2, 0, 0, 0, 0, 2}}

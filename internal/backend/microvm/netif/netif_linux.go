@@ -14,8 +14,9 @@ import (
 
 const linkBits = 30
 
-// SetUpHost makes the TAP, for the user id to open, in the calling thread's
-// network namespace. Addresses in local are answered there; no route leads on.
+// SetUpHost creates the TAP device in the calling thread's network namespace, for
+// the user id to open, and returns its interface index. It makes the addresses in
+// local belong to that namespace, and adds no route beyond it.
 func SetUpHost(id int, local netip.Prefix) (index int, err error) {
 	if err := makeTAP(id); err != nil {
 		return 0, fmt.Errorf("make the TAP device: %w", err)
@@ -31,7 +32,8 @@ func SetUpHost(id int, local netip.Prefix) (index int, err error) {
 	return index, err
 }
 
-// SetUpGuest brings loopback up and, with link, routes all else to the host.
+// SetUpGuest brings loopback up. If link is set, it also routes all other traffic
+// to the host.
 func SetUpGuest(link bool) error {
 	return configure(func(c *control) {
 		c.up("lo")
@@ -43,7 +45,8 @@ func SetUpGuest(link bool) error {
 }
 
 func makeTAP(id int) error {
-	// Not through os.File: the poller must not see it before it is a device.
+	// os.Open would register the descriptor with the runtime's poller, which fails
+	// before TUNSETIFF.
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return &os.PathError{Op: "open", Path: "/dev/net/tun", Err: err}
@@ -57,7 +60,8 @@ func makeTAP(id int) error {
 	return errors.Join(unix.IoctlSetInt(fd, unix.TUNSETOWNER, id), unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))
 }
 
-// control makes requests until one fails.
+// control makes ioctl requests on a socket. After the first failure it skips the
+// rest.
 type control struct {
 	fd  int
 	err error
@@ -78,7 +82,8 @@ func ioctl[T any](c *control, what string, request uintptr, arg *T) {
 	if c.err != nil {
 		return
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(c.fd), request, uintptr(unsafe.Pointer(arg))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(c.fd), request, uintptr(unsafe.Pointer(arg)))
+	if errno != 0 {
 		c.err = fmt.Errorf("%s: %w", what, errno)
 	}
 }
@@ -130,12 +135,15 @@ func (c *control) hardware(e End) {
 	}{name: deviceName(e.Name), address: ethernet{family: unix.ARPHRD_ETHER, mac: e.MAC}})
 }
 
-// join brings one end up. It knows its peer for good and has no IPv6, so that
-// it sends nothing unasked, and a dropped frame is the guest's own doing.
+// join brings one end up, with a permanent ARP entry for its peer and without IPv6.
+// The kernel then sends nothing by itself, so every frame that the TAP filter drops
+// was sent by a program in the guest.
 func (c *control) join(own, peer End) {
 	err := os.WriteFile("/proc/sys/net/ipv6/conf/"+own.Name+"/disable_ipv6", []byte("1"), 0)
+	// The error matters only in the guest. The host's /proc/sys may be read-only,
+	// and its frames are not filtered.
 	if own == Guest && c.err == nil && !errors.Is(err, fs.ErrNotExist) {
-		c.err = err // the host's /proc/sys may be read-only, and its frames are not counted
+		c.err = err
 	}
 	c.address(own.Name, own.IP, linkBits)
 	c.up(own.Name)

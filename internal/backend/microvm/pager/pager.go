@@ -1,7 +1,16 @@
-// Package pager serves a restored guest's memory through userfaultfd.
+// Package pager supplies a restored guest's memory from a snapshot file, on demand.
 //
-// The VMM keeps a descriptor of its own, so a fault that nobody serves hangs
-// for ever. Whoever runs Serve must kill the VMM when it returns.
+// Firecracker, the virtual machine monitor (VMM), registers the guest's memory with
+// a userfaultfd (userfaultfd(2)), and sends that descriptor and a map of the memory
+// over a Unix socket. When the guest touches a missing page, the kernel suspends it
+// and reports a fault on the descriptor. [Pager.Serve] then copies the page in,
+// which wakes the guest. Between faults it can copy the pages that an earlier start
+// needed.
+//
+// Start reading at step, in serve_linux.go. uffd_linux.go has the kernel's interface.
+//
+// The VMM keeps its own copy of the descriptor, so once nobody serves it, the next
+// fault hangs for ever. Whoever runs Serve must kill the VMM when it returns.
 package pager
 
 import (

@@ -24,18 +24,19 @@ const (
 
 // Pager serves one VMM.
 type Pager struct {
-	// Prefetch lists pages of the memory file, by index, to copy before they
-	// are asked for.
+	// Prefetch lists pages of the memory file, by index, to copy before the guest
+	// faults on them.
 	Prefetch []uint32
-	// Learn serves single pages and records them, for Faulted.
+	// Learn makes the pager copy only one page for each fault, and record it for
+	// Faulted.
 	Learn bool
 
 	mu      sync.Mutex
 	faulted []uint32
 }
 
-// Faulted lists the pages that a learning pager was asked for, in order. After
-// a start, that is the Prefetch for the next one.
+// Faulted lists the pages that a pager with Learn set was asked for, in order. The
+// list from one start serves as the Prefetch of the next.
 func (p *Pager) Faulted() []uint32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -87,7 +88,8 @@ func (p *Pager) serve(ctx context.Context, conn *net.UnixConn, memory *os.File) 
 	errWait := raw.Read(func(fd uintptr) bool {
 		s.fd = uffd(fd)
 		for busy := true; busy && err == nil; {
-			if err = ctx.Err(); err == nil {
+			err = ctx.Err()
+			if err == nil {
 				busy, err = s.step()
 			}
 		}
@@ -109,8 +111,10 @@ func receive(conn *net.UnixConn) ([]byte, *os.File, error) {
 	}
 	if len(fds) == 1 {
 		target, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fds[0]))
-		if target == "anon_inode:[userfaultfd]" && syscall.SetNonblock(fds[0], true) == nil {
-			return message[:n], os.NewFile(uintptr(fds[0]), "userfaultfd"), nil
+		if target == "anon_inode:[userfaultfd]" {
+			if err := syscall.SetNonblock(fds[0], true); err == nil {
+				return message[:n], os.NewFile(uintptr(fds[0]), "userfaultfd"), nil
+			}
 		}
 	}
 	for _, fd := range fds {
@@ -125,9 +129,9 @@ type server struct {
 	data     []byte
 	pageSize uint64
 	regions  []region
-	removed  bitmap   // pages of the file that now read as zero
-	served   bitmap   // pages that the VMM has
-	pending  []uint64 // addresses of faults
+	removed  bitmap   // pages that the VMM has discarded with madvise, and that must now read as zero
+	served   bitmap   // pages that have been copied in
+	pending  []uint64 // addresses of faults that are still to be served
 	ahead    []uint32 // what is left of Prefetch
 	events   [64]event
 }
@@ -138,7 +142,8 @@ func (s *server) step() (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("read page faults: %w", err)
 	}
-	// All of a batch's removals take effect before any of its faults.
+	// Events can arrive out of order, so apply all of a batch's removals before
+	// serving any of its faults.
 	for _, e := range events {
 		switch e.kind {
 		case eventRemove:
@@ -154,7 +159,8 @@ func (s *server) step() (bool, error) {
 		return false, errors.New("the VMM has too many page faults waiting")
 	case len(s.pending) > 0:
 		for len(s.pending) > 0 && err == nil {
-			if err = s.fault(s.pending[0]); err == nil {
+			err = s.fault(s.pending[0])
+			if err == nil {
 				s.pending = s.pending[1:]
 			}
 		}
@@ -164,7 +170,8 @@ func (s *server) step() (bool, error) {
 		return len(events) > 0, nil
 	}
 	if errors.Is(err, unix.EAGAIN) {
-		// A removal is under way. No event tells of its end.
+		// The kernel refuses to fill pages while a removal is under way. No event
+		// marks its end, so try again.
 		runtime.Gosched()
 		err = nil
 	}
@@ -179,6 +186,8 @@ func (s *server) remove(start, end uint64) {
 	}
 }
 
+// fault serves a fault at a page-aligned address, normally with the whole chunk
+// around it.
 func (s *server) fault(address uint64) error {
 	for _, r := range s.regions {
 		if address < r.Base || address-r.Base >= r.Size {
@@ -188,7 +197,8 @@ func (s *server) fault(address uint64) error {
 		page := offset / s.pageSize
 		from, to := offset&^(ChunkSize-1), offset&^(ChunkSize-1)+ChunkSize
 		if s.Learn || len(s.ahead) > 0 {
-			// The neighbours that will be needed are on their way.
+			// Copy only this page. Learning has to see each fault, and a prefetch
+			// will bring the neighbours that are needed.
 			from, to = offset, offset+s.pageSize
 		}
 		if s.Learn && !s.served.has(page) {
@@ -196,7 +206,9 @@ func (s *server) fault(address uint64) error {
 			s.faulted = append(s.faulted, uint32(page))
 			s.mu.Unlock()
 		}
-		// The page may have been removed since, or be there after all.
+		// A fault on a page that was served means that it has been removed since,
+		// or that the event is older than the copy. Fill it again, and wake the
+		// guest explicitly, since a copy that finds the page present does not.
 		again := s.served.has(page)
 		s.served.clear(page)
 		if err := s.fill(r, from, to); err != nil || !again {
@@ -242,7 +254,8 @@ func (s *server) fill(r region, from, to uint64) error {
 		if removed {
 			done, err = s.fd.zero(address, end-from)
 		} else {
-			// The copy is slow over a page that is not mapped yet.
+			// Map the source pages first. UFFDIO_COPY is slow when it has to fault
+			// them in one by one.
 			_ = unix.Madvise(s.data[from:end], unix.MADV_POPULATE_READ)
 			done, err = s.fd.copy(address, s.data[from:end])
 		}

@@ -28,7 +28,8 @@ type event struct {
 type uffd uintptr
 
 func ioctl[T any](fd uffd, request uintptr, arg *T) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(arg))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(arg)))
+	if errno != 0 {
 		return errno
 	}
 	return nil

@@ -19,13 +19,14 @@ import (
 // Dialer makes a new connection to the guest.
 type Dialer func(ctx context.Context) (net.Conn, error)
 
-// Client is the host's side. Once Open has succeeded it is a backend.Session.
+// Client is the host's side of the protocol. Once Open has succeeded it is a
+// backend.Session.
 type Client struct {
 	dial     Dialer
 	patience time.Duration
 	explain  func(error) error
 
-	life    context.Context // its cause is why the guest is no longer used
+	life    context.Context // ends when the guest is no longer used; its cause says why
 	end     context.CancelCauseFunc
 	version int       // the guest's, once Hello has returned
 	policy  spec.Spec // of the open session
@@ -34,9 +35,10 @@ type Client struct {
 	lastID  atomic.Uint64
 }
 
-// NewClient returns a client that gives up on a guest which takes longer than
-// patience over something that should take no time. explain adds what the
-// caller knows, such as the console's last lines, to a broken connection.
+// NewClient returns a client for one guest. The client gives up on a guest that
+// takes longer than patience over something that should be immediate. explain adds
+// what the caller knows, such as the console's last lines, to the error for a
+// broken connection.
 func NewClient(dial Dialer, patience time.Duration, explain func(error) error) *Client {
 	c := &Client{dial: dial, patience: patience, explain: explain, version: FirstVersion}
 	c.life, c.end = context.WithCancelCause(context.Background())
@@ -63,10 +65,12 @@ type call struct {
 	*link
 	client *Client
 	ctx    context.Context
-	detach func() bool // from ctx
-	forget func() bool // from the client
+	detach func() bool // stops ctx from closing the connection
+	forget func() bool // stops the client's end from closing it
 }
 
+// begin opens a connection and sends req. The connection is closed when ctx or the
+// client ends.
 func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	if err := c.interruption(ctx); err != nil {
 		return nil, err
@@ -79,8 +83,8 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	defer context.AfterFunc(c.life, cancel)()
 	conn, err := c.dial(dialing)
 	if err != nil {
-		// Firecracker also refuses when it has too many connections, which
-		// is no reason to end the others.
+		// This does not give up on the guest. Firecracker also refuses a connection
+		// when it has too many, which is no reason to end the others.
 		if cause := c.interruption(ctx); cause != nil {
 			return nil, cause
 		}
@@ -89,8 +93,8 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	hangUp := func() { conn.Close() }
 	k := &call{newLink(conn, maxReply), c, ctx, context.AfterFunc(ctx, hangUp), context.AfterFunc(c.life, hangUp)}
 	req.Version = c.version
-	// Not before the guest answers, which may be a whole boot later. Again at
-	// Open, since a pooled guest's clock drifts.
+	// Read the time only now, since connecting may have waited for a whole boot.
+	// Open sends it again, because a guest's clock drifts while it waits in a pool.
 	if req.Op == opHello || req.Op == opOpen {
 		req.Now = time.Now().UnixNano()
 	}
@@ -101,7 +105,8 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	return k, nil
 }
 
-// sendRequest keeps back one that is too long, at which the guest would hang up.
+// sendRequest sends req. It refuses one that is too long, because the guest would
+// hang up on it.
 func (k *call) sendRequest(req *request) error {
 	enc, _ := codec()
 	data, err := enc.Marshal(req)
@@ -117,6 +122,7 @@ func (k *call) sendRequest(req *request) error {
 	return nil
 }
 
+// interruption returns the error of the client or of ctx, if either has ended.
 func (c *Client) interruption(ctx context.Context) error {
 	if err := c.Err(); err != nil {
 		return err
@@ -130,17 +136,18 @@ func (k *call) close() {
 	k.conn.Close()
 }
 
-// outlive frees the call from the context that began it.
+// outlive lets the call continue after the context that began it has ended.
 func (k *call) outlive() error {
-	if !k.detach() {
+	detached := k.detach()
+	if !detached {
 		return k.ctx.Err()
 	}
 	k.ctx = context.Background()
 	return nil
 }
 
-// broken explains a failure of the connection. Unless the host caused it, the
-// guest is of no further use.
+// broken returns the error for a failed connection. Unless the host itself
+// interrupted the call, it also gives up on the guest.
 func (k *call) broken(err error) error {
 	if cause := k.client.interruption(k.ctx); cause != nil {
 		return cause
@@ -170,6 +177,7 @@ func (k *call) await() (*reply, error) {
 	return r, r.Error.unpack()
 }
 
+// ask makes a call that has one request and one reply.
 func (c *Client) ask(ctx context.Context, req *request) (*reply, error) {
 	k, err := c.begin(ctx, req)
 	if err != nil {
@@ -186,20 +194,21 @@ func (c *Client) deadline(what string) *time.Timer {
 	})
 }
 
+// askPromptly is ask, but gives up on a guest that does not answer in time.
 func (c *Client) askPromptly(ctx context.Context, req *request) (*reply, error) {
 	defer c.deadline("answer").Stop()
 	return c.ask(ctx, req)
 }
 
-// nonsense gives up on a guest whose reply was readable but impossible.
-func (c *Client) nonsense(err error) error {
+// rejectReply gives up on a guest whose reply could be decoded but cannot be true.
+func (c *Client) rejectReply(err error) error {
 	c.Fail(c.explain(fmt.Errorf("the guest sent nonsense: %w", err)))
 	return c.Err()
 }
 
-// Hello reseeds the guest's random numbers and sets its clock, and returns
-// once the guest has acknowledged both. It learns the guest's version, so no
-// other call may run beside it.
+// Hello reseeds the guest's random numbers and sets its clock, since every guest
+// restored from one snapshot starts with the same of both. It also learns the
+// guest's version, so no other call may run at the same time.
 func (c *Client) Hello(ctx context.Context) error {
 	entropy := new(Entropy)
 	rand.Read(entropy[:])
@@ -214,7 +223,8 @@ func (c *Client) Hello(ctx context.Context) error {
 	return err
 }
 
-// Watch asks the guest for signs of life until the client is done.
+// Watch pings the guest until the client is done, and gives up on a guest that
+// stops answering.
 func (c *Client) Watch() {
 	tick := time.NewTicker(c.patience / 4)
 	defer tick.Stop()
@@ -232,7 +242,8 @@ func (c *Client) Watch() {
 			silence = c.deadline("answer")
 		}
 		_, err := c.ask(c.life, &request{Op: opPing})
-		// A guest that the host had no descriptor to ask is not silent.
+		// If the host lacked a descriptor for the ping, that does not count against
+		// the guest.
 		if err == nil || shortage.Is(err) && !Reported(err) {
 			silence.Stop()
 			silence = nil
@@ -240,9 +251,9 @@ func (c *Client) Watch() {
 	}
 }
 
-// Prepare has the guest set up all of a sandbox that needs no files, and
-// returns the layers that will hold. It reads none of the setup's paths or
-// variables, only whether there are paths.
+// Prepare has the guest set up the parts of a sandbox that need no files, and
+// returns the status of its layers. The guest reads none of the setup's paths or
+// variables, only whether there are any paths.
 func (c *Client) Prepare(ctx context.Context, setup *Setup) ([]spec.LayerStatus, error) {
 	r, err := c.askPromptly(ctx, &request{Op: opPrepare, Setup: setup})
 	if err != nil {
@@ -250,7 +261,7 @@ func (c *Client) Prepare(ctx context.Context, setup *Setup) ([]spec.LayerStatus,
 	}
 	layers, err := unpackLayers(r.Layers)
 	if err != nil {
-		return nil, c.nonsense(err)
+		return nil, c.rejectReply(err)
 	}
 	return layers, nil
 }
@@ -273,7 +284,7 @@ func (c *Client) Open(ctx context.Context, setup *Setup, files func(io.Writer) e
 		return err
 	}
 	if !path.IsAbs(r.Workdir) || len(r.Workdir) > maxPath {
-		return c.nonsense(violation("an impossible working directory"))
+		return c.rejectReply(violation("an impossible working directory"))
 	}
 	c.workdir = r.Workdir
 	c.home.reset(setup)
@@ -292,7 +303,8 @@ func (c *Client) Quiesce(ctx context.Context) error {
 	return err
 }
 
-// upload tells the source's errors from the connection's.
+// upload streams what produce writes to the guest. An error of produce's own is
+// returned as it is, and only an error of the connection gives up on the guest.
 func (k *call) upload(produce func(io.Writer) error) error {
 	var own error
 	err := k.stream(func(w io.Writer) error {
@@ -309,6 +321,7 @@ func (k *call) upload(produce func(io.Writer) error) error {
 	return err
 }
 
+// watchedWriter remembers whether a write to w has failed.
 type watchedWriter struct {
 	w   io.Writer
 	err error
@@ -322,8 +335,9 @@ func (w *watchedWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// download hands the guest's stream to consume. The stream ends in the guest's
-// own error, if it had one, so that a part never passes for the whole.
+// download makes a call and hands the guest's stream to consume. If the guest
+// failed partway, the reader returns that error in place of io.EOF, so that a
+// partial stream is never taken for a whole one.
 func (c *Client) download(ctx context.Context, req *request, consume func(io.Reader) error) error {
 	k, err := c.begin(ctx, req)
 	if err != nil {
@@ -333,7 +347,8 @@ func (c *Client) download(ctx context.Context, req *request, consume func(io.Rea
 	r := &downloadReader{call: k, frames: frameReader{link: k.link}}
 	err = consume(r)
 	if err == nil {
-		// An archive's reader stops short of the padding.
+		// consume may have stopped before the end, as a tar reader does before the
+		// padding.
 		_, _ = io.CopyN(io.Discard, r, maxReply)
 		if r.err == nil {
 			return k.broken(violation("a stream that goes on past its end"))
@@ -357,7 +372,8 @@ func (r *downloadReader) Read(p []byte) (int, error) {
 	}
 	n, err := r.frames.Read(p)
 	if errors.Is(err, io.EOF) {
-		if _, r.err = r.call.await(); r.err == nil {
+		_, r.err = r.call.await()
+		if r.err == nil {
 			r.err = io.EOF
 		}
 	} else if err != nil {
@@ -370,7 +386,7 @@ func (r *downloadReader) Read(p []byte) (int, error) {
 // check it.
 func (c *Client) Export(ctx context.Context, what Export, consume func(io.Reader) error) error {
 	if what == ExportUnignored && c.version < 2 {
-		what = ExportChanges // slower, and no less
+		what = ExportChanges // slower, but it includes everything that ExportUnignored would
 	}
 	return c.download(ctx, &request{Op: opExport, Export: what}, consume)
 }

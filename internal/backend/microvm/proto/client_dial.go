@@ -14,7 +14,8 @@ func (c *Client) Dial(ctx context.Context, network, address string) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	if _, err = k.await(); err == nil {
+	_, err = k.await()
+	if err == nil {
 		err = k.outlive()
 	}
 	if err != nil {
@@ -45,8 +46,9 @@ func (c *Client) Dial(ctx context.Context, network, address string) (net.Conn, e
 	return t, nil
 }
 
-// tunnel is a connection to a port in the guest. A pipe for each direction
-// gives it deadlines that cannot cut a frame in two, and a half-close.
+// tunnel is a connection to a port in the guest. Each direction goes through a
+// net.Pipe. A deadline then interrupts only the pipe, never a half-written frame,
+// and one direction can be closed alone.
 type tunnel struct {
 	in, out net.Conn
 	remote  addr

@@ -29,7 +29,8 @@ func (c *Client) ReadFile(ctx context.Context, path string, w io.Writer, limit i
 		if _, err := io.Copy(w, io.LimitReader(r, limit)); err != nil {
 			return err
 		}
-		if n, _ := r.Read(make([]byte, 1)); n > 0 {
+		n, _ := r.Read(make([]byte, 1))
+		if n > 0 {
 			return &fs.PathError{Op: "read", Path: path, Err: syscall.EFBIG}
 		}
 		return nil
@@ -72,7 +73,7 @@ func (c *Client) Stat(ctx context.Context, path string) (backend.FileInfo, error
 		return backend.FileInfo{}, pathError("stat", path, err)
 	}
 	if len(r.Files) != 1 || r.Files[0].Size < 0 {
-		return backend.FileInfo{}, c.nonsense(violation("an impossible file status"))
+		return backend.FileInfo{}, c.rejectReply(violation("an impossible file status"))
 	}
 	info := r.Files[0].unpack()
 	info.Name = pathpkg.Base(path)
@@ -95,11 +96,11 @@ func (c *Client) ReadDir(ctx context.Context, path string) ([]backend.FileInfo, 
 			return nil, pathError("readdir", path, err)
 		}
 		if r.More && len(r.Files) == 0 {
-			return nil, c.nonsense(violation("an empty part of a folder's listing"))
+			return nil, c.rejectReply(violation("an empty part of a directory's listing"))
 		}
 		for _, f := range r.Files {
 			if !f.isEntry() || f.Name <= last {
-				return nil, c.nonsense(violation("an impossible name in a folder's listing"))
+				return nil, c.rejectReply(violation("an impossible name in a directory's listing"))
 			}
 			last, size = f.Name, size+entrySize+len(f.Name)
 			all = append(all, f.unpack())

@@ -14,8 +14,8 @@ import (
 
 const maxPasswd = 16 << 20
 
-// home works out the guest's HOME as the guest does, since protocol 1 has no way
-// to ask for it.
+// home works out the guest's HOME on the host, by the guest's own rules, since
+// protocol 1 has no way to ask for it.
 type home struct {
 	mu    sync.Mutex
 	known bool

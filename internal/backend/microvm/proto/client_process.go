@@ -13,12 +13,13 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
-// maxAfterKill is more output than pipes and sockets can hold for a command
-// that has been killed.
+// maxAfterKill limits the output that is accepted after a command was killed. It is
+// more than the pipes and sockets on the way can hold.
 const maxAfterKill = 16 << 20
 
-// heldUpFor is how long after a write an exit status can still be on its way
-// behind it, and how long the guest gets to say so.
+// heldUpFor is how long after a write to the caller's writer an exit status may
+// still be queued behind output. It is also how long Ended waits for the guest's
+// answer.
 const heldUpFor = 2 * time.Second
 
 // Start implements backend.Session.
@@ -44,7 +45,8 @@ func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Proces
 	p.call = k
 	if cmd.Stdin != nil {
 		go func() {
-			// As with a pipe, the command sees any failure as the end.
+			// As with a pipe, the command sees a failure to read its input as the
+			// end of it.
 			_, _ = io.Copy(frameWriter{k.link, kindData}, cmd.Stdin)
 			_ = k.send(kindEnd, nil)
 		}()
@@ -54,14 +56,15 @@ func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Proces
 		k.close()
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.dying != nil {
-			p.dying.Stop()
+		if p.exitTimer != nil {
+			p.exitTimer.Stop()
 		}
 		close(p.done)
 	}()
 	return p, nil
 }
 
+// process is a command that runs in the guest.
 type process struct {
 	call   *call
 	id     uint64
@@ -69,15 +72,16 @@ type process struct {
 	status backend.Status
 	err    error
 
-	// A killed command has to end. The time that the caller's own writer
-	// takes does not count against the guest.
+	// Once a command is killed, the guest has a limited time to report its exit.
+	// That clock stops while the caller's writer is busy, since the delay is then
+	// not the guest's fault.
 	mu        sync.Mutex
-	dying     *time.Timer
-	left      time.Duration
-	since     time.Time
+	exitTimer *time.Timer   // nil until an exit is expected
+	left      time.Duration // what remains of that time
+	since     time.Time     // when the clock last started
 	writing   bool
 	wrote     time.Time // when the last write returned
-	afterKill int
+	afterKill int       // bytes of output since the exit was expected
 }
 
 // relay delivers output until the exit status arrives.
@@ -110,7 +114,7 @@ func (p *process) relay(stdout, stderr io.Writer) (backend.Status, error) {
 			continue
 		}
 		if errors.Is(err, backend.ErrAbandoned) {
-			p.call.payload = nil // the Write still has it
+			p.call.payload = nil // the abandoned Write still uses this buffer, so it must not be reused
 		} else {
 			failed = errors.Join(failed, err)
 		}
@@ -124,8 +128,9 @@ func (p *process) mute(stream kind) {
 	_ = shortage.Persist(p.call.client.life, func() error { return p.control(&request{Op: opMute, Stream: stream}) })
 }
 
-// Ended implements backend.Process. The exit status travels behind the output, so
-// while a writer holds that up, the guest is asked with the null signal.
+// Ended implements backend.Process. The exit status comes after the output on the
+// same connection, so a slow writer delays it. In that case Ended asks the guest
+// directly, by sending the command signal 0.
 func (p *process) Ended() bool {
 	select {
 	case <-p.done:
@@ -147,7 +152,7 @@ func (p *process) Ended() bool {
 	if !errors.Is(err, os.ErrProcessDone) {
 		return false
 	}
-	p.expectExit() // or a guest could escape its timeout by saying so
+	p.expectExit() // otherwise a guest could escape a timeout by claiming that the command has ended
 	return true
 }
 
@@ -166,16 +171,19 @@ func (p *process) exit(payload []byte) (backend.Status, error) {
 	return status, r.Error.unpack()
 }
 
+// beginWrite stops the exit clock while size bytes go to the caller's writer.
+// endWrite starts it again.
 func (p *process) beginWrite(size int) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.writing = true
-	if p.dying == nil {
+	if p.exitTimer == nil {
 		return nil
 	}
-	p.dying.Stop()
+	p.exitTimer.Stop()
 	p.left -= time.Since(p.since)
-	if p.afterKill += size; p.afterKill > maxAfterKill {
+	p.afterKill += size
+	if p.afterKill > maxAfterKill {
 		return violation("endless output from a killed command")
 	}
 	return nil
@@ -185,12 +193,14 @@ func (p *process) endWrite() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.writing, p.wrote = false, time.Now()
-	if p.dying != nil {
+	if p.exitTimer != nil {
 		p.since = time.Now()
-		p.dying.Reset(p.left)
+		p.exitTimer.Reset(p.left)
 	}
 }
 
+// expectExit starts the clock within which the guest has to report the command's
+// exit.
 func (p *process) expectExit() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -199,11 +209,11 @@ func (p *process) expectExit() {
 		return
 	default:
 	}
-	if p.dying == nil {
+	if p.exitTimer == nil {
 		c := p.call.client
-		p.dying, p.left, p.since = c.deadline("end a killed command"), c.patience, time.Now()
+		p.exitTimer, p.left, p.since = c.deadline("end a killed command"), c.patience, time.Now()
 		if p.writing {
-			p.dying.Stop()
+			p.exitTimer.Stop()
 		}
 	}
 }

@@ -1,13 +1,3 @@
-// Package proto carries a backend.Session between a host and its guest.
-//
-// Every call has a connection of its own, so that a stalled stream never holds
-// up a signal. The host dials and sends a request; the guest sends a reply;
-// some calls stream bytes before or after it. Firecracker has no half-close, so
-// the end of a stream is a frame. It also drops what a slow host has not read
-// when the guest hangs up, so the host always hangs up first.
-//
-// The guest is hostile. The host accepts nothing that it did not ask for, and
-// bounds all that it keeps.
 package proto
 
 import (
@@ -32,14 +22,15 @@ func violation(format string, args ...any) error {
 	return fmt.Errorf("%w: "+format, append([]any{ErrProtocol}, args...)...)
 }
 
-// A frame is its kind, a big-endian length of four bytes, and the payload.
+// kind is a frame's type. A frame is one byte of kind, a big-endian length of four
+// bytes, and the payload.
 type kind byte
 
 const (
-	kindMessage kind = 'M'
-	kindData    kind = 'D'
-	kindStderr  kind = 'E'
-	kindEnd     kind = 'Z' // of the Data frames in this direction
+	kindMessage kind = 'M' // a request or a reply
+	kindData    kind = 'D' // a part of a stream
+	kindStderr  kind = 'E' // a part of a command's standard error
+	kindEnd     kind = 'Z' // the end of the Data frames in this direction
 
 	headerSize = 5
 	maxData    = 64<<10 - headerSize // one vsock packet
@@ -47,7 +38,9 @@ const (
 	maxRequest = 16 << 20 // above the kernel's limit on arguments
 )
 
-// Strings travel as bytes, since paths and arguments need not be UTF-8.
+// codec returns the CBOR encoder, and the decoder for requests. Strings are sent as
+// byte strings, since CBOR's text strings must be UTF-8, and paths and arguments
+// need not be.
 var codec = sync.OnceValues(func() (cbor.EncMode, cbor.DecMode) {
 	enc, errEnc := cbor.EncOptions{String: cbor.StringToByteString}.EncMode()
 	dec, errDec := cbor.DecOptions{
@@ -63,13 +56,14 @@ var codec = sync.OnceValues(func() (cbor.EncMode, cbor.DecMode) {
 	return enc, dec
 })
 
-// replyCodec bounds lists tightly: one byte on the wire can stand for a whole
-// struct in memory.
+// replyCodec returns the host's decoder. It limits lists tightly, because one byte
+// from the guest can become a whole struct in memory.
 var replyCodec = sync.OnceValue(func() cbor.DecMode {
 	_, dec := codec()
 	opts := dec.DecOptions()
 	opts.MaxArrayElements, opts.MaxMapPairs, opts.MaxNestedLevels = dirBatch, 32, 8
-	// A later guest's greeting has to be readable, to be refused by its version.
+	// Ignore unknown fields, so that a later guest's greeting can be read, and then
+	// refused for its version.
 	opts.ExtraReturnErrors = cbor.ExtraDecErrorNone
 	mode, err := opts.DecMode()
 	if err != nil {
@@ -138,7 +132,8 @@ func (l *link) receive() (kind, []byte, error) {
 	return k, l.payload[:size], unexpected(err)
 }
 
-// unexpected keeps a dropped connection from passing for the end of a stream.
+// unexpected turns io.EOF into an error, so that a dropped connection is not taken
+// for the end of a stream.
 func unexpected(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
@@ -175,7 +170,8 @@ func (r *frameReader) Read(p []byte) (int, error) {
 		if r.err != nil {
 			return 0, r.err
 		}
-		switch k, payload, err := r.link.receive(); {
+		k, payload, err := r.link.receive()
+		switch {
 		case err != nil:
 			r.err = err
 		case k == kindData:

@@ -126,7 +126,7 @@ func listing(names ...string) []byte {
 	return message(r)
 }
 
-var nonsense = []struct {
+var rejectReply = []struct {
 	call   string
 	answer [][]byte
 	want   string
@@ -156,7 +156,7 @@ var nonsense = []struct {
 }
 
 func TestNonsenseEndsTheGuest(t *testing.T) {
-	for _, tc := range nonsense {
+	for _, tc := range rejectReply {
 		c := scripted(tc.answer...)
 		if _, err := calls[tc.call](c); err == nil || !strings.Contains(err.Error(), tc.want) || c.Err() == nil {
 			t.Errorf("%s: got %v, want %q; the client's state: %v", tc.call, err, tc.want, c.Err())
@@ -259,7 +259,7 @@ func TestSlowWriterIsNotTheGuestsFault(t *testing.T) {
 }
 
 func FuzzGuest(f *testing.F) {
-	for _, tc := range nonsense {
+	for _, tc := range rejectReply {
 		f.Add(slices.Concat(tc.answer...))
 	}
 	const escape = "\x1b[2J"

@@ -14,6 +14,8 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
+// op says which call a request makes. The numbers are part of the protocol. A call
+// is one request and one reply, unless its comment lists more.
 type op uint8
 
 const (
@@ -38,7 +40,8 @@ const (
 	opQuiesce
 )
 
-// Entropy is what a booted or restored guest is given first.
+// Entropy is random data with which a booted or restored guest seeds its kernel's
+// generator.
 type Entropy [64]byte
 
 // Export names a stream that a guest can produce.
@@ -47,12 +50,14 @@ type Export uint8
 const (
 	ExportChanges Export = iota + 1 // of the workspace
 	ExportRoot                      // all files, as a tar archive
-	// ExportUnignored is ExportChanges that may leave out what git ignores. It came with protocol 2.
+	// ExportUnignored is ExportChanges that may leave out what git ignores. It came
+	// with protocol 2.
 	ExportUnignored
 )
 
-// Fields have numbers for keys, to keep messages small. Version and Error keep
-// theirs for ever, so that any two versions can tell each other apart.
+// request starts a call. Its fields, and those of reply, have numbers for keys, to
+// keep messages small. Version and Error must keep their numbers, so that any two
+// versions can at least report a mismatch.
 type request struct {
 	Version int            `cbor:"1,keyasint"`
 	Op      op             `cbor:"2,keyasint"`
@@ -63,8 +68,8 @@ type request struct {
 	Signal  syscall.Signal `cbor:"7,keyasint,omitempty"`
 	Size    *backend.Size  `cbor:"8,keyasint,omitempty"`
 	Stream  kind           `cbor:"9,keyasint,omitempty"`
-	Path    string         `cbor:"10,keyasint,omitempty"` // or an address
-	Target  string         `cbor:"11,keyasint,omitempty"` // or a network
+	Path    string         `cbor:"10,keyasint,omitempty"` // for opDial, the address
+	Target  string         `cbor:"11,keyasint,omitempty"` // a symlink's target; for opDial, the network
 	Perm    fs.FileMode    `cbor:"12,keyasint,omitempty"`
 	Limit   int64          `cbor:"13,keyasint,omitempty"`
 	Export  Export         `cbor:"14,keyasint,omitempty"`
@@ -140,13 +145,16 @@ func Printable(text string) string {
 	}, text[:min(len(text), maxText)])
 }
 
-// failure is an error in transit.
+// failure is an error on the wire. It carries enough for errors.Is to work on the
+// host.
 type failure struct {
 	Text  string
 	Errno uint16
 	Is    uint8 // a bit for each of sentinels
 }
 
+// sentinels lists the errors that keep their identity on the wire. Their order is
+// part of the protocol.
 func sentinels() [5]error {
 	return [...]error{exec.ErrNotFound, os.ErrProcessDone, spec.ErrClosed, spec.ErrUnsupported, spec.ErrConflict}
 }
@@ -167,7 +175,7 @@ func packError(err error) *failure {
 	return f
 }
 
-// guestError is a failure that the guest reported in good order.
+// guestError is an error that a working guest reported.
 type guestError struct {
 	text   string
 	causes []error
@@ -192,5 +200,6 @@ func (f *failure) unpack() error {
 	return e
 }
 
-// Reported tells an error that a working guest sent from a failure to reach it.
+// Reported reports whether err was sent by a working guest, as opposed to being a
+// failure to reach it.
 func Reported(err error) bool { return errors.As(err, new(*guestError)) }

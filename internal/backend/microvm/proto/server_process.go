@@ -15,13 +15,16 @@ import (
 // children signalled.
 const keptProcesses = 4096
 
+// served is a command that the guest has started for the host.
 type served struct {
 	backend.Process
 	stdout, stderr output
 	ended          atomic.Bool
 }
 
-// output holds a command's writes back until the host has heard of its start.
+// output is one of a command's output streams. It blocks writes until the reply
+// that announces the command's start has been sent, since the host expects that
+// first.
 type output struct {
 	frames  frameWriter
 	started <-chan struct{}
@@ -62,7 +65,7 @@ func (s *Server) run(ctx context.Context, l *link, session Session, req *request
 	_ = sendMessage(l, &reply{})
 	close(started)
 
-	// A host that hangs up early will never ask for the command again.
+	// If the host hangs up early, nobody is left to end the command, so kill it.
 	defer context.AfterFunc(ctx, func() { _ = p.SignalTree(syscall.SIGKILL) })()
 	status, err := p.Wait()
 	p.ended.Store(true)
@@ -70,7 +73,7 @@ func (s *Server) run(ctx context.Context, l *link, session Session, req *request
 		status.Code = 0
 	}
 	if errors.Is(err, io.ErrClosedPipe) && status.Exited {
-		err = nil // the host has its writer's own error
+		err = nil // the stream was muted, and the host already has its writer's error
 	}
 	return &reply{Status: packStatus(status)}, err
 }

@@ -63,12 +63,12 @@ func (s *exitStatus) unpack(policy *spec.Spec) (backend.Status, error) {
 	}, nil
 }
 
-// advice works out the advice on the host. A guest may be hostile, and an older
-// one advises options that replace the caller's, so the guest only decides
-// whether there is any.
+// advice works out a denial's advice on the host, and does not copy it from the
+// guest. The guest may be hostile, and an older one advises options that would
+// replace the caller's. So the guest decides only whether there is any advice.
 //
-// There is none about paths or the network: a guest sees none of the host's
-// paths, and a microVM takes no writable grant and no host network.
+// There is never advice about paths or the network. A guest sees none of the host's
+// paths, and a microVM takes neither a writable grant nor the host's network.
 func (d denial) advice(policy *spec.Spec) spec.Advice {
 	var advice spec.Advice
 	switch {
@@ -85,7 +85,9 @@ func (d denial) advice(policy *spec.Spec) spec.Advice {
 	case d.Name == spec.DiskLimit:
 		advice = spec.Double(spec.RaiseTempSize, policy.Namespaces.TempSize)
 	}
-	// A guest that means another cure, such as the host's network, is not followed.
+	// If the guest had another remedy in mind, such as the host's network, ours
+	// would not help. Flags are part of the protocol and keep their spelling, so
+	// they can be compared.
 	if !slices.Equal(d.Flag, advice.Flag()) {
 		return spec.Advice{}
 	}
@@ -128,7 +130,7 @@ func unpackLayers(rows []layerRow) (statuses []spec.LayerStatus, err error) {
 	}
 	for _, row := range rows {
 		if !InGuest(row.Layer) {
-			return nil, violation("a word on the layer %q, which is not the guest's", Printable(string(row.Layer)))
+			return nil, violation("a report on the layer %q, which is not the guest's", Printable(string(row.Layer)))
 		}
 		s := spec.LayerStatus{
 			Layer: row.Layer, Enforced: row.Enforced, How: Printable(row.How), Cause: Printable(row.Cause), Remedy: Printable(row.Remedy),
@@ -141,7 +143,8 @@ func unpackLayers(rows []layerRow) (statuses []spec.LayerStatus, err error) {
 	return statuses, nil
 }
 
-// InGuest reports whether a layer is the guest's to enforce. The host enforces the others.
+// InGuest reports whether a layer is the guest's to enforce. The host enforces the
+// others.
 func InGuest(l spec.Layer) bool {
 	return l == spec.Namespaces || l == spec.Overlay || l == spec.Cgroup || l == spec.Landlock || l == spec.Seccomp
 }

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -14,15 +15,17 @@ import (
 //
 // Frames and existing fields never change, nor does what their values mean. To
 // add a field to a message, or to the spec or anything else that one contains,
-// raise Version and tag the field with it and with the name that users know:
+// raise Version and tag the field with it and with the names that users know:
 //
-//	Swap int64 `cbor:",omitempty,omitzero" since:"2" setting:"WithSwap"`
+//	Swap int64 `cbor:",omitempty,omitzero" since:"2" setting:"WithSwap" flag:"--swap"`
 //
-// The zero value has to mean what earlier guests do. Unset, the field is then
-// not sent. Set, it is an error on the host if the guest is earlier.
-// TestShapeIsPinnedToVersion enforces the tags, and records the new version.
+// The field's zero value has to mean what earlier guests do. When the field is
+// unset, it is not sent. When it is set and the guest is too old for it, the host
+// returns an error. TestShapeIsPinnedToVersion enforces the tags, and records the
+// new version.
 //
-// Version 2 adds ExportUnignored, and changes streams that leave out holes.
+// Version 2 adds ExportUnignored, and lets a stream of changes leave out the holes
+// in files.
 const Version = 2
 
 // FirstVersion is the version in which a host greets a guest, since every guest
@@ -38,17 +41,18 @@ func CheckVersion(guest int) error {
 	return nil
 }
 
-// CheckSetup returns the error that Open would, if the setup has a setting that
-// is later than the guest. It sends nothing.
+// CheckSetup returns the error that Open would return for a setting that the guest
+// is too old for. It sends nothing.
 func (c *Client) CheckSetup(setup *Setup) error {
 	return checkSettings(&request{Setup: setup}, c.version)
 }
 
-// checkSettings refuses a request that a guest of the given version would carry
-// out only in part: the first guests skip fields that they do not know.
+// checkSettings refuses a request that a guest of the given version would carry out
+// only in part. The first guests silently skip fields that they do not know.
 //
-// The error is a conflict. ErrUnsupported would let Optional(MicroVM) run the
-// command on the host's kernel, although this host has microVMs.
+// The error is a conflict rather than ErrUnsupported. That would let
+// Optional(MicroVM) run the command on the host's kernel, although this host can
+// run microVMs.
 func checkSettings(req *request, guest int) error {
 	if guest == Version {
 		return nil
@@ -57,9 +61,10 @@ func checkSettings(req *request, guest int) error {
 	if tag == "" {
 		return nil
 	}
+	setting := spec.Option{Go: tag.Get("setting"), CLI: cmp.Or(tag.Get("flag"), tag.Get("setting"))}
 	return spec.Conflict(fmt.Sprintf(
 		"%s needs a guest of protocol %s, and the bundle's speaks %d; leave it out, or make the bundle again with `sandbox vm build`",
-		tag.Get("setting"), tag.Get("since"), guest))
+		setting, tag.Get("since"), guest))
 }
 
 // laterField returns the tag of the first field in v that is set and is later
@@ -99,8 +104,8 @@ func isUnset(v reflect.Value) bool {
 	return v.IsZero()
 }
 
-// decodeRequest refuses what this guest does not wholly understand. It returns
-// as much of the request as it could read, also beside an error.
+// decodeRequest refuses a request that this guest does not wholly understand. Even
+// with an error, it returns as much of the request as it could read.
 func decodeRequest(payload []byte) (*request, error) {
 	req := new(request)
 	_, dec := codec()

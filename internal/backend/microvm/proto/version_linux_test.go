@@ -15,6 +15,7 @@ import (
 // The host is this module with a higher Version and more fields in the spec.
 // The guest is today's, and would refuse an unset field that was sent anyway.
 func TestLaterHost(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "go")
 	dir := t.TempDir()
 	client := filepath.Join(dir, "client")

@@ -1,4 +1,6 @@
-// Package vmtest finds what tests of microVMs need.
+// Package vmtest gives tests the bundles and settings with which to boot a microVM.
+// `make test-vm` builds those bundles. Without them, a test that asks for one is
+// skipped.
 package vmtest
 
 import (
@@ -16,11 +18,13 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// DirVar names the folder that internal/backend/microvm/test.sh fills: the bundle, the root
-// that it was made of, a bundle by the released version, and a later host.
+// DirVar is the environment variable that names the directory which
+// internal/backend/microvm/test.sh fills. It holds a bundle, the root that the
+// bundle was made from, a bundle built by the released version, and a host program
+// with a later protocol version.
 const DirVar = "SANDBOX_TEST_VM"
 
-// Path returns a path in that folder, or skips the test.
+// Path returns a path in the directory that DirVar names, or skips the test.
 func Path(t testing.TB, name string) string {
 	t.Helper()
 	dir := os.Getenv(DirVar)
