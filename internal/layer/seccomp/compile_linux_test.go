@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func optionSets() []Options {
@@ -44,6 +45,7 @@ func matchesPolicy(t testing.TB, prog *Program) {
 }
 
 func TestProgramMatchesPolicy(t *testing.T) {
+	testenv.Slow(t)
 	eachArch(t, func(t *testing.T, a arch) {
 		sets := optionSets()
 		for _, o := range sets {
