@@ -28,8 +28,8 @@ type member struct {
 	link         string
 }
 
-// openArchive returns nil for a root file system tarball, which it tells from
-// the first few entries.
+// openArchive indexes an archive of images. It returns nil if f is a root file system
+// tarball instead, which the first few entries show.
 func (u unpacker) openArchive(ctx context.Context, f *os.File) (*archive, error) {
 	whole := func() *io.SectionReader { return io.NewSectionReader(f, 0, math.MaxInt64) }
 	plain, compressed, err := decompress(whole())
@@ -45,7 +45,8 @@ func (u unpacker) openArchive(ctx context.Context, f *os.File) (*archive, error)
 		return &archive{f, members}, nil
 	}
 
-	// Layers must be read in the manifest's order, so this needs a plain copy.
+	// Layers have to be read in the manifest's order, which needs random access, so the
+	// archive is decompressed into a temporary file.
 	spool, err := state.TempFile(u.store.Temp())
 	if err != nil {
 		return nil, err
@@ -81,7 +82,8 @@ func (t *tee) Seek(offset int64, whence int) (int64, error) {
 	return t.offset, err
 }
 
-// index returns nil if r is no archive of images.
+// index returns the members of an archive by name, or nil if r is not an archive of
+// images.
 func index(ctx context.Context, r io.ReadSeeker) (map[string]member, error) {
 	members := map[string]member{}
 	for tr, count := tar.NewReader(r), 0; ; count++ {
@@ -100,7 +102,7 @@ func index(ctx context.Context, r io.ReadSeeker) (map[string]member, error) {
 		}
 		name := cleanMember(h.Name)
 		top, _, nested := strings.Cut(name, "/")
-		// A layout that containerd or BuildKit wrote has an ingest folder too.
+		// A layout that containerd or BuildKit wrote has an ingest directory too.
 		stray := h.Typeflag == tar.TypeReg && !nested || h.Typeflag == tar.TypeXGlobalHeader
 		if !stray && name != "" && top != "blobs" && top != "ingest" && !isHexID(top) || count >= maxMembers || len(name)+len(h.Linkname) > 1024 {
 			return nil, nil

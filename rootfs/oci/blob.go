@@ -21,9 +21,9 @@ func (r *repository) blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, 
 	return b, nil
 }
 
-// blobReader reads a blob over as many requests as it takes, each from the byte
-// that the last one reached. Each goes to the registry, since the link to which
-// that redirected may have expired.
+// blobReader reads a blob, and resumes with a new request whenever a connection breaks.
+// Each request goes to the registry again, since the signed URL that it redirected to
+// may have expired.
 type blobReader struct {
 	repo   *repository
 	blob   v1.Descriptor
@@ -54,7 +54,8 @@ func (b *blobReader) Read(p []byte) (int, error) {
 	}
 }
 
-// readOnce tells the blob's end apart from the end of one response.
+// readOnce reads from the current response, starting one if need be. ended says that the
+// whole blob has been read; a response that stops earlier is an error.
 func (b *blobReader) readOnce(p []byte) (n int, ended bool, err error) {
 	if b.resp == nil {
 		if err := b.request(); err != nil {
@@ -157,8 +158,9 @@ func (b *blobReader) Close() error {
 // which the C library's resolver takes.
 var numericHost = regexp.MustCompile(`(?i)(^|\.)([0-9]+|0x[0-9a-f]*)\.?$`)
 
-// checkRedirect keeps a registry from pointing the caller at the caller's own
-// network, as the registry client does for its requests.
+// checkRedirect refuses a redirect to a private address, by which a registry could reach
+// the caller's own network. go-containerregistry applies the same rule to its own
+// requests.
 func checkRedirect(req *http.Request, via []*http.Request) error {
 	host := req.URL.Hostname()
 	if host == via[0].URL.Hostname() {

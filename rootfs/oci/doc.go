@@ -8,7 +8,7 @@
 //	...
 //	sb, err := sandbox.New(sandbox.WithOverlay(img))
 //
-// [Open] takes a registry reference, or the path of a root folder, a saved
+// [Open] takes a registry reference, or the path of a root directory, a saved
 // session, a root file system tarball, a docker save archive or an OCI layout.
 // The first call checks every digest and unpacks the image into a store. Later
 // calls, from any process of the same user, find it there without the network.
@@ -33,5 +33,5 @@
 // cancelled pull starts again. Device nodes and extended attributes are left
 // out. Signatures are not checked: pin a digest. A registry on loopback, at a
 // private IPv4 address or under .localhost may be reached over plain HTTP.
-// [WithLimits] bounds an image's size; folders nest at most 511 deep.
+// [WithLimits] bounds an image's size; directories nest at most 511 deep.
 package oci

@@ -102,7 +102,7 @@ func (w unsized) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func TestPruneOfAFolderThatIsNoStore(t *testing.T) {
+func TestPruneOfADirectoryThatIsNoStore(t *testing.T) {
 	s := newStore(t)
 	it.Must(t, errors.Join(os.Mkdir(s.dir+"/names", 0o755), os.WriteFile(s.dir+"/names/list.txt", []byte("mine"), 0o644)))
 	s.prune()
@@ -111,7 +111,7 @@ func TestPruneOfAFolderThatIsNoStore(t *testing.T) {
 	}
 }
 
-// A command could have planted the link, to see the folder in the next sandbox.
+// A command could have planted the link, to see the directory in the next sandbox.
 func TestNameNeverLeadsThroughALink(t *testing.T) {
 	s, private := newStore(t), t.TempDir()
 	t.Chdir(t.TempDir())

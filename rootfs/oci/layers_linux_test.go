@@ -72,17 +72,17 @@ func TestEntriesStayInTheRoot(t *testing.T) {
 		entries []it.Entry
 		words   string
 	}{
-		"name":             {[]it.Entry{it.File(up+"/victim", "x")}, "leads out of the root"},
-		"relative link":    {[]it.Entry{it.Symlink("l", up), it.File("l/victim", "x")}, "leads out of the root"},
-		"hard link":        {[]it.Entry{it.Link("l", up+"/victim")}, "leads out of the root"},
-		"link by a link":   {[]it.Entry{it.Symlink("s", outside), it.Link("l", "s/victim")}, "no earlier entry"},
-		"whiteout":         {[]it.Entry{it.File(up+"/.wh.victim", "")}, "leads out of the root"},
-		"whiteout of ..":   {[]it.Entry{it.File(".wh...", "")}, "must name an entry"},
-		"loop":             {[]it.Entry{it.Symlink("l", "l"), it.File("l/x", "")}, "symbolic links"},
-		"beneath a file":   {[]it.Entry{it.File("f", ""), it.File("f/x", "")}, "not a directory"},
-		"too deep":         {[]it.Entry{it.File(strings.Repeat("d/", 600)+"f", "")}, "nested more than"},
-		"too long a name":  {[]it.Entry{it.File(strings.Repeat("n", 300), "")}, "too long"},
-		"link to a folder": {[]it.Entry{it.Dir("d"), it.Link("l", "d")}, "no earlier entry"},
+		"name":                {[]it.Entry{it.File(up+"/victim", "x")}, "leads out of the root"},
+		"relative link":       {[]it.Entry{it.Symlink("l", up), it.File("l/victim", "x")}, "leads out of the root"},
+		"hard link":           {[]it.Entry{it.Link("l", up+"/victim")}, "leads out of the root"},
+		"link by a link":      {[]it.Entry{it.Symlink("s", outside), it.Link("l", "s/victim")}, "no earlier entry"},
+		"whiteout":            {[]it.Entry{it.File(up+"/.wh.victim", "")}, "leads out of the root"},
+		"whiteout of ..":      {[]it.Entry{it.File(".wh...", "")}, "must name an entry"},
+		"loop":                {[]it.Entry{it.Symlink("l", "l"), it.File("l/x", "")}, "symbolic links"},
+		"beneath a file":      {[]it.Entry{it.File("f", ""), it.File("f/x", "")}, "not a directory"},
+		"too deep":            {[]it.Entry{it.File(strings.Repeat("d/", 600)+"f", "")}, "nested more than"},
+		"too long a name":     {[]it.Entry{it.File(strings.Repeat("n", 300), "")}, "too long"},
+		"link to a directory": {[]it.Entry{it.Dir("d"), it.Link("l", "d")}, "no earlier entry"},
 	} {
 		t.Run(name, func(t *testing.T) { newStore(t).refuses(layered(t, c.entries), c.words) })
 	}

@@ -14,7 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// files is a folder or an archive.
+// files reads the files of a directory or an archive by name.
 type files interface {
 	open(name string) (r io.ReadCloser, size int64, err error)
 }
@@ -86,7 +86,8 @@ func layoutRecipe(ctx context.Context, from files, pick string, platform v1.Plat
 	if err != nil {
 		return nil, err
 	}
-	if data, err = readChecked(ctx, layout{from}.manifest, d); err != nil {
+	data, err = readChecked(ctx, layout{from}.manifest, d)
+	if err != nil {
 		return nil, fmt.Errorf("manifest %s: %w", d.Digest, err)
 	}
 	return resolve(ctx, layout{from}, data, platform)
@@ -131,7 +132,8 @@ func dockerRecipe(from files, list []byte, pick string) (*recipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The configuration names each layer's digest, and its file is named by its own.
+	// The configuration holds the digest of each layer, and the configuration's own
+	// digest is its file name.
 	r := &recipe{digest: digestOf(config), config: func(context.Context) ([]byte, error) { return config, nil }}
 	if base := path.Base(all[0].Config); isHexID(base) && !strings.Contains(base, strings.TrimPrefix(r.digest, "sha256:")) {
 		return nil, fmt.Errorf("wrong digest: the configuration %.100q has %s", base, r.digest)

@@ -42,13 +42,13 @@ func (u unpacker) fromPath(ctx context.Context, path, pick string) (string, erro
 		}
 		record.Digest, err = u.fromFile(ctx, path, pick)
 	case !info.IsDir():
-		err = errors.New("it is neither a folder nor a regular file")
+		err = errors.New("it is neither a directory nor a regular file")
 	case isLayout(path):
-		record.Digest, err = u.fromFiles(ctx, folder(path), pick)
+		record.Digest, err = u.fromFiles(ctx, directory(path), pick)
 	case pick != "":
 		err = errNoNames
 	default:
-		record.Digest, err = u.store.AddFolder(ctx, path, u.limits)
+		record.Digest, err = u.store.AddDir(ctx, path, u.limits)
 	}
 	if err != nil {
 		return "", err
@@ -56,9 +56,10 @@ func (u unpacker) fromPath(ctx context.Context, path, pick string) (string, erro
 	return record.Digest, u.store.Record(record)
 }
 
-type folder string
+// directory reads an OCI layout from the file system.
+type directory string
 
-func (dir folder) open(name string) (io.ReadCloser, int64, error) {
+func (dir directory) open(name string) (io.ReadCloser, int64, error) {
 	name = filepath.Join(string(dir), filepath.Clean("/"+name))
 	info, err := os.Stat(name)
 	if err != nil {

@@ -103,7 +103,7 @@ func TestBadFiles(t *testing.T) {
 		"UPPER case":                             "a path must start with",
 		"./missing":                              "no such file",
 		"missing.tar":                            "no such file",
-		fifo:                                     "neither a folder nor",
+		fifo:                                     "neither a directory nor",
 		write(t, "empty", nil):                   "empty",
 		write(t, "text", []byte("hello")):        "not a tar archive",
 		write(t, "inside a file", root[:2500]):   "truncated",

@@ -18,14 +18,14 @@ const (
 	maxIndexDepth = 4
 )
 
-// blobs is a registry's repository or an OCI layout. What it returns is not yet
-// checked.
+// blobs fetches content from a registry's repository or an OCI layout. The caller has to
+// verify what it returns.
 type blobs interface {
 	manifest(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error)
 	blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error)
 }
 
-// recipe is one platform's image, not yet fetched.
+// recipe describes how to fetch the image for one platform.
 type recipe struct {
 	digest string
 	config func(context.Context) ([]byte, error)
@@ -38,7 +38,8 @@ type layer struct {
 	open   func(context.Context) (io.ReadCloser, error)
 }
 
-// document is an index or a manifest. Their media types are often missing.
+// document is an index or a manifest. One type serves for both, because the media type
+// that would tell them apart is often missing.
 type document struct {
 	SchemaVersion int
 	Manifests     []v1.Descriptor
@@ -63,7 +64,8 @@ func resolve(ctx context.Context, from blobs, data []byte, platform v1.Platform)
 		if err != nil {
 			return nil, err
 		}
-		if data, err = readChecked(ctx, from.manifest, d); err != nil {
+		data, err = readChecked(ctx, from.manifest, d)
+		if err != nil {
 			return nil, fmt.Errorf("manifest %s: %w", d.Digest, err)
 		}
 	}
@@ -158,8 +160,9 @@ func parseConfig(data []byte, layers int, want v1.Platform) (*config, error) {
 	}
 	switch {
 	case c.SchemaVersion != 0:
-		// A docker save archive is stored under this file's digest, and would pass
-		// for the image that the manifest describes.
+		// A docker save archive is stored under the digest of its configuration. If that
+		// file were a manifest, the archive could pose as the registry image with that
+		// digest.
 		return nil, errors.New("bad configuration: it is a manifest")
 	case layers > maxLayers:
 		return nil, fmt.Errorf("it is over the limit of %d layers", maxLayers)
@@ -168,7 +171,7 @@ func parseConfig(data []byte, layers int, want v1.Platform) (*config, error) {
 	case slices.Contains(c.RootFS.DiffIDs, v1.Hash{}):
 		return nil, errors.New("bad configuration: a layer lacks its digest")
 	}
-	// No process can be given such a variable.
+	// Drop the variables that execve cannot pass: those without a name, or with a NUL.
 	c.Config.Env = slices.DeleteFunc(c.Config.Env, func(v string) bool { return strings.IndexByte(v, '=') < 1 || strings.Contains(v, "\x00") })
 	return &c, nil
 }

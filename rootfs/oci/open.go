@@ -20,7 +20,7 @@ var ErrNotStored = errors.New("not in the store, and pulling is off")
 // Open returns the image that ref names, unpacking it into the store if need be.
 //
 // A ref that starts with "/" or "." is a path. So is one without a tag that
-// ends like a tar archive's name, or that names, through no link, a folder which
+// ends like a tar archive's name, or that names, without symlinks, a directory which
 // holds an image or a root file system. Anything else is a registry reference,
 // as for docker pull. PATH:NAME picks one image of an archive or layout that
 // holds several. Archives may be compressed with gzip, zstd, xz or bzip2.
@@ -50,7 +50,8 @@ func open(ctx context.Context, ref string, opts []Option) (image.Image, error) {
 	}
 	path, pick, local := splitPath(ref)
 	if local {
-		if path, err = filepath.Abs(path); err != nil {
+		path, err = filepath.Abs(path)
+		if err != nil {
 			return image.Image{}, err
 		}
 		info, err := os.Stat(path)
@@ -61,7 +62,8 @@ func open(ctx context.Context, ref string, opts []Option) (image.Image, error) {
 			return image.Dir(path), nil
 		}
 	}
-	// fetch keeps the image's digest once it has one: a tag may move.
+	// When fetch refills a pruned image it is given the image's digest, because the tag
+	// may have moved since.
 	fetch := func(ctx context.Context, o *options, digest string) (string, string, error) {
 		store, err := image.OpenStore(o.store, true)
 		if err != nil {
@@ -93,9 +95,9 @@ func open(ctx context.Context, ref string, opts []Option) (image.Image, error) {
 	}), nil
 }
 
-// splitPath tells a path, and the name after it, from a registry reference. A
-// tagged reference never turns into a path because of what the current folder
-// holds, which a sandbox may have written.
+// splitPath reports whether ref is a path instead of a registry reference, and splits
+// off the ":NAME" after it. A reference with a tag never becomes a path because of what
+// is in the working directory, which a sandbox may have written to.
 func splitPath(ref string) (path, pick string, ok bool) {
 	path, _, tagged := strings.Cut(ref, ":")
 	archive := slices.ContainsFunc([]string{".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".txz", ".tar.bz2"},
@@ -112,7 +114,8 @@ func splitPath(ref string) (path, pick string, ok bool) {
 	return ref, "", true
 }
 
-// throughLink keeps a planted link from making any host folder the image.
+// throughLink reports whether name leads through a symlink. A command could create one
+// named like an image, and so turn any host directory into the image.
 func throughLink(name string) bool {
 	real, err := filepath.EvalSymlinks(name)
 	return err == nil && real != filepath.Clean(name)

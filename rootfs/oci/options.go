@@ -11,7 +11,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
-// Option adjusts [Open]. [List] and [Prune] heed only [WithStore].
+// Option adjusts [Open]. [List] and [Prune] use only [WithStore].
 type Option func(*options) error
 
 type options struct {
@@ -34,7 +34,7 @@ func gather(opts []Option) (*options, error) {
 }
 
 // WithStore keeps images in dir, which must be the caller's own. The default,
-// also for "", is sandbox/images in the user's cache folder, or without one
+// also for "", is sandbox/images in the user's cache directory, or without one
 // /var/tmp/sandbox-images-UID.
 func WithStore(dir string) Option {
 	return func(o *options) error { o.store = dir; return nil }
@@ -78,7 +78,7 @@ func WithPull(when Pull) Option {
 	}
 }
 
-// Progress counts the bytes of an image's layers, as they are published.
+// Progress counts the bytes of an image's layers, in their compressed form.
 type Progress struct{ Done, Total int64 }
 
 // WithProgress calls report, one call at a time, while an image is fetched and

@@ -96,8 +96,9 @@ func (u unpacker) pullImage(ctx context.Context, ref name.Reference, record imag
 	return r.digest, u.store.Record(record)
 }
 
-// unpackRemote starts again, once, when a blob that came in ranges is wrong: a
-// server can send other bytes than its Content-Range says.
+// unpackRemote unpacks an image from a registry. If a blob that was resumed fails
+// verification, it tries once more without range requests, because a server may send
+// other bytes than its Content-Range says.
 func (u unpacker) unpackRemote(ctx context.Context, repo *repository, r *recipe) error {
 	m := &meter{report: u.progress}
 	err := u.unpack(ctx, r, m, true)

@@ -19,10 +19,10 @@ import (
 type repository struct {
 	name   name.Repository
 	puller *remote.Puller
-	client *http.Client // for blobs, of which puller cannot fetch a part
+	client *http.Client // for blobs, since puller cannot make range requests
 
 	resumed  atomic.Bool // a blob was pieced together from ranges
-	noRanges atomic.Bool // the server has shown that it gets them wrong
+	noRanges atomic.Bool // the server has answered a range request wrongly
 }
 
 // connect logs in. The transport that it makes renews a token that expires.
@@ -31,7 +31,7 @@ func connect(ctx context.Context, repo name.Repository, base http.RoundTripper) 
 	if err != nil {
 		return nil, err
 	}
-	watched := &watchful{RoundTripper: base}
+	watched := &retryTransport{RoundTripper: base}
 	authorized, err := retry(ctx, func() (http.RoundTripper, error) {
 		return transport.NewWithContext(ctx, repo.Registry, auth, watched, []string{repo.Scope(transport.PullScope)})
 	})

@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-// These bound the retries for one token, manifest or blob. The registry client
-// has retries of its own, which are left off: they ignore Retry-After, sleep
-// through a cancellation, and end where a body begins.
+// These bound the retries for one token, manifest or blob. The retries of
+// go-containerregistry are left off: they ignore Retry-After, keep sleeping after a
+// cancellation, and do not cover reading the body.
 const (
 	maxTries   = 6 // in a row that bring no new byte
 	firstWait  = 500 * time.Millisecond
 	maxWaiting = 5 * time.Minute // in all
 )
 
-// transientError is a failure that another try may not meet.
+// transientError is a failure that is worth retrying.
 type transientError struct {
 	error
 	after time.Duration // as Retry-After asked, or 0
@@ -24,7 +24,7 @@ type transientError struct {
 
 func (e *transientError) Unwrap() error { return e.error }
 
-// wait is a variable so that tests need not.
+// wait is a variable so that tests can skip the waiting.
 var wait = func(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
@@ -34,7 +34,7 @@ var wait = func(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// backoff paces the tries for one thing.
+// backoff spaces out the retries of one request.
 type backoff struct {
 	failures int // since the last progress
 	waited   time.Duration
@@ -62,7 +62,8 @@ func (b *backoff) pause(ctx context.Context, err error) error {
 	return wait(ctx, delay)
 }
 
-// retry calls try until it succeeds, fails for good, or has had its turns.
+// retry calls try until it succeeds, fails with a permanent error, or reaches the
+// limits.
 func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	var b backoff
 	for {

@@ -23,7 +23,8 @@ const (
 	maxWindow = 128 << 20 // of zstd and xz, whose streams name the memory that they need
 )
 
-// decompress tells the format by the first bytes, since media types often lie.
+// decompress detects the compression from the first bytes, since media types are often
+// wrong.
 func decompress(r io.Reader) (plain io.ReadCloser, compressed bool, err error) {
 	br := bufio.NewReaderSize(r, blockSize)
 	head, _ := br.Peek(10) // an error comes again with the next read
@@ -57,7 +58,8 @@ type stream struct {
 	ended       bool // a Read has met the end, or the failure
 }
 
-// newStream fails when r expands past what limits could ever admit.
+// newStream starts decompressing r. Reading fails once the output is larger than any
+// archive within limits could be.
 func newStream(ctx context.Context, r io.Reader, limits image.Limits) *stream {
 	s := &stream{full: make(chan []byte, blocks), empty: make(chan []byte, blocks)}
 	ctx, s.stop = context.WithCancel(ctx)
@@ -96,7 +98,8 @@ func (s *stream) fill(ctx context.Context, r io.Reader, limits image.Limits) err
 			more, err = plain.Read(block[n:])
 			n += more
 		}
-		if left -= int64(n); left < 0 {
+		left -= int64(n)
+		if left < 0 {
 			return fmt.Errorf("the image is over the size limit of %d bytes", limits.Bytes)
 		}
 		s.full <- block[:n]
@@ -113,7 +116,8 @@ func (s *stream) Read(p []byte) (int, error) {
 			s.empty <- s.block[:blockSize]
 		}
 		var ok bool
-		if s.block, ok = <-s.full; !ok {
+		s.block, ok = <-s.full
+		if !ok {
 			s.ended = true
 			return 0, s.failure
 		}
@@ -131,7 +135,7 @@ func (s *stream) close() {
 	}
 }
 
-// explain names a truncation as one, and the limit that a stream is over.
+// explain adds context to a truncation error, and to the error for xz's memory limit.
 func explain(err error) error {
 	if errors.Is(err, xz.ErrMemlimit) {
 		return fmt.Errorf("%w of %d MiB", err, maxWindow>>20)

@@ -21,15 +21,15 @@ var patience = 2 * time.Minute
 
 const maxRedirects = 10
 
-// watchful lies beneath the registry client, where it sees every request: for a
-// token, a manifest or a blob, and each redirect. It ends those that stall, and
-// turns each failure that is worth another try into a *transientError.
-type watchful struct {
+// retryTransport is the innermost transport, so it sees every request: for a token, a
+// manifest or a blob, and each redirect. It cancels requests that stall, and wraps each
+// failure that is worth retrying in a *transientError.
+type retryTransport struct {
 	http.RoundTripper
 	answered atomic.Bool
 }
 
-func (w *watchful) RoundTrip(req *http.Request) (*http.Response, error) {
+func (w *retryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if redirects(req) > maxRedirects {
 		return nil, fmt.Errorf("stopped after %d redirects", maxRedirects)
 	}
@@ -72,16 +72,18 @@ func redirects(req *http.Request) (n int) {
 	return n
 }
 
-// mayConnectLater judges a failure to connect. A registry that has answered may
-// be restarting, while one that never has is most likely misspelt or offline.
-func (w *watchful) mayConnectLater(err error) bool {
+// mayConnectLater reports whether a failure to connect is worth retrying. A registry
+// that has answered before may be restarting, while one that never has is most likely
+// misspelt or offline.
+func (w *retryTransport) mayConnectLater(err error) bool {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return dns.Temporary()
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") {
 		return w.answered.Load()
 	}
-	// The TLS handshake failed. Only a broken one counts, not a refused one.
+	// The TLS handshake failed. Retry if it was cut off or timed out, but not if it was
+	// rejected.
 	slow, ok := errors.AsType[net.Error](err)
 	return ok && slow.Timeout() || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)
 }
@@ -116,7 +118,8 @@ func retryAfter(h http.Header) time.Duration {
 	return max(until.Sub(now), 0)
 }
 
-// response ends its request on Close, which would otherwise wait for a read.
+// response is a response body that fails if a read stalls. Close cancels the request,
+// since it would otherwise wait for a read in progress.
 type response struct {
 	io.ReadCloser
 	cancel context.CancelFunc

@@ -116,7 +116,8 @@ func (u unpacker) download(ctx context.Context, l layer, m *meter) download {
 	if err != nil {
 		return download{err: err}
 	}
-	if _, err = io.Copy(f, d.ReadCloser); err == nil {
+	_, err = io.Copy(f, d.ReadCloser)
+	if err == nil {
 		_, err = f.Seek(0, io.SeekStart)
 	}
 	if err != nil {
@@ -133,9 +134,10 @@ func (u unpacker) addLayer(ctx context.Context, b *image.Builder, raw io.ReadClo
 	plain := verify(s, diffID, -1)
 	err := b.AddLayer(ctx, plain)
 	if err == nil {
-		_, err = io.Copy(io.Discard, plain) // digests are judged at the end
+		_, err = io.Copy(io.Discard, plain) // the digest is verified at the end of the stream
 	}
-	// Bytes that make no sense are most likely not the bytes that were meant.
+	// A layer that cannot be decoded was probably corrupted on the way. Read the rest,
+	// so that a wrong digest is reported instead of the decoding error.
 	if err != nil && ctx.Err() == nil && (s.ended || errors.Is(err, tar.ErrHeader)) {
 		s.close()
 		if _, cause := io.Copy(io.Discard, image.Cancellable(ctx, raw)); cause != nil {
@@ -153,8 +155,8 @@ type meter struct {
 	Progress
 }
 
-// start counts from zero. If it is called again, the reports stand still until
-// the count has caught up with them.
+// start resets the count. After a restart, the reported progress stands still until the
+// count has caught up, so that it never goes backwards.
 func (m *meter) start(total int64) {
 	m.count, m.Total = 0, total
 	m.add(0)

@@ -26,7 +26,8 @@ func damaged(err error) bool {
 
 func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
 
-// verifier fails at the end of a stream that lacks its digest or size.
+// verifier passes a stream through, and fails at its end if the digest or the size is
+// wrong.
 type verifier struct {
 	r    io.Reader
 	want v1.Hash // zero to take any

@@ -22,8 +22,9 @@ const patience = 5 * time.Second
 // exit. Start nothing more in g afterwards.
 func (g *Group) Kill() error {
 	places := g.places
-	// Each process is in all of the folders, so one is enough. These two can
-	// keep it from forking.
+	// Each process is in the group's directory of every hierarchy, so killing through
+	// one is enough. Prefer cgroup v2 or the pids controller, which can also stop it
+	// from forking.
 	if i := slices.IndexFunc(places, func(pl place) bool { return pl.v2 || pl.has(pids) }); i >= 0 {
 		places = places[i:]
 	}
@@ -58,8 +59,9 @@ func killTree(dir string) (alive bool) {
 	return alive
 }
 
-// killMembers takes a handle on each process before it checks the list again,
-// so that a reused id cannot get a stranger killed.
+// killMembers kills those processes of batch that are still in the cgroup. It opens a
+// pidfd for each before it reads the list again, so that it cannot kill an unrelated
+// process that has reused a pid.
 func killMembers(dir string, batch []int) {
 	handles := make(map[int]*os.Process, len(batch))
 	for _, pid := range batch {
@@ -113,8 +115,8 @@ func (g *Group) Remove() error {
 	})
 }
 
-// release closes the ways in, removes the folders that are empty and returns
-// the others.
+// release closes the descriptors by which processes join the group, removes its empty
+// directories, and returns the others.
 func (g *Group) release() (busy []string) {
 	closeAll(g.tasks)
 	if g.dir != nil {
@@ -134,7 +136,8 @@ func closeAll(files []*os.File) {
 	}
 }
 
-// destroy removes a tree of groups, or else kills what keeps it.
+// destroy removes a tree of cgroups. If processes keep it busy, destroy kills them and
+// returns EBUSY, so that the caller tries again.
 func destroy(dir string) error {
 	err := removeTree(dir)
 	if errors.Is(err, unix.EBUSY) {

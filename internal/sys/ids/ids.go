@@ -1,4 +1,5 @@
-// Package ids decides which host users and groups stand behind a sandbox's.
+// Package ids decides which host user and group ids a sandbox's ids map to, and looks up
+// accounts. See user_namespaces(7) and subuid(5).
 package ids
 
 import (
@@ -6,7 +7,7 @@ import (
 	"strings"
 )
 
-// Kind says how many ids a Map holds, and by what right.
+// Kind says how a Map is made, which depends on the caller's privileges.
 type Kind string
 
 const (
@@ -15,7 +16,7 @@ const (
 	// Subordinate maps one user and group to the caller's, and the rest to
 	// its ranges in /etc/subuid and /etc/subgid, through newuidmap.
 	Subordinate Kind = "subordinate"
-	// Shifted maps every id to an unused host range. It is a root caller's.
+	// Shifted maps every id to an unused range of host ids. Only root can do that.
 	Shifted Kind = "shifted"
 )
 
@@ -63,8 +64,8 @@ func (rs Ranges) String() string {
 	return b.String()
 }
 
-// around maps id to host, and the other ids below Count, in order, to the
-// range that starts at rest.
+// around returns a map in which id maps to host. The other ids below Count map, in
+// order, to the range that starts at rest.
 func around(id, host, rest uint32) Ranges {
 	rs := Ranges{{id, host, 1}}
 	if below := min(id, Count-1); below > 0 {

@@ -11,24 +11,24 @@ import (
 	"sync"
 )
 
-// A root caller's sandboxes live at shiftBase, in the span that systemd leaves
-// unassigned above its container ranges. Owners that a mount must map but no
-// command may become live at strangerBase.
+// A root caller's sandboxes use the host ids from shiftBase, in the span that systemd
+// leaves unassigned above its container ranges. The ids from strangerBase are for file
+// owners that an idmapped mount has to map, but that no command can switch to.
 const (
 	shiftBase    = 0x7A000000
 	strangerBase = shiftBase + Count
 )
 
-// Root reports whether the caller is the host's root. Root of a user namespace
-// that stands for an ordinary user is an ordinary user here.
+// Root reports whether the caller is the host's root. It is false for uid 0 of a user
+// namespace in which that uid maps to an ordinary user.
 func Root() bool { return os.Geteuid() == 0 && rootOutside() }
 
-// AnyRoot reports whether the caller is root in its own user namespace or in the
-// one above. A set-uid file of its making would give root there.
+// AnyRoot reports whether the caller is root in its own user namespace or in the parent
+// one. A setuid file that it creates would give root there.
 func AnyRoot() bool { return os.Geteuid() == 0 || rootOutside() }
 
-// rootOutside reports whether the caller's user stands for root in the user
-// namespace above. Without a map to read, it stands for itself.
+// rootOutside reports whether the caller's uid maps to root in the parent user
+// namespace. If the map cannot be read, the uid is assumed to map to itself.
 func rootOutside() bool {
 	euid := strconv.Itoa(os.Geteuid())
 	data, err := ownMap()
@@ -71,16 +71,17 @@ func shifted(id uint32) Ranges {
 	return rs
 }
 
-// Owning returns the map for a mount on which files of the given owner belong
-// to the sandbox's uid and gid. Other owners are mapped too, out of every
-// command's reach, because the kernel refuses writes to unmapped files.
+// Owning returns the map for an idmapped mount on which files of the given owner belong
+// to the sandbox's uid and gid. Other owners are mapped too, because the kernel refuses
+// writes to files with an unmapped owner. They map to ids that no command has.
 func (m Map) Owning(ownerUID, ownerGID, uid, gid uint32) Map {
 	hostUID, _ := m.UIDs.ToHost(uid)
 	hostGID, _ := m.GIDs.ToHost(gid)
 	return Map{Shifted, around(ownerUID, hostUID, strangerBase), around(ownerGID, hostGID, strangerBase)}
 }
 
-// subordinate finds the start of the caller's first range that is long enough.
+// subordinate returns the start of the caller's first range in file that is long enough.
+// It returns false if there is none, or if tool is not installed.
 func subordinate(file, tool string) (uint32, bool) {
 	data, err := os.ReadFile(file)
 	if err != nil {

@@ -13,10 +13,10 @@ import (
 )
 
 // ErrTooDeep ends a walk that passes MaxDepth.
-var ErrTooDeep = errors.New("folders are nested more than " + strconv.Itoa(MaxDepth) + " deep")
+var ErrTooDeep = errors.New("directories are nested more than " + strconv.Itoa(MaxDepth) + " deep")
 
-// Agent makes file calls with the rights of a map's root. It starts its helper
-// on first need, and is not safe for concurrent use.
+// Agent makes file system calls with the rights of root in a user namespace. It starts
+// its helper on first need, and is not safe for concurrent use.
 type Agent struct {
 	m      ids.Map
 	helper *helper
@@ -52,9 +52,9 @@ func (a *Agent) Close() {
 	}
 }
 
-// stronger returns the helper if it may succeed where the caller got err.
+// helperFor returns the helper if a call that failed with err is worth repeating there.
 // Otherwise it returns nil and the error to report.
-func (a *Agent) stronger(err error) (*helper, error) {
+func (a *Agent) helperFor(err error) (*helper, error) {
 	if !errors.Is(err, os.ErrPermission) || a.m.Kind != ids.Single && a.m.Kind != ids.Subordinate {
 		return nil, err
 	}
@@ -67,21 +67,21 @@ func (a *Agent) stronger(err error) (*helper, error) {
 	return a.helper, nil
 }
 
-// Open opens an entry of dir without following a link.
+// Open opens an entry of dir without following a symlink.
 func (a *Agent) Open(dir int, name string, flags int) (int, error) {
 	flags |= unix.O_NOFOLLOW | unix.O_CLOEXEC
 	fd, err := unix.Openat(dir, name, flags, 0)
 	for errors.Is(err, unix.EINTR) {
 		fd, err = unix.Openat(dir, name, flags, 0)
 	}
-	h, err := a.stronger(err)
+	h, err := a.helperFor(err)
 	if h == nil {
 		return fd, err
 	}
 	return h.open(dir, name, flags)
 }
 
-// OpenDir opens a folder for listing.
+// OpenDir opens a directory for listing.
 func (a *Agent) OpenDir(dir int, name string) (int, error) {
 	return a.Open(dir, name, unix.O_RDONLY|unix.O_DIRECTORY)
 }
@@ -89,15 +89,16 @@ func (a *Agent) OpenDir(dir int, name string) (int, error) {
 // ErrNotRegular says that a file turned into something else since it was seen.
 var ErrNotRegular = errors.New("not a regular file")
 
-// OpenFile opens a regular file for reading. A FIFO in its place cannot block
-// it.
+// OpenFile opens a regular file for reading. It does not block if the file has been
+// replaced by a FIFO.
 func (a *Agent) OpenFile(dir int, name string) (*os.File, unix.Stat_t, error) {
 	var st unix.Stat_t
 	fd, err := a.Open(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
 		return nil, st, err
 	}
-	if err = unix.Fstat(fd, &st); err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
+	err = unix.Fstat(fd, &st)
+	if err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
 		err = ErrNotRegular
 	}
 	if err != nil {
@@ -109,7 +110,8 @@ func (a *Agent) OpenFile(dir int, name string) (*os.File, unix.Stat_t, error) {
 
 // Stat describes an entry, with the host's ids.
 func (a *Agent) Stat(dir int, name string) (st unix.Stat_t, err error) {
-	if err = unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); !errors.Is(err, unix.EACCES) {
+	err = unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW)
+	if !errors.Is(err, unix.EACCES) {
 		return st, err
 	}
 	fd, err := a.Open(dir, name, unix.O_PATH)
@@ -121,7 +123,7 @@ func (a *Agent) Stat(dir int, name string) (st unix.Stat_t, err error) {
 	return st, err
 }
 
-// Readlink returns a link's target.
+// Readlink returns a symlink's target.
 func (a *Agent) Readlink(dir int, name string) (string, error) {
 	fd, err := a.Open(dir, name, unix.O_PATH)
 	if err != nil {
@@ -136,13 +138,13 @@ func (a *Agent) Readlink(dir int, name string) (string, error) {
 	return string(buf[:n]), nil
 }
 
-// Opaque reports whether an open folder of an overlay's upper layer hides the
-// folder below it.
+// Opaque reports whether an open directory of an overlay's upper layer is opaque, which
+// means that it hides the lower directory instead of merging with it.
 func (a *Agent) Opaque(dir int) (bool, error) {
 	const attr = "user.overlay.opaque"
 	var value [1]byte
 	_, err := unix.Fgetxattr(dir, attr, value[:])
-	h, err := a.stronger(err)
+	h, err := a.helperFor(err)
 	if h != nil {
 		err = h.getxattr(dir, attr, value[:])
 	}
@@ -169,7 +171,7 @@ func Gone(err error) bool {
 		errors.Is(err, unix.ENXIO) || errors.Is(err, ErrNotRegular)
 }
 
-// Names calls visit with each name in a newly opened folder, in no order.
+// Names calls visit with each name in a newly opened directory, in no order.
 func Names(dir int, visit func(name string) error) error {
 	buf := make([]byte, 8<<10)
 	var names []string

@@ -11,11 +11,11 @@ type Attr struct {
 	Name     string
 	UID, GID uint32
 	Mode     uint32
-	Link     bool // a symbolic link has no mode of its own
+	Link     bool // a symlink has no mode of its own
 }
 
-// Set gives entries of dir their owners and modes. Linux cannot change a mode
-// without following links, so nobody else may be writing to dir.
+// Set gives entries of dir their owners and modes. fchmodat(2) follows symlinks, so
+// nobody else may be writing to dir.
 func (a *Agent) Set(dir int, attrs []Attr) error {
 	for i, at := range attrs {
 		// The owner comes first, as changing it clears set-id bits.
@@ -23,7 +23,7 @@ func (a *Agent) Set(dir int, attrs []Attr) error {
 		if err == nil && !at.Link {
 			err = unix.Fchmodat(dir, at.Name, at.Mode, 0)
 		}
-		h, err := a.stronger(err)
+		h, err := a.helperFor(err)
 		if h != nil {
 			return h.set(dir, attrs[i:])
 		}

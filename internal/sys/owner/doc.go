@@ -1,13 +1,14 @@
-// Package owner works on trees that a sandbox wrote, or will see.
+// Package owner works on directory trees that a sandbox wrote, or will see.
 //
-// Such a tree can hold files that its own maker cannot touch: they have mode
-// 000, or belong to one of the caller's subordinate ids. An [Agent] tries each
-// system call itself, and repeats a refused one in a helper that is root of a
-// user namespace with the tree's id map. Every call names one entry of an open
-// folder and follows no link, so a tree that changes meanwhile cannot lead it
-// elsewhere.
+// Such a tree can hold files that the calling user cannot access: they have mode 000, or
+// belong to one of the user's subordinate ids. An [Agent] first tries each system call
+// itself. If the kernel refuses, it repeats the call in a helper process that is root of
+// a user namespace with the tree's id map.
+//
+// Every call names one entry of an open directory and follows no symlink, so a command
+// that changes the tree meanwhile cannot redirect it.
 package owner
 
-// MaxDepth is the deepest nesting of folders that a walk enters. Each level
+// MaxDepth is the deepest nesting of directories that a walk enters. Each level
 // holds a descriptor.
 const MaxDepth = 512

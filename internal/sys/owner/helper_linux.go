@@ -30,8 +30,8 @@ func startHelper(m ids.Map) (*helper, error) {
 	return &helper{h, m}, nil
 }
 
-// run carries out the plan that build makes around the helper's copy of fd.
-// None of its calls can block, so it needs no context.
+// run has build make a plan that uses the helper's copy of fd, and runs it. None of the
+// calls can block, so it needs no context.
 func (h *helper) run(fd int, build func(p *plan.Plan, fd plan.Arg)) (client.Reply, error) {
 	var dup int
 	var err error
@@ -47,7 +47,7 @@ func (h *helper) run(fd int, build func(p *plan.Plan, fd plan.Arg)) (client.Repl
 		return client.Reply{}, err
 	}
 	var p plan.Plan
-	build(&p, p.Give(os.NewFile(uintptr(dup), "folder")))
+	build(&p, p.Give(os.NewFile(uintptr(dup), "directory")))
 	return h.Run(context.Background(), &p)
 }
 

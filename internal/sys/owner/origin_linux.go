@@ -7,7 +7,7 @@ import "golang.org/x/sys/unix"
 func (a *Agent) DirCopiedUp(dir int) bool {
 	const attr = "user.overlay.origin"
 	_, err := unix.Fgetxattr(dir, attr, nil)
-	h, err := a.stronger(err)
+	h, err := a.helperFor(err)
 	if h != nil {
 		err = h.getxattr(dir, attr, nil)
 	}

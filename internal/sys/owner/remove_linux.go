@@ -12,8 +12,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-// A removal moves folders that lie deeper than liftDepth up to the top, so that
-// no depth can use up its descriptors.
+// A removal holds one descriptor for each level. Directories deeper than liftDepth are
+// moved up to the top and removed from there, so that a very deep tree cannot exhaust
+// the descriptors.
 const liftDepth = 32
 
 // RemoveAll removes path and all beneath it. A missing path is no error.
@@ -24,7 +25,7 @@ func (a *Agent) RemoveAll(path string) error {
 	return nil
 }
 
-// RemoveAt is RemoveAll for an entry of an open folder that the caller may
+// RemoveAt is like RemoveAll, for an entry of an open directory that the caller may
 // write to.
 func (a *Agent) RemoveAt(dir int, name string) error { return a.remove(dir, name, -1, 0) }
 
@@ -34,10 +35,11 @@ func (a *Agent) remove(dir int, name string, top, depth int) error {
 		return unlessMissing(err)
 	}
 	// A mount point answers EBUSY here, so no mount is ever entered.
-	if err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR); !errors.Is(err, unix.ENOTEMPTY) {
+	err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+	if !errors.Is(err, unix.ENOTEMPTY) {
 		return unlessMissing(err)
 	}
-	fd, err := a.seize(dir, name)
+	fd, err := a.openForRemoval(dir, name)
 	if err != nil {
 		return unlessMissing(err)
 	}
@@ -56,7 +58,8 @@ func (a *Agent) remove(dir int, name string, top, depth int) error {
 		if err != nil {
 			return err
 		}
-		if err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR); !found || !errors.Is(err, unix.ENOTEMPTY) {
+		err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+		if !found || !errors.Is(err, unix.ENOTEMPTY) {
 			return unlessMissing(err)
 		}
 		if _, err := unix.Seek(fd, 0, 0); err != nil {
@@ -65,8 +68,9 @@ func (a *Agent) remove(dir int, name string, top, depth int) error {
 	}
 }
 
-// seize opens a folder after making it the caller's to empty.
-func (a *Agent) seize(dir int, name string) (int, error) {
+// openForRemoval opens a directory, after changing its owner or mode so that the caller
+// may remove its entries.
+func (a *Agent) openForRemoval(dir int, name string) (int, error) {
 	fd, err := a.Open(dir, name, unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return -1, err

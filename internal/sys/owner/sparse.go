@@ -17,7 +17,7 @@ var (
 	zeros  [Chunk]byte
 )
 
-// AllZeros reports whether a chunk holds nothing else.
+// AllZeros reports whether every byte of a chunk is zero.
 func AllZeros(chunk []byte) bool { return bytes.Equal(chunk, zeros[:len(chunk)]) }
 
 // EachChunk reads up to size bytes, calls use for each chunk that is not all
@@ -36,7 +36,8 @@ func EachChunk(ctx context.Context, src io.Reader, size int64, use func(at int64
 		for n < want && !ended {
 			more, err := src.Read(buf[n:want])
 			n += more
-			if ended = errors.Is(err, io.EOF); err != nil && !ended {
+			ended = errors.Is(err, io.EOF)
+			if err != nil && !ended {
 				return done, err
 			}
 		}
@@ -55,9 +56,9 @@ func EachChunk(ctx context.Context, src io.Reader, size int64, use func(at int64
 	return done, nil
 }
 
-// CopySparse copies up to size bytes to a part of dst that was never written,
-// and returns how many src had. Runs of zeros stay holes, so that a sparse file
-// costs its copier no more disk than it cost its maker.
+// CopySparse copies up to size bytes to a part of dst that was never written, and
+// returns how many src had. Chunks of zeros become holes, so that copying a huge sparse
+// file does not fill the disk.
 func CopySparse(ctx context.Context, dst io.WriterAt, at int64, src io.Reader, size int64) (int64, error) {
 	var written int64
 	done, err := EachChunk(ctx, src, size, func(offset int64, chunk []byte) error {

@@ -11,14 +11,15 @@ import (
 // Beside returns the root that path, which came from New or Name, lies in.
 func Beside(path string) *Root { return &Root{filepath.Dir(path)} }
 
-// Name returns an unused path in the base for something that people are to find,
-// and that is never swept.
+// Name returns an unused path in the base for something that the user is meant to find.
+// Sweep never removes it.
 func (r *Root) Name(suffix string) string {
 	return filepath.Join(r.base, "sandbox-"+rand.Text()[:10]+suffix)
 }
 
-// Publish has write make a file or a directory at a path that a sweep would
-// remove, and then renames it to final, which so is whole or missing.
+// Publish calls write to create a file or a directory at a temporary path, and then
+// renames it to final. So final is either complete or missing, and a sweep removes what
+// a crash leaves.
 func (r *Root) Publish(final string, write func(path string) error) error {
 	dir, err := r.New()
 	if err != nil {

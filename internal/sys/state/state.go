@@ -1,10 +1,12 @@
-// Package state keeps the folders that sandboxes write to on disk.
+// Package state manages state directories, which hold what a sandbox writes to disk.
 //
-// Each folder lies directly in a base folder under a name that cannot be
-// guessed, so no other user can make it first and no shared parent is left
-// behind. Its maker holds a lock on it, which the kernel drops at the maker's
-// death: a folder that can be locked is an orphan. Orphans are swept, except for
-// the work in those that a [Keeper] keeps.
+// Each lies directly in a base directory, such as /var/tmp, under a random name. No
+// other user can create it first, and no shared parent directory is left behind.
+//
+// The process that creates a state directory holds a lock on it, which the kernel drops
+// when the process dies. A directory that can be locked is therefore an orphan, and
+// [Sweep] removes it. The exception is a command's work that a [Keeper] has marked to be
+// kept.
 package state
 
 // The entries of a state directory that hold a command's work, each as the upper
@@ -15,8 +17,8 @@ const (
 	GitUpper       = "git" // a git directory outside the workspace
 )
 
-// Root is a base folder that new state folders go in.
+// Root is a base directory that new state directories go in.
 type Root struct{ base string }
 
-// Base is the folder's absolute path, free of links.
+// Base is the directory's absolute path, with symlinks resolved.
 func (r *Root) Base() string { return r.base }

@@ -28,7 +28,7 @@ const randomLen = 26 // of rand.Text
 func prefix() string { return ".sandbox-" + strconv.Itoa(os.Geteuid()) + "-" }
 
 // Open returns the root at base, which it creates if need be. The default, "",
-// is /var/tmp, or failing that the temporary folder. The first Open of a base
+// is /var/tmp, or failing that the temporary directory. The first Open of a base
 // sweeps it in the background.
 func Open(base string) (*Root, error) {
 	if r, ok := roots.Load(base); ok && (base == "" || filepath.IsAbs(base) && exists(base)) {
@@ -36,7 +36,7 @@ func Open(base string) (*Root, error) {
 	}
 	if base != "" {
 		if err := os.MkdirAll(base, 0o700); err != nil {
-			return nil, fmt.Errorf("state folder: %w", err)
+			return nil, fmt.Errorf("state directory: %w", err)
 		}
 	}
 	r, err := At(base)
@@ -49,7 +49,7 @@ func Open(base string) (*Root, error) {
 	return r, nil
 }
 
-// At is Open for a base that exists, without the cache and the sweep.
+// At is like Open, but base must exist, and is not swept.
 func At(base string) (*Root, error) {
 	var err error
 	if base == "" {
@@ -62,15 +62,15 @@ func At(base string) (*Root, error) {
 		base, err = filepath.EvalSymlinks(base)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("state folder: %w", err)
+		return nil, fmt.Errorf("state directory: %w", err)
 	}
 	return &Root{base}, nil
 }
 
 func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
 
-// defaultBase prefers a file system that can hold an overlay's upper layer,
-// which a container's own root cannot.
+// defaultBase picks the default base directory. It prefers a file system that can hold
+// an overlay's upper layer, which NFS and a container's own overlay root cannot.
 func defaultBase() (string, error) {
 	fallback := ""
 	for _, dir := range []string{"/var/tmp", os.TempDir(), "/dev/shm"} {
@@ -80,7 +80,7 @@ func defaultBase() (string, error) {
 			continue
 		}
 		if st.Mode&0o002 != 0 && st.Mode&unix.S_ISVTX == 0 {
-			continue // anyone could swap a folder here
+			continue // without the sticky bit, any user could replace a directory here
 		}
 		if fs.Type != unix.OVERLAYFS_SUPER_MAGIC && fs.Type != unix.NFS_SUPER_MAGIC {
 			return dir, nil
@@ -95,28 +95,29 @@ func defaultBase() (string, error) {
 	return fallback, nil
 }
 
-// New makes an empty folder of mode 0700, which lasts until Remove or until a
+// New makes an empty directory of mode 0700, which lasts until Remove or until a
 // sweep after this process has died.
 func (r *Root) New() (string, error) {
 	for {
 		dir := Orphan(r.base)
 		if err := os.Mkdir(dir, 0o700); err != nil {
-			return "", fmt.Errorf("state folder: %w", err)
+			return "", fmt.Errorf("state directory: %w", err)
 		}
 		held, err := lock(dir)
 		if err == nil {
 			locks.Store(dir, held)
 			return dir, nil
 		}
-		// A sweep that got in before the lock removes the folder itself.
+		// Another process's sweep may have locked the new directory first. That sweep
+		// removes it, so try another name.
 		if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EWOULDBLOCK) {
 			os.Remove(dir)
-			return "", fmt.Errorf("state folder: lock %s: %w", dir, err)
+			return "", fmt.Errorf("state directory: lock %s: %w", dir, err)
 		}
 	}
 }
 
-// Orphan returns an unused path in base, at which Sweep removes any folder that
+// Orphan returns an unused path in base, at which Sweep removes any directory that
 // is not locked.
 func Orphan(base string) string { return filepath.Join(base, prefix()+rand.Text()[:randomLen]) }
 
@@ -131,7 +132,7 @@ func unlock(dir string) {
 	}
 }
 
-// Remove removes a folder, in which a sandbox with the map m may have left
+// Remove removes a directory, in which a sandbox with the map m may have left
 // anything. What it cannot remove is left to a later sweep.
 func Remove(dir string, m ids.Map) error {
 	defer unlock(dir)
@@ -140,7 +141,7 @@ func Remove(dir string, m ids.Map) error {
 	return agent.RemoveAll(dir)
 }
 
-// Sweep removes the folders in base that this user's dead processes left. It
+// Sweep removes the directories in base that this user's dead processes left. It
 // creates nothing, and leaves what it cannot remove.
 func Sweep(base string) {
 	r, err := At(base)
@@ -167,7 +168,8 @@ func Sweep(base string) {
 	}
 }
 
-// Sweeps reports whether name is one of those that Orphan gives this user.
+// Sweeps reports whether name has the form that Orphan gives it for this user, and so is
+// one that Sweep would remove.
 func Sweeps(name string) bool {
 	rest, ok := strings.CutPrefix(name, prefix())
 	return ok && len(rest) == randomLen
@@ -185,7 +187,8 @@ func sweepOne(dir, link string) {
 	}
 }
 
-// TempFile returns a file without a name, on the disk of a base as in Open.
+// TempFile returns an open, unlinked file on the file system of base, which has the same
+// meaning as in Open.
 func TempFile(base string) (*os.File, error) {
 	r, err := At(base)
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-func newFolder(t *testing.T, base string) string {
+func newDir(t *testing.T, base string) string {
 	t.Helper()
 	root, err := state.Open(base)
 	it.Must(t, err)
@@ -66,7 +66,7 @@ func scaled(n int) int {
 
 func TestRemoveAndUsageCopeWithAnything(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
-		m, outside, dir := ids.For(0, 0, true), t.TempDir(), newFolder(t, "")
+		m, outside, dir := ids.For(0, 0, true), t.TempDir(), newDir(t, "")
 		if info, err := os.Stat(dir); err != nil || info.Mode().Perm() != 0o700 {
 			t.Fatalf("not private: %v", err)
 		}
@@ -99,7 +99,7 @@ func TestRemoveAndUsageCopeWithAnything(t *testing.T) {
 
 func TestSweepSparesTheLiving(t *testing.T) {
 	if base := os.Getenv("TEST_BASE"); base != "" {
-		fmt.Println(newFolder(t, base))
+		fmt.Println(newDir(t, base))
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
 	}
@@ -111,11 +111,11 @@ func TestSweepSparesTheLiving(t *testing.T) {
 	it.Must(t, errors.Join(errIn, errOut, child.Start()))
 	lines := bufio.NewScanner(out)
 	lines.Scan()
-	theirs, mine, unrelated := lines.Text(), newFolder(t, base), filepath.Join(base, ".sandbox-0-notes")
+	theirs, mine, unrelated := lines.Text(), newDir(t, base), filepath.Join(base, ".sandbox-0-notes")
 	it.Must(t, os.Mkdir(unrelated, 0o755))
 
 	if state.Sweep(base); !exists(theirs) {
-		t.Error("swept a live process's folder")
+		t.Error("swept a live process's directory")
 	}
 	it.Must(t, child.Process.Kill())
 	_ = child.Wait()
@@ -150,7 +150,7 @@ func TestNewRacesWithSweep(t *testing.T) {
 	}()
 	defer func() { close(stop); <-stopped }()
 	for range scaled(500) {
-		dir := newFolder(t, base)
+		dir := newDir(t, base)
 		it.Must(t, os.WriteFile(dir+"/f", nil, 0o600))
 		it.Must(t, errors.Join(os.Remove(dir+"/f"), state.Remove(dir, ids.Map{})))
 	}

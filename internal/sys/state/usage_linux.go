@@ -12,7 +12,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// EntryCost stands for an inode and its name, so that empty files are not free.
+// EntryCost is the number of bytes charged for an inode and its name, so that empty
+// files are not free.
 const EntryCost = 256
 
 // readable is what an owner needs to list a directory and look at its entries.
@@ -33,9 +34,9 @@ type Meter struct {
 	// adds a whiteout there and copies its directories up, so those are free. The
 	// lower layer bounds how many there can be.
 	Upper bool
-	// Unlock lets a caller with no user namespace read a directory of its own that
-	// is closed to it, by changing the mode for a moment. Nothing else may be using
-	// the tree.
+	// Unlock allows the walk to chmod a directory briefly if its mode denies its owner
+	// access. It is for callers without a user namespace. Nothing else may be using the
+	// tree.
 	Unlock bool
 }
 
@@ -113,7 +114,9 @@ func (w *walk) enter(ctx context.Context, name string) error {
 	whiteoutNames, err := w.list(ctx, &here)
 	cost := EntryCost + st.Blocks*512
 	if len(w.path) == 0 || w.Upper && w.agent.DirCopiedUp(fd) {
-		// One block is for its first names, and one for its extended attributes.
+		// The top directory and copied-up directories are not the command's doing, so
+		// their basic cost is waived: one block for the first names, and one for
+		// extended attributes.
 		cost = max(0, cost-EntryCost-2*int64(st.Blksize)-whiteoutNames) //nolint:unconvert // Blksize is 32 bits on arm64
 	}
 	w.Bytes += cost
@@ -190,7 +193,8 @@ func (w *walk) leave() error {
 	return nil
 }
 
-// relock restores the mode of an unlocked directory, unless it has been given another.
+// relock restores the mode of an unlocked directory, unless something else has changed
+// it since.
 func relock(dir int, mode uint32) {
 	var st unix.Stat_t
 	if unix.Fstat(dir, &st) == nil && st.Mode&^unix.S_IFMT == mode|readable {

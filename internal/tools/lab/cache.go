@@ -19,7 +19,7 @@ import (
 // cacheVersion changes with the layout or the recipe of anything in the cache.
 const cacheVersion = "v1"
 
-// cached returns the folder that build fills, building it only once however
+// cached returns the directory that build fills, building it only once however
 // many labs ask at the same time.
 func cached(name string, build func(dir string) error) (string, error) {
 	base := os.Getenv("SANDBOX_LAB_CACHE")
@@ -70,7 +70,7 @@ var hostTools = map[string]string{
 }
 
 func checkTools() error {
-	// An ordinary user's PATH lacks the folders of mke2fs and depmod.
+	// An ordinary user's PATH lacks the directories of mke2fs and depmod.
 	if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin"); err != nil {
 		return err
 	}

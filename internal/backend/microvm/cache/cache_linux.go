@@ -29,7 +29,7 @@ const (
 	maxIdle    = 14 * 24 * time.Hour
 )
 
-// Cache is a folder of entries.
+// Cache is a directory of entries.
 type Cache struct{ root *state.Root }
 
 // Open makes the cache beneath dir if need be.
@@ -47,7 +47,7 @@ func Open(dir string) (*Cache, error) {
 	return &Cache{root}, err
 }
 
-// Entry is a finished folder.
+// Entry is a finished directory.
 type Entry struct {
 	dir    string
 	names  []string
@@ -75,7 +75,7 @@ func (e *Entry) stamp() string {
 	return b.String()
 }
 
-// ID differs between two makings of an entry.
+// ID returns a string that changes each time the entry is rebuilt.
 func (e *Entry) ID() string { return e.stamps }
 
 // Intact reports whether the files are still as they were made.
@@ -91,7 +91,8 @@ func (e *Entry) Discard() {
 func (e *Entry) load() bool {
 	record := e.Path(stampsFile)
 	stamps, err := os.ReadFile(record)
-	if e.stamps = string(stamps); err != nil || !e.Intact() {
+	e.stamps = string(stamps)
+	if err != nil || !e.Intact() {
 		return false
 	}
 	_ = os.Chtimes(record, time.Time{}, time.Now()) // for trim
@@ -99,7 +100,7 @@ func (e *Entry) load() bool {
 }
 
 // Get returns the entry for key. If there is none or it is stale, build makes
-// the named files in an empty folder, while other processes wait.
+// the named files in an empty directory, while other processes wait.
 func (c *Cache) Get(ctx context.Context, kind, key string, names []string, build func(dir string) error) (*Entry, error) {
 	sum := sha256.Sum256([]byte(key))
 	e := &Entry{dir: filepath.Join(c.root.Base(), fmt.Sprintf("%s-%x", kind, sum[:16])), names: names}
@@ -142,7 +143,8 @@ func (c *Cache) Get(ctx context.Context, kind, key string, names []string, build
 	return e, nil
 }
 
-// seal takes the files back from the VMM that wrote them, and lets any read them.
+// seal makes the files read-only and the caller's, since the VMM may have written them
+// as another user, and records their stamps.
 func (e *Entry) seal() error {
 	for _, name := range e.names {
 		f, err := os.Open(e.Path(name))
@@ -157,6 +159,8 @@ func (e *Entry) seal() error {
 	return os.WriteFile(e.Path(stampsFile), []byte(e.stamps), 0o600)
 }
 
+// trim removes the least recently used entries beyond maxEntries, and those unused for
+// maxIdle.
 func (c *Cache) trim() {
 	type use struct {
 		dir  string

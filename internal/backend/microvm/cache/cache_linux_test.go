@@ -92,7 +92,7 @@ func TestSizeIsBounded(t *testing.T) {
 	}
 }
 
-func TestRefusesAFolderThatOthersCanWrite(t *testing.T) {
+func TestRefusesADirectoryThatOthersCanWrite(t *testing.T) {
 	dir := t.TempDir()
 	if err := errors.Join(os.Mkdir(dir+"/"+format, 0o700), os.Chmod(dir+"/"+format, 0o777)); err != nil {
 		t.Fatal(err)

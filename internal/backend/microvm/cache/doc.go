@@ -1,8 +1,8 @@
-// Package cache keeps folders of files that are slow to make, such as
-// snapshots, for all of a user's processes.
+// Package cache stores files that are slow to build, such as VM snapshots, and shares
+// them between a user's processes.
 //
-// An entry is named by a digest of all that it depends on, and appears by one
-// rename. Its files are too large to hash at each use, so it records what the
-// kernel knows of them, and counts as stale once that differs. Removing an entry
-// does no harm to a VM that has its files open.
+// An entry is a directory, named by a digest of everything that it depends on and
+// published by one rename. Its files are too large to hash at each use. The entry
+// therefore records their inode numbers, sizes and timestamps, and is rebuilt if those
+// change. Removing an entry does not harm a VM that has its files open.
 package cache

@@ -19,8 +19,9 @@ import (
 // Apply makes the chosen changes in the host directory, as one transaction:
 //
 //  1. Check every path against the host's.
-//  2. Stage every new file in a directory that a later Apply would sweep.
-//  3. Write a journal, and give that directory a name that is never swept.
+//  2. Stage every new file in a staging directory. If the process dies now, a
+//     later Apply removes that directory.
+//  3. Write a journal, and rename the staging directory so that it is kept.
 //  4. Rename the new files into place. What they replace goes to that directory,
 //     so a failure here is undone.
 //  5. Delete, and set the modes of directories.
@@ -36,7 +37,7 @@ func (s *Set) Apply(ctx context.Context, o Options) error {
 	if o.Into != nil {
 		dir = *o.Into
 	} else if dir == "" {
-		return errors.New("the workspace came from the image and has no host folder; name one with rootfs.Into")
+		return errors.New("the workspace came from the image and has no host directory; name one with rootfs.Into")
 	}
 	agent := owner.New(s.source.Map)
 	defer agent.Close()
@@ -50,10 +51,10 @@ func (s *Set) Apply(ctx context.Context, o Options) error {
 	switch {
 	case err != nil:
 		return err
-	case id == s.target: // under any name, it keeps all its checks
+	case id == s.target: // Into names the workspace itself, so all its conflict checks apply
 		o.Into, a.ledger = nil, s.source.Ledger
 	case o.Into == nil:
-		return fmt.Errorf("%s is no longer the folder that the sandbox saw", dir)
+		return fmt.Errorf("%s is no longer the directory that the sandbox saw", dir)
 	}
 	unlock, err := host.lock(ctx)
 	if err != nil {
@@ -83,10 +84,10 @@ func newApplier(s *Set, host *tree) *applier {
 
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// beforeWrite is where tests kill or fail a transaction.
+// beforeWrite is a hook by which tests kill or fail a transaction at each write.
 var beforeWrite = func() error { return nil }
 
-// write makes one change on disk.
+// write makes one change on disk, after calling beforeWrite.
 func write(change func() error) error {
 	if err := beforeWrite(); err != nil {
 		return err
@@ -113,7 +114,7 @@ func (a *applier) apply(ctx context.Context, o Options) error {
 }
 
 func (a *applier) transact(ctx context.Context) error {
-	if err := a.survey(); err != nil {
+	if err := a.noteDirectories(); err != nil {
 		return fmt.Errorf("nothing was applied: %w", err)
 	}
 	err := a.run(ctx)
@@ -152,8 +153,9 @@ func (a *applier) run(ctx context.Context) error {
 	if errors.Is(err, ErrUnfinished) {
 		return err
 	}
-	// A journal that cannot be ended is harmless after a success. After a failure
-	// it will make the next Apply do the work after all.
+	// If the journal cannot be removed after a success, replaying it changes nothing.
+	// After a failure, it makes the next Apply carry out these changes after all, so the
+	// caller has to be told.
 	errEnd := j.end(a.host)
 	if err != nil && errEnd != nil {
 		return unfinished(errors.Join(err, errEnd))
@@ -161,13 +163,13 @@ func (a *applier) run(ctx context.Context) error {
 	return err
 }
 
-// discard removes the staging directory, or else leaves it for a sweep. A cancel
-// may be followed by a kill, so then it first moves out of the workspace, which
-// takes no time on one file system.
+// discard removes the staging directory, or leaves it for a later sweep. A process that
+// was cancelled may soon be killed, so in that case the directory is first moved out of
+// the workspace, which is instant on the same file system.
 func (a *applier) discard(ctx context.Context, staging string) {
 	if root, err := state.At(a.source.Temp); err == nil && ctx.Err() != nil {
 		moved := state.Orphan(root.Base())
-		if os.Rename(staging, moved) == nil {
+		if err := os.Rename(staging, moved); err == nil {
 			_ = state.Remove(moved, ids.Map{})
 		}
 	}
@@ -199,7 +201,8 @@ func (a *applier) makeStaging() (dir string, err error) {
 	return dir, nil
 }
 
-// recheck catches what the host wrote while the files were staged.
+// recheck returns a *ConflictError if the host changed a path while the new files were
+// being staged.
 func (a *applier) recheck() error {
 	var conflicts []string
 	for _, st := range a.steps {

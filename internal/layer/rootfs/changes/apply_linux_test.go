@@ -62,12 +62,12 @@ func TestApplyRefusesWhatTheHostChanged(t *testing.T) {
 		host     func(dir string) error
 		conflict []string
 	}{
-		"edit":           {files{"d/f": "2"}, func(d string) error { return os.WriteFile(d+"/d/f", []byte("h"), 0) }, []string{"d/f"}},
-		"mode":           {files{"d/f": "2"}, func(d string) error { return os.Chmod(d+"/d/f", 0o600) }, []string{"d/f"}},
-		"both add":       {files{"n": "2"}, func(d string) error { return os.WriteFile(d+"/n", []byte("h"), 0o644) }, []string{"n"}},
-		"delete an edit": {files{"d/f": whiteout}, func(d string) error { return os.WriteFile(d+"/d/f", []byte("h"), 0) }, []string{"d/f"}},
-		"delete a new":   {files{"d": whiteout}, func(d string) error { return os.WriteFile(d+"/d/n", nil, 0o644) }, []string{"d/n"}},
-		"swap a folder":  {files{"d/f": "2"}, func(d string) error { return errors.Join(os.RemoveAll(d+"/d"), os.Rename(d+"/e", d+"/d")) }, []string{"d/f"}},
+		"edit":             {files{"d/f": "2"}, func(d string) error { return os.WriteFile(d+"/d/f", []byte("h"), 0) }, []string{"d/f"}},
+		"mode":             {files{"d/f": "2"}, func(d string) error { return os.Chmod(d+"/d/f", 0o600) }, []string{"d/f"}},
+		"both add":         {files{"n": "2"}, func(d string) error { return os.WriteFile(d+"/n", []byte("h"), 0o644) }, []string{"n"}},
+		"delete an edit":   {files{"d/f": whiteout}, func(d string) error { return os.WriteFile(d+"/d/f", []byte("h"), 0) }, []string{"d/f"}},
+		"delete a new":     {files{"d": whiteout}, func(d string) error { return os.WriteFile(d+"/d/n", nil, 0o644) }, []string{"d/n"}},
+		"swap a directory": {files{"d/f": "2"}, func(d string) error { return errors.Join(os.RemoveAll(d+"/d"), os.Rename(d+"/e", d+"/d")) }, []string{"d/f"}},
 	} {
 		for _, when := range []string{"before", "after"} {
 			t.Run(name+" "+when+" the scan", func(t *testing.T) {
@@ -111,7 +111,7 @@ func TestApplyFollowsNoLink(t *testing.T) {
 	holds(t, l.Lower, files{"file": "2", "dir/f": "2", "hard": "2", "d": link + outside})
 
 	it.Must(t, errors.Join(os.RemoveAll(l.Lower), os.Symlink(outside, l.Lower)))
-	if err := set.Apply(t.Context(), Options{Only: []string{"file"}}); err == nil || !strings.Contains(err.Error(), "no longer the folder") {
+	if err := set.Apply(t.Context(), Options{Only: []string{"file"}}); err == nil || !strings.Contains(err.Error(), "no longer the directory") {
 		t.Errorf("a swapped workspace: %v", err)
 	}
 	holds(t, outside, files{"f": "1"})
@@ -151,7 +151,7 @@ func TestModes(t *testing.T) {
 	})
 }
 
-func TestRootAppliesAsTheFoldersOwner(t *testing.T) {
+func TestRootAppliesAsTheDirectoriesOwner(t *testing.T) {
 	testenv.Root(t)
 	l := overlay(t, files{"f": "1"}, files{"f": "2", "d/n": "2", "l": link + "f"})
 	it.Must(t, errors.Join(os.Chown(l.Lower, 1234, 1235), os.Chown(l.Lower+"/f", 7, 8)))

@@ -12,36 +12,40 @@ import (
 // step is a change that Apply has to make.
 type step struct {
 	*entry
-	found sighting // on the host, at the check
+	found snapshot // on the host, at the check
 	want  version
-	// staged is where the new version lies in the staging directory, if it needs to.
+	// staged is the new version's path in the staging directory, or "" if it needs none.
 	staged string
 }
 
 // puts reports whether the step needs a new file, symlink or directory.
 func (st *step) puts() bool { return st.want.exists() && (!st.want.isDir() || !st.found.isDir()) }
 
-// check returns the steps that remain to be made and those that the host has
-// already, or a *ConflictError.
+// check compares the chosen changes with the host's files. It returns the steps that
+// remain to be made and those that the host already has, or a *ConflictError.
 func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []step, err error) {
 	chosen := s.choose(o)
 	var conflicts []string
-	kept := map[string]bool{} // folders that still hold something
+	kept := map[string]bool{} // directories that still hold something
 	for i := range slices.Backward(s.entries) {
 		if !chosen[i] {
 			continue
 		}
 		st := step{entry: &s.entries[i], want: s.entries[i].new}
-		if st.found, err = host.look(ctx, st.path, measure); err != nil {
+		st.found, err = host.look(ctx, st.path, measure)
+		if err != nil {
 			return nil, nil, fmt.Errorf("%q: %w", st.path, err)
 		}
-		if st.want.mode &^= setID; st.want.isDir() && st.found.isDir() {
+		st.want.mode &^= setID
+		if st.want.isDir() && st.found.isDir() {
 			st.want.mode |= st.found.mode & unix.S_ISGID // the host's own choice
 		}
 		if st.found.identity == st.want.identity {
 			done = append(done, st)
 			continue
 		}
+		// There is no conflict if the host still has the old version, or if both sides
+		// have a directory whose mode was not changed by both.
 		ok := st.found.identity == st.old.identity && (!st.stale || o.Into != nil) ||
 			st.found.isDir() && st.want.isDir() && (!st.old.isDir() || o.Into != nil) ||
 			// Another checkout has its own umask.
@@ -50,7 +54,7 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []s
 			ok = false
 		}
 		if ok && st.want.exists() {
-			ok = s.hasFolder(host, chosen, path.Dir(st.path))
+			ok = s.hasDir(host, chosen, path.Dir(st.path))
 		}
 		if ok && st.found.isDir() && !st.want.isDir() {
 			names, err := host.list(st.path)
@@ -83,8 +87,8 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []s
 	return steps, done, nil
 }
 
-// hasFolder reports whether dir is, or will be, a real folder on the host.
-func (s *Set) hasFolder(host *tree, chosen []bool, dir string) bool {
+// hasDir reports whether dir is, or will be, a directory on the host and not a symlink.
+func (s *Set) hasDir(host *tree, chosen []bool, dir string) bool {
 	if i, changed := s.find(dir); changed && chosen[i] {
 		return s.entries[i].new.isDir()
 	}

@@ -14,8 +14,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// commit turns the host's tree into the new one. An error that does not match
-// ErrUnfinished means that the tree is as it was.
+// commit renames the staged files into place, deletes, and sets the modes of
+// directories. After an error that does not match ErrUnfinished, the host's tree is as
+// it was.
 func (a *applier) commit() error {
 	for _, dir := range slices.SortedFunc(maps.Keys(a.dirs.lifted), comparePaths) {
 		if err := a.lift(dir); err != nil {
@@ -26,7 +27,7 @@ func (a *applier) commit() error {
 	if err != nil {
 		return a.undo(placed, err)
 	}
-	// From here on there is no way back.
+	// The remaining steps cannot be undone.
 	for _, st := range a.steps {
 		a.ledger.record(st.path, st.want)
 		a.dirs.known[st.path] = a.dirs.known[st.path] || st.want.isDir()
@@ -54,12 +55,13 @@ func (a *applier) beneath(i int) []step {
 	return a.steps[i:end]
 }
 
-// placingOrder lists the steps that take a rename each. Additions come first,
-// since only they can run out of space. A file that was moved away is replaced
-// after its content has reached the new path, unless the moves form a cycle.
+// placingOrder returns the indexes of the steps that need a rename, in a safe order.
+// Additions come first, since only they can run out of space. If a file's old content
+// moves to another path, that path is written before the file is replaced, so the
+// content is never missing. Moves that form a cycle are the exception.
 func (a *applier) placingOrder() (order []int) {
 	var replacements []int
-	bringer := map[[32]byte]int{} // by content, a replacement that brings it
+	bringer := map[[32]byte]int{} // content hash → a replacement that writes it
 	for i, st := range a.steps {
 		switch {
 		case st.staged == "" || strings.Contains(st.staged, "/"):
@@ -92,13 +94,14 @@ func (a *applier) placingOrder() (order []int) {
 	return order
 }
 
-// placeAll returns the steps that it has placed, also with an error.
+// placeAll renames the staged files into place. It returns the steps that it has made,
+// even with an error, so that they can be undone.
 func (a *applier) placeAll() (placed []int, err error) {
 	for _, i := range a.placingOrder() {
 		st := a.steps[i]
 		err := a.move(st, true)
-		// Even a move that fails or is undone gives the old file a new change time,
-		// which must not look like an edit on the host.
+		// Even a rename that fails or is undone updates the old file's ctime. The ledger
+		// keeps a later scan from mistaking that for an edit on the host.
 		if st.found.exists() {
 			a.ledger.record(st.path, st.found.version)
 		}
@@ -119,14 +122,14 @@ func (a *applier) placeAll() (placed []int, err error) {
 	return placed, write(func() error { return unlessUnsupported(unix.Fsync(a.staging.fds[0])) })
 }
 
-// unchanged compares a sighting with a later stat. It leaves out the change time,
-// which our own renames and unlinks move.
-func (s sighting) unchanged(now unix.Stat_t, err error) bool {
+// unchanged reports whether a later stat shows the same file as s. It ignores the ctime,
+// which Apply's own renames and unlinks update.
+func (s snapshot) unchanged(now unix.Stat_t, err error) bool {
 	return err == nil && now.Ino == s.stat.Ino && now.Size == s.stat.Size && now.Mtim == s.stat.Mtim
 }
 
-// move puts a step's new version in place, or takes it back. What was there
-// trades places with it.
+// move renames a step's new version into place, or back if forward is false. A file that
+// is already there is exchanged with it, and so ends up in the staging directory.
 func (a *applier) move(st step, forward bool) error {
 	dir, err := a.host.dir(path.Dir(st.path))
 	if err != nil {
@@ -156,8 +159,8 @@ func (a *applier) undo(placed []int, cause error) error {
 	return cause
 }
 
-// delete leaves alone what the host has written since the last check, as if it
-// had done so just after the Apply.
+// delete removes a step's path. It leaves a file that the host has written since the
+// last check, which gives the same result as a write just after the Apply.
 func (a *applier) delete(st step) error {
 	now, err := a.host.stat(st.path)
 	if owner.Gone(err) {

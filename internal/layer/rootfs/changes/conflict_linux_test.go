@@ -24,7 +24,7 @@ func TestIntoTheWorkspaceItselfSeesConflicts(t *testing.T) {
 	holds(t, l.Lower, files{"f": "host"})
 }
 
-func TestHostsModeOfAFolderIsNotUndone(t *testing.T) {
+func TestHostsModeOfADirectoryIsNotUndone(t *testing.T) {
 	l := overlay(t, files{"d/": ""}, files{"d/new": "2"})
 	it.Must(t, os.Chmod(l.Lower+"/d", 0o700))
 	conflicts(t, l.scan().Apply(t.Context(), Options{}), "d")
@@ -74,7 +74,7 @@ func TestApplyWaitsItsTurn(t *testing.T) {
 	it.Must(t, errors.Join(held.Close(), l.scan().Apply(t.Context(), Options{})))
 }
 
-func TestFolderThatRefusesWritesStopsApplyFirst(t *testing.T) {
+func TestDirectoryThatRefusesWritesStopsApplyFirst(t *testing.T) {
 	it.InMountNamespace(t, func(t *testing.T) {
 		before := files{"moved": "1", "theirs/f": "1"}
 		l := overlay(t, before, files{"moved": whiteout, "theirs/moved": "1"})

@@ -40,13 +40,13 @@ func identify(mode uint32, size int64, content chunks, use func(at int64, chunk 
 	return id, err
 }
 
-// measure is a sink that holds nothing.
+// measure is a sink that hashes content without storing it.
 func measure(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
 	id, err := identify(mode, size, chunksOf(ctx, r, size), func(int64, []byte) error { return nil })
 	return version{identity: id}, err
 }
 
-// measureForGit is measure for content whose git id a patch may need later.
+// measureForGit is like measure, but also computes git's blob id, which a patch needs.
 func measureForGit(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
 	h := blobHash(size)
 	v, err := measure(ctx, mode, io.TeeReader(r, h), size)
@@ -60,8 +60,8 @@ func blobHash(size int64) hash.Hash {
 	return h
 }
 
-// blobID returns git's id for a version, which is zero for anything but a file or
-// a symlink. It has to hash holes too, so it is worked out only on demand.
+// blobID returns git's id for a version, or zero for anything but a file or a symlink.
+// The id covers every byte, including holes, so it is computed only on demand.
 func (s *spool) blobID(v version) (id [sha1.Size]byte, err error) {
 	if !v.held {
 		return v.blobID, nil

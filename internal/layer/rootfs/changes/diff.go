@@ -11,8 +11,8 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 )
 
-// Diff writes the chosen changes as a patch in git's format. That has no words
-// for folders, for modes beyond the owner's execute bit, or for .git.
+// Diff writes the chosen changes as a patch in git's format. That format cannot express
+// directories, mode bits other than the owner's execute bit, or paths in .git.
 func (s *Set) Diff(w io.Writer, o Options) error {
 	if err := o.validate(); err != nil {
 		return err
@@ -53,7 +53,7 @@ func blobOrNone(v version) version {
 	return v
 }
 
-// patch leaves errors of w to its Flush.
+// patch writes the diff of one path. Write errors are left for w.Flush to report.
 func (s *Set) patch(w *bufio.Writer, name string, before, after version) error {
 	if before.identity == after.identity {
 		return nil
@@ -115,7 +115,8 @@ func isText(data []byte) bool {
 	return bytes.IndexByte(data, 0) < 0 && bytes.Count(data, []byte("\n")) <= maxLines
 }
 
-// label ends a name that holds a space, which would otherwise start a date.
+// label adds a tab after a name that contains a space, as git does. Otherwise patch(1)
+// would read what follows the space as a timestamp.
 func label(name string) string {
 	if strings.Contains(name, " ") {
 		return name + "\t"
@@ -168,7 +169,8 @@ type base85Lines struct {
 func (e *base85Lines) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		n := copy(e.line[e.n:], rest)
-		if e.n, rest = e.n+n, rest[n:]; e.n == len(e.line) {
+		e.n, rest = e.n+n, rest[n:]
+		if e.n == len(e.line) {
 			if err := e.flush(); err != nil {
 				return 0, err
 			}

@@ -17,7 +17,7 @@ import (
 type directories struct {
 	touched map[string]bool   // those that it writes to or moves, and those above
 	known   map[string]bool   // those whose mode the host cannot have changed
-	lifted  map[string]uint32 // the first mode of those that their owner may not write to
+	lifted  map[string]uint32 // the original mode of those that deny their owner access
 	final   map[string]uint32 // the modes to set at the end
 }
 
@@ -25,9 +25,9 @@ func newDirectories() directories {
 	return directories{map[string]bool{}, map[string]bool{}, map[string]uint32{}, map[string]uint32{}}
 }
 
-// survey notes the directories that the steps touch. It changes nothing, so that
-// the journal can hold their modes first.
-func (a *applier) survey() error {
+// noteDirectories records the directories that the steps touch. It changes nothing, so
+// that their modes are in the journal before any is changed.
+func (a *applier) noteDirectories() error {
 	if err := a.note("."); err != nil {
 		return err
 	}
@@ -75,7 +75,8 @@ func (a *applier) note(dir string) error {
 	return nil
 }
 
-// lift takes an owner's own restrictions off a directory, until the end.
+// lift gives the owner full access to a directory that denies it, such as one of mode
+// 0555. The mode is restored at the end of the transaction.
 func (a *applier) lift(dir string) error {
 	mode, ok := a.dirs.lifted[dir]
 	if !ok {
@@ -88,7 +89,8 @@ func (a *applier) lift(dir string) error {
 	return write(func() error { return unix.Chmod(fdPath(fd), mode&0o7777|0o700) })
 }
 
-// setDirectoryModes finishes the directories beneath the top, the deepest first.
+// setDirectoryModes calls setDirectoryMode for each directory except the top one,
+// deepest first.
 func (a *applier) setDirectoryModes(modes map[string]uint32) (first error) {
 	dirs := slices.AppendSeq(slices.Collect(maps.Keys(modes)), maps.Keys(a.dirs.touched))
 	slices.SortFunc(dirs, comparePaths)
@@ -117,6 +119,6 @@ func (a *applier) setDirectoryMode(dir string, modes map[string]uint32) error {
 	if !a.dirs.known[dir] {
 		st.Mode = 0
 	}
-	a.ledger.recordFolder(dir, st.Mode, st.Mtim.Nano())
+	a.ledger.recordDir(dir, st.Mode, st.Mtim.Nano())
 	return nil
 }

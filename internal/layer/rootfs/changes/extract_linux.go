@@ -50,7 +50,7 @@ func (t *tree) extract(ctx context.Context, file looseFile) error {
 	return inheritOwner(parent, path.Base(file.path))
 }
 
-// inheritOwner gives what root has made in dir to the owner of dir.
+// inheritOwner gives an entry of dir to the owner of dir, if the caller is root.
 func inheritOwner(dir int, name string) error {
 	var st unix.Stat_t
 	if err := unix.Fstat(dir, &st); err != nil || os.Geteuid() != 0 {
@@ -59,7 +59,7 @@ func inheritOwner(dir int, name string) error {
 	return unlessRefused(unix.Fchownat(dir, name, int(st.Uid), int(st.Gid), unix.AT_SYMLINK_NOFOLLOW))
 }
 
-// mkdirAll is dir for a path that may have to be made.
+// mkdirAll is like dir, but creates the missing directories.
 func (t *tree) mkdirAll(name string) (int, error) {
 	fd, err := t.dir(name)
 	if !errors.Is(err, unix.ENOENT) {

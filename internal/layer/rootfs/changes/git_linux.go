@@ -18,7 +18,9 @@ const (
 	maxIndex  = 256 << 20
 )
 
-// findGitDir follows a .git that is a file or a link, as the host's git would.
+// findGitDir sets c.gitDir if .git is a file or a symlink that leads to another
+// directory of the workspace. Git on the host would use that directory, so it needs the
+// same protection as .git.
 func (c *collector) findGitDir() {
 	top, err := filepath.EvalSymlinks(c.source.Target)
 	if c.source.Target == "" || err != nil {
@@ -26,11 +28,13 @@ func (c *collector) findGitDir() {
 	}
 	dir := top + "/.git"
 	if to, ok := strings.CutPrefix(string(c.lower.readFile(".git", maxPath)), "gitdir: "); ok {
-		if dir = strings.TrimRight(to, "\r\n"); !path.IsAbs(dir) {
+		dir = strings.TrimRight(to, "\r\n")
+		if !path.IsAbs(dir) {
 			dir = top + "/" + dir
 		}
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return
 	}
 	if path.Base(path.Dir(dir)) == "worktrees" {
@@ -116,8 +120,9 @@ func (c *collector) markIgnored(ctx context.Context) error {
 	return nil
 }
 
-// keepTracked takes the mark off files that git tracks, since no rule applies
-// to those. In a repository whose index cannot be read, any old file may be tracked.
+// keepTracked clears the ignored flag of the files that git tracks, since ignore rules
+// do not apply to those. If the index cannot be read, every file that existed before is
+// assumed to be tracked.
 func (c *collector) keepTracked(marked map[string]*entry) {
 	unmark := func(name []byte) {
 		if e := marked[string(name)]; e != nil {
@@ -128,7 +133,11 @@ func (c *collector) keepTracked(marked map[string]*entry) {
 		trackedPaths(c.present(indexFile, maxIndex), unmark)
 	}
 	maps.DeleteFunc(marked, func(_ string, e *entry) bool { return !e.old.isBlob() })
-	if len(marked) == 0 || !c.inRepository() || trackedPaths(c.lower.readFile(indexFile, maxIndex), unmark) {
+	if len(marked) == 0 || !c.inRepository() {
+		return
+	}
+	readable := trackedPaths(c.lower.readFile(indexFile, maxIndex), unmark)
+	if readable {
 		return
 	}
 	for _, e := range marked {

@@ -151,7 +151,7 @@ func TestOtherNamesOfGitAreLeftOut(t *testing.T) {
 	git(t, l.Lower, patch.Bytes(), "-c", "core.protectHFS=true", "apply")
 }
 
-func TestFolderThatGitPointsToIsLeftOut(t *testing.T) {
+func TestDirectoryThatGitPointsToIsLeftOut(t *testing.T) {
 	for _, pointer := range []string{"gitdir: ./.bare\n", "gitdir: .bare/worktrees/w\n", link + ".bare"} {
 		l := overlay(t, files{".git": pointer, ".bare/worktrees/w/": ""}, files{".bare/hooks/x": "2", "f": "2"})
 		lists(t, l.scan(), Options{}, "added f")

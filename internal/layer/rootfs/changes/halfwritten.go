@@ -5,20 +5,21 @@ import (
 	"time"
 )
 
-// BeingWritten returns the paths at which Apply would put, in place of the host's
-// content, a file that a process was still writing.
+// BeingWritten returns the paths where Apply would overwrite a host file with one that a
+// process still had open for writing, and that may be incomplete.
 func (s *Set) BeingWritten() []string {
 	return s.overwriting(func(e *entry) bool { return e.beingWritten })
 }
 
-// WrittenBetween is BeingWritten for the files that were last written in a period
-// whose start was given to AwaitFileClock. It knows of none in a microVM.
+// WrittenBetween is like BeingWritten, for the files that were last written between
+// start and end. start must have been passed to AwaitFileClock. The changes from a
+// microVM carry no times, so for those it returns nothing.
 func (s *Set) WrittenBetween(start, end time.Time) []string {
 	return s.overwriting(func(e *entry) bool { return e.written > start.UnixNano() && e.written <= end.UnixNano() })
 }
 
-// overwriting passes over a file that has only grown, as a log does, since it
-// costs the host nothing.
+// overwriting returns the suspect paths that would replace a host file. It skips a file
+// that was only appended to, such as a log, since the host loses nothing by it.
 func (s *Set) overwriting(suspect func(*entry) bool) (paths []string) {
 	for i, chosen := range s.choose(Options{}) {
 		if e := &s.entries[i]; chosen && suspect(e) && e.old.exists() && e.new.isBlob() && !s.onlyGrew(e) {

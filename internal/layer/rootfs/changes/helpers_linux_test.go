@@ -19,7 +19,7 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// files maps paths to content. A path that ends in a slash is a folder.
+// files maps paths to content. A path that ends in a slash is a directory.
 type files map[string]string
 
 // Contents with a meaning.
@@ -42,7 +42,7 @@ func put(t testing.TB, dir string, all files) {
 			}
 		case content == opaque:
 			if err := unix.Setxattr(path, "user.overlay.opaque", []byte("y"), 0); err != nil {
-				testenv.Lacks(t, "overlay", "cannot mark a folder opaque: "+err.Error())
+				testenv.Lacks(t, "overlay", "cannot mark a directory opaque: "+err.Error())
 			}
 		case content == fifo:
 			it.Must(t, unix.Mkfifo(path, 0o644))
@@ -61,7 +61,7 @@ func holds(t *testing.T, dir string, want files) {
 	}
 }
 
-// contents returns the files, links and empty folders outside .git.
+// contents returns the files, links and empty directories outside .git.
 func contents(t *testing.T, dir string) files {
 	t.Helper()
 	got := files{}
@@ -87,7 +87,7 @@ func contents(t *testing.T, dir string) files {
 	return got
 }
 
-// layers is an overlay's two folders, made by hand.
+// layers is an overlay's two directories, made by hand.
 type layers struct {
 	*testing.T
 	Source

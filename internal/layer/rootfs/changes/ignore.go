@@ -10,7 +10,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 )
 
-// Rules past these limits are dropped, which only shows more changes.
+// Rules beyond these limits are dropped. At worst, an ignored file then shows as a
+// change.
 const (
 	maxRules     = 10_000
 	maxRuleBytes = 512
@@ -42,9 +43,10 @@ func parseRules(dir string, data []byte) []rule {
 		line, r.dirsOnly = strings.CutSuffix(line, "/")
 		r.anchored = strings.Contains(line, "/")
 		if strings.HasSuffix(line, "/**") {
-			line += "/*" // for git it does not match the folder itself
+			line += "/*" // for git it does not match the directory itself
 		}
-		if r.pattern = escapeBraces(strings.TrimPrefix(line, "/")); r.pattern != "" && doublestar.ValidatePattern(r.pattern) {
+		r.pattern = escapeBraces(strings.TrimPrefix(line, "/"))
+		if r.pattern != "" && doublestar.ValidatePattern(r.pattern) {
 			rules = append(rules, r)
 		}
 	}
@@ -66,7 +68,7 @@ func escapeBraces(pattern string) string {
 }
 
 // matchRules gives the verdict of the last rule that matches. Every rule is
-// from a folder above name.
+// from a directory above name.
 func matchRules(rules []rule, name string, isDir bool) bool {
 	for _, r := range slices.Backward(rules) {
 		subject := path.Base(name)

@@ -15,9 +15,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// Import reads what Export wrote, trusting none of it, and compares it with
-// src.Lower. It reads no byte past the stream's end. A read that blocks is the
-// caller's to interrupt.
+// Import reads the untrusted stream that Export wrote, and compares it with src.Lower.
+// It reads no byte past the stream's end. Cancelling ctx does not interrupt a blocked
+// read of r; the caller has to do that.
 func Import(ctx context.Context, r io.Reader, src Source) (*Set, error) {
 	set, err := collect(ctx, src, func(c *collector) error {
 		var head [len(streamMagic) + 4]byte
@@ -54,8 +54,8 @@ type importer struct {
 	r      io.Reader
 	sparse bool // the stream has version 2
 	last   string
-	leaf   string // the last path that was said to be no folder
-	cost   int64  // the spool's limit does not count content that proves unchanged
+	leaf   string // the last path that is not a directory, so nothing may exist beneath it
+	cost   int64  // bytes received; the spool's own limit misses content that turns out unchanged
 }
 
 func (in *importer) one(ctx context.Context) error {
@@ -99,7 +99,7 @@ func (in *importer) check(name string, rec record) error {
 	case !in.sparse && rec.Size > MaxBytes-in.cost:
 		return errTooBig
 	case now.exists() && beneathLeaf:
-		return fmt.Errorf("%.300q is no folder", in.leaf)
+		return fmt.Errorf("%.300q is not a directory", in.leaf)
 	}
 	in.last = name
 	if !now.isDir() && !beneathLeaf {
@@ -150,13 +150,14 @@ func (in *importer) add(ctx context.Context, name string, rec record) (err error
 		now.mode = typeLink | 0o777
 	}
 	if now.isBlob() {
-		if now, err = in.content.hold(now.mode, rec.Size, in.chunks(ctx, rec.Size)); err != nil {
+		now, err = in.content.hold(now.mode, rec.Size, in.chunks(ctx, rec.Size))
+		if err != nil {
 			return err
 		}
 	}
 	if now.isLink() {
 		if target, err := in.content.read(now); err != nil || slices.Contains(target, 0) {
-			return errors.Join(err, errors.New("bad link target"))
+			return errors.Join(err, errors.New("bad symlink target"))
 		}
 	}
 	old, err := in.compare(ctx, name, now, mark)
@@ -167,7 +168,9 @@ func (in *importer) add(ctx context.Context, name string, rec record) (err error
 	if err != nil {
 		return err
 	}
-	// The guest began with a copy, so its word can only add a conflict.
+	// The guest started from a copy of the host's file. If the host's file now differs
+	// from what the guest says it started from, that is a conflict. A lying guest can
+	// only add conflicts this way.
 	if (rec.OldMode&typeMask != old.mode&typeMask || rec.OldHash != oldHash) && !in.source.Ledger.has(name, old.version) {
 		in.entries[first].stale = true
 	}

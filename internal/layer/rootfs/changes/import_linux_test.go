@@ -87,9 +87,9 @@ func TestImportRefuses(t *testing.T) {
 		{"out of order", forge(claim{path: "a", mode: file}, claim{path: "a", mode: file})},
 		{"bad mode", forge(claim{path: "a", mode: 0o020666})},
 		{"bad size", forge(claim{path: "a", mode: file, size: -1})},
-		{"bad link", forge(claim{path: "a", mode: typeLink, content: "\x00"})},
+		{"bad symlink", forge(claim{path: "a", mode: typeLink, content: "\x00"})},
 		{"over the limit", forge(claim{path: "a", mode: file, size: MaxBytes + 1})},
-		{"no folder", forge(claim{path: "a", mode: typeLink, content: "/etc"}, claim{path: "a/b"}, claim{path: "a/c", mode: file})},
+		{"not a directory", forge(claim{path: "a", mode: typeLink, content: "/etc"}, claim{path: "a/b"}, claim{path: "a/c", mode: file})},
 	} {
 		if _, err := Import(t.Context(), bytes.NewReader(c.stream), host.Source); err == nil || !strings.Contains(err.Error(), c.words) {
 			t.Errorf("%q: got %v, want %q", c.stream, err, c.words)
@@ -97,7 +97,7 @@ func TestImportRefuses(t *testing.T) {
 	}
 }
 
-// Whatever a guest says, nothing outside the folder is shown or written.
+// Whatever a guest says, nothing outside the directory is shown or written.
 func FuzzImport(f *testing.F) {
 	f.Add(forge(claim{path: "out/f", mode: typeFile | 0o644, content: "x"}))
 	f.Add(forge(claim{path: "l", mode: typeLink, content: ".."}, claim{path: "n", mode: typeDir | 0o755}, claim{path: "n/f", mode: typeFile | 0o4755, content: "x"}))
@@ -117,7 +117,7 @@ func FuzzImport(f *testing.F) {
 		}
 		_ = set.Apply(t.Context(), Options{Into: new(top + "/work")})
 		if beside, _ := os.ReadDir(top); len(beside) != 2 {
-			t.Errorf("wrote beside the folder: %v", beside)
+			t.Errorf("wrote beside the directory: %v", beside)
 		}
 		holds(t, top+"/outside", files{"f": secret})
 	})

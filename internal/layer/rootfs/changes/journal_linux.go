@@ -16,7 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Both are added to the name of a staging directory.
+// Suffixes for the name of a staging directory.
 const (
 	// committedSuffix marks the directory while its transaction has a journal.
 	committedSuffix = ".apply"
@@ -25,9 +25,9 @@ const (
 
 const journalVersion = 1
 
-// A journal says what a transaction is about to do. It lies in a state base, not
-// in the workspace, where a command could forge one and so have the next Apply
-// write to paths that the sandbox protects.
+// A journal records what a transaction is about to do, so that the next Apply can finish
+// it after a crash. It is stored beside the state directories. In the workspace a
+// command could forge one, and make the next Apply write to protected paths.
 type journal struct {
 	Version int
 	Inode   uint64 // of the workspace; its device number may change at a reboot
@@ -52,14 +52,14 @@ type journalIdentity struct {
 func (v identity) forJournal() journalIdentity { return journalIdentity{v.mode, v.size, v.hash} }
 func (v journalIdentity) identity() identity   { return identity{v.Mode, v.Size, v.Hash} }
 
-// Paths may hold any bytes.
+// journalDecoder accepts invalid UTF-8, because a path may hold any bytes.
 var journalDecoder, _ = cbor.DecOptions{MaxArrayElements: MaxEntries, MaxMapPairs: MaxEntries, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
 
 // journalBase is the default state base, except in tests.
 var journalBase = ""
 
-// journalFiles lists where a staging directory's journal may be. The default base
-// comes first, because the next Apply may have another of its own.
+// journalFiles lists where a staging directory's journal may be. The default state base
+// is preferred to base, because the next Apply may be configured with a different one.
 func journalFiles(staging, base string) (files []string) {
 	for _, base := range []string{journalBase, base} {
 		if root, err := state.At(base); err == nil {
@@ -69,7 +69,8 @@ func journalFiles(staging, base string) (files []string) {
 	return files
 }
 
-// begin writes the journal, and takes the staging directory out of the reach of sweeps.
+// begin writes the journal, and renames the staging directory so that sweeps leave it
+// alone.
 func (a *applier) begin(staging string) (*journal, error) {
 	id, err := a.host.id()
 	if err != nil {
@@ -81,7 +82,8 @@ func (a *applier) begin(staging string) (*journal, error) {
 	}
 	err = errors.New("no state directory is writable")
 	for _, j.file = range journalFiles(staging, a.source.Temp) {
-		if err = write(j.save); err == nil {
+		err = write(j.save)
+		if err == nil {
 			break
 		}
 	}
@@ -108,7 +110,8 @@ func (j *journal) save() error {
 	return err
 }
 
-// end gives the staging directory back to the sweeps, and removes the journal.
+// end gives the staging directory its first name back, so that a sweep may remove it,
+// and removes the journal.
 func (j *journal) end(host *tree) error {
 	top := host.fds[0]
 	if err := rename(place{top, j.staging + committedSuffix}, place{top, j.staging}, 0); err != nil {

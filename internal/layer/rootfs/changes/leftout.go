@@ -19,12 +19,12 @@ type looseFile struct {
 	oldSize int64
 }
 
-// LeftOut is what commands wrote that Apply and Diff leave out by default: files
-// at hidden paths, and in git's directories. Each keeps its path in the workspace.
+// LeftOut is what commands wrote that Apply and Diff leave out by default: files at
+// hidden paths, and in git directories. Each keeps its path relative to the workspace.
 //
-// A git directory holds only history, which git can safely fetch from it. All
-// else, such as hooks and settings, lies beside it in a directory whose name
-// ends in ".left-out".
+// When they are written out, a git directory gets only history (objects, refs and logs),
+// so git can safely fetch from it. Everything else, such as hooks and settings, goes
+// beside it in a directory whose name ends in ".left-out".
 type LeftOut struct {
 	Hidden       []string
 	Repositories []string // the git directories with new history
@@ -37,8 +37,8 @@ func (l *LeftOut) Len() int { return len(l.files) }
 // Write puts the files in an empty directory. The Set must still be open.
 func (l *LeftOut) Write(ctx context.Context, dir string) error { return extract(ctx, dir, l.files) }
 
-// LeftOut gathers them, passing over a git directory in which only bookkeeping,
-// such as the index, has changed.
+// LeftOut collects the files that were left out. It skips a git directory in which only
+// bookkeeping, such as the index, has changed.
 func (s *Set) LeftOut() *LeftOut {
 	l := new(LeftOut)
 	gitDirs := map[string][]looseFile{}
@@ -67,7 +67,8 @@ func (s *Set) LeftOut() *LeftOut {
 	return l
 }
 
-// pattern compiles at first use, so that it adds nothing to a program's start.
+// pattern compiles a regular expression at first use, to keep that work out of program
+// start-up.
 func pattern(expr string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
 }
@@ -75,8 +76,9 @@ func pattern(expr string) func() *regexp.Regexp {
 // These match paths in a git directory, which start with a slash.
 var (
 	worthKeeping = pattern(`^$|/(refs|reftable|logs|hooks)/|/(HEAD|packed-refs|config)$`)
-	// The first group is a submodule's own git directory. No free name may be
-	// allowed among the objects: a command could call that directory a submodule.
+	// The first group is a submodule's own git directory. Beneath objects/ only git's
+	// own names match. If any name did, a command could declare such a directory a
+	// submodule and have its settings treated as history.
 	history      = pattern(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
 	reflog       = pattern(`^(?:(/modules/.+?)|/worktrees/[^/]+)?/logs/(?:HEAD|refs/stash)$`)
 	reflogLine   = pattern(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)`)
@@ -86,7 +88,8 @@ var (
 // maxLogLines bounds the refs that a hostile reflog can ask for.
 const maxLogLines = 10_000
 
-// addGitDir adds the files of the git directory dir, whose first state is at lower.
+// addGitDir adds the files of the git directory dir. lower is the host's original of
+// that directory.
 func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 	if !slices.ContainsFunc(files, func(f looseFile) bool { return worthKeeping().MatchString(f.path) }) {
 		return
@@ -111,8 +114,8 @@ func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 
 type ref struct{ name, id string }
 
-// refsFromLog names the commits that were added to a reflog and may have no ref to
-// be fetched by: earlier stashes, and those made on a detached HEAD.
+// refsFromLog makes up refs for the commits that were added to a reflog but may have no
+// ref to fetch them by: earlier stashes, and commits on a detached HEAD.
 func (f looseFile) refsFromLog() (refs []ref) {
 	if f.size > maxText {
 		return nil
@@ -136,7 +139,8 @@ func (f looseFile) refsFromLog() (refs []ref) {
 	return refs
 }
 
-// completeRepository adds what git needs beside the new files, which are names.
+// completeRepository adds the files that git needs to treat dir as a repository. names
+// lists the files that are already there.
 func (l *LeftOut) completeRepository(dir, lower string, names []string, refs []ref) {
 	generated := new(spool)
 	add := func(name, text string) {

@@ -7,11 +7,11 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// A file that is moved to an ignored path is an exception to SkipIgnored. Taking
-// the deletion without the addition would destroy its only copy.
+// SkipIgnored makes an exception for a file that was moved to an ignored path. Applying
+// the deletion without the addition would destroy the file's only copy.
 
-// vanished returns the content that is deleted at paths that are not ignored, and
-// that no such path gets.
+// vanished returns the contents that would be lost: they are deleted from a path that is
+// not ignored, and appear at no other path that is not ignored.
 func (s *Set) vanished() map[identity]bool {
 	gone := map[identity]bool{}
 	for _, e := range s.entries {
@@ -27,10 +27,10 @@ func (s *Set) vanished() map[identity]bool {
 	return gone
 }
 
-// content leaves out the mode.
+// content returns the identity without its mode.
 func (v identity) content() identity { return identity{size: v.size, hash: v.hash} }
 
-// keepMoved takes the mark off one ignored copy of each file that has vanished.
+// keepMoved clears the ignored flag of one copy of each file that has vanished.
 func (s *Set) keepMoved() {
 	gone := s.vanished()
 	for i := range s.entries {
@@ -41,12 +41,12 @@ func (s *Set) keepMoved() {
 	}
 }
 
-// maxSearched bounds the search, which must not cost what passing over saves.
+// maxSearched bounds findMoved, which must stay cheaper than reading the ignored paths.
 const maxSearched = 10_000
 
-// findMoved searches the paths that were passed over, the shallowest first, for
-// files of the size of one that has vanished. It reports whether there are any,
-// and has the next pass read them.
+// findMoved searches the skipped paths, shallowest first, for files with the size of one
+// that has vanished. It marks them for the next pass to read, and reports whether it
+// found any.
 func (s *scanner) findMoved() (found bool) {
 	sizes := map[int64]bool{}
 	for content := range s.vanished() {

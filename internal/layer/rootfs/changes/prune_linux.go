@@ -22,12 +22,16 @@ func (s *scanner) readIndex() *gitIndex {
 	index := &gitIndex{tracked: map[string]bool{}}
 	add := func(name []byte) { index.add(strings.TrimSuffix(string(name), "/")) }
 	trackedPaths(s.upper.readFile(indexFile, maxIndex), add)
-	index.whole = !s.inRepository() || trackedPaths(s.lower.readFile(indexFile, maxIndex), add)
+	index.whole = true
+	if s.inRepository() {
+		index.whole = trackedPaths(s.lower.readFile(indexFile, maxIndex), add)
+	}
 	return index
 }
 
-// reader reads the files of a directory as the sandbox has them. replaced says
-// that the directory hides the one below it.
+// reader returns a function that reads files as the sandbox sees them: from the upper
+// layer if they are there, and otherwise from the lower. replaced says that the upper
+// directory hides the lower one.
 func (s *scanner) reader(replaced bool) func(name string, limit int64) []byte {
 	return func(name string, limit int64) []byte {
 		if _, err := s.upper.stat(name); err == nil || replaced {
@@ -37,10 +41,11 @@ func (s *scanner) reader(replaced bool) func(name string, limit int64) []byte {
 	}
 }
 
-// passOver leaves a path unread if git ignores it and all beneath it. Where that
-// is in doubt the path is read, and markIgnored decides.
-func (s *scanner) passOver(name string, scope ignoreScope) bool {
-	// Most paths are settled here, without a system call.
+// skipIfIgnored records a path as unread if git ignores it and everything beneath it,
+// and reports whether it did. In case of doubt the path is read, and markIgnored decides
+// later.
+func (s *scanner) skipIfIgnored(name string, scope ignoreScope) bool {
+	// Most paths match no rule, and need no system call.
 	if !scope.ignores(name, true) && !scope.ignores(name, false) || s.inGit(name) {
 		return false
 	}
@@ -61,7 +66,7 @@ func (s *scanner) passOver(name string, scope ignoreScope) bool {
 		s.index = s.readIndex()
 	}
 	mayBeTracked := s.index.tracked[name] || e.old.exists() && (scope.nested || !s.index.whole)
-	// An ignore file that ignores itself still has its say.
+	// A .gitignore that ignores itself still applies to other files.
 	if mayBeTracked || path.Base(name) == ".gitignore" {
 		return false
 	}

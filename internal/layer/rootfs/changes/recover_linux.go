@@ -18,8 +18,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Prepare checks that an Apply could write to dir, and finishes those that were
-// interrupted there, as each Apply does first. base is as Source.Temp.
+// Prepare checks that an Apply could write to dir. Like Apply, it first finishes any
+// Apply that was interrupted there. base has the meaning of Source.Temp.
 func Prepare(ctx context.Context, dir, base string) (Recovery, error) {
 	agent := owner.New(ids.Map{})
 	defer agent.Close()
@@ -32,7 +32,7 @@ func Prepare(ctx context.Context, dir, base string) (Recovery, error) {
 	if err == nil {
 		err = unix.Faccessat(top, ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 	}
-	// Apply lifts an owner's own restrictions.
+	// A mode that denies the owner is no obstacle, since Apply changes it temporarily.
 	if err != nil && (!errors.Is(err, unix.EACCES) || int(st.Uid) != os.Geteuid()) {
 		return Recovery{}, fmt.Errorf("cannot write to %s: %w", dir, err)
 	}
@@ -44,8 +44,9 @@ func Prepare(ctx context.Context, dir, base string) (Recovery, error) {
 	return recoverIn(ctx, host, dir, base, false)
 }
 
-// recoverIn needs the lock of host, whose path is dir. It writes in .git only with
-// includeGit, since a command that is granted a state base can forge a journal.
+// recoverIn finishes the interrupted Applies in host, whose path is dir. The caller
+// holds host's lock. It writes in .git only if includeGit is set, because a command that
+// has been granted the state base could forge a journal.
 func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit bool) (r Recovery, err error) {
 	names, err := host.list(".")
 	if err != nil {
@@ -57,7 +58,8 @@ func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit boo
 			continue
 		}
 		if !committed {
-			// Its Apply died before it had changed anything, or after it had changed all.
+			// The Apply died either before its first change or after its last, so there
+			// is nothing to finish.
 			for _, file := range journalFiles(staging, base) {
 				_ = os.Remove(file)
 			}
@@ -98,7 +100,8 @@ func (j *journal) finish(ctx context.Context, host *tree, dir, base string) erro
 	if err == nil {
 		a := newApplier(rest, host)
 		maps.Copy(a.dirs.final, j.Modes)
-		// The first Apply chose the paths. With Into, a directory may have any mode.
+		// The interrupted Apply has already chosen the paths, so none is filtered out.
+		// Into is set so that a directory's mode is not a conflict.
 		err = a.apply(ctx, Options{Git: true, Hidden: true, Into: &dir})
 	}
 	if conflict, ok := errors.AsType[*ConflictError](err); ok && !errors.Is(err, ErrUnfinished) {
@@ -109,7 +112,7 @@ func (j *journal) finish(ctx context.Context, host *tree, dir, base string) erro
 		err = errors.Join(err, j.end(host))
 	}
 	if err != nil {
-		return fmt.Errorf("%w; mend that, or give the work up by removing .sandbox-*%s there", err, committedSuffix)
+		return fmt.Errorf("%w; fix that, or give the work up by removing .sandbox-*%s there", err, committedSuffix)
 	}
 	return nil
 }
@@ -152,7 +155,8 @@ func (j *journal) remaining(ctx context.Context, host *tree, rest *Set) error {
 	return nil
 }
 
-// holdStaged holds a staged file if it is still the one that the journal names.
+// holdStaged reads a staged file into the spool. The result is held only if the file
+// still matches the journal.
 func (s *Set) holdStaged(ctx context.Context, staging *tree, name string, want identity) (version, error) {
 	staged, err := staging.look(ctx, name, s.content.add)
 	if staged.identity != want {
@@ -161,8 +165,9 @@ func (s *Set) holdStaged(ctx context.Context, staging *tree, name string, want i
 	return staged.version, err
 }
 
-// giveUp ends a transaction that the host's later edits keep from finishing. It
-// deletes nothing, and leaves the files that were not placed where a person sees them.
+// giveUp ends a transaction that conflicts with the host's later edits. It deletes
+// nothing, and puts the files that were not placed in a visible directory of the
+// workspace.
 func (j *journal) giveUp(ctx context.Context, host *tree, dir string, rest *Set, conflict *ConflictError) error {
 	var files []looseFile
 	for _, e := range rest.entries {

@@ -19,7 +19,8 @@ func rename(from, to place, flags uint) error {
 	return write(func() error { return renameat2(from.dir, from.name, to.dir, to.name, flags) })
 }
 
-// renameNew renames to a name that is free.
+// renameNew renames to a name that must not exist. On a file system without
+// RENAME_NOREPLACE it falls back to a plain rename.
 func renameNew(from, to place) error {
 	err := rename(from, to, unix.RENAME_NOREPLACE)
 	if errors.Is(err, unix.EINVAL) {
@@ -35,8 +36,9 @@ func exchange(staged, real place) error {
 	if !errors.Is(err, unix.EINVAL) {
 		return err
 	}
-	// The file system cannot swap. A hard link keeps the old file, so that one
-	// rename can replace it. Only a change of type leaves the path empty for a moment.
+	// The file system lacks RENAME_EXCHANGE. A hard link keeps the old file, so that one
+	// rename can replace it atomically. Where that fails, as for a directory or a change
+	// of type, two renames leave the path missing for a moment.
 	aside := place{staged.dir, staged.name + ".old"}
 	err = write(func() error { return unix.Linkat(real.dir, real.name, aside.dir, aside.name, 0) })
 	if err == nil {
@@ -62,7 +64,10 @@ func replaceByRenames(staged, real, aside place) error {
 		return err
 	}
 	err := rename(staged, real, 0)
-	if err != nil && rename(aside, real, 0) != nil {
+	if err == nil {
+		return nil
+	}
+	if errUndo := rename(aside, real, 0); errUndo != nil {
 		return unfinished(err)
 	}
 	return err

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// permitted foresees the refusals that would stop a step after others were made.
+// permitted predicts whether the kernel would refuse a step, so that Apply can fail
+// before it has changed anything.
 func (a *applier) permitted(st *step) error {
 	me := uint32(os.Geteuid())
 	if st.found.isDir() && st.want.isDir() {
@@ -22,21 +23,22 @@ func (a *applier) permitted(st *step) error {
 	if err != nil {
 		return nil // an earlier step makes it
 	}
-	var folder, staging unix.Stat_t
-	switch err := cmp.Or(unix.Fstat(dir, &folder), unix.Fstat(a.staging.fds[0], &staging)); {
+	var parent, staging unix.Stat_t
+	switch err := cmp.Or(unix.Fstat(dir, &parent), unix.Fstat(a.staging.fds[0], &staging)); {
 	case err != nil:
 		return err
-	case folder.Dev != staging.Dev && st.want.exists():
+	case parent.Dev != staging.Dev && st.want.exists():
 		return unix.EXDEV // a subvolume
-	case me == 0 || me == folder.Uid:
+	case me == 0 || me == parent.Uid:
 		return nil
-	case folder.Mode&unix.S_ISVTX != 0 && st.found.exists() && me != st.found.stat.Uid:
+	case parent.Mode&unix.S_ISVTX != 0 && st.found.exists() && me != st.found.stat.Uid:
 		return unix.EPERM
 	}
 	return unix.Faccessat(dir, ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 }
 
-// unlessRefused lets a file stay the caller's where it cannot be given away.
+// unlessRefused ignores the errors of a chown that is not allowed. The file then stays
+// the caller's.
 func unlessRefused(err error) error {
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EINVAL) {
 		return nil
@@ -44,14 +46,16 @@ func unlessRefused(err error) error {
 	return err
 }
 
-// ownerFor returns the owner of the file that a step replaces, or else of the
-// nearest folder above, and the set-group-id bit that a new folder inherits.
+// ownerFor returns the ids to chown a step's new file to, where -1 means no change. They
+// come from the file that it replaces, or else from the nearest existing directory
+// above. inherited is the setgid bit that a new directory takes from there.
 func (a *applier) ownerFor(st *step) (uid, gid int, inherited uint32) {
 	like := st.found.stat
 	if !st.found.exists() {
 		for dir := path.Dir(st.path); ; dir = path.Dir(dir) {
 			var err error
-			if like, err = a.host.stat(dir); err == nil && like.Mode&typeMask == typeDir || dir == "." {
+			like, err = a.host.stat(dir)
+			if err == nil && like.Mode&typeMask == typeDir || dir == "." {
 				break
 			}
 		}

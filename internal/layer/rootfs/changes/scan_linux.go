@@ -15,8 +15,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// AwaitFileClock waits until every later change to a file will be stamped after since.
-// The kernel stamps files by a clock that lags up to a tick.
+// AwaitFileClock waits until any further change to a file gets a timestamp later than
+// since. The kernel takes timestamps from CLOCK_REALTIME_COARSE, which lags the real
+// time by up to one tick.
 func AwaitFileClock(since time.Time) {
 	for deadline := time.Now().Add(50 * time.Millisecond); time.Now().Before(deadline); time.Sleep(200 * time.Microsecond) {
 		var now unix.Timespec
@@ -41,12 +42,13 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 	c := &collector{Set: &Set{content: &spool{base: src.Temp}, source: src}, agent: owner.New(src.Map)}
 	defer c.agent.Close()
 	var err error
-	if c.lower, err = openTree(c.agent, src.Lower, src.LowerIn); err != nil {
+	c.lower, err = openTree(c.agent, src.Lower, src.LowerIn)
+	if err != nil {
 		return nil, err
 	}
 	defer c.lower.close()
 	if now, err := os.Stat(src.Lower); err == nil && src.Opened != nil && !os.SameFile(now, src.Opened) {
-		return nil, fmt.Errorf("%s is no longer the folder that the sandbox saw", src.Lower)
+		return nil, fmt.Errorf("%s is no longer the directory that the sandbox saw", src.Lower)
 	}
 	if src.Target != "" {
 		var st unix.Stat_t
@@ -55,7 +57,8 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 		}
 	}
 	c.findGitDir()
-	if err = fill(c); err == nil {
+	err = fill(c)
+	if err == nil {
 		err = c.markIgnored(ctx)
 	}
 	if err != nil {
@@ -79,9 +82,10 @@ func (c *collector) admit(ctx context.Context, name string) error {
 	return ctx.Err()
 }
 
-// compare adds an entry if now, whose content is the spool's since mark,
-// differs from the lower layer. It returns what is there.
-func (c *collector) compare(ctx context.Context, name string, now version, mark int64) (sighting, error) {
+// compare adds an entry if now differs from the lower layer, and returns what the lower
+// layer has. mark is the spool's size before now's content was added, so that unchanged
+// content can be dropped again.
+func (c *collector) compare(ctx context.Context, name string, now version, mark int64) (snapshot, error) {
 	old, err := c.lower.look(ctx, name, c.holdOld)
 	if err != nil {
 		return old, err
@@ -92,16 +96,17 @@ func (c *collector) compare(ctx context.Context, name string, now version, mark 
 		}
 		return old, c.content.rewind(mark)
 	}
-	// A folder's stamp moves with its entries, and those are judged one by one.
-	// But where two folders differ in mode, the host's may be the one that changed.
+	// A directory's ctime changes whenever its entries do, and those are checked one by
+	// one. So it counts only if both versions are directories: they then differ in mode,
+	// and the host may be the side that changed it.
 	stale := old.exists() && ((!old.isDir() || now.isDir()) && c.late(old.stat.Ctim) || c.movedIn(name))
 	c.entries = append(c.entries, entry{path: name, old: old.version, new: now, stale: stale && !c.source.Ledger.has(name, old.version)})
 	return old, nil
 }
 
-// holdOld is the sink for the lower layer. A patch needs the old content of a text
-// file, and of a larger one only git's id. That id is slow to work out for a
-// sparse file, whose data is held instead until a patch asks.
+// holdOld is the sink for the lower layer. A patch needs the old content of a text file,
+// but only git's id of a larger file. For a sparse file that id is slow to compute, so
+// its data is stored instead, in case a patch is asked for.
 func (c *collector) holdOld(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
 	if f, ok := r.(*os.File); ok && size > maxText {
 		var st unix.Stat_t
@@ -115,13 +120,15 @@ func (c *collector) holdOld(ctx context.Context, mode uint32, r io.Reader, size 
 	return c.content.add(ctx, mode, r, size)
 }
 
+// late reports whether a timestamp is from after the sandbox opened.
 func (s *Set) late(stamp unix.Timespec) bool {
 	return !s.source.Since.IsZero() && stamp.Nano() > s.source.Since.UnixNano()
 }
 
-// movedIn reports whether the host may have renamed a folder above name into
-// place, which leaves the stamps of its files as they were. The caller has just
-// looked at name in the lower layer.
+// movedIn reports whether the host may have renamed a directory above name into place.
+// That updates the directory's ctime, but neither its mtime nor the timestamps of the
+// files in it. The caller must just have looked up name in the lower layer, so that the
+// directories on the way are open.
 func (c *collector) movedIn(name string) bool {
 	if c.source.Since.IsZero() {
 		return false
@@ -152,7 +159,11 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 		if err := s.pass(ctx); err != nil {
 			return err
 		}
-		if s.index != nil && s.findMoved() {
+		moved := false
+		if s.index != nil {
+			moved = s.findMoved()
+		}
+		if moved {
 			if err := s.pass(ctx); err != nil {
 				return err
 			}
@@ -172,7 +183,7 @@ type scanner struct {
 	index   *gitIndex // read at the first ignored path
 }
 
-// pass compares the whole upper layer, in place of any earlier pass.
+// pass compares the whole upper layer, discarding the results of any earlier pass.
 func (s *scanner) pass(ctx context.Context) error {
 	s.entries, s.orphans, s.seen, s.names = nil, nil, 0, 0
 	if err := s.content.rewind(0); err != nil {
@@ -181,8 +192,8 @@ func (s *scanner) pass(ctx context.Context) error {
 	return s.dir(ctx, ".", true, false, ignoreScope{})
 }
 
-// dir compares a folder's entries. Where the upper layer replaces the folder,
-// all that it lacks was deleted.
+// dir compares a directory's entries. If replaced is set, the upper layer hides the
+// lower directory, so every lower entry that it lacks was deleted.
 func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool, scope ignoreScope) error {
 	var names, below []string
 	var err error
@@ -198,16 +209,20 @@ func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool, s
 	if s.source.SkipIgnored {
 		scope = s.enter(scope, dir, s.reader(replaced))
 	}
-	// What was applied came from the upper layer. If it is gone from there it was
-	// deleted, perhaps without a whiteout: the overlay never saw it below.
+	// A file that an earlier Apply wrote came from the upper layer. If it is no longer
+	// there, a command deleted it. There may be no whiteout, because the overlay never
+	// saw the file in the lower layer.
 	applied := s.source.Ledger.placedIn(dir)
 	names = slices.Concat(names, below, applied)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		_, wasApplied := slices.BinarySearch(applied, name)
 		name = path.Join(dir, name)
-		if s.source.SkipIgnored && s.passOver(name, scope) {
-			continue
+		if s.source.SkipIgnored {
+			skipped := s.skipIfIgnored(name, scope)
+			if skipped {
+				continue
+			}
 		}
 		if err := s.one(ctx, name, inUpper, replaced, wasApplied, scope); err != nil {
 			return err
@@ -216,9 +231,10 @@ func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool, s
 	return nil
 }
 
+// one compares a single path, and everything beneath it.
 func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, applied bool, scope ignoreScope) error {
 	mark, first := s.content.size, len(s.entries)
-	var now, old sighting
+	var now, old snapshot
 	err := s.admit(ctx, name)
 	if inUpper && err == nil {
 		now, err = s.upper.look(ctx, name, s.content.add)
@@ -232,7 +248,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 		if below, err := s.lower.stat(name); err == nil && below.Mode&typeMask == now.mode&typeMask {
 			return nil // a copy of the host's FIFO or socket
 		}
-		now = sighting{} // a whiteout; or a FIFO or socket, which is not carried over
+		now = snapshot{} // a whiteout; or a FIFO or socket, which is not carried over
 	case now.isDir() && !replaced:
 		replaced, err = s.opaque(name)
 	}
@@ -242,8 +258,8 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if err != nil {
 		return fmt.Errorf("%.300q: %w", name, err)
 	}
-	// A directory's stamp also moves with ignored files, so it counts only where it
-	// is the one trace of a deletion.
+	// A directory's ctime also changes with ignored files, so it counts only for a
+	// replaced directory, where it is the only trace of a deletion.
 	if (!now.isDir() || replaced && old.isDir()) && stamp.After(s.lastWrite) && !s.inGit(name) {
 		s.lastWrite = stamp
 	}
@@ -273,9 +289,10 @@ func (s *scanner) opaque(name string) (bool, error) {
 	return s.agent.Opaque(dir)
 }
 
-// markHostDeletions finds files that the sandbox edited and the host deleted.
-// A file that the sandbox renamed or linked looks the same, so only the clear
-// case counts: nothing was deleted inside, and the host's folder has changed.
+// markHostDeletions marks as conflicts the files that the sandbox edited and the host
+// deleted. Such a file was copied up but has no lower file. A file that the sandbox
+// renamed or hard-linked looks the same, so only the clear case counts: the sandbox
+// deleted nothing, and the host's directory has changed.
 func (s *scanner) markHostDeletions() {
 	if len(s.orphans) == 0 || slices.ContainsFunc(s.entries, func(e entry) bool { return !e.new.exists() }) {
 		return

@@ -1,9 +1,14 @@
-// Package changes turns an overlay's upper layer into a fixed list of changes,
-// and that into a patch or into writes to a host folder.
+// Package changes turns the upper layer of an overlay into a snapshot of what commands
+// changed, and turns that into a patch or into writes to a host directory.
 //
-// The upper layer is hostile and may change during a scan, and the host folder
-// may hold links that an earlier command planted. Both are reached one name at
-// a time, and no link is followed.
+// [Scan] builds a [Set] from an upper layer, and [Import] builds one from the stream
+// that a microVM's guest sends with [Set.Export]. [Set.List], [Set.Diff] and [Set.Apply]
+// use it. How an upper layer records deletions, with whiteouts and opaque directories,
+// is described in the kernel's Documentation/filesystems/overlayfs.rst.
+//
+// The upper layer is untrusted and may change during a scan, and the host directory may
+// hold symlinks that an earlier command created. Both are therefore walked one path
+// component at a time, and no symlink is followed.
 package changes
 
 import (
@@ -31,9 +36,10 @@ const (
 	MaxBytes   = 16 << 30 // of content held, not counting holes
 	maxNames   = 256 << 20
 	maxPath    = 4095
-	// A larger file is patched as a binary, so its old content is not held.
+	// A file larger than maxText gets a binary patch, which does not need the old
+	// content.
 	maxText = 16 << 20
-	// So is one with more lines, each of which takes memory to compare.
+	// So does a file of more than maxLines, since each line takes memory to compare.
 	maxLines = 500_000
 )
 
@@ -45,22 +51,23 @@ var (
 // ErrUnfinished says that an Apply stopped midway, and left its journal.
 var ErrUnfinished = errors.New("applied in part, and the next Apply there will finish it")
 
-// Source describes a copy-on-write folder.
+// Source describes a copy-on-write directory.
 type Source struct {
 	Upper string
-	// Lower is the lower layer. With LowerIn it is an image's root, and LowerIn
-	// the layer's path there, whose links resolve inside the image.
+	// Lower is the lower layer's directory. If LowerIn is set, Lower is an image's root
+	// and LowerIn is the layer's path in it, whose symlinks resolve inside the image.
 	Lower, LowerIn string
-	Target         string      // the host folder that Apply writes to, if any
+	Target         string      // the host directory that Apply writes to, if any
 	Opened         fs.FileInfo // Lower as the sandbox found it; optional
 	Map            ids.Map     // gives access to Upper
-	// Since is when the sandbox opened: a file in Lower that is newer is a
+	// Since is when the sandbox opened. A file in Lower that changed later is a
 	// conflict. See AwaitFileClock. The zero time disables the check.
 	Since  time.Time
 	Hidden []string // patterns for the relative paths that are masked inside
 	Ledger *Ledger  // optional
-	Temp   string   // a state base for content that outgrows memory
-	// SkipIgnored leaves what git ignores out of the Set, and where possible unread.
+	Temp   string   // base for state.At, where content goes that outgrows memory
+	// SkipIgnored leaves the paths that git ignores out of the Set, and avoids reading
+	// them where it can.
 	SkipIgnored bool
 	// Git is the overlay of a git directory that lies outside the workspace, as a
 	// linked worktree's does, or nil. Its changes show only in LeftOut.
@@ -69,9 +76,9 @@ type Source struct {
 
 // Recovery is what Prepare found.
 type Recovery struct {
-	Finished bool // an interrupted Apply
-	// Unknown lists the directories of interrupted Applies that are left alone:
-	// their journal is another user's or is gone, or they write in .git.
+	Finished bool // an interrupted Apply was completed
+	// Unknown lists the staging directories of interrupted Applies that were left alone,
+	// because their journal is missing or another user's, or they write in .git.
 	Unknown []string
 }
 
@@ -84,7 +91,8 @@ const (
 	setID    = 0o6000
 )
 
-// identity is all that tells two files apart. The zero value is no file.
+// identity is what is compared to tell whether two files are the same. The zero value
+// means that no file exists.
 type identity struct {
 	mode uint32
 	size int64
@@ -94,7 +102,7 @@ type identity struct {
 // version is a file before or after a change.
 type version struct {
 	identity
-	held    bool
+	held    bool            // the content is in the spool
 	at      int64           // of the first chunk in the spool
 	offsets []int64         // of each chunk in the file
 	blobID  [sha1.Size]byte // git's, where the content is not held
@@ -104,13 +112,15 @@ func (v version) mostlyHoles() bool {
 	return v.held && mostlyHoles(v.size, int64(len(v.offsets))*owner.Chunk)
 }
 
-// mostlyHoles picks the large files for which reading the zeros would cost more
-// than reading the data.
+// mostlyHoles reports whether a file is large and so sparse that reading its zeros would
+// cost more than reading its data.
 func mostlyHoles(size, data int64) bool { return size > maxText && data < size/2 }
 
 func (v identity) exists() bool { return v.mode != 0 }
 func (v identity) isDir() bool  { return v.mode&typeMask == typeDir }
 func (v identity) isLink() bool { return v.mode&typeMask == typeLink }
+
+// isBlob reports whether v has content: it is a regular file or a symlink.
 func (v identity) isBlob() bool { return v.isLink() || v.mode&typeMask == typeFile }
 
 func (v identity) sameContent(o identity) bool {
@@ -135,26 +145,27 @@ func (v identity) fileMode() fs.FileMode {
 	return mode
 }
 
+// entry is one changed path.
 type entry struct {
 	path     string
 	old, new version
 	stale    bool // the host changed it after the sandbox opened
 	ignored  bool
-	// unread marks a path, with all beneath it, of which only the type is known.
-	// No option selects it.
+	// unread marks an ignored path that was skipped, with everything beneath it. Only
+	// its type is known, and no option selects it.
 	unread bool
 	// beingWritten says that a process had the file open for writing.
 	beingWritten bool
 	written      int64 // when a command last changed it, in Unix nanoseconds, or 0
 }
 
-// Set is the changes at one moment. It is safe for concurrent use.
+// Set is a snapshot of the changes. It is safe for concurrent use.
 type Set struct {
 	entries []entry // in the order of comparePaths
 	content *spool
 	source  Source
 	target  fileID
-	gitDir  string // where a .git file or link leads, if that is in the workspace
+	gitDir  string // where a .git file or symlink leads, if that is in the workspace
 	// lastWrite is when a command last changed a file of the Set, or zero if that is unknown.
 	lastWrite time.Time
 	git       *Set // the changes of source.Git, or nil
@@ -162,7 +173,7 @@ type Set struct {
 
 type fileID struct{ device, inode uint64 }
 
-// Close frees the content early. The garbage collector does so otherwise.
+// Close frees the stored content. Without it, the garbage collector does so later.
 func (s *Set) Close() error {
 	if s.git != nil {
 		_ = s.git.Close() // closing a file without a name loses nothing
@@ -170,7 +181,7 @@ func (s *Set) Close() error {
 	return s.content.close()
 }
 
-// comparePaths puts each folder right before all that it holds.
+// comparePaths orders paths so that each directory comes directly before its contents.
 func comparePaths(a, b string) int {
 	for i := range min(len(a), len(b)) {
 		switch {
@@ -192,15 +203,15 @@ func (s *Set) find(path string) (int, bool) {
 
 // Options choose among a Set's changes.
 type Options struct {
-	Git, Hidden bool // take these in
+	Git, Hidden bool // include git directories, and hidden paths
 	SkipIgnored bool
 	Only        []string // nil for all
-	Into        *string  // another folder for Apply
+	Into        *string  // another directory for Apply
 }
 
 func (o Options) validate() error {
 	if o.Into != nil && *o.Into == "" {
-		return errors.New("rootfs.Into: no folder given")
+		return errors.New("rootfs.Into: no directory given")
 	}
 	for _, name := range o.Only {
 		if !filepath.IsLocal(name) {
@@ -224,8 +235,9 @@ func (s *Set) gitDirOf(name string) string {
 	return ""
 }
 
-// meansGit knows the names that NTFS and HFS+ take for .git. Git refuses them
-// on every system, and a workspace may be shared from such a disk.
+// meansGit reports whether name is ".git", or a spelling that NTFS or HFS+ treats as
+// ".git". Git refuses those on every system, and a workspace may be shared from such a
+// disk.
 func meansGit(name string) bool {
 	name, _, _ = strings.Cut(name, ":")
 	name = strings.Map(func(r rune) rune {
@@ -237,7 +249,8 @@ func meansGit(name string) bool {
 	return strings.EqualFold(name, ".git") || strings.EqualFold(name, "git~1")
 }
 
-// hidden folds case, as some file systems do.
+// hidden reports whether name is at or beneath a masked path. It ignores case, as some
+// file systems do.
 func (s *Set) hidden(name string) bool {
 	return slices.ContainsFunc(s.source.Hidden, func(pattern string) bool {
 		return glob.Covers(strings.ToLower(path.Clean(pattern)), strings.ToLower(name))
@@ -248,7 +261,7 @@ func (s *Set) protected(name string, o Options) bool {
 	return !o.Git && s.inGit(name) || !o.Hidden && s.hidden(name)
 }
 
-// choose marks the entries that o selects.
+// choose returns, for each entry, whether o selects it.
 func (s *Set) choose(o Options) []bool {
 	only := map[string]bool{}
 	for _, name := range o.Only {
@@ -265,7 +278,7 @@ func (s *Set) choose(o Options) []bool {
 		if !chosen[i] {
 			chosen[i] = !e.unread && !s.protected(e.path, o) && (!skipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
 		}
-		// A new file needs its new folder.
+		// A new file needs its new directory.
 		if chosen[i] && e.new.exists() {
 			if parent, ok := s.find(path.Dir(e.path)); ok && !s.entries[parent].old.isDir() {
 				chosen[parent] = true
@@ -294,7 +307,7 @@ type Change struct {
 	Size          int64
 }
 
-// List returns the chosen changes, each folder before what it holds.
+// List returns the chosen changes, each directory before what it holds.
 func (s *Set) List(o Options) []Change {
 	var list []Change
 	for i, chosen := range s.choose(o) {
@@ -322,7 +335,7 @@ func (e *ConflictError) Error() string {
 	return "nothing was applied, because the host's files changed meanwhile or are in the way: " + Some(e.Paths)
 }
 
-// Some quotes the first few paths, for a message.
+// Some formats the first few paths as a quoted list, for a message.
 func Some(paths []string) string {
 	const shown = 5
 	var names []string

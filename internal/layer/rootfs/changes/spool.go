@@ -17,8 +17,8 @@ const spoolMemory = 4 << 20
 
 var errClosed = fmt.Errorf("the changes are %w", spec.ErrClosed)
 
-// spool holds chunks end to end: in memory while they are small, then in a file
-// without a name, which cannot outlive the process.
+// spool stores the chunks of all files end to end. It starts in memory and moves to an
+// unlinked temporary file, which cannot outlive the process.
 type spool struct {
 	base string
 	size int64
@@ -29,7 +29,7 @@ type spool struct {
 	closed bool
 }
 
-// add is a sink that holds the content.
+// add is a sink that stores the content in the spool.
 func (s *spool) add(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
 	return s.hold(mode, size, chunksOf(ctx, r, size))
 }
@@ -70,7 +70,8 @@ func (s *spool) append(chunk []byte) error {
 
 // rewind forgets what was added since the spool had this size.
 func (s *spool) rewind(size int64) error {
-	if s.size = size; s.file != nil {
+	s.size = size
+	if s.file != nil {
 		return s.file.Truncate(size)
 	}
 	s.memory = s.memory[:size]

@@ -13,9 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stagedNames hands out the places in the staging directory, in the order of the
-// steps. A new directory is staged with all that it holds, so that one rename
-// puts the whole of it in place.
+// stagedNames assigns paths in the staging directory, in the order of the steps. A new
+// directory is staged with its contents, so that one rename puts all of it in place.
 type stagedNames map[string]string
 
 func (dirs stagedNames) next(i int, name string, isDir bool) string {
@@ -69,8 +68,8 @@ func (a *applier) stage(ctx context.Context, st *step) error {
 	return cmp.Or(err, a.syncs.syncAndClose(f))
 }
 
-// create makes a version in dir, for its owner alone, and returns it open unless
-// it is a symlink.
+// create creates a version in dir, accessible only to its owner. It returns the open
+// file, or nil for a symlink.
 func (s *spool) create(ctx context.Context, dir int, name string, v version) (*os.File, error) {
 	if v.isLink() {
 		target, err := s.read(v)
@@ -98,7 +97,8 @@ func (s *spool) create(ctx context.Context, dir int, name string, v version) (*o
 	return f, nil
 }
 
-// syncer keeps a power cut from leaving a name without its content.
+// syncer flushes staged files to disk before they are renamed, so that a power cut
+// cannot leave an empty file in place of the old one.
 type syncer struct {
 	count   int
 	slots   chan struct{}
@@ -124,7 +124,8 @@ func (s *syncer) start(sync func() error) {
 }
 
 func (s *syncer) syncAndClose(f *os.File) error {
-	if s.count++; s.count > maxSyncs {
+	s.count++
+	if s.count > maxSyncs {
 		return f.Close()
 	}
 	if s.slots == nil {
@@ -138,8 +139,9 @@ func (s *syncer) syncAndClose(f *os.File) error {
 	return nil
 }
 
-// wait returns when all is on the disk of dir. A sync cannot be interrupted, so
-// at the end of ctx it is left to finish by itself.
+// wait returns when all the files are on disk. dir is any directory on their file
+// system. A sync cannot be interrupted, so if ctx ends it is left to finish in the
+// background.
 func (s *syncer) wait(ctx context.Context, dir int) error {
 	if s.count > maxSyncs {
 		fd, err := unix.FcntlInt(uintptr(dir), unix.F_DUPFD_CLOEXEC, 0)
@@ -161,7 +163,7 @@ func (s *syncer) wait(ctx context.Context, dir int) error {
 	}
 }
 
-// unlessUnsupported passes over a file system that cannot sync a directory.
+// unlessUnsupported ignores the error of a file system that cannot sync a directory.
 func unlessUnsupported(err error) error {
 	if errors.Is(err, unix.EINVAL) {
 		return nil

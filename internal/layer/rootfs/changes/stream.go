@@ -42,7 +42,7 @@ func (s *Set) oldHash(v version, sparse bool) ([sha1.Size]byte, error) {
 // Export writes all the changes for Import. It uses version 1, which every host
 // reads, unless a large file is mostly holes.
 func (s *Set) Export(ctx context.Context, w io.Writer) error {
-	// Of a path that was not read, the receiver needs to know only that it is gone.
+	// An unread path is sent only if it was deleted.
 	entries := slices.DeleteFunc(slices.Clone(s.entries), func(e entry) bool { return e.unread && e.new.exists() })
 	sparse := slices.ContainsFunc(entries, func(e entry) bool { return e.old.mostlyHoles() || e.new.mostlyHoles() })
 	magic := streamMagic

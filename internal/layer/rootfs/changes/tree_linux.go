@@ -17,9 +17,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// tree reaches paths beneath a folder without following links or entering
-// mounts. It keeps the folders of the last path open, which makes visits in
-// order cheap.
+// tree gives access to the paths beneath a directory, without following symlinks or
+// entering mounts. It keeps the directories of the last path open, which makes visits in
+// sorted order cheap.
 type tree struct {
 	agent *owner.Agent
 	fds   []int // the top, then one for each of names
@@ -38,10 +38,12 @@ func openTree(agent *owner.Agent, dir, inside string) (*tree, error) {
 			fd, err = unix.Openat2(root, inside, &how)
 		}
 		if errors.Is(err, unix.EACCES) {
-			// A folder on the way is shut to the caller, and has to be no link.
+			// The caller may not search a directory on the way. The agent can, but it
+			// follows no symlinks.
 			t := &tree{agent: agent, fds: []int{root}}
 			defer t.keep(0)
-			if fd, err = t.dir(path.Join(".", inside)); err == nil {
+			fd, err = t.dir(path.Join(".", inside))
+			if err == nil {
 				fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 			}
 		}
@@ -57,6 +59,7 @@ func (t *tree) close() {
 	unix.Close(t.fds[0])
 }
 
+// keep closes the open directories that lie more than levels beneath the top.
 func (t *tree) keep(levels int) {
 	for _, fd := range t.fds[levels+1:] {
 		unix.Close(fd)
@@ -73,8 +76,8 @@ func (t *tree) id() (fileID, error) {
 // lockPatience bounds the wait for a lock, which any process can take and keep.
 const lockPatience = time.Minute
 
-// lock waits for other Applies to the folder, in any process. Two at once could
-// each pass its checks, and then overwrite the other's files.
+// lock takes the lock that serializes Applies to the directory, across processes. Two at
+// once could each pass their checks, and then overwrite each other's files.
 func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
 	fd, err := t.agent.OpenDir(t.fds[0], ".")
 	if err != nil {
@@ -90,7 +93,7 @@ func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
 	return unlock, nil
 }
 
-// dir returns an O_PATH descriptor that is good until the next call.
+// dir returns an O_PATH descriptor of a directory, which is valid until the next call.
 func (t *tree) dir(name string) (int, error) {
 	level := 0
 	for part := range strings.SplitSeq(name, "/") {
@@ -104,7 +107,8 @@ func (t *tree) dir(name string) (int, error) {
 				return -1, err
 			}
 			if mounted(fd, "") {
-				// An overlay shows none of it, so no command can have meant to change it.
+				// An overlay does not show what is mounted in its layers, so no command
+				// can have meant to change it.
 				unix.Close(fd)
 				return -1, unix.ENOENT
 			}
@@ -131,15 +135,16 @@ func (t *tree) stat(name string) (unix.Stat_t, error) {
 	return t.agent.Stat(dir, path.Base(name))
 }
 
-// statDir is dir, with the directory's status.
+// statDir is like dir, but also returns the directory's status.
 func (t *tree) statDir(name string) (fd int, st unix.Stat_t, err error) {
-	if fd, err = t.dir(name); err == nil {
+	fd, err = t.dir(name)
+	if err == nil {
 		err = unix.Fstat(fd, &st)
 	}
 	return fd, st, err
 }
 
-// list returns the names in a folder, and none if it is not there.
+// list returns the names in a directory, and none if it is not there.
 func (t *tree) list(name string) ([]string, error) {
 	dir, err := t.dir(name)
 	if err == nil {
@@ -153,7 +158,8 @@ func (t *tree) list(name string) ([]string, error) {
 	defer unix.Close(dir)
 	var names []string
 	err = owner.Names(dir, func(name string) error {
-		if names = append(names, name); len(names) > MaxEntries {
+		names = append(names, name)
+		if len(names) > MaxEntries {
 			return errTooMany
 		}
 		return nil
@@ -180,11 +186,11 @@ func (t *tree) readFile(name string, limit int64) []byte {
 	return data[:n]
 }
 
-// sink takes in a file's content: a spool's add, or measure.
+// sink consumes a file's content and returns its version. See spool.add and measure.
 type sink func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error)
 
-// sighting is a file as it was found.
-type sighting struct {
+// snapshot is a file's version and status at the time it was read.
+type snapshot struct {
 	version
 	stat         unix.Stat_t // taken after the content was read
 	copiedUp     bool
@@ -193,19 +199,22 @@ type sighting struct {
 
 // look reads what is at a path, which may be nothing. A file that turns into
 // something else, or shrinks, is read again.
-func (t *tree) look(ctx context.Context, name string, into sink) (s sighting, err error) {
+func (t *tree) look(ctx context.Context, name string, into sink) (s snapshot, err error) {
 	for range 8 {
-		s = sighting{}
-		if s.stat, err = t.stat(name); owner.Gone(err) {
-			return sighting{}, nil
+		s = snapshot{}
+		s.stat, err = t.stat(name)
+		if owner.Gone(err) {
+			return snapshot{}, nil
 		} else if err != nil {
 			return s, err
 		}
 		dir, base := t.fds[len(t.fds)-1], path.Base(name)
-		switch s.mode = s.stat.Mode; s.mode & typeMask {
+		s.mode = s.stat.Mode
+		switch s.mode & typeMask {
 		case typeLink:
 			var target string
-			if target, err = t.agent.Readlink(dir, base); err == nil {
+			target, err = t.agent.Readlink(dir, base)
+			if err == nil {
 				s.version, err = into(ctx, s.mode, strings.NewReader(target), int64(len(target)))
 			}
 		case typeFile:
@@ -218,22 +227,23 @@ func (t *tree) look(ctx context.Context, name string, into sink) (s sighting, er
 	return s, errors.New("it keeps changing while it is read")
 }
 
-func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, s *sighting) error {
+func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, s *snapshot) error {
 	f, st, err := t.agent.OpenFile(dir, name)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	s.beingWritten = t.findWriters && openForWriting(f)
-	if s.version, err = into(ctx, st.Mode, f, st.Size); err != nil {
+	s.version, err = into(ctx, st.Mode, f, st.Size)
+	if err != nil {
 		return err
 	}
 	s.copiedUp = owner.CopiedUp(f)
 	return unix.Fstat(int(f.Fd()), &s.stat)
 }
 
-// openForWriting asks for a read lease, which the kernel refuses while any
-// process can write to the file.
+// openForWriting reports whether any process has the file open for writing. It asks for
+// a read lease, which the kernel refuses in that case. See F_SETLEASE in fcntl(2).
 func openForWriting(f *os.File) bool {
 	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {

@@ -9,8 +9,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// grace is what a sandbox over its limit may still grow by. A file system adds
-// blocks of its own as it writes files back, and that must not end an rm.
+// grace is how much a sandbox that is already over its limit may still grow. A file
+// system allocates blocks of its own when it writes files back, and that must not get a
+// command killed while it is deleting files.
 const grace = 64 << 10
 
 // count is one measurement.
@@ -18,10 +19,10 @@ type count struct {
 	state.Usage
 	err error // with one, Usage is a lower bound
 
-	// The watch, as the count began.
-	number                                  int
-	ceiling                                 int64
-	filled, freed, written, reserved, named int64
+	// The state of the Watch when the count began.
+	number                                          int
+	ceiling                                         int64
+	filled, freed, written, reserved, maxEmptyFiles int64
 
 	processes []process
 	files     openFiles
@@ -29,8 +30,8 @@ type count struct {
 
 func (c *count) over() bool { return c.Bytes > c.ceiling }
 
-// begin notes where the gauges stand, so that what is written from here on
-// shows in them whether or not the walk sees it.
+// begin starts a count. It records the gauges first, so that anything written from now
+// on shows as growth in them, whether or not the walk sees it.
 func (w *Watch) begin() *count {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -38,12 +39,12 @@ func (w *Watch) begin() *count {
 	return &count{
 		number: w.counts, ceiling: w.ceiling,
 		filled: w.filled.total, freed: w.freed.total, written: w.written.total,
-		reserved: w.reserved.total, named: w.named.total,
+		reserved: w.reserved.total, maxEmptyFiles: w.maxEmptyFiles.total,
 	}
 }
 
-// look finds the processes and their open files.
-func (w *Watch) look(c *count) {
+// findOpenFiles records the sandbox's processes and their open files in c.
+func (w *Watch) findOpenFiles(c *count) {
 	processes, err := w.sandbox.processes(nil)
 	c.processes, c.files = processes, w.sandbox.openFiles(processes)
 
@@ -64,16 +65,17 @@ func (w *Watch) walk(ctx context.Context, c *count, paused bool) {
 	}
 }
 
-// countRunning counts with no pause. A directory that moves meanwhile can be
-// counted twice, so the result is never grounds for a kill.
+// countRunning counts without pausing the sandbox. A directory that moves during the
+// walk can be counted twice, so the result must never lead to a kill.
 func (w *Watch) countRunning(ctx context.Context) *count {
 	c := w.begin()
-	w.look(c)
+	w.findOpenFiles(c)
 	w.walk(ctx, c, false)
 	return c
 }
 
-// record makes c the last count, unless a later one has taken its place.
+// record makes c the current count and resets the gauges, unless another count has been
+// recorded since c began.
 func (w *Watch) record(c *count) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -81,12 +83,12 @@ func (w *Watch) record(c *count) {
 		return
 	}
 	found, room := c.Bytes-w.used.Bytes, w.room()
-	w.filled.settle(c.filled, found, room)
-	w.written.settle(c.written, found, room)
-	// It was a neighbour that freed the space if the sandbox has not changed.
+	w.filled.reset(c.filled, found, room)
+	w.written.reset(c.written, found, room)
+	// If the sandbox's size has not changed, another program freed the space.
 	w.freed.misled = found == 0 && c.freed-w.freed.counted > grace
 	w.freed.counted = c.freed
-	w.reserved.counted, w.named.counted = c.reserved, c.named
+	w.reserved.counted, w.maxEmptyFiles.counted = c.reserved, c.maxEmptyFiles
 	w.used = c.Usage
 	w.counts++
 	switch {
@@ -99,13 +101,14 @@ func (w *Watch) record(c *count) {
 	}
 }
 
-// survey counts in the background, and has a bad or failed count checked.
+// survey counts in the background. If the count fails or is over the ceiling, it counts
+// again with the sandbox paused.
 func (w *Watch) survey(ctx context.Context) {
 	w.mu.Lock()
-	// Growth that an ended command hid from the gauges is no reason to kill the
-	// next, which may be the one that deletes it.
-	lenient := w.unjudged && !w.small() && w.used.Bytes <= w.sandbox.Limit
-	w.unsurveyed, w.unjudged = false, false
+	// The growth may come from a command that has ended unnoticed by the gauges. That is
+	// no reason to kill the next command, which may be the one that deletes the files.
+	lenient := w.commandEnded && !w.small() && w.used.Bytes <= w.sandbox.Limit
+	w.unsurveyed, w.commandEnded = false, false
 	w.mu.Unlock()
 
 	c := w.countRunning(ctx)
@@ -113,16 +116,16 @@ func (w *Watch) survey(ctx context.Context) {
 		w.record(c)
 		return
 	}
-	w.judging.Lock()
-	defer w.judging.Unlock()
+	w.enforcing.Lock()
+	defer w.enforcing.Unlock()
 	if ctx.Err() == nil {
-		w.judge(lenient)
+		w.enforce(lenient)
 	}
 }
 
-// judgeIf counts the sandbox if needed, which is called with w.mu held, says so.
-// It waits for no other count unless it needs one itself.
-func (w *Watch) judgeIf(needed func() bool) {
+// enforceIf enforces the limit if needed returns true. needed is called with w.mu held.
+// enforceIf waits for a count in progress only if it needs one itself.
+func (w *Watch) enforceIf(needed func() bool) {
 	check := func() (need, small bool) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -132,14 +135,14 @@ func (w *Watch) judgeIf(needed func() bool) {
 	if need, _ := check(); !need {
 		return
 	}
-	w.judging.Lock()
-	defer w.judging.Unlock()
+	w.enforcing.Lock()
+	defer w.enforcing.Unlock()
 	need, small := check()
 	if !need {
 		return
 	}
 	w.mu.Lock()
-	w.unjudged = false
+	w.commandEnded = false
 	if w.stopSurvey != nil {
 		w.stopSurvey()
 	}
@@ -152,41 +155,43 @@ func (w *Watch) judgeIf(needed func() bool) {
 			return
 		}
 	}
-	w.judge(false)
+	w.enforce(false)
 }
 
-// judge counts the paused sandbox, and denies its commands if it is over its
-// ceiling. Unless lenient, it kills them too. The caller holds w.judging.
-func (w *Watch) judge(lenient bool) {
-	judged := make(chan struct{})
-	defer close(judged)
+// enforce pauses the sandbox and counts it. If it is over its ceiling, the running
+// commands get a denial and, unless lenient is set, are killed. The caller holds
+// w.enforcing.
+func (w *Watch) enforce(lenient bool) {
+	resumed := make(chan struct{})
+	defer close(resumed)
 	w.mu.Lock()
-	w.judged = judged
+	w.resumed = resumed
 	w.mu.Unlock()
 
 	resume := sync.OnceFunc(w.sandbox.pause())
 	defer resume()
-	punish := sync.OnceFunc(func() {
+	onExcess := sync.OnceFunc(func() {
 		w.sandbox.Deny()
 		if !lenient {
 			w.sandbox.Kill()
 		}
 	})
 	c := w.begin()
-	w.look(c)
-	caught := w.walkWatching(c, punish)
+	w.findOpenFiles(c)
+	caught := w.walkWatching(c, onExcess)
 	if !caught && !c.over() {
-		// A count that failed proves nothing. The gauges stay up, so another follows.
+		// A failed count is not recorded. The gauges then stay high, so another count
+		// follows.
 		if c.err == nil {
-			w.recordJudged(c)
+			w.recordPaused(c)
 		}
 		return
 	}
-	punish()
+	onExcess()
 	resume()
 
-	// What the dying still wrote must not be held against the next command, and
-	// their deleted files are gone with them.
+	// Count again once the killed processes have exited. Their last writes must not be
+	// blamed on the next command, and their deleted but open files are now freed.
 	if !lenient && len(c.processes) > 0 {
 		deadline := time.Now().Add(time.Second)
 		for _, p := range c.processes {
@@ -199,11 +204,11 @@ func (w *Watch) judge(lenient bool) {
 			c = after
 		}
 	}
-	w.recordJudged(c)
+	w.recordPaused(c)
 }
 
-// recordJudged records c over any survey that ended while it was taken.
-func (w *Watch) recordJudged(c *count) {
+// recordPaused records c, even if a survey was recorded while c was being taken.
+func (w *Watch) recordPaused(c *count) {
 	w.mu.Lock()
 	w.counts++
 	c.number = w.counts
@@ -211,10 +216,10 @@ func (w *Watch) recordJudged(c *count) {
 	w.record(c)
 }
 
-// walkWatching walks a paused sandbox. A pause does not interrupt a single huge
-// write, so it calls punish as soon as the open files alone pass the ceiling, and
-// reports whether they did.
-func (w *Watch) walkWatching(c *count, punish func()) (caught bool) {
+// walkWatching walks a paused sandbox. SIGSTOP does not interrupt one huge write(2), so
+// the open files are watched during the walk. As soon as they alone pass the ceiling,
+// walkWatching calls onExcess. It reports whether that happened.
+func (w *Watch) walkWatching(c *count, onExcess func()) (caught bool) {
 	walked := make(chan struct{})
 	go func() {
 		defer close(walked)
@@ -229,7 +234,7 @@ func (w *Watch) walkWatching(c *count, punish func()) (caught bool) {
 		case <-ticker.C:
 		}
 	}
-	punish()
+	onExcess()
 	<-walked
 	return true
 }

@@ -15,14 +15,16 @@ type gauge struct {
 
 func (g *gauge) growth() int64 { return g.total - g.counted }
 
-// settle takes in a count that began when the total was at, and that found the
-// sandbox grown by found out of room.
-func (g *gauge) settle(at, found, room int64) {
+// reset restarts the gauge after a count. at is the gauge's total when the count began,
+// found is the growth that the count measured, and room is the space that was left
+// before it.
+func (g *gauge) reset(at, found, room int64) {
 	g.misled = at-g.counted-max(found, 0) > room/2
 	g.counted = at
 }
 
-// suspect reports whether two gauges call for a count.
+// suspect reports whether a count is needed: both gauges show more growth than there is
+// room for, or one does that the last count did not prove wrong.
 func suspect(a, b *gauge, room int64) bool {
 	overA, overB := a.growth() > room, b.growth() > room
 	return overA && overB || overA && !a.misled || overB && !b.misled
@@ -35,8 +37,8 @@ type volume struct {
 	blocks, inodes int64 // in use at the last sample, both as bytes
 }
 
-// read returns how much of the file system has been filled and freed since the
-// last call. They are kept apart so that a deletion hides no later growth.
+// read returns how many bytes of the file system have been filled and freed since the
+// last call. The two are kept apart, so that a deletion cannot cancel out later growth.
 func (v *volume) read() (filled, freed int64) {
 	var fs unix.Statfs_t
 	if unix.Statfs(v.dir, &fs) != nil {

@@ -21,7 +21,8 @@ func (f *openFile) bytes() int64 { return f.stat.Blocks * 512 }
 // openFile describes a descriptor. It returns nil for one that the limit does not cover.
 func (s *Sandbox) openFile(p process, fd string) (*openFile, error) {
 	f := &openFile{link: p.path("fd/" + fd)}
-	// The name comes first, because a stat in a grant on a remote disk could block.
+	// The path is checked first, because a stat of a file on a network file system could
+	// block.
 	name, err := os.Readlink(f.link)
 	if err != nil || !s.Covers(name) {
 		return nil, err
@@ -30,7 +31,8 @@ func (s *Sandbox) openFile(p process, fd string) (*openFile, error) {
 		return nil, err
 	}
 	if s.Meter.Upper {
-		// A memfd, or a file of /proc, has a name that seems to lie in an image's root.
+		// The path of a memfd or of a file in /proc looks as if it lay in an image's
+		// root, so the file system's type is checked too.
 		var fs unix.Statfs_t
 		if err := unix.Statfs(f.link, &fs); err != nil || fs.Type != unix.OVERLAYFS_SUPER_MAGIC {
 			return nil, err
@@ -39,8 +41,8 @@ func (s *Sandbox) openFile(p process, fd string) (*openFile, error) {
 	return f, nil
 }
 
-// writable reports whether the descriptor is open for writing, which the kernel
-// shows in the mode of its link.
+// writable reports whether the descriptor is open for writing, which the kernel shows in
+// the mode of its symlink in /proc/PID/fd.
 func (f *openFile) writable() bool {
 	var link unix.Stat_t
 	return unix.Lstat(f.link, &link) == nil && link.Mode&unix.S_IWUSR != 0
@@ -64,7 +66,8 @@ func (s *Sandbox) openFiles(processes []process) openFiles {
 	return files
 }
 
-// deleted returns the space of the files that no walk can find.
+// deleted returns the space taken by files that are unlinked but still open, which a
+// walk cannot find.
 func (files openFiles) deleted() (bytes int64) {
 	for _, f := range files {
 		if f.stat.Nlink == 0 {

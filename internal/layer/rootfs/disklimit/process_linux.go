@@ -38,7 +38,8 @@ func (p process) children() ([]process, error) {
 	var children []process
 	for _, thread := range threads {
 		list, err := os.ReadFile(p.path("task/" + thread + "/children"))
-		// The first thread outlasts the others, unless the kernel lacks the file.
+		// Other threads may exit at any time. If the first thread's file is missing, the
+		// process is gone or the kernel lacks CONFIG_PROC_CHILDREN.
 		if err != nil && (!ended(err) || thread == threads[0]) {
 			return nil, err
 		}
@@ -51,14 +52,15 @@ func (p process) children() ([]process, error) {
 	return children, nil
 }
 
-// The letters of /proc/PID/stat.
+// Process states, as letters in /proc/PID/stat. See proc_pid_stat(5).
 const (
 	stoppedStates = "Tt"
 	deadStates    = "ZX"
 	blockedStates = "D" // in a system call that a signal does not interrupt
 )
 
-// in reports whether the process is in one of the states. One that is gone is dead.
+// in reports whether the process is in one of the states. A process that no longer
+// exists counts as dead.
 func (p process) in(states string) bool {
 	// "pid (name) S ...", where the name may hold anything.
 	stat, _ := os.ReadFile(p.path("stat"))
@@ -111,12 +113,12 @@ func (s *Sandbox) processes(visit func(process)) ([]process, error) {
 	return list, err
 }
 
-// pause stops the commands' processes, and returns the function that continues
-// them. A process that was stopped already stays so. The cgroup freezer would
-// be neater, but most sandboxes have no cgroup.
+// pause stops the commands' processes with SIGSTOP, and returns a function that resumes
+// them. A process that was already stopped stays stopped. The cgroup freezer would be
+// simpler, but most sandboxes have no cgroup.
 //
-// A shell that saw its child stop would take it for a suspended job. So each
-// parent stops before its children, and continues after them.
+// A shell that saw its child stop would treat it as a suspended job. Each parent is
+// therefore stopped before its children, and resumed after them.
 func (s *Sandbox) pause() (resume func()) {
 	const (
 		passes   = 4 // a process can fork or be orphaned while the list is read
@@ -130,7 +132,10 @@ func (s *Sandbox) pause() (resume func()) {
 			return
 		}
 		seen[p] = true
-		if p.in(stoppedStates) || unix.Kill(int(p), unix.SIGSTOP) != nil {
+		if p.in(stoppedStates) {
+			return
+		}
+		if err := unix.Kill(int(p), unix.SIGSTOP); err != nil {
 			return
 		}
 		stopped = append(stopped, p)
@@ -140,7 +145,7 @@ func (s *Sandbox) pause() (resume func()) {
 	}
 	for range passes {
 		before := len(seen)
-		_, _ = s.processes(stop) // what cannot be listed is counted as it runs
+		_, _ = s.processes(stop) // a process that cannot be listed keeps running
 		if len(seen) == before {
 			break
 		}

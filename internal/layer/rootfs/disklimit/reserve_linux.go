@@ -6,8 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Reserve decides on a call of fallocate, which can take a whole disk between
-// two readings of the gauges. It returns 0 to let the call run, or its error.
+// Reserve decides whether a call of fallocate(2) may run, since one call can fill a disk
+// between two readings of the gauges. It returns 0 to allow the call, or the errno that
+// the call should fail with.
 func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 	if w == nil || offset < 0 || length < 0 || offset+length < 0 {
 		return 0 // the kernel refuses such a range
@@ -21,7 +22,7 @@ func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 		// Blocks that the file has already are not allocated again.
 		need = min(length, max(0, max(offset+length, f.stat.Size)-f.bytes()))
 	}
-	w.judgeIf(func() bool { return need > w.room()-max(w.filled.growth(), w.reserved.growth()) })
+	w.enforceIf(func() bool { return need > w.room()-max(w.filled.growth(), w.reserved.growth()) })
 
 	w.mu.Lock()
 	fits := need <= w.room()-w.reserved.growth()
@@ -33,7 +34,8 @@ func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 	case fits:
 		return 0
 	case f == nil:
-		// The file may lie in a grant. Programs answer this error by writing zeros.
+		// The file could not be identified, and may lie in a grant that has no limit. On
+		// EOPNOTSUPP programs fall back to writing zeros, which the gauges see.
 		return unix.EOPNOTSUPP
 	}
 	w.sandbox.Deny()

@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// The gauges are read as often as a writer of this speed, in bytes a
-	// nanosecond, could use up the room that is left.
+	// fastestWriter is an assumed top speed, in bytes per nanosecond. The gauges are
+	// read again before such a writer could use up the remaining room.
 	fastestWriter = 4
 	minInterval   = 5 * time.Millisecond
 	maxInterval   = 100 * time.Millisecond
 
-	// A tree of so few entries costs less to count than a command does to start.
+	// Counting a tree of up to smallTree entries costs less than starting a command.
 	smallTree = 128
-	// margin is the least growth for which a larger tree's commands are paused, so
-	// that they still get to run when there is next to no room.
+	// margin is the least growth for which the commands of a larger tree are paused.
+	// Without it, a sandbox with almost no room left would be paused all the time.
 	margin = 4 << 20
 	// fastestEntry is the least CPU time in which a command can add a name.
 	fastestEntry = time.Microsecond
 
-	// A survey is followed by a rest of so many times its length.
+	// The pause after a survey, as a multiple of the survey's duration.
 	restWhenCalm    = 19
 	restWhenInDoubt = 4
 )
@@ -37,16 +37,17 @@ type Sandbox struct {
 	// Covers reports whether a path, as a command sees it, leads into Dirs.
 	Covers func(path string) bool
 
-	// PID is the helper, or with Warden its parent.
+	// PID is the helper's process id. If Warden is set, it is the id of the helper's
+	// parent.
 	PID    int
 	Warden bool
-	// Gone is closed when that process has ended, and PID may be another's.
+	// Gone is closed when that process has ended, after which PID may be reused.
 	Gone <-chan struct{}
 	// Running reports whether a command has started and not yet been waited for.
 	Running func() bool
 	// Reaped returns the bytes written by the processes that the helper has waited for.
 	Reaped func(context.Context) (int64, error)
-	// Deny tells the running commands of the limit, and Kill ends every process.
+	// Deny records a denial for the running commands. Kill ends every process.
 	Deny, Kill func()
 }
 
@@ -58,32 +59,35 @@ type Watch struct {
 	workers sync.WaitGroup
 	started chan struct{}
 
-	// judging is held for a count that commands wait for. A survey goes without.
-	judging sync.Mutex
+	// enforcing is held during a count that commands wait for. A survey does not hold
+	// it.
+	enforcing sync.Mutex
 
-	mu     sync.Mutex
-	used   state.Usage // at the last count
-	counts int
-	judged chan struct{} // closed at the end of the last pause
-	// ceiling is the limit or, for a sandbox that is over it, a little more than
-	// the least that it has held since. Such a sandbox may run, to delete files.
+	mu      sync.Mutex
+	used    state.Usage // at the last count
+	counts  int
+	resumed chan struct{} // closed at the end of the last pause
+	// ceiling is the size above which commands are killed. It is normally the limit. A
+	// sandbox that is already over the limit must still be able to delete files, so its
+	// ceiling is its smallest size since then, plus grace.
 	ceiling int64
 	volume  volume
 	filled  gauge
 	freed   gauge
 	written gauge
-	// reserved is what fallocate has been granted in all, which no process's
-	// written bytes show.
+	// reserved is the total that Reserve has allowed. The kernel does not count it among
+	// a process's written bytes.
 	reserved gauge
-	// named is the most that ended commands' CPU time could have added in empty files.
-	named gauge
+	// maxEmptyFiles is the most space that ended commands could have used up with empty
+	// files, judging by their CPU time.
+	maxEmptyFiles gauge
 
-	lingering  bool // processes were alive at the last look
-	unsurveyed bool // something may have been written since the last count
-	unjudged   bool // a command has ended since the last count
-	stopSurvey context.CancelFunc
-	surveyEnd  time.Time
-	surveyTook time.Duration
+	lingering    bool // processes were alive at the last look
+	unsurveyed   bool // something may have been written since the last count
+	commandEnded bool // a command has ended since the last count
+	stopSurvey   context.CancelFunc
+	surveyEnd    time.Time
+	surveyTook   time.Duration
 }
 
 // Start watches a sandbox until Stop.
@@ -108,18 +112,18 @@ func (w *Watch) Stop() {
 	}
 }
 
-// CommandStarts holds a command back while the sandbox is paused, or until ctx
-// ends, and has the watch leave its idle pace.
+// CommandStarts blocks while the sandbox is paused, or until ctx ends, and switches the
+// watch from its idle polling interval to the active one.
 func (w *Watch) CommandStarts(ctx context.Context) {
 	if w == nil {
 		return
 	}
 	w.mu.Lock()
-	judged := w.judged
+	resumed := w.resumed
 	w.mu.Unlock()
-	if judged != nil {
+	if resumed != nil {
 		select {
-		case <-judged:
+		case <-resumed:
 		case <-ctx.Done():
 		}
 	}
@@ -129,29 +133,31 @@ func (w *Watch) CommandStarts(ctx context.Context) {
 	}
 }
 
-// CommandEnded gives its denial to a command that passed the limit and ended
-// before the watch saw it. cpu is the time that the command used.
+// CommandEnded checks the limit when a command ends, so that one which passed the limit
+// between two polls still gets its denial. cpu is the CPU time that it used.
 func (w *Watch) CommandEnded(cpu time.Duration) {
 	if w == nil {
 		return
 	}
 	w.mu.Lock()
-	w.lingering, w.unsurveyed, w.unjudged = true, true, true
-	w.named.total += int64(cpu/fastestEntry) * state.EntryCost
+	w.lingering, w.unsurveyed, w.commandEnded = true, true, true
+	w.maxEmptyFiles.total += int64(cpu/fastestEntry) * state.EntryCost
 	small := w.small()
 	w.mu.Unlock()
 	if !small {
 		w.readWritten()
 	}
-	w.judgeIf(func() bool {
+	w.enforceIf(func() bool {
 		room := w.room()
-		// On a busy disk, only the time that it took to make them shows empty files.
-		couldFill := w.used.Bytes <= w.sandbox.Limit && w.written.growth()+w.named.growth() > room
+		// Empty files do not show in the written bytes, and on a busy disk the filled
+		// gauge is not trusted alone. The command's CPU time bounds how many there can
+		// be.
+		couldFill := w.used.Bytes <= w.sandbox.Limit && w.written.growth()+w.maxEmptyFiles.growth() > room
 		return w.small() || w.mayHaveShrunk() || suspect(&w.filled, &w.written, room) || couldFill && w.filled.growth() > room
 	})
 }
 
-// The caller of these four holds w.mu.
+// The next four methods need w.mu to be held.
 
 func (w *Watch) small() bool { return w.used.Entries <= smallTree }
 
@@ -169,11 +175,13 @@ func (w *Watch) mayHaveShrunk() bool {
 	return w.used.Bytes > w.sandbox.Limit && w.freed.growth() > grace && !w.freed.misled
 }
 
-// readWritten reads the gauge that costs by the number of processes.
+// readWritten updates the gauge of written bytes. Its cost grows with the number of
+// processes.
 func (w *Watch) readWritten() {
 	ctx, cancel := context.WithTimeout(w.ctx, maxInterval)
 	defer cancel()
-	// In this order, a process that ends in between is added twice and not missed.
+	// Live processes are read before reaped ones, so a process that exits in between is
+	// added twice instead of being missed.
 	processes, listErr := w.sandbox.processes(nil)
 	var total int64
 	for _, p := range processes {
@@ -225,7 +233,7 @@ func (w *Watch) poll() {
 				w.readWritten()
 				writtenAt = time.Now()
 			}
-			w.judgeIf(w.mayBeOver)
+			w.enforceIf(w.mayBeOver)
 			next = w.interval()
 		}
 		w.surveyIfDue()
@@ -233,7 +241,8 @@ func (w *Watch) poll() {
 	}
 }
 
-// mayBeOver is the test of a running sandbox. Its caller holds w.mu.
+// mayBeOver reports whether the gauges call for a count while commands run. The caller
+// holds w.mu.
 func (w *Watch) mayBeOver() bool {
 	if w.small() {
 		return w.filled.growth() > w.room()

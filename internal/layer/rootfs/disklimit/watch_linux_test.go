@@ -175,6 +175,6 @@ func TestWritersStandStillForACount(t *testing.T) {
 	}
 	r.write("big", limit)
 	r.filled.total += limit
-	r.judgeIf(r.mayBeOver)
+	r.enforceIf(r.mayBeOver)
 	r.want("stopped at the verdict", 1, 1)
 }

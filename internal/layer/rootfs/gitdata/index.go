@@ -1,8 +1,9 @@
-// Package gitdata reads git's index and its blobs without running git.
+// Package gitdata reads git's index and blobs without running git.
 //
-// A command may have written any of these files. So every size and every chain
-// of deltas is bounded, and a blob counts only if it has the hash that was asked
-// for. The general git libraries trust the sizes that a repository states.
+// A command may have written any of these files. Every size and every chain of deltas is
+// therefore bounded, and a blob is accepted only if it has the requested hash.
+// General-purpose git libraries are not used because they trust the sizes that a
+// repository states.
 package gitdata
 
 import (
@@ -45,8 +46,8 @@ const (
 	extendedIntentToAdd  = 0x2000
 
 	maxName = 4096 // the kernel's limit on a path
-	// maxNames bounds all names together. The shared prefixes of version 4 let a
-	// small index spell out gigabytes of them.
+	// maxNames bounds the total length of all names. Version 4 compresses shared
+	// prefixes, so a small index can expand to gigabytes of names.
 	maxNames = 256 << 20
 )
 
@@ -54,7 +55,8 @@ const (
 type Entry struct {
 	Mode uint32
 	ID   []byte
-	// Unchecked says that git does not compare the entry with the working tree.
+	// Unchecked says that git does not compare the entry with the working tree, because
+	// it is marked assume-unchanged or skip-worktree.
 	Unchecked bool
 	// Pending says that ID is not the file's content: the file has a merge
 	// conflict, or was only announced with git add -N.
@@ -110,7 +112,10 @@ func scanIndex(index []byte, format Format, visit func(name []byte, e Entry)) (r
 			keep, at = len(name)-int(drop), at+length
 		}
 		end := bytes.IndexByte(rest[at:], 0)
-		if end < 0 || keep+end > maxName || !names.Spend(int64(keep+end)) {
+		if end < 0 || keep+end > maxName {
+			return nil, false
+		}
+		if !names.Spend(int64(keep + end)) {
 			return nil, false
 		}
 		name = append(name[:keep], rest[at:at+end]...)
@@ -133,8 +138,8 @@ func scanIndex(index []byte, format Format, visit func(name []byte, e Entry)) (r
 	return rest, true
 }
 
-// AssumeUnchanged returns a copy of an index in which git does not compare the
-// given entries of it with the working tree. None of them may be Shared.
+// AssumeUnchanged returns a copy of index with the assume-unchanged flag set on the
+// given entries. They must come from that index, and none may be Shared.
 func AssumeUnchanged(index []byte, format Format, entries []Entry) []byte {
 	marked := slices.Clone(index)
 	for _, e := range entries {

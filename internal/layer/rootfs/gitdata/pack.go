@@ -92,7 +92,10 @@ func readOffset(index io.ReaderAt, at, largeTable int64) (int64, bool) {
 // unpack follows deltas down to a blob, and applies them on the way back.
 func (s *Store) unpack(index, pack io.ReaderAt, offset int64) ([]byte, bool) {
 	var deltas [][]byte
-	for len(deltas) <= maxDeltas && s.Budget.Spend(stepCost) {
+	for len(deltas) <= maxDeltas {
+		if !s.Budget.Spend(stepCost) {
+			break
+		}
 		object, ok := s.readObject(index, pack, offset)
 		if !ok {
 			break
@@ -103,7 +106,8 @@ func (s *Store) unpack(index, pack io.ReaderAt, offset int64) ([]byte, bool) {
 		}
 		content := object.data
 		for _, delta := range slices.Backward(deltas) {
-			if content, ok = s.applyDelta(content, delta); !ok {
+			content, ok = s.applyDelta(content, delta)
+			if !ok {
 				return nil, false
 			}
 		}
@@ -160,7 +164,10 @@ func (s *Store) applyDelta(base, delta []byte) ([]byte, bool) {
 	in := bytes.NewBuffer(delta)
 	baseSize, errBase := binary.ReadUvarint(in)
 	size, err := binary.ReadUvarint(in)
-	if errBase != nil || err != nil || baseSize != uint64(len(base)) || !s.admit(size) {
+	if errBase != nil || err != nil || baseSize != uint64(len(base)) {
+		return nil, false
+	}
+	if !s.admit(size) {
 		return nil, false
 	}
 	content := make([]byte, 0, size)

@@ -7,11 +7,12 @@ import (
 	"slices"
 )
 
-// linkExtension names the shared index that a split one lists its differences from.
+// linkExtension is the signature of the extension by which a split index names its
+// shared index. See "Split index" in gitformat-index(5).
 const linkExtension = "link"
 
-// ReadWholeIndex is ReadIndex for a split index too. readBeside returns a file of
-// the directory that the index lies in.
+// ReadWholeIndex is like ReadIndex, but also reads a split index. readBeside returns the
+// content of another file in the index's directory.
 func ReadWholeIndex(index []byte, format Format, readBeside func(name string) []byte, visit func(name []byte, e Entry)) bool {
 	// An entry without a name replaces one of the shared index.
 	var replacements []Entry

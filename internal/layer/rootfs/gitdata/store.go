@@ -26,7 +26,8 @@ const (
 // Budget is how many more bytes may be read or produced. Several stores can share one.
 type Budget int64
 
-// Spend takes n bytes, and reports whether there were as many.
+// Spend takes n bytes from the budget. If fewer are left, it takes none and returns
+// false.
 func (b *Budget) Spend(n int64) bool {
 	if n < 0 || n > int64(*b) {
 		return false
@@ -101,8 +102,8 @@ func (s *Store) loose(dir string, id []byte) ([]byte, bool) {
 	return s.read(inflated, size)
 }
 
-// inflate charges for its input too, since a stream can hold any number of
-// blocks that yield nothing.
+// inflate decompresses r. It charges the compressed input to the budget too, because a
+// zlib stream can hold any number of blocks that produce no output.
 func (s *Store) inflate(r io.Reader) (*bufio.Reader, bool) {
 	z, err := zlib.NewReader(charged{r, s.Budget})
 	if err != nil {
@@ -123,7 +124,8 @@ func (c charged) Read(p []byte) (int, error) {
 	return c.Reader.Read(p)
 }
 
-// admit pays for an object of a size that the repository has stated.
+// admit charges an object's stated size to the budget, and reports whether it is within
+// the limits.
 func (s *Store) admit(size uint64) bool { return size <= MaxBlob && s.Budget.Spend(int64(size)) }
 
 func (s *Store) read(r io.Reader, size uint64) ([]byte, bool) {
@@ -144,7 +146,10 @@ func (s *Store) packs(dir string) (packs []string) {
 	defer f.Close()
 	names, _ := f.Readdirnames(maxPackFiles)
 	for _, name := range names {
-		if pack, ok := strings.CutSuffix(name, ".idx"); s.Budget.Spend(int64(len(name))) && ok {
+		if !s.Budget.Spend(int64(len(name))) {
+			continue
+		}
+		if pack, ok := strings.CutSuffix(name, ".idx"); ok {
 			packs = append(packs, dir+"/pack/"+pack)
 		}
 	}

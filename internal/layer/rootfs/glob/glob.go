@@ -1,5 +1,5 @@
-// Package glob reads the patterns among hidden paths, and matches them one name
-// at a time, so that a search can pass over directories where nothing can match.
+// Package glob parses the wildcard patterns among hidden paths. It matches them one path
+// component at a time, so that a search can skip directories where nothing can match.
 package glob
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 )
 
-// anyDepth stands for any number of names. It never enters a .git, since a mask
+// anyDepth matches any number of path components. It never enters a .git, since a mask
 // on a ref or an object would damage the repository.
 const anyDepth = "**"
 
@@ -22,8 +22,8 @@ var escaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]
 // Escape returns the pattern that matches only name. Git reads it the same way.
 func Escape(name string) string { return escaper.Replace(name) }
 
-// Tails holds what is left to match of some patterns, relative to one directory.
-// They have no alternatives in braces.
+// Tails holds the unmatched remainders of some patterns, relative to one directory. For
+// example, entering "a" turns "a/*.key" into "*.key". Braces have already been expanded.
 type Tails []string
 
 // AtAnyDepth extends a pattern to every directory beneath the one where it starts.
@@ -52,8 +52,8 @@ func (ts Tails) Enter(name string) Tails {
 // Matched reports whether the path entered so far is itself a match.
 func (ts Tails) Matched() bool { return slices.Contains(ts, "") || slices.Contains(ts, anyDepth) }
 
-// Bounded returns the tails that can follow a symlink without going in circles:
-// those whose next name is not "**".
+// Bounded returns the tails with any leading "**" removed. A search uses these to follow
+// a symlink, since "**" would follow a symlink loop forever.
 func (ts Tails) Bounded() Tails {
 	var bounded Tails
 	for _, tail := range ts {
@@ -98,7 +98,7 @@ func Covers(pattern, name string) bool {
 	return tails.Matched()
 }
 
-// Route is one of a pattern's alternatives.
+// Route is one alternative of a pattern, after its braces have been expanded.
 type Route struct {
 	// Dir is the directory where matching starts. If it is empty, Tail is a name
 	// to find at any depth of every grant.

@@ -37,7 +37,7 @@ func FuzzParse(f *testing.F) {
 		}
 		p, _ := Parse(text, func(string) bool { return true })
 		for _, r := range p.Routes {
-			if start, _ := firstGroup(r.Tail); start >= 0 || r.Tail == "" || len(p.Routes) > maxReadings {
+			if start, _ := firstGroup(r.Tail); start >= 0 || r.Tail == "" || len(p.Routes) > maxAlternatives {
 				t.Errorf("route %+v of %d", r, len(p.Routes))
 			}
 		}

@@ -15,30 +15,30 @@ import (
 
 const (
 	maxLength = 4096
-	// maxReadings bounds what braces multiply to.
-	maxReadings = 1000
+	// maxAlternatives bounds the number of routes that braces expand to.
+	maxAlternatives = 1000
 )
 
 var (
 	errMalformed = errors.New(`it is neither an existing path nor a valid pattern; write \[ or \{ for those characters themselves`)
-	errTooLarge  = fmt.Errorf("a pattern may have %d bytes, and its braces %d alternatives", maxLength, maxReadings)
+	errTooLarge  = fmt.Errorf("a pattern may have %d bytes, and its braces %d alternatives", maxLength, maxAlternatives)
 	errGoesUp    = errors.New(`a pattern cannot have ".." after a wildcard`)
 )
 
 // Pattern is a hidden path that holds wildcards.
 type Pattern struct {
 	Text string // as it was given
-	// Literal is the host path of that very name, and Existed says that it was
-	// there when the pattern was read.
+	// Literal is the absolute host path that Text names if its wildcards are ordinary
+	// characters. Existed says that this path existed when the pattern was parsed.
 	Literal string
 	Existed bool
 	Routes  []Route
 }
 
-// Parse reads a pattern. The working directory, the home directory and the
-// existing directories that the text starts with are taken by their names, whatever
-// those hold. A directory that a command could have made, as mayBePlanted says,
-// is read as a pattern as well, so that making it switches nothing off.
+// Parse parses a pattern. Wildcard characters are taken literally in the working
+// directory, in the home directory, and in any existing directories that text starts
+// with. If mayBePlanted says that a command could have created such a directory, its
+// name is also read as a pattern, so that creating it cannot turn the pattern off.
 func Parse(text string, mayBePlanted func(dir string) bool) (Pattern, error) {
 	literal, err := pathname.OnHost(text)
 	if err != nil {
@@ -53,7 +53,8 @@ func Parse(text string, mayBePlanted func(dir string) bool) (Pattern, error) {
 	return Pattern{Text: text, Literal: literal, Existed: missing == nil, Routes: p.routes}, nil
 }
 
-// Floats reports whether text is a pattern for a name, and not for a path.
+// Floats reports whether text is a pattern without a directory part, such as "*.key",
+// which matches at any depth.
 func Floats(text string) bool {
 	return IsPattern(text) && !strings.Contains(strings.TrimRight(text, "/"), "/")
 }
@@ -61,7 +62,7 @@ func Floats(text string) bool {
 type parser struct {
 	mayBePlanted func(dir string) bool
 	routes       []Route
-	readings     int
+	alternatives int
 }
 
 func (p *parser) parse(text string) error {
@@ -92,7 +93,8 @@ func exists(name string) bool {
 	return err == nil
 }
 
-// descend moves the leading names of rest that are no patterns into dir.
+// descend moves the leading literal components of rest into dir, and expands what
+// remains.
 func (p *parser) descend(dir, rest string) error {
 	for {
 		name, more, hasMore := strings.Cut(rest, "/")
@@ -134,8 +136,8 @@ func (p *parser) expand(dir, rest string) error {
 }
 
 func (p *parser) add(dir, tail string) error {
-	p.readings++
-	if p.readings > maxReadings {
+	p.alternatives++
+	if p.alternatives > maxAlternatives {
 		return errTooLarge
 	}
 	names := slices.DeleteFunc(strings.Split(tail, "/"), func(name string) bool { return name == "" || name == "." })
@@ -185,7 +187,7 @@ func firstGroup(text string) (start, end int) {
 	return braces[0], braces[1]
 }
 
-// Split cuts a list at the commas that are no part of a pattern.
+// Split splits a comma-separated list, ignoring commas that are part of a pattern.
 func Split(list string) (items []string) {
 	from := 0
 	scan(list, func(at, depth int) {

@@ -22,7 +22,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// A tree that is on disk already was let in by somebody's limits.
+// unlimited is for copying a tree that is already on disk, and so has already passed the
+// limits of whoever put it there.
 func unlimited() Limits { return Limits{math.MaxInt64, math.MaxInt} }
 
 // Acquire makes the image ready for user, in Docker's USER[:GROUP] form; ""
@@ -48,12 +49,13 @@ func (im Image) Acquire(ctx context.Context, user string) (*Lease, error) {
 func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	held, err := flock.WaitPath(ctx, im.path, unix.O_DIRECTORY, flock.Shared)
 	if errors.Is(err, fs.ErrNotExist) && im.refill != nil {
-		if err = (*im.refill)(ctx); err == nil {
+		err = (*im.refill)(ctx)
+		if err == nil {
 			held, err = flock.WaitPath(ctx, im.path, unix.O_DIRECTORY, flock.Shared)
 		}
 	}
 	if errors.Is(err, unix.ENOTDIR) {
-		return errors.New("not a folder; oci.Open takes archives")
+		return errors.New("not a directory; oci.Open takes archives")
 	} else if err != nil {
 		return err
 	}
@@ -71,7 +73,8 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	if im.refill != nil {
 		touch(dir)
 	}
-	if l.User, err = lookupUser(cmp.Or(user, m.Config.User), m.Passwd, m.Group); err != nil {
+	l.User, err = lookupUser(cmp.Or(user, m.Config.User), m.Passwd, m.Group)
+	if err != nil {
 		return err
 	}
 	l.Digest, l.config, l.Env = m.Digest, m.Config, slices.Clone(m.Config.Env)
@@ -81,13 +84,18 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	l.Map = ids.For(l.UID, l.GID, true)
 	l.source = tree{filepath.Join(dir, treeName), filepath.Join(dir, ownersName), l.Map}
 	if ownedByCaller(held) {
-		if l.useSuitable(dir, m) {
+		l.Dir = suitableTree(dir, m, l.Map)
+		if l.Dir == "" {
+			// mapFor has to try the map out, which is too slow for the common case above.
+			l.Map = mapFor(l.User)
+			l.Dir = suitableTree(dir, m, l.Map)
+		}
+		if l.Dir != "" {
 			return nil
 		}
-		if l.Map = mapFor(l.User); l.useSuitable(dir, m) {
-			return nil
-		}
-		if variants := filepath.Join(dir, variantsName); os.MkdirAll(variants, 0o700) == nil && isRealDir(variants) && unix.Access(variants, unix.W_OK) == nil {
+		variants := filepath.Join(dir, variantsName)
+		err := os.MkdirAll(variants, 0o700)
+		if err == nil && isRealDir(variants) && unix.Access(variants, unix.W_OK) == nil {
 			return l.addVariant(ctx, dir)
 		}
 	}
@@ -96,18 +104,26 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 
 func ownedByCaller(dir *flock.Lock) bool { return int(dir.Stat.Uid) == os.Geteuid() }
 
-// useSuitable looks for a tree whose owners suit l.Map.
-func (l *Lease) useSuitable(dir string, m *manifest) bool {
-	suits := func(dir string) bool {
-		// The top's owner gives away a folder that was copied by another user.
+// suitableTree returns the tree of the image at dir, or of one of its variants, whose
+// owners on disk match idMap. It returns "" if there is none.
+func suitableTree(dir string, m *manifest, idMap ids.Map) string {
+	suits := func(tree string) bool {
+		// If another user copied the image, the manifest no longer describes its owners.
+		// The owner of the top directory shows that.
 		var st unix.Stat_t
-		l.Dir = filepath.Join(dir, treeName)
-		return isRealDir(l.Dir) && unix.Lstat(l.Dir, &st) == nil && (ownerIDs{st.Uid, st.Gid}) == onDisk(l.Map, ownerIDs{})
+		return isRealDir(tree) && unix.Lstat(tree, &st) == nil && (ownerIDs{st.Uid, st.Gid}) == onDisk(idMap, ownerIDs{})
 	}
-	return m.IDs == layoutOf(l.Map) && suits(dir) || suits(variantDir(dir, l.Map))
+	if tree := filepath.Join(dir, treeName); m.IDs == layoutOf(idMap) && suits(tree) {
+		return tree
+	}
+	if tree := filepath.Join(variantDir(dir, idMap), treeName); suits(tree) {
+		return tree
+	}
+	return ""
 }
 
-// isRealDir refuses links, since a saved image may lie where commands write.
+// isRealDir reports whether dir is a directory with no symlink in its path. A saved
+// image may lie where commands can write.
 func isRealDir(dir string) bool {
 	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err == nil {
@@ -141,8 +157,8 @@ func (l *Lease) addVariant(ctx context.Context, dir string) error {
 	return b.publish(ctx, dest)
 }
 
-// copyPrivately copies a tree that the caller can neither use as it is nor
-// keep a variant beside, for the length of the lease.
+// copyPrivately makes a temporary copy that lasts as long as the lease. It is for a tree
+// that the caller can neither use as it is nor store a variant in.
 func (l *Lease) copyPrivately(ctx context.Context) error {
 	l.Map = mapFor(l.User)
 	b, err := l.copyTo(ctx, "")
@@ -159,7 +175,8 @@ func (l *Lease) copyTo(ctx context.Context, base string) (*Builder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = b.copyTree(ctx, l.source); err == nil {
+	err = b.copyTree(ctx, l.source)
+	if err == nil {
 		err = b.finish(ctx, l.Digest, l.config, l.Map)
 	}
 	if err != nil {
@@ -177,7 +194,8 @@ func (l *Lease) acquirePlain(ctx context.Context, dir string, held *flock.Lock, 
 	if err != nil {
 		return err
 	}
-	if l.User, err = lookupUser(user, passwd, group); err != nil {
+	l.User, err = lookupUser(user, passwd, group)
+	if err != nil {
 		return err
 	}
 	l.source = plainTree(dir)
@@ -188,10 +206,12 @@ func (l *Lease) acquirePlain(ctx context.Context, dir string, held *flock.Lock, 
 	return nil
 }
 
-// plainTree takes the caller's own files in dir for root's.
+// plainTree describes a plain root directory, in which the caller's own files count as
+// root's.
 func plainTree(dir string) tree { return tree{dir: dir, m: ids.For(0, 0, true)} }
 
-// touch records a use, for Prune. Once a minute spares the disk's journal.
+// touch records that the image was used, for Prune. It writes at most once a minute, to
+// keep disk writes out of the start of most sandboxes.
 func touch(dir string) {
 	name := filepath.Join(dir, manifestName)
 	if info, err := os.Stat(name); err == nil && time.Since(info.ModTime()) > time.Minute {

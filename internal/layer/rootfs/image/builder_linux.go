@@ -22,25 +22,26 @@ import (
 
 const nobody = 65534
 
-// Builder writes an image folder from tar entries.
+// Builder writes an image directory from tar entries.
 //
-// It resolves every path in its own picture of the tree, so the kernel never
-// follows one of the image's links. All stays the caller's, and writable, until
-// Finish sets the owners and modes.
+// It resolves every path in its own in-memory model of the tree, so the kernel never
+// follows one of the image's symlinks. Every file stays writable and owned by the caller
+// until finish sets the owners and modes.
 type Builder struct {
-	work   string // the state folder that holds the image folder
+	work   string // the state directory that holds the image directory
 	limits Limits
 	used   totals
 	root   *node
 	rootFD int
 	layer  int32
-	m      ids.Map // set by Finish
+	m      ids.Map // set by finish
 
-	// privateTop shuts other users out at the tree's top, for an image in a
-	// directory that lets them in.
+	// privateTop makes the top of the tree accessible only to the caller. It is for an
+	// image in a directory that other users can enter.
 	privateTop bool
 
-	// Archives list a folder's files together.
+	// The last directory that open returned. It is cached because archives list a
+	// directory's files together.
 	openPath string
 	openFD   int
 }
@@ -50,20 +51,20 @@ type node struct {
 	children map[string]child
 	mode     uint32 // with the type
 	ownerIDs
-	mtime int64 // of a folder, which later entries disturb
+	mtime int64 // set last for a directory, since adding entries changes it
 	size  int64
 }
 
 type child struct {
 	*node
-	layer int32 // the last to write this name, or beneath it
+	layer int32 // the last layer that wrote this name, or anything beneath it
 }
 
 func (n *node) is(kind uint32) bool { return n != nil && n.mode&unix.S_IFMT == kind }
 
 func newDir() *node { return &node{children: map[string]child{}, mode: unix.S_IFDIR | 0o755} }
 
-// NewBuilder starts an image in a new state folder beneath base. The caller
+// NewBuilder starts an image in a new state directory beneath base. The caller
 // must Close it.
 func NewBuilder(base string, limits Limits) (*Builder, error) {
 	root, err := state.At(base)
@@ -72,11 +73,13 @@ func NewBuilder(base string, limits Limits) (*Builder, error) {
 	}
 	b := &Builder{root: newDir(), rootFD: -1, openFD: -1}
 	b.limits = Limits{cmp.Or(limits.Bytes, DefaultBytes), cmp.Or(limits.Entries, DefaultEntries)}
-	if b.work, err = root.New(); err != nil {
+	b.work, err = root.New()
+	if err != nil {
 		return nil, err
 	}
 	top := filepath.Join(b.dir(), treeName)
-	if err = os.MkdirAll(top, 0o700); err == nil {
+	err = os.MkdirAll(top, 0o700)
+	if err == nil {
 		b.rootFD, err = unix.Open(top, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	}
 	if err != nil {
@@ -105,7 +108,8 @@ func (b *Builder) forget() {
 	}
 }
 
-// open returns a descriptor, good until the next call, for a resolved folder.
+// open returns a descriptor for a directory whose symlinks have been resolved. It is
+// valid until the next call.
 func (b *Builder) open(dir string) (int, error) {
 	if b.openFD >= 0 && b.openPath == dir {
 		return b.openFD, nil
@@ -134,9 +138,9 @@ func cleanName(name string) (string, error) {
 	return name, nil
 }
 
-// resolve follows a folder's path as a process inside would, and returns the
-// path without links. With create it makes missing folders; without, the node
-// of a missing one is nil.
+// resolve follows a directory's path as a process in the sandbox would, and returns its
+// node and its path without symlinks. If a directory is missing, resolve creates it if
+// create is set, and otherwise returns a nil node.
 func (b *Builder) resolve(dir string, create bool) (*node, string, error) {
 	nodes, names := append(make([]*node, 0, 16), b.root), make([]string, 0, 16)
 	for links := 0; dir != ""; {
@@ -156,7 +160,8 @@ func (b *Builder) resolve(dir string, create bool) (*node, string, error) {
 		parent := nodes[len(nodes)-1]
 		next := parent.children[name].node
 		if next.is(unix.S_IFLNK) {
-			if links++; links > 40 {
+			links++
+			if links > 40 {
 				return nil, "", unix.ELOOP
 			}
 			var buf [unix.PathMax]byte
@@ -194,12 +199,13 @@ func (b *Builder) resolve(dir string, create bool) (*node, string, error) {
 
 func (b *Builder) enter(parent *node, name string, n *node) {
 	if c := (child{n, b.layer}); parent.children[name] != c {
-		// A copy, lest the key keep the entry's whole path alive.
+		// name is a substring of the entry's whole path, which the map key would
+		// otherwise keep in memory.
 		parent.children[strings.Clone(name)] = c
 	}
 }
 
-// find returns the node at a clean path, or nil, and its resolved folder.
+// find returns the node at a clean path, or nil, and its resolved directory.
 func (b *Builder) find(name string) (*node, string, error) {
 	parent, dir, err := b.resolve(path.Dir(name), false)
 	if parent == nil {
@@ -209,7 +215,8 @@ func (b *Builder) find(name string) (*node, string, error) {
 }
 
 func (b *Builder) count(size int64) error {
-	if b.used.Entries++; b.used.Entries > b.limits.Entries {
+	b.used.Entries++
+	if b.used.Entries > b.limits.Entries {
 		return fmt.Errorf("the image is over the limit of %d entries", b.limits.Entries)
 	}
 	if size < 0 || size > b.limits.Bytes-b.used.Bytes {
@@ -227,7 +234,8 @@ func (b *Builder) add(ctx context.Context, h *tar.Header, content io.Reader, cos
 		err = b.count(cost)
 	}
 	if err != nil || name == "." {
-		// The root stays 0755: archives of a temporary folder say 0700.
+		// The root's own entry is ignored, so it keeps mode 0755. An archive made from a
+		// temporary directory says 0700, which would lock out other users.
 		return err
 	}
 	parent, dir, err := b.resolve(path.Dir(name), true)
@@ -244,7 +252,8 @@ func (b *Builder) add(ctx context.Context, h *tar.Header, content io.Reader, cos
 		b.enter(parent, base, old)
 		return nil
 	case h.Typeflag == tar.TypeLink:
-		if n, linked, err = b.linkTarget(h.Linkname); err != nil {
+		n, linked, err = b.linkTarget(h.Linkname)
+		if err != nil {
 			return fmt.Errorf("hard link to %q: %w", h.Linkname, err)
 		}
 		if n == old {
@@ -313,7 +322,8 @@ func setTime(dir int, name string, sec int64, nsec int) error {
 	return unix.UtimesNanoAt(dir, name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// rawFile spares each small file the set-up of an os.File.
+// rawFile writes to a bare descriptor, which avoids the cost of an os.File for each
+// small file.
 type rawFile int
 
 func (fd rawFile) WriteAt(p []byte, at int64) (done int, err error) {
@@ -336,7 +346,7 @@ func writeFile(ctx context.Context, dir int, name string, content io.Reader, siz
 	return n, cmp.Or(err, unix.Close(fd))
 }
 
-// unlink removes a name, if it is there, from the resolved folder dir.
+// unlink removes a name, if it is there, from the resolved directory dir.
 func (b *Builder) unlink(parent *node, dir, name string) error {
 	if _, ok := parent.children[name]; !ok {
 		return nil

@@ -16,7 +16,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// mapFor returns the richest map for u that this caller can really set up.
+// mapFor returns the id map for u with the most ids that this caller can actually set
+// up.
 func mapFor(u User) ids.Map {
 	m := ids.For(u.UID, u.GID, true)
 	if m.Kind == ids.Subordinate && !owner.Usable(m) {
@@ -50,7 +51,8 @@ func (b *Builder) finish(ctx context.Context, digest string, config Config, m id
 	if err != nil {
 		return err
 	}
-	if b.m = m; m.Kind == "" {
+	b.m = m
+	if m.Kind == "" {
 		// WithUser can still rescue an image whose own user is unknown.
 		u, _ := lookupUser(config.User, passwd, group)
 		b.m = mapFor(u)
@@ -86,7 +88,7 @@ func (b *Builder) finish(ctx context.Context, digest string, config Config, m id
 	return os.WriteFile(filepath.Join(b.dir(), manifestName), append(data, '\n'), 0o600)
 }
 
-// publish moves the finished image folder to dest, once it is safely on disk.
+// publish moves the finished image directory to dest, once it is safely on disk.
 func (b *Builder) publish(ctx context.Context, dest string) error {
 	if err := b.sync(ctx); err != nil {
 		return err
@@ -127,7 +129,9 @@ func (s *sealer) attr(name string, n *node) owner.Attr {
 	return owner.Attr{Name: name, UID: host.uid, GID: host.gid, Mode: n.mode & 0o7777, Link: n.is(unix.S_IFLNK)}
 }
 
-// seal works from the leaves up, since a sealed folder may shut the caller out.
+// seal sets the owners and modes beneath a directory, and records the true owners. It
+// works from the leaves up, since the caller may lose access to a directory once that
+// has its final owner and mode.
 func (s *sealer) seal(ctx context.Context, fd int, n *node, dir string) error {
 	if err := ctx.Err(); err != nil {
 		return err

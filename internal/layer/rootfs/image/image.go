@@ -1,17 +1,19 @@
 // Package image keeps root file systems on disk, ready to be an overlay's one
 // lower layer.
 //
-// An image folder, whether in the store or written by [Save], holds:
+// An image directory, whether in the store or written by [Save], holds:
 //
 //	sandbox-image.json  the manifest
 //	rootfs/             the tree, all layers flattened
 //	owners              the true owner of each path that is not root's
-//	variants/           image folders of the same tree for other id maps
+//	variants/           image directories of the same tree for other id maps
 //
-// Owners on disk must suit the sandbox's id map, and one id cannot stand for
-// many, so the true owners are kept apart. The folder has mode 0700 because
-// the tree holds set-id programs; where the folder is another user's, rootfs
-// has that mode instead. A shared lock on the folder marks it as in use.
+// The owners on disk have to match the sandbox's id map. A map may have only one
+// id, so the owners that the image specifies are recorded in a separate file.
+//
+// The directory has mode 0700, because the tree holds setuid programs that other
+// users must not run. If the directory belongs to another user, rootfs has that
+// mode instead. A shared lock on the directory marks the image as in use.
 package image
 
 import (
@@ -23,7 +25,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-// Image names a plain root folder or an image folder.
+// Image names either an image directory, or a plain directory that holds a root file
+// system.
 type Image struct {
 	path   string
 	refill *func(context.Context) error // a pointer keeps Image comparable
@@ -43,7 +46,7 @@ func Dir(path string) Image {
 // Stored returns an image of the store. Acquire calls refill if it was pruned.
 func Stored(path string, refill func(context.Context) error) Image { return Image{path, &refill} }
 
-// Path is the image's folder, and empty for the zero Image.
+// Path is the image's directory, and empty for the zero Image.
 func (im Image) Path() string { return im.path }
 
 // Config is the part of an image's configuration that applies to a sandbox.
@@ -66,14 +69,15 @@ const (
 	DefaultEntries = 2_000_000
 )
 
-// Lease is an image made ready for one user, and kept from being pruned.
+// Lease is an image prepared for one sandbox user. The image cannot be pruned until the
+// lease is released.
 type Lease struct {
-	Dir        string // the lower folder, free of links
+	Dir        string // the lower directory, with symlinks resolved
 	Env        []string
 	WorkingDir string // absolute and clean, or empty
 	User
 	Map    ids.Map // the map that Dir's owners suit
-	Digest string  // empty for a plain folder: see Key
+	Digest string  // empty for a plain directory: see Key
 
 	source  tree
 	config  Config
@@ -90,10 +94,10 @@ func (l *Lease) Release() {
 	})
 }
 
-// tree is a root folder and the way to learn its true owners.
+// tree is a root file system on disk, with what is needed to find its true owners.
 type tree struct {
 	dir    string
-	owners string  // the owners file; empty for a plain folder
+	owners string  // the owners file; empty for a plain directory
 	m      ids.Map // gives access to every file
 }
 

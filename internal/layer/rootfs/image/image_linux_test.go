@@ -46,7 +46,7 @@ func TestAcquireRefuses(t *testing.T) {
 	for dir, words := range map[string]string{
 		"":                     "empty rootfs.Image",
 		"/no/such":             "no such file",
-		os.DevNull:             "not a folder",
+		os.DevNull:             "not a directory",
 		"/":                    "host's root",
 		with("{"):              "damaged",
 		with(`{"version": 2}`): "format version 2",
@@ -58,7 +58,7 @@ func TestAcquireRefuses(t *testing.T) {
 	}
 }
 
-func TestPlainFolder(t *testing.T) {
+func TestPlainDirectory(t *testing.T) {
 	dir := t.TempDir()
 	it.Must(t, errors.Join(os.Mkdir(dir+"/etc", 0o755), os.Symlink("/accounts", dir+"/etc/passwd"),
 		os.WriteFile(dir+"/accounts", []byte("root:x:0:0::/inside:/bin/sh\n"), 0o644)))
@@ -78,12 +78,12 @@ func TestPlainFolder(t *testing.T) {
 	}
 }
 
-func TestAnotherUsersFolderIsCopied(t *testing.T) {
+func TestAnotherUsersDirectoryIsCopied(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		const dir = "/etc" // root's, and holds files that others cannot read
 		l := lease(t, image.Dir(dir))
 		if image.Foreign(dir) == ids.Root() || (l.Dir == dir) != ids.Root() {
-			t.Fatalf("the lower folder is %s", l.Dir)
+			t.Fatalf("the lower directory is %s", l.Dir)
 		}
 		var st syscall.Stat_t
 		if err := syscall.Stat(l.Dir+"/passwd", &st); err != nil || int(st.Uid) != os.Geteuid() {
@@ -166,7 +166,7 @@ func TestImageOfAnotherGroupIsCopied(t *testing.T) {
 	})
 }
 
-func TestLinksInAnImageFolderAreNotFollowed(t *testing.T) {
+func TestLinksInAnImageDirectoryAreNotFollowed(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		dir, outside := it.TempDir(t)+"/saved", it.TempDir(t)
 		saved, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})

@@ -48,6 +48,6 @@ func (*Store) Add(context.Context, Limits, func(*Builder) (string, Config, error
 	return "", spec.ErrUnsupported
 }
 
-func (*Store) AddFolder(context.Context, string, Limits) (string, error) {
+func (*Store) AddDir(context.Context, string, Limits) (string, error) {
 	return "", spec.ErrUnsupported
 }

@@ -19,12 +19,15 @@ const (
 // earlier ones.
 func (b *Builder) AddLayer(ctx context.Context, r io.Reader) error { return b.addTar(ctx, r, true) }
 
-// AddArchive is AddLayer for a plain archive, in which no name is special. It
-// must have its end marker, as no digest would give away a cut between entries.
+// AddArchive is like AddLayer for a plain archive, in which whiteout names have no
+// meaning. The archive must have its end marker: it has no digest, so nothing else would
+// reveal that it was cut off between two entries.
 func (b *Builder) AddArchive(ctx context.Context, r io.Reader) error {
 	return b.addTar(ctx, endless{r}, false)
 }
 
+// endless turns io.EOF into io.ErrUnexpectedEOF. The tar reader stops at the end marker,
+// so it meets the end of input only if the marker is missing.
 type endless struct{ io.Reader }
 
 func (r endless) Read(p []byte) (int, error) {
@@ -62,6 +65,8 @@ func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error
 	return ctx.Err()
 }
 
+// whiteout applies an entry that deletes files of earlier layers. See "Whiteouts" in the
+// OCI image specification's layer.md.
 func (b *Builder) whiteout(h *tar.Header) error {
 	name, err := cleanName(h.Name)
 	if err == nil {
@@ -78,7 +83,7 @@ func (b *Builder) whiteout(h *tar.Header) error {
 	case base == opaqueMarker:
 		return b.clear(dir)
 	case hidden == "" || hidden == "." || hidden == "..":
-		return errors.New("a whiteout must name an entry of its folder")
+		return errors.New("a whiteout must name an entry of its directory")
 	}
 	return b.hide(dir + hidden)
 }
@@ -92,8 +97,8 @@ func (b *Builder) hide(name string) error {
 	return b.dropOld(parent, dir, path.Base(name))
 }
 
-// clear removes what earlier layers put in a folder. A layer's marker may come
-// after the entries that it adds there.
+// clear removes what earlier layers put in a directory. It keeps the current layer's
+// entries, because a layer's opaque marker may come after them.
 func (b *Builder) clear(name string) error {
 	n, dir, err := b.resolve(name, true)
 	if err != nil {

@@ -34,7 +34,8 @@ type manifest struct {
 	Version int    `json:"version"`
 	Digest  string `json:"digest"`
 	Config  Config `json:"config"`
-	// The tree's account files, whose modes may keep the caller from reading them.
+	// Copies of the tree's /etc/passwd and /etc/group, whose modes may keep the caller
+	// from reading the originals.
 	Passwd string `json:"passwd"`
 	Group  string `json:"group"`
 	IDs    layout `json:"ids"`
@@ -63,7 +64,7 @@ func layoutOf(m ids.Map) layout {
 	return layout{Kind: m.Kind}
 }
 
-// readManifest returns an error that matches fs.ErrNotExist for a plain folder.
+// readManifest returns an error that matches fs.ErrNotExist for a plain directory.
 func readManifest(dir string) (*manifest, error) {
 	data, err := readBounded(filepath.Join(dir, manifestName), maxManifest)
 	if errors.Is(err, unix.ELOOP) && unfinished(dir) {
@@ -131,7 +132,8 @@ func readAccounts(root int) (passwd, group string, err error) {
 		data, err := readAll(f, maxAccounts)
 		return string(data), err
 	}
-	if passwd, err = read("/etc/passwd"); err == nil {
+	passwd, err = read("/etc/passwd")
+	if err == nil {
 		group, err = read("/etc/group")
 	}
 	return passwd, group, err
@@ -139,7 +141,8 @@ func readAccounts(root int) (passwd, group string, err error) {
 
 type ownerIDs struct{ uid, gid uint32 }
 
-// The owners file has one "UID GID PATH" to each NUL, which no path holds.
+// writeOwner writes one record of the owners file: "UID GID PATH" and a NUL, which no
+// path can contain.
 func writeOwner(w *bufio.Writer, path string, o ownerIDs) {
 	fmt.Fprintf(w, "%d %d %s\x00", o.uid, o.gid, path)
 }

@@ -45,7 +45,8 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 			info.LastUsed = st.ModTime()
 		}
 		held, err := flock.TryPath(dir, unix.O_DIRECTORY, flock.Exclusive)
-		if info.InUse = errors.Is(err, unix.EWOULDBLOCK); err == nil {
+		info.InUse = errors.Is(err, unix.EWOULDBLOCK)
+		if err == nil {
 			held.Release()
 		}
 		all = append(all, info)
@@ -59,7 +60,8 @@ func (s *Store) names() map[string]Name {
 	entries, _ := os.ReadDir(s.path("names"))
 	all := map[string]Name{}
 	for _, e := range entries {
-		// Tidy removes these, and the folder may be no store at all.
+		// Tidy deletes the files returned here. Other names are skipped, in case the
+		// directory is not a store at all.
 		if path := s.path("names", e.Name()); isSum(e.Name()) {
 			all[path] = readName(path)
 		}
@@ -77,8 +79,8 @@ func (s *Store) Remove(ctx context.Context, digest string) (bool, error) {
 		return false, err
 	}
 	defer held.Release()
-	// A rename within its folder needs no free block, and a full disk is the
-	// usual reason to prune.
+	// The image is renamed within its own directory, which needs no free block. A full
+	// disk is the usual reason to prune.
 	trash := state.Orphan(s.path("images"))
 	if err := os.Rename(dir, trash); err != nil {
 		return false, err

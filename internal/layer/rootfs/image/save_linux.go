@@ -16,9 +16,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// Save writes the lease's tree, with uppers applied in order, as a new image
-// folder at dir, which must be missing or empty but for lost+found. It opens as
-// an image only once it is whole, and shares nothing with the lease's image.
+// Save writes the lease's tree, with uppers applied in order, as a new image directory
+// at dir. dir must be missing, or empty except for lost+found. The new image cannot be
+// opened until it is complete, and shares no files with the lease's image.
 func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, error) {
 	return save(ctx, dir, l.config, l.Map, func(b *Builder) error {
 		if err := b.checkOutside(l.source.dir); err != nil {
@@ -46,8 +46,8 @@ func (b *Builder) checkOutside(tree string) error {
 	return nil
 }
 
-// usedInPlace returns the directory that ref names, free of symlinks, if the files
-// of that image are read from there directly.
+// usedInPlace returns the directory that ref names, with symlinks resolved, if it is a
+// plain root directory, whose files a sandbox reads directly. Otherwise it returns "".
 func usedInPlace(ref string) string {
 	for _, marker := range []string{manifestName, "oci-layout"} {
 		if _, err := os.Lstat(filepath.Join(ref, marker)); err == nil {
@@ -58,8 +58,8 @@ func usedInPlace(ref string) string {
 	return tree
 }
 
-// SaveArchive is Save for a whole tree that comes as an untrusted tar stream.
-// It reads no further than the archive's end marker.
+// SaveArchive is like Save, for a whole tree that arrives as an untrusted tar stream. It
+// reads no further than the archive's end marker.
 func SaveArchive(ctx context.Context, dir string, r io.Reader, c Config) (Image, error) {
 	return save(ctx, dir, c, ids.Map{}, func(b *Builder) error { return b.AddArchive(ctx, r) })
 }
@@ -124,7 +124,8 @@ func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper) error {
 		return fmt.Errorf("%q: %w", u.At, err)
 	}
 	return walker{upper: true, content: true, visit: func(e *entry) error {
-		if e.Name = path.Join(top, e.Name); e.Typeflag == tar.TypeLink {
+		e.Name = path.Join(top, e.Name)
+		if e.Typeflag == tar.TypeLink {
 			e.Linkname = path.Join(top, e.Linkname)
 		}
 		old, _, err := b.find(e.Name)

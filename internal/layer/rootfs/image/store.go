@@ -2,14 +2,14 @@ package image
 
 import "time"
 
-// Store is a user's folder of unpacked images, shared by its processes:
+// Store is a user's directory of unpacked images, shared by its processes:
 //
 //	version      the format version
-//	images/HEX/  an image folder for each digest
+//	images/HEX/  an image directory for each digest
 //	names/HEX    what a reference or an archive last resolved to
-//	tmp/         state folders of images on their way in or out
+//	tmp/         images being unpacked, downloads and locks
 //
-// Everything arrives and leaves by one rename.
+// Each image is added and removed by one rename, so no process sees half of one.
 type Store struct{ dir string }
 
 // Name ties a reference, for one platform, to a digest.
@@ -18,8 +18,8 @@ type Name struct {
 	Platform string `json:"platform"`
 	Stamp    string `json:"stamp,omitempty"` // changes when a local file does
 	Digest   string `json:"digest"`
-	// Index is the digest of the index that led to Digest. It may be missing even
-	// where there is one, which costs only a fetch of the manifest.
+	// Index is the digest of the multi-platform index that led to Digest. It may be
+	// empty even if there was one, which only costs an extra fetch of the manifest.
 	Index string `json:"index,omitempty"`
 }
 

@@ -38,8 +38,8 @@ func OpenStore(dir string, create bool) (*Store, error) {
 	return s, nil
 }
 
-// defaultStore avoids a cache folder that is missing or, as under sudo,
-// another user's.
+// defaultStore returns a directory in the user's cache directory. It falls back to
+// /var/tmp if there is no cache directory or, as under sudo, it is another user's.
 func defaultStore() string {
 	if cache, err := os.UserCacheDir(); err == nil {
 		dir := filepath.Join(cache, "sandbox", "images")
@@ -104,7 +104,7 @@ func (s *Store) create() error {
 
 func (s *Store) path(names ...string) string { return filepath.Join(s.dir, filepath.Join(names...)) }
 
-// Temp is a folder on the store's disk for files that are soon removed.
+// Temp is a directory on the store's disk for files that are soon removed.
 func (s *Store) Temp() string { return s.path("tmp") }
 
 func (s *Store) write(name string, data []byte, durable bool) error {
@@ -114,7 +114,8 @@ func (s *Store) write(name string, data []byte, durable bool) error {
 		return err
 	}
 	defer os.Remove(tmp)
-	if _, err = f.Write(data); err == nil && durable {
+	_, err = f.Write(data)
+	if err == nil && durable {
 		err = f.Sync()
 	}
 	if err := errors.Join(err, f.Close()); err != nil {
@@ -157,8 +158,8 @@ func (s *Store) Lookup(ctx context.Context, n Name) (Name, bool) {
 	return got, got.Stamp == n.Stamp && s.Has(ctx, got.Digest)
 }
 
-// Stamp returns a string that changes whenever a file does. It is empty for a
-// file so new that a further change might get the same time.
+// Stamp returns a string that changes whenever the file does. It returns "" for a file
+// that changed so recently that another change could get the same timestamp.
 func Stamp(path string) string {
 	var st unix.Stat_t
 	var now unix.Timespec
@@ -171,7 +172,7 @@ func Stamp(path string) string {
 	return fmt.Sprint(st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
 }
 
-// readName reads a damaged record as no record.
+// readName returns the zero Name for a missing or damaged record.
 func readName(path string) (n Name) {
 	if data, err := readBounded(path, 1<<20); err != nil || json.Unmarshal(data, &n) != nil {
 		return Name{}
@@ -188,9 +189,9 @@ func (s *Store) Record(n Name) error {
 	return s.write(s.namePath(n), data, false)
 }
 
-// unsyncedName is a file in a stored image that names the boot in which it was
-// unpacked. Unpacking does not wait for the disk, so the first use in a later
-// boot looks for the lost and empty files that a crash leaves.
+// unsyncedName is a file in a stored image that holds the boot id at the time of
+// unpacking. Unpacking does not sync, so a crash can lose files or leave them empty. The
+// first use after a reboot therefore checks the image.
 const unsyncedName = "unsynced"
 
 func bootID() []byte {
@@ -228,17 +229,19 @@ func intact(ctx context.Context, dir string) bool {
 	}
 	var found totals
 	err = walker{visit: func(e *entry) error {
-		if found.Entries++; e.stat.Mode&unix.S_IFMT == unix.S_IFREG {
+		found.Entries++
+		if e.stat.Mode&unix.S_IFMT == unix.S_IFREG {
 			found.Bytes += e.stat.Size
 		}
 		return nil
 	}}.run(ctx, filepath.Join(dir, treeName), ids.For(0, 0, true))
-	// A tree that cannot be walked is not thereby shown to be damaged.
+	// A permission error does not show that the tree is damaged.
 	return err == nil && found == m.totals || errors.Is(err, fs.ErrPermission)
 }
 
-// Claim waits until no other process is fetching n. It only saves
-// work: two that unpack one image at once do no harm.
+// Claim waits until no other process is fetching n, and keeps others waiting until
+// release. This only avoids duplicate work: two processes can safely unpack the same
+// image at once.
 func (s *Store) Claim(ctx context.Context, n Name) (release func(), err error) {
 	dir := s.path("tmp", "claim-"+filepath.Base(s.namePath(n)))
 	for {
@@ -254,7 +257,7 @@ func (s *Store) Claim(ctx context.Context, n Name) (release func(), err error) {
 	}
 }
 
-// Add stores the image that fill writes and names.
+// Add stores an image. fill writes its files, and returns its digest and configuration.
 func (s *Store) Add(ctx context.Context, limits Limits, fill func(*Builder) (digest string, c Config, err error)) (string, error) {
 	state.Sweep(s.Temp())
 	b, err := NewBuilder(s.Temp(), limits)
@@ -278,7 +281,7 @@ func (s *Store) Add(ctx context.Context, limits Limits, fill func(*Builder) (dig
 	return digest, nil
 }
 
-// Foreign reports whether dir is a plain root folder that this caller must
+// Foreign reports whether dir is a plain root directory that this caller must
 // copy to use, because another user owns it.
 func Foreign(dir string) bool {
 	var st unix.Stat_t
@@ -290,8 +293,8 @@ func Foreign(dir string) bool {
 	return err == nil && real != "/" && errors.Is(errManifest, fs.ErrNotExist)
 }
 
-// AddFolder stores a copy of a plain root folder, unless it is there already.
-func (s *Store) AddFolder(ctx context.Context, dir string, limits Limits) (string, error) {
+// AddDir stores a copy of a plain root directory, unless it is there already.
+func (s *Store) AddDir(ctx context.Context, dir string, limits Limits) (string, error) {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return "", err

@@ -16,15 +16,15 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-var errOccupied = fmt.Errorf("%w and is not empty, or is no directory; remove it or name another", fs.ErrExist)
+var errOccupied = fmt.Errorf("%w and is not empty, or is not a directory; remove it or name another", fs.ErrExist)
 
 // target is the directory that an image is being saved to.
 //
-// Where it can be, the image is built beside the directory and renamed over it.
-// A mount point, or a directory whose parent is read-only, cannot be replaced
-// and is filled in place. There a marker has the manifest's name from first to
-// last: it keeps Acquire from taking the unfinished image for a plain root, and
-// tells a later save that what it finds is its own to remove.
+// If possible, the image is built beside the directory and renamed over it. A mount
+// point, or a directory whose parent is read-only, cannot be replaced and is filled in
+// place. In that case a marker symlink takes the manifest's name until the save is
+// complete. It keeps Acquire from mistaking the unfinished image for a plain root
+// directory, and tells a later save that it may remove what it finds.
 type target struct {
 	*Builder
 	path    string
@@ -77,7 +77,8 @@ func (t *target) open(ctx context.Context) error {
 	return nil
 }
 
-// cannotWrite leaves out the name of the scratch file, which the user never chose.
+// cannotWrite reduces err to its errno, since its path is a temporary name that would
+// mean nothing to the user.
 func cannotWrite(dir string, err error) error {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		err = errno
@@ -162,16 +163,19 @@ func (t *target) replaceable() bool {
 // makePrivate gives the directory the owner and mode that a renamed one would
 // have, and reports whether the caller was allowed to.
 func (t *target) makePrivate() bool {
-	if !ownedByCaller(t.held) && unix.Fchown(t.held.FD, os.Geteuid(), -1) != nil {
-		return false
+	if !ownedByCaller(t.held) {
+		if err := unix.Fchown(t.held.FD, os.Geteuid(), -1); err != nil {
+			return false
+		}
 	}
 	return unix.Fchmod(t.held.FD, 0o700) == nil
 }
 
-// seal does all that can be undone of finishing the image.
+// seal finishes the image but does not publish it, so close can still undo everything.
 func (t *target) seal(ctx context.Context, digest string, c Config, m ids.Map) error {
 	if t.inPlace {
-		// Once it has its owner, the tree's top may not be the caller's to move.
+		// The tree is moved first. Once it has its final owner, the caller may no longer
+		// be allowed to move it.
 		if err := t.moveIn(treeName); err != nil {
 			return err
 		}
@@ -216,15 +220,18 @@ func (t *target) commitInPlace(ctx context.Context) error {
 	return unix.Fsync(t.held.FD)
 }
 
-// close leaves either the committed image, or things as they were.
+// close releases the target. Unless the image was committed, it also restores the
+// directory to its earlier state.
 func (t *target) close() {
 	if t.Builder != nil {
 		t.Close()
 	}
 	// What cannot be removed stays private and marked, for the next save.
-	if t.inPlace && t.removeUnfinished() == nil {
-		_ = unix.Fchown(t.held.FD, int(t.held.Stat.Uid), -1)
-		_ = unix.Fchmod(t.held.FD, t.held.Stat.Mode&0o7777)
+	if t.inPlace {
+		if err := t.removeUnfinished(); err == nil {
+			_ = unix.Fchown(t.held.FD, int(t.held.Stat.Uid), -1)
+			_ = unix.Fchmod(t.held.FD, t.held.Stat.Mode&0o7777)
+		}
 	}
 	if t.held != nil {
 		t.held.Release()

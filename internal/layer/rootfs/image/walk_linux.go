@@ -19,8 +19,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// entry is a file met by a walk. The header has the host's ids, and whiteouts
-// are the only devices.
+// entry is a file found by a walk. The header has the host's ids. A character device
+// always means a whiteout, since real devices are skipped.
 type entry struct {
 	tar.Header
 	stat    unix.Stat_t
@@ -32,9 +32,10 @@ type entry struct {
 // nor written, so they are free.
 func (e *entry) cost() int64 { return min(e.Size, e.stat.Blocks*512) }
 
-// walker reads a tree that may be hostile and changing, in order of names.
+// walker reads a tree in order of names. The tree is untrusted, and may change during
+// the walk.
 type walker struct {
-	upper   bool // report whiteouts and opaque folders
+	upper   bool // report whiteouts and opaque directories
 	content bool // open files
 	lenient bool // pass over what the caller may not read
 	visit   func(*entry) error
@@ -66,8 +67,9 @@ func (w *walker) dir(ctx context.Context, fd int, dir string, depth int) error {
 	}
 	var names []string
 	err := owner.Names(fd, func(name string) error {
-		if names = append(names, name); len(names) > DefaultEntries {
-			return fmt.Errorf("folder %q is over the limit of %d entries", dir, DefaultEntries)
+		names = append(names, name)
+		if len(names) > DefaultEntries {
+			return fmt.Errorf("directory %q is over the limit of %d entries", dir, DefaultEntries)
 		}
 		return nil
 	})
@@ -98,7 +100,8 @@ func (w *walker) one(ctx context.Context, dir int, name string, depth int) error
 		if uint64(st.Dev) != w.device { //nolint:unconvert // as above
 			break // an overlay does not show what is mounted in its layers
 		}
-		if sub, err = w.agent.OpenDir(dir, base); err == nil {
+		sub, err = w.agent.OpenDir(dir, base)
+		if err == nil {
 			defer unix.Close(sub)
 			if w.upper {
 				e.opaque, err = w.agent.Opaque(sub)
@@ -108,13 +111,14 @@ func (w *walker) one(ctx context.Context, dir int, name string, depth int) error
 		}
 	case kind == unix.S_IFLNK:
 		e.Typeflag = tar.TypeSymlink
-		if e.Linkname, err = w.agent.Readlink(dir, base); errors.Is(err, unix.EINVAL) {
+		e.Linkname, err = w.agent.Readlink(dir, base)
+		if errors.Is(err, unix.EINVAL) {
 			return nil
 		}
 	case kind == unix.S_IFIFO:
 		e.Typeflag = tar.TypeFifo
 	case kind != unix.S_IFREG && w.upper:
-		e.Typeflag = tar.TypeChar // a socket too only hides what was below
+		e.Typeflag = tar.TypeChar // a socket is not saved, so it acts as a whiteout too
 	case kind != unix.S_IFREG:
 		return nil
 	case st.Nlink > 1 && w.linked[st.Ino] != "":
@@ -122,7 +126,8 @@ func (w *walker) one(ctx context.Context, dir int, name string, depth int) error
 	default:
 		if w.content {
 			var f *os.File
-			if f, st, err = w.agent.OpenFile(dir, base); err != nil {
+			f, st, err = w.agent.OpenFile(dir, base)
+			if err != nil {
 				break
 			}
 			defer f.Close()
@@ -155,7 +160,8 @@ func (t tree) walk(ctx context.Context, content bool, visit func(*entry) error) 
 	var owners map[string]ownerIDs
 	if t.owners != "" {
 		var err error
-		if owners, err = readOwners(t.owners); err != nil {
+		owners, err = readOwners(t.owners)
+		if err != nil {
 			return err
 		}
 	}
@@ -207,8 +213,8 @@ func (l *Lease) Tar(ctx context.Context, w io.Writer) error {
 	return tw.Close()
 }
 
-// Key returns a string that changes whenever the tree does. It is Digest, or
-// for a plain folder costs a walk.
+// Key returns a string that changes whenever the tree does. It is Digest if there is
+// one. For a plain directory it is computed by walking the tree.
 func (l *Lease) Key(ctx context.Context) (string, error) {
 	if l.Digest != "" {
 		return l.Digest, nil

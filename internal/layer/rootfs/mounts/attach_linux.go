@@ -22,10 +22,11 @@ const (
 	target = plan.B
 )
 
-// Attach mounts nodes, parents first, in the new root.
+// Attach mounts nodes in the new root. They must be sorted parents first.
 func (t *Tree) Attach(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	for _, n := range nodes {
 		ours := t.makeTarget(p, n)
+		// makeTarget has already created these in place, so they need no mount.
 		if n.Kind == view.Link || n.Kind == view.Folder || n.Kind == view.File && ours && t.Image == "" {
 			continue
 		}
@@ -33,11 +34,14 @@ func (t *Tree) Attach(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	}
 }
 
+// attach adds the steps that mount one node.
 func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
-	// What goes in the scratch comes first, as no later step may be skipped.
+	// The node's content is created in the scratch first. The steps after the search for
+	// the mount point are skipped if an optional node's mount point is missing.
 	var name string
 	if n.Kind != view.Bind && n.Kind != view.Guard {
-		switch name = t.newName(); {
+		name = t.newName()
+		switch {
 		case n.Kind == view.File:
 			write(p, name, n)
 		case n.Kind == view.Private:
@@ -55,13 +59,14 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 	case view.Overlay:
 		t.backing[n.Path] = ""
 		t.overlay(ctx, p, n, name)
-	case view.Guard: // what is behind it stays the same
+	case view.Guard: // the same files stay behind the path
 	default:
 		t.backing[n.Path] = name
 	}
 
-	// Mounting by descriptor means that no link can redirect it. A link that is
-	// itself the target is covered, not followed.
+	// The mount point is opened without following symlinks, and the mount goes onto that
+	// descriptor, so a symlink cannot redirect it. If the mount point is itself a
+	// symlink, the mount covers the symlink.
 	find := p.Open("find the mount point "+n.Path, target, plan.Root.Arg(), relative(n.Path),
 		unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	label := "mount " + n.Path
@@ -86,7 +91,8 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 
 const moveByDescriptor = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
 
-// hostTree returns a detached copy of a node's source, with its flags set.
+// hostTree returns a detached copy of the mount tree at a node's source, with its flags
+// set, ready for move_mount(2).
 func (t *Tree) hostTree(ctx context.Context, p *plan.Plan, n *view.Node) plan.Arg {
 	if t.Map.Kind == ids.Shifted {
 		tree, err := t.OpenTree(ctx, n)
@@ -104,6 +110,8 @@ func (t *Tree) hostTree(ctx context.Context, p *plan.Plan, n *view.Node) plan.Ar
 	return source.Arg()
 }
 
+// flagsOf returns the mount flags for a node's source. An overlay's source is its lower
+// layer, which is never written to.
 func flagsOf(n *view.Node) uint64 {
 	flags := uint64(unix.MOUNT_ATTR_NOSUID)
 	if _, device := pathname.Cut(n.Source, "/dev"); !device {
@@ -115,17 +123,19 @@ func flagsOf(n *view.Node) uint64 {
 	return flags
 }
 
-// stage mounts a node's source on a new folder of the scratch.
+// stage mounts a node's source on a new directory of the scratch.
 func (t *Tree) stage(ctx context.Context, p *plan.Plan, n *view.Node, name string) {
 	mkdir(p, name, 0o755)
 	p.Call("mount "+n.Source, unix.SYS_MOVE_MOUNT, t.hostTree(ctx, p, n), p.String(""),
 		plan.Scratch.Arg(), p.String(name), plan.Int(unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
-// stateName is where the sandbox's folder on disk is in the scratch.
+// stateName is where the sandbox's state directory is mounted in the scratch.
 const stateName = "state"
 
-// overlay mounts n's source, beneath a fresh upper folder, at a folder of the scratch.
+// overlay mounts an overlay at a directory of the scratch, with n's source as its lower
+// layer and a new upper layer in the state directory. The options are described in the
+// kernel's Documentation/filesystems/overlayfs.rst.
 func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at string) {
 	if !t.stateMounted {
 		t.stateMounted = true
@@ -139,7 +149,7 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 	mkdir(p, upper, n.Mode)
 	mkdir(p, work, 0o700)
 	if n.FromImage && t.Map.Kind != ids.Single {
-		// The top folder's owner comes from the upper layer.
+		// The root directory of an overlay gets its owner from the upper layer.
 		uid, gid := n.UID, n.GID
 		if t.Map.Kind == ids.Subordinate && n.Path != "/" {
 			uid, _ = t.Map.UIDs.ToInside(uid)
@@ -162,13 +172,14 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 		mountOverlay()
 		return
 	}
-	// Where this fails, the cache is the read-only one beneath.
+	// An optional overlay is a toolchain's cache. Its lower layer is mounted first, so
+	// if the overlay fails, commands still have a read-only cache.
 	bind(p, "mount "+n.Source, lower, at)
 	mountOverlay().Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
 }
 
-// workUpper names the upper directory of an overlay that holds a command's work,
-// and is empty for a cache.
+// workUpper returns the name of the upper directory for an overlay that holds a
+// command's work, or "" for a cache.
 func workUpper(n *view.Node) string {
 	switch {
 	case n.Path == "/":

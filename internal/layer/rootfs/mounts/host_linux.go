@@ -17,26 +17,28 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// Host is what the trees of one policy share.
+// Host holds what all the sandboxes of one policy share.
 type Host struct {
 	Map      ids.Map
 	UID, GID uint32 // the command's, inside
-	Image    string // the root's lower folder, or empty
+	Image    string // the root's lower directory, or empty
 	TempSize int64  // of the scratch; 0 for the default
 
 	mu     sync.Mutex
 	idmaps map[owner]*os.File
 }
 
-// owner is whose files an idmapped mount gives to the command. An image keeps all its own.
+// owner is the key of a cached id map: the host user and group whose files the mount
+// gives to the command. An image's mount instead keeps each file's own owner.
 type owner struct {
 	uid, gid uint32
 	image    bool
 }
 
-// OpenTree returns a detached copy of a node's source, for a root caller. Its
-// commands are nobody on the host, so the copy is idmapped: what belongs to the
-// source's owner is theirs, and what they write is that owner's.
+// OpenTree returns a detached copy of the mount tree at a node's source, for a root
+// caller. Its commands run under ids that own nothing on the host, so the copy is an
+// idmapped mount: the source owner's files appear as the command's, and the files that
+// the command creates belong to that owner. See mount_setattr(2).
 func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
 	at, err := unix.Openat2(unix.AT_FDCWD, n.Source, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
@@ -62,7 +64,8 @@ func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
 }
 
 func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
-	// A copy made here is a peer of the host's mount until it is made private.
+	// This copy is made in the host's mount namespace, so mounts would propagate between
+	// it and the original until it is made private.
 	const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 	attr := unix.MountAttr{Attr_set: flagsOf(n), Propagation: unix.MS_PRIVATE}
 	if n.Kind != view.System {
@@ -72,11 +75,12 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 		}
 		mapped := attr
 		mapped.Attr_set, mapped.Userns_fd = attr.Attr_set|unix.MOUNT_ATTR_IDMAP, uint64(userns.Fd())
-		if err = unix.MountSetattr(tree, "", whole, &mapped); err == nil {
+		err = unix.MountSetattr(tree, "", whole, &mapped)
+		if err == nil {
 			return nil
 		}
-		// Unmapped, a command has only the rights of a stranger. That serves for
-		// reading, and for devices.
+		// Without an id map, a command has only the permissions for "others". That is
+		// enough for reading, and for devices.
 		_, device := pathname.Cut(n.Source, "/dev")
 		if (n.Writable || n.FromImage) && !n.Optional && !device {
 			return &spec.UnsupportedError{
@@ -93,6 +97,7 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 	return nil
 }
 
+// idmap returns the user namespace that defines the id map for a node's mount.
 func (h *Host) idmap(ctx context.Context, n *view.Node) (*os.File, error) {
 	key, m := owner{image: true}, h.Map
 	if !n.FromImage {

@@ -15,21 +15,21 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// Tree builds one sandbox's file system: Root, then Attach, then Seal.
+// Tree builds one sandbox's file system. Call Root, then Attach, then Seal.
 type Tree struct {
 	*Host
-	// State is the sandbox's folder on disk. Only overlays need it.
+	// State is the sandbox's directory on disk. Only overlays need it.
 	State string
 
-	// Uppers holds the host path of each overlay's upper folder, by its path
+	// Uppers holds the host path of each overlay's upper directory, by its path
 	// inside.
 	Uppers map[string]string
 
-	// backing maps each mount point to the scratch folder behind it, or to ""
-	// for one that is the host's, in which nothing may be made.
+	// backing maps each mount point to the scratch directory that is mounted there. The
+	// value is "" for a host directory, in which set-up must not create anything.
 	backing      map[string]string
-	made         map[string]bool
-	names        int
+	made         map[string]bool // paths that exist in the scratch
+	names        int             // handed out by newName
 	stateMounted bool
 }
 
@@ -41,7 +41,8 @@ const (
 	TagOpenSource plan.Tag = "open-source" // of a granted host path
 )
 
-// The skeleton holds mount points. It is the root itself, or lies beneath an image.
+// Directories of the scratch. The skeleton holds the mount points. It becomes the root,
+// or with an image the lowest layer of the root's overlay, which is mounted at merged.
 const (
 	skeleton = "root"
 	merged   = "merged"
@@ -52,15 +53,17 @@ var deviceLinks = [][2]string{
 	{"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"},
 }
 
-// Root builds the root with the nodes of a view's base, and pivots into it. The
-// host's root stays reachable until Seal. With an image, nodes is the whole view.
+// Root builds the new root from the nodes of a view's base, and pivots into it. The
+// host's root stays reachable until Seal, so that Attach can mount grants from it. With
+// an image, nodes must be the whole view.
 func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	t.backing, t.made, t.Uppers = map[string]string{"/": skeleton}, map[string]bool{".": true}, map[string]string{}
 
-	// The tree was copied into a less privileged namespace, so its mounts are
-	// slaves already: nothing done here reaches the host.
+	// The mount namespace belongs to a new user namespace, so the kernel has already
+	// turned its shared mounts into slaves: no mount made here propagates to the host.
 	p.Open("open the host's root", plan.HostRoot, plan.CWD, "/", unix.OpenHow{Flags: unix.O_PATH})
-	// The host's /proc always exists and is never granted, so covering it hides nothing.
+	// The scratch needs a mount point. The host's /proc always exists and cannot be
+	// granted, so covering it hides nothing that a later step needs.
 	size := "25%"
 	if t.TempSize > 0 {
 		size = strconv.FormatInt(t.TempSize, 10)
@@ -89,11 +92,13 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 
 	p.Open("open the new root", plan.Root, plan.CWD, root, unix.OpenHow{Flags: unix.O_PATH})
 	p.Call("enter the new root", unix.SYS_FCHDIR, plan.Root.Arg())
+	// With "." for both arguments, the old root ends up mounted on top of the new one
+	// and needs no directory of its own. See NOTES in pivot_root(2).
 	p.Call("pivot_root", unix.SYS_PIVOT_ROOT, p.String("."), p.String(".")).Tagged(TagPivotRoot)
 	t.Attach(ctx, p, nodes)
 }
 
-// hostRoot mounts the system's folders on the skeleton, and returns the other nodes.
+// hostRoot mounts the system's directories on the skeleton, and returns the other nodes.
 func (t *Tree) hostRoot(p *plan.Plan, nodes []*view.Node) (rest []*view.Node) {
 	bind(p, "mount the new root", skeleton, skeleton)
 	for _, n := range nodes {
@@ -113,7 +118,8 @@ func (t *Tree) hostRoot(p *plan.Plan, nodes []*view.Node) (rest []*view.Node) {
 // imageRoot mounts the image over the skeleton. Since the skeleton is the lowest
 // layer, mount points cost no write to disk, and are no part of a saved image.
 func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
-	// A layer must not change once it is mounted, so its targets come first.
+	// Overlayfs forbids changing a layer while it is mounted, so all mount points are
+	// created first.
 	mounted := view.Nodes{}
 	for _, n := range nodes {
 		if mounted.Above(n.Path) == nil {
@@ -127,7 +133,8 @@ func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) 
 	root := &view.Node{Path: "/", Kind: view.Overlay, Source: t.Image, Mode: fs.ModeDir | 0o755, FromImage: true}
 	t.overlay(ctx, p, root, merged)
 
-	// An image's own /dev or /proc could be a link, or hold anything.
+	// An image's /dev or /proc could be a symlink, which mount(2) would follow. These
+	// steps fail unless each is a real directory.
 	for _, name := range []string{"/proc", "/dev"} {
 		p.Open("find the image's "+name, plan.A, plan.CWD, merged+name, unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	}
@@ -142,7 +149,7 @@ func bindDevices(p *plan.Plan, root string) {
 	}
 }
 
-// Seal detaches the host's root for good.
+// Seal detaches the host's root. Nothing more can be mounted from the host afterwards.
 func (t *Tree) Seal(p *plan.Plan) {
 	if t.TempSize > 0 {
 		t.limitInodes(p)
@@ -159,7 +166,8 @@ func (t *Tree) Seal(p *plan.Plan) {
 // inode takes about 1 KiB of the kernel's memory, which tmpfs leaves out of its size.
 func ScratchFiles(size int64) int64 { return size >> 10 }
 
-// limitInodes comes after the last mount, so that mount points use none of the
+// limitInodes limits the number of files in the scratch. It runs after the last mount,
+// when the number of set-up's own files is known, so that those use none of the
 // commands' allowance.
 func (t *Tree) limitInodes(p *plan.Plan) {
 	ours := len(t.made) + len(deviceLinks) + len(t.Uppers) + 1 // each overlay's lower directory, and stateName
@@ -174,7 +182,8 @@ func (t *Tree) newName() string {
 	return strconv.Itoa(t.names)
 }
 
-// backingOf returns where a path lies in the scratch, or "" if it is the host's.
+// backingOf returns where a path of the sandbox lies in the scratch, or "" if it lies in
+// a host directory.
 func (t *Tree) backingOf(inside string) string {
 	for dir := path.Dir(inside); ; dir = path.Dir(dir) {
 		if backing, ok := t.backing[dir]; ok {
@@ -187,8 +196,8 @@ func (t *Tree) backingOf(inside string) string {
 	}
 }
 
-// makeTarget makes a node's mount point, or the node itself where it needs no
-// mount, and reports whether its parent was ours to write in.
+// makeTarget creates a node's mount point, or the node itself if it needs no mount. It
+// creates nothing in a host directory, and reports whether the path lies in the scratch.
 func (t *Tree) makeTarget(p *plan.Plan, n *view.Node) bool {
 	at := t.backingOf(n.Path)
 	if at == "" || t.made[at] {
@@ -229,11 +238,11 @@ func mkdir(p *plan.Plan, at string, mode fs.FileMode) {
 	if mode&fs.ModeSticky != 0 {
 		bits |= unix.S_ISVTX
 	}
-	p.Call("make a folder", unix.SYS_MKDIRAT, plan.Scratch.Arg(), p.String(at), plan.Int(bits))
+	p.Call("make a directory", unix.SYS_MKDIRAT, plan.Scratch.Arg(), p.String(at), plan.Int(bits))
 }
 
 func symlink(p *plan.Plan, target, at string) {
-	p.Call("make a link to "+target, unix.SYS_SYMLINKAT, p.String(target), plan.Scratch.Arg(), p.String(at))
+	p.Call("make a symlink to "+target, unix.SYS_SYMLINKAT, p.String(target), plan.Scratch.Arg(), p.String(at))
 }
 
 func write(p *plan.Plan, at string, n *view.Node) {
@@ -246,12 +255,14 @@ func mount(p *plan.Plan, label, source, target, kind string, flags int, options 
 	return p.Call(label, unix.SYS_MOUNT, p.String(source), p.String(target), p.String(kind), plan.Int(flags), p.String(options))
 }
 
-// bind follows links, so it is only for paths that no command has touched.
+// bind uses mount(2), which follows symlinks, so it is only for paths that no command
+// can have written to.
 func bind(p *plan.Plan, label, source, target string) {
 	p.Call(label, unix.SYS_MOUNT, p.String(source), p.String(target), plan.Null, plan.Int(unix.MS_BIND|unix.MS_REC), plan.Null)
 }
 
-// restrict sets flags on a whole tree, and cuts it off from the host's later mounts.
+// restrict sets mount flags on a whole tree of mounts. It also makes them private, so
+// that mounts which the host adds later do not appear in the sandbox.
 func restrict(p *plan.Plan, label string, dir plan.Arg, name string, flags uint64) {
 	attr := unix.MountAttr{Attr_set: flags, Propagation: unix.MS_PRIVATE}
 	p.Call(label, unix.SYS_MOUNT_SETATTR, dir, p.String(name), plan.Int(unix.AT_RECURSIVE|unix.AT_EMPTY_PATH),

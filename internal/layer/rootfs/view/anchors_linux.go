@@ -7,14 +7,15 @@ import (
 	"path"
 )
 
-// anchors returns the mount points that keep the way to a grant in place, where
-// that way leads through a directory that ends with the sandbox.
+// anchors returns guards for the symlinks and directories that lead to a grant from a
+// directory that is discarded with the sandbox, such as the private home.
 //
-// Editors and sed -i save a file by renaming a new one over it. Over a symlink in
-// the private home that would succeed, and the host's file would never change.
-// A mount point cannot be renamed, replaced or removed.
+// Editors and sed -i save a file by renaming a new one over it. Renaming over a symlink
+// in the private home would succeed, and the edit would be lost without ever reaching
+// the host's file. A mount point cannot be renamed, replaced or removed, so the tool
+// reports an error instead.
 //
-// Anchors change nobody's rights, so they stay out of the nodes that Cover sees.
+// Anchors change no access rights, so they are left out of the nodes that Cover sees.
 func (b *builder) anchors() Nodes {
 	anchors := Nodes{}
 	if !b.Mounts {
@@ -35,7 +36,7 @@ func (b *builder) anchors() Nodes {
 	return anchors
 }
 
-// pinsBetween yields a mount point for each directory between two nodes.
+// pinsBetween yields a writable guard for each directory between two nodes.
 func pinsBetween(above, n *Node) iter.Seq2[string, *Node] {
 	return func(yield func(string, *Node) bool) {
 		for dir := path.Dir(n.Path); dir != above.Path; dir = path.Dir(dir) {

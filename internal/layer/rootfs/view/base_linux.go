@@ -20,19 +20,19 @@ const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // DefaultWorkspace is where the workspace goes when it is not at its host path.
 const DefaultWorkspace = "/workspace"
 
-// systemFolders hold programs and their settings. /opt is not one: services keep
-// their secrets there.
-var systemFolders = []string{
+// systemDirs hold programs and their settings, and every sandbox without an image sees
+// them. /opt is left out, because services keep their secrets there.
+var systemDirs = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc",
 	"/nix/store", "/gnu/store", "/sys/devices/system/cpu",
 }
 
-// Devices are the host's that every sandbox has in /dev.
+// Devices names the host's devices that every sandbox has in /dev.
 var Devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
 
 var system = sync.OnceValue(func() Nodes {
 	nodes := Nodes{}
-	for _, dir := range systemFolders {
+	for _, dir := range systemDirs {
 		f, err := resolve(dir)
 		if err != nil || !f.info.IsDir() {
 			continue
@@ -46,7 +46,7 @@ var system = sync.OnceValue(func() Nodes {
 	return nodes
 })
 
-// SystemFolders lists those of the host's.
+// SystemFolders lists the system directories that exist on this host.
 func SystemFolders() []*Node {
 	return slices.DeleteFunc(system().Sorted(), func(n *Node) bool { return n.Kind != System })
 }
@@ -60,22 +60,23 @@ type Config struct {
 	// Mounts says that the sandbox has a mount namespace. Without one, a view has
 	// only what Landlock can express.
 	Mounts bool
-	// Stranger says that the command has, to a granted file, only the rights of
-	// the grant's owner, while the caller has root's.
+	// Stranger says that the caller is root while its commands are not. A command then
+	// has only the rights of a grant's owner, so the caller can read files that the
+	// command cannot.
 	Stranger bool
 	// Overlays says that caches can be copy-on-write.
 	Overlays bool
-	// Image is the host folder of the root's lower layer, or empty.
+	// Image is the host directory of the root's lower layer, or empty.
 	Image string
-	// Folders are made in an image that lacks them.
+	// Folders lists directories to create if the image lacks them.
 	Folders []string
 }
 
 // Policy is the part of a view that does not change between sandboxes.
 type Policy struct {
 	Config
-	// Home is the private home folder. With an image it is empty; without mounts
-	// it stands for a folder that each sandbox makes.
+	// Home is the private home directory. It is empty with an image. Without mounts it
+	// is a placeholder for a directory that each sandbox creates.
 	Home string
 
 	base       Nodes
@@ -88,7 +89,8 @@ type Policy struct {
 func New(c Config) *Policy {
 	p := &Policy{Config: c, base: Nodes{}, envFiles: new(envFileCache)}
 	for _, home := range []string{os.Getenv("HOME"), ids.Caller().Home} {
-		if home = path.Clean(home); path.IsAbs(home) && home != "/" && !slices.Contains(p.homes, home) {
+		home = path.Clean(home)
+		if path.IsAbs(home) && home != "/" && !slices.Contains(p.homes, home) {
 			p.homes = append(p.homes, home)
 			if f, err := resolve(home); err == nil && f.path != "/" && !slices.Contains(p.homes, f.path) {
 				p.homes = append(p.homes, f.path)
@@ -114,7 +116,8 @@ func New(c Config) *Policy {
 		p.addBase(&Node{Path: "/tmp", Kind: Folder, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
 	}
 	for _, dir := range c.Folders {
-		if dir = path.Clean(dir); path.IsAbs(dir) && dir != "/" && p.base[dir] == nil {
+		dir = path.Clean(dir)
+		if path.IsAbs(dir) && dir != "/" && p.base[dir] == nil {
 			p.addBase(&Node{Path: dir, Kind: Folder, Mode: fs.ModeDir | 0o755})
 		}
 	}
@@ -132,15 +135,16 @@ func (p *Policy) For(s *spec.Spec) *Policy {
 // AddFiles adds generated files, by their path inside.
 func (p *Policy) AddFiles(files map[string][]byte) {
 	for name, content := range files {
-		// A host that lacks the file has no place to mount it, and nothing to hide.
+		// The node is optional: if the host lacks the file, there is no mount point for
+		// it, and no host content to hide.
 		p.addBase(&Node{Path: name, Kind: File, Mode: 0o644, Content: content, Optional: true})
 	}
 }
 
 func (p *Policy) addBase(n *Node) { p.base[n.Path] = n }
 
-// chooseHome finds a place that no grant covers, since no mount point may be
-// made in a host folder.
+// chooseHome picks a path for the private home that overlaps no grant, since set-up must
+// never create a mount point in a host directory.
 func (p *Policy) chooseHome() string {
 	const usual = "/home/sandbox"
 	covers := func(dir string) bool { return pathname.Within(usual, dir) || pathname.Within(dir, usual) }
@@ -152,7 +156,7 @@ func (p *Policy) chooseHome() string {
 	return usual
 }
 
-// CallerHome is the caller's home folder on the host, or empty.
+// CallerHome is the caller's home directory on the host, or empty.
 func (p *Policy) CallerHome() string {
 	if len(p.homes) == 0 {
 		return ""

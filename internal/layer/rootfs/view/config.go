@@ -11,8 +11,9 @@ type entry struct {
 	value        string
 }
 
-// entries reads the plain lines of a git configuration. It follows no include,
-// and set-up never runs git, because either would obey hostile content.
+// entries parses the "key = value" lines of a git configuration file. It does not follow
+// includes, and set-up never runs git itself, because both would act on untrusted
+// content.
 func entries(data []byte) iter.Seq[entry] {
 	return func(yield func(entry) bool) {
 		var section string
@@ -40,7 +41,8 @@ func unquote(raw string) string {
 			quoted = !quoted
 		case c == '\\' && i+1 < len(raw):
 			i++
-			if c = raw[i]; c == 'n' {
+			c = raw[i]
+			if c == 'n' {
 				c = '\n'
 			} else if c == 't' {
 				c = '\t'
@@ -66,8 +68,8 @@ func quote(value string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value) + `"`
 }
 
-// scrub takes the credentials out of a file of "key = value" lines: the user
-// part of HTTP addresses, and whole entries whose key suggests a secret.
+// scrub removes credentials from a file of "key = value" lines: the user part of URLs,
+// and whole entries whose key suggests a secret.
 func scrub(data []byte) (clean []byte, changed bool) {
 	continued := false
 	for line := range strings.Lines(string(data)) {
@@ -98,11 +100,13 @@ func isSecret(key, value string) bool {
 	return strings.Contains(value, "password=") // as in an inline credential helper
 }
 
+// stripUsers removes the "user:password@" part of each URL in line.
 func stripUsers(line string) string {
 	var out strings.Builder
 	for {
 		before, after, ok := strings.Cut(line, "://")
-		if out.WriteString(before); !ok {
+		out.WriteString(before)
+		if !ok {
 			return out.String()
 		}
 		out.WriteString("://")
@@ -110,7 +114,8 @@ func stripUsers(line string) string {
 		if end := strings.IndexAny(after, "/ \t\"\n"); end >= 0 {
 			authority = after[:end]
 		}
-		// ssh://git@host names an account. Elsewhere even a bare user may be a token.
+		// In ssh://git@host the user is only an account name, and stays. With other
+		// schemes, even a user without a password may be a token.
 		at := strings.LastIndexByte(authority, '@')
 		if at >= 0 && (!strings.HasSuffix(before, "ssh") || strings.Contains(authority[:at], ":")) {
 			after = after[at+1:]

@@ -13,35 +13,36 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// A hostile repository could otherwise ask for any number of mounts.
+// Without these limits, a hostile repository could demand any number of mounts.
 const (
 	maxSubmodules = 1000
-	maxLookUps    = 5 * maxSubmodules // with their git folders and includes
+	maxLookUps    = 5 * maxSubmodules // with their git directories and includes
 	maxGitNesting = 8
 )
 
-// repositories protects those of one grant.
-type repositories struct {
+// gitProtector protects the git repositories of one grant.
+type gitProtector struct {
 	*builder
 	grant    *Node
-	writable bool
-	budget   int
+	writable bool // commands may write to the repository, so nothing is guarded
+	budget   int  // look-ups left
 }
 
-// protectGit makes the repository of each writable grant read-only, because the
-// host's git runs what it finds there, and takes credentials out of them all.
+// protectGit makes the git directory of each writable grant read-only, because git on
+// the host later runs the hooks and commands configured there. It also removes
+// credentials from the git configuration of every grant.
 func (b *builder) protectGit() {
 	for _, n := range b.nodes.Sorted() {
 		if !n.Shows() || n.Kind == System || n.Optional || !n.Mode.IsDir() {
 			continue
 		}
-		r := repositories{b, n, n.Workspace && (b.Spec.Workspace.WritableGit || n.Kind == Overlay), maxLookUps}
+		r := gitProtector{b, n, n.Workspace && (b.Spec.Workspace.WritableGit || n.Kind == Overlay), maxLookUps}
 		r.protectRepository(n.Path, maxGitNesting)
 	}
 }
 
-// protect guards what p leads to, and the links on the way.
-func (r *repositories) protect(p string) (found, error) {
+// protect guards the file that p leads to, and the symlinks on the way.
+func (r *gitProtector) protect(p string) (found, error) {
 	f, err := r.find(p)
 	if r.writable {
 		return f, err
@@ -55,8 +56,9 @@ func (r *repositories) protect(p string) (found, error) {
 	return f, err
 }
 
-// protectRepository reports whether dir has a .git.
-func (r *repositories) protectRepository(dir string, depth int) bool {
+// protectRepository protects the repository in dir and, to the given depth, its
+// submodules. It reports whether dir has a .git.
+func (r *gitProtector) protectRepository(dir string, depth int) bool {
 	info, err := os.Lstat(dir + "/.git")
 	if err != nil {
 		r.noteLocked(err)
@@ -82,8 +84,16 @@ func (r *repositories) protectRepository(dir string, depth int) bool {
 		if !r.writable {
 			r.guard(common, fs.ModeDir)
 		}
-	} else if !r.grant.Workspace || dir != r.grant.Path || !info.Mode().IsRegular() || !r.grantGitDir(gitDir, common) {
-		return true
+	} else {
+		// The git directory is outside every grant. Only a .git file at the top of the
+		// workspace may bring it in.
+		if !r.grant.Workspace || dir != r.grant.Path || !info.Mode().IsRegular() {
+			return true
+		}
+		granted := r.grantGitDir(gitDir, common)
+		if !granted {
+			return true
+		}
 	}
 	r.protectConfig(common+"/config", dir, maxGitNesting)
 	r.protectConfig(gitDir.path+"/config.worktree", dir, maxGitNesting)
@@ -96,14 +106,17 @@ func (r *repositories) protectRepository(dir string, depth int) bool {
 	return true
 }
 
-// protectConfig scrubs a configuration, and guards the hooks and the further
-// files that it names.
-func (r *repositories) protectConfig(name, worktree string, depth int) {
+// protectConfig removes credentials from a git configuration file, and guards the hooks
+// directory and the included files that it names.
+func (r *gitProtector) protectConfig(name, worktree string, depth int) {
 	for e := range entries(r.scrub(name)) {
 		hooks := e.section == "core" && e.key == "hookspath"
 		include := (e.section == "include" || e.section == "includeif") && e.key == "path"
-		if !hooks && !include || depth == 0 || !r.spend() {
+		if !hooks && !include || depth == 0 {
 			continue
+		}
+		if !r.spend() {
+			return
 		}
 		if rest, ok := pathname.CutHome(e.value); ok && rest != "" {
 			e.value = r.CallerHome() + rest
@@ -116,48 +129,61 @@ func (r *repositories) protectConfig(name, worktree string, depth int) {
 	}
 }
 
-// protectSubmodules matters because the host's git status also runs in each.
-func (r *repositories) protectSubmodules(dir string, depth int) {
-	// If it could be edited, the next sandbox would not know of them.
+// protectSubmodules protects the submodules of dir, because git status on the host runs
+// git in each of them too.
+func (r *gitProtector) protectSubmodules(dir string, depth int) {
+	// A command that could edit .gitmodules could hide a submodule from the next
+	// sandbox, which would then leave it unprotected.
 	list, err := r.protect(dir + "/.gitmodules")
 	if err != nil {
 		return
 	}
 	for e := range entries(r.read(list.path)) {
-		if e.section != "submodule" || e.key != "path" || !filepath.IsLocal(e.value) || !r.spend() {
+		if e.section != "submodule" || e.key != "path" || !filepath.IsLocal(e.value) {
 			continue
+		}
+		if !r.spend() {
+			return
 		}
 		f, err := r.find(dir + "/" + e.value)
 		if err != nil || len(f.links) > 0 || f.path == dir || !f.info.IsDir() {
 			continue
 		}
-		// One that is not checked out would take any .git that is put there.
-		if !r.protectRepository(f.path, depth) && len(r.names(f.path, 1)) == 0 {
+		// A submodule that is not checked out is an empty directory. It is guarded too,
+		// because git would use any .git that a command created in it.
+		checkedOut := r.protectRepository(f.path, depth)
+		if !checkedOut && len(r.names(f.path, 1)) == 0 {
 			_, _ = r.protect(f.path)
 		}
 	}
 }
 
-// scrubModules finds the git folders of submodules, checked out or not.
-func (r *repositories) scrubModules(dir string, depth int) {
+// scrubModules removes credentials from the configuration of each submodule beneath a
+// .git/modules directory, whether or not the submodule is checked out.
+func (r *gitProtector) scrubModules(dir string, depth int) {
 	names := r.names(dir, maxSubmodules)
 	if slices.Contains(names, "HEAD") {
 		r.scrub(dir + "/config")
 		names = []string{"modules"}
 	}
 	for _, name := range names {
-		if depth > 0 && r.spend() {
-			r.scrubModules(dir+"/"+name, depth-1)
+		if depth <= 0 {
+			return
 		}
+		if !r.spend() {
+			return
+		}
+		r.scrubModules(dir+"/"+name, depth-1)
 	}
 }
 
-func (r *repositories) spend() bool {
+// spend counts one look-up, and reports whether it is within the budget.
+func (r *gitProtector) spend() bool {
 	r.budget--
 	return r.budget >= 0
 }
 
-// names lists up to n entries of a folder whose path is free of links.
+// names lists up to n entries of a directory whose path contains no symlink.
 func (b *builder) names(dir string, n int) []string {
 	f, err := openExact(dir, unix.O_DIRECTORY)
 	if err != nil {
@@ -169,10 +195,11 @@ func (b *builder) names(dir string, n int) []string {
 	return names
 }
 
-// grantGitDir shows the git folder of a linked worktree or a submodule. The
-// workspace's .git file may be planted, so the folder must point back, from
-// where no command can write.
-func (r *repositories) grantGitDir(gitDir found, common string) bool {
+// grantGitDir makes the git directory of a linked worktree or a submodule visible, and
+// reports whether it did. A command may have written the workspace's .git file to point
+// at any repository. The git directory therefore has to point back at the workspace, and
+// has to lie where no command can write.
+func (r *gitProtector) grantGitDir(gitDir found, common string) bool {
 	if r.inHostile(gitDir.path) || r.hidden.Cover(gitDir.path) != nil || !namedLikeGitDir(common) {
 		return false
 	}
@@ -194,7 +221,8 @@ func (r *repositories) grantGitDir(gitDir found, common string) bool {
 		return false
 	}
 	n := f.node(Bind)
-	if n.Writable = r.writable; r.grant.Kind == Overlay {
+	n.Writable = r.writable
+	if r.grant.Kind == Overlay {
 		n.Kind = Overlay
 	}
 	r.nodes[n.Path] = n
@@ -204,8 +232,9 @@ func (r *repositories) grantGitDir(gitDir found, common string) bool {
 	return true
 }
 
-// namedLikeGitDir goes by names because any content, a pointer back included,
-// can be forged by the sandbox whose workspace that folder is.
+// namedLikeGitDir reports whether dir has a path that git gives its directories.
+// Checking the content is not enough: if dir was another sandbox's workspace, a command
+// there could have forged all of it, including the pointer back.
 func namedLikeGitDir(dir string) bool {
 	parts := strings.Split(dir, "/")
 	for i, name := range parts {

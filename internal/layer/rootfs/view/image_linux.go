@@ -7,8 +7,8 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// fitImage moves each node to where the image's own links lead, so that nothing
-// has to follow a link while mounting.
+// fitImage resolves each node's path through the image's own symlinks, such as /bin to
+// /usr/bin, so that mounting never has to follow a symlink.
 func (b *builder) fitImage() error {
 	fitted, places := Nodes{}, map[*Node]string{}
 	for _, n := range b.nodes.Sorted() {
@@ -18,7 +18,8 @@ func (b *builder) fitImage() error {
 		case above != nil && above.Kind != Folder:
 			twin.Path = places[above] + n.Path[len(above.Path):]
 		case n.Kind == File || n.Kind == Link:
-			// These take the place of a link, as of a resolv.conf that dangles.
+			// These replace a symlink instead of following it: an image's
+			// /etc/resolv.conf is often a dangling one.
 			dir, _ := resolveIn(b.Image, path.Dir(n.Path))
 			twin.Path = path.Join(dir.path, path.Base(n.Path))
 		case pathname.Within(n.Path, "/dev"):
@@ -30,9 +31,10 @@ func (b *builder) fitImage() error {
 			if n.Kind == Folder {
 				continue
 			}
-			return fmt.Errorf("the image's links lead %s to %s", n.Path, twin.Path)
+			return fmt.Errorf("the image's symlinks lead %s to %s", n.Path, twin.Path)
 		}
-		if places[n] = twin.Path; n.Kind != Folder || fitted.Cover(twin.Path) == nil {
+		places[n] = twin.Path
+		if n.Kind != Folder || fitted.Cover(twin.Path) == nil {
 			fitted[twin.Path] = &twin
 		}
 		if n == b.workspace {
@@ -44,7 +46,7 @@ func (b *builder) fitImage() error {
 	if w := b.Spec.Workspace; w != nil && w.InImage {
 		f, err := resolveIn(b.Image, w.Dir)
 		if err != nil || !f.info.IsDir() || f.path == "/" {
-			return fmt.Errorf("workspace: the image has no folder %s", w.Dir)
+			return fmt.Errorf("workspace: the image has no directory %s", w.Dir)
 		}
 		n := f.node(Overlay)
 		n.Source, n.Writable, n.Workspace, n.FromImage = b.Image+f.path, true, true, true

@@ -7,20 +7,21 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
-// Local is the part of a policy that is resolved on the caller's host. It is no
-// part of the spec, so a microVM's guest sees only what comes of it.
+// Local is the part of a policy that is resolved on the caller's host. It is not in the
+// spec, so a microVM's guest sees only its results.
 type Local struct {
-	// Patterns also stand among the spec's hidden paths, each by its very name.
+	// Patterns are the hidden paths that contain wildcards. Each is also listed among
+	// the spec's hidden paths, as a literal path.
 	Patterns []glob.Pattern
 	// Unmasked lists the host paths that no default mask applies to.
 	Unmasked []string
-	// Warn, unless it is nil, is told where a view is not what the caller would
-	// expect. Each Look says so again.
+	// Warn, if not nil, is called when the view differs from what the caller would
+	// expect. Every Look repeats its warnings.
 	Warn func(text string)
 }
 
-// warnOf gives one warning for any number of paths, which take the place of the
-// format's %s.
+// warnOf gives one warning that lists the paths in place of the format's %s. It does
+// nothing if there are no paths.
 func (l *Local) warnOf(paths []string, format string) {
 	const shown = 5
 	if l.Warn == nil || len(paths) == 0 {

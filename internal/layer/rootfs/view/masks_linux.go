@@ -21,7 +21,7 @@ import (
 // maxEnvFiles bounds the mounts that hostile content can ask for.
 const maxEnvFiles = 1000
 
-// credentials lie in a home folder.
+// credentials lists well-known places for secrets, relative to a home directory.
 var credentials = []string{
 	".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".pki", ".config/op", ".config/sops", ".vault-token",
 	".aws", ".azure", ".config/gcloud", ".oci", ".config/doctl", ".kube", ".docker", ".config/containers/auth.json",
@@ -33,7 +33,8 @@ var credentials = []string{
 	".bash_history", ".zsh_history", ".mozilla", ".config/google-chrome", ".config/chromium",
 }
 
-// settings lie in a home folder, and may hold credentials among what tools need.
+// settings lists files, relative to a home directory, that tools need but that may also
+// hold credentials. They are scrubbed instead of hidden.
 var settings = []string{".gitconfig", ".config/git/config", ".cargo/config.toml", ".config/pip/pip.conf"}
 
 // IsCredential reports whether a host path is, or lies in, a well-known place
@@ -47,7 +48,7 @@ func (p *Policy) IsCredential(name string) bool {
 	return isEnvFile(path.Base(name))
 }
 
-// hide masks what p leads to, with the flags of like.
+// hide masks the file that p leads to. The mask copies its flags from like.
 func (b *builder) hide(p string, like Node) error {
 	f, err := b.find(p)
 	if err != nil && !absent(err) {
@@ -70,7 +71,8 @@ func (b *builder) hide(p string, like Node) error {
 	if n := b.nodes[f.path]; n != nil && n.Shows() && !b.isBase(n) && (like.Implied || n.Workspace) {
 		return nil // granted by its own path
 	}
-	// Without its link, the next sandbox would not know to hide the target.
+	// If a command removed the symlink, the next sandbox would not know to hide its
+	// target.
 	for _, l := range f.links {
 		b.guard(l.Path, fs.ModeSymlink)
 	}
@@ -81,12 +83,13 @@ func (b *builder) hide(p string, like Node) error {
 	return nil
 }
 
-// isOwn reports whether every sandbox has its own p.
+// isOwn reports whether each sandbox has its own p in place of the host's.
 func isOwn(p string) bool {
 	return pathname.Within(p, "/proc") || p == "/dev" || pathname.Within(p, "/dev/pts") || path.Dir(p) == "/dev" && slices.Contains(Devices, path.Base(p))
 }
 
-// checkHideable refuses a path that would stay visible.
+// checkHideable returns an error if the resolved path p would stay visible despite a
+// mask. asked is the path as the caller gave it.
 func (b *builder) checkHideable(asked, p string) error {
 	if isOwn(p) {
 		return fmt.Errorf("%s cannot be hidden: the sandbox has its own", asked)
@@ -105,8 +108,9 @@ func (b *builder) checkHideable(asked, p string) error {
 	return nil
 }
 
-// ownersHomes adds, for root, the homes of the users whose files are granted:
-// under sudo, those hold the credentials that matter.
+// ownersHomes returns the home directories whose credentials are masked: the caller's
+// and, for root, those of the users who own granted files. Under sudo, the credentials
+// that matter are in the invoking user's home.
 func (b *builder) ownersHomes() []string {
 	homes := slices.Clone(b.homes)
 	if os.Geteuid() != 0 {
@@ -161,8 +165,8 @@ func (b *builder) maskEnvFiles() error {
 		return fmt.Errorf("workspace: %s has %d .env files to hide: the limit is %d", b.workspace.Path, len(names), maxEnvFiles)
 	}
 	for _, name := range names {
-		// A folder of that name is usually a Python environment. A link may be
-		// planted, so it hides nothing outside the workspace.
+		// A directory named .env is usually a Python environment. A symlink may have
+		// been created by a command, so it must not hide anything outside the workspace.
 		p := b.workspace.Path + "/" + name
 		if f, err := b.find(p); err != nil || f.info.IsDir() || !pathname.Within(f.path, b.workspace.Path) {
 			continue
@@ -191,8 +195,8 @@ func (b *builder) overlapsGrant(dir string) bool {
 	return false
 }
 
-// scrub shows a settings file without its credentials, if it has any. It
-// returns the file's own content.
+// scrub masks a settings file with a copy that lacks its credentials, if it has any. It
+// returns the original content.
 func (b *builder) scrub(p string) []byte {
 	f, err := b.find(p)
 	if err != nil || !f.info.Mode().IsRegular() {
@@ -203,7 +207,8 @@ func (b *builder) scrub(p string) []byte {
 	if grant == nil || grant.Path == f.path || !grant.Shows() || b.masked(f.path) || b.isUnmasked(p, f) {
 		return data
 	}
-	// The copy is read with the caller's rights, so a link must not choose it.
+	// The copy is read with the caller's rights. A symlink that a command made in one
+	// grant must not select a file in another.
 	if l := b.planted(f.links); l != nil && b.nodes.grantOver(l.Path) != grant {
 		return data
 	}
@@ -219,13 +224,14 @@ func (b *builder) scrub(p string) []byte {
 	return data
 }
 
-// replace shows other content in place of a host file.
+// replace masks a host file with the given content.
 func (b *builder) replace(name string, content []byte) *Node {
 	b.hidden[name] = &Node{Path: name, Source: name, Kind: File, Mode: 0o644, Content: content, Optional: true, Implied: true}
 	return b.hidden[name]
 }
 
-// addMasks keeps the masks that hide something visible, or that hold a grant.
+// addMasks adds to the nodes those masks that hide something visible, or that have a
+// grant beneath them.
 func (b *builder) addMasks(v *View) error {
 	if len(b.hidden) == 0 {
 		return nil
@@ -244,7 +250,7 @@ func (b *builder) addMasks(v *View) error {
 			b.nodes[mask.Path] = mask
 		}
 	}
-	// What guards or repeats a link has no target left beneath a mask.
+	// A guard beneath an empty mask has nothing left to be mounted on.
 	for _, n := range b.nodes.Sorted() {
 		if above := b.nodes.Above(n.Path); n.Kind == Guard && above != nil && above.Kind == Empty && b.Mounts {
 			delete(b.nodes, n.Path)
@@ -257,18 +263,19 @@ func isEnvFile(name string) bool {
 	if name != ".env" && !strings.HasPrefix(name, ".env.") {
 		return false
 	}
-	// Templates are committed, and a mask would show as an edit.
+	// Templates hold no secrets and are usually committed, so git would show a mask on
+	// one as an edit.
 	return !slices.Contains([]string{".example", ".sample", ".template", ".dist", ".defaults"}, path.Ext(name))
 }
 
-// envFileCache spares a huge folder from being listed at every Open.
+// envFileCache avoids listing a huge workspace directory again at every Open.
 type envFileCache struct {
 	mu    sync.Mutex
-	stamp folderStamp
+	stamp dirStamp
 	names []string
 }
 
-type folderStamp struct {
+type dirStamp struct {
 	dev, ino uint64
 	changed  unix.Timespec
 }
@@ -284,32 +291,33 @@ func (c *envFileCache) list(dir string) ([]string, error) {
 	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
 		return nil, &fs.PathError{Op: "stat", Path: dir, Err: err}
 	}
-	stamp := folderStamp{uint64(st.Dev), st.Ino, st.Ctim} //nolint:unconvert // narrower on some architectures
+	stamp := dirStamp{uint64(st.Dev), st.Ino, st.Ctim} //nolint:unconvert // narrower on some architectures
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if stamp == c.stamp {
 		return c.names, nil
 	}
-	// A folder can change twice within one tick of its clock, so a young stamp
-	// proves nothing.
+	// File timestamps are coarse, so a directory can change twice and keep the same
+	// ctime. The listing is cached only once that ctime is more than a tick old.
 	tick := 50 * time.Millisecond
 	if st.Ctim.Nsec == 0 {
 		tick = 3 * time.Second
 	}
-	settled := time.Since(time.Unix(st.Ctim.Unix())) > tick
+	cacheable := time.Since(time.Unix(st.Ctim.Unix())) > tick
 	names, err := f.Readdirnames(0)
 	if err != nil {
 		return nil, err
 	}
 	names = slices.Clone(slices.DeleteFunc(names, func(name string) bool { return !isEnvFile(name) }))
-	if settled {
+	if cacheable {
 		c.stamp, c.names = stamp, names
 	}
 	return names, nil
 }
 
-// HiddenInWorkspace lists, as patterns relative to the workspace, the paths that a
-// command's changes must not reach unasked: those masked now, and those that would be.
+// HiddenInWorkspace returns patterns, relative to the workspace, for the paths that
+// applying a command's changes leaves alone by default: those that are masked now, and
+// those that would be masked if they existed.
 func (p *Policy) HiddenInWorkspace(v *View) []string {
 	if v.Workspace.FromImage {
 		return nil

@@ -1,9 +1,20 @@
-// Package view works out what a command sees: one list of nodes, made from the
-// grants and the host's files as they are now, that feeds both the mounts and
-// Landlock. It only reads the host, and needs no privileges.
+// Package view works out what a command sees of the host's files. The result is one list
+// of nodes, computed from the grants and from the files as they are now. The mounts, the
+// Landlock rules and the copy that goes to a microVM are all built from that list. The
+// package only reads the host, and needs no privileges.
 //
-// What lies in a writable grant is hostile, since an earlier command may have
-// planted it. Nothing found there may widen the view.
+// [New] prepares the part that all sandboxes of a policy share, and [Policy.Look]
+// completes it for one sandbox. These terms recur:
+//
+//   - A grant is a host path that the caller asked to make visible.
+//   - The base is the nodes that depend on no grant, such as /usr and /tmp.
+//   - A mask covers a path inside a grant with empty or replaced content.
+//   - A guard is a path mounted on itself. Linux refuses to rename or remove a mount
+//     point, so a command cannot swap it for something else.
+//
+// Everything in a writable grant is untrusted, because an earlier command may have put
+// it there. Nothing found there, such as a symlink or a git setting, may make more of
+// the host visible.
 package view
 
 import (
@@ -17,48 +28,50 @@ import (
 type Kind uint8
 
 const (
-	// System is a host folder, read-only, with the host's own owners.
+	// System is a host directory such as /usr. It is read-only and is never idmapped.
 	System Kind = iota + 1
-	// Bind is a granted host file or folder.
+	// Bind is a granted host file or directory.
 	Bind
-	// Overlay is a folder whose changes stay in the sandbox.
+	// Overlay is a copy-on-write directory: changes to it stay in the sandbox.
 	Overlay
-	// Private is an empty, writable folder in memory.
+	// Private is an empty, writable directory in memory.
 	Private
-	// Empty is a mask: an empty, read-only file or folder.
+	// Empty is a mask: an empty, read-only file or directory.
 	Empty
 	// File is a generated file.
 	File
-	// Link is a symbolic link to Source.
+	// Link is a symlink to Source.
 	Link
-	// Folder is a folder that an image may lack.
+	// Folder is a directory that is created if an image lacks it.
 	Folder
-	// Guard mounts what is already there on itself, so that it cannot be renamed
-	// or replaced, nor written to unless Writable.
+	// Guard mounts what is already at the path on itself, so that a command cannot
+	// rename or replace it. It is also read-only, unless Writable is set.
 	Guard
 )
 
-// Node is one thing in a sandbox's file system.
+// Node is one mount, file, directory or symlink in a sandbox's file system.
 type Node struct {
-	Path     string // as the command sees it, free of links
+	Path     string // as the command sees it, with symlinks resolved
 	Kind     Kind
-	Source   string // on the host, free of links
+	Source   string // on the host, with symlinks resolved
 	Mode     fs.FileMode
 	UID, GID uint32 // Source's owner
 	Writable bool
 	Content  []byte
-	// Perm is the permissions of an Empty node, unless it is 0.
+	// Perm is the permission bits of an Empty node, or 0 for the default.
 	Perm fs.FileMode
 
 	Workspace bool
 	FromImage bool // Source lies in the image's tree
-	// Optional says that the sandbox is no weaker if this is left out, or if its
-	// target has gone.
+	// Optional says that the sandbox is no weaker without this node, so set-up may skip
+	// it if its mount point has disappeared.
 	Optional bool
-	// Implied is a protection that nobody asked for by name.
-	Implied    bool
+	// Implied marks a default protection, which the caller did not ask for by name.
+	Implied bool
+	// Credential marks a mask over a file that may hold secrets.
 	Credential bool
-	// UnlessTracked marks a mask that is needless for content that git holds.
+	// UnlessTracked marks a mask that is dropped if git tracks the same content, which a
+	// command could read through git anyway.
 	UnlessTracked bool
 	// ToGrant says that a Link leads to a path that the caller granted.
 	ToGrant bool
@@ -70,8 +83,8 @@ func (n *Node) Shows() bool { return n.Kind == System || n.Kind == Bind || n.Kin
 // writesHost reports whether a command can change host files beneath the node.
 func (n *Node) writesHost() bool { return n.Kind == Bind && n.Writable }
 
-// hostile reports whether a command, or an Apply of its changes, may have
-// written beneath the node.
+// hostile reports whether the files beneath the node are untrusted: a command may have
+// written them, directly or through an Apply of its changes.
 func (n *Node) hostile() bool { return n.writesHost() || n.Workspace }
 
 // Nodes is a set of nodes by path.
@@ -90,7 +103,7 @@ func (ns Nodes) Cover(p string) *Node {
 // Above returns the nearest node strictly above p, or nil.
 func (ns Nodes) Above(p string) *Node { return ns.Cover(path.Dir(p)) }
 
-// grantOver is Cover, passing over guards.
+// grantOver is like Cover, but skips guards.
 func (ns Nodes) grantOver(p string) *Node {
 	n := ns.Cover(p)
 	for n != nil && n.Kind == Guard {

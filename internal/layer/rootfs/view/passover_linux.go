@@ -12,23 +12,26 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// gitSettings is where git inside finds the settings that the view makes for it.
+// gitSettings is the directory inside the sandbox that holds the git settings generated
+// for the view.
 const gitSettings = "/.sandbox/git"
 
-// maskFilter has git take a masked file's content from its index.
+// maskFilter is a git filter that reads a masked file's content from the index, so that
+// git sees the file as unchanged. See "filter" in gitattributes(5).
 const maskFilter = `[filter "sandbox-mask"]
 	clean = git cat-file blob :0:%f
 	smudge = cat
 	required = true
 `
 
-// passOver has git leave what it tracks beneath a mask as it is, and reports
-// whether that is sure to work. Git's own means, a flag in the index, would
-// outlast the sandbox.
-func (r *repository) passOver(mask *Node, first gitdata.Entry) bool {
+// hideMaskFromGit makes git in the sandbox treat the tracked files beneath a mask as
+// unchanged, and reports whether that is certain to work. It does not use git's
+// skip-worktree flag, because that is stored in the index and would outlast the sandbox.
+func (r *repository) hideMaskFromGit(mask *Node, first gitdata.Entry) bool {
 	if mask.Mode.IsDir() {
-		// Git passes over a file that it may not look up, where it would record a
-		// missing one as deleted. An image's root may look up anything.
+		// Git records a missing file as deleted, but skips one that it lacks permission
+		// to look up. So the mask gets no search permission. That does not stop an
+		// image's root user, who may look up anything.
 		mask.Perm = 0o444
 		return r.Image == ""
 	}
@@ -43,9 +46,9 @@ func (r *repository) passOver(mask *Node, first gitdata.Entry) bool {
 	return true
 }
 
-// hasOwnFilter reports whether the repository's attributes may give a file a
-// filter, as Git LFS and git-crypt do. It would outrank any other, and what git
-// holds of such a file is not the file's content.
+// hasOwnFilter reports whether the repository's attributes may give a file a filter, as
+// Git LFS and git-crypt do. Such a filter would override maskFilter, and the blob that
+// git stores for the file is not the file's content.
 func (r *repository) hasOwnFilter(mask *Node) bool {
 	return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
 		if _, known := r.filters[dir]; !known {
@@ -73,8 +76,9 @@ func (r *repository) filterPatterns(dir string) (patterns []byte) {
 	return patterns
 }
 
-// addGitSettings gives each repository the filter for its own masked files. Git
-// knows a repository by its path inside.
+// addGitSettings generates the settings that apply maskFilter to each repository's
+// masked files. Git selects them with includeIf, by the git directory's path inside the
+// sandbox.
 func (b *builder) addGitSettings(v *View) {
 	if len(b.filtered) == 0 {
 		return

@@ -21,7 +21,8 @@ func (b *builder) hidePatterns() error {
 	s := &search{
 		listings: map[string][]listed{}, unreadable: b.noteLocked,
 		holds: func(p string) bool { return holds[p] || b.nodes[p] != nil },
-		// Without mounts, Landlock's own paths show more than the nodes do.
+		// Without mounts, Landlock's extra paths are visible too, and those are not
+		// among the nodes.
 		shows: func(dir string) bool {
 			return holds[dir] || b.visible(dir) || !b.Mounts && !pathname.Within(dir, "/proc")
 		},
@@ -51,7 +52,8 @@ func (b *builder) hideMatches(s *search, p glob.Pattern) error {
 	}
 	for _, name := range matches {
 		b.matched[p.Literal] = true
-		// A match may be a symlink to anything. A grant by its own path is the more specific.
+		// A match may be a symlink to anything, including what cannot be hidden. A grant
+		// of the exact path is more specific than a pattern, and wins.
 		f, _ := resolve(name)
 		if n := b.nodes[f.path]; f.path == "/" || isOwn(f.path) || n != nil && n.Shows() && !n.Optional && !b.isBase(n) {
 			continue
@@ -63,7 +65,8 @@ func (b *builder) hideMatches(s *search, p glob.Pattern) error {
 	return nil
 }
 
-// checkReachable refuses a pattern for a guest's image, which the host does not search.
+// checkReachable refuses a pattern that applies to a microVM's image, because the host
+// does not search that image.
 func (b *builder) checkReachable(p glob.Pattern) error {
 	inImage := func(r glob.Route) bool {
 		n, w := b.base.Cover(r.Dir), b.Spec.Workspace
@@ -93,8 +96,9 @@ func (b *builder) matchOnHost(s *search, routes []glob.Route) (all []string, err
 	return slices.Compact(all), nil
 }
 
-// grantedDirs leaves out the system's directories and the toolchains, where a
-// pattern such as "*.pem" would only break programs.
+// grantedDirs returns the directories in which a pattern without a slash is matched. It
+// leaves out the system directories and the toolchains, where a pattern such as "*.pem"
+// would only break programs.
 func (b *builder) grantedDirs() (dirs []string) {
 	for _, n := range b.granted.Sorted() {
 		dirs = append(dirs, n.Path)
@@ -107,8 +111,9 @@ func (b *builder) grantedDirs() (dirs []string) {
 	return dirs
 }
 
-// warnOfNamesake speaks up when a path that is named like a pattern switches it
-// off, since a command could have made the path for that purpose.
+// warnOfNamesake warns when a file that is literally named like a pattern, such as
+// "*.key", turns the pattern off and leaves other matches visible. A command could have
+// created the file for that purpose.
 func (b *builder) warnOfNamesake(s *search, p glob.Pattern) {
 	namesake, _ := resolve(p.Literal)
 	if !b.inHostile(namesake.path) && b.planted(namesake.links) == nil {
@@ -116,7 +121,8 @@ func (b *builder) warnOfNamesake(s *search, p glob.Pattern) {
 	}
 	routes := slices.Clone(p.Routes)
 	for i, r := range routes {
-		// A policy file has made a pattern for a name into the namesake's whole path.
+		// If the file exists, loading a policy file turns "*.key" into its absolute
+		// path. The original pattern applied at any depth.
 		if r.Dir != "" && glob.Floats(r.Tail) {
 			routes[i].Tail = glob.AtAnyDepth(r.Tail)
 		}
@@ -174,7 +180,7 @@ func (b *builder) hideInImage() error {
 	return nil
 }
 
-// warnOfUnmatched names each hidden path that hides nothing, which is often a slip.
+// warnOfUnmatched warns of each hidden path that hides nothing, which is often a typo.
 func (b *builder) warnOfUnmatched() {
 	format := "hidden path %s matches nothing"
 	if b.Copied {
@@ -198,7 +204,8 @@ func exists(p string) bool {
 	return err == nil || os.IsPermission(err)
 }
 
-// patternsBeneath returns what the patterns match in the workspace, relative to it.
+// patternsBeneath returns the parts of the patterns that apply in the workspace,
+// relative to it.
 func (v *View) patternsBeneath() (tails glob.Tails) {
 	for _, p := range v.patterns {
 		for _, r := range p.Routes {

@@ -15,13 +15,16 @@ const (
 	maxIndex = 256 << 20
 	// maxGitWork bounds what is read and inflated in all repositories together.
 	maxGitWork = 2 * maxIndex
-	// maxRuleWork bounds the rules that masks are compared with, counted for each mask anew.
+	// maxRuleWork bounds the bytes of ignore and attribute rules that masks are compared
+	// with. The same rules count again for each mask.
 	maxRuleWork = 64 << 20
-	// maxStandIns bounds the versions from git that are shown in place of files.
-	maxStandIns = 16 << 20
+	// maxSubstitutes bounds the bytes of tracked content that are shown in place of
+	// masked files.
+	maxSubstitutes = 16 << 20
 )
 
-// repository is one whose working tree has masks in it. All its paths are free of links.
+// repository is a git repository whose working tree contains masks. Its paths have their
+// symlinks resolved.
 type repository struct {
 	*builder
 	top            string // the working tree
@@ -78,10 +81,11 @@ func (b *builder) openRepository(top string) *repository {
 	return r
 }
 
-// reach resolves a path of the repository's, if what lies there may decide about
-// a mask. The caller's rights must not read anything for a command that it could
-// not read itself. So either commands can read the path, or none could have had
-// a hand in it.
+// reach resolves a path in the repository, and fails unless its content may be used to
+// decide on a mask. Set-up reads with the caller's rights, and must not be tricked into
+// revealing a file that a command cannot read. So in a visible repository, commands must
+// be able to read the path themselves. In any other, no command may have been able to
+// write the path or a symlink on the way.
 func (r *repository) reach(name string) (found, error) {
 	f, err := resolve(name)
 	switch {
@@ -119,7 +123,7 @@ func (r *repository) open(name string) (*os.File, error) {
 	return openExact(f.path, 0)
 }
 
-// readFile returns a whole file of the repository's.
+// readFile returns a whole file of the repository, of at most limit bytes.
 func (r *repository) readFile(name string, limit int64) ([]byte, error) {
 	f, err := r.open(name)
 	if err != nil {
@@ -130,7 +134,10 @@ func (r *repository) readFile(name string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if info.Size() > limit || !r.gitWork.Spend(info.Size()) {
+	if info.Size() > limit {
+		return nil, fs.ErrInvalid
+	}
+	if !r.gitWork.Spend(info.Size()) {
 		return nil, fs.ErrInvalid
 	}
 	data := make([]byte, info.Size())
@@ -138,7 +145,7 @@ func (r *repository) readFile(name string, limit int64) ([]byte, error) {
 	return data, err
 }
 
-// text returns a small file of the repository's, or nothing.
+// text returns a small file of the repository, or nil.
 func (r *repository) text(name string) []byte {
 	data, _ := r.readFile(name, maxSmallFile)
 	return data
@@ -149,14 +156,14 @@ func (r *repository) pointer(name string) string {
 	return strings.TrimRight(string(r.text(name)), "\r\n")
 }
 
-// recordable reports whether git inside can write to the repository, for real or
-// copy-on-write.
+// recordable reports whether git in the sandbox can write to the repository, directly or
+// copy-on-write, and so could commit a mask.
 func (r *repository) recordable() bool {
 	n := r.nodes.Cover(r.gitDir)
 	return r.shown && n != nil && n.Writable
 }
 
-// nameOf returns a path as git names it.
+// nameOf returns a node's path relative to the top of the working tree.
 func (r *repository) nameOf(n *Node) string {
 	rest, _ := pathname.Cut(n.Path, r.top)
 	return rest[1:]

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// found is a path with its links resolved.
+// found is a path with its symlinks resolved.
 type found struct {
 	path  string
 	links []*Node // those on the way, in order
@@ -27,14 +27,15 @@ func (f found) node(kind Kind) *Node {
 
 func resolve(p string) (found, error) { return resolveIn("", p) }
 
-// resolveIn follows the links in p as if root were "/". With an error, the
+// resolveIn follows the symlinks in p as if root were "/". With an error, the returned
 // path is still resolved as far as it exists.
 func resolveIn(root, p string) (found, error) {
 	const maxLinks = 40 // the kernel's
 	f := found{path: "/"}
 	for rest := p; rest != ""; {
 		var name string
-		if name, rest, _ = strings.Cut(rest, "/"); name == "" || name == "." {
+		name, rest, _ = strings.Cut(rest, "/")
+		if name == "" || name == "." {
 			continue
 		}
 		next := path.Join(f.path, name)
@@ -54,7 +55,8 @@ func resolveIn(root, p string) (found, error) {
 			return found{path: next, links: f.links}, err
 		}
 		f.links = append(f.links, &Node{Path: next, Kind: Link, Source: target})
-		if rest, f.info = target+"/"+rest, nil; path.IsAbs(target) {
+		rest, f.info = target+"/"+rest, nil
+		if path.IsAbs(target) {
 			f.path = "/"
 		}
 	}
@@ -65,15 +67,15 @@ func resolveIn(root, p string) (found, error) {
 	return f, err
 }
 
-// absent reports whether err means that nothing is there for a command to read:
-// it has no more rights than the caller.
+// absent reports whether err means that a command would find nothing to read. That
+// includes a permission error, since a command has no more rights than the caller.
 func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) ||
 		errors.Is(err, unix.ELOOP) || errors.Is(err, fs.ErrPermission)
 }
 
-// openExact opens a path that is free of links, and fails if it no longer is.
-// It does not block on a planted FIFO.
+// openExact opens a path whose symlinks have been resolved, and fails if a symlink has
+// appeared in it since. It does not block if the path is a FIFO.
 func openExact(p string, flags uint64) (*os.File, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, p, &unix.OpenHow{
 		Flags:   flags | unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK | unix.O_NOCTTY,
@@ -88,8 +90,8 @@ func openExact(p string, flags uint64) (*os.File, error) {
 // maxSmallFile bounds the configuration files that set-up reads.
 const maxSmallFile = 4 << 20
 
-// readSmall returns the start of a regular file whose path is free of links.
-// Any other kind of file is empty.
+// readSmall returns up to maxSmallFile bytes of a regular file, opened as by openExact.
+// Any other kind of file reads as empty.
 func readSmall(p string) ([]byte, error) {
 	f, err := openExact(p, 0)
 	if err != nil {

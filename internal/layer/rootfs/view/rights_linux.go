@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// find is resolve for a path that is to be protected.
+// find resolves a path that is to be protected, and calls noteLocked on failure.
 func (b *builder) find(p string) (found, error) {
 	f, err := resolve(p)
 	b.noteLocked(err)
@@ -19,22 +19,25 @@ func (b *builder) find(p string) (found, error) {
 // maxRead bounds what hostile content can make set-up read and copy.
 const maxRead = 32 << 20
 
-// read is readSmall for a file that says what is to be protected.
+// read returns a file that determines what is to be protected, as readSmall does. It
+// counts the bytes against maxRead, and leaves any failure in b.err.
 func (b *builder) read(p string) []byte {
 	if b.err != nil {
 		return nil
 	}
 	data, err := readSmall(p)
 	b.noteLocked(err)
-	if b.bytesRead += len(data); b.bytesRead > maxRead {
+	b.bytesRead += len(data)
+	if b.bytesRead > maxRead {
 		b.err = fmt.Errorf("with %s, the settings files to check for credentials pass the limit of %d MiB", p, maxRead>>20)
 	}
 	return data
 }
 
-// noteLocked fails the view if err comes from the mode of the caller's own file
-// or folder. One command could take the rights away, so that a protection is
-// left out, and the next give them back.
+// noteLocked fails the view if err is a permission error on the caller's own file or
+// directory in a place where commands write. Otherwise one command could chmod the path
+// so that set-up misses a protection, and the next could chmod it back and use the
+// unprotected file.
 func (b *builder) noteLocked(err error) {
 	refused, ok := errors.AsType[*fs.PathError](err)
 	if !ok || !errors.Is(err, fs.ErrPermission) || b.err != nil {
@@ -50,8 +53,8 @@ func (b *builder) noteLocked(err error) {
 	}
 }
 
-// mayUse reports whether a root caller's command has a right, given as the bit
-// for others, to a file beneath a grant.
+// mayUse reports whether a root caller's command has a permission on a file beneath a
+// grant. right is the permission's bit for "others": 4 to read, 1 to search.
 func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	st := info.Sys().(*syscall.Stat_t)
 	switch mapped := grant.Kind != System; {
@@ -63,9 +66,9 @@ func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	return info.Mode()&right != 0
 }
 
-// maskClosedFolders puts an empty folder in place of one that a root caller's
-// command cannot enter, where something has to be mounted beneath it.
-func (b *builder) maskClosedFolders() {
+// maskClosedDirs masks each directory that a root caller's command cannot enter, if a
+// node has to be mounted beneath it.
+func (b *builder) maskClosedDirs() {
 	if !b.Stranger {
 		return
 	}

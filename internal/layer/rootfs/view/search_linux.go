@@ -31,9 +31,11 @@ type search struct {
 	root string // the image's directory on the host, or empty
 	// shows reports whether a command can see a directory, or anything beneath it.
 	shows func(dir string) bool
-	// holds reports whether a grant lies at or beneath a path, and so outranks a mask there.
+	// holds reports whether a grant lies at or beneath a path. Such a grant stays
+	// visible under a mask, so the search has to go on inside it.
 	holds func(p string) bool
-	// unreadable hears of each directory that cannot be read.
+	// unreadable is called with the error from each path that cannot be read, or with
+	// nil.
 	unreadable func(error)
 
 	listings                  map[string][]listed
@@ -46,7 +48,7 @@ type listed struct {
 	kind fs.FileMode
 }
 
-// find returns the paths beneath dir that match. Their last name may be a symlink.
+// find returns the paths beneath dir that match. Their last component may be a symlink.
 func (s *search) find(dir string, tails glob.Tails) ([]string, error) {
 	f, err := resolveIn(s.root, dir)
 	if err != nil || !f.info.IsDir() {
@@ -55,8 +57,9 @@ func (s *search) find(dir string, tails glob.Tails) ([]string, error) {
 	return s.walk(nil, dir, f.path, tails)
 }
 
-// walk adds to matches. The directory is dir by the way that led to it, which a
-// mask has to protect too, and real without symlinks.
+// walk appends the matches in one directory, and beneath it. dir is the path by which
+// the search arrived, which may contain symlinks that need guarding too. real is the
+// same directory with symlinks resolved.
 func (s *search) walk(matches []string, dir, real string, tails glob.Tails) ([]string, error) {
 	entries, err := s.candidates(real, tails)
 	if err != nil {
@@ -88,7 +91,8 @@ func (s *search) walk(matches []string, dir, real string, tails glob.Tails) ([]s
 		if len(next) == 0 || target == "" || e.kind.IsRegular() || !s.shows(target) {
 			continue
 		}
-		if matches, err = s.walk(matches, name, target, next); err != nil {
+		matches, err = s.walk(matches, name, target, next)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -110,7 +114,8 @@ func (s *search) follow(link string, tails glob.Tails) string {
 	return f.path
 }
 
-// candidates lists a directory only where a wildcard needs that.
+// candidates returns the entries of dir that could match. It lists the directory only if
+// a wildcard comes next, and otherwise looks up the literal names.
 func (s *search) candidates(dir string, tails glob.Tails) (entries []listed, err error) {
 	names, literal := tails.Names()
 	if !literal {
@@ -124,7 +129,9 @@ func (s *search) candidates(dir string, tails glob.Tails) (entries []listed, err
 		info, err := os.Lstat(s.root + path.Join(dir, name))
 		if err == nil {
 			entries = append(entries, listed{name, info.Mode().Type()})
-		} else if err = s.unlessAbsent(err); err != nil {
+			continue
+		}
+		if err := s.unlessAbsent(err); err != nil {
 			return nil, err
 		}
 	}

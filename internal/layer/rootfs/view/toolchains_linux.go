@@ -12,17 +12,17 @@ import (
 
 // toolchains is what WithToolchains found on the host.
 type toolchains struct {
-	folders     []toolFolder
+	toolDirs    []toolDir
 	env         []string
 	credentials []string
 	settings    []string
 	gitIdentity []byte
 }
 
-type toolFolder struct {
+type toolDir struct {
 	path  string
 	cache bool
-	// through is a program whose links lead into the folder.
+	// through is the program on PATH that led to the directory, possibly by symlinks.
 	through string
 }
 
@@ -45,14 +45,15 @@ func (p *Policy) findToolchains() *toolchains {
 	dataHome := cmp.Or(os.Getenv("XDG_DATA_HOME"), inHome("/.local/share"))
 	goPath, _, _ := strings.Cut(cmp.Or(os.Getenv("GOPATH"), inHome("/go")), ":")
 
-	// add grants the folder that a variable names, or else its usual place, and
-	// sets the variable, because HOME is another folder inside.
+	// add grants the directory that a variable names, or else its usual location. It
+	// also sets the variable, because a tool's default depends on HOME, which differs in
+	// the sandbox.
 	add := func(variable, usual string, cache bool) string {
 		dir := path.Clean(cmp.Or(os.Getenv(variable), usual))
 		if info, err := os.Stat(dir); err != nil || !info.IsDir() || !path.IsAbs(dir) || p.tooWide(dir) {
 			return ""
 		}
-		t.folders = append(t.folders, toolFolder{path: dir, cache: cache})
+		t.toolDirs = append(t.toolDirs, toolDir{path: dir, cache: cache})
 		if variable != "" {
 			t.env = append(t.env, variable+"="+dir)
 		}
@@ -74,7 +75,7 @@ func (p *Policy) findToolchains() *toolchains {
 	// Go can read a module cache that it cannot write to. The other caches are of
 	// no use read-only.
 	if dir := add("GOMODCACHE", goPath+"/pkg/mod", p.Overlays); dir != "" {
-		t.credentials = append(t.credentials, dir+"/cache/vcs") // clones, with their addresses
+		t.credentials = append(t.credentials, dir+"/cache/vcs") // clones, whose URLs may hold tokens
 	}
 	if p.Overlays {
 		add("GOCACHE", cacheHome+"/go-build", true)
@@ -95,19 +96,19 @@ func (p *Policy) findToolchains() *toolchains {
 			t.env = append(t.env, variable+"="+value)
 		}
 	}
-	t.folders = append(t.folders, p.findPrograms()...)
+	t.toolDirs = append(t.toolDirs, p.findPrograms()...)
 	t.gitIdentity = gitIdentity(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), inHome("/.config"))+"/git/config", inHome("/.gitconfig"))
 	return t
 }
 
-// tooWide reports whether dir holds much besides a toolchain.
+// tooWide reports whether granting dir would expose much more than a toolchain.
 func (p *Policy) tooWide(dir string) bool {
 	return slices.Contains([]string{"/", "/opt", "/var", "/srv", "/mnt", "/tmp", "/home", "/run"}, dir) ||
 		slices.ContainsFunc(p.homes, func(home string) bool { return pathname.Within(home, dir) || dir == home+"/.local" })
 }
 
-func (p *Policy) findPrograms() []toolFolder {
-	var folders []toolFolder
+func (p *Policy) findPrograms() []toolDir {
+	var toolDirs []toolDir
 	dirs := strings.Split(os.Getenv("PATH"), ":")
 	for _, name := range programs {
 		for _, dir := range dirs {
@@ -116,20 +117,20 @@ func (p *Policy) findPrograms() []toolFolder {
 				continue
 			}
 			if f, err := resolve(program); err == nil {
-				// A program in "bin" needs the libraries beside that folder.
+				// A program in "bin" needs the libraries beside that directory.
 				prefix := f.path
 				if bin := path.Dir(f.path); path.Base(bin) == "bin" && isToolPrefix(path.Dir(bin)) && !p.tooWide(path.Dir(bin)) {
 					prefix = path.Dir(bin)
 				}
-				folders = append(folders, toolFolder{path: prefix, through: program})
+				toolDirs = append(toolDirs, toolDir{path: prefix, through: program})
 			}
 			break
 		}
 	}
-	return folders
+	return toolDirs
 }
 
-// isToolPrefix tells an installation from a project that merely has a bin folder.
+// isToolPrefix tells an installation from a project that merely has a bin directory.
 func isToolPrefix(dir string) bool {
 	return slices.ContainsFunc([]string{"lib", "libexec", "pkg", "share"}, func(name string) bool {
 		_, err := os.Stat(dir + "/" + name)
@@ -158,13 +159,14 @@ func gitIdentity(files ...string) []byte {
 	return []byte("[user]\n" + lines)
 }
 
-// addToolchains never overrides a grant, and follows no link that a command
-// could have planted, as in a workspace's own environment on PATH.
+// addToolchains adds the toolchain directories. It never overrides a grant, and follows
+// no symlink that a command could have created, as in a workspace's own virtual
+// environment on PATH.
 func (b *builder) addToolchains() {
 	if b.toolchains == nil {
 		return
 	}
-	for _, t := range b.toolchains.folders {
+	for _, t := range b.toolchains.toolDirs {
 		f, err := resolve(t.path)
 		if err != nil {
 			continue
@@ -184,7 +186,8 @@ func (b *builder) addToolchains() {
 			continue
 		}
 		n := f.node(Bind)
-		if n.Optional = true; t.cache {
+		n.Optional = true
+		if t.cache {
 			n.Kind, n.Writable = Overlay, true
 		}
 		b.nodes[n.Path] = n

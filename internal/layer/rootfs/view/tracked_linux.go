@@ -14,19 +14,19 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// gitFindings lists masks by what the caller has to be told about them.
+// gitFindings groups the paths of masks by the warning that the caller gets about them.
 type gitFindings struct {
-	edited    []string // git's version stands in for the host's
+	edited    []string // commands see git's version instead of the host's
 	readable  []string // hidden, while git holds their content
 	mayChange []string // tracked, and git may commit the mask
 	mayAdd    []string // untracked, and git may commit the mask
 	unknown   []string // in a repository whose index cannot be read
 }
 
-// fitMasksToGit keeps git inside from taking a mask for an edit, which a command
-// would then commit without anyone having meant it.
+// fitMasksToGit keeps git in the sandbox from seeing a mask as an edit. Otherwise a
+// command that runs `git commit -a` would commit an emptied or deleted file.
 func (b *builder) fitMasksToGit(v *View) {
-	if !b.Mounts || b.Spec.Guest { // a guest's host has seen to it
+	if !b.Mounts || b.Spec.Guest { // for a guest, the host has already done this
 		return
 	}
 	var repositories []*repository
@@ -61,20 +61,31 @@ func (r *repository) fitMasks(v *View, found *gitFindings) {
 	index, tracked, ok := r.trackedBeneathMasks()
 	var untracked, kept []*Node
 	for _, mask := range r.masks {
-		switch entries := tracked[mask]; {
-		case !ok && r.recordable():
-			found.unknown = append(found.unknown, mask.Path)
-		case !ok:
-		case len(entries) == 0:
+		if !ok {
+			if r.recordable() {
+				found.unknown = append(found.unknown, mask.Path)
+			}
+			continue
+		}
+		entries := tracked[mask]
+		if len(entries) == 0 {
 			untracked = append(untracked, mask)
-		case mask.UnlessTracked && r.showTracked(v, mask, entries[0], found):
-		case r.shown:
-			if !mask.Implied {
-				found.readable = append(found.readable, mask.Path)
+			continue
+		}
+		if mask.UnlessTracked {
+			lifted := r.showTracked(v, mask, entries[0], found)
+			if lifted {
+				continue
 			}
-			if slices.ContainsFunc(entries, func(e gitdata.Entry) bool { return !e.Unchecked }) {
-				kept = append(kept, mask)
-			}
+		}
+		if !r.shown {
+			continue
+		}
+		if !mask.Implied {
+			found.readable = append(found.readable, mask.Path)
+		}
+		if slices.ContainsFunc(entries, func(e gitdata.Entry) bool { return !e.Unchecked }) {
+			kept = append(kept, mask)
 		}
 	}
 	if !r.recordable() {
@@ -87,8 +98,13 @@ func (r *repository) fitMasks(v *View, found *gitFindings) {
 	}
 	holds := r.holders()
 	for _, mask := range kept {
-		// A grant beneath a mask has to stay within reach.
-		if holds[mask.Path] || !r.passOver(mask, tracked[mask][0]) {
+		// hideMaskFromGit makes a directory unsearchable, which would cut off a grant
+		// beneath it.
+		hidden := false
+		if !holds[mask.Path] {
+			hidden = r.hideMaskFromGit(mask, tracked[mask][0])
+		}
+		if !hidden {
 			found.mayChange = append(found.mayChange, mask.Path)
 		}
 	}
@@ -150,12 +166,13 @@ func (t *maskTree) cover(name []byte) (mask *Node, exact bool) {
 	return nil, false
 }
 
-// showTracked lifts a default mask from a file whose content git holds. Where
-// the file has been edited since, the mask shows git's version.
+// showTracked lifts a default mask from a file whose content git holds, and reports
+// whether it did. If the file has been edited since, the mask stays but shows git's
+// version.
 //
-// A command can put any name and id in the index, so only the object store
-// counts, and only the one blob that the entry names: a command that could offer
-// many would have as many guesses at a secret.
+// A command can put any name and object id in the index, so an entry alone proves
+// nothing: the blob has to be in the object store. Only the one blob that the entry
+// names is compared, because each further blob would be another guess at the secret.
 func (r *repository) showTracked(v *View, mask *Node, e gitdata.Entry, found *gitFindings) bool {
 	if e.Pending || !e.IsFile() || !mask.Mode.IsRegular() {
 		return false
@@ -167,7 +184,10 @@ func (r *repository) showTracked(v *View, mask *Node, e gitdata.Entry, found *gi
 	switch {
 	case r.hasContent(mask.Path, held):
 		delete(r.hidden, mask.Path)
-	case r.shown && !r.hasOwnFilter(mask) && r.standIns.Spend(int64(len(held))):
+	case r.shown && !r.hasOwnFilter(mask):
+		if !r.substitutes.Spend(int64(len(held))) {
+			return false
+		}
 		mask.Kind, mask.Content, mask.Mode = File, held, 0o644|executable(e)
 		found.edited = append(found.edited, mask.Path)
 	default:

@@ -8,8 +8,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
-// exclude has git inside ignore the masks on untracked files, by adding their
-// names to a read-only copy of the repository's own list.
+// exclude makes git in the sandbox ignore the masks on untracked files, by adding their
+// names to a read-only copy of .git/info/exclude.
 func (r *repository) exclude(masks []*Node, found *gitFindings) {
 	list := r.common + "/info/exclude"
 	texts := map[string][]byte{}
@@ -25,7 +25,7 @@ func (r *repository) exclude(masks []*Node, found *gitFindings) {
 				texts[dir] = r.text(r.top + "/" + dir + ".gitignore")
 			}
 			if !r.ruleWork.Spend(int64(len(rules) + len(texts[dir]))) {
-				return []byte("!*") // which ends in a warning
+				return []byte("!*") // over budget: treat as not ignored, which gives a warning
 			}
 			if dir == "" {
 				return slices.Concat(rules, []byte("\n"), texts[dir])
@@ -51,8 +51,9 @@ func (r *repository) exclude(masks []*Node, found *gitFindings) {
 	}
 }
 
-// gitPattern returns the pattern that matches one path from the top of a working
-// tree. It has to fit on a line, and git would drop a final space.
+// gitPattern returns the gitignore pattern for one path, relative to the top of a
+// working tree. A pattern has to fit on one line, and git drops a trailing space unless
+// it is escaped.
 func gitPattern(name string) string {
 	return "/" + strings.NewReplacer(" ", `\ `, "\n", "?", "\r", "?").Replace(glob.Escape(name))
 }

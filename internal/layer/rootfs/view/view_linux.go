@@ -16,18 +16,19 @@ import (
 
 // View is what one sandbox sees.
 type View struct {
-	// Nodes go on top of the policy's Base, parents first. With an image they
-	// include it.
+	// Nodes are mounted on top of the policy's Base, parents first. With an image, Nodes
+	// includes the base.
 	Nodes []*Node
 	// Workspace is among Nodes, or nil.
 	Workspace *Node
-	// Masked lists the host paths that a grant covers but that stay out, or
-	// whose content is replaced.
+	// Masked lists the host paths inside a grant that are hidden, or whose content is
+	// replaced.
 	Masked []*Node
-	// Lost lists the implied protections that a view without mounts cannot have.
+	// Lost lists the paths whose default protection cannot be enforced without a mount
+	// namespace.
 	Lost []string
-	// Tracked lists the host files that a default mask would hide, but that show
-	// the content that git holds.
+	// Tracked lists the host files that a default mask would hide, but that show the
+	// content tracked by git instead.
 	Tracked []string
 	// Env holds variables that commands need for this view.
 	Env []string
@@ -53,27 +54,31 @@ func (v *View) MaskedByDefault(p string) bool {
 	return n != nil && n.Implied && (n.Credential || n.Kind == File)
 }
 
-// Granted returns the node that a grant's path led to, or nil.
+// Granted returns the node for a grant, given the path as the caller wrote it, or nil.
 func (v *View) Granted(asked string) *Node { return v.granted[asked] }
 
-// builder works in the host's paths until the last step.
+// builder holds the state of one Look. Its nodes are keyed by host paths until
+// moveWorkspace and fitImage move them to the paths that commands see.
 type builder struct {
 	*Policy
 	nodes     Nodes // the base, and what goes on top
 	workspace *Node
 	links     []*Node
 	granted   Nodes // by the paths that they were asked for
-	// hidden holds the masks. They go in last, since most mask nothing visible.
+	// hidden holds the masks. They are added to nodes late, by addMasks, because most of
+	// them cover nothing visible and need no mount.
 	hidden   Nodes
 	patterns []glob.Pattern  // those in force
 	matched  map[string]bool // the spec's hidden paths that hide something
-	unmasked map[string]bool // free of links but for their last names
-	// filtered lists, by git directory, the masked files that git is to pass over.
+	unmasked map[string]bool // symlinks resolved, except in the last component
+	// filtered lists, by git directory, the masked files that get maskFilter.
 	filtered map[string][]string
 
-	bytesRead                   int
-	gitWork, ruleWork, standIns gitdata.Budget
-	err                         error
+	// Untrusted files decide how much work a Look does, so that work is bounded.
+	bytesRead                      int
+	gitWork, ruleWork, substitutes gitdata.Budget
+
+	err error // the first failure in a step that cannot return one
 }
 
 // Look reads the host's files and returns the view as of now.
@@ -81,7 +86,7 @@ func (p *Policy) Look() (*View, error) {
 	b := &builder{
 		Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{},
 		matched: map[string]bool{}, unmasked: map[string]bool{}, filtered: map[string][]string{},
-		gitWork: maxGitWork, ruleWork: maxRuleWork, standIns: maxStandIns,
+		gitWork: maxGitWork, ruleWork: maxRuleWork, substitutes: maxSubstitutes,
 	}
 	if err := b.addGrants(); err != nil {
 		return nil, err
@@ -92,10 +97,11 @@ func (p *Policy) Look() (*View, error) {
 			return nil, err
 		}
 	}
-	if b.protectGit(); b.err != nil {
+	b.protectGit()
+	if b.err != nil {
 		return nil, b.err
 	}
-	b.maskClosedFolders()
+	b.maskClosedDirs()
 	b.addLinks()
 	v := &View{hidden: b.hidden, patterns: b.patterns, unmasked: b.unmasked}
 	b.fitMasksToGit(v)
@@ -119,7 +125,8 @@ func (p *Policy) Look() (*View, error) {
 	b.warnOfUnmatched()
 	v.all, v.granted, v.Workspace = b.nodes, b.granted, b.workspace
 	for _, n := range b.nodes.Sorted() {
-		// A part of the base is mounted again when a grant has buried it.
+		// The base is mounted before Look, but a part of it has to be mounted again if a
+		// grant above it would cover it.
 		if p.Image != "" || !b.isBase(n) || b.buried(n) {
 			v.Nodes = append(v.Nodes, n)
 		}
@@ -132,6 +139,8 @@ func (p *Policy) Look() (*View, error) {
 
 func (b *builder) isBase(n *Node) bool { return b.base[n.Path] == n }
 
+// buried reports whether n is a private directory or a generated file of the base that
+// the mount of a grant would cover.
 func (b *builder) buried(n *Node) bool {
 	above := b.nodes.Above(n.Path)
 	for above != nil && b.isBase(above) {
@@ -140,6 +149,8 @@ func (b *builder) buried(n *Node) bool {
 	return above != nil && (n.Kind == Private || n.Kind == File)
 }
 
+// addGrants adds the workspace and the granted paths, and masks the hidden ones. A path
+// that is granted both read-only and writable is read-only.
 func (b *builder) addGrants() error {
 	type route struct {
 		asked string
@@ -167,7 +178,8 @@ func (b *builder) addGrants() error {
 
 	if w := b.Spec.Workspace; w != nil && !w.InImage {
 		var err error
-		if b.workspace, err = add(w.Dir, true); err != nil {
+		b.workspace, err = add(w.Dir, true)
+		if err != nil {
 			return fmt.Errorf("workspace: %w", err)
 		}
 		b.workspace.Workspace = true
@@ -188,7 +200,7 @@ func (b *builder) addGrants() error {
 	}
 	for _, r := range routes {
 		if l := b.planted(r.links); l != nil {
-			return fmt.Errorf("%s leads through the link %s, which a command could have planted; grant its target instead", r.asked, l.Path)
+			return fmt.Errorf("%s leads through the symlink %s, which a command could have planted; grant its target instead", r.asked, l.Path)
 		}
 		b.links = append(b.links, r.links...)
 	}
@@ -203,7 +215,8 @@ func (b *builder) addGrants() error {
 	return nil
 }
 
-// warnOfWriteThrough names the grants that break the promise of a dry run.
+// warnOfWriteThrough warns of writable grants inside a copy-on-write workspace, since
+// the caller probably expects that nothing there reaches the host.
 func (b *builder) warnOfWriteThrough() {
 	var paths []string
 	for _, n := range b.nodes.Sorted() {
@@ -215,7 +228,8 @@ func (b *builder) warnOfWriteThrough() {
 		fmt.Sprintf("because of %s; %s lifts a mask without that", spec.WithReadWrite, spec.WithUnmasked))
 }
 
-// expand turns "/" into its entries, less those that a sandbox has its own of.
+// expand turns a grant of "/" into the entries of "/", leaving out those that each
+// sandbox has its own copy of. Any other path is returned as it is.
 func (b *builder) expand(p string) []string {
 	if p != "/" {
 		return []string{p}
@@ -231,7 +245,8 @@ func (b *builder) expand(p string) []string {
 	return paths
 }
 
-// hostPath understands a path beneath the workspace as the command sees it.
+// hostPath translates a path beneath the workspace's mount point inside the sandbox to
+// the host's path. Any other path is returned as it is.
 func (b *builder) hostPath(p string) string {
 	if at := b.workspaceAt(); at != "" {
 		if rest, ok := pathname.Cut(p, at); ok && !pathname.Within(p, b.workspace.Path) {
@@ -241,7 +256,7 @@ func (b *builder) hostPath(p string) string {
 	return p
 }
 
-// planted returns the first link that lies where a command can write.
+// planted returns the first symlink that a command could have created, or nil.
 func (b *builder) planted(links []*Node) *Node {
 	for _, l := range links {
 		if b.inHostile(l.Path) {
@@ -251,8 +266,9 @@ func (b *builder) planted(links []*Node) *Node {
 	return nil
 }
 
-// inHostile reports whether p lies beneath any folder that commands write to.
-// A read-only grant in between does not help: it may be new.
+// inHostile reports whether p lies beneath any directory that commands write to. A
+// read-only grant in between does not make p trusted, because an earlier sandbox may
+// have run without that grant.
 func (b *builder) inHostile(p string) bool {
 	for n := b.nodes.Cover(p); n != nil; n = b.nodes.Above(n.Path) {
 		if n.hostile() {
@@ -262,7 +278,8 @@ func (b *builder) inHostile(p string) bool {
 	return false
 }
 
-// addLinks repeats the links that lead to grants, where they are not visible.
+// addLinks recreates the host's symlinks that lead to grants, where no grant shows them,
+// so that a granted path works as the caller spelled it.
 func (b *builder) addLinks() {
 	for _, l := range b.links {
 		if n := b.nodes.Cover(l.Path); n == nil || (n.Kind == Private || n.Kind == Folder) && n.Path != l.Path {
@@ -301,8 +318,9 @@ func (b *builder) guard(p string, mode fs.FileMode) {
 	}
 }
 
-// pin makes a mount point of each folder between a writable grant and a node
-// beneath it, so that a rename cannot carry the node off and free its path.
+// pin turns each directory between a writable grant and a node beneath it into a mount
+// point. Otherwise a command could rename such a directory, which moves the node's mount
+// along with it, and then create its own file at the node's path.
 func (b *builder) pin() {
 	if !b.Mounts {
 		return
@@ -316,7 +334,9 @@ func (b *builder) pin() {
 	}
 }
 
-// flatten drops what Landlock cannot express: its rights only add up.
+// flatten drops the nodes that Landlock cannot express, for a sandbox without mounts.
+// Landlock rules only add rights, so none can protect a path inside a grant. A lost
+// default protection goes in v.Lost; one that the caller asked for is an error.
 func (b *builder) flatten(v *View) error {
 	if w := b.Spec.Workspace; w != nil && w.At != "" && w.At != w.Dir {
 		return spec.Conflict(fmt.Sprintf("%s needs namespaces", spec.WorkspaceAt))
@@ -351,7 +371,8 @@ func (b *builder) workspaceAt() string {
 	}
 }
 
-// moveWorkspace takes the workspace, and all beneath it, to its place inside.
+// moveWorkspace moves the workspace's node, and the nodes beneath it, to the workspace's
+// path inside the sandbox.
 func (b *builder) moveWorkspace() {
 	at := b.workspaceAt()
 	if at == "" {
@@ -369,19 +390,21 @@ func (b *builder) moveWorkspace() {
 		}
 		twin := *n
 		twin.Path = at + rest
-		if moved[twin.Path] = &twin; !stays {
+		moved[twin.Path] = &twin
+		if !stays {
 			delete(b.nodes, n.Path)
 		}
 	}
-	if from.Workspace = false; from.Kind == Overlay {
+	from.Workspace = false
+	if from.Kind == Overlay {
 		from.Kind, from.Writable = Bind, false
 	}
 	maps.Copy(b.nodes, moved)
 	b.workspace = moved[at]
 }
 
-// addHomeLinks lets tools find, under the private home, what was granted under
-// the caller's.
+// addHomeLinks adds a symlink in the private home for each path that is granted beneath
+// the caller's home, so that tools find it under "~".
 func (b *builder) addHomeLinks() {
 	if b.Home == "" {
 		return
@@ -393,7 +416,7 @@ func (b *builder) addHomeLinks() {
 		}
 	}
 	if b.toolchains != nil {
-		for _, t := range b.toolchains.folders {
+		for _, t := range b.toolchains.toolDirs {
 			if n := b.nodes[t.path]; n != nil && n.Kind == Overlay {
 				paths = append(paths, t.path)
 			}

@@ -29,12 +29,12 @@ func File(name, content string) Entry {
 	return Entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644}, content}
 }
 
-// Dir is a folder of mode 0755.
+// Dir is a directory of mode 0755.
 func Dir(name string) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}}
 }
 
-// Symlink is a symbolic link.
+// Symlink is a symlink.
 func Symlink(name, target string) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
 }
@@ -116,7 +116,7 @@ func Debian(t testing.TB) string {
 	return path
 }
 
-// Deb returns a Debian package of these files, which must list their folders.
+// Deb returns a Debian package of these files, which must list their directories.
 func Deb(t testing.TB, name string, files ...Entry) []byte {
 	control := "Package: " + name + "\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: a test\n"
 	deb := []byte("!<arch>\n")
