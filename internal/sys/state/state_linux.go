@@ -1,6 +1,7 @@
 package state
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 var (
@@ -23,7 +26,11 @@ var (
 	locks sync.Map // directory made by New → *flock.Lock
 )
 
-const randomLen = 26 // of rand.Text
+const (
+	randomLen = 26 // of rand.Text
+	// removePatience is how long Remove retries after a shortage of descriptors.
+	removePatience = time.Minute
+)
 
 func prefix() string { return ".sandbox-" + strconv.Itoa(os.Geteuid()) + "-" }
 
@@ -132,13 +139,28 @@ func unlock(dir string) {
 	}
 }
 
-// Remove removes a directory, in which a sandbox with the map m may have left
+// Remove removes a state directory, in which a sandbox with the id map m may have left
 // anything. What it cannot remove is left to a later sweep.
+//
+// Removal needs a few file descriptors. If the process has none to spare, Remove returns
+// that error and keeps trying in the background. A process sweeps a base only once, so
+// the directory would otherwise stay for as long as it runs.
 func Remove(dir string, m ids.Map) error {
-	defer unlock(dir)
-	agent := owner.New(m)
-	defer agent.Close()
-	return agent.RemoveAll(dir)
+	remove := func() error {
+		agent := owner.New(m)
+		defer agent.Close()
+		return agent.RemoveAll(dir)
+	}
+	err := remove()
+	unlock(dir)
+	if shortage.Is(err) {
+		go func() {
+			ctx, cancel := context.WithTimeout(context.Background(), removePatience)
+			defer cancel()
+			_ = shortage.Persist(ctx, remove)
+		}()
+	}
+	return err
 }
 
 // Sweep removes the directories in base that this user's dead processes left. It

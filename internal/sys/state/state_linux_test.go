@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -153,5 +154,23 @@ func TestNewRacesWithSweep(t *testing.T) {
 		dir := newDir(t, base)
 		it.Must(t, os.WriteFile(dir+"/f", nil, 0o600))
 		it.Must(t, errors.Join(os.Remove(dir+"/f"), state.Remove(dir, ids.Map{})))
+	}
+}
+
+func TestRemoveOutlastsAShortageOfDescriptors(t *testing.T) {
+	dir := newDir(t, t.TempDir())
+	nest(t, dir, 3)
+	var limit unix.Rlimit
+	it.Must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	it.Must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+	err := state.Remove(dir, ids.Map{})
+	it.Must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+	if !errors.Is(err, unix.EMFILE) {
+		t.Fatalf("got %v", err)
+	}
+	for deadline := time.Now().Add(time.Minute); exists(dir); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the directory was left behind")
+		}
 	}
 }
