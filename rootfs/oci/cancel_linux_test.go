@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
 // Empty gzip members are read and give nothing, so no output marks the time.
 func TestOpenStopsWhileReadingPadding(t *testing.T) {
+	testenv.Slow(t)
 	zip := func(data []byte) []byte {
 		var buf bytes.Buffer
 		w := gzip.NewWriter(&buf)

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
@@ -67,6 +68,7 @@ func TestHugeXZDictionaryIsRefused(t *testing.T) {
 }
 
 func TestManifestThatStallsOrNeverEnds(t *testing.T) {
+	testenv.Slow(t)
 	oci.SkipWaits(t)
 	var padding atomic.Int64
 	server := it.Registry(t, func(next http.Handler) http.Handler {

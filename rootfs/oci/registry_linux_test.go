@@ -23,6 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
@@ -73,6 +74,7 @@ func TestPullThenOffline(t *testing.T) {
 }
 
 func TestManyLayersKeepTheirOrder(t *testing.T) {
+	testenv.Slow(t)
 	var layers [][]byte
 	want := map[string]string{"last": "119"}
 	for i := range 120 {
@@ -129,6 +131,7 @@ func TestDockerCredentials(t *testing.T) {
 }
 
 func TestDamagedPullLeavesTheStoreUsable(t *testing.T) {
+	testenv.Slow(t)
 	const size = 1 << 20
 	big := noise(size)
 	small, large := it.Tar(t, it.File("a", "1")), it.Tar(t, it.File("b", big))

@@ -206,6 +206,7 @@ func TestPullResumes(t *testing.T) {
 
 // The link to the blob store works once, and the token expires with it.
 func TestPullResumesThroughAFreshRedirectAndToken(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t) // a slow machine would stall where the test does not
 	oci.SkipWaits(t)
 	oci.SetPatience(t, 2*time.Second)

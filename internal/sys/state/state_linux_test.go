@@ -66,6 +66,7 @@ func scaled(n int) int {
 }
 
 func TestRemoveAndUsageCopeWithAnything(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		m, outside, dir := ids.For(0, 0, true), t.TempDir(), newDir(t, "")
 		if info, err := os.Stat(dir); err != nil || info.Mode().Perm() != 0o700 {

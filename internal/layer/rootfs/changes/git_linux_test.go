@@ -56,6 +56,7 @@ func TestGitAppliesAndReversesTheDiff(t *testing.T) {
 }
 
 func TestLargeTextIsPatchedAsBinary(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	old := strings.Repeat("1234567\n", maxText/8+1)
 	l := overlay(t, files{"f": old, "gone": old}, files{"f": old + "more\n", "gone": whiteout})

@@ -27,7 +27,9 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-var applySeeds = flag.Int("apply.seeds", 8, "how many random trees TestApplyIsATransaction tries")
+const defaultSeeds = 8
+
+var applySeeds = flag.Int("apply.seeds", defaultSeeds, "how many random trees TestApplyIsATransaction tries")
 
 // victimRole, as the first argument, makes the test binary apply an upper layer
 // and die of SIGKILL before its nth write.
@@ -246,6 +248,9 @@ func wantNothingLost(t *testing.T, now, before, after files, noFlags bool) {
 
 // Pass -apply.seeds=N for more trees.
 func TestApplyIsATransaction(t *testing.T) {
+	if *applySeeds == defaultSeeds { // passing the flag is a request to run it
+		testenv.Slow(t)
+	}
 	testenv.Heavy(t)
 	for seed := range *applySeeds {
 		before, after := randomEdits(seed)
@@ -325,6 +330,7 @@ func killWhen(t *testing.T, before, after files, done func(now files) bool) *lay
 }
 
 func TestRecoveryRespectsLaterEdits(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	before, after := files{"src/a": "1", "src/b": "2", "x": "3"}, files{"lib/a": "1", "lib/b": "2", "x": "4"}
 	moved := func(now files) bool { return now["lib/a"] != "" }
@@ -387,6 +393,7 @@ func TestOnlyAnApplyWithGitFinishesOneThatWritesThere(t *testing.T) {
 }
 
 func TestInterruptedApplyRestoresModes(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		for n, reached := 0, true; reached; n++ {
@@ -405,6 +412,7 @@ func TestInterruptedApplyRestoresModes(t *testing.T) {
 }
 
 func TestEditDuringApplyIsNeverOverwritten(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	defer func(old func() error) { beforeWrite = old }(beforeWrite)
 	for _, edited := range []string{"replaced", "deleted", "added", "dir/new"} {
