@@ -19,4 +19,3 @@ func TestAroundMapsEveryIDOnce(t *testing.T) {
 		}
 	}
 }
-

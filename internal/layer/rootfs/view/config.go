@@ -42,9 +42,10 @@ func unquote(raw string) string {
 		case c == '\\' && i+1 < len(raw):
 			i++
 			c = raw[i]
-			if c == 'n' {
+			switch c {
+			case 'n':
 				c = '\n'
-			} else if c == 't' {
+			case 't':
 				c = '\t'
 			}
 			value = append(value, c)
