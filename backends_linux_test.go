@@ -48,7 +48,7 @@ func newUnconfined(t *testing.T) *sandbox.Sandbox {
 	sb := newSandbox(t, sandbox.Disabled(), sandbox.WithWorkspace(makeTree(t, nil)))
 	sandbox.SwapEngine(sb, func(native backend.Engine, s spec.Spec) backend.Engine {
 		_ = native.Close()
-		return unconfined.New(s)
+		return unconfined.Engine{StateDir: s.StateDir}
 	})
 	return sb
 }
@@ -69,8 +69,8 @@ func newOverProtocol(t *testing.T) (*sandbox.Sandbox, *overProtocol) {
 	return sb, e
 }
 
-func (e *overProtocol) Open(ctx context.Context, once bool) (backend.Session, error) {
-	inner, err := e.Engine.Open(ctx, once)
+func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	inner, err := e.Engine.Open(ctx, r)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (e *overProtocol) Open(ctx context.Context, once bool) (backend.Session, er
 	}, patience, func(err error) error { return err })
 	user := strconv.Itoa(cmp.Or(os.Geteuid(), 1000))
 	err = client.Open(ctx, &proto.Setup{Spec: spec.Spec{User: user}}, func(io.Writer) error { return nil })
-	return hostSession{client, inner}, err
+	return hostSession{Client: client, guest: inner}, err
 }
 
 type openGuest struct {
@@ -108,6 +108,7 @@ func (guestSession) Export(context.Context, proto.Export, io.Writer) error {
 
 type hostSession struct {
 	*proto.Client
+	backend.NoWork
 	guest backend.Session
 }
 

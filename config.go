@@ -11,16 +11,19 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Option is a setting for [New] and [Probe]. Naming one never switches a layer off.
+// Option is a setting for [New] and [Probe]. Options add up: turning one layer on
+// never turns another off.
 type Option func(*config) error
 
-// config is the spec, with what cannot be plain data or concerns only the caller.
+// config is what the options fill in: the spec, the settings that cannot be plain data,
+// and those that the root package enforces by itself.
 type config struct {
 	spec.Spec
 
@@ -71,17 +74,31 @@ func configure(opts []Option) (*config, error) {
 	if err := c.applyAmendments(); err != nil {
 		return nil, err
 	}
-	if err := c.checkDisabled(); err != nil {
+	if err := c.CheckDisabled(c.extras()); err != nil {
 		return nil, err
 	}
 	c.dropSettings()
 	c.local.Warn = c.warn
-	for _, step := range []func() error{c.checkGrants, c.checkUnmasked, c.readPatterns} {
-		if err := step(); err != nil {
-			return nil, err
-		}
+	if err := c.checkPathsExist(); err != nil {
+		return nil, err
 	}
-	return c, c.checkConflicts()
+	if err := c.Check(c.extras()); err != nil {
+		return nil, err
+	}
+	return c, c.readPatterns()
+}
+
+// forBackend returns the part of the policy that a backend enforces.
+func (c *config) forBackend() backend.Config {
+	return backend.Config{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
+}
+
+// extras describes the settings outside the spec for its conflict rules.
+func (c *config) extras() spec.Extras {
+	policy := c.forBackend()
+	x := policy.Extras()
+	x.MicroVM = c.vm != nil
+	return x
 }
 
 func (c *config) readEnv() error {
@@ -95,8 +112,8 @@ func (c *config) readEnv() error {
 	if !c.On(spec.Seccomp) {
 		return nil
 	}
-	// The program's own profile outranks a file that merely lies in a known
-	// place, but not one that the operator names.
+	// The program's own profile wins over a file that is found in a default location,
+	// but not over one that the operator names.
 	if _, named := os.LookupEnv("SANDBOX_SECCOMP_PROFILE"); c.ownSeccomp && !named {
 		return nil
 	}
@@ -105,22 +122,6 @@ func (c *config) readEnv() error {
 		return fmt.Errorf("seccomp: %w", err)
 	}
 	c.Seccomp = profile
-	return nil
-}
-
-func (c *config) checkDisabled() error {
-	switch {
-	case !c.Disabled:
-		return nil
-	case c.image != nil:
-		return spec.Conflict("a disabled sandbox cannot run in an image")
-	case c.CopyOnWrite():
-		return spec.Conflict("a disabled sandbox would write to a copy-on-write workspace for real")
-	case c.vm != nil && c.Workspace != nil:
-		return spec.Conflict("a disabled sandbox would write for real to a workspace that a microVM keeps copy-on-write")
-	case c.egress != nil && len(c.egress.Secrets) > 0:
-		return spec.Conflict("a disabled sandbox cannot keep secrets from the command")
-	}
 	return nil
 }
 
@@ -140,7 +141,8 @@ func (c *config) dropSettings() {
 	}
 }
 
-// dropMicroVM must not turn a dry run into real writes.
+// dropMicroVM keeps the workspace copy-on-write, as it would have been in the microVM.
+// Otherwise a dry run would write for real.
 func (c *config) dropMicroVM() {
 	if c.vm != nil && c.Workspace != nil {
 		c.Workspace.CopyOnWrite = true
@@ -148,50 +150,27 @@ func (c *config) dropMicroVM() {
 	c.vm = nil
 }
 
-func (c *config) checkGrants() error {
+// checkPathsExist checks the workspace and the grants. A hidden path may be missing.
+func (c *config) checkPathsExist() error {
 	if len(c.Grants) > spec.MaxPaths {
 		return fmt.Errorf("%d paths are granted or hidden: the limit is %d", len(c.Grants), spec.MaxPaths)
 	}
-	access := map[string]spec.Access{}
 	if w := c.Workspace; w != nil && !w.InImage {
 		info, err := os.Stat(w.Dir)
 		if err != nil {
 			return fmt.Errorf("workspace: %w", err)
 		}
 		if !info.IsDir() {
-			return fmt.Errorf("workspace: %s is not a folder", w.Dir)
+			return fmt.Errorf("workspace: %s is not a directory", w.Dir)
 		}
 	}
 	for _, g := range c.Grants {
-		if earlier, ok := access[g.Path]; ok && earlier != g.Access {
-			return spec.Conflict(fmt.Sprintf("%s is both %s and %s", g.Path, earlier, g.Access))
-		}
-		access[g.Path] = g.Access
 		if g.Access == spec.Hidden {
 			continue
 		}
 		if _, err := os.Stat(g.Path); err != nil {
 			return fmt.Errorf("%s path: %w", g.Access, err)
 		}
-	}
-	if w := c.Workspace; w != nil && !w.InImage {
-		if a := access[w.Dir]; a == spec.Hidden || a == spec.ReadWrite && w.CopyOnWrite {
-			return spec.Conflict(fmt.Sprintf("%s is both the workspace and %s", w.Dir, a))
-		}
-	}
-	return nil
-}
-
-func (c *config) checkConflicts() error {
-	switch {
-	case c.MayDrop(spec.Overlay):
-		return spec.Conflict("the overlay layer cannot be optional, because a dry run must never write for real")
-	case c.CopyOnWrite() && !c.On(spec.Overlay):
-		return spec.Conflict("a copy-on-write workspace needs the overlay layer")
-	case c.Workspace != nil && c.Workspace.InImage && c.image == nil && c.vm == nil:
-		return spec.Conflict("rootfs.InImage needs an image from WithOverlay")
-	case c.HostNetwork && c.egress != nil:
-		return spec.Conflict("the host's network would bypass the egress policy")
 	}
 	return nil
 }

@@ -10,14 +10,11 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-func (c *config) native() native.Config {
-	return native.Config{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
-}
-
+// newEngine chooses the backend, and has it compile the policy.
 func newEngine(ctx context.Context, c *config) (backend.Engine, error) {
 	switch {
 	case c.Disabled && client.Usable() != nil:
-		return unconfined.New(c.Spec), nil
+		return unconfined.Engine{StateDir: c.StateDir}, nil
 	case c.vm != nil:
 		return newMicroVM(ctx, c)
 	}
@@ -25,7 +22,7 @@ func newEngine(ctx context.Context, c *config) (backend.Engine, error) {
 }
 
 func newNative(ctx context.Context, c *config) (backend.Engine, error) {
-	e, err := native.New(ctx, c.native())
+	e, err := native.New(ctx, native.Config{Config: c.forBackend()})
 	if err != nil {
 		return nil, err
 	}
@@ -37,6 +34,6 @@ func probe(ctx context.Context, c *config) ([]spec.LayerStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := native.Probe(ctx, c.native())
+	rest, err := native.Probe(ctx, c.forBackend())
 	return append(statuses, rest...), err
 }

@@ -5,6 +5,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os/exec"
 	"runtime"
 
@@ -13,28 +14,30 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-var errNotLinux = &spec.UnsupportedError{
-	Cause:  errors.New(runtime.GOOS + ": every layer needs Linux"),
-	Remedy: "run in a Linux virtual machine, or pass sandbox.Disabled() to run commands unconfined",
+func notLinux() error {
+	return &spec.UnsupportedError{
+		Cause:  errors.New(runtime.GOOS + ": every layer needs Linux"),
+		Remedy: fmt.Sprintf("run in a Linux virtual machine, or pass %s to run commands unconfined", spec.Disabled),
+	}
 }
 
 func newEngine(_ context.Context, c *config) (backend.Engine, error) {
 	if !c.Disabled {
-		return nil, errNotLinux
+		return nil, notLinux()
 	}
-	return unconfined.New(c.Spec), nil
+	return unconfined.Engine{StateDir: c.StateDir}, nil
 }
 
 func probe(context.Context, *config) ([]spec.LayerStatus, error) {
 	var statuses []spec.LayerStatus
 	for _, l := range spec.Layers() {
-		statuses = append(statuses, spec.Lacking(l, errNotLinux))
+		statuses = append(statuses, spec.Lacking(l, notLinux()))
 	}
 	return statuses, nil
 }
 
-type wrapper struct{}
+type standIns struct{}
 
-func (*wrapper) close() {}
+func (*standIns) close() {}
 
 func (sb *Sandbox) wrap(cmd *exec.Cmd) error { return sb.wrapUnconfined(cmd) }

@@ -54,7 +54,7 @@ func (c *config) readPatterns() error {
 		}
 		p, err := glob.Parse(text, c.inWritableGrant)
 		if err != nil {
-			return fmt.Errorf("WithHidden: %w", err)
+			return fmt.Errorf("%s: %w", spec.WithHidden, err)
 		}
 		c.local.Patterns = append(c.local.Patterns, p)
 	}
@@ -66,18 +66,8 @@ func (c *config) inWritableGrant(name string) bool {
 	parent, _ := filepath.EvalSymlinks(filepath.Dir(name))
 	holds := func(dir string) bool {
 		dir, err := filepath.EvalSymlinks(dir)
-		_, within := pathname.Cut(parent, dir)
-		return err == nil && within
+		return err == nil && pathname.Within(parent, dir)
 	}
 	return c.Workspace != nil && holds(c.Workspace.Dir) ||
 		slices.ContainsFunc(c.Grants, func(g spec.Grant) bool { return g.Access == spec.ReadWrite && holds(g.Path) })
-}
-
-func (c *config) checkUnmasked() error {
-	for _, name := range c.local.Unmasked {
-		if slices.Contains(c.Grants, spec.Grant{Path: name, Access: spec.Hidden}) {
-			return spec.Conflict(name + " is both hidden and unmasked")
-		}
-	}
-	return nil
 }

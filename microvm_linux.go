@@ -4,36 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-func (c *config) microVM() microvm.Options {
-	o := microvm.Options{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Pool: c.pool}
-	if m := c.vm; m != nil {
-		o.Machine = microvm.Config{
-			Bundle: m.Bundle, VCPUs: m.VCPUs, Memory: m.Memory, Start: string(m.Start), Timeout: m.Timeout,
-			Firecracker: m.Firecracker, Jailer: m.Jailer, CacheDir: m.CacheDir, Logger: c.logger,
-		}
-	}
-	return o
-}
-
-// lacksMicroVM tells a host without microVMs from a guest without some layer.
-func lacksMicroVM(err error) bool {
-	u, ok := errors.AsType[*spec.UnsupportedError](err)
-	return ok && u.Layer == spec.MicroVM
-}
-
+// newMicroVM falls back on the native backend if the microVM is optional and the host lacks it.
 func newMicroVM(ctx context.Context, c *config) (backend.Engine, error) {
-	e, err := microvm.NewBackend(ctx, c.microVM())
+	e, err := microvm.New(ctx, c.forBackend(), *c.vm)
 	if err == nil {
 		return e, nil
 	}
-	if !lacksMicroVM(err) || !c.MayDrop(spec.MicroVM) {
+	if !spec.Lacks(err, spec.MicroVM) || !c.MayDrop(spec.MicroVM) {
 		return nil, err
 	}
 	if c.image == nil && c.Workspace != nil && c.Workspace.InImage {
@@ -47,7 +30,7 @@ func newMicroVM(ctx context.Context, c *config) (backend.Engine, error) {
 	return withoutMicroVM{host, spec.Lacking(spec.MicroVM, err)}, nil
 }
 
-// withoutMicroVM stands in for an optional microVM that the host lacks.
+// withoutMicroVM is a native engine whose report also says why there is no microVM.
 type withoutMicroVM struct {
 	backend.Engine
 	why spec.LayerStatus
@@ -64,16 +47,14 @@ func probeMicroVM(ctx context.Context, c *config) ([]spec.LayerStatus, error) {
 		}
 		return []spec.LayerStatus{microvm.Probe(ctx)}, nil
 	}
-	o := c.microVM()
+	o := c.forBackend()
 	o.Pool, o.Spec.Optional = 0, spec.Layers()
-	e, err := microvm.NewBackend(ctx, o)
+	e, err := microvm.New(ctx, o, *c.vm)
 	switch {
 	case err == nil:
 		return e.Report(), e.Close()
 	case ctx.Err() != nil || errors.Is(err, spec.ErrConflict) || errors.Is(err, microvm.ErrConfig):
 		return nil, err
 	}
-	status := spec.Lacking(spec.MicroVM, err)
-	status.Cause = strings.TrimPrefix(status.Cause, string(spec.MicroVM)+": ")
-	return []spec.LayerStatus{status}, nil
+	return []spec.LayerStatus{spec.Lacking(spec.MicroVM, err)}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/backend/unconfined"
 )
 
 // Sandbox is a compiled policy, from which any number of isolated sandboxes are
@@ -16,13 +17,16 @@ type Sandbox struct {
 	config *config
 	engine backend.Engine
 	report Report
-	layers []Layer
+	layers []Layer // those that are enforced
+
+	// Wrap uses one of these two.
+	standIns standIns
+	direct   unconfined.Wrapper
 
 	mu       sync.Mutex
 	closed   bool
 	sessions map[*Session]struct{}
 	busy     sync.WaitGroup // sessions that are opening or open
-	wrapper  wrapper
 	closing  sync.Once
 	closeErr error
 }
@@ -91,7 +95,7 @@ func (sb *Sandbox) open(ctx context.Context, once bool) (*Session, error) {
 	sb.busy.Add(1)
 	sb.mu.Unlock()
 
-	b, err := sb.engine.Open(ctx, once)
+	b, err := sb.engine.Open(ctx, backend.RequestFor(&sb.config.Spec, once))
 	if err != nil {
 		sb.busy.Done()
 		return nil, prefix(err)
@@ -131,9 +135,9 @@ func (sb *Sandbox) Close() error {
 			closing.Go(func() { errs[i] = s.Close() })
 		}
 		closing.Wait()
-		sb.wrapper.close()
+		sb.standIns.close()
 		sb.busy.Wait()
-		sb.closeErr = errors.Join(append(errs, prefix(sb.engine.Close()))...)
+		sb.closeErr = errors.Join(append(errs, prefix(sb.engine.Close()), prefix(sb.direct.Close()))...)
 	})
 	return sb.closeErr
 }

@@ -31,15 +31,9 @@ func (s *Session) UnignoredChanges(ctx context.Context) (*rootfs.Changes, error)
 }
 
 func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Changes, error) {
-	b, ok := s.backend.(interface {
-		Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
-	})
-	if !ok {
-		return nil, prefix(spec.Conflict("Changes needs a copy-on-write workspace"))
-	}
 	var set *changes.Set
 	err := s.call(ctx, func(ctx context.Context) (err error) {
-		set, err = b.Changes(ctx, skipIgnored)
+		set, err = s.backend.Changes(ctx, skipIgnored)
 		return err
 	})
 	if !skipIgnored {
@@ -54,19 +48,13 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 
 // Save writes the files of a sandbox that runs in an image to dir, which must be
 // missing, or empty but for lost+found, as a new image. [rootfs.Dir] opens it again
-// later. Host folders are not part of it.
+// later. Host directories are not part of it.
 //
 // Outside a microVM, a failure keeps the files as one of [Session.Changes] does.
 func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
-	b, ok := s.backend.(interface {
-		Save(context.Context, string) (image.Image, error)
-	})
-	if !ok {
-		return rootfs.Image{}, prefix(spec.Conflict("Save needs an image"))
-	}
 	var img image.Image
 	err := s.call(ctx, func(ctx context.Context) (err error) {
-		img, err = b.Save(ctx, dir)
+		img, err = s.backend.Save(ctx, dir)
 		return err
 	})
 	if !s.sandbox.report.Layer(MicroVM).Enforced {
@@ -87,14 +75,8 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 // workspace's changed regular files as they are now, and dir may be set beside an
 // error about those that it could not copy.
 func (s *Session) Keep(ctx context.Context) (dir string, release func(), err error) {
-	b, ok := s.backend.(interface {
-		Keep(context.Context) (string, func(), error)
-	})
-	if !ok {
-		return "", nil, prefix(spec.Conflict("Keep needs a copy-on-write workspace or an image"))
-	}
 	err = s.call(ctx, func(ctx context.Context) (err error) {
-		dir, release, err = b.Keep(ctx)
+		dir, release, err = s.backend.Keep(ctx)
 		return err
 	})
 	return dir, release, err
@@ -106,8 +88,9 @@ type rescue struct {
 	release func()
 }
 
-// after takes a call's outcome, and returns its error. part is the directory, in
-// those of Keep, that the call concerns.
+// after keeps the work if a call has failed with err, or else releases what an earlier
+// failure kept. It returns the call's error, which then says where the work is. part
+// is the subdirectory, of those that Keep describes, that the call concerns.
 func (r *rescue) after(ctx context.Context, s *Session, part string, err error) error {
 	if err != nil && (ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrConflict)) {
 		return err
@@ -116,7 +99,8 @@ func (r *rescue) after(ctx context.Context, s *Session, part string, err error) 
 	if err != nil {
 		var dir string
 		var errKeep error
-		if dir, release, errKeep = s.Keep(ctx); dir != "" {
+		dir, release, errKeep = s.Keep(ctx)
+		if dir != "" {
 			err = &spec.Kept{Err: err, Dir: filepath.Join(dir, part)}
 		}
 		if errKeep != nil {

@@ -6,8 +6,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-
-	"github.com/sandbox/sandbox/internal/backend/unconfined"
 )
 
 // Wrap makes cmd run in a fresh sandbox when it is started. Pipes, signals,
@@ -78,9 +76,8 @@ func ownEnv(env []string) []string {
 
 // wrapUnconfined serves a disabled sandbox on a host without helpers.
 func (sb *Sandbox) wrapUnconfined(cmd *exec.Cmd) error {
-	engine, ok := sb.engine.(*unconfined.Engine)
-	if !ok {
+	if !sb.config.Disabled {
 		return ErrUnsupported
 	}
-	return engine.Adjust(cmd, ownEnv(cmd.Env))
+	return sb.direct.Wrap(cmd, &sb.config.Spec, ownEnv(cmd.Env))
 }

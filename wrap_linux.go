@@ -21,15 +21,16 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// envPrefix hides the command's variables from the proxy's own loader and
+// envPrefix hides the command's variables from the stand-in's own loader and
 // runtime, which run outside the sandbox.
 const envPrefix = "SANDBOX_WRAPPED_"
 
-// wrapper hears from the proxies of wrapped commands. It keeps nothing for a
-// command that has not started: each proxy brings its own arguments.
-type wrapper struct {
+// standIns hears from the stand-in processes of wrapped commands. It keeps nothing for a
+// command that has not started: each stand-in brings its own arguments.
+type standIns struct {
 	mu     sync.Mutex
 	closed bool
 	ours   *net.UnixConn
@@ -65,14 +66,14 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	if err := inner.check(); err != nil {
 		return fmt.Errorf("Wrap: %w", err)
 	}
-	socket, err := sb.wrapper.socket(sb.serveProxy)
+	socket, err := sb.standIns.socket(sb.serveStandIn)
 	if err != nil {
 		return err
 	}
 	if errors.Is(cmd.Err, exec.ErrNotFound) && (sb.config.image != nil || sb.config.vm != nil) {
 		cmd.Err = nil // the host need not have what the image has
 	}
-	// The proxy is not confined, so it stays out of folders that a command can write.
+	// The stand-in is not confined, so it stays out of directories that a command can write.
 	cmd.Path, cmd.Dir, cmd.ExtraFiles = client.Self, "/", []*os.File{socket}
 	cmd.Args = append([]string{wire.ArgStandIn, inner.Dir}, inner.Args...)
 	cmd.Env = client.Environ()
@@ -114,15 +115,15 @@ func (sb *Sandbox) dirInside(dir string) (string, error) {
 		return dir, err
 	}
 	for _, spelling := range [][2]string{{w.Dir, dir}, {resolved(w.Dir), resolved(dir)}} {
-		if rel, err := filepath.Rel(spelling[0], spelling[1]); err == nil && filepath.IsLocal(rel) {
-			return "./" + rel, nil // or a directory named "~" would mean the home
+		if rest, ok := pathname.Cut(spelling[1], spelling[0]); ok {
+			return "." + rest, nil // without the dot, a directory named "~" would mean the home
 		}
 	}
 	return dir, nil
 }
 
-// socket returns the end that proxies write to, listening on first use.
-func (w *wrapper) socket(serve func(files []*os.File)) (*os.File, error) {
+// socket returns the end that stand-ins write to, listening on first use.
+func (w *standIns) socket(serve func(files []*os.File)) (*os.File, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -159,25 +160,26 @@ func (w *wrapper) socket(serve func(files []*os.File)) (*os.File, error) {
 	return theirs, nil
 }
 
-func (w *wrapper) close() {
+func (w *standIns) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.closed = true; w.ours != nil {
+	w.closed = true
+	if w.ours != nil {
 		_ = w.ours.Close()
 		_ = w.theirs.Close()
 	}
 }
 
-// serveProxy runs one wrapped command. The files are the proxy's stream and its
+// serveStandIn runs one wrapped command. The files are the stand-in's stream and its
 // three standard descriptors.
-func (sb *Sandbox) serveProxy(files []*os.File) {
+func (sb *Sandbox) serveStandIn(files []*os.File) {
 	defer func() {
 		for _, f := range files {
 			_ = f.Close()
 		}
 	}()
 	if len(files) != 4 {
-		return // out of descriptors; the proxy fails when its stream closes
+		return // out of descriptors; the stand-in fails when its stream closes
 	}
 	stream, stderr := files[0], files[3]
 	cmd, err := readWrapped(stream)
@@ -195,11 +197,12 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	end := []byte{wire.StandInExit, 125}
 	switch {
 	case res == nil && errors.Is(err, context.Canceled):
-		return // the proxy was killed first
+		return // the stand-in was killed first
 	case res == nil:
 		complain(stderr, err)
 		if _, ok := errors.AsType[*exec.Error](err); ok {
-			if end[1] = 126; errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			end[1] = 126
+			if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 				end[1] = 127
 			}
 		}
@@ -219,7 +222,7 @@ func (sb *Sandbox) serveProxy(files []*os.File) {
 	_, _ = stream.Write(end)
 }
 
-// complain prints err, unless nobody reads: the proxy has to hear of the end anyway.
+// complain prints err, unless nobody reads: the stand-in has to hear of the end anyway.
 func complain(stderr io.Writer, err error) {
 	outlet := backend.NewOutlet(stderr)
 	outlet.Limit(stallPatience)
@@ -231,7 +234,7 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 	defer cancel()
 	ready, signals := make(chan struct{}), make(chan syscall.Signal, 64)
 	go func() {
-		defer cancel() // the proxy is gone, perhaps by SIGKILL
+		defer cancel() // the stand-in is gone, perhaps by SIGKILL
 		readSignals(stream, ready, signals)
 	}()
 
@@ -253,7 +256,7 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 		for sig := range signals {
 			switch sig {
 			case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP:
-				// A terminal sends these to a process group, and the tree is not in the proxy's.
+				// A terminal sends these to a process group, and the tree is not in the stand-in's.
 				p.passEnd(p.proc.SignalTree, sig)
 			case unix.SIGTERM:
 				p.passEnd(p.proc.Signal, sig)
@@ -266,7 +269,7 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 	return p.Wait()
 }
 
-// readSignals follows a proxy until it ends. Each byte is a signal that it
+// readSignals follows a stand-in until it ends. Each byte is a signal that it
 // caught, but for one zero, which says that it now catches them all.
 func readSignals(stream io.Reader, ready chan<- struct{}, signals chan<- syscall.Signal) {
 	defer close(signals)
@@ -278,11 +281,11 @@ func readSignals(stream io.Reader, ready chan<- struct{}, signals chan<- syscall
 		switch sig := syscall.Signal(b[0]); sig {
 		case 0:
 			markReady()
-		case unix.SIGURG, unix.SIGCHLD: // the proxy's own
+		case unix.SIGURG, unix.SIGCHLD: // the stand-in's own
 		default:
 			select {
 			case signals <- sig:
-			default: // a flood must not hide the proxy's end
+			default: // a flood must not hide the stand-in's end
 			}
 		}
 	}
@@ -305,7 +308,7 @@ func readWrapped(stream io.Reader) (Cmd, error) {
 		lists[i] = strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
 	}
 	if len(lists[0]) < 3 {
-		return Cmd{}, errors.New("the proxy names no program")
+		return Cmd{}, errors.New("the stand-in names no program")
 	}
 	cmd := Cmd{Dir: lists[0][1], Args: lists[0][2:]}
 	for _, entry := range lists[1] {

@@ -1,105 +1,151 @@
-// Package backend is the small interface behind the public Session. Host
-// processes implement it, and so do microVMs. Timeouts, output capture and
-// argument checks happen above it, once.
+// Package backend is the contract between the public API and the three ways to run
+// a sandbox: native (processes on the host), microvm and unconfined.
+//
+// The root package chooses a backend, which compiles a [Config] into an [Engine].
+// The engine opens a [Session] for each sandbox, and a session starts a [Process]
+// for each command. Every method is required. A backend that has nothing to give
+// returns spec.ErrConflict, and never leaves a method out. Package conformance
+// tests all three backends against this contract.
+//
+// Timeouts, output capture, "~" and argument checks are not a backend's job. The
+// root package does them, once. This package also has the parts that backends
+// share: the [Pool], the queue of [Cleanups], and the set of [Running] commands.
 package backend
 
 import (
 	"context"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net"
-	"syscall"
-	"time"
 
+	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Session is one open sandbox. Its methods are safe for concurrent use, and
-// fail with spec.ErrClosed after Close.
-//
-// Paths are as a command sees them; a relative one starts at Workdir. File
-// errors are *fs.PathError around a syscall.Errno.
+// Config is a whole policy: its spec, and what cannot be plain data.
+type Config struct {
+	Spec   spec.Spec
+	Local  view.Local
+	Image  *image.Image   // nil for none
+	Egress *egress.Policy // nil for none
+	Logger *slog.Logger   // nil to log nothing
+	Pool   int            // how many sandboxes to keep ready
+}
+
+// Extras describes the rest of the policy for the spec's conflict rules.
+func (c *Config) Extras() spec.Extras {
+	return spec.Extras{
+		Image: c.Image != nil, Egress: c.Egress != nil, Secrets: c.Egress != nil && len(c.Egress.Secrets) > 0,
+		Unmasked: c.Local.Unmasked,
+	}
+}
+
+// Engine is a compiled policy, from which sandboxes are opened. Its methods are safe
+// for concurrent use.
+type Engine interface {
+	// Open returns a sandbox that no command has used. ctx bounds only the opening.
+	Open(ctx context.Context, r Request) (Session, error)
+	// Report covers the layers that the policy concerns, in any order.
+	Report() []spec.LayerStatus
+	// Close frees what the engine holds. The caller has closed its sessions first.
+	Close() error
+}
+
+// Request is what one sandbox is opened with. An engine was compiled for the kinds
+// of path in its Config, and refuses a request that it could not confine.
+type Request struct {
+	Workspace *spec.Workspace
+	Grants    []spec.Grant
+	Env       []string // KEY=VALUE
+	// Dir is the working directory of a sandbox that has no workspace. If it is empty,
+	// that is the image's working directory, or else the home directory.
+	Dir string
+	// Once says that exactly one command will follow, marked Last. The engine may then
+	// leave an error of the set-up for Start to return.
+	Once bool
+}
+
+// RequestFor returns the request for a spec's own workspace, grants and variables.
+func RequestFor(s *spec.Spec, once bool) Request {
+	return Request{Workspace: s.Workspace, Grants: s.Grants, Env: s.Env, Once: once}
+}
+
+// Into returns a copy of s with the request's workspace, grants and variables.
+func (r Request) Into(s spec.Spec) *spec.Spec {
+	s.Workspace, s.Grants, s.Env = r.Workspace, r.Grants, r.Env
+	return &s
+}
+
+// Session is one open sandbox. Its methods are safe for concurrent use, and fail
+// with spec.ErrClosed after Close.
 type Session interface {
-	// Start returns once the program is running. ctx bounds only that.
-	// A missing program matches exec.ErrNotFound.
+	Inside
+	Work
+}
+
+// Inside is what can be done in a sandbox, always with the rights of a command.
+//
+// Paths are as a command sees them, and a relative one starts at Workdir. An error
+// about a file is an *fs.PathError around a syscall.Errno.
+type Inside interface {
+	// Start returns once the program is running. ctx bounds only the start.
+	// The error for a missing program matches exec.ErrNotFound.
 	Start(ctx context.Context, cmd Command) (Process, error)
 
-	// ReadFile copies a regular file to w. One longer than limit is an
-	// error that matches syscall.EFBIG.
+	// ReadFile copies a regular file to w. The error for a file that is longer than
+	// limit matches syscall.EFBIG.
 	ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error
 	// WriteFile creates or truncates a regular file, and creates its parents.
 	WriteFile(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error
 	MkdirAll(ctx context.Context, path string, perm fs.FileMode) error
-	// Symlink replaces anything but a folder.
+	// Symlink replaces anything at path but a directory.
 	Symlink(ctx context.Context, target, path string) error
-	// Stat follows links. ReadDir does not, and sorts by name.
+	// Stat follows symlinks. ReadDir does not, and sorts by name.
 	Stat(ctx context.Context, path string) (FileInfo, error)
 	ReadDir(ctx context.Context, path string) ([]FileInfo, error)
 
 	// Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address inside.
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
 
+	// Workdir is the working directory of a command that sets none of its own.
 	Workdir() string
 	// Home is the value of HOME for a command that sets none of its own.
 	Home(ctx context.Context) (string, error)
 
-	// Close returns once every process is dead.
+	// Close returns once every process is dead. It may be called more than once.
 	Close() error
 }
 
-// Command is a checked request to run a program.
-type Command struct {
-	Args []string
-	// Shell runs Args[1:] with bash where the sandbox has it, else with sh.
-	Shell bool
-	Env   []string // KEY=VALUE, over the sandbox's own
-	Dir   string   // empty for Workdir
-
-	Stdin  io.Reader // nil for an empty input
-	Stdout io.Writer // never nil
-	Stderr io.Writer // nil to share Stdout's pipe
-	TTY    *Size     // with a terminal, all output goes to Stdout
-
-	// Last says that no command will follow, so whatever this one leaves
-	// running is killed before Wait returns.
-	Last bool
+// Work brings what commands have written out of a sandbox. Each method's error
+// matches spec.ErrConflict if the sandbox has nothing of that kind.
+type Work interface {
+	// Changes returns what has changed in a copy-on-write workspace. With skipIgnored
+	// it leaves out the files that git ignores.
+	Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
+	// Save writes the sandbox's image to dir, with what commands have changed in it.
+	Save(ctx context.Context, dir string) (image.Image, error)
+	// Keep makes the written files outlast Close, in dir, until release is called.
+	Keep(ctx context.Context) (dir string, release func(), err error)
 }
 
-// Size is a terminal's, in characters.
-type Size struct{ Rows, Cols uint16 }
+// NoWork is the Work of a sandbox whose commands write to the host directly.
+type NoWork struct{}
 
-// Process is a started command.
-type Process interface {
-	// Wait returns when the process has exited and what it wrote has reached
-	// the writers, which are not used afterwards. Call it exactly once. A
-	// failed writer gives an error beside a valid status. An Outlet that is
-	// abandoned gives none, and is not waited for.
-	Wait() (Status, error)
-	// Ended reports whether the process has exited, even while a slow writer
-	// holds up Wait.
-	Ended() bool
-	// Signal reaches the command's own process; SignalTree also reaches all
-	// that it started. Both return os.ErrProcessDone when nothing is left.
-	Signal(sig syscall.Signal) error
-	SignalTree(sig syscall.Signal) error
-	Resize(size Size) error
+// Changes implements Work.
+func (NoWork) Changes(context.Context, bool) (*changes.Set, error) {
+	return nil, spec.Conflict("Changes needs a copy-on-write workspace")
 }
 
-// Status is how a command ended.
-type Status struct {
-	Exited      bool           // false when the sandbox failed first
-	Code        int            // when Signal is 0
-	Signal      syscall.Signal // the signal that killed it
-	OutOfMemory bool
-	CPU         time.Duration
-	PeakMemory  int64 // bytes
-	Denials     []spec.Denial
+// Save implements Work.
+func (NoWork) Save(context.Context, string) (image.Image, error) {
+	return image.Image{}, spec.Conflict("Save needs an image")
 }
 
-// FileInfo describes one file.
-type FileInfo struct {
-	Name    string
-	Size    int64
-	Mode    fs.FileMode
-	ModTime time.Time
+// Keep implements Work.
+func (NoWork) Keep(context.Context) (string, func(), error) {
+	return "", nil, spec.Conflict("Keep needs a copy-on-write workspace or an image")
 }

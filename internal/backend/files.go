@@ -8,10 +8,19 @@ import (
 	"io/fs"
 	"math"
 	"syscall"
+	"time"
 )
 
 // ErrNoTerminal is the error of resizing a command that has none.
 var ErrNoTerminal = errors.New("the command has no terminal")
+
+// FileInfo describes one file.
+type FileInfo struct {
+	Name    string
+	Size    int64
+	Mode    fs.FileMode
+	ModTime time.Time
+}
 
 // Describe keeps the portable part of info.
 func Describe(info fs.FileInfo) FileInfo {
@@ -38,8 +47,8 @@ func Copy(ctx context.Context, w io.Writer, r io.Reader) error {
 	return err
 }
 
-// copyUpTo reports whether it reached the end of r. It goes in parts, which the
-// kernel can still copy or clone by itself between two files.
+// copyUpTo reports whether it reached the end of r. It checks ctx between parts, and
+// uses io.CopyN so that the kernel can still copy or clone between two files by itself.
 func copyUpTo(ctx context.Context, w io.Writer, r io.Reader, limit int64) (whole bool, err error) {
 	const part = 4 << 20
 	for ; limit > 0; limit -= part {
@@ -60,11 +69,12 @@ func copyUpTo(ctx context.Context, w io.Writer, r io.Reader, limit int64) (whole
 // CopyAtMost is the copy behind Session.ReadFile.
 func CopyAtMost(ctx context.Context, w io.Writer, f fs.File, name string, limit int64) error {
 	tooBig := &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("%w: the limit is %d bytes", syscall.EFBIG, limit)}
-	// The size spares a long copy, but a file can grow, and /proc's report none.
+	// The size spares a long copy, but a file can grow, and those in /proc report no size.
 	if info, err := f.Stat(); err == nil && info.Size() > limit {
 		return tooBig
 	}
-	if whole, err := copyUpTo(ctx, w, f, limit); whole || err != nil {
+	whole, err := copyUpTo(ctx, w, f, limit)
+	if whole || err != nil {
 		return err
 	}
 	if n, _ := f.Read(make([]byte, 1)); n > 0 {

@@ -5,8 +5,15 @@ import (
 	"sync"
 )
 
-// Pool keeps unused sandboxes ready. Each is taken at most once.
-type Pool[T interface{ Close() error }] struct {
+// Spare is a sandbox that no command has used.
+type Spare interface {
+	// Alive is false once the sandbox has died, as by a kill from outside.
+	Alive() bool
+	Close() error
+}
+
+// Pool keeps spare sandboxes ready. Each is taken at most once.
+type Pool[T Spare] struct {
 	size   int
 	create func(context.Context) (T, error)
 	ready  chan T
@@ -17,7 +24,7 @@ type Pool[T interface{ Close() error }] struct {
 
 // NewPool returns a pool that keeps size sandboxes ready, in the background.
 // With size 0 it only holds what Put gives it.
-func NewPool[T interface{ Close() error }](size int, create func(context.Context) (T, error)) *Pool[T] {
+func NewPool[T Spare](size int, create func(context.Context) (T, error)) *Pool[T] {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &Pool[T]{size: size, create: create, ready: make(chan T, size+1), wake: make(chan struct{}, 1), cancel: cancel}
 	if size > 0 {
@@ -31,7 +38,7 @@ func (p *Pool[T]) fill(ctx context.Context) {
 		for len(p.ready) < p.size && ctx.Err() == nil {
 			item, err := p.create(ctx)
 			if err != nil {
-				break // the next taker meets the same error, and has someone to tell
+				break // the next Open makes its own sandbox, meets the same error, and returns it
 			}
 			p.Put(item)
 		}
@@ -52,18 +59,31 @@ func (p *Pool[T]) Put(item T) {
 	}
 }
 
-// Take returns a ready sandbox, if there is one. Call Refill afterwards.
+// Take returns a live sandbox, if the pool has one. Call Refill afterwards.
 func (p *Pool[T]) Take() (item T, ok bool) {
-	select {
-	case item = <-p.ready:
-		return item, true
-	default:
-		return item, false
+	for {
+		select {
+		case spare := <-p.ready:
+			if spare.Alive() {
+				return spare, true
+			}
+			_ = spare.Close()
+		default:
+			return item, false
+		}
 	}
 }
 
-// Refill replaces what was taken. It is apart from Take so that the work can
-// wait until the taker's command has started.
+// TakeOr is Take, but calls create if the pool is empty.
+func (p *Pool[T]) TakeOr(ctx context.Context, create func(context.Context) (T, error)) (T, error) {
+	if spare, ok := p.Take(); ok {
+		return spare, nil
+	}
+	return create(ctx)
+}
+
+// Refill replaces what was taken. It is separate from Take, so that making the next
+// sandbox does not slow down the start of the taker's command.
 func (p *Pool[T]) Refill() {
 	select {
 	case p.wake <- struct{}{}:

@@ -51,6 +51,23 @@ func Lacks(err error, l Layer) bool {
 	return ok && u.Layer == l
 }
 
+// InLayer puts a layer's name in front of err, unless err is nil or already has it.
+func InLayer(l Layer, err error) error {
+	named, ok := errors.AsType[*layerError](err)
+	if err == nil || ok && named.layer == l || Lacks(err, l) {
+		return err
+	}
+	return &layerError{l, err}
+}
+
+type layerError struct {
+	layer Layer
+	err   error
+}
+
+func (e *layerError) Error() string { return string(e.layer) + ": " + e.err.Error() }
+func (e *layerError) Unwrap() error { return e.err }
+
 // Conflict returns an error that matches ErrConflict.
 func Conflict(reason string) error { return fmt.Errorf("%w: %s", ErrConflict, reason) }
 

@@ -1,6 +1,10 @@
-// Package spec is a sandbox's policy as plain data. Options fill it, backends
-// read it, and it crosses to a microVM's guest, so a new field needs a new
-// proto.Version. Secrets, images and callbacks stay outside it.
+// Package spec holds the plain data that all other packages share: the policy,
+// errors, denials, the rows of a report, and the rules about which settings
+// conflict. It makes no system call, and imports no package that does.
+//
+// Options fill in a [Spec], and backends read it. A Spec crosses to a microVM's
+// guest as CBOR, so a new field needs a new proto.Version. Secrets, images and
+// callbacks stay outside it, in backend.Config.
 package spec
 
 import (
@@ -45,6 +49,18 @@ func (s *Spec) MayDrop(l Layer) bool { return slices.Contains(s.Optional, l) }
 // CopyOnWrite reports whether the workspace's changes stay in the sandbox.
 func (s *Spec) CopyOnWrite() bool {
 	return s.Workspace != nil && (s.Workspace.CopyOnWrite || s.Workspace.InImage)
+}
+
+// HasPaths reports whether the policy has a workspace, or grants or hides a path.
+func (s *Spec) HasPaths() bool { return s.Workspace != nil || len(s.Grants) > 0 }
+
+// WritesHost reports whether commands can change any of the host's files directly.
+func (s *Spec) WritesHost() bool {
+	return s.Workspace != nil && !s.CopyOnWrite() || s.grantsWrites()
+}
+
+func (s *Spec) grantsWrites() bool {
+	return slices.ContainsFunc(s.Grants, func(g Grant) bool { return g.Access == ReadWrite })
 }
 
 // Workspace is the working directory.

@@ -28,10 +28,45 @@ func (s *LayerStatus) Enforce(how string) { s.Enforced, s.How = true, how }
 // AddGap adds a gap to the row.
 func (s *LayerStatus) AddGap(id GapID, text string) { s.Gaps = append(s.Gaps, Gap{id, text}) }
 
+// AddGapIf adds the gap if the condition holds.
+func (s *LayerStatus) AddGapIf(condition bool, id GapID, text string) {
+	if condition {
+		s.AddGap(id, text)
+	}
+}
+
 // Lacking is the row of a layer whose probe failed with err.
 func Lacking(l Layer, err error) LayerStatus {
 	if u, ok := errors.AsType[*UnsupportedError](err); ok {
 		return LayerStatus{Layer: l, Cause: u.Cause.Error(), Remedy: u.Remedy}
 	}
+	if named, ok := errors.AsType[*layerError](err); ok && named.layer == l {
+		err = named.err // the row already names the layer
+	}
 	return LayerStatus{Layer: l, Cause: err.Error()}
+}
+
+// InForce says which layers confine a native sandbox on this host. A layer reads
+// it to cover for another that is missing, or to report the gap.
+type InForce struct {
+	Namespaces, Seccomp bool
+	// Egress says that the sandbox is connected to a gateway.
+	Egress   bool
+	Landlock LandlockPowers
+}
+
+// LandlockPowers says what Landlock can restrict, beyond opening files. The zero
+// value means that Landlock is not in force.
+type LandlockPowers struct {
+	ABI                        int
+	Truncation, Ports, Signals bool
+}
+
+// On reports whether Landlock is in force.
+func (p LandlockPowers) On() bool { return p.ABI > 0 }
+
+// TruncationOpen reports whether Landlock alone keeps commands from the host's
+// files, in a version that still lets them truncate any of those files.
+func (f InForce) TruncationOpen() bool {
+	return !f.Namespaces && f.Landlock.On() && !f.Landlock.Truncation
 }

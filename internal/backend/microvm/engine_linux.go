@@ -1,184 +1,170 @@
 package microvm
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"runtime"
-	"strings"
+	"log/slog"
+	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
-	"github.com/sandbox/sandbox/internal/backend/microvm/cache"
-	"github.com/sandbox/sandbox/internal/backend/microvm/jail"
+	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
-	"github.com/sandbox/sandbox/internal/sys/kernel"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Engine starts machines. It is safe for concurrent use, and holds nothing open.
-type Engine struct {
-	config   Config
-	binaries jail.Binaries
-	limits   cgroup.Limits
-	cgroups  *cgroup.Parent
-	state    *state.Root
-	cache    *cache.Cache
-	rootKey  string // of config.Root
-	cmdline  string // of the guest's kernel
+// maxCleanups bounds the killed machines that are not yet gone.
+const maxCleanups = 8
 
-	current chan *template // holds one, which may be nil; taking it is the lock
+// Engine implements backend.Engine.
+type Engine struct {
+	policy   *Policy
+	image    *image.Lease
+	egress   *egress.Layer
+	launcher *launcher
+	pool     *backend.Pool[*Machine]
+	cleanups *backend.Cleanups
+	report   []spec.LayerStatus
 }
 
-// New checks the host and the bundle. Unless the cache shows that such a guest
-// has run here before, it boots one: KVM can open and yet not work.
-func New(ctx context.Context, c Config) (*Engine, error) {
-	e := &Engine{config: c, current: make(chan *template, 1)}
-	e.current <- nil
-	if err := e.init(ctx); err != nil {
-		return nil, named(err)
+// New shows that the policy works in a real guest, which then serves the first Open.
+func New(ctx context.Context, c backend.Config, vm firecracker.Config) (*Engine, error) {
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	e := &Engine{cleanups: backend.NewCleanups(maxCleanups, c.Logger)}
+	if err := e.init(ctx, c, vm); err != nil {
+		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
 
-// named puts the layer's name in front, as an Unsupported does by itself.
-func named(err error) error {
-	if err == nil || strings.HasPrefix(err.Error(), string(spec.MicroVM)+": ") {
+func (e *Engine) init(ctx context.Context, c backend.Config, vm firecracker.Config) (err error) {
+	if e.policy, err = NewPolicy(c); err != nil {
 		return err
 	}
-	return fmt.Errorf("%s: %w", spec.MicroVM, err)
-}
-
-func unsupported(cause error, remedy string) error {
-	return &spec.UnsupportedError{Layer: spec.MicroVM, Cause: cause, Remedy: remedy}
-}
-
-func (e *Engine) init(ctx context.Context) (err error) {
-	c := &e.config
-	if err := c.applyDefaults(); err != nil {
+	machine := machineConfig{
+		Config: vm, DiskLimit: c.Spec.DiskLimit, StateDir: c.Spec.StateDir, CgroupParent: c.Spec.Limits.Parent, Logger: c.Logger,
+	}
+	if err := machine.applyDefaults(); err != nil {
+		return named(err)
+	}
+	if err := c.Spec.CheckGuestMemory(machine.Memory); err != nil {
 		return err
 	}
-	if _, err := bundle.Open(c.Bundle); err != nil {
-		return err
-	}
-	if c.Bundle, err = filepath.Abs(c.Bundle); err != nil {
-		return err
-	}
-	e.cmdline = commandLine(c.Gateway != nil)
-	if e.binaries, err = checkHost(ctx, c); err != nil {
-		return err
-	}
-	// The VMM needs room of its own, and for the guest's page tables. The
-	// cache of the disks is charged too, but gives way.
-	e.limits = cgroup.Limits{
-		Memory: c.Memory + c.Memory/64 + 128*mib, CPUs: float64(c.VCPUs) + 1, PIDs: c.VCPUs + 32, Parent: c.CgroupParent,
-	}
-	if e.cgroups, err = cgroup.Find(e.limits); err != nil {
-		if why, ok := errors.AsType[*spec.UnsupportedError](err); ok {
-			return unsupported(fmt.Errorf("cannot limit the VMM: %w", why.Cause), why.Remedy)
-		}
-		return err
-	}
-	if e.state, err = state.Open(c.StateDir); err != nil {
-		return err
-	}
-	if e.cache, err = cache.Open(c.CacheDir); err != nil {
-		return fmt.Errorf("open the cache: %w", err)
-	}
-	if c.Root != nil {
-		if e.rootKey, err = c.Root.Key(ctx); err != nil {
+	cgroup.SweepOnce()
+	state.Sweep(machine.StateDir)
+	if c.Image != nil {
+		if e.image, err = c.Image.Acquire(ctx, ""); err != nil {
 			return err
 		}
 	}
-	_, err = e.template(ctx)
-	return err
-}
-
-func checkHost(ctx context.Context, c *Config) (jail.Binaries, error) {
-	if !ids.Root() {
-		return jail.Binaries{}, unsupported(errors.New("the jailer needs root"), "run as root")
+	if err := e.startEgress(c); err != nil {
+		return err
 	}
-	late := unsupported(errors.New("firecracker or its jailer did not tell its version in time"), "install them again")
-	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, late)
-	defer cancel()
-	binaries, err := jail.Find(ctx, c.Firecracker, c.Jailer)
+	machine.Root, machine.Egress = e.image, e.egress
+	if e.launcher, err = newLauncher(ctx, machine); err != nil {
+		return err
+	}
+	m, err := e.launcher.Prepare(ctx)
 	if err != nil {
-		return binaries, cmp.Or(context.Cause(ctx), err)
+		return err
 	}
-	if err := checkKVM(); err != nil {
-		return binaries, unsupported(err, "use a host with hardware virtualisation (in a VM, turn nested virtualisation on), and load kvm_intel or kvm_amd")
-	}
-	return binaries, nil
-}
-
-func checkKVM() error {
-	const getAPIVersion, stable = 0xae00, 12
-	f, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	inside, err := m.Check(ctx, e.policy)
 	if err != nil {
-		return fmt.Errorf("KVM is unusable: %w", err)
+		return errors.Join(err, m.Close())
 	}
-	defer f.Close()
-	if version, err := unix.IoctlRetInt(int(f.Fd()), getAPIVersion); err != nil || version != stable {
-		return errors.New("KVM is unusable: /dev/kvm does not answer as KVM does")
-	}
+	e.describe(m, inside)
+	e.pool = backend.NewPool(c.Pool, e.prepareWarm)
+	e.pool.Put(m)
 	return nil
 }
 
-// hostKey describes what a snapshot needs of the machine that restores it.
-func hostKey() string {
-	name := kernel.Running()
-	key := runtime.GOARCH + name.Release + name.Build
-	f, err := os.Open("/proc/cpuinfo")
+// startEgress starts the gateway. Unlike a native sandbox, a guest can send any frame
+// that it likes, so it gets no network without the eBPF filter on its device.
+func (e *Engine) startEgress(c backend.Config) (err error) {
+	e.egress, err = egress.Start(c.Egress, true, c.Logger)
+	if err != nil || !e.egress.Serves() {
+		return err
+	}
+	lack := egress.CheckEBPF()
+	switch {
+	case lack == nil || !ids.Root(): // newLauncher will name the need for root as the cause
+		return nil
+	case c.Spec.MayDrop(spec.Egress):
+		e.egress.CutOff()
+		e.report = append(e.report, spec.Lacking(spec.Egress, lack), spec.Lacking(spec.EBPF, lack))
+		return nil
+	}
+	why := spec.Lacking(spec.EBPF, lack)
+	return unsupported(errors.New("its network needs eBPF: "+why.Cause), why.Remedy)
+}
+
+// prepareWarm has a pooled clone take its page faults while it waits.
+func (e *Engine) prepareWarm(ctx context.Context) (*Machine, error) {
+	m, err := e.launcher.Prepare(ctx)
 	if err != nil {
-		return key
+		return nil, err
 	}
-	defer f.Close()
-	// The first processor is enough, and reading all is slow on a large host.
-	for lines := bufio.NewScanner(f); lines.Scan() && lines.Text() != ""; {
-		switch field, _, _ := strings.Cut(lines.Text(), ":"); strings.TrimSpace(field) {
-		case "vendor_id", "cpu family", "model", "model name", "stepping", "microcode", "flags",
-			"Features", "CPU implementer", "CPU variant", "CPU part", "CPU revision":
-			key += "\n" + lines.Text()
-		}
+	if err := m.warm(ctx, m.blank(e.policy.spec)); err != nil {
+		return nil, errors.Join(err, m.Close())
 	}
-	return key
+	e.launcher.config.Logger.DebugContext(ctx, "sandbox: a pooled microVM is ready")
+	return m, nil
 }
 
-// Prepare returns a running guest that has been reseeded and given nothing.
-func (e *Engine) Prepare(ctx context.Context) (*Machine, error) {
-	for tries := 1; ; tries++ {
-		t, err := e.template(ctx)
-		if err != nil {
-			return nil, named(err)
-		}
-		m, err := e.launch(ctx, t, e.config.Start, nil)
-		if err == nil {
-			return m, nil
-		}
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		if !t.intact() && tries < 3 {
-			continue // it was replaced under our hands
-		}
-		if errors.Is(err, errRestore) {
-			t.machine.Discard()
-			err = fmt.Errorf("%w\nthe snapshot may be corrupt, and has been discarded; the next sandbox makes a new one", err)
-		}
-		return nil, named(err)
+// Open implements backend.Engine.
+func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	policy, err := e.policy.with(r)
+	if err != nil {
+		return nil, err
 	}
+	m, err := e.pool.TakeOr(ctx, e.launcher.Prepare)
+	if err != nil {
+		return nil, err
+	}
+	s, err := m.Open(ctx, policy, r.Once)
+	if err != nil {
+		e.pool.Refill()
+		return nil, err
+	}
+	if !r.Once {
+		e.pool.Refill()
+		return s, nil
+	}
+	// Most such commands are short, and should not have to compete with a restore.
+	return &single{s, e, time.AfterFunc(time.Second, e.pool.Refill)}, nil
 }
 
-// String says how sandboxes run, for a report.
-func (e *Engine) String() string {
-	c := &e.config
-	how := map[string]string{File: "restored from a mapped snapshot", UFFD: "restored through userfaultfd", Boot: "booted each time"}
-	return fmt.Sprintf("Firecracker %s under its jailer, %d vCPUs, %d MiB, %s", e.binaries.Version, c.VCPUs, c.Memory/mib, how[c.Start])
+// single is a session for one command.
+type single struct {
+	*Session
+	engine *Engine
+	refill *time.Timer
+}
+
+// Close kills the VMM, and leaves the rest to the background.
+func (s *single) Close() error {
+	s.refill.Stop()
+	s.Client.Close()
+	s.machine.jail.Helper().Stop()
+	s.engine.cleanups.Go(s.Session.Close)
+	s.engine.pool.Refill()
+	return nil
+}
+
+// Close implements backend.Engine.
+func (e *Engine) Close() error {
+	if e.pool != nil {
+		e.pool.Close()
+	}
+	e.cleanups.Wait()
+	err := e.egress.Close()
+	if e.image != nil {
+		e.image.Release()
+	}
+	return err
 }

@@ -39,7 +39,7 @@ func (s *Session) Keep(ctx context.Context) (dir string, release func(), err err
 // differs from the host's. The guest's word on them is not trusted: only regular
 // files and directories are made, within the limits of Changes.
 type salvager struct {
-	from     backend.Session
+	from     backend.Inside
 	original string // the host's directory, if there is one
 	seen     int
 	files    []backend.FileInfo // each named by its path
@@ -47,7 +47,7 @@ type salvager struct {
 	cause    error
 }
 
-func salvage(ctx context.Context, from backend.Session, original, to string) error {
+func salvage(ctx context.Context, from backend.Inside, original, to string) error {
 	s := &salvager{from: from, original: original}
 	s.list(ctx, ".", 0)
 	// The small files are the likely edits, and the disk may be nearly full.
@@ -79,7 +79,8 @@ func (s *salvager) list(ctx context.Context, dir string, depth int) {
 		return
 	}
 	entries, err := s.from.ReadDir(ctx, "./"+dir)
-	if s.seen += len(entries); s.seen > changes.MaxEntries {
+	s.seen += len(entries)
+	if s.seen > changes.MaxEntries {
 		entries, err = nil, errors.New("the workspace is over the limit of 1,000,000 paths")
 	}
 	s.note(dir, err)

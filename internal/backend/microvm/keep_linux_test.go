@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
-	"github.com/sandbox/sandbox/internal/spec"
 )
 
 func TestSalvageCopiesWhatDiffersAndNamesTheRest(t *testing.T) {
@@ -23,7 +23,7 @@ func TestSalvageCopiesWhatDiffersAndNamesTheRest(t *testing.T) {
 	}
 	script(`mkdir host; echo 1 >host/same; echo 1 >host/edited; touch -d 2020-01-01 host/*; cp -a host guest; cd guest
 		echo 2 >edited; mkdir new; echo 3 >new/file; truncate -s 17G vast; ln -s /etc/passwd link`)
-	guest, err := unconfined.New(spec.Spec{Workspace: &spec.Workspace{Dir: top + "/guest"}}).Open(t.Context(), false)
+	guest, err := unconfined.Engine{}.Open(t.Context(), backend.Request{Dir: top + "/guest"})
 	it.Must(t, err)
 	defer guest.Close()
 	if err := salvage(t.Context(), guest, top+"/host", top+"/kept"); err == nil || !strings.Contains(err.Error(), `could not copy "vast"`) {

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend/microvm/api"
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/jail"
@@ -38,7 +39,7 @@ var (
 
 // Machine is one running guest.
 type Machine struct {
-	engine   *Engine
+	launcher *launcher
 	template *template
 	dir      string // its state folder
 	group    *cgroup.Group
@@ -59,9 +60,9 @@ type Machine struct {
 
 // launch brings a guest up in the way that start names. outputs are the files
 // for a snapshot of it.
-func (e *Engine) launch(ctx context.Context, t *template, start string, outputs []jail.File) (*Machine, error) {
-	m := &Machine{engine: e, template: t}
-	m.client = proto.NewClient(m.dialGuest, e.config.Timeout, m.explain)
+func (l *launcher) launch(ctx context.Context, t *template, start firecracker.Start, outputs []jail.File) (*Machine, error) {
+	m := &Machine{launcher: l, template: t}
+	m.client = proto.NewClient(m.dialGuest, l.config.Timeout, m.explain)
 	err := m.surround(ctx, start, outputs)
 	if err == nil {
 		err = m.bringUp(ctx, start, outputs != nil)
@@ -81,9 +82,9 @@ func (e *Engine) launch(ctx context.Context, t *template, start string, outputs 
 }
 
 // surround makes all that has to stand before the guest runs, and starts the VMM.
-func (m *Machine) surround(ctx context.Context, start string, outputs []jail.File) (err error) {
-	e, t := m.engine, m.template
-	if m.dir, err = e.state.New(); err != nil {
+func (m *Machine) surround(ctx context.Context, start firecracker.Start, outputs []jail.File) (err error) {
+	l, t := m.launcher, m.template
+	if m.dir, err = l.state.New(); err != nil {
 		return err
 	}
 	m.undo = append(m.undo, func() error { return state.Remove(m.dir, ids.Map{}) })
@@ -91,26 +92,26 @@ func (m *Machine) surround(ctx context.Context, start string, outputs []jail.Fil
 	if err := errors.Join(copySparse(disk, t.disk), os.Mkdir(base, 0o700)); err != nil {
 		return fmt.Errorf("make the guest's disk: %w", err)
 	}
-	if m.group, err = e.cgroups.Create(e.limits); err != nil {
+	if m.group, err = l.cgroups.Create(l.limits); err != nil {
 		return err
 	}
 	m.undo = append(m.undo, m.group.Remove)
 
 	files := append(slices.Clip(outputs), jail.File{Name: bundle.Root, Source: t.root}, jail.File{Name: diskFile, Source: disk, Writable: true})
 	switch start {
-	case Boot:
+	case firecracker.Boot:
 		files = append(files, jail.File{Name: bundle.Kernel, Source: t.bundle.Path(bundle.Kernel)},
 			jail.File{Name: bundle.Initramfs, Source: t.bundle.Path(bundle.Initramfs)})
-	case File:
+	case firecracker.RestoreFile:
 		files = append(files, jail.File{Name: memoryFile, Source: t.machine.Path(memoryFile)})
 		fallthrough
-	case UFFD:
+	case firecracker.RestoreUFFD:
 		files = append(files, jail.File{Name: stateFile, Source: t.state})
 	}
-	if m.jail, err = jail.New(ctx, e.binaries, base, files); err != nil {
+	if m.jail, err = jail.New(ctx, l.binaries, base, files); err != nil {
 		return err
 	}
-	if start == UFFD {
+	if start == firecracker.RestoreUFFD {
 		if err := m.startPager(); err != nil {
 			return err
 		}
@@ -120,12 +121,12 @@ func (m *Machine) surround(ctx context.Context, start string, outputs []jail.Fil
 		return errors.New("the bundle or its snapshot changed while in use")
 	}
 	groups := []*cgroup.Group{m.group}
-	if e.config.Gateway != nil {
+	if l.config.Egress.Serves() {
 		if groups, err = m.connect(ctx); err != nil {
 			return err
 		}
 	}
-	if err := m.jail.Start(ctx, groups, max(e.config.Memory, e.config.diskSize())); err != nil {
+	if err := m.jail.Start(ctx, groups, max(l.config.Memory, l.config.diskSize())); err != nil {
 		return err
 	}
 	go func() {
@@ -153,8 +154,8 @@ func commandLine(network bool) string {
 }
 
 // bringUp boots or restores the guest, and greets it.
-func (m *Machine) bringUp(ctx context.Context, start string, forSnapshot bool) error {
-	c := &m.engine.config
+func (m *Machine) bringUp(ctx context.Context, start firecracker.Start, forSnapshot bool) error {
+	c := &m.launcher.config
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	defer m.api.Close()
@@ -169,19 +170,19 @@ func (m *Machine) bringUp(ctx context.Context, start string, forSnapshot bool) e
 	var err error
 	failure := errRestore
 	switch start {
-	case Boot:
+	case firecracker.Boot:
 		machine := api.Machine{
 			VCPUs: c.VCPUs, MemoryMiB: int(c.Memory / mib), ForSnapshot: forSnapshot, Vsock: vsockSocket,
-			Kernel: "/" + bundle.Kernel, Initrd: "/" + bundle.Initramfs, CommandLine: m.engine.cmdline,
+			Kernel: "/" + bundle.Kernel, Initrd: "/" + bundle.Initramfs, CommandLine: m.launcher.cmdline,
 			Drives: []api.Drive{{ID: "root", Path: "/" + bundle.Root, ReadOnly: true}, {ID: "disk", Path: "/" + diskFile}},
 		}
 		if m.network != nil {
 			machine.NIC = &api.NIC{ID: netif.Guest.Name, TAP: netif.Host.Name, MAC: net.HardwareAddr(netif.Guest.MAC[:]).String()}
 		}
 		failure, err = errBoot, m.api.Boot(ctx, machine)
-	case File:
+	case firecracker.RestoreFile:
 		err = m.api.Restore(ctx, "/"+stateFile, api.Memory{Type: api.File, Path: "/" + memoryFile})
-	case UFFD:
+	case firecracker.RestoreUFFD:
 		err = m.api.Restore(ctx, "/"+stateFile, api.Memory{Type: api.Uffd, Path: "/" + pagerSocket})
 	}
 	if err == nil {
@@ -222,7 +223,7 @@ func await(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error)
 
 // dialGuest waits out a guest that is booting, or has too many connections.
 func (m *Machine) dialGuest(ctx context.Context) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, m.engine.config.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, m.launcher.config.Timeout)
 	defer cancel()
 	conn, err := await(ctx, func() (net.Conn, error) {
 		conn, err := m.jail.Dial(ctx, vsockSocket)
@@ -236,7 +237,7 @@ func (m *Machine) dialGuest(ctx context.Context) (net.Conn, error) {
 		return conn, nil
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("it accepted no connection within %v", m.engine.config.Timeout)
+		err = fmt.Errorf("it accepted no connection within %v", m.launcher.config.Timeout)
 	}
 	return conn, err
 }

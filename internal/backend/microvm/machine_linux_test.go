@@ -15,30 +15,28 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/egress"
+	public "github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/netif"
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/internal/helper/client"
-	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// testEngine has a network, so that all of these tests share one snapshot.
-func testEngine(t *testing.T, start string) *Engine {
+// testLauncher has a network, so that all of these tests share one snapshot.
+func testLauncher(t *testing.T, start firecracker.Start) *launcher {
 	v := vmtest.Config(t, "")
-	g, err := gateway.New(egress.Policy{}, gateway.Options{})
+	g, err := egress.Start(&public.Policy{}, false, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { g.Close() })
-	c := Config{
-		Bundle: v.Bundle, CacheDir: v.CacheDir, VCPUs: v.VCPUs, Memory: v.Memory, Timeout: v.Timeout,
-		Start: start, Gateway: g, StateDir: t.TempDir(),
-	}
-	e, err := New(t.Context(), c)
+	v.Start = start
+	c := machineConfig{Config: v, Egress: g, StateDir: t.TempDir()}
+	e, err := newLauncher(t.Context(), c)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,8 +49,8 @@ func testEngine(t *testing.T, start string) *Engine {
 }
 
 // openBare returns a session whose commands are the guest's root.
-func openBare(t *testing.T, e *Engine) *Session {
-	p, err := NewPolicy(spec.Spec{Off: []spec.Layer{spec.Namespaces, spec.Landlock, spec.Seccomp}}, view.Local{})
+func openBare(t *testing.T, e *launcher) *Session {
+	p, err := NewPolicy(backend.Config{Spec: spec.Spec{Off: []spec.Layer{spec.Namespaces, spec.Landlock, spec.Seccomp}}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -99,7 +97,7 @@ func wantKilled(t *testing.T, s *Session, p backend.Process, want string) {
 }
 
 func TestMicroVMOuterRings(t *testing.T) {
-	s := openBare(t, testEngine(t, File))
+	s := openBare(t, testLauncher(t, firecracker.RestoreFile))
 	m := s.machine
 	pid := m.jail.PID()
 
@@ -187,14 +185,14 @@ func TestMicroVMOuterRings(t *testing.T) {
 }
 
 func TestMicroVMPagerDies(t *testing.T) {
-	s := openBare(t, testEngine(t, UFFD))
+	s := openBare(t, testLauncher(t, firecracker.RestoreUFFD))
 	p := start(t, s, "sleep", "300")
 	s.machine.stopPager()
 	wantKilled(t, s, p, "the page-fault handler ended")
 }
 
 func TestMicroVMGuestHangs(t *testing.T) {
-	e := testEngine(t, File)
+	e := testLauncher(t, firecracker.RestoreFile)
 	e.config.Timeout = 15 * time.Second
 	s := openBare(t, e)
 	p := start(t, s, "sleep", "300")
@@ -205,7 +203,7 @@ func TestMicroVMGuestHangs(t *testing.T) {
 }
 
 func TestMicroVMGuestLacksLandlock(t *testing.T) {
-	e := testEngine(t, Boot)
+	e := testLauncher(t, firecracker.Boot)
 	e.cmdline += " lsm=capability"
 	m, err := e.Prepare(t.Context())
 	if err != nil {
@@ -213,7 +211,7 @@ func TestMicroVMGuestLacksLandlock(t *testing.T) {
 	}
 	defer m.Close()
 	check := func(s spec.Spec) ([]spec.LayerStatus, error) {
-		p, err := NewPolicy(s, view.Local{})
+		p, err := NewPolicy(backend.Config{Spec: s})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -233,7 +231,7 @@ func TestMicroVMGuestLacksLandlock(t *testing.T) {
 }
 
 func TestMicroVMCorruptSnapshot(t *testing.T) {
-	e := testEngine(t, File)
+	e := testLauncher(t, firecracker.RestoreFile)
 	old, _ := e.template(t.Context())
 	// Damage that leaves the file's times alone, as a failing disk's would.
 	spoilt := *old

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
@@ -40,7 +41,7 @@ func TestGitInTheCopyCommitsNoMask(t *testing.T) {
 	work, guest := t.TempDir(), t.TempDir()
 	script(work, `git init -q; mkdir d.key; echo held | tee f .env.a .env.b a.key d.key/f; git add -A; git commit -qm first
 		echo hunter2 | tee -a .env .env.b a.key`)
-	p, err := NewPolicy(spec.Spec{Workspace: &spec.Workspace{Dir: work}}, withPattern(t, "*.key"))
+	p, err := NewPolicy(backend.Config{Spec: spec.Spec{Workspace: &spec.Workspace{Dir: work}}, Local: withPattern(t, "*.key")})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,7 +70,7 @@ func TestMasksThatAGuestCannotHonourAreConflicts(t *testing.T) {
 		"in the workspace":     withPattern(t, "*.key"),
 		"in the image's files": withPattern(t, "/etc/*.key"),
 	} {
-		if _, err := NewPolicy(inImage, local); !errors.Is(err, spec.ErrConflict) {
+		if _, err := NewPolicy(backend.Config{Spec: inImage, Local: local}); !errors.Is(err, spec.ErrConflict) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

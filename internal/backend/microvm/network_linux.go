@@ -3,29 +3,28 @@ package microvm
 import (
 	"context"
 	"fmt"
-	"slices"
-	"sync"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/netif"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// network is a machine's third ring. Until a gateway is attached, the guest's
-// link leads to a namespace in which nothing listens.
+// network is a machine's network device. Until the gateway is attached, that
+// device leads to a namespace in which nothing listens.
 type network struct {
 	filter *ebpf.TAPFilter
 	hooked *cgroup.Group
 
-	mu         sync.Mutex
-	attachment *gateway.Attachment
-	listeners  []*spec.Denials // one for each running command
+	link    *egress.Link
+	running backend.Running
 }
 
-// connect makes the TAP behind its filter, and returns the groups that put the
-// VMM behind the socket hooks. These approve nothing: it needs no IP socket.
+// connect makes the TAP device with its eBPF filter. It returns the cgroups for the
+// VMM, whose socket hooks approve no address, because the VMM needs no IP socket.
 func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 	n := &network{}
 	m.network = n
@@ -47,42 +46,31 @@ func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 		if err != nil {
 			return unsupported(err, "load the tun module")
 		}
-		if n.filter, err = ebpf.FilterTAP(index, ebpf.Guest{MAC: netif.Guest.MAC[:], IP: netif.Guest.Addr()}); err == nil {
+		n.filter, err = ebpf.FilterTAP(index, ebpf.Guest{MAC: netif.Guest.MAC[:], IP: netif.Guest.Addr()})
+		if err == nil {
 			m.undo = append(m.undo, n.filter.Close)
 		}
 		return err
 	})
 }
 
-// attach opens the link's one door.
-func (m *Machine) attach(ctx context.Context) error {
+// attach has the gateway listen at the host's end of the network device.
+func (m *Machine) attach(ctx context.Context) (err error) {
 	n := m.network
-	a, err := m.engine.config.Gateway.Attach(ctx, m.jail.Helper().Socket, func(d spec.Denial) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		for _, l := range n.listeners {
-			l.Add(d)
-		}
-	})
-	if err == nil {
-		n.attachment, m.undo = a, append(m.undo, a.Close)
-	}
+	n.link, err = m.launcher.config.Egress.Attach(ctx, m.jail.Helper().Socket, n.running.Deny)
+	m.undo = append(m.undo, n.link.Close)
 	return err
 }
 
-// listen collects refusals until stop, which adds them to those given. The
-// host cannot tell whose a packet is, so each running command hears of all.
+// listen collects the host's refusals for one command. stop returns them, with the
+// guest's own denials.
 func (n *network) listen() (stop func([]spec.Denial) []spec.Denial) {
 	denials := new(spec.Denials)
 	before, _ := n.filter.Drops()
-	n.mu.Lock()
-	n.listeners = append(n.listeners, denials)
-	n.mu.Unlock()
+	n.running.Add(denials)
 	return func(own []spec.Denial) []spec.Denial {
-		n.attachment.Sync()
-		n.mu.Lock()
-		n.listeners = slices.DeleteFunc(n.listeners, func(l *spec.Denials) bool { return l == denials })
-		n.mu.Unlock()
+		n.link.Sync()
+		n.running.Remove(denials)
 		if now, _ := n.filter.Drops(); now > before {
 			denials.Add(spec.Denial{
 				Kind: spec.DeniedHost, Name: "frames", Count: int(min(now-before, 1<<30)),

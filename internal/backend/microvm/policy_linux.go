@@ -8,63 +8,50 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
-	"github.com/sandbox/sandbox/internal/layer/cgroup"
-	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-const trustDir = "/.sandbox/trust"
-
 // Policy is a spec as it applies in a microVM.
 type Policy struct {
-	spec spec.Spec
-	view *view.Policy
-	// secrets keeps them out of the environment, even with no network. It may be nil.
-	secrets *gateway.Gateway
+	spec   spec.Spec
+	extras spec.Extras
+	view   *view.Policy
+	dir    string // as in backend.Request
 }
 
 // NewPolicy rejects what a microVM cannot give.
-func NewPolicy(s spec.Spec, local view.Local) (*Policy, error) {
-	if err := checkSpec(&s); err != nil {
-		return nil, err
-	}
-	if len(local.Unmasked) > 0 {
-		return nil, spec.Conflict("a microVM's guest applies the default masks itself, so WithUnmasked cannot work; WithReadOnly shows such a file")
-	}
-	if s.Workspace != nil {
-		w := *s.Workspace
-		if s.Workspace = &w; !w.InImage {
-			w.CopyOnWrite, w.At = true, cmp.Or(w.At, view.DefaultWorkspace)
-		}
-	}
+func NewPolicy(c backend.Config) (*Policy, error) {
+	s := c.Spec
 	s.Toolchains, s.Limits.Parent = false, ""
 	// Without namespaces the guest would have no image.
 	s.Optional = slices.DeleteFunc(slices.Clone(s.Optional), func(l spec.Layer) bool { return l == spec.Namespaces })
-	p := &Policy{spec: s}
-	p.view = view.New(view.Config{Spec: &p.spec, Local: local, Mounts: true, Overlays: true, Copied: true})
-	_, _, err := p.look()
+	base := &Policy{spec: s, extras: c.Extras(), view: view.New(view.Config{Spec: &s, Local: c.Local, Mounts: true, Overlays: true, Copied: true})}
+	p, err := base.with(backend.RequestFor(&s, false))
+	if err != nil {
+		return nil, err
+	}
+	_, _, err = p.look()
 	return p, err
 }
 
-func checkSpec(s *spec.Spec) error {
-	const ring = "in a microVM, namespaces can be switched off only with Landlock and seccomp, which makes commands the guest's root"
-	switch bare := proto.Bare(s); {
-	case slices.ContainsFunc(s.Grants, func(g spec.Grant) bool { return g.Access == spec.ReadWrite }):
-		return spec.Conflict("a microVM shares no files, so WithReadWrite cannot work; use a workspace and apply its Changes")
-	case s.HostNetwork:
-		return spec.Conflict("a microVM cannot use the host's network; give it an egress policy")
-	case !s.On(spec.Overlay):
-		return spec.Conflict("a microVM's root needs the overlay layer")
-	case bare && (s.On(spec.Landlock) || s.On(spec.Seccomp)):
-		return spec.Conflict(ring)
-	case bare && (s.User != "" || s.DiskLimit > 0 || s.Limits != cgroup.Limits{Parent: s.Limits.Parent}):
-		return spec.Conflict("WithUser, WithDiskLimit and WithCgroup cannot bind the guest's root; keep namespaces on")
+// with returns the policy with a request's paths and variables.
+func (p *Policy) with(r backend.Request) (*Policy, error) {
+	s := r.Into(p.spec)
+	if err := s.CheckMicroVM(p.extras); err != nil {
+		return nil, err
 	}
-	return nil
+	if w := s.Workspace; w != nil && !w.InImage {
+		// The guest works on a copy, so the workspace is always copy-on-write.
+		copied := *w
+		copied.CopyOnWrite, copied.At = true, cmp.Or(w.At, view.DefaultWorkspace)
+		s.Workspace = &copied
+	}
+	return &Policy{spec: *s, extras: p.extras, view: p.view.For(s), dir: r.Dir}, nil
 }
 
 // look decides what is copied, by the same rules that decide what a sandbox on
@@ -80,7 +67,7 @@ func (p *Policy) look() (*view.View, copyin.Plan, error) {
 			continue
 		}
 		for _, own := range []string{"/dev", "/proc", "/sys", proto.OwnDir} {
-			if _, inside := pathname.Cut(n.Source, own); inside {
+			if pathname.Within(n.Source, own) {
 				return nil, plan, spec.Conflict(fmt.Sprintf("%s cannot be copied into a microVM, which has its own %s", n.Source, own))
 			}
 		}
@@ -118,7 +105,7 @@ func (p *Policy) guestGrants(seen *view.View, plan copyin.Plan) []spec.Grant {
 	return grants
 }
 
-// linksTo lists the links on the way to name.
+// linksTo lists the symlinks on the way to name.
 func linksTo(name string) (links []string) {
 	const kernelLimit = 40
 	at := "/"
@@ -130,7 +117,9 @@ func linksTo(name string) (links []string) {
 			at = next
 			continue
 		}
-		if links, rest = append(links, next), append(strings.Split(target, "/"), rest...); path.IsAbs(target) {
+		links = append(links, next)
+		rest = append(strings.Split(target, "/"), rest...)
+		if path.IsAbs(target) {
 			at = "/"
 		}
 	}
@@ -146,7 +135,7 @@ func (m *Machine) setup(s spec.Spec) (*proto.Setup, error) {
 	}
 	resolver := "127.0.0.1" // where nothing listens, so a lookup fails at once
 	if m.network != nil {
-		resolver = gateway.DNSAddr.String()
+		resolver = m.launcher.config.Egress.Address().Addr().String()
 	}
 	files := map[string][]byte{"/etc/resolv.conf": []byte("nameserver " + resolver + "\n")}
 	return &proto.Setup{Spec: s, Seccomp: profile, Image: m.template.config, Files: files}, nil

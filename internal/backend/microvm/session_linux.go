@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,22 +14,16 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
+	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// blank is a spec's shape with nothing in it: no variable, and of its paths only
-// the fact that there are some.
+// blank returns a spec without its variables and paths, for a guest that is not
+// yet anyone's.
 func (m *Machine) blank(s spec.Spec) spec.Spec {
-	paths := len(s.Grants) > 0 || s.Workspace != nil || m.hasTrust()
-	if s.Env, s.Grants = nil, nil; s.Workspace != nil && !s.Workspace.InImage {
-		s.Workspace = nil
-	}
-	if paths {
-		s.Grants = []spec.Grant{{Path: proto.OwnDir, Access: spec.Hidden}}
-	}
-	return s
+	return proto.Blank(s, s.HasPaths() || m.launcher.config.Egress.HasFiles())
 }
 
 // rehearse takes the guest through a sandbox with nothing in it and a command
@@ -39,21 +34,23 @@ func (m *Machine) rehearse(ctx context.Context, s spec.Spec) error {
 		return err
 	}
 	setup.Once = true
-	if err = m.client.Open(ctx, setup, func(io.Writer) error { return nil }); err == nil {
-		var p backend.Process
-		if p, err = m.client.Start(ctx, backend.Command{Args: []string{"sh", "-c", ""}, Shell: true, Stdout: io.Discard, Stderr: io.Discard, Last: true}); err == nil {
-			// The image's shell is no more trusted than any command.
-			limit := time.AfterFunc(m.engine.config.Timeout, func() { _ = p.SignalTree(syscall.SIGKILL) })
-			defer limit.Stop()
-			defer context.AfterFunc(ctx, func() { m.client.Fail(ctx.Err()) })()
-			_, err = p.Wait()
-		}
+	if err := m.client.Open(ctx, setup, func(io.Writer) error { return nil }); err != nil {
+		return unreported(err)
 	}
+	p, err := m.client.Start(ctx, backend.Command{Args: []string{"sh", "-c", ""}, Shell: true, Stdout: io.Discard, Stderr: io.Discard, Last: true})
+	if err != nil {
+		return unreported(err)
+	}
+	// The image's shell is no more trusted than any command.
+	limit := time.AfterFunc(m.launcher.config.Timeout, func() { _ = p.SignalTree(syscall.SIGKILL) })
+	defer limit.Stop()
+	defer context.AfterFunc(ctx, func() { m.client.Fail(ctx.Err()) })()
+	_, err = p.Wait()
 	return unreported(err)
 }
 
-// unreported passes over a guest's refusal, which a real start will meet again
-// if it matters. An image may have no shell, for one.
+// unreported drops an error that the guest reported, such as that the image has no
+// shell. If the error matters, a real start will meet it again.
 func unreported(err error) error {
 	if proto.Reported(err) {
 		return nil
@@ -64,7 +61,7 @@ func unreported(err error) error {
 // warm rehearses a blank spec, and leaves an unused sandbox of its shape ready.
 func (m *Machine) warm(ctx context.Context, s spec.Spec) error {
 	if proto.Bare(&s) {
-		return nil // which can be opened only once
+		return nil // such a guest can be opened only once
 	}
 	err := m.rehearse(ctx, s)
 	if err == nil {
@@ -145,44 +142,38 @@ func (s *Session) open(ctx context.Context, once bool) error {
 	if err != nil {
 		return err
 	}
-	s.source = changes.Source{Ledger: new(changes.Ledger), Temp: m.engine.config.StateDir}
+	s.source = changes.Source{Ledger: new(changes.Ledger), Temp: m.launcher.config.StateDir}
 	if w := seen.Workspace; w != nil {
 		s.source.Lower, s.source.Target, s.source.Since, s.source.Hidden = w.Source, w.Source, since, p.view.HiddenInWorkspace(seen)
 		if !once {
 			changes.AwaitFileClock(since)
-			s.source.Opened, _ = os.Stat(w.Source) // without it, a swap goes unnoticed
+			s.source.Opened, _ = os.Stat(w.Source) // lets Apply notice that the directory was replaced
 		}
 	}
 	inside := p.spec
-	inside.Env, inside.Grants = p.secrets.Conceal(inside.Env), p.guestGrants(seen, plan)
-	if g := m.engine.config.Gateway; g != nil {
+	network := m.launcher.config.Egress
+	inside.Env = spec.MergeEnv(network.Env(egress.TrustDir), network.Conceal(inside.Env))
+	inside.Grants = p.guestGrants(seen, plan)
+	if network.Serves() {
 		if err := m.attach(ctx); err != nil {
-			return fmt.Errorf("egress: %w", err)
+			return err
 		}
-		inside.Env = spec.MergeEnv(g.Env(trustDir), inside.Env)
-		if m.hasTrust() {
-			inside.Grants, plan.Generated = append(inside.Grants, spec.Grant{Path: trustDir, Access: spec.ReadOnly}), map[string][]byte{}
-			for name, content := range g.Files(nil) {
-				plan.Generated[trustDir+"/"+name] = content
-			}
-		}
+	}
+	if network.HasFiles() {
+		plan.Generated = network.Files(egress.TrustDir)
+		inside.Grants = append(inside.Grants, spec.Grant{Path: egress.TrustDir, Access: spec.ReadOnly})
 	}
 	setup, err := m.setup(inside)
 	if err != nil {
 		return err
 	}
-	setup.Once = once
+	setup.Once, setup.Image.WorkingDir = once, cmp.Or(p.dir, setup.Image.WorkingDir)
 	return s.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
-}
-
-func (m *Machine) hasTrust() bool {
-	g := m.engine.config.Gateway
-	return g != nil && g.HasFiles()
 }
 
 // Start implements backend.Session.
 func (s *Session) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
-	cmd.Env = s.policy.secrets.Conceal(cmd.Env)
+	cmd.Env = s.machine.launcher.config.Egress.Conceal(cmd.Env)
 	n := s.machine.network
 	if n == nil {
 		return s.Client.Start(ctx, cmd)
@@ -217,7 +208,7 @@ func (s *Session) Changes(ctx context.Context, skipIgnored bool) (set *changes.S
 	source := s.source
 	source.SkipIgnored = skipIgnored
 	if w.InImage {
-		if source.Lower, err = s.machine.imageFolder(ctx, w.Dir); err != nil {
+		if source.Lower, err = s.machine.imageDir(ctx, w.Dir); err != nil {
 			return nil, named(err)
 		}
 	}

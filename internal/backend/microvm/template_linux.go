@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/cache"
 	"github.com/sandbox/sandbox/internal/backend/microvm/erofs"
@@ -51,21 +52,21 @@ func (t *template) intact() bool {
 
 // template returns the current template, which it makes again if any of its
 // files has changed.
-func (e *Engine) template(ctx context.Context) (t *template, err error) {
+func (l *launcher) template(ctx context.Context) (t *template, err error) {
 	select {
-	case t = <-e.current:
+	case t = <-l.current:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	defer func() { e.current <- t }()
+	defer func() { l.current <- t }()
 	if t != nil && t.intact() {
 		return t, nil
 	}
-	return e.load(ctx)
+	return l.load(ctx)
 }
 
-func (e *Engine) load(ctx context.Context) (*template, error) {
-	c := &e.config
+func (l *launcher) load(ctx context.Context) (*template, error) {
+	c := &l.config
 	b, err := bundle.Open(c.Bundle)
 	if err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ func (e *Engine) load(ctx context.Context) (*template, error) {
 	t := &template{bundle: b, config: b.Config, root: b.Path(bundle.Root)}
 	used := bundle.Files()
 	if c.Root != nil {
-		root, err := e.cache.Get(ctx, "root", fmt.Sprint(bundle.Format, e.rootKey), []string{bundle.Root}, func(dir string) error {
+		root, err := l.cache.Get(ctx, "root", fmt.Sprint(bundle.Format, l.rootKey), []string{bundle.Root}, func(dir string) error {
 			c.Logger.InfoContext(ctx, "sandbox: making a root disk for microVMs", "image", c.Root.Dir)
 			return erofs.Write(ctx, filepath.Join(dir, bundle.Root), func(w io.Writer) error { return c.Root.Tar(ctx, w) })
 		})
@@ -85,24 +86,24 @@ func (e *Engine) load(ctx context.Context) (*template, error) {
 	t.stamps = t.stamp()
 
 	kind, names := "snapshot", []string{diskFile, stateFile, memoryFile}
-	if c.Start == Boot {
+	if c.Start == firecracker.Boot {
 		kind, names = "disk", names[:1]
 	}
-	key := fmt.Sprintln(proto.Version, b.Files, t.stamps, e.binaries.Version, cache.Stamp(e.binaries.Firecracker), hostKey(),
-		c.VCPUs, c.Memory, c.diskSize(), e.cmdline)
-	t.machine, err = e.cache.Get(ctx, kind, key, names, func(dir string) error {
+	key := fmt.Sprintln(proto.Version, b.Files, t.stamps, l.binaries.Version, cache.Stamp(l.binaries.Firecracker), hostKey(),
+		c.VCPUs, c.Memory, c.diskSize(), l.cmdline)
+	t.machine, err = l.cache.Get(ctx, kind, key, names, func(dir string) error {
 		// The stamps in the key make this once enough.
 		if err := b.Verify(ctx, used...); err != nil {
 			return err
 		}
-		return e.firstBoot(ctx, *t, dir)
+		return l.firstBoot(ctx, *t, dir)
 	})
 	if err != nil {
 		return nil, err
 	}
 	t.disk, t.state = t.machine.Path(diskFile), t.machine.Path(stateFile)
-	if c.Start == UFFD {
-		if t.prefetch, err = e.workingSet(ctx, t); err != nil {
+	if c.Start == firecracker.RestoreUFFD {
+		if t.prefetch, err = l.workingSet(ctx, t); err != nil {
 			return nil, err
 		}
 	}
@@ -111,15 +112,15 @@ func (e *Engine) load(ctx context.Context) (*template, error) {
 
 // firstBoot proves that the guest runs here, and leaves in dir what later ones
 // start from.
-func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
-	c := &e.config
+func (l *launcher) firstBoot(ctx context.Context, t template, dir string) error {
+	c := &l.config
 	c.Logger.InfoContext(ctx, "sandbox: booting a microVM for the first time", "bundle", c.Bundle, "kernel", t.bundle.Release)
 	t.disk = filepath.Join(dir, diskFile)
 	if err := formatDisk(ctx, t.disk, c.diskSize()); err != nil {
 		return err
 	}
 	var outputs []jail.File
-	if c.Start != Boot {
+	if c.Start != firecracker.Boot {
 		for _, name := range []string{stateFile, memoryFile} {
 			outputs = append(outputs, jail.File{Name: name, Source: filepath.Join(dir, name), Writable: true})
 			if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
@@ -127,7 +128,7 @@ func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
 			}
 		}
 	}
-	m, err := e.launch(ctx, &t, Boot, outputs)
+	m, err := l.launch(ctx, &t, firecracker.Boot, outputs)
 	if errors.Is(err, errBoot) {
 		return unsupported(fmt.Errorf("%w\nthis bundle has never run on this host", err),
 			"check that its KVM can run ordinary guests, and that the kernel has the options in docs/microvm.md")
@@ -135,7 +136,7 @@ func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
 		return err
 	}
 	defer m.Close()
-	if c.Start == Boot {
+	if c.Start == firecracker.Boot {
 		return nil
 	}
 	// The snapshot has a sandbox ready for each of the two default shapes: with
@@ -164,11 +165,11 @@ func (e *Engine) firstBoot(ctx context.Context, t template, dir string) error {
 
 // workingSet returns the pages of memory that a clone needs up to its first
 // command's end, which it learns by running one.
-func (e *Engine) workingSet(ctx context.Context, t *template) ([]uint32, error) {
-	entry, err := e.cache.Get(ctx, "prefetch", t.machine.ID(), []string{prefetchFile}, func(dir string) error {
+func (l *launcher) workingSet(ctx context.Context, t *template) ([]uint32, error) {
+	entry, err := l.cache.Get(ctx, "prefetch", t.machine.ID(), []string{prefetchFile}, func(dir string) error {
 		learner := *t
 		learner.learning = true
-		m, err := e.launch(ctx, &learner, UFFD, nil)
+		m, err := l.launch(ctx, &learner, firecracker.RestoreUFFD, nil)
 		if err != nil {
 			if errors.Is(err, errRestore) {
 				t.machine.Discard()
@@ -197,9 +198,9 @@ func (e *Engine) workingSet(ctx context.Context, t *template) ([]uint32, error) 
 	return pages, err
 }
 
-// imageFolder returns a copy of a folder of the machine's root disk, for its
+// imageDir returns a copy of a folder of the machine's root disk, for its
 // changes to be compared with. The guest's word on what was there is not taken.
-func (m *Machine) imageFolder(ctx context.Context, dir string) (string, error) {
+func (m *Machine) imageDir(ctx context.Context, dir string) (string, error) {
 	m.extracting.Lock()
 	defer m.extracting.Unlock()
 	if err := m.client.Err(); err != nil {

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/plan"
 )
 
-// endpoint is an address as connect takes it.
+// endpoint is an address as connect(2) takes it.
 type endpoint struct {
 	domain int
 	raw    []byte
@@ -24,9 +25,7 @@ type endpoint struct {
 
 func (s *session) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	endpoints, err := parseEndpoints(network, address)
-	if e := s.e; !e.namespaces && !e.Spec.Disabled && (network == "unix" || !e.Spec.HostNetwork) {
-		err = errors.New("without namespaces, commands can listen only on TCP, and only with WithHostNetwork")
-	}
+	err = cmp.Or(s.e.setUp.checkDial(network), err)
 	if err == nil {
 		for i, to := range endpoints {
 			conn, dialErr := s.dial(ctx, address, to)
@@ -108,14 +107,15 @@ func (s *session) dial(ctx context.Context, address string, to endpoint) (net.Co
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Unix(1, 0)) })()
 	raw, _ := socket.SyscallConn() // fails only for a nil file
-	if waitErr := raw.Write(func(fd uintptr) bool {
+	waitErr := raw.Write(func(fd uintptr) bool {
 		if errno, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR); errno != 0 {
 			err = unix.Errno(errno)
 			return true
 		}
 		_, notYet := unix.Getpeername(int(fd))
 		return notYet == nil
-	}); waitErr != nil {
+	})
+	if waitErr != nil {
 		return nil, errors.Join(ctx.Err(), waitErr)
 	}
 	if err != nil {

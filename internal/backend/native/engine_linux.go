@@ -5,32 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 
-	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
-	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
-	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/layer/namespaces"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Config is a spec with what cannot be plain data.
+// Config is a policy, with the two settings that only a microVM's guest uses.
 type Config struct {
-	Spec   spec.Spec
-	Local  view.Local
-	Image  *image.Image
-	Egress *egress.Policy
+	backend.Config
 	// Files are generated inside, by path, over the sandbox's own.
-	Files  map[string][]byte
-	Logger *slog.Logger
-	Pool   int
+	Files map[string][]byte
+	// PathsLater says that requests will bring paths which the spec does not have. A
+	// guest compiles its engine before the host has sent any.
+	PathsLater bool
 }
 
 // maxCleanups bounds the finished sandboxes whose remains are still being removed.
@@ -43,82 +40,162 @@ type Engine struct {
 	// lacks says why the host cannot enforce a layer that was left out.
 	lacks map[spec.Layer]error
 
-	abi      int // Landlock's; 0 when it is off
-	cgroup   *cgroup.Parent
-	limits   cgroup.Limits
-	lease    *image.Lease
-	gateway  *gateway.Gateway
-	upstream *ebpf.Upstream
+	// The probes find these.
+	landlockABI int // 0 when Landlock is not in force
+	limits      cgroup.Layer
+	image       *image.Lease
+	egress      *egress.Layer
 
-	*compiled
+	compiled
 
 	pool     *backend.Pool[*session]
-	cleanups chan struct{}
-	cleaning sync.WaitGroup
+	cleanups *backend.Cleanups
 }
 
-// compiled is all that depends on whether there are namespaces.
+// compiled is all that depends on whether there are namespaces. It is made a second
+// time if they are optional and turn out not to work.
 type compiled struct {
-	namespaces bool
-	egress     bool
-	user       user
-	view       *view.Policy
-	mounts     *mounts.Host
-	ruleset    *landlock.Policy
-	filter     *loadedFilter
-	env        []string
-	lost       []string
-	needsState bool
-	cores      coreDumps
-	// ceiling says that RLIMIT_NPROC bounds the processes, in place of a cgroup.
-	ceiling bool
+	inForce   spec.InForce
+	setUp     setUp
+	user      *namespaces.User
+	root      *rootfs.Root
+	cgroup    cgroup.Layer // limits, with the default process ceiling
+	landlock  *landlock.Policy
+	filter    *seccomp.Filter
+	coreDumps *seccomp.CoreDumps
+	env       []string
 }
 
-// sweepGroups starts in the background at the first New. Close waits for it, or
-// a short program would exit before it ends.
-var sweepGroups = sync.OnceFunc(cgroup.Sweep)
-
-// New decides which layers hold, compiles the policy, and proves it on this host.
+// New decides which layers hold, compiles the policy, and shows that it works on this host.
 func New(ctx context.Context, c Config) (*Engine, error) {
-	e, err := start(ctx, c)
-	if err != nil {
+	e := newEngine(c)
+	if err := e.init(ctx); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	e.startPool()
 	return e, nil
 }
 
-// start returns an engine to close even with an error, so that Probe can report
-// how far it came.
-func start(ctx context.Context, c Config) (*Engine, error) {
+func newEngine(c Config) *Engine {
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
-	e := &Engine{Config: c, lacks: map[spec.Layer]error{}, cleanups: make(chan struct{}, maxCleanups)}
+	e := &Engine{Config: c, lacks: map[spec.Layer]error{}, cleanups: backend.NewCleanups(maxCleanups, c.Logger)}
 	e.pool = backend.NewPool(0, e.prepareAndWait)
+	return e
+}
+
+func (e *Engine) init(ctx context.Context) error {
 	if err := client.Usable(); err != nil {
-		return e, &spec.UnsupportedError{Cause: fmt.Errorf("helper: %w", err), Remedy: "run the sandbox command as a program of its own"}
+		return &spec.UnsupportedError{Cause: fmt.Errorf("helper: %w", err), Remedy: "run the sandbox command as a program of its own"}
 	}
-	e.cleaning.Go(sweepGroups)
-	state.Sweep(c.Spec.StateDir)
-	for _, step := range []func(context.Context) error{e.probeLandlock, e.probeSeccomp, e.findCgroup, e.leaseImage, e.startGateway} {
-		if err := step(ctx); err != nil {
-			return e, err
-		}
+	// These remove what dead processes have left. Close waits for the first, or a
+	// short program would exit before it ends.
+	e.cleanups.Go(func() error { cgroup.SweepOnce(); return nil })
+	state.Sweep(e.Spec.StateDir)
+
+	if err := e.probeLayers(ctx); err != nil {
+		return err
 	}
 	if e.uses(spec.Namespaces) {
-		if err := e.compile(ctx, true); err == nil || e.drop(spec.Namespaces, err) != nil {
-			return e, err
+		err := e.compile(ctx, true)
+		if err == nil {
+			return nil
 		}
-		if spare, ok := e.pool.Take(); ok { // made with namespaces, to prove them
-			_ = spare.Close()
+		if err := e.leaveOut(spec.Namespaces, err); err != nil {
+			return err
 		}
+		e.pool.Close() // it may hold the sandbox that tried the namespaces
+		e.root.Close()
 	}
 	err := e.compile(ctx, false)
 	if lack := e.lacks[spec.Namespaces]; err != nil && lack != nil {
-		err = fmt.Errorf("%w (this host lacks %s)", err, lack.Error())
+		return fmt.Errorf("%w (this host lacks %s)", err, lack.Error())
 	}
-	return e, err
+	return err
+}
+
+// uses reports whether a layer is neither switched off nor lacking.
+func (e *Engine) uses(l spec.Layer) bool { return e.Spec.On(l) && e.lacks[l] == nil }
+
+// leaveOut takes the error of a layer's probe. It returns nil, and records the layer
+// as lacking, if the host lacks the layer and the policy makes it optional.
+// Otherwise it returns err.
+func (e *Engine) leaveOut(l spec.Layer, err error) error {
+	if !spec.Lacks(err, l) {
+		return err
+	}
+	e.lacks[l] = err
+	if e.Spec.MayDrop(l) {
+		return nil
+	}
+	return err
+}
+
+// probeLayers checks the layers that need no sandbox to show whether they work.
+func (e *Engine) probeLayers(ctx context.Context) (err error) {
+	if e.Spec.On(spec.Landlock) {
+		e.landlockABI, err = landlock.Check(e.Spec.Landlock)
+		if err := e.leaveOut(spec.Landlock, err); err != nil {
+			return err
+		}
+	}
+	if e.Spec.On(spec.Seccomp) {
+		if err := e.leaveOut(spec.Seccomp, seccomp.Check()); err != nil {
+			return err
+		}
+	}
+	if e.Spec.On(spec.Cgroup) {
+		e.limits, err = cgroup.Check(&e.Spec)
+		if err := e.leaveOut(spec.Cgroup, err); err != nil {
+			return err
+		}
+	}
+	if e.Image != nil {
+		if e.image, err = e.Image.Acquire(ctx, e.Spec.User); err != nil {
+			return fmt.Errorf("image: %w", err)
+		}
+	}
+	// Outside a microVM, eBPF is a second wall where the host has it, and never required.
+	if e.Egress != nil && e.Spec.On(spec.EBPF) {
+		e.lacks[spec.EBPF] = egress.CheckEBPF()
+	}
+	e.egress, err = egress.Start(e.Egress, e.uses(spec.EBPF), e.Logger)
+	return err
+}
+
+// compile compiles every layer for one of the two set-ups.
+func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
+	e.compiled = compiled{inForce: spec.InForce{
+		Namespaces: withNamespaces, Seccomp: e.uses(spec.Seccomp), Landlock: landlock.Powers(e.landlockABI),
+	}}
+	e.cgroup = e.limits.WithCeiling(&e.Spec, e.inForce)
+	e.landlock = landlock.New(&e.Spec, e.inForce)
+	e.coreDumps = seccomp.PrepareCoreDumps(&e.Spec)
+	if withNamespaces {
+		e.setUp, err = newIsolated(e)
+	} else {
+		e.setUp, err = newShared(e)
+	}
+	if err != nil {
+		return err
+	}
+	e.inForce.Egress = e.egress.Serves()
+	return e.setUp.compile(ctx, e.compileForCommands)
+}
+
+// compileForCommands compiles what the prepare and seal stages do not read.
+func (e *Engine) compileForCommands(seen *view.View) (err error) {
+	e.env = e.root.Env(seen, e.user.Name, e.inForce)
+	e.filter, err = seccomp.NewFilter(&e.Spec, e.inForce, seccomp.Options{
+		NoSetID:         namespaces.SetIDReachesRoot(&e.Spec, e.inForce),
+		HasEgressPolicy: e.Egress != nil,
+		Reserve:         e.root.MeasuresDisk(),
+	})
+	if err != nil {
+		return fmt.Errorf("seccomp: %w", err)
+	}
+	return nil
 }
 
 func (e *Engine) startPool() {
@@ -126,140 +203,22 @@ func (e *Engine) startPool() {
 		return
 	}
 	spare, ok := e.pool.Take()
-	if e.pool = backend.NewPool(e.Pool, e.prepareAndWait); ok {
+	e.pool = backend.NewPool(e.Pool, e.prepareAndWait)
+	if ok {
 		e.pool.Put(spare)
 	}
-}
-
-// uses reports whether a layer is neither switched off nor lacking.
-func (e *Engine) uses(l spec.Layer) bool { return e.Spec.On(l) && e.lacks[l] == nil }
-
-// drop leaves a layer out if err says that the host lacks it and the caller
-// allows that. Otherwise it returns err.
-func (e *Engine) drop(l spec.Layer, err error) error {
-	if !spec.Lacks(err, l) {
-		return err
-	}
-	if e.lacks[l] = err; e.Spec.MayDrop(l) {
-		return nil
-	}
-	return err
-}
-
-func (e *Engine) probeLandlock(context.Context) (err error) {
-	if e.uses(spec.Landlock) {
-		e.abi, err = landlock.Check(e.Spec.Landlock)
-	}
-	return e.drop(spec.Landlock, err)
-}
-
-func (e *Engine) probeSeccomp(context.Context) error {
-	if !e.uses(spec.Seccomp) {
-		return nil
-	}
-	return e.drop(spec.Seccomp, seccompSupport().err)
-}
-
-func (e *Engine) findCgroup(context.Context) (err error) {
-	if e.uses(spec.Cgroup) && e.Spec.Limits != (cgroup.Limits{Parent: e.Spec.Limits.Parent}) {
-		e.limits = e.Spec.Limits
-		e.cgroup, err = cgroup.Find(e.limits)
-	}
-	return e.drop(spec.Cgroup, err)
-}
-
-func (e *Engine) leaseImage(ctx context.Context) (err error) {
-	if e.Image != nil {
-		if e.lease, err = e.Image.Acquire(ctx, e.Spec.User); err != nil {
-			return fmt.Errorf("image: %w", err)
-		}
-	}
-	return nil
-}
-
-func (e *Engine) startGateway(context.Context) (err error) {
-	if e.Egress == nil {
-		return nil
-	}
-	options := gateway.Options{Logger: e.Logger}
-	// Outside a microVM eBPF is a second wall for those who can have it, not a requirement.
-	if e.uses(spec.EBPF) {
-		if e.lacks[spec.EBPF] = ebpf.Probe(); e.lacks[spec.EBPF] == nil {
-			e.upstream = new(ebpf.Upstream)
-			options.Upstream = e.upstream
-		}
-	}
-	if e.gateway, err = gateway.New(*e.Egress, options); err != nil {
-		return fmt.Errorf("egress: %w", err)
-	}
-	return nil
-}
-
-// Open implements backend.Engine.
-func (e *Engine) Open(ctx context.Context, once bool) (backend.Session, error) {
-	s, err := e.open(ctx, once)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func (e *Engine) open(ctx context.Context, once bool) (*session, error) {
-	s, ready := e.pool.Take()
-	for ready && s.helper.Err() != nil {
-		_ = s.Close()
-		s, ready = e.pool.Take()
-	}
-	var err error
-	if !ready {
-		if s, err = e.prepare(ctx); err != nil {
-			return nil, err
-		}
-	}
-	s.once = once
-	if err = s.bind(ctx); err == nil && !once {
-		// For a single command, its start is queued behind the set-up instead.
-		err = s.awaitSetUp(ctx)
-		e.pool.Refill()
-	}
-	if err != nil {
-		_ = s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-// cleanLater runs clean in the background, unless too much is waiting already.
-func (e *Engine) cleanLater(clean func() error) {
-	e.cleanups <- struct{}{}
-	e.cleaning.Go(func() {
-		defer func() { <-e.cleanups }()
-		if err := clean(); err != nil {
-			e.Logger.Warn("sandbox: clean-up failed", "error", err)
-		}
-	})
 }
 
 // Close implements backend.Engine.
 func (e *Engine) Close() error {
 	e.pool.Close()
-	e.cleaning.Wait()
-	var errs []error
-	if e.gateway != nil {
-		errs = append(errs, e.gateway.Close())
+	e.cleanups.Wait()
+	err := e.egress.Close()
+	if e.root != nil {
+		e.root.Close()
 	}
-	if e.upstream != nil {
-		errs = append(errs, e.upstream.Close())
+	if e.image != nil {
+		e.image.Release()
 	}
-	e.closeMounts()
-	if e.lease != nil {
-		e.lease.Release()
-	}
-	return errors.Join(errs...)
-}
-
-func (c *compiled) closeMounts() {
-	if c != nil && c.mounts != nil {
-		c.mounts.Close()
-	}
+	return err
 }

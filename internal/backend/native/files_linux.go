@@ -29,16 +29,18 @@ func (s *session) Home(context.Context) (string, error) {
 	return home, nil
 }
 
-// asCommand runs the steps that build adds in a child with a command's rights.
+// asCommand runs the steps that build adds in a child of the helper. The child has a
+// command's user and inherits Landlock, so the kernel judges it as it would a command.
 func (s *session) asCommand(ctx context.Context, op, name string, build func(*plan.Plan)) (client.Reply, error) {
 	if name == "" || strings.IndexByte(name, 0) >= 0 {
 		return client.Reply{}, &fs.PathError{Op: op, Path: name, Err: unix.EINVAL}
 	}
 	p := new(plan.Plan)
+	s.e.user.Become(p)
 	if path.IsAbs(name) {
-		s.enterAsCommand(p, "/")
+		s.enterDir(p, "/") // the working directory may be gone
 	} else {
-		s.enterAsCommand(p, "")
+		s.enterDir(p, "")
 	}
 	build(p)
 	reply, err := s.helper.Do(ctx, wire.RunInChild, p)
@@ -48,7 +50,7 @@ func (s *session) asCommand(ctx context.Context, op, name string, build func(*pl
 	return reply, err
 }
 
-// open opens a file inside. It does not block on a FIFO, and follows no link
+// open opens a file inside. It does not block on a FIFO, and follows no symlink
 // into the descriptors that the child shares with the helper.
 func (s *session) open(ctx context.Context, op, name string, flags uint64, perm fs.FileMode) (*os.File, fs.FileInfo, error) {
 	if flags&unix.O_PATH == 0 {
@@ -73,6 +75,11 @@ func (s *session) open(ctx context.Context, op, name string, flags uint64, perm 
 	return f, info, nil
 }
 
+func (s *session) openPath(ctx context.Context, name string) (*os.File, error) {
+	f, _, err := s.open(ctx, "stat", name, unix.O_PATH, 0)
+	return f, err
+}
+
 func (s *session) openRegular(ctx context.Context, op, name string, flags uint64, perm fs.FileMode) (*os.File, error) {
 	f, info, err := s.open(ctx, op, name, flags, perm)
 	if err != nil {
@@ -86,8 +93,8 @@ func (s *session) openRegular(ctx context.Context, op, name string, flags uint64
 	return f, nil
 }
 
-// checkNotProc refuses the files of /proc, which check the rights of whoever reads
-// or writes them, who is the caller.
+// checkNotProc refuses the files of /proc. They check the rights of whoever reads or
+// writes them, and that would be the caller rather than the command.
 func checkNotProc(f *os.File) error {
 	var mount unix.Statfs_t
 	if err := unix.Fstatfs(int(f.Fd()), &mount); err != nil {
@@ -117,7 +124,7 @@ func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm 
 	return errors.Join(err, f.Close())
 }
 
-// parentOf does not clean the path, since ".." after a link is not lexical.
+// parentOf does not clean the path, since ".." after a symlink is for the kernel to resolve.
 func parentOf(name string) string { return name[:max(0, strings.LastIndexByte(name, '/'))] }
 
 func addMkdirAll(p *plan.Plan, dir string, perm fs.FileMode) {

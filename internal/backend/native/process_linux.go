@@ -22,33 +22,33 @@ import (
 
 // process implements backend.Process.
 type process struct {
+	backend.Command
 	s       *session
 	request *client.Request
-	tags    tags
-	last    bool
+	mark    mark
 
-	group     *cgroup.Group
-	stopWatch func()
+	cgroup    cgroup.Command
 	denials   spec.Denials
 	explainer *explain.Explainer
 
-	stdin, stdout, stderr *os.File
-	terminal, peer        *os.File
+	stdin, stdout, stderr *os.File // our ends of the pipes
+	terminal, peer        *os.File // the master, and a copy of the command's end
 	input                 *streams.Input
 	outputs               []*streams.Output
 }
 
 func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process, error) {
-	if err := s.enter(); err != nil {
+	if err := s.use(); err != nil {
 		return nil, err
 	}
-	s.disk.CommandStarts(ctx)
-	p := &process{s: s, last: c.Last, group: s.group}
+	s.files.Disk.CommandStarts(ctx)
+	p := &process{Command: c, s: s}
 	s.mu.Lock()
 	s.commands++
-	p.tags, s.running[p] = tagsOf(s.commands), true
+	p.mark = markOf(s.commands)
 	s.mu.Unlock()
-	if err := p.start(ctx, c); err != nil {
+	s.running.Add(&p.denials)
+	if err := p.start(ctx); err != nil {
 		for _, f := range []*os.File{p.stdin, p.stdout, p.stderr, p.terminal} {
 			_ = f.Close() // a nil one only returns an error
 		}
@@ -58,73 +58,76 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	return p, nil
 }
 
-func (p *process) start(ctx context.Context, c backend.Command) (err error) {
-	s := p.s
-	if p.group != nil && !s.once {
-		// A group of its own tells this command's use and excess from the others'.
-		if p.group, err = s.group.Leaf(); err != nil {
-			return err
-		}
-	}
-	steps, err := p.spawnPlan(c)
+func (p *process) start(ctx context.Context) error {
+	fds, err := p.spawn(ctx)
 	if err != nil {
 		return err
 	}
-	if p.request, err = s.helper.Send(ctx, wire.Spawn, steps); err != nil {
-		return cmp.Or(s.awaitSetUp(ctx), err)
+	// The plan has returned a terminal, if it opened one, and then a seccomp listener,
+	// if the filter has one.
+	if p.TTY != nil && p.terminal == nil {
+		p.terminal, fds = os.NewFile(uintptr(fds[0]), "terminal"), fds[1:]
 	}
-	if p.group != nil && s.e.limits.Memory > 0 {
-		p.stopWatch = p.group.WatchOOM(func() { _ = p.group.Kill() })
-	}
-	reply, err := p.request.Wait(ctx)
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		if !s.once {
-			go p.killTree() // it is queued behind a start that may not happen
-		}
-		return err
-	}
-	if errors.Is(err, client.ErrReplyIncomplete) {
-		p.discard()
-		return err
-	}
-	if err != nil {
-		return cmp.Or(s.awaitSetUp(ctx), startError(c.Args[0], err))
-	}
-
-	if c.TTY != nil && p.terminal == nil {
-		p.terminal, reply.FDs = os.NewFile(uintptr(reply.FDs[0]), "terminal"), reply.FDs[1:]
-	}
-	if c.TTY != nil {
-		// While no peer is open the terminal reads as ended, and closing it then
-		// would hang up on a command that has only closed its streams.
+	if p.TTY != nil {
+		// While no peer is open, the terminal reads as ended. Closing it then would
+		// hang up on a command that has only closed its streams.
 		p.peer, err = openPeer(p.terminal)
 		if shortage.Is(err) {
 			p.discard()
-			for _, fd := range reply.FDs {
+			for _, fd := range fds {
 				_ = syscall.Close(fd)
 			}
 			return fmt.Errorf("open a terminal: %w", err)
 		}
 	}
-	if len(reply.FDs) > 0 {
-		sink := seccomp.Sink{Denials: &p.denials, Reserve: s.disk.Reserve}
-		if s.e.Spec.Explain {
-			p.explainer = s.newExplainer()
-			sink.Observe = p.explainer.Observe
-		}
-		// The supervisor would need a further descriptor to poll a blocking one.
-		_ = syscall.SetNonblock(reply.FDs[0], true)
-		// It ends by itself with the last process under this command's filter.
-		seccomp.Supervise(os.NewFile(uintptr(reply.FDs[0]), "seccomp listener"), s.e.filter.Program, sink)
+	if len(fds) > 0 {
+		p.supervise(fds[0])
 	}
-	p.outputs = append(p.outputs, streams.Copy(c.Stdout, cmp.Or(p.terminal, p.stdout)))
+	p.outputs = append(p.outputs, streams.Copy(p.Stdout, cmp.Or(p.terminal, p.stdout)))
 	if p.stderr != nil {
-		p.outputs = append(p.outputs, streams.Copy(c.Stderr, p.stderr))
+		p.outputs = append(p.outputs, streams.Copy(p.Stderr, p.stderr))
 	}
-	if c.Stdin != nil {
-		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), c.Stdin, p.terminal != nil)
+	if p.Stdin != nil {
+		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), p.Stdin, p.terminal != nil)
 	}
 	return nil
+}
+
+// spawn has the helper run the spawn stage, and returns the descriptors of its reply.
+func (p *process) spawn(ctx context.Context) (fds []int, err error) {
+	s := p.s
+	if p.cgroup, err = s.cgroup.NewCommand(s.once); err != nil {
+		return nil, err
+	}
+	if p.request, err = s.helper.Send(ctx, wire.Spawn, s.steps(ctx, spawn, p)); err != nil {
+		return nil, s.blameSetUp(ctx, err)
+	}
+	p.cgroup.WatchMemory()
+	reply, err := p.request.Wait(ctx)
+	switch {
+	case err == nil:
+		return reply.FDs, nil
+	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+		if !s.once {
+			go p.killTree() // the kill is queued behind the start, which may still happen
+		}
+		return nil, err
+	case errors.Is(err, client.ErrReplyIncomplete):
+		p.discard()
+		return nil, err
+	}
+	return nil, s.blameSetUp(ctx, startError(p.Args[0], err))
+}
+
+// supervise answers the calls that the command's seccomp filter hands over.
+func (p *process) supervise(listener int) {
+	e, files := p.s.e, p.s.files
+	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve}
+	if e.Spec.Explain {
+		p.explainer = explain.ForView(files.Policy, files.View, func(path string) bool { return e.setUp.writableUnseen(files, path) })
+		sink.Observe = p.explainer.Observe
+	}
+	e.filter.Supervise(listener, sink)
 }
 
 // discard ends a command that has started although its Start fails.
@@ -143,34 +146,33 @@ func (p *process) killTree() {
 func (p *process) Wait() (backend.Status, error) {
 	s := p.s
 	exit, err := p.request.Exit()
+	// The exit status covers only the processes that were waited for, and the cgroup all.
+	tree, errTree := p.cgroup.Finish(&p.denials, p.Last)
 	wait := syscall.WaitStatus(exit.Status)
 	status := backend.Status{
-		Exited: err == nil, Code: wait.ExitStatus(),
-		CPU: time.Duration(exit.CPUMicros) * time.Microsecond, PeakMemory: exit.PeakKiB << 10,
+		Exited: err == nil, Code: wait.ExitStatus(), OutOfMemory: tree.OOMKills > 0,
+		CPU:        max(time.Duration(exit.CPUMicros)*time.Microsecond, tree.CPU),
+		PeakMemory: cmp.Or(tree.PeakMemory, exit.PeakKiB<<10),
 	}
 	if wait.Signaled() {
 		status.Signal = wait.Signal()
 	}
-	errs := []error{err, p.readGroup(&status), s.checkHomeLinks()}
+	errs := []error{err, errTree}
 	if p.input != nil {
 		errs = append(errs, p.input.Finish())
 	}
-	if s.attachment != nil {
-		s.attachment.Sync()
-	}
-	s.disk.CommandEnded(status.CPU)
-	if status.Exited && status.Code > 0 {
-		p.checkScratch()
-	}
+	s.link.Sync()
+	errs = append(errs, s.e.setUp.commandEnded(p, status))
+	s.files.Disk.CommandEnded(status.CPU)
 	if p.explainer != nil {
 		for _, d := range p.explainer.Denials() {
 			p.denials.Add(d)
 		}
 	}
 	s.mu.Lock()
-	s.drained = p.last && err == nil
+	s.drained = p.Last && err == nil
 	s.mu.Unlock()
-	// Before the outputs, so that a writer that blocks cannot hold up Close.
+	// This comes before the outputs, so that a writer that blocks cannot hold up Close.
 	p.release()
 	for _, o := range p.outputs {
 		errs = append(errs, o.Finish())
@@ -183,18 +185,10 @@ func (p *process) Wait() (backend.Status, error) {
 }
 
 func (p *process) release() {
-	s := p.s
 	_ = p.peer.Close()
-	if p.stopWatch != nil {
-		p.stopWatch()
-	}
-	if p.group != nil && p.group != s.group {
-		_ = p.group.Remove() // one that is still in use goes with the session's
-	}
-	s.mu.Lock()
-	delete(s.running, p)
-	s.mu.Unlock()
-	s.users.Done()
+	p.cgroup.Release()
+	p.s.running.Remove(&p.denials)
+	p.s.users.Done()
 }
 
 func (p *process) Ended() bool { return p.request.Ended() }
@@ -204,21 +198,19 @@ func (p *process) Signal(sig syscall.Signal) error {
 }
 
 func (p *process) SignalTree(sig syscall.Signal) error {
-	if p.last || p.s.once {
-		// There is no other command, so a lowered tag must not help.
+	if p.Last || p.s.once {
+		// There is no other command to spare, so a process gains nothing by lowering its mark.
 		return p.s.helper.SignalAll(context.Background(), sig)
 	}
-	err := p.request.Signal(context.Background(), sig, p.tags.min, p.tags.max)
+	err := p.request.Signal(context.Background(), sig, p.mark.min, p.mark.max)
 	if sig != syscall.SIGKILL {
 		return err
 	}
-	// Neither its own process nor one in its cgroup can escape by lowering its tag.
+	// A process can lower its mark. That must not save the command's own process, nor
+	// any process in its cgroup.
 	own := p.Signal(sig)
 	if errors.Is(err, os.ErrProcessDone) {
 		err = own
 	}
-	if p.group != nil {
-		err = cmp.Or(p.group.Kill(), err)
-	}
-	return err
+	return cmp.Or(p.cgroup.Kill(), err)
 }

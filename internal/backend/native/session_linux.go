@@ -1,56 +1,51 @@
 package native
 
 import (
+	"context"
 	"errors"
-	"io/fs"
 	"sync"
-	"time"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
-	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/disklimit"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 // session implements backend.Session.
 type session struct {
 	e      *Engine
 	helper *client.Helper
-	setUp  []*client.Request
-	once   bool
+	queued []*client.Request // the stages of the set-up
+	once   bool              // as in backend.Request
 
-	state      string // the sandbox's folder on disk, if it needs one
-	keeper     state.Keeper
-	tree       *mounts.Tree
-	group      *cgroup.Group
-	attachment *gateway.Attachment
+	// This sandbox's share of the layers.
+	files  *rootfs.Files
+	cgroup cgroup.Sandbox
+	link   *egress.Link
 
-	view          *view.View  // nil until the grants are bound
-	workspace     fs.FileInfo // a copy-on-write one's host directory, as of then
-	opened        time.Time
-	env           []string
-	home, workdir string
-	ledger        changes.Ledger
-	disk          *disklimit.Watch
+	env     []string
+	workdir string
+	running backend.Running
 
 	mu       sync.Mutex
 	closed   bool
-	drained  bool // the last command has ended, and all else with it
-	commands uint64
-	running  map[*process]bool
-	// users counts the calls that need the cgroup or the state folder to stay.
+	drained  bool   // the last command has ended, and every other process with it
+	commands uint64 // how many have been started
+	// users counts the calls that need the cgroup or the state directory to stay.
 	users sync.WaitGroup
 }
 
 func (s *session) Workdir() string { return s.workdir }
 
-// enter keeps the sandbox's resources until s.users.Done.
-func (s *session) enter() error {
+// Alive implements backend.Spare.
+func (s *session) Alive() bool { return s.helper.Err() == nil }
+
+// use keeps Close from freeing the sandbox's resources, until s.users.Done.
+func (s *session) use() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -60,14 +55,28 @@ func (s *session) enter() error {
 	return nil
 }
 
-// deny tells every running command, since a connection or a full disk does not
-// say which one it came from.
-func (s *session) deny(d spec.Denial) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for p := range s.running {
-		p.denials.Add(d)
+func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
+	if err := s.use(); err != nil {
+		return nil, err
 	}
+	defer s.users.Done()
+	return s.files.Changes(ctx, skipIgnored)
+}
+
+func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
+	if err := s.use(); err != nil {
+		return image.Image{}, err
+	}
+	defer s.users.Done()
+	return s.files.Save(ctx, dir)
+}
+
+func (s *session) Keep(context.Context) (dir string, release func(), err error) {
+	if err := s.use(); err != nil {
+		return "", nil, err
+	}
+	defer s.users.Done()
+	return s.files.Keep()
 }
 
 func (s *session) Close() error {
@@ -82,8 +91,8 @@ func (s *session) Close() error {
 		s.e.pool.Refill()
 	}
 	if drained {
-		// Only the helper is left, and the kernel is slow to take namespaces apart.
-		s.e.cleanLater(s.clean)
+		// Only the helper is left, so the caller need not wait.
+		s.e.cleanups.Go(s.clean)
 		return nil
 	}
 	return s.clean()
@@ -91,17 +100,7 @@ func (s *session) Close() error {
 
 func (s *session) clean() error {
 	s.helper.Close()
-	s.disk.Stop()
+	s.files.Disk.Stop()
 	s.users.Wait()
-	var errs []error
-	if s.attachment != nil {
-		errs = append(errs, s.attachment.Close())
-	}
-	if s.group != nil {
-		errs = append(errs, s.group.Remove())
-	}
-	if s.state != "" {
-		errs = append(errs, s.keeper.Remove(s.state, s.e.user.ids))
-	}
-	return errors.Join(errs...)
+	return errors.Join(s.link.Close(), s.cgroup.Remove(), s.files.Remove())
 }

@@ -9,11 +9,9 @@ import (
 	"os/exec"
 	"path"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/native/streams"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/plan"
@@ -21,179 +19,120 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-const (
-	execLabel = "execute"
-	dirLabel  = "enter the working directory "
-)
+// This file has the steps of the spawn stage that belong to no layer.
 
-// tags is a range of values of RLIMIT_LOCKS; see wire.SignalBody.
-type tags struct{ min, max uint64 }
+const tagExec plan.Tag = "exec"
 
-var inheritedTag = sync.OnceValue(func() uint64 {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &limit)
-	return limit.Max
-})
+// leaveCallersTerminal starts a new session, which has no controlling terminal.
+func leaveCallersTerminal(p *plan.Plan) { p.Call("start a session", unix.SYS_SETSID) }
 
-// tagsOf returns the range of a session's nth command, from 1. A limit can only
-// be lowered, so the tags fall. A range is wide enough for the tags of a sandbox
-// nested in the command.
-func tagsOf(n uint64) tags {
-	top, width := inheritedTag(), uint64(1)
-	if top > 1<<62 {
-		top, width = 1<<62, 1<<28
-	}
-	if n*width >= top {
-		return tags{0, 1}
-	}
-	return tags{top - n*width - width + 1, top - n*width}
-}
-
-// spawnPlan returns the steps that turn a child of the helper into the command.
-func (p *process) spawnPlan(c backend.Command) (*plan.Plan, error) {
-	s, e := p.s, p.s.e
-	steps := new(plan.Plan)
-	if c.Last {
-		steps.Last()
-	}
-	if p.group != nil {
-		tasks, dir := p.group.Join()
-		if dir != nil {
-			steps.StartIn(dir)
-		}
-		for _, f := range tasks {
-			steps.Write("join the cgroup", steps.File(f), []byte("0"))
-		}
-		if e.namespaces {
-			steps.Call("make a cgroup namespace", unix.SYS_UNSHARE, plan.Int(unix.CLONE_NEWCGROUP))
-		}
-	}
-	// Its own session keeps the command away from the caller's terminal.
-	steps.Call("start a session", unix.SYS_SETSID)
-	s.enterAsCommand(steps, c.Dir)
-	p.setLimits(steps)
-	if err := p.connect(steps, c); err != nil {
-		steps.Discard()
-		return nil, err
-	}
-	if e.filter != nil {
-		e.filter.load(steps, plan.C)
-	}
-
-	env := s.env
-	if c.TTY != nil {
-		env = spec.MergeEnv([]string{"TERM=xterm-256color"}, env)
-	}
-	if len(c.Env) > 0 {
-		env = spec.MergeEnv(env, c.Env)
-	}
-	env = s.e.gateway.Conceal(env)
-	addExec(steps, c, env)
-	return steps, nil
-}
-
-// enterAsCommand adds the steps that give a child a command's rights and place.
-func (s *session) enterAsCommand(p *plan.Plan, dir string) {
-	if !s.e.Spec.Disabled {
-		s.e.user.become(p)
-	}
+// enterDir adds the steps that change to dir, which is relative to the sandbox's
+// working directory unless it is absolute.
+func (s *session) enterDir(p *plan.Plan, dir string) {
 	if !path.IsAbs(dir) {
-		dir = strings.TrimSuffix(s.workdir+"/"+dir, "/")
+		dir = cmp.Or(strings.TrimSuffix(s.workdir+"/"+dir, "/"), "/")
 	}
-	// The child still holds the helper's descriptors, and a planted link to
-	// /proc/self/fd would lead to them.
-	label := dirLabel + cmp.Or(dir, "/")
-	p.Open(label, plan.A, plan.CWD, cmp.Or(dir, "/"), unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	// The child still holds the helper's descriptors. A symlink to /proc/self/fd that
+	// an earlier command planted would lead to them.
+	label := "enter the working directory " + dir
+	p.Open(label, plan.A, plan.CWD, dir, unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_MAGICLINKS})
 	p.Call(label, unix.SYS_FCHDIR, plan.A.Arg())
 }
 
-func (p *process) setLimits(steps *plan.Plan) {
-	e := p.s.e
-	steps.SetLimit("tag the command", unix.RLIMIT_LOCKS, p.tags.max)
-	if e.Spec.Disabled {
-		return
-	}
-	e.cores.forbid(steps)
-	if e.ceiling {
-		// EPERM means that the limit is lower already.
-		steps.SetLimit("set the process ceiling", unix.RLIMIT_NPROC, processCeiling).Tolerate(unix.EPERM)
-	}
-}
-
-// connect adds the steps that give the command its standard descriptors.
-func (p *process) connect(steps *plan.Plan, c backend.Command) error {
+// connectStreams adds the steps that give the command its standard descriptors.
+func (p *process) connectStreams(steps *plan.Plan) {
 	assign := func(from plan.Arg, fds ...int) {
 		for _, fd := range fds {
 			steps.Call("connect a standard stream", unix.SYS_DUP3, from, plan.Int(fd))
 		}
 	}
-	if c.TTY != nil {
-		terminal, err := p.openTerminal(steps, *c.TTY)
+	if p.TTY != nil {
+		terminal, err := p.s.e.setUp.openTerminal(steps, p)
 		if err != nil {
-			return fmt.Errorf("open a terminal: %w", err)
+			steps.Fail(fmt.Errorf("open a terminal: %w", err))
+			return
 		}
 		steps.Call("take the terminal", unix.SYS_IOCTL, terminal, plan.Int(unix.TIOCSCTTY))
 		assign(terminal, 0, 1, 2)
-		return nil
+		return
 	}
-	pipe := func(ours **os.File, fds ...int) (err error) {
-		var theirs *os.File
-		if *ours, theirs, err = streams.Pipe(fds[0] == 0, p.s.e.namespaces); err == nil {
-			assign(steps.Give(theirs), fds...)
+	pipe := func(fds ...int) *os.File {
+		ours, theirs, err := streams.Pipe(fds[0] == 0, p.s.e.inForce.Namespaces)
+		if err != nil {
+			steps.Fail(err)
+			return nil
 		}
-		return err
+		assign(steps.Give(theirs), fds...)
+		return ours
 	}
-	var errs [3]error
-	if c.Stdin != nil {
-		errs[0] = pipe(&p.stdin, 0)
+	if p.Stdin != nil {
+		p.stdin = pipe(0)
 	}
-	if c.Stderr == nil {
-		errs[1] = pipe(&p.stdout, 1, 2)
+	if p.Stderr == nil {
+		p.stdout = pipe(1, 2)
 	} else {
-		errs[1], errs[2] = pipe(&p.stdout, 1), pipe(&p.stderr, 2)
+		p.stdout, p.stderr = pipe(1), pipe(2)
 	}
-	return cmp.Or(errs[:]...)
 }
 
-// addExec tries each place along PATH, as the command itself would see it.
-func addExec(p *plan.Plan, c backend.Command, env []string) {
-	names := c.Args[:1]
-	if c.Shell {
+// environ returns the command's whole environment.
+func (p *process) environ() []string {
+	env := p.s.env
+	if p.TTY != nil {
+		env = spec.MergeEnv([]string{"TERM=xterm-256color"}, env)
+	}
+	if len(p.Env) > 0 {
+		env = spec.MergeEnv(env, p.Env)
+	}
+	return p.s.e.egress.Conceal(env)
+}
+
+// exec adds an execve for each directory of PATH. So the search happens inside the
+// sandbox, with the command's own view and rights.
+func (p *process) exec(steps *plan.Plan) {
+	if p.Last {
+		steps.Last()
+	}
+	execve := func(file string, argv, envp plan.Arg) plan.Step {
+		return seccomp.Exec(steps, "execute", steps.String(file), argv, envp).Tagged(tagExec)
+	}
+	names := p.Args[:1]
+	if p.Shell {
 		names = []string{"bash", "sh"}
 	}
+	env := p.environ()
 	search, _ := spec.Getenv(env, "PATH")
-	envp := p.Strings(env)
+	envp := steps.Strings(env)
 	for _, name := range names {
-		argv := p.Strings(append([]string{name}, c.Args[1:]...))
-		try := func(file string) plan.Step {
-			return p.Call(execLabel, unix.SYS_EXECVE, p.String(file), argv, envp, plan.Null, plan.Null, plan.Int(uint64(seccomp.FirstExec)))
-		}
+		argv := steps.Strings(append([]string{name}, p.Args[1:]...))
 		if strings.Contains(name, "/") {
-			try(name)
+			execve(name, argv, envp)
 			return
 		}
 		for dir := range strings.SplitSeq(search, ":") {
 			if dir != "" {
-				try(dir+"/"+name).Tolerate(unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP, unix.ENAMETOOLONG)
+				execve(dir+"/"+name, argv, envp).Tolerate(unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP, unix.ENAMETOOLONG)
 			}
 		}
 	}
-	p.Call(execLabel, unix.SYS_EXECVE, p.String(""), plan.Null, plan.Null, plan.Null, plan.Null, plan.Int(uint64(seccomp.FirstExec)))
+	// The search has found nothing, and an empty name fails with ENOENT.
+	execve("", plan.Null, plan.Null)
 }
 
-// notFound is a program that is missing at the path that was given.
+// notFound is the error for a program that is missing at the path that was given.
 type notFound struct{}
 
 func (notFound) Error() string { return unix.ENOENT.Error() }
+
 func (notFound) Is(target error) bool {
 	return target == exec.ErrNotFound || target == fs.ErrNotExist || target == unix.ENOENT
 }
 
-// startError puts a failed spawn in the terms of os/exec.
+// startError gives a failed execve the error that os/exec would.
 func startError(name string, err error) error {
 	step, ok := errors.AsType[*client.StepError](err)
 	switch {
-	case !ok || step.Label != execLabel:
+	case !ok || step.Tag != tagExec:
 		return err
 	case step.Errno != unix.ENOENT:
 		return &exec.Error{Name: name, Err: step.Errno}

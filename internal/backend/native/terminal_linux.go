@@ -15,27 +15,32 @@ const (
 	peerFlags   = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 )
 
-// openTerminal returns the command's end of a new terminal. The other end is
-// p.terminal, or else the first descriptor that the plan returns.
-func (p *process) openTerminal(steps *plan.Plan, size backend.Size) (plan.Arg, error) {
-	window := unix.Winsize{Row: size.Rows, Col: size.Cols}
-	if p.s.e.namespaces {
-		// From the sandbox's own /dev/pts, so that it has a name in there.
-		const label = "open a terminal"
-		steps.Open(label, plan.A, plan.CWD, "/dev/ptmx", unix.OpenHow{Flags: masterFlags})
-		steps.Call(label, unix.SYS_IOCTL, plan.A.Arg(), plan.Int(uint32(unix.TIOCSPTLCK)), plan.Struct(steps, int32(0)))
-		steps.Call(label, unix.SYS_IOCTL, plan.A.Arg(), plan.Int(uint32(unix.TIOCSWINSZ)), plan.Struct(steps, window))
-		steps.Call(label, unix.SYS_IOCTL, plan.A.Arg(), plan.Int(uint32(unix.TIOCGPTPEER)), plan.Int(peerFlags)).Opens(plan.B)
-		steps.Return(plan.A)
-		return plan.B.Arg(), nil
-	}
-	// Landlock keeps the command out of the host's /dev/pts, where its caller's terminals are.
+func window(size backend.Size) unix.Winsize { return unix.Winsize{Row: size.Rows, Col: size.Cols} }
+
+// openTerminalInside adds the steps that open a terminal in the sandbox's own
+// /dev/pts, so that it has a name there. It returns the command's end, and the plan
+// returns the master.
+func (p *process) openTerminalInside(steps *plan.Plan) plan.Arg {
+	const label = "open a terminal"
+	steps.Open(label, plan.A, plan.CWD, "/dev/ptmx", unix.OpenHow{Flags: masterFlags})
+	steps.Call(label, unix.SYS_IOCTL, plan.A.Arg(), plan.Int(uint32(unix.TIOCSPTLCK)), plan.Struct(steps, int32(0)))
+	steps.Call(label, unix.SYS_IOCTL, plan.A.Arg(), plan.Int(uint32(unix.TIOCSWINSZ)), plan.Struct(steps, window(*p.TTY)))
+	steps.Call(label, unix.SYS_IOCTL, plan.A.Arg(), plan.Int(uint32(unix.TIOCGPTPEER)), plan.Int(peerFlags)).Opens(plan.B)
+	steps.Return(plan.A)
+	return plan.B.Arg()
+}
+
+// openTerminalOnHost opens a terminal in this process, because Landlock keeps the
+// helper out of the host's /dev/pts, where the caller's terminals are. It returns the
+// command's end, and sets p.terminal to the master.
+func (p *process) openTerminalOnHost(steps *plan.Plan) (plan.Arg, error) {
 	master, err := unix.Open("/dev/ptmx", masterFlags, 0)
 	if err != nil {
 		return plan.Null, err
 	}
 	p.terminal = os.NewFile(uintptr(master), "terminal")
-	if err := errors.Join(unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &window)); err != nil {
+	err = errors.Join(unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, new(window(*p.TTY))))
+	if err != nil {
 		return plan.Null, err
 	}
 	peer, err := openPeer(p.terminal)
@@ -45,6 +50,7 @@ func (p *process) openTerminal(steps *plan.Plan, size backend.Size) (plan.Arg, e
 	return steps.Give(peer), nil
 }
 
+// openPeer opens the command's end of a terminal, without going through its path.
 func openPeer(master *os.File) (*os.File, error) {
 	raw, err := master.SyscallConn()
 	if err != nil {
@@ -66,9 +72,11 @@ func (p *process) Resize(size backend.Size) error {
 		return backend.ErrNoTerminal
 	}
 	raw, err := p.terminal.SyscallConn()
-	if err == nil && raw.Control(func(fd uintptr) {
-		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
-	}) != nil {
+	if err != nil {
+		return err
+	}
+	errClosed := raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, new(window(size))) })
+	if errClosed != nil {
 		return os.ErrProcessDone
 	}
 	return err

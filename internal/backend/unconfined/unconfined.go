@@ -4,6 +4,7 @@
 package unconfined
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"sync"
@@ -23,64 +23,45 @@ import (
 
 // Engine implements backend.Engine.
 type Engine struct {
-	spec spec.Spec
-
-	mu      sync.Mutex
-	wrapped *session // lends its home to wrapped commands
+	// StateDir holds the home directories. If it is empty, the system's temporary
+	// directory does.
+	StateDir string
 }
 
-// New returns an engine for a disabled spec.
-func New(s spec.Spec) *Engine { return &Engine{spec: s} }
-
 // Report is empty, since no layer holds.
-func (*Engine) Report() []spec.LayerStatus { return nil }
+func (Engine) Report() []spec.LayerStatus { return nil }
 
-// Open makes a private home.
-func (e *Engine) Open(context.Context, bool) (backend.Session, error) { return e.open() }
+// Close has nothing to free.
+func (Engine) Close() error { return nil }
 
-func (e *Engine) open() (*session, error) {
-	home, err := os.MkdirTemp(e.spec.StateDir, "sandbox-")
+// Open makes a private home directory.
+func (e Engine) Open(_ context.Context, r backend.Request) (backend.Session, error) {
+	s, err := e.open(r)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{home: home, workdir: home, running: map[*process]bool{}}
-	if e.spec.Workspace != nil {
-		s.workdir = e.spec.Workspace.Dir
+	return s, nil
+}
+
+func (e Engine) open(r backend.Request) (*session, error) {
+	home, err := os.MkdirTemp(e.StateDir, "sandbox-")
+	if err != nil {
+		return nil, err
+	}
+	s := &session{home: home, workdir: cmp.Or(r.Dir, home), running: map[*process]bool{}}
+	if r.Workspace != nil {
+		s.workdir = r.Workspace.Dir
 	}
 	s.env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "USER=sandbox", "LANG=C.UTF-8"}
 	if runtime.GOOS == "windows" {
 		s.env = append(s.env, "USERPROFILE="+home, "TEMP="+home, "TMP="+home, "PATHEXT="+os.Getenv("PATHEXT"))
 	}
-	s.env = spec.MergeEnv(s.env, e.spec.Env)
+	s.env = spec.MergeEnv(s.env, r.Env)
 	return s, nil
 }
 
-// Adjust gives cmd the sandbox's working directory and environment, plus env.
-func (e *Engine) Adjust(cmd *exec.Cmd, env []string) (err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.wrapped == nil {
-		if e.wrapped, err = e.open(); err != nil {
-			return err
-		}
-	}
-	if cmd.Env = spec.MergeEnv(e.wrapped.env, env); cmd.Dir == "" {
-		cmd.Dir = e.wrapped.workdir
-	}
-	return nil
-}
-
-// Close removes the home of wrapped commands.
-func (e *Engine) Close() error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.wrapped == nil {
-		return nil
-	}
-	return e.wrapped.Close()
-}
-
 type session struct {
+	backend.NoWork
 	home, workdir string
 	env           []string
 
@@ -180,7 +161,7 @@ func (s *session) Symlink(_ context.Context, target, name string) error {
 		return err
 	}
 	if info, err := os.Lstat(name); err == nil && !info.IsDir() {
-		_ = os.Remove(name) // if this fails, so does the link
+		_ = os.Remove(name) // if this fails, so does the symlink
 	}
 	return os.Symlink(target, name)
 }

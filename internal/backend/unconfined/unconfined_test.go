@@ -17,7 +17,7 @@ import (
 
 func TestSession(t *testing.T) {
 	t.Setenv("CALLERS_OWN", "leaked")
-	s, err := New(spec.Spec{Disabled: true, Env: []string{"A=1"}, Workspace: &spec.Workspace{Dir: t.TempDir()}}).Open(t.Context(), false)
+	s, err := Engine{}.Open(t.Context(), backend.Request{Env: []string{"A=1"}, Workspace: &spec.Workspace{Dir: t.TempDir()}})
 	if err != nil {
 		t.Fatal(err)
 	}

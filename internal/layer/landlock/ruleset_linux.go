@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 	"unsafe"
 
 	"github.com/landlock-lsm/go-landlock/landlock"
@@ -16,20 +15,10 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// The first ABI with each feature.
-const (
-	ABIRefer    = 2
-	ABITruncate = 3
-	ABITCP      = 4
-	ABIScopes   = 6
-	ABIUnix     = 9
-	ABIUDP      = 10
-)
-
 // Rights is a set of file rights.
 type Rights uint64
 
-// The sets that rules use. Nothing may make a device.
+// The sets that rules use. None of them allows making a device file.
 const (
 	Read    Rights = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSReadDir
 	List    Rights = ll.AccessFSReadDir
@@ -42,71 +31,32 @@ const (
 
 // Rule gives rights beneath a path, as the command sees it.
 type Rule struct {
-	Path   string // free of links
+	Path   string // free of symlinks
 	Rights Rights
 	Dir    bool
-	// Optional passes over a path that is not there.
+	// Optional skips the rule if the path cannot be opened.
 	Optional bool
 }
 
-// Policy is the part of a ruleset that does not change between sandboxes.
+// Policy is the part of a ruleset that does not change between sandboxes. A nil
+// Policy stands for a layer that is not in force, and adds no step.
 type Policy struct {
-	ABI    int
+	abi    int
+	paths  []spec.Grant // beyond those of the view
 	config landlock.Config
 	ports  []landlock.Rule
 }
 
-func configs() []landlock.Config {
-	return []landlock.Config{
-		{}, landlock.V1, landlock.V2, landlock.V3, landlock.V4, landlock.V5, landlock.V6,
-		landlock.V7, landlock.V8, landlock.V9, landlock.V10, landlock.V11,
+// New compiles a policy's Landlock settings. It returns nil if Landlock is not in force.
+func New(policy *spec.Spec, f spec.InForce) *Policy {
+	if !f.Landlock.On() {
+		return nil
 	}
-}
-
-// ABI returns the highest ABI that the kernel and go-landlock share.
-var ABI = sync.OnceValues(func() (int, error) {
-	abi, err := ll.LandlockGetABIVersion()
-	switch {
-	case errors.Is(err, unix.EOPNOTSUPP):
-		return 0, unsupported(errors.New("the kernel has Landlock, but it was not switched on at boot"),
-			"add landlock to the lsm= list on the kernel's command line")
-	case err != nil:
-		return 0, unsupported(fmt.Errorf("the kernel lacks Landlock, or a container's filter refuses it: %w", err),
-			"use Linux 5.13 or later with CONFIG_SECURITY_LANDLOCK")
-	}
-	// Without this fix, signal scoping breaks threads, and go-landlock counts the kernel as ABI 5.
-	const signalErratum = 1 << 1
-	if errata, err := ll.LandlockGetErrata(); abi >= ABIScopes && (err != nil || errata&signalErratum == 0) {
-		abi = ABIScopes - 1
-	}
-	return min(abi, len(configs())-1), nil
-})
-
-func unsupported(cause error, remedy string) error {
-	return &spec.UnsupportedError{Layer: spec.Landlock, Cause: cause, Remedy: remedy + ", or pass sandbox.Optional(sandbox.Landlock)"}
-}
-
-// Check returns the kernel's ABI, if that is enough for the settings.
-func Check(s spec.LandlockSettings) (int, error) {
-	abi, err := ABI()
-	switch {
-	case err != nil:
-		return 0, err
-	case abi < s.MinABI:
-		return 0, unsupported(fmt.Errorf("this kernel has ABI %d, and %d was asked for", abi, s.MinABI), "use a newer kernel")
-	case abi < ABITCP && len(s.Connect)+len(s.Bind) > 0:
-		return 0, unsupported(fmt.Errorf("this kernel has ABI %d, and TCP port rules need %d", abi, ABITCP), "use Linux 6.7 or later")
-	}
-	return abi, nil
-}
-
-// New compiles the settings at an ABI. With closed, every port that Enforce does
-// not open is refused, as far as the ABI goes: the sandbox is on the host's
-// network and must not use it.
-func New(abi int, s spec.LandlockSettings, closed bool) *Policy {
-	full := configs()[abi]
-	p := &Policy{ABI: abi, config: landlock.Config{HandledAccessFS: full.HandledAccessFS, Scoped: full.Scoped}}
-	if closed {
+	s, full := policy.Landlock, configs()[f.Landlock.ABI]
+	p := &Policy{abi: f.Landlock.ABI, paths: s.Paths, config: landlock.Config{HandledAccessFS: full.HandledAccessFS, Scoped: full.Scoped}}
+	if !f.Namespaces && !policy.HostNetwork {
+		// The sandbox is on the host's network and must not use it. So every port is
+		// refused, as far as the ABI goes, except those that Enforce opens.
 		p.config.HandledAccessNet = full.HandledAccessNet
 		return p
 	}
@@ -121,15 +71,20 @@ func New(abi int, s spec.LandlockSettings, closed bool) *Policy {
 	return p
 }
 
-// pathBeneath is the kernel's struct, which is packed: its last four bytes are ignored.
+// pathBeneath is the kernel's struct landlock_path_beneath_attr. That one is packed,
+// so the kernel ignores the four bytes of padding at the end of this one.
 type pathBeneath struct {
 	rights uint64
 	parent int32
 }
 
 // Enforce adds the steps that confine the helper's main thread, and so every
-// command. Landlock forbids mounting, so they have to follow the last mount.
-func (p *Policy) Enforce(steps *plan.Plan, rules []Rule, connect []uint16) {
+// command that it starts. connect lists further TCP ports that commands may reach.
+// Landlock forbids mounting, so these steps have to follow the last mount.
+func (p *Policy) Enforce(steps *plan.Plan, files Files, connect []uint16) {
+	if p == nil {
+		return
+	}
 	ports := slices.Clone(p.ports)
 	for _, port := range connect {
 		ports = append(ports, landlock.ConnectTCP(port))
@@ -143,7 +98,7 @@ func (p *Policy) Enforce(steps *plan.Plan, rules []Rule, connect []uint16) {
 		return
 	}
 	ruleset := steps.Give(os.NewFile(uintptr(fd), "landlock"))
-	for _, r := range rules {
+	for _, r := range files.rules(p.paths) {
 		rights := r.Rights & Rights(p.config.HandledAccessFS)
 		if !r.Dir {
 			rights &= fileRights
@@ -158,26 +113,4 @@ func (p *Policy) Enforce(steps *plan.Plan, rules []Rule, connect []uint16) {
 		}
 	}
 	steps.Call("enforce Landlock", unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, plan.Int(flags))
-}
-
-// Gaps lists what Landlock itself cannot enforce at an ABI.
-func Gaps(abi int) []spec.Gap {
-	var gaps []spec.Gap
-	for _, f := range []struct {
-		abi int
-		gap string
-	}{
-		{ABIRefer, "renaming or linking between folders is always refused"},
-		{ABITruncate, "truncating files is not restricted"},
-		{ABITCP, "TCP ports cannot be limited"},
-		{5, "device ioctls are not restricted"},
-		{ABIScopes, "signals and abstract Unix sockets are not scoped"},
-		{ABIUnix, "connecting to a visible Unix socket is not restricted"},
-		{ABIUDP, "UDP is not restricted"},
-	} {
-		if abi < f.abi {
-			gaps = append(gaps, spec.Gap{Text: fmt.Sprintf("%s (needs ABI %d)", f.gap, f.abi)})
-		}
-	}
-	return gaps
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -24,11 +25,15 @@ const (
 	workspaceLower = stateDir + "/workspace"
 )
 
-// bare is a session with the first ring off: commands are the guest's root.
+// bare is a session whose commands run as the guest's root, confined only by the VM.
 type bare struct{ backend.Session }
 
-func (bare) Changes(ctx context.Context) (*changes.Set, error) {
-	return changes.Scan(ctx, changes.Source{Upper: workspaceLower + ".upper", Lower: workspaceLower, Temp: stateDir})
+func (bare) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
+	return changes.Scan(ctx, changes.Source{Upper: workspaceLower + ".upper", Lower: workspaceLower, Temp: stateDir, SkipIgnored: skipIgnored})
+}
+
+func (bare) Save(context.Context, string) (image.Image, error) {
+	return image.Image{}, spec.Conflict("that needs the namespace layer")
 }
 
 // openBare makes the image the whole guest's root, so it works only once.
@@ -48,7 +53,8 @@ func openBare(ctx context.Context, setup *proto.Setup) (backend.Session, error) 
 	workdir := cmp.Or(setup.Image.WorkingDir, "/")
 	if w := policy.Workspace; w != nil {
 		source := w.Dir
-		if workdir = w.At; w.InImage {
+		workdir = w.At
+		if w.InImage {
 			source, workdir = imageDir+w.Dir, w.Dir
 		}
 		// The bind keeps the path out of the overlay's options.
@@ -59,7 +65,7 @@ func openBare(ctx context.Context, setup *proto.Setup) (backend.Session, error) 
 	s.do("make "+workdir, func() error { return os.MkdirAll(workdir, 0o755) })
 	for name, content := range setup.Files {
 		s.do("write "+name, func() error {
-			_ = os.Remove(name) // it may be a link
+			_ = os.Remove(name) // it may be a symlink
 			return writeFile(name, content)
 		})
 	}
@@ -70,12 +76,12 @@ func openBare(ctx context.Context, setup *proto.Setup) (backend.Session, error) 
 	policy.Env = spec.MergeEnv([]string{"PATH=" + view.DefaultPath, "HOME=/root", "USER=root"}, setup.Image.Env, policy.Env)
 	policy.Disabled, policy.Workspace, policy.Grants = true, nil, nil
 	// The engine lasts as long as the guest.
-	e, err := native.New(ctx, native.Config{Spec: policy})
+	e, err := native.New(ctx, native.Config{Config: backend.Config{Spec: policy}})
 	if err != nil {
 		return nil, err
 	}
-	session, err := e.Open(ctx, setup.Once)
-	return bare{moved{session, workdir}}, err
+	session, err := e.Open(ctx, backend.Request{Env: policy.Env, Dir: workdir, Once: setup.Once})
+	return bare{session}, err
 }
 
 func writeFile(name string, content []byte) error {
@@ -85,7 +91,7 @@ func writeFile(name string, content []byte) error {
 	return os.WriteFile(name, content, 0o644)
 }
 
-// overlay keeps its own folders beside name.
+// overlay mounts an overlay at target, with its upper and work directories beside name.
 func (s *steps) overlay(lower, name, target string) {
 	for _, dir := range []string{name + ".upper", name + ".work"} {
 		s.do("make "+dir, func() error { return os.Mkdir(dir, 0o755) })
@@ -93,7 +99,7 @@ func (s *steps) overlay(lower, name, target string) {
 	s.mount("overlay", target, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%[2]s.upper,workdir=%[2]s.work,userxattr,volatile", lower, name))
 }
 
-// bind shows a file or folder at target in the new root.
+// bind shows a file or directory at target in the new root.
 func (s *steps) bind(source, target string, flags uintptr) {
 	target = bareRoot + target
 	s.do("show "+source, func() error {

@@ -11,8 +11,6 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -36,56 +34,49 @@ func (g *guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (
 	}
 	if proto.Bare(&setup.Spec) {
 		inner, err := openBare(ctx, setup)
-		return &session{inner, inner}, err
+		return session{inner}, err
 	}
 	e, err := g.engine(ctx, setup)
 	if err != nil {
 		return nil, err
 	}
-	policy := &setup.Spec
-	e.Regrant(policy.Workspace, policy.Grants, spec.MergeEnv(setup.Image.Env, policy.Env))
-	// The image's working directory is made by a file call, which a sandbox
-	// for one command does not expect.
-	workdir := setup.Image.WorkingDir
-	move := policy.Workspace == nil && workdir != "" && workdir != "/"
-	inner, err := e.Open(ctx, setup.Once && !move)
-	if err != nil || !move {
-		return &session{inner, inner}, err
+	// To the engine the image is a plain directory, so its variables and working
+	// directory have to come with the request.
+	r := backend.RequestFor(&setup.Spec, setup.Once)
+	r.Env, r.Dir = spec.MergeEnv(setup.Image.Env, r.Env), setup.Image.WorkingDir
+	mayLackDir := r.Workspace == nil && r.Dir != "" && r.Dir != "/"
+	if mayLackDir {
+		r.Once = false // a sandbox for one command expects no file call before it
 	}
-	_ = inner.MkdirAll(ctx, workdir, 0o755) // failing is for a command to report
-	return &session{moved{inner, workdir}, inner}, nil
+	inner, err := e.Open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if mayLackDir {
+		_ = inner.MkdirAll(ctx, r.Dir, 0o755) // if this fails, the first command says so
+	}
+	return session{inner}, nil
 }
 
 // session implements proto.Session.
-type session struct {
-	backend.Session
-	own backend.Session // as the engine gave it
-}
+type session struct{ backend.Session }
 
-func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
-	if source, ok := s.own.(scanner); ok && (what == proto.ExportChanges || what == proto.ExportUnignored) {
-		set, err := source.Changes(ctx, what == proto.ExportUnignored)
+func (s session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
+	switch what {
+	case proto.ExportRoot:
+		return exportRoot(ctx, s, w)
+	case proto.ExportChanges, proto.ExportUnignored:
+		set, err := s.Changes(ctx, what == proto.ExportUnignored)
 		if err != nil {
 			return err
 		}
 		defer set.Close()
 		return set.Export(ctx, w)
 	}
-	if source, ok := s.own.(saver); ok && what == proto.ExportRoot {
-		return exportRoot(ctx, source, w)
-	}
-	return spec.Conflict("that needs the namespace layer")
+	return fmt.Errorf("an export of unknown kind %v", what)
 }
 
-type scanner interface {
-	Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
-}
-
-type saver interface {
-	Save(context.Context, string) (image.Image, error)
-}
-
-func exportRoot(ctx context.Context, source saver, w io.Writer) error {
+func exportRoot(ctx context.Context, source backend.Work, w io.Writer) error {
 	dir, err := os.MkdirTemp(stateDir, "save")
 	if err != nil {
 		return err

@@ -10,50 +10,49 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// shape is what the first ring's engine is compiled from: a setup without its
-// paths and variables.
+// shape returns what an engine is compiled from: a setup without its host paths and
+// variables, which come with each request instead.
 func shape(setup *proto.Setup) native.Config {
-	s := setup.Spec
+	s := proto.Blank(setup.Spec, false)
 	// The guest's network is already the sandbox's alone.
 	s.Guest, s.HostNetwork = true, true
 	s.User = cmp.Or(s.User, setup.Image.User)
-	paths := s.Workspace != nil || len(s.Grants) > 0
-	if s.Env, s.Grants = nil, nil; s.Workspace != nil && !s.Workspace.InImage {
-		s.Workspace = nil
-	}
-	if paths {
-		// Any path keeps the engine from sealing its sandboxes in advance.
-		s.Grants = []spec.Grant{{Path: proto.OwnDir + "/none", Access: spec.Hidden}}
-	}
-	return native.Config{Spec: s, Files: setup.Files}
+	return native.Config{Config: backend.Config{Spec: s}, Files: setup.Files, PathsLater: setup.Spec.HasPaths()}
 }
 
-// engine returns the engine for a setup's shape. Engines are never closed: a
-// guest sees the default shapes and one policy's.
+// engine returns the engine for a setup's shape. Engines are never closed, because a
+// guest sees only the default shapes and that of one policy.
 func (g *guest) engine(ctx context.Context, setup *proto.Setup) (*native.Engine, error) {
 	c := shape(setup)
-	// One that needed no excuse serves a policy that has one.
+	// The key leaves Optional out: an engine that enforces every layer also satisfies
+	// a policy that marks some of them as optional.
 	strict := c.Spec
 	strict.Optional = nil
 	key, err := json.Marshal(struct {
-		Spec  spec.Spec
-		Files map[string][]byte
-	}{strict, c.Files})
-	if e := g.engines[string(key)]; err != nil || e != nil {
-		return e, err
+		Spec       spec.Spec
+		Files      map[string][]byte
+		PathsLater bool
+	}{strict, c.Files, c.PathsLater})
+	if err != nil {
+		return nil, err
+	}
+	if e := g.engines[string(key)]; e != nil {
+		return e, nil
 	}
 	c.Image = new(image.Dir(imageDir))
 	e, err := native.New(ctx, c)
-	if err == nil {
-		g.engines[string(key)] = e
+	if err != nil {
+		return nil, err
 	}
-	return e, err
+	g.engines[string(key)] = e
+	return e, nil
 }
 
 // Prepare does all of an Open that needs none of the host's files.
@@ -65,7 +64,7 @@ func (g *guest) Prepare(ctx context.Context, setup *proto.Setup) ([]spec.LayerSt
 	if err != nil {
 		return nil, err
 	}
-	statuses := slices.DeleteFunc(e.Report(), func(l spec.LayerStatus) bool { return l.Layer == spec.Egress || l.Layer == spec.EBPF })
+	statuses := slices.DeleteFunc(e.Report(), func(l spec.LayerStatus) bool { return !proto.InGuest(l.Layer) })
 	for i := range statuses {
 		if statuses[i].Layer == spec.Namespaces {
 			statuses[i].Gaps = nil // they speak of "the host", which here is the guest

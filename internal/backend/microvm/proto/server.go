@@ -23,12 +23,13 @@ type Guest interface {
 	Prepare(ctx context.Context, setup *Setup) ([]spec.LayerStatus, error)
 	// Open unpacks files and opens a session on them.
 	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, error)
+	// Quiesce returns once the guest is idle enough for a snapshot.
 	Quiesce()
 }
 
 // Session is a guest's open sandbox.
 type Session interface {
-	backend.Session
+	backend.Inside
 	Export(ctx context.Context, what Export, w io.Writer) error
 }
 
@@ -88,7 +89,7 @@ func (s *Server) ServeConn(conn net.Conn) {
 	}
 	if r != nil {
 		r.Version, r.Error = Version, packError(err)
-		if sendMessage(l, r) != nil {
+		if err := sendMessage(l, r); err != nil {
 			return
 		}
 	}
@@ -219,8 +220,8 @@ func splice(ctx context.Context, l *link, session Session, req *request, input *
 		return err
 	}
 	defer conn.Close()
-	if sendMessage(l, &reply{}) != nil {
-		return nil
+	if err := sendMessage(l, &reply{}); err != nil {
+		return nil //nolint:nilerr // the host has gone, and no reply could reach it
 	}
 	go func() {
 		_, _ = io.Copy(frameWriter{l, kindData}, conn)

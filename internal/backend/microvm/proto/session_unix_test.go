@@ -50,7 +50,7 @@ func (g *localGuest) Open(ctx context.Context, setup *Setup, files io.Reader) (s
 	if setup.Spec.Workspace == nil {
 		return nil, spec.Conflict("no workspace")
 	}
-	inner, err := unconfined.New(setup.Spec).Open(ctx, false)
+	inner, err := unconfined.Engine{}.Open(ctx, backend.RequestFor(&setup.Spec, false))
 	return localSession{inner}, err
 }
 

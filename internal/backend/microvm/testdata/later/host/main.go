@@ -10,6 +10,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -23,13 +24,13 @@ func main() {
 
 func run(s spec.Spec) error {
 	ctx := context.Background()
-	machine := microvm.Config{Bundle: os.Args[1], CacheDir: os.Args[2], VCPUs: 1, Memory: 512 << 20, Timeout: 2 * time.Minute}
-	b, err := microvm.NewBackend(ctx, microvm.Options{Machine: machine, Spec: s})
+	machine := firecracker.Config{Bundle: os.Args[1], CacheDir: os.Args[2], VCPUs: 1, Memory: 512 << 20, Timeout: 2 * time.Minute}
+	b, err := microvm.New(ctx, backend.Config{Spec: s}, machine)
 	if err != nil {
 		return fmt.Errorf("new: %w", err)
 	}
 	defer b.Close()
-	session, err := b.Open(ctx, false)
+	session, err := b.Open(ctx, backend.RequestFor(&s, false))
 	if err != nil {
 		return err
 	}

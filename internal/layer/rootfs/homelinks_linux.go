@@ -1,4 +1,4 @@
-package native
+package rootfs
 
 import (
 	"crypto/rand"
@@ -20,18 +20,15 @@ const maxWriteBack = 256 << 20
 // mending keeps two commands that end together from mending the same symlink.
 var mending sync.Mutex
 
-// checkHomeLinks does for a sandbox without mounts what anchors do with them.
+// MendHomeLinks saves the writes that missed a grant in a sandbox without mounts.
 // Landlock cannot protect one entry of a writable directory, so a command can
 // replace the symlink that leads from its private home to a grant. What it wrote
 // in the symlink's place would end with the sandbox.
-func (s *session) checkHomeLinks() error {
-	if s.e.namespaces {
-		return nil
-	}
+func (f *Files) MendHomeLinks() error {
 	var errs []error
-	for _, n := range s.view.Nodes {
-		if rest, inHome := pathname.Cut(n.Path, s.e.view.Home); inHome && n.ToGrant {
-			errs = append(errs, s.mendHomeLink(rest[1:], n.Source))
+	for _, n := range f.View.Nodes {
+		if rest, inHome := pathname.Cut(n.Path, f.Policy.Home); inHome && n.ToGrant {
+			errs = append(errs, f.mendHomeLink(rest[1:], n.Source))
 		}
 	}
 	return errors.Join(errs...)
@@ -39,20 +36,20 @@ func (s *session) checkHomeLinks() error {
 
 // mendHomeLink passes a file that has replaced a symlink on to the grant, and
 // puts the symlink back for later commands.
-func (s *session) mendHomeLink(name, grant string) error {
+func (f *Files) mendHomeLink(name, grant string) error {
 	// The command may have put symlinks anywhere in its state directory.
-	state, err := os.OpenRoot(s.state)
+	state, err := os.OpenRoot(f.State)
 	if err != nil {
 		return err
 	}
 	defer state.Close()
-	link := path.Join(path.Base(s.home), name)
+	link := path.Join(path.Base(f.Home()), name)
 	mending.Lock()
 	defer mending.Unlock()
 	if target, _ := state.Readlink(link); target == grant {
 		return nil
 	}
-	err = s.writeBack(s.home+"/"+name, grant)
+	err = f.writeBack(f.Home()+"/"+name, grant)
 	if err == nil {
 		err = state.Remove(link)
 	} else {
@@ -64,8 +61,8 @@ func (s *session) mendHomeLink(name, grant string) error {
 }
 
 // writeBack copies a regular file over a granted one that commands may write to.
-func (s *session) writeBack(name, grant string) error {
-	n := s.view.Granted(grant)
+func (f *Files) writeBack(name, grant string) error {
+	n := f.View.Granted(grant)
 	if n == nil || !n.Writable || !n.Mode.IsRegular() {
 		return errors.New("the grant is not a writable file")
 	}
@@ -89,16 +86,16 @@ func (s *session) writeBack(name, grant string) error {
 }
 
 // openRegular follows no symlink, and does not block on a FIFO.
-func openRegular(name string, flags uint64) (f *os.File, size int64, err error) {
+func openRegular(name string, flags uint64) (file *os.File, size int64, err error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC | unix.O_NONBLOCK, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
 		return nil, 0, err
 	}
-	f = os.NewFile(uintptr(fd), name)
-	info, err := f.Stat()
+	file = os.NewFile(uintptr(fd), name)
+	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
-		_ = f.Close()
+		_ = file.Close()
 		return nil, 0, errors.New("it is not a regular file")
 	}
-	return f, info.Size(), nil
+	return file, info.Size(), nil
 }

@@ -1,9 +1,3 @@
-// Package microvm runs sandboxes as Firecracker microVMs.
-//
-// An Engine holds what its machines share: the checked binaries, the bundle and
-// the cached snapshot. A Machine is one running guest that has been given
-// nothing yet. Opening it with a Policy copies the grants in, and makes it a
-// Session. A Backend puts these together for the root package.
 package microvm
 
 import (
@@ -15,15 +9,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
-)
-
-// The values of Config.Start.
-const (
-	File = "file"
-	UFFD = "uffd"
-	Boot = "boot"
 )
 
 const (
@@ -38,32 +26,26 @@ const (
 	diskForWrites = 8 << 30
 )
 
-// Config is firecracker.Config, which documents it, and what other options add.
-type Config struct {
-	Bundle              string
-	VCPUs               int
-	Memory              int64
-	Start               string
-	Timeout             time.Duration
-	Firecracker, Jailer string
-	CacheDir            string
+// machineConfig is the caller's configuration, with what other options add to it.
+type machineConfig struct {
+	firecracker.Config
 
-	Root         *image.Lease     // in place of the bundle's; held by the caller
-	Gateway      *gateway.Gateway // nil for no network device
+	Root         *image.Lease  // in place of the bundle's; the Engine holds the lease
+	Egress       *egress.Layer // a guest has a network device only if this Serves
 	DiskLimit    int64
 	StateDir     string
 	CgroupParent string
 	Logger       *slog.Logger
 }
 
-// ErrConfig marks a Config that no host could run.
+// ErrConfig marks a configuration that no host could run.
 var ErrConfig = errors.New("invalid configuration")
 
-// applyDefaults applies the defaults, and checks the result.
-func (c *Config) applyDefaults() error {
+// applyDefaults fills in the fields that are unset, and checks the result.
+func (c *machineConfig) applyDefaults() error {
 	c.VCPUs = cmp.Or(c.VCPUs, 2)
 	c.Memory = cmp.Or(c.Memory, 2<<30)
-	c.Start = cmp.Or(c.Start, File)
+	c.Start = cmp.Or(c.Start, firecracker.RestoreFile)
 	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
@@ -81,7 +63,7 @@ func (c *Config) applyDefaults() error {
 	return nil
 }
 
-func (c *Config) check() error {
+func (c *machineConfig) check() error {
 	switch {
 	case c.Bundle == "":
 		return errors.New("no Bundle given; make one with `sandbox vm build`")
@@ -89,8 +71,8 @@ func (c *Config) check() error {
 		return fmt.Errorf("%d VCPUs: want 1 to %d", c.VCPUs, maxVCPUs)
 	case c.Memory < minMemory || c.Memory > maxMemory || c.Memory%mib != 0:
 		return fmt.Errorf("a Memory of %d bytes: want whole MiB, from 128 MiB (128 << 20) to 1 TiB", c.Memory)
-	case c.Start != File && c.Start != UFFD && c.Start != Boot:
-		return fmt.Errorf("unknown Start %q: want %q, %q or %q", c.Start, File, UFFD, Boot)
+	case c.Start != firecracker.RestoreFile && c.Start != firecracker.RestoreUFFD && c.Start != firecracker.Boot:
+		return fmt.Errorf("unknown Start %q: want %q, %q or %q", c.Start, firecracker.RestoreFile, firecracker.RestoreUFFD, firecracker.Boot)
 	case c.Timeout < time.Millisecond:
 		return fmt.Errorf("a Timeout of %v: want at least a millisecond, or 0 for the default", c.Timeout)
 	}
@@ -98,7 +80,7 @@ func (c *Config) check() error {
 }
 
 // diskSize is a hard bound, even on a guest whose kernel has been taken over.
-func (c *Config) diskSize() int64 {
+func (c *machineConfig) diskSize() int64 {
 	const most = 1 << 40
 	return (diskForGrants + min(cmp.Or(c.DiskLimit, diskForWrites), most)) &^ (mib - 1)
 }

@@ -1,7 +1,6 @@
-package native
+package namespaces
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,87 +15,68 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/kernel"
 )
 
-// trial is a kind of set-up that has to be shown to work, once in a process.
-type trial struct {
+// Trial is a kind of set-up. Hosts differ in which step they refuse, so the only
+// reliable probe is to carry the set-up out, which a process does once for each kind.
+type Trial struct {
 	ownNetwork bool
 	overlay    bool
-	stateDir   string
+	stateDir   string // which holds an overlay's upper directory
 }
 
-var proven sync.Map // of trial
+var passed sync.Map // of Trial
 
-// prove does the real steps, since hosts differ in which one they refuse.
-func (e *Engine) prove(ctx context.Context) error {
-	t := trial{ownNetwork: !e.Spec.HostNetwork}
-	if e.lease != nil || e.Spec.CopyOnWrite() {
-		t.overlay, t.stateDir = true, e.Spec.StateDir
+// Trial returns the trial that covers this set, with or without an overlay mount.
+func (n *Set) Trial(overlay bool) Trial {
+	t := Trial{ownNetwork: !n.Spec.HostNetwork}
+	if overlay {
+		t.overlay, t.stateDir = true, n.Spec.StateDir
 	}
-	if _, ok := proven.Load(t); ok {
+	return t
+}
+
+// Passed reports whether Pass has been called for this kind of set-up.
+func (t Trial) Passed() bool {
+	_, ok := passed.Load(t)
+	return ok
+}
+
+// Pass records that this kind of set-up works on this host.
+func (t Trial) Pass() { passed.Store(t, true) }
+
+// DiagnoseStep returns an UnsupportedError if a step failed because the host
+// restricts namespaces, and otherwise nil.
+func (n *Set) DiagnoseStep(step *client.StepError) error {
+	refused := step.Errno == unix.ENOSYS || step.Errno == unix.EPERM || step.Errno == unix.EACCES || step.Tag == mounts.TagPivotRoot
+	// Once one sandbox has worked, a refusal is about a path and not about the host.
+	if !refused || step.Tag == mounts.TagOpenSource || n.Trial(false).Passed() {
 		return nil
 	}
-	s, err := e.prepare(ctx)
-	if err != nil {
-		return err
-	}
-	if t.overlay && s.view == nil {
-		err = s.seal(ctx)
-	}
-	if err == nil {
-		err = s.awaitSetUp(ctx)
-	}
-	if err != nil || s.view != nil && !e.view.Fixed() {
-		_ = s.Close()
-	} else {
-		e.pool.Put(s) // unused, so the first command need not pay again
-	}
-	if err == nil {
-		proven.Store(t, true)
-	}
-	return err
+	return unsupported(step)
 }
 
-// explainSetUp gives a failed step its layer and remedy, where the host is to blame.
-func (e *Engine) explainSetUp(err error) error {
-	step, ok := errors.AsType[*client.StepError](err)
-	switch {
-	case !ok:
-		return err
-	case step.Tag == mounts.TagOverlay && (step.Errno == unix.EINVAL || step.Errno == unix.ENODEV || step.Errno == unix.EPERM):
-		return &spec.UnsupportedError{
-			Layer: spec.Overlay, Cause: err,
-			Remedy: "load the overlay module, keep the state folder (sandbox.WithStateDir) on a local file system " +
-				"such as ext4 or XFS, and leave no mount point inside the overlaid folder",
-		}
-	case step.Errno == unix.ENOSYS || step.Errno == unix.EPERM || step.Errno == unix.EACCES || step.Tag == mounts.TagPivotRoot:
-		// Once one sandbox has worked, a refusal is about a path, not about the host.
-		if _, worked := proven.Load(trial{ownNetwork: !e.Spec.HostNetwork}); !worked && e.namespaces && step.Tag != mounts.TagOpenSource {
-			return lacksNamespaces(err)
-		}
-	}
-	return fmt.Errorf("set up: %w", err)
-}
-
-// explainNamespaces does the same for a helper that did not start.
-func (e *Engine) explainNamespaces(err error) error {
+// DiagnoseStart turns the error of starting a helper into an UnsupportedError, if
+// the host restricts namespaces. It returns any other error unchanged.
+func DiagnoseStart(err error) error {
 	for _, errno := range []unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EINVAL, unix.EUSERS} {
-		if e.namespaces && errors.Is(err, errno) {
-			return lacksNamespaces(err)
+		if errors.Is(err, errno) {
+			return unsupported(err)
 		}
 	}
 	return err
 }
 
-func lacksNamespaces(cause error) error {
+func unsupported(cause error) error {
 	why, remedy := diagnose(cause)
 	if why != "" {
 		cause = fmt.Errorf("%s (%w)", why, cause)
 	}
 	return &spec.UnsupportedError{
 		Layer: spec.Namespaces, Cause: cause,
-		Remedy: remedy + ", or pass sandbox.Optional(sandbox.Namespaces) to confine with Landlock and seccomp alone",
+		Remedy: fmt.Sprintf("%s, or pass %s to confine with Landlock and seccomp alone", remedy, spec.Optional(spec.Namespaces)),
 	}
 }
 
+// diagnose looks for the host's setting that explains a refusal.
 func diagnose(cause error) (why, remedy string) {
 	is := func(file, value string) bool {
 		data, _ := os.ReadFile("/proc/sys/" + file)

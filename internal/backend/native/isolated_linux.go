@@ -1,0 +1,156 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/namespaces"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// isolated is the set-up with namespaces. A sandbox has a root, processes and a
+// network of its own, and what it may not have is simply not there.
+type isolated struct {
+	e          *Engine
+	namespaces *namespaces.Set
+}
+
+// newIsolated also sets the engine's user and root.
+func newIsolated(e *Engine) (*isolated, error) {
+	user, err := namespaces.FindUser(&e.Spec, e.image)
+	if err != nil {
+		return nil, err
+	}
+	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
+	root := rootfs.New(rootfs.Config{
+		Spec: &e.Spec, Local: e.Local, Image: e.image, Mounts: true, UID: user.UID, GID: user.GID, IDs: user.IDs,
+	})
+	root.AddFiles(set.NetworkFiles())
+	if e.image == nil {
+		root.AddFiles(user.AccountFiles(root.Home()))
+	}
+	root.AddFiles(e.egress.Files(egress.TrustDir))
+	root.AddFiles(e.Files)
+	e.user, e.root = user, root
+	return &isolated{e, set}, nil
+}
+
+func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) error {
+	seen, err := i.e.root.Survey()
+	if err != nil {
+		return err
+	}
+	// The trial mostly waits for its helper, so the rest is compiled meanwhile.
+	var errTrial error
+	var trying sync.WaitGroup
+	trying.Go(func() { errTrial = i.try(ctx) })
+	errRest := rest(seen)
+	errMaps := i.e.root.CheckIDMaps(ctx, seen)
+	if errors.Is(errMaps, client.ErrUserNamespace) {
+		errMaps = namespaces.DiagnoseStart(errMaps)
+	}
+	trying.Wait()
+	// A host that has no namespaces at all should say that, and not that it cannot map ids.
+	return cmp.Or(errRest, errTrial, errMaps)
+}
+
+// try sets up one real sandbox, unless this process has already seen its kind work.
+func (i *isolated) try(ctx context.Context) error {
+	e := i.e
+	trial := i.namespaces.Trial(e.root.NeedsOverlay())
+	if trial.Passed() {
+		return nil
+	}
+	s, err := e.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	// Overlays are mounted only when a sandbox is sealed.
+	sealForTrial := e.root.NeedsOverlay() && !s.sealed()
+	if sealForTrial {
+		err = s.seal(ctx, &e.Spec)
+	}
+	if err == nil {
+		err = s.awaitSetUp(ctx)
+	}
+	if err != nil {
+		_ = s.Close()
+		return err
+	}
+	trial.Pass()
+	if sealForTrial {
+		_ = s.Close() // its view of the host would be out of date by the first Open
+	} else {
+		e.pool.Put(s)
+	}
+	return nil
+}
+
+func (*isolated) admit(*spec.Spec) error { return nil }
+
+func (i *isolated) start(ctx context.Context) (*client.Helper, error) {
+	helper, err := client.Start(ctx, i.namespaces.HelperConfig())
+	return helper, namespaces.DiagnoseStart(err)
+}
+
+func (i *isolated) isolate(ctx context.Context, p *plan.Plan, files *rootfs.Files) {
+	i.namespaces.Configure(p)
+	if i.e.image == nil {
+		i.e.user.AsOwner(p, func() { files.MountBase(ctx, p) })
+	}
+}
+
+// connect seals first, because attaching the gateway waits for the helper.
+func (i *isolated) connect(ctx context.Context, s *session, sealEarly func() error) (err error) {
+	if err := sealEarly(); err != nil {
+		return err
+	}
+	s.link, err = i.e.egress.Attach(ctx, s.helper.Socket, s.running.Deny)
+	if err != nil {
+		return s.blameSetUp(ctx, err)
+	}
+	return nil
+}
+
+func (i *isolated) grant(ctx context.Context, p *plan.Plan, files *rootfs.Files) {
+	i.e.user.AsOwner(p, func() { files.MountGrants(ctx, p) })
+	files.DetachHost(p)
+}
+
+func (i *isolated) diagnose(step *client.StepError) error {
+	if err := rootfs.DiagnoseStep(step); err != nil {
+		return err
+	}
+	return i.namespaces.DiagnoseStep(step)
+}
+
+func (i *isolated) env(*rootfs.Files) []string { return i.e.egress.Env(egress.TrustDir) }
+
+func (i *isolated) hideCgroups(p *plan.Plan) { i.namespaces.HideCgroups(p) }
+
+func (*isolated) openTerminal(p *plan.Plan, cmd *process) (plan.Arg, error) {
+	return cmd.openTerminalInside(p), nil
+}
+
+func (*isolated) checkDial(string) error { return nil }
+
+func (*isolated) writableUnseen(*rootfs.Files, string) bool { return false }
+
+func (*isolated) commandEnded(cmd *process, status backend.Status) error {
+	if status.Exited && status.Code > 0 {
+		cmd.s.files.CheckScratch(&cmd.denials, cmd.s.openPath)
+	}
+	return nil
+}
+
+func (i *isolated) describe(row *spec.LayerStatus) {
+	namespaces.Describe(row, &i.e.Spec, i.e.inForce, nil)
+}

@@ -1,0 +1,38 @@
+package native
+
+import (
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/helper/plan"
+)
+
+// mark identifies all of one command's processes, so that a signal can reach them
+// and no other command's. It is a range of values of RLIMIT_LOCKS, a limit that
+// Linux no longer enforces, and that a process passes on to its children and can
+// never raise. See wire.SignalBody.
+type mark struct{ min, max uint64 }
+
+var inheritedMark = sync.OnceValue(func() uint64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &limit)
+	return limit.Max
+})
+
+// markOf returns the mark of a session's nth command, counted from 1. Marks lie below
+// the caller's own limit. Each range is wide enough to hold the marks of a sandbox
+// that is nested in the command.
+func markOf(n uint64) mark {
+	top, width := inheritedMark(), uint64(1)
+	if top > 1<<62 {
+		top, width = 1<<62, 1<<28
+	}
+	if n*width >= top {
+		return mark{0, 1}
+	}
+	return mark{top - n*width - width + 1, top - n*width}
+}
+
+// set adds the step that marks a command.
+func (m mark) set(p *plan.Plan) { p.SetLimit("mark the command", unix.RLIMIT_LOCKS, m.max) }

@@ -1,0 +1,161 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// Open implements backend.Engine.
+func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	opened := r.Into(e.Spec)
+	if err := cmp.Or(opened.CheckAgainst(&e.Spec, e.PathsLater), e.setUp.admit(opened)); err != nil {
+		return nil, err
+	}
+	s, err := e.pool.TakeOr(ctx, e.prepare)
+	if err != nil {
+		return nil, err
+	}
+	s.once = r.Once
+	if err := s.finishOpening(ctx, opened, r.Dir); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Standby makes one sandbox ready for the next Open. A microVM's guest calls it
+// before a snapshot, and while it waits in the host's pool.
+func (e *Engine) Standby(ctx context.Context) error {
+	s, err := e.pool.TakeOr(ctx, e.prepareAndWait)
+	if err != nil {
+		return err
+	}
+	e.pool.Put(s)
+	return nil
+}
+
+// prepare starts a sandbox and queues its first stage. It does not wait for the
+// helper, whose Go runtime starts while the rest is made.
+func (e *Engine) prepare(ctx context.Context) (*session, error) {
+	helper, err := e.setUp.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{e: e, helper: helper}
+	if err := s.prepare(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (e *Engine) prepareAndWait(ctx context.Context) (*session, error) {
+	s, err := e.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.awaitSetUp(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) prepare(ctx context.Context) (err error) {
+	e := s.e
+	if s.files, err = e.root.NewFiles(); err != nil {
+		return err
+	}
+	if err := e.cgroup.MakeKillable(s.helper.PID()); err != nil {
+		return err
+	}
+	if err := s.queue(ctx, s.steps(ctx, prepare, nil)); err != nil {
+		return err
+	}
+	if s.cgroup, err = e.cgroup.NewSandbox(); err != nil {
+		return err
+	}
+	return e.setUp.connect(ctx, s, func() error {
+		if e.PathsLater || !e.root.Fixed() {
+			return nil // the host's paths may change until the sandbox is opened
+		}
+		return s.seal(ctx, &e.Spec)
+	})
+}
+
+// seal looks at the host's paths as they are now, and queues the second stage.
+func (s *session) seal(ctx context.Context, opened *spec.Spec) error {
+	if err := s.files.Look(opened); err != nil {
+		return err
+	}
+	return s.queue(ctx, s.steps(ctx, seal, nil))
+}
+
+func (s *session) sealed() bool { return s.files.View != nil }
+
+// reachable is what Landlock lets commands reach.
+func (s *session) reachable() landlock.Files {
+	return landlock.Files{Policy: s.files.Policy, View: s.files.View, Private: s.files.State}
+}
+
+// finishOpening makes a prepared sandbox ready for its first command.
+func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir string) error {
+	e := s.e
+	if !s.sealed() {
+		if err := s.seal(ctx, opened); err != nil {
+			return err
+		}
+	}
+	s.env = spec.MergeEnv(e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
+	s.workdir = s.files.Workdir(dir)
+	if !s.once {
+		s.files.MarkBaseline()
+	}
+	s.files.WatchDisk(s.helper, s.running.Any, s.running.Deny)
+	if s.once {
+		return nil // the command's start is queued behind the set-up, which saves a round trip
+	}
+	defer e.pool.Refill()
+	return s.awaitSetUp(ctx)
+}
+
+// queue sends one stage of the set-up without waiting for it. If it fails, the helper
+// ends, so nothing that was queued behind it runs.
+func (s *session) queue(ctx context.Context, p *plan.Plan) error {
+	p.Vital()
+	request, err := s.helper.Send(ctx, wire.Run, p)
+	if err != nil {
+		return s.blameSetUp(ctx, err)
+	}
+	s.queued = append(s.queued, request)
+	return nil
+}
+
+// awaitSetUp waits for the queued stages, and returns their first failure.
+func (s *session) awaitSetUp(ctx context.Context) error {
+	for _, request := range s.queued {
+		_, err := request.Wait(ctx)
+		if step, ok := errors.AsType[*client.StepError](err); ok {
+			return cmp.Or(s.e.setUp.diagnose(step), fmt.Errorf("set up: %w", err))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// blameSetUp returns the failure of a queued stage, if there was one, and otherwise
+// err. Such a failure ends the helper, and so is the cause of any later error.
+func (s *session) blameSetUp(ctx context.Context, err error) error {
+	return cmp.Or(s.awaitSetUp(ctx), err)
+}

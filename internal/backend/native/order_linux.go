@@ -1,0 +1,96 @@
+package native
+
+import (
+	"context"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// stage is one of the three plans that lead to a running command.
+type stage int
+
+const (
+	// prepare runs in the helper. It depends on no grant, so a pool does it in advance.
+	prepare stage = iota
+	// seal runs in the helper when the sandbox is opened. Nothing can be added to the
+	// sandbox afterwards.
+	seal
+	// spawn runs in a new child of the helper, for each command.
+	spawn
+)
+
+// steps returns the plan of one stage. cmd is nil except for spawn.
+//
+// This order is the security argument: each step needs a right that a later one
+// takes away. That is why the layers are called by name, and are not plug-ins.
+func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Plan {
+	e, p := s.e, new(plan.Plan)
+	switch stage {
+	case prepare:
+		e.user.LimitPrivileges(p)
+		e.setUp.isolate(ctx, p, s.files)
+	case seal:
+		e.setUp.grant(ctx, p, s.files)
+		// Landlock forbids mounting, so it follows the last mount.
+		e.landlock.Enforce(p, s.reachable(), s.link.Ports())
+	case spawn:
+		// Joining a cgroup needs the helper's ids, and hiding it needs capabilities.
+		cmd.cgroup.Join(p)
+		e.setUp.hideCgroups(p)
+		leaveCallersTerminal(p)
+		e.user.Become(p)
+		// From here on, each step has only the command's own rights.
+		s.enterDir(p, cmd.Dir)
+		cmd.mark.set(p)
+		e.coreDumps.Forbid(p)
+		cmd.cgroup.SetCeiling(p)
+		cmd.connectStreams(p)
+		// A seccomp profile may refuse any call, so only execve follows the filter.
+		e.filter.Load(p)
+		cmd.exec(p)
+	}
+	return p
+}
+
+// setUp is all that differs between sandboxes with namespaces (isolated) and those
+// without (shared).
+type setUp interface {
+	// compile finishes the set-up's own part of the policy, and shows that the host can
+	// run it. Meanwhile it calls rest, which compiles what only commands need.
+	compile(ctx context.Context, rest func(seen *view.View) error) error
+	// admit refuses the paths of a request that this set-up could not confine.
+	admit(s *spec.Spec) error
+
+	// start starts a sandbox's helper.
+	start(ctx context.Context) (*client.Helper, error)
+	// isolate adds the steps that separate the sandbox from the host.
+	isolate(ctx context.Context, p *plan.Plan, files *rootfs.Files)
+	// connect links the sandbox to the egress gateway. It calls sealEarly at the point
+	// from which the sandbox may be sealed.
+	connect(ctx context.Context, s *session, sealEarly func() error) error
+	// grant gives the sandbox its workspace and grants, and takes the rest of the host away.
+	grant(ctx context.Context, p *plan.Plan, files *rootfs.Files)
+	// diagnose returns an UnsupportedError if the host is to blame for a step, or else nil.
+	diagnose(step *client.StepError) error
+	// env returns the variables that depend on the sandbox.
+	env(files *rootfs.Files) []string
+
+	// hideCgroups adds the steps that hide the host's cgroups from a command.
+	hideCgroups(p *plan.Plan)
+	// openTerminal returns the command's end of a new terminal.
+	openTerminal(p *plan.Plan, cmd *process) (plan.Arg, error)
+	// checkDial says why no command could be listening on a network, or is nil.
+	checkDial(network string) error
+	// writableUnseen reports whether commands can write to a path that the view omits.
+	writableUnseen(files *rootfs.Files, path string) bool
+	// commandEnded runs after each command.
+	commandEnded(cmd *process, status backend.Status) error
+
+	// describe fills in the namespaces row of a report.
+	describe(row *spec.LayerStatus)
+}

@@ -1,0 +1,58 @@
+package backend
+
+import (
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// Command is a program to run. The root package has already checked it.
+type Command struct {
+	Args []string
+	// Shell runs Args[1:] with bash where the sandbox has it, else with sh.
+	Shell bool
+	Env   []string // KEY=VALUE, over the sandbox's own
+	Dir   string   // empty for Workdir
+
+	Stdin  io.Reader // nil for an empty input
+	Stdout io.Writer // never nil
+	Stderr io.Writer // nil to share Stdout's pipe
+	TTY    *Size     // with a terminal, all output goes to Stdout
+
+	// Last says that no command will follow, so whatever this one leaves
+	// running is killed before Wait returns.
+	Last bool
+}
+
+// Size is the size of a terminal, in characters.
+type Size struct{ Rows, Cols uint16 }
+
+// Process is a started command.
+type Process interface {
+	// Wait returns when the process has exited and what it wrote has reached the
+	// writers, which are not used afterwards. Call it exactly once. If a writer
+	// fails, Wait returns its error beside a valid status. A writer that is an
+	// abandoned Outlet is not waited for, and causes no error.
+	Wait() (Status, error)
+	// Ended reports whether the process has exited, even while a slow writer
+	// holds up Wait.
+	Ended() bool
+	// Signal reaches the command's own process; SignalTree also reaches all
+	// that it started. Both return os.ErrProcessDone when nothing is left.
+	Signal(sig syscall.Signal) error
+	SignalTree(sig syscall.Signal) error
+	Resize(size Size) error
+}
+
+// Status is how a command ended.
+type Status struct {
+	Exited      bool           // false when the sandbox failed first
+	Code        int            // when Signal is 0
+	Signal      syscall.Signal // the signal that killed it
+	OutOfMemory bool
+	CPU         time.Duration
+	PeakMemory  int64 // bytes
+	Denials     []spec.Denial
+}

@@ -1,0 +1,180 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+
+	public "github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// TrustDir is where a sandbox that has a root of its own finds Layer.Files.
+const TrustDir = "/.sandbox/trust"
+
+// Layer is the gateway of one egress policy. A nil Layer stands for no policy, and
+// all of its methods work.
+type Layer struct {
+	gateway   *gateway.Gateway
+	upstream  *ebpf.Upstream // nil without eBPF
+	hostPorts []uint16
+	cutOff    bool
+}
+
+// Start starts the gateway of a policy, which may be nil. With hooks, the gateway's
+// outgoing sockets are confined by eBPF, which CheckEBPF has to have allowed.
+func Start(policy *public.Policy, hooks bool, logger *slog.Logger) (*Layer, error) {
+	if policy == nil {
+		return nil, nil
+	}
+	l := new(Layer)
+	options := gateway.Options{Logger: logger}
+	if hooks {
+		l.upstream = new(ebpf.Upstream)
+		options.Upstream = l.upstream
+	}
+	var err error
+	if l.gateway, err = gateway.New(*policy, options); err != nil {
+		return nil, fmt.Errorf("egress: %w", err)
+	}
+	for _, port := range policy.HostPorts {
+		l.hostPorts = append(l.hostPorts, uint16(port))
+	}
+	return l, nil
+}
+
+// CheckEBPF is the probe of the eBPF layer.
+func CheckEBPF() error { return ebpf.Probe() }
+
+// CutOff leaves sandboxes with no network, on a host that cannot enforce the policy.
+// The layer still keeps the policy's secrets out of their environment.
+func (l *Layer) CutOff() {
+	if l != nil {
+		l.cutOff = true
+	}
+}
+
+// Serves reports whether sandboxes are connected to a gateway.
+func (l *Layer) Serves() bool { return l != nil && !l.cutOff }
+
+// Address returns the address of the gateway's name server inside a sandbox, with
+// the length of the prefix that the gateway answers for. It is zero unless l Serves.
+func (l *Layer) Address() netip.Prefix {
+	if !l.Serves() {
+		return netip.Prefix{}
+	}
+	return netip.PrefixFrom(gateway.DNSAddr, gateway.Range.Bits())
+}
+
+// Conceal returns env with each secret's value replaced by its placeholder.
+func (l *Layer) Conceal(env []string) []string {
+	if l == nil {
+		return env
+	}
+	return l.gateway.Conceal(env)
+}
+
+// HasFiles reports whether Files returns any.
+func (l *Layer) HasFiles() bool { return l.Serves() && l.gateway.HasFiles() }
+
+// Files returns the certificates that commands have to trust, by their paths in dir.
+func (l *Layer) Files(dir string) map[string][]byte {
+	if !l.HasFiles() {
+		return nil
+	}
+	files := map[string][]byte{}
+	for name, content := range l.gateway.Files(nil) {
+		files[dir+"/"+name] = content
+	}
+	return files
+}
+
+// Env returns the variables that point tools to the Files in dir, and those that
+// hold the secrets' placeholders.
+func (l *Layer) Env(dir string) []string {
+	if !l.Serves() {
+		return nil
+	}
+	return l.gateway.Env(dir)
+}
+
+// Close stops the gateway.
+func (l *Layer) Close() error {
+	if l == nil {
+		return nil
+	}
+	err := l.gateway.Close()
+	if l.upstream != nil {
+		err = errors.Join(err, l.upstream.Close())
+	}
+	return err
+}
+
+// Link connects one sandbox to the gateway. A nil Link stands for no network, and
+// all of its methods work.
+type Link struct {
+	attachment *gateway.Attachment
+	ports      []uint16
+}
+
+// Attach has the gateway listen inside a sandbox's network namespace, on sockets
+// that the sandbox's helper makes. deny hears of each refused connection. The link
+// is nil unless l Serves.
+func (l *Layer) Attach(ctx context.Context, sockets gateway.SocketFunc, deny func(spec.Denial)) (*Link, error) {
+	if !l.Serves() {
+		return nil, nil
+	}
+	a, err := l.gateway.Attach(ctx, sockets, deny)
+	if err != nil {
+		return nil, fmt.Errorf("egress: %w", err)
+	}
+	return &Link{attachment: a}, nil
+}
+
+// Listen is Attach for a sandbox on the host's network. The gateway is then a proxy
+// on a loopback port, and Landlock has to close all ports but the link's Ports.
+func (l *Layer) Listen(deny func(spec.Denial)) (*Link, error) {
+	if !l.Serves() {
+		return nil, nil
+	}
+	a, err := l.gateway.Proxy(deny)
+	if err != nil {
+		return nil, fmt.Errorf("egress: %w", err)
+	}
+	return &Link{a, append([]uint16{uint16(a.Port())}, l.hostPorts...)}, nil
+}
+
+// Ports lists the host's TCP ports that the sandbox has to reach.
+func (k *Link) Ports() []uint16 {
+	if k == nil {
+		return nil
+	}
+	return k.ports
+}
+
+// Env returns the variables that lead tools to the link.
+func (k *Link) Env() []string {
+	if k == nil {
+		return nil
+	}
+	return k.attachment.Env()
+}
+
+// Sync returns once deny has heard of every connection that was refused so far.
+func (k *Link) Sync() {
+	if k != nil {
+		k.attachment.Sync()
+	}
+}
+
+// Close ends the sandbox's connections.
+func (k *Link) Close() error {
+	if k == nil {
+		return nil
+	}
+	return k.attachment.Close()
+}

@@ -1,0 +1,65 @@
+package namespaces
+
+import (
+	"os"
+	"strings"
+
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+const (
+	gapSetID          spec.GapID = "set-id-files"
+	gapHostNetwork    spec.GapID = "host-network"
+	gapNestedRoot     spec.GapID = "nested-root"
+	gapNoFileRules    spec.GapID = "no-file-rules"
+	gapFileMetadata   spec.GapID = "file-metadata"
+	gapNoPrivateFiles spec.GapID = "no-private-files"
+	gapUnprotected    spec.GapID = "unprotected-paths"
+	gapSignals        spec.GapID = "signals"
+	gapTruncation     spec.GapID = "truncation"
+	gapRootID         spec.GapID = "root-id"
+	gapSockets        spec.GapID = "host-sockets"
+)
+
+const hostNetworkOpen = "the host's network is open, its loopback services included"
+
+// SetIDReachesRoot reports whether a set-id file that a command made could land on
+// the host and belong to root there. Seccomp then has to refuse those modes.
+func SetIDReachesRoot(s *spec.Spec, f spec.InForce) bool {
+	return ids.AnyRoot() && (s.WritesHost() || !f.Namespaces)
+}
+
+// Describe fills in this layer's row of a report. Without namespaces, the row
+// lists what the other layers cannot make up for, and unprotected names the paths
+// that mounts would have masked or made read-only.
+func Describe(row *spec.LayerStatus, s *spec.Spec, f spec.InForce, unprotected []string) {
+	row.AddGapIf(SetIDReachesRoot(s, f) && !f.Seccomp, gapSetID, "without seccomp, a command can leave set-id files in writable grants")
+	if !f.Namespaces {
+		describeAbsence(row, s, f, unprotected)
+		return
+	}
+	network := ", network"
+	if s.HostNetwork {
+		network = ""
+	}
+	row.Enforce("user, PID, mount, IPC, UTS" + network + " and cgroup; private root")
+	row.AddGapIf(s.HostNetwork, gapHostNetwork, hostNetworkOpen)
+	row.AddGapIf(os.Geteuid() == 0 && !ids.Root(), gapNestedRoot,
+		"the caller is root only of a user namespace, and the command keeps that id, so it can read root's files in the system's directories")
+}
+
+func describeAbsence(row *spec.LayerStatus, s *spec.Spec, f spec.InForce, unprotected []string) {
+	if f.Landlock.On() {
+		row.AddGap(gapFileMetadata, "the existence, modes, owners and times of host files are not protected")
+		row.AddGap(gapNoPrivateFiles, "/proc/PID, /dev/shm and new terminals are out of reach, and only TMPDIR is writable in place of /tmp")
+		row.AddGapIf(len(unprotected) > 0, gapUnprotected, "these are neither masked nor read-only: "+strings.Join(unprotected, ", "))
+		row.AddGapIf(!f.Landlock.Signals, gapSignals, "the command can signal the caller's processes")
+		row.AddGapIf(f.TruncationOpen() && !f.Seccomp, gapTruncation, "without seccomp either, the command can empty any file that the caller may write")
+	} else {
+		row.AddGap(gapNoFileRules, "without Landlock either, the command can read and write all of the caller's files, and signal its processes")
+	}
+	row.AddGapIf(os.Geteuid() == 0, gapRootID, "the command keeps uid 0, without capabilities")
+	row.AddGapIf(!f.Seccomp && !s.HostNetwork, gapSockets, "without seccomp either, the host's network and sockets are not fully closed")
+	row.AddGapIf(s.HostNetwork, gapHostNetwork, hostNetworkOpen)
+}

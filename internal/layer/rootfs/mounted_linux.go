@@ -1,0 +1,67 @@
+package rootfs
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+// MountBase adds the steps that build the part of the root that depends on no
+// grant, and pivot into it. The root must not be an image: an image's mount points
+// have to be known before it is mounted, so all of it waits for MountGrants.
+func (f *Files) MountBase(ctx context.Context, p *plan.Plan) {
+	f.tree.Root(ctx, p, f.root.view.Base())
+}
+
+// MountGrants adds the steps that mount the rest of what Look found.
+func (f *Files) MountGrants(ctx context.Context, p *plan.Plan) {
+	if f.root.config.Image != nil {
+		f.tree.Root(ctx, p, f.View.Nodes)
+	} else {
+		f.tree.Attach(ctx, p, f.View.Nodes)
+	}
+}
+
+// DetachHost adds the steps that put the host's root out of reach for good.
+func (f *Files) DetachHost(p *plan.Plan) { f.tree.Seal(p) }
+
+// CheckIDMaps finds out whether a root caller's grants can be mounted. It does so
+// ahead of the first sandbox, while an optional layer can still be left out. seen
+// is from Survey.
+func (r *Root) CheckIDMaps(ctx context.Context, seen *view.View) error {
+	if r.config.IDs.Kind != ids.Shifted {
+		return nil
+	}
+	for _, n := range seen.Nodes {
+		if !n.Shows() || n.Kind == view.System || n.Optional {
+			continue
+		}
+		tree, err := r.mounts.OpenTree(ctx, n)
+		if err != nil {
+			return err
+		}
+		_ = tree.Close()
+	}
+	return nil
+}
+
+// DiagnoseStep returns an UnsupportedError if a step failed because the host cannot
+// mount an overlay, and otherwise nil.
+func DiagnoseStep(step *client.StepError) error {
+	if step.Tag != mounts.TagOverlay || step.Errno != unix.EINVAL && step.Errno != unix.ENODEV && step.Errno != unix.EPERM {
+		return nil
+	}
+	return &spec.UnsupportedError{
+		Layer: spec.Overlay, Cause: step,
+		Remedy: fmt.Sprintf("load the overlay module, keep the state directory (%s) on a local file system "+
+			"such as ext4 or XFS, and leave no mount point inside the overlaid directory", spec.WithStateDir),
+	}
+}

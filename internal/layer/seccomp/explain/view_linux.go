@@ -1,0 +1,47 @@
+package explain
+
+import (
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+)
+
+// ForView returns an Explainer for a sandbox whose commands see seen. open reports
+// whether a path is writable although the view does not show it, which can be so
+// only in a sandbox without mounts.
+func ForView(policy *view.Policy, seen *view.View, open func(path string) bool) *Explainer {
+	p := Policy{Home: policy.CallerHome(), Masked: seen.MaskedByDefault, Hides: seen.Hides}
+	p.Access = func(path string) Access {
+		if open(path) {
+			return ReadWrite
+		}
+		return accessIn(policy, seen, path)
+	}
+	if w := seen.Workspace; w != nil && !w.FromImage {
+		p.Workspace, p.CopyOnWrite = w.Source, w.Kind == view.Overlay
+		if w.Path != w.Source {
+			p.MovedTo = w.Path
+		}
+	}
+	return New(p)
+}
+
+// accessIn says what a view makes of a path that a command asked for.
+func accessIn(policy *view.Policy, seen *view.View, path string) Access {
+	n := seen.Cover(path)
+	switch {
+	case n != nil && n.Credential && n.Kind == view.Empty:
+		return Credential
+	case n != nil && n.Kind == view.Empty:
+		return Hidden
+	case n != nil && n.Writable:
+		return ReadWrite
+	case n != nil && n.Kind != view.Private && n.Kind != view.Folder:
+		return ReadOnly
+	case policy.Image != "":
+		return ReadWrite
+	case policy.IsCredential(path):
+		return Credential
+	case n != nil:
+		return Private
+	}
+	return Withheld
+}

@@ -1,0 +1,140 @@
+package spec
+
+import "fmt"
+
+// This file holds every rule about settings that cannot hold together. The only
+// conflicts that are found elsewhere depend on the host's files, such as a
+// read-only grant whose symlinks lead into a writable one: see package view.
+
+// Extras describes the settings of a policy that are not part of its Spec.
+type Extras struct {
+	Image, Egress, Secrets, MicroVM bool
+	Unmasked                        []string
+}
+
+// CheckDisabled refuses the settings that promise something which a disabled
+// sandbox would silently break. It has to run before the settings of the layers
+// that are off are dropped.
+func (s *Spec) CheckDisabled(x Extras) error {
+	switch {
+	case !s.Disabled:
+		return nil
+	case x.Image:
+		return Conflict("a disabled sandbox cannot run in an image")
+	case s.CopyOnWrite():
+		return Conflict("a disabled sandbox would write to a copy-on-write workspace for real")
+	case x.MicroVM && s.Workspace != nil:
+		return Conflict("a disabled sandbox would write for real to a workspace that a microVM keeps copy-on-write")
+	case x.Secrets:
+		return Conflict("a disabled sandbox cannot keep secrets from the command")
+	}
+	return nil
+}
+
+// Check refuses the settings that conflict on every host and in every backend.
+func (s *Spec) Check(x Extras) error {
+	if err := s.checkPaths(x.Unmasked); err != nil {
+		return err
+	}
+	switch {
+	case s.MayDrop(Overlay):
+		return Conflict("the overlay layer cannot be optional, because a dry run must never write for real")
+	case s.CopyOnWrite() && !s.On(Overlay):
+		return Conflict("a copy-on-write workspace needs the overlay layer")
+	case s.Workspace != nil && s.Workspace.InImage && !x.Image && !x.MicroVM:
+		return Conflict(fmt.Sprintf("%s needs an image from %s", WorkspaceInImage, WithOverlay))
+	case s.HostNetwork && x.Egress:
+		return Conflict("the host's network would bypass the egress policy")
+	}
+	return nil
+}
+
+func (s *Spec) checkPaths(unmasked []string) error {
+	access := make(map[string]Access, len(s.Grants))
+	for _, g := range s.Grants {
+		if earlier, ok := access[g.Path]; ok && earlier != g.Access {
+			return Conflict(fmt.Sprintf("%s is both %s and %s", g.Path, earlier, g.Access))
+		}
+		access[g.Path] = g.Access
+	}
+	if w := s.Workspace; w != nil && !w.InImage {
+		if a := access[w.Dir]; a == Hidden || a == ReadWrite && w.CopyOnWrite {
+			return Conflict(fmt.Sprintf("%s is both the workspace and %s", w.Dir, a))
+		}
+	}
+	for _, name := range unmasked {
+		if access[name] == Hidden {
+			return Conflict(name + " is both hidden and unmasked")
+		}
+	}
+	return nil
+}
+
+// CheckWithoutNamespaces refuses what Landlock and seccomp cannot do alone.
+// landlock says whether Landlock is in force on this host.
+func (s *Spec) CheckWithoutNamespaces(x Extras, landlock bool) error {
+	switch {
+	case s.Disabled:
+		return nil
+	case x.Image:
+		return Conflict("an image needs namespaces")
+	case s.CopyOnWrite():
+		return Conflict("a copy-on-write workspace needs namespaces")
+	case s.User != "":
+		return Conflict(fmt.Sprintf("%s needs namespaces", WithUser))
+	}
+	for _, g := range s.Grants {
+		if g.Access != ReadWrite && !landlock {
+			return Conflict(fmt.Sprintf("keeping %s %s needs namespaces or Landlock", g.Path, g.Access))
+		}
+	}
+	// Landlock admits only the proxy's port, and seccomp admits only TCP.
+	if x.Egress && (!s.On(Landlock) || !s.On(Seccomp)) {
+		return Conflict("without namespaces, an egress policy needs both Landlock and seccomp")
+	}
+	return nil
+}
+
+// CheckMicroVM refuses what a microVM cannot give.
+func (s *Spec) CheckMicroVM(x Extras) error {
+	guestRoot := !s.On(Namespaces)
+	switch {
+	case s.grantsWrites():
+		return Conflict(fmt.Sprintf("a microVM shares no files, so %s cannot work; use a workspace and apply its Changes", WithReadWrite))
+	case s.HostNetwork:
+		return Conflict("a microVM cannot use the host's network; give it an egress policy")
+	case !s.On(Overlay):
+		return Conflict("a microVM's root needs the overlay layer")
+	case guestRoot && (s.On(Landlock) || s.On(Seccomp)):
+		return Conflict("in a microVM, namespaces can be switched off only with Landlock and seccomp, which makes commands the guest's root")
+	case guestRoot && (s.User != "" || s.DiskLimit > 0 || s.HasLimits()):
+		return Conflict(fmt.Sprintf("%s, %s and %s cannot bind the guest's root; keep namespaces on", WithUser, WithDiskLimit, WithCgroup))
+	case len(x.Unmasked) > 0:
+		return Conflict(fmt.Sprintf("a microVM's guest applies the default masks itself, so %s cannot work; %s shows such a file", WithUnmasked, WithReadOnly))
+	case x.Egress && !s.On(EBPF):
+		return Conflict("a microVM's egress policy needs the eBPF layer")
+	}
+	return nil
+}
+
+// CheckGuestMemory refuses a memory limit that a guest of that many bytes would
+// never reach.
+func (s *Spec) CheckGuestMemory(memory int64) error {
+	if s.Limits.Memory < memory {
+		return nil
+	}
+	return Conflict(fmt.Sprintf("a memory limit of %d MiB does not fit in a guest of %d MiB; raise %s", s.Limits.Memory>>20, memory>>20, VMMemory))
+}
+
+// CheckAgainst refuses to open a sandbox with the paths of s, from an engine that was
+// compiled for narrower ones. The engine would lack the rules that such paths need.
+// pathsLater says that the engine expects paths which it has not seen.
+func (s *Spec) CheckAgainst(compiled *Spec, pathsLater bool) error {
+	switch {
+	case s.WritesHost() && !compiled.WritesHost():
+		return Conflict("the policy was compiled without a writable path")
+	case s.HasPaths() && !compiled.HasPaths() && !pathsLater:
+		return Conflict("the policy was compiled without any path")
+	}
+	return nil
+}
