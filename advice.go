@@ -13,8 +13,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// amend makes an option that takes effect after the others and after [FromEnv],
-// wherever it stands, so that nothing replaces it and it replaces nothing.
+// amend makes an option that is applied after all the others and after [FromEnv],
+// wherever it stands in the list. It therefore adds to the final settings, and a
+// later option cannot replace it. [Denial.Option] advises such options.
 func amend(name spec.Option, apply func(*config) error) Option {
 	return func(c *config) error {
 		c.amendments = append(c.amendments, namedOption(name, apply))
@@ -31,9 +32,10 @@ func (c *config) applyAmendments() error {
 	return nil
 }
 
-// AllowSyscalls allows the named system calls, whatever their arguments, and
-// keeps the rest of the profile in force: the default, the one of [WithSeccomp]
-// or the one that [FromEnv] finds. Its place among the options does not matter.
+// AllowSyscalls allows the named system calls, whatever their arguments. The rest of
+// the seccomp profile stays in force, whether that is the default, the one given to
+// [WithSeccomp] or the one that [FromEnv] finds. The position of this option among
+// the others does not matter.
 func AllowSyscalls(names ...string) Option {
 	return amend(spec.AllowSyscalls, func(c *config) error {
 		c.Seccomp = c.Seccomp.Allow(names...)
@@ -41,9 +43,10 @@ func AllowSyscalls(names ...string) Option {
 	})
 }
 
-// RaiseLimits sets each limit that is not zero in limits, unless a higher one is
-// set, and keeps the others of [WithCgroup]. Parent must be empty. Its place
-// among the options does not matter.
+// RaiseLimits raises the limits of [WithCgroup]. Each non-zero field of limits takes
+// effect unless a higher limit is already set, and the other limits stay as they
+// are. limits.Parent must be empty. The position of this option among the others
+// does not matter.
 func RaiseLimits(limits cgroup.Limits) Option {
 	return amend(spec.RaiseLimits, func(c *config) error {
 		if limits.Parent != "" {
@@ -56,10 +59,10 @@ func RaiseLimits(limits cgroup.Limits) Option {
 	})
 }
 
-// AllowEgress adds the Allow, AllowAddrs and HostPorts of more to the policy of
-// [WithEgressPolicy], or to an empty one. That policy's Deny rules, request rules
-// and secrets still hold. The other fields of more must be empty. Its place among
-// the options does not matter.
+// AllowEgress adds more.Allow, more.AllowAddrs and more.HostPorts to the policy of
+// [WithEgressPolicy], or to an empty policy if there is none. The Deny rules,
+// request rules and secrets of that policy still apply. The other fields of more
+// must be empty. The position of this option among the others does not matter.
 func AllowEgress(more egress.Policy) Option {
 	return amend(spec.AllowEgress, func(c *config) error {
 		others := more
@@ -77,9 +80,9 @@ func AllowEgress(more egress.Policy) Option {
 	})
 }
 
-// AllowWrites is [WithReadWrite] that overrides a [WithReadOnly] of the same path
-// instead of conflicting with it. For the workspace's .git it acts as
-// rootfs.WritableGit. Its place among the options does not matter.
+// AllowWrites is like [WithReadWrite], but it overrides a [WithReadOnly] of the same
+// path instead of conflicting with it. Given the workspace's .git, it acts as
+// rootfs.WritableGit. The position of this option among the others does not matter.
 func AllowWrites(paths ...string) Option {
 	return amend(spec.AllowWrites, func(c *config) error {
 		for _, path := range paths {
@@ -108,7 +111,7 @@ func (c *config) allowWrites(path string) {
 	c.Grants = append(c.Grants, spec.Grant{Path: path, Access: spec.ReadWrite})
 }
 
-// resolved follows the symlinks in path, if it exists.
+// resolved returns path with its symlinks resolved, or unchanged if that fails.
 func resolved(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target

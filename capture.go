@@ -2,11 +2,12 @@ package sandbox
 
 import "slices"
 
-// capture keeps the start and the end of a stream, in bounded memory.
+// capture is a writer that keeps the first and the last bytes of a stream, at most
+// limit in all. Once data is full, its second half serves as a ring buffer.
 type capture struct {
 	limit int
-	data  []byte // the head, then the tail as a ring
-	next  int    // where in the ring the oldest byte is
+	data  []byte // the start of the stream, then the ring buffer
+	next  int    // the index of the ring's oldest byte
 	total int64
 }
 
@@ -19,14 +20,16 @@ func (c *capture) Write(p []byte) (int, error) {
 		return written, nil
 	}
 	ring := c.data[c.limit/2:]
-	for p = p[max(0, len(p)-len(ring)):]; len(p) > 0; {
+	p = p[max(0, len(p)-len(ring)):] // earlier bytes would only be overwritten
+	for len(p) > 0 {
 		n := copy(ring[c.next:], p)
 		c.next, p = (c.next+n)%len(ring), p[n:]
 	}
 	return written, nil
 }
 
-// result returns what was kept, and how much was not.
+// result returns the bytes that were kept, in order, and the number that were
+// dropped.
 func (c *capture) result() (kept []byte, dropped int64) {
 	kept = c.data
 	if c.next != 0 {

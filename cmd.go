@@ -10,60 +10,71 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Cmd is a command to run. It is plain data, and can be run many times.
+// Cmd describes a command to run. Running it does not modify it, so it can be run
+// again, but each run uses the same Stdin, writers and Signals channel.
+//
+// A Cmd cannot be serialized as it is: besides those streams, it holds an unexported
+// mark by which [Shell] asks for bash.
 type Cmd struct {
-	// Args is the program and its arguments. A program without a slash is looked
-	// for along PATH, inside the sandbox.
+	// Args is the program and its arguments. A program name without a slash is looked
+	// up in PATH, inside the sandbox.
 	Args []string
 	// Env holds KEY=VALUE entries, added to the sandbox's environment.
 	Env []string
-	// Dir is the working directory, as the command sees it. A relative one
-	// starts at the default, which is the workspace, and "~/" at the home inside.
+	// Dir is the working directory, as the command sees it. The default is
+	// [Session.Workdir], and a relative path starts there. A leading "~/" means the
+	// home directory inside the sandbox.
 	Dir string
 
-	// Stdin is the command's input, empty when nil. An idle reader never delays
-	// the result, but unless it is a file, one Read of it may outlive the command.
+	// Stdin is the command's input. Nil means no input. A reader that blocks never
+	// delays the result, but unless it is a file, one call of its Read may still be in
+	// progress after the command has ended.
 	Stdin io.Reader
-	// Stdout and Stderr get all of their stream. A nil one is captured in the
-	// [Result] instead. The same writer for both means one pipe, in order.
+	// Stdout and Stderr receive the whole of their stream. A stream whose writer is
+	// nil is captured in the [Result] instead. If both are the same writer, the
+	// streams share one pipe and keep their order.
 	//
-	// The result waits for a slow writer, whose time does not count towards
-	// Timeout once the command has exited. But a writer that blocks is abandoned:
-	// half a second after a cancel or a Close, and after a Write of two seconds if
-	// a timeout or a signal has ended the command. The rest of its stream is then
-	// lost, and ExitCode is not 0. That one Write may outlive the call; no other follows.
+	// The result waits for a slow writer, and once the command has exited that time
+	// does not count towards Timeout. A writer that blocks is abandoned in two cases:
+	// half a second after a cancel or a Close, and when one Write takes two seconds
+	// after a timeout or a signal has ended the command. The rest of its stream is
+	// then lost, and ExitCode is not 0. The blocked Write may return after the call
+	// does, and no other Write follows it.
 	Stdout, Stderr io.Writer
-	// MergeOutput sends standard error, in order, wherever standard output goes.
+	// MergeOutput sends standard error to the same place as standard output, in the
+	// order in which the command wrote them.
 	MergeOutput bool
-	// TTY gives the command a terminal of that size for all three streams. Its
-	// output goes wherever standard output does.
+	// TTY, if set, gives the command a terminal of that size for all three streams.
+	// The terminal's output is treated as standard output.
 	TTY *TTY
 
-	// Timeout ends the command and all that it started. Zero means the one from
-	// [WithTimeout], by default none.
+	// Timeout is how long the command may run before it is killed, with every process
+	// that it started. Zero means the timeout of [WithTimeout], which by default is
+	// none.
 	Timeout time.Duration
-	// Grace is the time that the command and all that it started get between
-	// TERM and KILL, on a timeout or a cancel. Zero means KILL at once. CONT
-	// follows TERM, so that a stopped process runs its handler too.
+	// Grace is how long the command and its descendants get between SIGTERM and
+	// SIGKILL, after a timeout or a cancel. Zero means SIGKILL at once. SIGCONT
+	// follows SIGTERM, so that a stopped process runs its handler too.
 	Grace time.Duration
-	// Signals are passed on while the command runs. INT, QUIT, TERM and HUP go to
-	// it and all that it started, as a terminal's would, and CONT follows them. Any
-	// other goes to its own process. The channel suits [os/signal.Notify].
+	// Signals carries signals to forward while the command runs, and can be the
+	// channel given to [os/signal.Notify]. SIGINT, SIGQUIT, SIGTERM and SIGHUP go to
+	// the command and all its descendants, as a terminal would send them, followed by
+	// SIGCONT. Any other signal goes only to the command's own process.
 	Signals <-chan os.Signal
 
-	shell bool
+	shell bool // set by Shell: use bash in place of sh, if the sandbox has it
 }
 
-// TTY is a terminal's size in characters. Zeros mean 24 rows of 80.
+// TTY is a terminal's size in characters. A zero Rows means 24, and a zero Cols 80.
 type TTY struct{ Rows, Cols uint16 }
 
-// Command returns a Cmd that runs a program with arguments, through no shell.
+// Command returns a Cmd that runs a program directly, without a shell.
 func Command(name string, args ...string) Cmd {
 	return Cmd{Args: append([]string{name}, args...)}
 }
 
-// Shell returns a Cmd that runs a script with bash where the sandbox has it,
-// and else with sh.
+// Shell returns a Cmd that runs a script with bash if the sandbox has it, and
+// otherwise with sh.
 func Shell(script string) Cmd {
 	return Cmd{Args: []string{"sh", "-c", script}, shell: true}
 }
@@ -95,6 +106,6 @@ func (c *Cmd) check() error {
 }
 
 func sameWriter(a, b io.Writer) (same bool) {
-	defer func() { _ = recover() }() // some writers cannot be compared
+	defer func() { _ = recover() }() // == panics for a type that is not comparable
 	return a != nil && a == b
 }

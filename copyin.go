@@ -14,10 +14,11 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// CopyIn copies the host's file or folder src to dst inside, over what is there.
-// Links beneath src are copied as links, never followed, and any other special
-// file is an error. It copies all of src, hidden paths too. A leading "~/" is the
-// caller's home in src, and the home inside in dst.
+// CopyIn copies the host's file or directory src to dst inside the sandbox,
+// overwriting files that are already there. Symlinks beneath src are copied as
+// symlinks and never followed. Any other special file is an error. All of src is
+// copied, including paths that the policy hides. A leading "~/" means the caller's
+// home directory in src, and the sandbox's in dst.
 func (s *Session) CopyIn(ctx context.Context, src, dst string) error {
 	if err := pathname.ExpandHome(&src); err != nil {
 		return prefix(err)
@@ -30,7 +31,8 @@ func (s *Session) CopyIn(ctx context.Context, src, dst string) error {
 		if !info.IsDir() {
 			return s.copyFile(ctx, os.OpenFile, src, dst, info.Mode())
 		}
-		// With the dot, the kernel refuses a FIFO that has taken the directory's place.
+		// If src has been replaced by a FIFO since the Stat, opening it would block.
+		// With "/." appended, the open fails with ENOTDIR instead.
 		root, err := os.OpenRoot(src + "/.")
 		if err != nil {
 			return err
@@ -40,11 +42,12 @@ func (s *Session) CopyIn(ctx context.Context, src, dst string) error {
 	})
 }
 
-// openFunc is os.OpenFile, or the method of an os.Root.
+// openFunc is os.OpenFile or the OpenFile method of an os.Root.
 type openFunc func(name string, flag int, perm fs.FileMode) (*os.File, error)
 
-// openSource does not wait for a FIFO's writer. A name can come to mean one at any
-// moment, so only the open file tells what it is.
+// openSource opens a file without blocking, and returns what the open file really
+// is. The name may have been replaced by a FIFO since it was listed, and a plain
+// open would then wait for a writer.
 func openSource(open openFunc, name string) (*os.File, fs.FileInfo, error) {
 	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
@@ -100,9 +103,11 @@ func (s *Session) copySymlink(ctx context.Context, root *os.Root, from, to strin
 	return s.backend.Symlink(ctx, filepath.ToSlash(target), to)
 }
 
-// copyFile checks the listed mode first, since opening a device can have effects.
+// copyFile copies one regular file. listed is the file's mode as it was before
+// opening. It is checked first, because merely opening a device can have side
+// effects.
 func (s *Session) copyFile(ctx context.Context, open openFunc, from, to string, listed fs.FileMode) error {
-	special := fmt.Errorf("copy %s: not a regular file, folder or link", from)
+	special := fmt.Errorf("copy %s: not a regular file, directory or symlink", from)
 	if !listed.IsRegular() {
 		return special
 	}
@@ -114,7 +119,8 @@ func (s *Session) copyFile(ctx context.Context, open openFunc, from, to string, 
 	if !info.Mode().IsRegular() {
 		return special
 	}
-	// Some of the kernel's files are regular, and yet make their reader wait.
+	// Some kernel files, such as /proc/kmsg, look regular and yet block a read.
+	// Closing the file interrupts it.
 	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
 	return s.backend.WriteFile(ctx, to, f, info.Mode().Perm())
 }

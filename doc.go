@@ -16,31 +16,35 @@
 // # Running commands
 //
 // [Sandbox.Run] gives each command a fresh sandbox. [Sandbox.Open] returns a
-// [Session], whose files and background processes last from one command to the
-// next. [Sandbox.Wrap] confines existing os/exec code.
+// [Session], whose files and background processes persist from one command to the
+// next. Both are a [Runner]. [Sandbox.Wrap] confines existing os/exec code.
 //
 // A non-zero exit, a timeout and an out-of-memory kill are results, not errors.
 // An error means that the command could not be run, or that the context ended.
-// When a command fails, [Result.Denials] says what the sandbox refused it.
+// When a command fails, [Result.Denials] lists what the sandbox blocked.
 //
 // # Choosing what a command can reach
 //
 // Files: [WithWorkspace], [WithReadOnly], [WithReadWrite], [WithHidden],
 // [WithToolchains], and [WithOverlay] for an image. Variables: [WithEnv].
 // Network: [WithEgressPolicy] or [WithHostNetwork]. Resources: [WithCgroup],
-// [WithTimeout], [WithDiskLimit]. A kernel of its own: [WithMicroVM].
+// [WithTimeout], [WithDiskLimit]. A separate kernel: [WithMicroVM].
 //
 // # Hosts that lack a layer
 //
-// A layer that cannot be enforced makes [New] fail with [ErrUnsupported], the
-// cause and the remedy, unless it is marked [Optional]. [Sandbox.Report] and
-// [Probe] say what holds here and what it cannot stop, and every [Result] lists
-// its layers.
+// If the host cannot enforce a layer, [New] fails with an [*UnsupportedError] that
+// gives the cause and the remedy, unless the layer is marked [Optional].
+// [Sandbox.Report] and [Probe] say which layers are enforced and what each cannot
+// stop. Every [Result] lists the layers that confined its command.
 //
 // # Limits
 //
-// The layers need Linux on amd64 or arm64. The package compiles elsewhere,
-// where only [Disabled] works. A sandbox's first process is the running binary,
-// executed again, so plugins and C libraries cannot use it. Without a microVM
-// the kernel is shared, and a kernel bug can defeat every layer.
+// The layers need Linux on amd64 or arm64. The package compiles on other systems,
+// where only [Disabled] works. Without a microVM the sandbox shares the host's
+// kernel, and a kernel bug can defeat every layer.
+//
+// To start a sandbox, the package executes the running program again and takes
+// over during package initialization, before main. It therefore does not work
+// in a Go plugin or in a C library built from Go. In that second process, the
+// init functions of packages that import nothing beyond syscall may run first.
 package sandbox

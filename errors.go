@@ -5,13 +5,13 @@ import (
 )
 
 var (
-	// ErrUnsupported says that this host cannot enforce a layer that was asked
-	// for. It wraps [errors.ErrUnsupported].
+	// ErrUnsupported means that this host cannot enforce a layer that the options ask
+	// for. It wraps [errors.ErrUnsupported]. [UnsupportedError] has the details.
 	ErrUnsupported = spec.ErrUnsupported
-	// ErrConflict says that the options ask for something that the layers in
-	// use cannot enforce, or contradict each other.
+	// ErrConflict means that the options contradict each other, or ask for something
+	// that the layers in use cannot enforce.
 	ErrConflict = spec.ErrConflict
-	// ErrClosed says that the [Sandbox] or [Session] has been closed.
+	// ErrClosed means that the [Sandbox] or [Session] has been closed.
 	ErrClosed = spec.ErrClosed
 )
 

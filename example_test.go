@@ -120,7 +120,7 @@ func ExampleSandbox_Wrap() {
 	// Output: hello, exit status 3
 }
 
-// A dry run: see what a command would do to a folder, and then let it land.
+// A dry run: see what a command would do to a directory, and then apply it.
 func ExampleSession_Changes() {
 	ctx := context.Background()
 	sb, err := sandbox.New(sandbox.WithWorkspace(".", rootfs.CopyOnWrite()), sandbox.WithToolchains())

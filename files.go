@@ -15,11 +15,13 @@ const MaxReadFile = 64 << 20
 
 // ReadFile returns the content of a regular file.
 //
-// The file calls see what a command sees, with its rights, so a link cannot lead
-// them out. A relative path starts at [Session.Workdir]. "~" and a leading "~/"
-// mean the sandbox's HOME, so a file called "~" is "./~". Their errors match those
-// of package io/fs. They do not read or write /proc. The context and Close
-// interrupt them, which can leave a file partly written.
+// ReadFile, [Session.WriteFile], [Session.Stat] and [Session.ReadDir] see the same
+// files as a command and have the same permissions, so a symlink cannot lead them
+// out of the sandbox. They do not read or write /proc. A relative path starts at
+// [Session.Workdir]. "~" and a leading "~/" mean the sandbox's HOME, so write "./~"
+// for a file named "~". Their errors match those of package io/fs. Cancelling the
+// context or closing the session interrupts them, which can leave a file partly
+// written.
 func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	var content bytes.Buffer
 	err := s.fileCall(ctx, "read", name, func(ctx context.Context, name string) error {
@@ -31,15 +33,15 @@ func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	return content.Bytes(), nil
 }
 
-// WriteFile writes a regular file, creating its parent folders. A new file gets
-// the permission bits of perm, less the umask.
+// WriteFile writes a regular file, and creates its parent directories. A new file
+// gets the permission bits of perm, minus the umask.
 func (s *Session) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
 	return s.fileCall(ctx, "write", name, func(ctx context.Context, name string) error {
 		return s.backend.WriteFile(ctx, name, bytes.NewReader(data), perm.Perm())
 	})
 }
 
-// Stat describes a file, following links.
+// Stat describes a file, following symlinks.
 func (s *Session) Stat(ctx context.Context, name string) (fs.FileInfo, error) {
 	var info backend.FileInfo
 	err := s.fileCall(ctx, "stat", name, func(ctx context.Context, name string) (err error) {
@@ -52,7 +54,7 @@ func (s *Session) Stat(ctx context.Context, name string) (fs.FileInfo, error) {
 	return fileInfo{info}, nil
 }
 
-// ReadDir lists a folder of up to about a million entries, sorted by name.
+// ReadDir lists a directory of up to about a million entries, sorted by name.
 func (s *Session) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
 	var infos []backend.FileInfo
 	err := s.fileCall(ctx, "readdir", name, func(ctx context.Context, name string) (err error) {

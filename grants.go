@@ -12,13 +12,13 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// WithWorkspace makes a host folder the writable working directory. Its .git
-// stays read-only, and the .env files at its top are hidden. By default a
-// command starts in an empty private home.
+// WithWorkspace makes a host directory the writable working directory. Its .git
+// stays read-only, and the .env files directly in it are hidden. By default a
+// command starts in an empty, private home directory.
 //
-// Here and in the other grants, a relative path starts at the caller's working
-// directory and "~/" at its home. The most specific grant wins, whatever the
-// order.
+// In this and the other options that grant or hide paths, a relative path starts at
+// the caller's working directory, and "~/" at the caller's home. Where paths are
+// nested, the deepest one decides, whatever the order of the options.
 func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 	return namedOption(spec.WithWorkspace, func(c *config) (err error) {
 		if c.Workspace != nil {
@@ -29,14 +29,18 @@ func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 			return err
 		}
 		if w.InImage {
-			if w.Dir = path.Clean(dir); !path.IsAbs(dir) || w.Dir == "/" {
+			w.Dir = path.Clean(dir)
+			if !path.IsAbs(dir) || w.Dir == "/" {
 				return fmt.Errorf("%q is not an absolute path below the image's root", dir)
 			}
 			if w.At != "" && w.At != w.Dir {
 				return spec.Conflict(fmt.Sprintf("a workspace in the image cannot be moved with %s", spec.WorkspaceAt))
 			}
-		} else if w.Dir, err = pathname.OnHost(dir); err != nil {
-			return err
+		} else {
+			w.Dir, err = pathname.OnHost(dir)
+			if err != nil {
+				return err
+			}
 		}
 		c.Workspace = w
 		return spec.CheckText("path", dir)
@@ -55,15 +59,15 @@ func applyAll[S spec.Workspace | spec.NamespaceSettings | spec.LandlockSettings,
 	return nil
 }
 
-// WithReadOnly lets the command read and execute host files or folders, at
-// their host paths. Well-known credentials beneath them, such as ~/.ssh, stay
-// hidden unless granted by their own path. By default only the system's
-// folders are visible.
+// WithReadOnly lets the command read and execute host files or directories, at the
+// same paths as on the host. Well-known credentials beneath them, such as ~/.ssh,
+// stay hidden unless their own path is granted. By default only the system
+// directories are visible.
 func WithReadOnly(paths ...string) Option { return grantPaths(spec.WithReadOnly, spec.ReadOnly, paths) }
 
-// WithReadWrite is [WithReadOnly] with the right to write. A .git at the top of
-// such a folder stays read-only. The writes are real, also inside a
-// copy-on-write workspace; see [WithUnmasked].
+// WithReadWrite is like [WithReadOnly], and also lets the command write. A .git
+// directly in a granted directory stays read-only. The writes go straight to the
+// host, even for a path inside a copy-on-write workspace; see [WithUnmasked].
 func WithReadWrite(paths ...string) Option {
 	return grantPaths(spec.WithReadWrite, spec.ReadWrite, paths)
 }
@@ -85,11 +89,11 @@ func grantPaths(name spec.Option, access spec.Access, paths []string) Option {
 	})
 }
 
-// WithToolchains adds the caller's language toolchains (Go, rustup, pyenv, uv,
-// nvm, and others found on PATH) read-only, their caches copy-on-write, the
-// variables that locate them, and git's name and email. Their credential files
-// stay out. An image or a microVM brings its own, so there it adds nothing. It
-// is off by default.
+// WithToolchains gives commands the caller's language toolchains (Go, rustup, pyenv,
+// uv, nvm, and others found on PATH). The toolchains are read-only and their caches
+// are copy-on-write. It also passes the variables that locate them, and git's user
+// name and email, but no credential files. It has no effect with an image or a
+// microVM, which has its own toolchains. It is off by default.
 func WithToolchains() Option {
 	return func(c *config) error {
 		c.Toolchains = true
@@ -97,9 +101,9 @@ func WithToolchains() Option {
 	}
 }
 
-// WithEnv adds variables for every command. "KEY=VALUE" sets one, and "KEY"
-// passes the caller's own if it has it. By default a command has only PATH,
-// HOME, USER and LANG, or an image's variables.
+// WithEnv adds environment variables for every command. "KEY=VALUE" sets a variable,
+// and "KEY" passes on the caller's value if there is one. By default a command has
+// only PATH, HOME, USER and LANG, or the variables of its image.
 func WithEnv(vars ...string) Option {
 	return namedOption(spec.WithEnv, func(c *config) error {
 		for _, entry := range vars {
@@ -119,7 +123,8 @@ func WithEnv(vars ...string) Option {
 	})
 }
 
-// checkVariable never quotes a value, which may be a secret.
+// checkVariable checks a KEY=VALUE entry. Its errors never quote the value, which
+// may be a secret.
 func checkVariable(entry string) error {
 	key, value, ok := strings.Cut(entry, "=")
 	switch {
@@ -133,9 +138,10 @@ func checkVariable(entry string) error {
 	return spec.CheckText("variable", key)
 }
 
-// WithUser sets who the command is inside: "name", "uid", "name:group" or
-// "uid:gid". It grants nothing on the host. The default is the image's user,
-// or else the caller, with uid 1000 standing in for root.
+// WithUser sets the user that the command runs as inside the sandbox: "name", "uid",
+// "name:group" or "uid:gid". It gives the command no rights on the host. The default
+// is the image's user, or else the caller. If the caller is root, the default is uid
+// 1000.
 func WithUser(user string) Option {
 	return namedOption(spec.WithUser, func(c *config) error {
 		if user == "" {
@@ -146,9 +152,9 @@ func WithUser(user string) Option {
 	})
 }
 
-// WithHostNetwork shares the host's network, its loopback services and private
-// addresses included. By default there is no network; [WithEgressPolicy] opens
-// chosen hosts.
+// WithHostNetwork lets commands use the host's network, including its loopback
+// services and private addresses. By default there is no network. To allow only some
+// hosts, use [WithEgressPolicy].
 func WithHostNetwork() Option {
 	return func(c *config) error {
 		c.HostNetwork = true

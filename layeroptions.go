@@ -22,9 +22,9 @@ func WithLandlock(opts ...landlock.Option) Option {
 	return namedOption(spec.WithLandlock, func(c *config) error { return applyAll(&c.Landlock, opts) })
 }
 
-// WithSeccomp sets the system call filter. The default is [seccomp.Default].
-// A second WithSeccomp replaces the first, the calls that it denies included;
-// [AllowSyscalls] adds to it.
+// WithSeccomp sets the system call filter. The default is [seccomp.Default]. A
+// second WithSeccomp replaces the first entirely, including the calls that the first
+// denied. To add to a profile, use [AllowSyscalls].
 func WithSeccomp(profile seccomp.Profile) Option {
 	return func(c *config) error {
 		c.Seccomp, c.ownSeccomp = spec.Profile(profile), true
@@ -32,9 +32,10 @@ func WithSeccomp(profile seccomp.Profile) Option {
 	}
 }
 
-// WithOverlay makes an image the root, beneath a writable layer that is thrown
-// away. The image's variables, user and working directory apply. By default the
-// root is made of the host's system folders, read-only.
+// WithOverlay makes an image the root file system. Commands write to a layer on top
+// of it, which is discarded with the sandbox. The image's environment, user and
+// working directory apply. By default the root consists of the host's system
+// directories, read-only.
 func WithOverlay(img rootfs.Image) Option {
 	return func(c *config) error {
 		c.image = new(image.Image(img))
@@ -42,10 +43,10 @@ func WithOverlay(img rootfs.Image) Option {
 	}
 }
 
-// WithCgroup limits the memory, CPU and processes of each sandbox as a whole.
-// By default there is only a ceiling of 4,096 processes and threads, where the
-// host can enforce one. A second WithCgroup replaces every limit of the first;
-// [RaiseLimits] changes some and keeps the rest.
+// WithCgroup limits the memory, CPU and processes of each sandbox as a whole. By
+// default the only limit is 4,096 processes and threads, where the host can enforce
+// it. A second WithCgroup replaces every limit of the first. To change some and keep
+// the rest, use [RaiseLimits].
 func WithCgroup(limits cgroup.Limits) Option {
 	return namedOption(spec.WithCgroup, func(c *config) error {
 		c.Limits = limits
@@ -53,10 +54,10 @@ func WithCgroup(limits cgroup.Limits) Option {
 	})
 }
 
-// WithEgressPolicy lets commands reach the hosts that the policy allows,
-// through a gateway in the caller's process. By default there is no network.
-// A second WithEgressPolicy replaces the first, its Deny rules and secrets
-// included; [AllowEgress] adds to it.
+// WithEgressPolicy lets commands reach the hosts that the policy allows, through a
+// gateway in the caller's process. By default there is no network. A second
+// WithEgressPolicy replaces the first entirely, including its Deny rules and
+// secrets. To add to a policy, use [AllowEgress].
 func WithEgressPolicy(policy egress.Policy) Option {
 	return func(c *config) error {
 		c.egress = &policy
@@ -65,8 +66,9 @@ func WithEgressPolicy(policy egress.Policy) Option {
 }
 
 // WithMicroVM runs each sandbox in a Firecracker virtual machine, with the other
-// layers inside it. Grants are copied in, and the workspace is copy-on-write.
-// It needs root, KVM, Firecracker and a bundle. By default the kernel is shared.
+// layers inside it. Granted paths are copied into the machine, and the workspace is
+// copy-on-write. It needs root, KVM, Firecracker and a bundle; see package
+// firecracker. By default a sandbox shares the host's kernel.
 func WithMicroVM(vm firecracker.Config) Option {
 	return func(c *config) error {
 		c.vm = &vm

@@ -20,12 +20,13 @@ func namedOption(name spec.Option, apply func(*config) error) Option {
 	}
 }
 
-// maxPool keeps a slip from starting a process for every byte of a size.
+// maxPool catches a mistaken argument, such as a size in bytes, before it starts
+// that many processes.
 const maxPool = 4096
 
-// WithPool keeps n unused sandboxes ready, up to 4,096, so that [Sandbox.Run]
-// and [Sandbox.Open] skip most of the set-up. Grants are bound when one is
-// taken, so it never shows stale files. The default is 0.
+// WithPool keeps n unused sandboxes ready, up to 4,096, so that [Sandbox.Run] and
+// [Sandbox.Open] skip most of the set-up. Granted paths are mounted only when a
+// sandbox is taken from the pool, so it never shows stale files. The default is 0.
 func WithPool(n int) Option {
 	return namedOption(spec.WithPool, func(c *config) error {
 		if n < 0 || n > maxPool {
@@ -36,8 +37,8 @@ func WithPool(n int) Option {
 	})
 }
 
-// WithTimeout sets the timeout of each command whose own [Cmd.Timeout] is zero.
-// The default, 0, is none.
+// WithTimeout sets the timeout of each command whose own [Cmd.Timeout] is zero. The
+// default is 0, which means no timeout.
 func WithTimeout(d time.Duration) Option {
 	return namedOption(spec.WithTimeout, func(c *config) error {
 		if d < 0 {
@@ -60,11 +61,12 @@ func WithOutputLimit(bytes int) Option {
 	})
 }
 
-// WithDiskLimit bounds the bytes that a sandbox writes outside its writable
-// grants: to private folders, an image's root and a copy-on-write workspace.
-// Empty files count too, and a sandbox that is over the limit can still delete.
-// Where the bound cannot be hard, [Sandbox.Report] says how far a command can
-// overshoot it. By default only the folders in memory are bounded.
+// WithDiskLimit limits the bytes that a sandbox writes to its private directories,
+// an image's root and a copy-on-write workspace. Writes that go straight to the host
+// do not count. Empty files count too, and a sandbox that is over the limit can
+// still delete files. Where the host cannot enforce an exact limit, [Sandbox.Report]
+// says how far a command can overshoot. By default only the in-memory directories,
+// such as /tmp, are limited.
 func WithDiskLimit(bytes int64) Option {
 	return namedOption(spec.WithDiskLimit, func(c *config) error {
 		if bytes < 1<<20 {
@@ -75,7 +77,7 @@ func WithDiskLimit(bytes int64) Option {
 	})
 }
 
-// WithStateDir sets the folder beneath which sandboxes keep what they write to
+// WithStateDir sets the directory beneath which sandboxes keep what they write to
 // disk. The default is /var/tmp.
 func WithStateDir(dir string) Option {
 	return namedOption(spec.WithStateDir, func(c *config) (err error) {
@@ -84,8 +86,8 @@ func WithStateDir(dir string) Option {
 	})
 }
 
-// WithLogger sets where layers that were left out, egress decisions and failed
-// clean-ups are logged. By default nothing is.
+// WithLogger sets the logger for warnings, optional layers that were left out,
+// egress decisions and failed clean-ups. By default nothing is logged.
 func WithLogger(logger *slog.Logger) Option {
 	return namedOption(spec.WithLogger, func(c *config) error {
 		if logger == nil {
@@ -96,9 +98,10 @@ func WithLogger(logger *slog.Logger) Option {
 	})
 }
 
-// WithExplain adds to [Result.Denials] the host paths that a command wanted and
-// the policy withheld, with the smallest grants that would give them. It only
-// observes, and it slows every file operation. It is off by default.
+// WithExplain adds to [Result.Denials] the host paths that a command tried to use
+// and the policy withheld, each with the smallest grant that would allow it. It does
+// not change what the command can do, but it slows every file operation. It is off
+// by default.
 func WithExplain() Option {
 	return func(c *config) error {
 		c.Explain = true
@@ -106,9 +109,9 @@ func WithExplain() Option {
 	}
 }
 
-// Disabled runs commands unconfined, on any operating system, with the same
-// working directory and clean environment. It conflicts with an image,
-// copy-on-write and secrets.
+// Disabled runs commands unconfined, on any operating system. They still get the
+// working directory and clean environment that a sandbox would give them. It
+// conflicts with an image, copy-on-write and secrets.
 func Disabled() Option {
 	return func(c *config) error {
 		c.Disabled = true
@@ -116,11 +119,15 @@ func Disabled() Option {
 	}
 }
 
-// FromEnv lets whoever starts the program adjust it. SANDBOX_DISABLE=1 acts as
-// [Disabled]. The seccomp profile is the file that SANDBOX_SECCOMP_PROFILE
-// names, else the one given to [WithSeccomp], else seccomp-default.json beside
-// the executable or in /etc/sandbox, else the built-in one. Without FromEnv,
-// none of these counts.
+// FromEnv lets the person who starts the program adjust its sandbox.
+// SANDBOX_DISABLE=1 acts as [Disabled], and the seccomp profile is the first of:
+//
+//  1. the file that SANDBOX_SECCOMP_PROFILE names
+//  2. the profile given to [WithSeccomp]
+//  3. seccomp-default.json, next to the executable or in /etc/sandbox
+//  4. the built-in profile
+//
+// Without FromEnv, these variables and files are ignored.
 func FromEnv() Option {
 	return func(c *config) error {
 		c.fromEnv = true

@@ -22,26 +22,27 @@ type Process struct {
 	started time.Time
 
 	stdout, stderr capture
-	outlets        []*backend.Outlet // around the caller's writers
+	outlets        []*backend.Outlet // wrap the caller's writers, so that a blocked one can be abandoned
 
 	ctx      context.Context
-	unwatch  []func() bool
-	stopping sync.WaitGroup
+	unwatch  []func() bool  // each stops a timer or a context.AfterFunc
+	stopping sync.WaitGroup // counts the call of stop that is ending the command
 
 	mu            sync.Mutex
 	finished      bool
-	stopped       Reason         // why the command was told to end, if it was
-	signaled      syscall.Signal // the last signal that asked it to end
-	stopExpecting context.CancelFunc
-	hurriedBy     error // the cancel or the Close that limits the writers
+	stopped       Reason             // why the command was told to end, if it was
+	signaled      syscall.Signal     // the last signal that asked it to end
+	stopExpecting context.CancelFunc // ends the wait that expectEnd started
+	hurriedBy     error              // the cancel or Close that put a deadline on the writers
 
-	exited chan struct{} // closed when the backend has reported
+	exited chan struct{} // closed when the backend's Wait has returned
 	done   chan struct{} // closed when result and err are set
 	result *Result
 	err    error
 }
 
-// start starts a checked command. The caller must then call finish.
+// start starts a command that has passed Cmd.check. last says that the session will
+// run no other. The caller must then call finish.
 func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, error) {
 	dir, err := s.expandHome(ctx, cmd.Dir)
 	if err != nil {
@@ -55,7 +56,7 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	request := backend.Command{
 		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: dir,
 		Stdin: cmd.Stdin, Stdout: p.destination(cmd.Stdout, &p.stdout),
-		Last: last && cmd.Grace == 0, // or its children would get no grace
+		Last: last && cmd.Grace == 0, // Last would kill the children as soon as the command exits
 	}
 	if !cmd.MergeOutput && cmd.TTY == nil && !sameWriter(cmd.Stdout, cmd.Stderr) {
 		request.Stderr = p.destination(cmd.Stderr, &p.stderr)
@@ -65,7 +66,8 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	}
 
 	p.started = time.Now()
-	if p.proc, err = s.backend.Start(ctx, request); err != nil {
+	p.proc, err = s.backend.Start(ctx, request)
+	if err != nil {
 		return nil, prefix(err)
 	}
 	if len(p.outlets) > 0 {
@@ -83,7 +85,8 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	return p, nil
 }
 
-// destination returns where a stream goes: to the caller's writer, or else to kept.
+// destination returns the writer for one stream: the caller's w, or kept if w is
+// nil.
 func (p *Process) destination(w io.Writer, kept *capture) io.Writer {
 	if w == nil {
 		return kept
@@ -93,7 +96,8 @@ func (p *Process) destination(w io.Writer, kept *capture) io.Writer {
 	return outlet
 }
 
-// forward passes signals on until the command exits. One that comes too late is lost.
+// forward passes signals to the command until it exits. Later ones stay in the
+// channel.
 func (p *Process) forward(signals <-chan os.Signal) {
 	for {
 		select {
@@ -116,7 +120,7 @@ func (t TTY) size() backend.Size {
 	return backend.Size{Rows: cmp.Or(t.Rows, 24), Cols: cmp.Or(t.Cols, 80)}
 }
 
-// finish waits for the command, and fills in the outcome.
+// finish waits for the command, and sets p.result and p.err.
 func (p *Process) finish() {
 	defer close(p.done)
 	status, err := p.proc.Wait()
@@ -144,7 +148,7 @@ func (p *Process) finish() {
 	r.Stdout, r.StdoutDropped = p.stdout.result()
 	r.Stderr, r.StderrDropped = p.stderr.result()
 	if !status.Exited {
-		status.Signal = syscall.SIGKILL // it went with its sandbox
+		status.Signal = syscall.SIGKILL // the sandbox ended first, which killed the command
 	}
 	if status.Signal != 0 {
 		r.ExitCode, r.Reason = 128+int(status.Signal), Signaled
@@ -157,7 +161,8 @@ func (p *Process) finish() {
 	case errors.Is(err, ErrClosed):
 		r.ExitCode, r.Reason = cmp.Or(r.ExitCode, 128+int(syscall.SIGTERM)), Canceled
 	case abandoned && r.ExitCode == 0:
-		// Writing straight to that reader, the command would have died of the signal.
+		// Output was lost, so this is not a success. Without our buffering, the command
+		// would have been blocked in its write and died of the signal.
 		r.ExitCode, r.Reason = 128+int(cmp.Or(signaled, syscall.SIGTERM)), Signaled
 	}
 	if stopped == Canceled {
@@ -173,8 +178,8 @@ func (p *Process) Wait() (*Result, error) {
 	return p.result, p.err
 }
 
-// Signal sends a signal to the command's own process. After its end the error
-// matches [os.ErrProcessDone].
+// Signal sends a signal to the command's own process, and not to its children. Once
+// the command has ended, the error matches [os.ErrProcessDone].
 func (p *Process) Signal(sig os.Signal) error {
 	number, ok := sig.(syscall.Signal)
 	if !ok {

@@ -12,10 +12,11 @@ import (
 // Report says what each layer does for a policy on this host.
 type Report struct {
 	Layers []LayerReport // every layer, in a fixed order
-	// Warnings says where the policy does not do what it may seem to, given the
-	// host's files: a hidden path matches nothing, a grant writes through a
-	// copy-on-write workspace, or git could commit a mask. Each is also logged. A
-	// sandbox that opens later can add to them, and the newest 100 are kept.
+	// Warnings lists the places where, given the host's files, the policy does not do
+	// what it seems to. For example, a hidden path matches nothing, a writable grant
+	// bypasses a copy-on-write workspace, or git could commit the empty file that
+	// masks a hidden one. Each warning is also logged. Sandboxes that open later can
+	// add warnings, and the newest 100 are kept.
 	Warnings []string
 }
 
@@ -28,12 +29,13 @@ type LayerReport struct {
 	// Gaps lists what the layer cannot stop on this host, or what is lost
 	// without it.
 	Gaps []string
-	// Cause says why this host cannot enforce the layer, and Remedy what to do
-	// about it. Cause is empty when it can, or when that was not tried.
+	// Cause says why this host cannot enforce the layer, and Remedy what to do about
+	// it. Cause is empty if the host can enforce the layer, or if the layer was not
+	// tried.
 	Cause, Remedy string
 }
 
-// Layer returns one layer's part.
+// Layer returns the report on one layer.
 func (r Report) Layer(l Layer) LayerReport {
 	if i := slices.IndexFunc(r.Layers, func(lr LayerReport) bool { return lr.Layer == l }); i >= 0 {
 		return r.Layers[i]
@@ -41,7 +43,7 @@ func (r Report) Layer(l Layer) LayerReport {
 	return LayerReport{Layer: l}
 }
 
-// String is a table for people to read.
+// String formats the report as a table for people to read.
 func (r Report) String() string {
 	var b strings.Builder
 	for _, l := range r.Layers {
@@ -65,7 +67,7 @@ func (r Report) String() string {
 	return b.String()
 }
 
-// Report says which layers hold, as [New] decided.
+// Report returns the layers that [New] chose to enforce, and the warnings so far.
 func (sb *Sandbox) Report() Report {
 	r := Report{Layers: slices.Clone(sb.report.Layers), Warnings: sb.config.warnings.list()}
 	for i := range r.Layers {
@@ -74,10 +76,10 @@ func (sb *Sandbox) Report() Report {
 	return r
 }
 
-// Probe reports what a policy would get on this host. Unlike [New], it lists a
-// layer that the host lacks instead of failing, and it also tries the layers
-// that the policy does not use. An error means that the options are wrong, or
-// that the context ended.
+// Probe reports how this host would enforce a policy. Unlike [New], it reports a
+// layer that the host lacks instead of failing, and it also tries the layers that
+// the policy does not use. An error means that the options are invalid, or that the
+// context ended.
 func Probe(ctx context.Context, opts ...Option) (Report, error) {
 	c, err := configure(opts)
 	if err != nil {
@@ -93,8 +95,8 @@ func Probe(ctx context.Context, opts ...Option) (Report, error) {
 	return newReport(c, statuses), nil
 }
 
-// newReport fills in the layers of which the engine says nothing. The first
-// status of a layer counts.
+// newReport makes a row for every layer, including those that statuses leaves out.
+// If statuses has a layer twice, the first counts.
 func newReport(c *config, statuses []spec.LayerStatus) Report {
 	r := Report{Warnings: c.warnings.list()}
 	for _, l := range spec.Layers() {

@@ -8,27 +8,27 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Result is how a command ended.
+// Result describes how a command ended. See [Result.MarshalJSON] for its JSON form.
 type Result struct {
-	// ExitCode is the command's own, or 128+n when signal n killed it. It is 0
-	// only when the command ran to its end and succeeded.
+	// ExitCode is the command's exit status, or 128+n if signal n killed it. It is 0
+	// only if the command ran to its end and succeeded.
 	ExitCode int
 	Reason   Reason
 
-	// Stdout and Stderr hold the streams that had no writer. Past the output
-	// limit they hold the start and the end, joined.
+	// Stdout and Stderr hold the streams that had no writer in the [Cmd]. Of a stream
+	// longer than [WithOutputLimit], they hold the start joined to the end.
 	Stdout, Stderr []byte
 	// StdoutDropped and StderrDropped count the bytes left out of the middle.
 	StdoutDropped, StderrDropped int64
 
 	Usage Usage
-	// Denials lists what the sandbox refused the command, in at most 100 entries.
+	// Denials lists what the sandbox blocked, in at most 100 entries.
 	Denials []Denial
-	// Layers lists the layers that held.
+	// Layers lists the layers that were enforced.
 	Layers []Layer
 }
 
-// Reason says why a command ended. No reason is the zero value.
+// Reason says why a command ended. It is never empty in a Result from a sandbox.
 type Reason string
 
 // The reasons.
@@ -40,30 +40,36 @@ const (
 	Canceled    Reason = "canceled"
 )
 
-// Usage is what a command consumed. With a cgroup it covers the command's whole
-// tree. Without one, PeakMemory is that of its largest process, and never below
-// the few MiB of the helper that started it; and in a [Session] both figures
-// leave out processes that nobody waited for.
+// Usage is the resources that a command consumed. With a cgroup, it covers the
+// command and all its descendants.
+//
+// Without a cgroup, PeakMemory is that of the largest single process, and is never
+// less than the few MiB of the process that started the command. In a [Session],
+// CPUTime and PeakMemory then also leave out processes that no parent waited for.
 type Usage struct {
 	WallTime   time.Duration
 	CPUTime    time.Duration // user and system
 	PeakMemory int64         // bytes
 }
 
-// Denial is one thing that a command was refused.
+// Denial is one thing that the sandbox blocked.
 type Denial struct {
 	Kind DenialKind
 	// Name is the system call, host, limit or path.
 	Name  string
 	Count int
-	// Detail says why, where Kind and Name do not.
+	// Detail gives the reason, if Kind and Name do not make it clear.
 	Detail string
-	// Option is the Go source of an option that would allow it, and Flag the
-	// same as unquoted words for the sandbox command. Both are empty when nothing
-	// would, or nothing should. Append either to the options or flags in force:
-	// it opens the call, host or path that it names, or raises that limit, and the
-	// other limits, rules and secrets stay.
-	// The command chose what to ask for, so read the advice before you follow it.
+	// Option is the Go source of an option that would allow the action. Flag is the
+	// same advice as arguments for the sandbox command, without shell quoting. Both
+	// are empty if no setting would allow it, or none should.
+	//
+	// Append either one to the options or flags already in use. It allows only the
+	// call, host or path that it names, or raises that one limit. All other limits,
+	// rules and secrets stay in force.
+	//
+	// The untrusted command chose what to try, so read the advice before you follow
+	// it.
 	Option string
 	Flag   []string
 }
@@ -80,11 +86,12 @@ const (
 	DeniedMore    DenialKind = spec.DeniedMore // counts those that did not fit in the list
 )
 
+// String describes the denial in one line that is safe to print.
 func (d Denial) String() string {
 	if d.Kind == DeniedMore {
 		return fmt.Sprintf("%d further denials", d.Count)
 	}
-	// The command chose the name, so it must not reach a terminal raw.
+	// The command chose the name, so quote it: it may hold terminal escape sequences.
 	s := fmt.Sprintf("%s %q", d.Kind, d.Name)
 	if d.Detail != "" {
 		s += " (" + d.Detail + ")"
@@ -103,7 +110,8 @@ func publicDenials(list []spec.Denial) []Denial {
 	return denials
 }
 
-// Err is nil when the command exited with 0, and else an [*ExitError].
+// Err returns nil if the command exited with status 0, and otherwise an
+// [*ExitError].
 func (r *Result) Err() error {
 	if r.Reason == Exited && r.ExitCode == 0 {
 		return nil

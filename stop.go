@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// killPatience is how long a killed command may take to be reported dead before
-	// its whole sandbox is closed instead.
+	// killPatience is how long the backend may take to report that a killed command is
+	// dead. After that, the whole sandbox is closed.
 	killPatience = 10 * time.Second
 	// stallPatience is how long one Write may block once a timeout or a signal has
 	// ended the command.
@@ -21,13 +21,16 @@ const (
 	// hurryPatience is how long a writer gets for the rest of the output after a
 	// cancel or a Close.
 	hurryPatience = 500 * time.Millisecond
-	// signalAftermath is how long after a signal a command's end is put down to it.
+	// signalAftermath is how long after a signal a command's exit is attributed to
+	// that signal.
 	signalAftermath = 10 * time.Second
 
+	// endPoll is the interval between checks of whether processes have exited.
 	endPoll = 20 * time.Millisecond
 )
 
-// stop ends the command's tree.
+// stop ends the command and its descendants, after a timeout or a cancel. Only the
+// first call sends signals, but a later cancel still puts a deadline on the writers.
 func (p *Process) stop(why Reason, grace time.Duration) {
 	if why == TimedOut && p.ended() {
 		return // it exited in time, and only its writer is slow
@@ -53,11 +56,12 @@ func (p *Process) stop(why Reason, grace time.Duration) {
 	}
 }
 
-// terminate sends TERM, and returns when the whole tree has gone or grace is over.
+// terminate sends SIGTERM to the command and its descendants. It returns when they
+// have all exited, or when grace has passed.
 func (p *Process) terminate(grace time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
-	go func() { // the backend may never answer
+	go func() { // a separate goroutine, because a microVM's guest may never answer
 		defer cancel()
 		askToEnd(ctx, p.proc.SignalTree, syscall.SIGTERM)
 		p.awaitEnd(ctx)
@@ -69,6 +73,8 @@ func (p *Process) terminate(grace time.Duration) {
 	<-ctx.Done()
 }
 
+// kill sends SIGKILL to the command and its descendants, and waits for the command
+// to exit. If the signal fails or has no effect in time, kill closes the session.
 func (p *Process) kill() {
 	var answered atomic.Bool
 	timer := time.AfterFunc(killPatience, func() {
@@ -82,10 +88,10 @@ func (p *Process) kill() {
 		_ = p.session.Close()
 	}
 	answered.Store(true)
-	<-p.exited // a guest can answer and do nothing
+	<-p.exited // keep the timer running: a hostile guest can acknowledge the signal and ignore it
 }
 
-// askToEnd sends sig and then CONT, since a stopped process runs no handler.
+// askToEnd sends sig and then SIGCONT, because a stopped process runs no handler.
 func askToEnd(ctx context.Context, send func(syscall.Signal) error, sig syscall.Signal) {
 	err := shortage.Persist(ctx, func() error { return send(sig) })
 	if err == nil && sigContinue != 0 {
@@ -93,19 +99,21 @@ func askToEnd(ctx context.Context, send func(syscall.Signal) error, sig syscall.
 	}
 }
 
-// asksForEnd reports whether sig is how a terminal or a supervisor ends a program.
+// asksForEnd reports whether sig is one that a terminal or a supervisor sends to end
+// a program.
 func asksForEnd(sig os.Signal) bool {
 	return sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGTERM || sig == syscall.SIGHUP
 }
 
-// passEnd passes on a signal that asks for an end, through send.
+// passEnd uses send to forward a signal for which asksForEnd is true.
 func (p *Process) passEnd(send func(syscall.Signal) error, sig syscall.Signal) {
 	askToEnd(p.session.life, send, sig)
 	p.expectEnd(sig)
 }
 
-// expectEnd keeps a blocked writer from holding up a command that sig ends. One
-// that survives the signal keeps its claim to have all its output delivered.
+// expectEnd watches whether the command exits soon after sig. If it does, the
+// writers get a time limit, so that a blocked one cannot delay the result. A command
+// that survives the signal still has all its output delivered.
 func (p *Process) expectEnd(sig syscall.Signal) {
 	if len(p.outlets) == 0 {
 		return
@@ -125,8 +133,8 @@ func (p *Process) expectEnd(sig syscall.Signal) {
 	}()
 }
 
-// ended reports whether the command's own process has exited, which a slow writer
-// can keep the backend's Wait from telling.
+// ended reports whether the command's own process has exited. The backend's Wait may
+// tell that much later, because it also waits for the writers.
 func (p *Process) ended() bool {
 	select {
 	case <-p.exited:
@@ -149,13 +157,15 @@ func (p *Process) awaitEnd(ctx context.Context) bool {
 	return true
 }
 
+// limitWriters abandons any writer that blocks in one Write for stallPatience.
 func (p *Process) limitWriters() {
 	for _, o := range p.outlets {
 		o.Limit(stallPatience)
 	}
 }
 
-// hurryWriters makes cause the command's error if a writer is then abandoned.
+// hurryWriters gives the writers hurryPatience to take the remaining output. If one
+// is abandoned as a result, cause becomes the command's error.
 func (p *Process) hurryWriters(cause error) {
 	p.mu.Lock()
 	if p.hurriedBy == nil {

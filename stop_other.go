@@ -4,5 +4,5 @@ package sandbox
 
 import "syscall"
 
-// sigContinue is zero where no process can be stopped.
+// sigContinue is zero on systems that have no SIGCONT.
 const sigContinue = syscall.Signal(0)

@@ -5,16 +5,18 @@ import (
 	"sync"
 )
 
-// maxWarnings bounds what commands, by changing files, can make a Sandbox keep.
+// maxWarnings bounds the memory of a Sandbox, because commands can cause new
+// warnings by changing files.
 const maxWarnings = 100
 
-// warnings holds each warning once, although every sandbox that opens repeats it.
+// warnings is a set of warnings, oldest first. Every sandbox that opens reports the
+// same ones again, so repeats are dropped.
 type warnings struct {
 	mu    sync.Mutex
 	texts []string
 }
 
-// add reports whether text is new.
+// add records text, and reports whether it is new.
 func (w *warnings) add(text string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -35,7 +37,8 @@ func (w *warnings) list() []string {
 }
 
 func (c *config) warn(text string) {
-	if c.warnings.add(text) {
+	isNew := c.warnings.add(text)
+	if isNew {
 		c.logger.Warn("sandbox: " + text)
 	}
 }

@@ -8,20 +8,22 @@
 //
 //	sb, err := sandbox.New(sandbox.WithCgroup(cgroup.Limits{Memory: 512 << 20, CPUs: 1.5, PIDs: 256}))
 //
-// Each sandbox gets the whole allowance, and the commands of one Session share
-// it. A command is inside its group before its first instruction.
+// The limits apply to each sandbox separately, and the commands of one Session
+// share them. A command joins its cgroup before it runs its first instruction.
 //
-// # Tell what a limit did
+// # Find out which limit was reached
 //
-// When the kernel kills any process of a command for memory, the whole command
-// ends and its result's Reason is OutOfMemory. A fork refused by PIDs is listed
-// in the result's Denials. CPUs only slows a command down. A denial advises
-// sandbox.RaiseLimits, which raises that limit and keeps the others.
+// When the kernel kills any process of a command for lack of memory, the whole
+// command ends and its result's Reason is OutOfMemory. A fork that the PIDs limit
+// refused is listed in the result's Denials. The CPUs limit only slows a command
+// down. Each denial advises a call of sandbox.RaiseLimits, which raises that limit
+// and keeps the others.
 //
 // # Run as an ordinary user
 //
-// Groups are made beneath the caller's own, or beneath Limits.Parent, so the
-// caller must own that group. On a systemd host, start the program with
+// Each sandbox's cgroup is created beneath the caller's own, or beneath
+// Limits.Parent, so the caller must own that cgroup. On a systemd host, start
+// the program with
 //
 //	systemd-run --user --scope -p Delegate=yes PROGRAM
 //
@@ -30,25 +32,26 @@
 //
 // # Limits
 //
-// Linux only, with cgroup v2, v1 or both. Cgroup v2 limits the children of a
-// group only while the group itself holds no process, so the first use moves
-// the caller into a child group, "go-sandbox-caller", where it stays. Disk and
-// network bandwidth are not limited.
+// This layer needs Linux with cgroup v2, v1 or both. Cgroup v2 can limit the
+// children of a cgroup only while that cgroup itself has no processes (the "no
+// internal processes" rule in cgroups(7)). The first use therefore moves the
+// calling process into a child cgroup, "go-sandbox-caller", where it stays. Disk
+// and network bandwidth are not limited.
 package cgroup
 
-// Limits is the allowance of one sandbox. A zero field sets no limit.
+// Limits holds the resource limits of one sandbox. A zero field sets no limit.
 type Limits struct {
 	// Memory is in bytes, at least 1 MiB. It counts swap, and files in the
-	// sandbox's in-memory folders such as /tmp.
+	// sandbox's in-memory directories such as /tmp.
 	Memory int64
 	// CPUs is CPU time per unit of wall time, at least 0.01: 1.5 allows one
 	// and a half cores.
 	CPUs float64
 	// PIDs counts processes and threads together.
 	PIDs int
-	// Parent is an existing group to work beneath, written as in
-	// /proc/self/cgroup: "/jobs.slice/sandboxes". The default is the caller's
-	// own group.
+	// Parent is an existing cgroup in which to create the sandboxes' cgroups, written
+	// as in /proc/self/cgroup: "/jobs.slice/sandboxes". The default is the caller's
+	// own cgroup.
 	Parent string
 }
 
@@ -56,6 +59,6 @@ type Limits struct {
 var (
 	// Job suits a build step or a test run: 512 MiB, one CPU, 1024 processes.
 	Job = Limits{Memory: 512 << 20, CPUs: 1, PIDs: 1024}
-	// Service suits a server: 1 GiB, any CPU, 4096 processes.
+	// Service suits a server: 1 GiB, no CPU limit, 4096 processes.
 	Service = Limits{Memory: 1 << 30, PIDs: 4096}
 )

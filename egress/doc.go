@@ -18,8 +18,9 @@
 //		Secrets: []egress.Secret{egress.NewSecret("API_KEY", key, "api.example.com")},
 //	}
 //
-// Inside, API_KEY holds a placeholder. It is replaced in the headers of HTTPS
-// requests to that host, and the key is masked in the responses.
+// Inside the sandbox, API_KEY holds a placeholder. The gateway replaces it with
+// the key in the headers of HTTPS requests to that host, and masks the key in the
+// responses.
 //
 // # Allow only some requests
 //
@@ -28,20 +29,23 @@
 //		Requests: []egress.RequestRule{{Host: "api.example.com", Methods: []string{"GET"}, Paths: []string{"/v1/*"}}},
 //	}
 //
-// TLS is opened only for hosts with a secret or a request rule, under a
-// certificate authority that is made for one Sandbox and trusted only inside
-// it. Other connections pass untouched.
+// The gateway intercepts TLS only for hosts with a secret or a request rule. It
+// uses a certificate authority that is created for one Sandbox and trusted only
+// inside it. Other connections pass through undecrypted.
 //
 // # Limits
 //
-//   - Only TCP to a name is carried: no UDP, no ICMP and no literal address.
-//   - An allowed host can receive whatever the command can read. Where TLS is
-//     not opened, so can other sites that its servers answer for.
-//   - A secret is masked where it comes back as it was sent, or in Base64, URL
-//     or JSON encoding. A server that can be made to return it in another form,
-//     or in parts, gives it away.
-//   - Clients that pin certificates or present their own fail on opened hosts.
-//   - Once the command has looked up an allowed name, a server inside cannot
-//     start on the wildcard address with one of that name's ports. It can on
-//     localhost.
+//   - Only TCP connections to a host name work. UDP, ICMP and connections to an
+//     IP address do not.
+//   - The command can send anything that it can read to an allowed host. Unless
+//     TLS is intercepted, it can also reach other sites that the same servers
+//     host (domain fronting).
+//   - A secret is masked if a response contains it as it was sent, or in Base64,
+//     URL or JSON encoding. The command can learn it from a server that returns
+//     it in another form, or in pieces.
+//   - Clients that pin certificates or use client certificates fail on hosts
+//     whose TLS is intercepted.
+//   - Once the command has looked up an allowed name, a server inside the sandbox
+//     cannot listen on the wildcard address at one of that name's allowed ports.
+//     It can still listen on localhost.
 package egress

@@ -6,9 +6,9 @@ import (
 	"log/slog"
 )
 
-// Secret is a credential that stays outside the sandbox. The command finds a
-// placeholder in the variable Env. Where it sends that in a header, over
-// HTTPS, to one of Hosts, the server receives Value.
+// Secret is a credential that stays outside the sandbox. The command sees only a
+// placeholder, in the environment variable Env. When it sends the placeholder in a
+// header of an HTTPS request to one of Hosts, the server receives Value instead.
 type Secret struct {
 	// Env names the variable that holds the placeholder.
 	Env string
@@ -16,9 +16,9 @@ type Secret struct {
 	// Value is the credential.
 	Value Value
 
-	// Hosts lists the host patterns that receive it; "*" is not accepted. One
-	// without a port covers every allowed port. [Policy.Allow] has to allow
-	// them too.
+	// Hosts lists the host patterns that may receive the credential. "*" is not
+	// accepted. A pattern without a port covers every allowed port. The hosts must
+	// also be in [Policy.Allow].
 	Hosts []string
 
 	// Headers lists the request headers in which the placeholder is replaced.
@@ -34,14 +34,15 @@ func NewSecret(env, value string, hosts ...string) Secret {
 // Value is text that prints, logs and marshals as "[redacted]". The zero value
 // is empty.
 type Value struct {
-	// fmt skips the methods of a value in an unexported field, and follows
-	// pointers, but nothing looks inside a function.
+	// The text is held in a closure. When a Value is an unexported field, fmt prints
+	// it by reflection without calling its methods, and reflection cannot look inside
+	// a function.
 	reveal func() string
 }
 
 const redacted = "[redacted]"
 
-// NewValue hides text.
+// NewValue returns a Value that holds text.
 func NewValue(text string) Value { return Value{func() string { return text }} }
 
 // Reveal returns the text.

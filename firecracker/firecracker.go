@@ -11,13 +11,13 @@
 //		sandbox.WithMicroVM(firecracker.Config{Bundle: "./vm"}),
 //	)
 //
-// The other layers still apply, inside the guest. The workspace is copied in,
-// and what the command did to it comes back through a session's Changes.
+// The other layers still apply, inside the guest. The workspace is copied into
+// the guest, and a session's Changes method returns what commands did to it.
 //
 // # Starting quickly
 //
 // The first sandbox boots the guest and stores a snapshot. Later ones, in any
-// process, are clones of it with fresh entropy and the right time. [Start]
+// process, are clones of that snapshot, with fresh entropy and a correct clock. [Start]
 // chooses how a clone gets its memory, and sandbox.WithPool keeps clones ready.
 //
 // # Limits
@@ -32,39 +32,40 @@ import "time"
 
 // Config describes a sandbox's microVM. Only Bundle is required.
 type Config struct {
-	// Bundle is a folder made by `sandbox vm build`.
+	// Bundle is a directory made by `sandbox vm build`.
 	Bundle string
 
 	// VCPUs is the number of processors, from 1 to 32. The default is 2.
 	VCPUs int
-	// Memory is the guest's memory in bytes: whole MiB, and at least 128 MiB.
-	// The default is 2 GiB. The host spends only what the guest touches.
+	// Memory is the guest's memory in bytes: a multiple of 1 MiB, and at least 128
+	// MiB. The default is 2 GiB. The host allocates only the pages that the guest
+	// uses.
 	Memory int64
-	// Start is how each guest comes to run. The default is RestoreFile.
+	// Start says how each guest is started. The default is [RestoreFile].
 	Start Start
 
-	// Timeout is how long a guest may take to boot, or to answer a question
-	// that needs no work, before it is killed. It does not limit commands.
-	// The default is 30 seconds.
+	// Timeout is how long a guest may take to boot, or to answer a request that should
+	// be immediate, before it is killed. It does not limit commands. The default is 30
+	// seconds.
 	Timeout time.Duration
 
-	// Firecracker and Jailer are the two programs. The default is to look
-	// for "firecracker" and "jailer" on PATH.
+	// Firecracker and Jailer are the paths of those two programs. The default is to
+	// look for "firecracker" and "jailer" on PATH.
 	Firecracker, Jailer string
 	// CacheDir holds snapshots and root disks, and may be deleted at any
-	// time. The default is sandbox/vm in the user's cache folder.
+	// time. The default is sandbox/vm in the user's cache directory.
 	CacheDir string
 }
 
-// Start is a way to bring a guest up.
+// Start is a way to start a guest.
 type Start string
 
 const (
 	// RestoreFile maps the snapshot's memory file, so that clones share the
 	// pages that they do not write to.
 	RestoreFile Start = "file"
-	// RestoreUFFD copies pages from the snapshot through userfaultfd, first
-	// those that a start is known to touch. Clones share no memory.
+	// RestoreUFFD copies pages from the snapshot through userfaultfd(2), beginning
+	// with those that a starting guest is known to use. Clones share no memory.
 	RestoreUFFD Start = "uffd"
 	// Boot boots every guest, and makes no snapshot.
 	Boot Start = "boot"

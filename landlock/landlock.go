@@ -3,19 +3,19 @@
 //
 // The layer is on by default, at the highest ABI that the kernel has. Its file
 // rules come from the sandbox's grants, so most programs need nothing here.
-// Use [ConnectTCP] and [BindTCP] to limit ports, [MinABI] to insist on a newer
-// kernel's rights, and [ReadOnly] and [ReadWrite] for paths that matter only
-// when Landlock confines by itself.
+// Use [ConnectTCP] and [BindTCP] to limit ports, and [MinABI] to require the
+// protections of a newer kernel. [ReadOnly] and [ReadWrite] allow further paths,
+// which is useful mainly when namespaces are off. See landlock(7).
 //
 // # Limits
 //
 // Landlock does not restrict stat, chmod, chown, extended attributes or file
-// times, and a port rule holds for every address. What else a kernel lacks
-// depends on its ABI, and the sandbox's Report lists it:
+// times, and a port rule applies to every address. What else it can restrict
+// depends on the kernel's ABI version. The sandbox's Report lists what is missing:
 //
 //	ABI  Linux  adds
 //	1    5.13   reading, writing, creating and executing files
-//	2    5.19   renaming and linking between folders
+//	2    5.19   renaming and linking between directories
 //	3    6.2    truncating
 //	4    6.7    TCP ports
 //	5    6.10   device ioctls
@@ -23,8 +23,9 @@
 //	9    7.1    Unix sockets with a path
 //	10   7.2    UDP ports
 //
-// Below ABI 3, read-only mounts stop truncation. Without namespaces seccomp
-// does, by refusing truncate(2) on every path; ftruncate still works.
+// Below ABI 3, Landlock cannot stop a command from truncating a file. With
+// namespaces, read-only mounts stop it. Without them, seccomp refuses truncate(2)
+// for every path, and ftruncate(2) still works.
 package landlock
 
 import (
@@ -38,12 +39,12 @@ import (
 // Option is a setting of the Landlock layer.
 type Option func(*spec.LandlockSettings) error
 
-// ReadOnly lets the command read and execute beneath further paths, such as
-// /proc when namespaces are off. Unlike a grant, it mounts nothing, and a path
-// that the command could not see is passed over. The default is none.
+// ReadOnly lets the command read and execute beneath further paths, such as /proc
+// when namespaces are off. Unlike sandbox.WithReadOnly it mounts nothing, so a path
+// that is not visible in the sandbox is ignored. By default there are none.
 func ReadOnly(paths ...string) Option { return allow(spec.ReadOnly, paths) }
 
-// ReadWrite is [ReadOnly] with every right.
+// ReadWrite is like [ReadOnly], but allows every kind of access.
 func ReadWrite(paths ...string) Option { return allow(spec.ReadWrite, paths) }
 
 func allow(access spec.Access, paths []string) Option {
@@ -79,7 +80,8 @@ func addPorts(list *[]uint16, ports []uint16) error {
 	return nil
 }
 
-// MinABI makes a kernel with a lower Landlock ABI an error. The default is 1.
+// MinABI makes it an error if the kernel's Landlock ABI version is lower than abi.
+// The default is 1.
 func MinABI(abi int) Option {
 	return func(s *spec.LandlockSettings) error {
 		if abi < 1 {

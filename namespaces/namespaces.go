@@ -2,14 +2,15 @@
 // sandbox.WithNamespaces.
 //
 // The layer is on by default. A command gets its own user, PID, mount, IPC,
-// UTS, network and cgroup namespaces, a private root over the host's system
-// folders, a loopback interface with no route out, and no capabilities.
+// UTS, network and cgroup namespaces, a private root that shows the host's system
+// directories, a loopback interface with no route out, and no capabilities.
 //
 // # Limits
 //
-// It needs Linux 5.12 or later, with user namespaces open to the caller. Docker's
-// defaults and Ubuntu 24.04 close them; there, sandbox.Without(sandbox.Namespaces)
-// confines with Landlock and seccomp alone. The kernel is shared with the host.
+// The layer needs Linux 5.12 or later, and the caller must be allowed to create
+// user namespaces. Docker's defaults and Ubuntu 24.04 forbid that. On such hosts,
+// sandbox.Without(sandbox.Namespaces) confines with Landlock and seccomp alone.
+// The kernel is shared with the host.
 package namespaces
 
 import (
@@ -21,7 +22,7 @@ import (
 // Option is a setting of the namespace layer.
 type Option func(*spec.NamespaceSettings) error
 
-// Hostname sets the name of the machine inside. The default is "sandbox".
+// Hostname sets the host name inside the sandbox. The default is "sandbox".
 func Hostname(name string) Option {
 	return func(s *spec.NamespaceSettings) error {
 		valid := name != "" && len(name) <= 64
@@ -36,10 +37,11 @@ func Hostname(name string) Option {
 	}
 }
 
-// TempSize caps, in bytes, the memory behind the private /tmp, /var/tmp,
-// /dev/shm and home folder together. The default is the disk limit if there is
-// one, and else a quarter of the host's memory. A size that is set, here or by
-// the disk limit, also allows one file or directory for each KiB.
+// TempSize limits the total size, in bytes, of the private in-memory directories:
+// /tmp, /var/tmp, /dev/shm and the home directory. The default is the disk limit if
+// there is one, and otherwise a quarter of the host's memory. A size that is set
+// here or by the disk limit also limits the number of files and directories, to one
+// per KiB.
 func TempSize(bytes int64) Option {
 	return func(s *spec.NamespaceSettings) error {
 		if bytes < 1<<20 {

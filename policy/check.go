@@ -20,16 +20,18 @@ import (
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
-// checker compares a file's syntax tree with the Policy type. The decoder alone
-// would match keys in any case, so that "Memory" silently replaced "memory",
-// would take "timeout = 30" for nanoseconds, and speaks of Go types.
+// checker compares a file's syntax tree with the Policy type before the file is
+// decoded. The TOML decoder alone is too lax. It ignores the case of keys, so
+// "Memory" would silently replace "memory", and it would read "timeout = 30" as
+// nanoseconds. Its errors also name Go types, which mean nothing to a file's author.
 type checker struct {
 	parser unstable.Parser
 	data   []byte
-	at     uint32 // the offset of the key or value in hand
+	at     uint32 // the offset of the key or value being checked
 }
 
-// place is a key of the format.
+// place is a key or table of the format: its dotted name, and the Go type that it
+// decodes into.
 type place struct {
 	name string
 	typ  reflect.Type
@@ -37,7 +39,8 @@ type place struct {
 
 func checkKeys(data []byte) error {
 	c := checker{data: data}
-	// The version comes first: a newer file's keys are not misspellings.
+	// Check the version first, so that the new keys of a newer file are not reported
+	// as misspellings.
 	for _, pass := range []func() error{c.version, c.document} {
 		c.parser.Reset(data)
 		if err := pass(); err != nil {
@@ -45,7 +48,8 @@ func checkKeys(data []byte) error {
 		}
 	}
 	if err := c.parser.Error(); err != nil {
-		// Only the decoder gives a position.
+		// The parser's error has no line number. The decoder's error for the same
+		// mistake has.
 		var nothing struct{}
 		return syntaxError(data, cmp.Or(toml.Unmarshal(data, &nothing), err))
 	}
@@ -70,17 +74,28 @@ func (c *checker) version() error {
 	return nil
 }
 
-func (c *checker) document() (err error) {
+// document checks every header and key of the file.
+func (c *checker) document() error {
 	root := place{typ: reflect.TypeFor[Policy]()}
-	for table := root; err == nil && c.parser.NextExpression(); {
+	table := root
+	for c.parser.NextExpression() {
 		e := c.parser.Expression()
 		if e.Kind == unstable.KeyValue {
-			err = c.keyValue(table, e)
-		} else if table, err = c.descend(root, e.Key()); err == nil {
-			table, err = table.open(e.Kind == unstable.ArrayTable)
+			if err := c.keyValue(table, e); err != nil {
+				return err
+			}
+			continue
+		}
+		header, err := c.descend(root, e.Key())
+		if err != nil {
+			return err
+		}
+		table, err = header.open(e.Kind == unstable.ArrayTable)
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // open returns the table that a [header] or a [[header]] starts.
@@ -101,6 +116,8 @@ func (p place) open(repeated bool) (place, error) {
 	return p, p.mismatch()
 }
 
+// descend follows a dotted key from the table p, and returns the place that it
+// names.
 func (c *checker) descend(p place, key unstable.Iterator) (place, error) {
 	for key.Next() {
 		c.at = key.Node().Raw.Offset
@@ -126,7 +143,7 @@ func (c *checker) descend(p place, key unstable.Iterator) (place, error) {
 	return p, nil
 }
 
-// keys lists what a table holds.
+// keys lists the keys of a table.
 func (p place) keys() (keys []place) {
 	for f := range p.typ.Fields() {
 		if word := f.Tag.Get("toml"); word != "" {
@@ -138,7 +155,8 @@ func (p place) keys() (keys []place) {
 
 func (p place) word() string { return p.name[strings.LastIndexByte(p.name, '.')+1:] }
 
-// suggest helps with an unknown key, which often stands under the wrong header.
+// suggest returns a hint for an unknown key. Often the key exists, but under another
+// header.
 func (p place) suggest(word string) string {
 	word = strings.ReplaceAll(strings.ToLower(word), "-", "_")
 	var here []string

@@ -16,7 +16,7 @@
 //
 // [Load] reads one, and [Policy.Options] turns it into options for sandbox.New.
 // In between, a [Policy] is plain data that a program may inspect and change.
-// Nothing here looks for a file unasked.
+// The package never searches for a policy file by itself.
 //
 // # Check a file in an editor
 //
@@ -24,8 +24,8 @@
 //
 // # Limits
 //
-// A file holds at most 1 MiB, and nests no deeper than the format
-// does. A policy can grant whatever its loader has, so trust one as you would a
-// script. What is code has no key: a logger, and egress.Policy's Ask and
-// Resolver. This package links package oci, and with it a registry client.
+// A file may be at most 1 MiB. A policy can grant anything that the program that
+// loads it has access to, so trust a policy file only as you would trust a script.
+// Settings that are Go values have no key: the logger, and egress.Policy's Ask and
+// Resolver. Importing this package also links package oci and its registry client.
 package policy

@@ -18,9 +18,9 @@ import (
 
 const maxFileSize = 1 << 20
 
-// Load reads a policy file, whose path may start with "~/". Its relative paths
-// start at the file's folder, or for a pipe at the working directory. An error
-// names the file and the line.
+// Load reads a policy file, whose path may start with "~/". Relative paths in the
+// file start at the file's directory, or at the working directory if it is a pipe. A
+// mistake in the file is reported with the file's name and the line.
 func Load(path string) (*Policy, error) {
 	if err := pathname.ExpandHome(&path); err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
@@ -36,7 +36,8 @@ func Load(path string) (*Policy, error) {
 	}
 	dir, file := ".", ""
 	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && path != "/dev/stdin" {
-		if file, err = filepath.Abs(path); err != nil {
+		file, err = filepath.Abs(path)
+		if err != nil {
 			return nil, fmt.Errorf("policy: %w", err)
 		}
 		dir = filepath.Dir(file)
@@ -76,15 +77,16 @@ func parse(data []byte, dir string) (*Policy, error) {
 	return p, p.resolvePaths(dir)
 }
 
-// syntaxError leaves out the library's excerpt of the file, which may hold anything.
+// syntaxError formats a TOML error with its line number. It leaves out the library's
+// excerpt of the file, which could hold secrets or terminal escapes.
 func syntaxError(data []byte, err error) error {
 	bad, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
 		return err
 	}
 	line, column := bad.Position()
-	// Text pasted from a page brings curly quotes and no-break spaces, of which
-	// the library would name only the first byte.
+	// Text pasted from a web page often has curly quotes and no-break spaces. The
+	// library would name only the first byte of such a character.
 	if lines := bytes.SplitN(data, []byte("\n"), line+1); len(lines) >= line && column <= len(lines[line-1]) {
 		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
 			return fmt.Errorf("line %d: not valid TOML: unexpected character %#U; use plain spaces and quotes", line, r)
@@ -94,7 +96,8 @@ func syntaxError(data []byte, err error) error {
 	return fmt.Errorf("line %d: not valid %.200s", line, bad.Error())
 }
 
-// toUTF8 undoes what Windows editors and PowerShell do to a text file.
+// toUTF8 converts UTF-16 to UTF-8, and removes a byte order mark and CRLF line
+// endings. Windows editors and PowerShell produce all three.
 func toUTF8(data []byte) []byte {
 	var order binary.ByteOrder
 	switch {

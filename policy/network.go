@@ -12,7 +12,8 @@ import (
 	"github.com/sandbox/sandbox/egress"
 )
 
-// maxCertificates is many times the size of a system's whole list of roots.
+// maxCertificates is the largest PEM file to read, in bytes. A system's whole list
+// of root certificates is far smaller.
 const maxCertificates = 16 << 20
 
 func (n Network) option() (sandbox.Option, error) {
@@ -54,8 +55,9 @@ func (n Network) option() (sandbox.Option, error) {
 	return sandbox.WithEgressPolicy(e), nil
 }
 
-// allowForSecret opens a secret's host, for HTTPS alone since a secret travels
-// on nothing else. Where a rule names that host, its ports stand.
+// allowForSecret adds a secret's host to the allow list. A host without a port gets
+// only 443, because secrets are sent only over HTTPS. If the list already names that
+// host, its ports are left as they are.
 func allowForSecret(allow []string, host string) []string {
 	if strings.Contains(host, ":") {
 		return append(allow, host)
@@ -73,7 +75,8 @@ func (s Secret) value() (egress.Value, error) {
 	if value := os.Getenv(s.Env); value != "" {
 		return egress.NewValue(value), nil
 	}
-	// What does not look like a name may be the value, pasted by mistake.
+	// If Env does not look like a variable's name, it may be the secret itself, pasted
+	// by mistake. Do not print it.
 	if s.Env == "" || strings.Trim(s.Env, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != "" {
 		return egress.Value{}, errors.New("a secret names no variable that is set; give the variable's name, never its value")
 	}
@@ -93,7 +96,8 @@ func readCertificates(path string) ([]byte, error) {
 	case len(pem) > maxCertificates:
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxCertificates>>20)
 	}
-	if pem = toUTF8(pem); !strings.Contains(string(pem), "-----BEGIN CERTIFICATE-----") {
+	pem = toUTF8(pem)
+	if !strings.Contains(string(pem), "-----BEGIN CERTIFICATE-----") {
 		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}
 	return pem, nil

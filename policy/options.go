@@ -22,12 +22,14 @@ import (
 
 const dockerProfile = "docker"
 
-// Options returns the policy as options for [sandbox.New], which checks the rest.
-// It reads the secrets from the environment and the files that the policy
-// names, and opens the image with the policy's settings followed by more.
+// Options converts the policy to options for [sandbox.New], which does the remaining
+// checks. It reads the secrets from the environment, reads the files that the policy
+// names, and opens the image. The options in more apply to opening the image, after
+// the policy's own.
 //
-// Where a command could write to the file that [Load] read, that file is made
-// read-only, so that one run cannot widen the next. That takes namespaces.
+// If a command could write to the file that [Load] read, the options make that file
+// read-only, so that one run cannot widen the policy of the next. This protection
+// needs namespaces.
 func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Option, error) {
 	p, err := p.withHomeExpanded()
 	if err != nil {
@@ -93,7 +95,8 @@ func (p *Policy) layers() []sandbox.Option {
 
 	l := p.Landlock
 	rules := list[landlock.Option]{landlock.ReadOnly(l.ReadOnly...), landlock.ReadWrite(l.ReadWrite...)}
-	// An empty list of ports goes on to be refused: it must not mean every port.
+	// An empty list is passed on, so that the option rejects it. Dropping it here
+	// would allow every port.
 	rules.add(l.ConnectTCP != nil, landlock.ConnectTCP(l.ConnectTCP...))
 	rules.add(l.BindTCP != nil, landlock.BindTCP(l.BindTCP...))
 	rules.add(l.MinABI != 0, landlock.MinABI(l.MinABI))
@@ -123,11 +126,12 @@ func (s Seccomp) option() (opt sandbox.Option, err error) {
 	case s.Profile == dockerProfile:
 		profile = seccomp.Docker()
 	case s.Profile != "":
-		if profile, err = seccomp.Load(s.Profile); err != nil {
+		profile, err = seccomp.Load(s.Profile)
+		if err != nil {
 			return nil, err
 		}
 	case len(s.Allow)+len(s.Deny) == 0 && !s.Libseccomp:
-		return nil, nil // WithSeccomp would outrank what FromEnv finds
+		return nil, nil // even a default WithSeccomp would override a profile that FromEnv finds
 	}
 	if s.Libseccomp {
 		profile = profile.WithLibseccomp()
@@ -154,8 +158,8 @@ func (i Image) options() []oci.Option {
 	return opts
 }
 
-// exposedFile returns the policy's own file, if a command could write to it and
-// a mount can prevent that.
+// exposedFile returns the path of the policy file if a command could write to it and
+// a read-only mount can prevent that. Otherwise it returns "".
 func (p *Policy) exposedFile() string {
 	if p.file == "" || p.Disabled || slices.Contains(slices.Concat(p.Without, p.Optional), sandbox.Namespaces) {
 		return ""
@@ -168,7 +172,8 @@ func (p *Policy) exposedFile() string {
 	if w := p.Workspace; w.Path != "" && !w.None && !w.InImage {
 		writable = append(slices.Clip(writable), w.Path)
 	}
-	// A grant of its own would reveal a hidden file, and overrule one that names it.
+	// A read-only grant would reveal the file if it is hidden, and would contradict a
+	// writable grant that names the file itself.
 	exposed := slices.ContainsFunc(writable, func(dir string) bool { return relative(dir, file) != "" })
 	hidden := slices.ContainsFunc(p.Files.Hidden, func(entry string) bool { return hides(entry, file, writable) })
 	named := slices.ContainsFunc(writable, func(path string) bool { return relative(path, file) == "." })
@@ -201,13 +206,15 @@ func hides(entry, file string, grants []string) bool {
 	return false
 }
 
-// relative returns the path of file beneath dir, or "" if it is not there.
+// relative returns the path of file relative to dir, or "" if file is outside dir.
+// It resolves the symlinks in dir, and expects file to have none.
 func relative(dir, file string) string {
 	dir, err := absolute(dir, ".")
 	if err != nil {
 		return ""
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return ""
 	}
 	rest, within := pathname.Cut(file, dir)

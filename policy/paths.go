@@ -21,7 +21,8 @@ func (p *Policy) resolvePaths(dir string) error {
 		paths = append(paths, pointersTo(list)...)
 	}
 	for i, entry := range p.Files.Hidden {
-		// A pattern for a name has no directory, unless a file has that very name.
+		// A pattern without a slash, such as "*.key", matches at any depth and must stay
+		// relative. It is a path only if a file has exactly that name.
 		literal, _ := absolute(entry, dir)
 		if _, err := os.Lstat(literal); err == nil || !glob.Floats(entry) {
 			paths = append(paths, &p.Files.Hidden[i])
@@ -61,9 +62,9 @@ func absolute(path, dir string) (string, error) {
 	return filepath.Abs(path)
 }
 
-// withHomeExpanded returns a copy in which "~" is expanded in the paths that go
-// to packages that take them as they are. A policy that Go code or flags have
-// filled in has not been through resolvePaths.
+// withHomeExpanded returns a copy of p with "~" expanded in the paths whose
+// consumers do not expand it. A policy that Go code or flags filled in needs this,
+// because it has not been through resolvePaths.
 func (p Policy) withHomeExpanded() (*Policy, error) {
 	p.Network.UpstreamCA = slices.Clone(p.Network.UpstreamCA)
 	paths := append(pointersTo(p.Network.UpstreamCA),

@@ -26,10 +26,10 @@ type Policy struct {
 	Version int `toml:"version"`
 	// Variables for the command: "KEY=VALUE" sets one, and "KEY" passes the caller's.
 	Env []string `toml:"env"`
-	// Who the command is inside: "name", "uid", "name:group" or "uid:gid".
+	// The user that the command runs as: "name", "uid", "name:group" or "uid:gid".
 	User string `toml:"user"`
-	// Whether the caller's language toolchains are visible. By default they are
-	// for the sandbox command, and are not for a Go program.
+	// Whether the caller's language toolchains are visible. The default is true for
+	// the sandbox command, and false for a Go program.
 	Toolchains *bool `toml:"toolchains"`
 	// Report the paths that a command wanted and the policy withheld.
 	Explain bool `toml:"explain"`
@@ -39,11 +39,11 @@ type Policy struct {
 	Optional []sandbox.Layer `toml:"optional"`
 	// Run commands unconfined.
 	Disabled bool `toml:"disabled"`
-	// Heed SANDBOX_DISABLE and SANDBOX_SECCOMP_PROFILE.
+	// Obey SANDBOX_DISABLE and SANDBOX_SECCOMP_PROFILE.
 	FromEnv bool `toml:"from_env"`
-	// How many unused sandboxes to keep ready. The sandbox command needs none.
+	// How many unused sandboxes to keep ready. The sandbox command ignores this.
 	Pool int `toml:"pool"`
-	// The folder for what sandboxes write to disk. The default is /var/tmp.
+	// The directory for what sandboxes write to disk. The default is /var/tmp.
 	StateDir string `toml:"state_dir"`
 
 	Workspace  Workspace  `toml:"workspace"`
@@ -61,7 +61,7 @@ type Policy struct {
 
 // Workspace is the writable working directory.
 type Workspace struct {
-	// A host folder. By default the sandbox command uses the current one, and a
+	// A host directory. By default the sandbox command uses the current one, and a
 	// Go program has no workspace.
 	Path string `toml:"path"`
 	// Have no workspace, whatever else this table says.
@@ -69,11 +69,11 @@ type Workspace struct {
 	// Where the command sees it. The default is its host path, or /workspace with
 	// an image or a microVM.
 	At string `toml:"at"`
-	// Keep writes out of the host folder.
+	// Keep writes out of the host directory.
 	CopyOnWrite bool `toml:"copy_on_write"`
 	// Let the command write to .git.
 	WritableGit bool `toml:"writable_git"`
-	// The path is a folder of the image, not of the host.
+	// The path is a directory of the image, not of the host.
 	InImage bool `toml:"in_image"`
 }
 
@@ -85,7 +85,8 @@ type Files struct {
 	ReadWrite []string `toml:"read_write"`
 	// Paths that appear empty, or patterns such as "*.key" and "config/**/*.pem".
 	Hidden []string `toml:"hidden"`
-	// Paths such as ".env" that no default mask applies to. This grants nothing.
+	// Paths such as ".env" that are hidden by default and should not be. This grants
+	// no access by itself.
 	Unmasked []string `toml:"unmasked"`
 }
 
@@ -98,9 +99,10 @@ type Limits struct {
 	CPUs float64 `toml:"cpus"`
 	// Processes and threads. The default is 4,096 where the host can enforce it.
 	PIDs int `toml:"pids"`
-	// An existing cgroup to work beneath. The default is the caller's own.
+	// An existing cgroup in which to create the sandbox's. The default is the caller's
+	// own.
 	CgroupParent string `toml:"cgroup_parent"`
-	// What is written outside the writable grants.
+	// The total size of writes that do not go straight to a writable host path.
 	Disk Size `toml:"disk"`
 	// How much of each captured stream is kept. The default is 1 MiB.
 	Output Size `toml:"output"`
@@ -125,9 +127,9 @@ type Network struct {
 	AllowAddrs []string `toml:"allow_addrs"`
 	// TCP ports of the caller's localhost that the command may reach.
 	HostPorts []int `toml:"host_ports"`
-	// Fixed addresses, by name.
+	// Fixed IP addresses for host names.
 	Resolve map[string]string `toml:"resolve"`
-	// PEM files of certificates to trust beside the system's.
+	// PEM files of certificates to trust in addition to the system's.
 	UpstreamCA []string `toml:"upstream_ca"`
 	// The URL of an upstream proxy, or "direct". By default the caller's proxy
 	// variables decide.
@@ -138,8 +140,8 @@ type Network struct {
 	Secrets []Secret `toml:"secrets"`
 }
 
-// RequestRule matches HTTP requests. Once a host has a rule that allows, every
-// request to it must match one.
+// RequestRule matches HTTP requests. If a host has any allowing rule, every request
+// to it must match one.
 type RequestRule struct {
 	// A host pattern.
 	Host string `toml:"host"`
@@ -153,27 +155,29 @@ type RequestRule struct {
 
 // Secret names a credential. Its value is never part of a policy.
 type Secret struct {
-	// The caller's variable that holds it. Inside, it holds a placeholder.
+	// The caller's environment variable that holds the credential. Inside the sandbox,
+	// the variable holds a placeholder.
 	Env string `toml:"env"`
-	// The hosts that receive it. One that is not in the allow list is added, for HTTPS.
+	// The hosts that may receive it. A host that is not in the allow list is added to
+	// it, for HTTPS.
 	Hosts []string `toml:"hosts"`
 	// The headers in which it is sent. The default is any.
 	Headers []string `toml:"headers"`
 }
 
-// Image is the root file system. By default it is the host's system folders.
+// Image is the root file system. By default it is the host's system directories.
 type Image struct {
-	// A registry reference, an archive, or a folder written with "./" or "/".
+	// A registry reference, an archive, or a directory written with "./" or "/".
 	Ref string `toml:"ref"`
-	// Which build to take, as linux/ARCH. The default is this machine's.
+	// The platform of the image, as linux/ARCH. The default is this machine's.
 	Platform string `toml:"platform"`
-	// When to ask the registry. The default is "missing".
+	// When to contact the registry. The default is "missing".
 	Pull oci.Pull `toml:"pull"`
-	// The folder of unpacked images. The default is in the user's cache folder.
+	// The directory of unpacked images. The default is in the user's cache directory.
 	Store string `toml:"store"`
-	// The most bytes of files to unpack. The default is 128 GiB.
+	// The maximum total size of the unpacked files. The default is 128 GiB.
 	MaxSize Size `toml:"max_size"`
-	// The most entries to unpack. The default is 2,000,000.
+	// The maximum number of entries to unpack. The default is 2,000,000.
 	MaxEntries int `toml:"max_entries"`
 }
 
@@ -206,22 +210,22 @@ type Landlock struct {
 
 // Namespaces adjusts the namespace layer.
 type Namespaces struct {
-	// The machine's name inside. The default is "sandbox".
+	// The host name inside the sandbox. The default is "sandbox".
 	Hostname string `toml:"hostname"`
-	// The memory behind the private /tmp and home. The default is the disk limit,
-	// or else a quarter of the host's memory.
+	// The total size of the in-memory /tmp and home directory. The default is the disk
+	// limit, or else a quarter of the host's memory.
 	TempSize Size `toml:"temp_size"`
 }
 
 // VM runs each sandbox in a Firecracker microVM.
 type VM struct {
-	// A folder made by `sandbox vm build`. Without one there is no microVM.
+	// A directory made by `sandbox vm build`. Without one there is no microVM.
 	Bundle string `toml:"bundle"`
 	// Processors. The default is 2.
 	VCPUs int `toml:"vcpus"`
 	// The guest's memory. The default is 2 GiB.
 	Memory Size `toml:"memory"`
-	// How a guest comes to run. The default is "file".
+	// How a guest is started. The default is "file".
 	Start firecracker.Start `toml:"start"`
 	// How long a guest may take to boot or answer. The default is 30 seconds.
 	Timeout Duration `toml:"timeout"`
@@ -229,6 +233,6 @@ type VM struct {
 	Firecracker string `toml:"firecracker"`
 	// The jailer program. The default is found on PATH.
 	Jailer string `toml:"jailer"`
-	// The folder of snapshots. The default is in the user's cache folder.
+	// The directory of snapshots. The default is in the user's cache directory.
 	CacheDir string `toml:"cache_dir"`
 }

@@ -20,7 +20,8 @@ func (s *Size) UnmarshalText(text []byte) error {
 	}
 	number := strings.TrimRight(t, " kKmMgGtTpPiIbB")
 	n, err := units.RAMInBytes(t)
-	// The library takes any float, and a fraction of a byte would become "no limit".
+	// The library accepts any float, such as "1e9" or "NaN". It also rounds a fraction
+	// of a byte down to 0, which would mean "no limit".
 	if err != nil || strings.Trim(number, "0123456789.") != "" || n < 0 || n > 1<<60 || n == 0 && strings.Trim(number, "0.") != "" {
 		return fmt.Errorf("%.40q is not a size such as 512M or 1.5GiB", text)
 	}

@@ -11,12 +11,13 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Changes is what commands did to a copy-on-write workspace, fixed at the
-// moment of a session's Changes call. It holds its own copy of the content, so
-// it outlasts later commands and the session. It is safe for concurrent use.
+// Changes is a snapshot of what commands did to a copy-on-write workspace, taken by
+// a session's Changes method. It holds its own copy of the content, so later
+// commands and the closing of the session do not affect it. It is safe for
+// concurrent use.
 //
-// List, Diff and Apply take the same options. Give them the same ones, and what
-// you review is what lands.
+// List, Diff and Apply take the same options. If you pass the same ones to each,
+// Apply writes the changes that you reviewed.
 type Changes changes.Set
 
 // ChangeKind says what happened to a path.
@@ -30,40 +31,42 @@ const (
 	ModeChanged ChangeKind = changes.ModeChanged
 )
 
-// Change is what happened to one file, link or folder.
+// Change describes what happened to one file, symlink or directory.
 type Change struct {
-	Path    string      `json:"path"` // relative to the workspace; any bytes but NUL
+	Path    string      `json:"path"` // relative to the workspace; may not be valid UTF-8
 	Kind    ChangeKind  `json:"kind"`
 	Mode    fs.FileMode `json:"mode"`     // 0 when Deleted
 	OldMode fs.FileMode `json:"old_mode"` // 0 when Added
 	Size    int64       `json:"size"`     // of the new content
 }
 
-// ChangeOption chooses among changes.
+// ChangeOption is an option of [Changes.List], [Changes.Diff] and [Changes.Apply].
 type ChangeOption func(*changes.Options)
 
-// IncludeGit takes in whatever lies in a .git, at any depth. By default that
-// is left out, since the host's git runs what it finds there. Diff never has it.
+// IncludeGit includes changes inside .git directories, at any depth. By default they
+// are left out, because git on the host would run hooks and obey settings that a
+// command put there. Diff never includes them.
 func IncludeGit() ChangeOption { return func(o *changes.Options) { o.Git = true } }
 
-// IncludeHidden takes in paths that the sandbox hid from its commands. By
+// IncludeHidden includes changes at paths that the sandbox hid from its commands. By
 // default they are left out.
 func IncludeHidden() ChangeOption { return func(o *changes.Options) { o.Hidden = true } }
 
-// SkipIgnored leaves out untracked files that the workspace's .gitignore files
-// and .git/info/exclude name, as the sandbox left those. By default they are in.
+// SkipIgnored leaves out untracked files that match the workspace's .gitignore files
+// or .git/info/exclude. It uses those rules as the commands left them. By default
+// ignored files are included.
 func SkipIgnored() ChangeOption { return func(o *changes.Options) { o.SkipIgnored = true } }
 
-// Only keeps to these relative paths and what lies beneath them, with the new
-// folders that they need. The default is the whole workspace. An empty or
-// absolute path, or one that leads out, is an error in Diff and Apply.
+// Only selects the changes at or beneath these relative paths, and the new parent
+// directories that they need. The default is the whole workspace. A path that is
+// empty, absolute or outside the workspace is an error in Diff and Apply.
 func Only(paths ...string) ChangeOption {
 	return func(o *changes.Options) { o.Only = append(append([]string{}, o.Only...), paths...) }
 }
 
-// Into makes Apply write to dir, a copy of the workspace as it first was. The
-// default is the workspace's host folder, which one from an image lacks. An
-// empty dir is an error in Apply.
+// Into makes Apply write to dir, which should be a copy of the workspace's original
+// state. The default is the workspace's directory on the host, so a workspace inside
+// an image needs this option. An empty dir is an error in Apply.
 func Into(dir string) ChangeOption { return func(o *changes.Options) { o.Into = &dir } }
 
 func gather(opts []ChangeOption) (o changes.Options) {
@@ -73,7 +76,7 @@ func gather(opts []ChangeOption) (o changes.Options) {
 	return o
 }
 
-// List returns the changes by path, each folder before what it holds.
+// List returns the changes sorted by path, with each directory before its contents.
 func (c *Changes) List(opts ...ChangeOption) []Change {
 	found := (*changes.Set)(c).List(gather(opts))
 	list := make([]Change, len(found))
@@ -83,9 +86,9 @@ func (c *Changes) List(opts ...ChangeOption) []Change {
 	return list
 }
 
-// Diff writes a patch that git apply takes, binary files included. A patch has
-// no empty folders, and of a mode only the owner's execute bit. To stop a long
-// Diff, make w fail or call [Changes.Close].
+// Diff writes a patch for git apply, including binary files. The patch format cannot
+// express empty directories, or any mode bit but the owner's execute bit. To stop a
+// long Diff, make w return an error or call [Changes.Close].
 func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 	if err := (*changes.Set)(c).Diff(w, gather(opts)); err != nil {
 		return spec.Prefix(fmt.Errorf("diff: %w", err))
@@ -93,16 +96,16 @@ func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 	return nil
 }
 
-// Apply makes the changes in the host's folder. If the host has changed any of
-// their paths since the session opened, it writes nothing and returns a
-// [*ConflictError]. It follows no link, strips set-id bits, and puts each file
-// in place whole. Applying the same changes again does nothing. Applies to one
-// folder take turns, in any number of processes.
+// Apply writes the changes to the workspace on the host. If any of their paths has
+// changed on the host since the session opened, it writes nothing and returns a
+// [*ConflictError]. It never follows symlinks, it strips setuid and setgid bits, and
+// it replaces each file atomically. Applying the same changes again does nothing.
+// Calls for the same directory run one at a time, even across processes.
 //
-// Apply is a transaction. After a failure the folder is as it was, unless the
+// Apply is a transaction. After a failure the directory is unchanged, unless the
 // error says "applied in part". In that case, or if the process is killed, every
-// file is at its old path or its new one, and the next Apply to that folder
-// finishes the work before it starts its own.
+// file is at its old path or its new one, and the next Apply to that directory
+// finishes the interrupted work before it starts its own.
 func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
 	err := (*changes.Set)(c).Apply(ctx, gather(opts))
 	if conflict, ok := errors.AsType[*ConflictError](err); ok {
@@ -114,8 +117,8 @@ func (c *Changes) Apply(ctx context.Context, opts ...ChangeOption) error {
 	return nil
 }
 
-// Close frees the copy of the content at once, after which only List works.
-// Without it, the garbage collector or the end of the process does so.
+// Close frees the copy of the content, after which only List works. Without Close,
+// the copy is freed by the garbage collector or when the process exits.
 func (c *Changes) Close() error { return (*changes.Set)(c).Close() }
 
 // ConflictError says why Apply wrote nothing. [Only] can apply the other paths.

@@ -3,7 +3,7 @@
 //
 // # Run in an image
 //
-// An [Image] goes to sandbox.WithOverlay. [Dir] opens a root folder or a saved
+// Pass an [Image] to sandbox.WithOverlay. [Dir] opens a root directory or a saved
 // session. Package oci opens registry references and archives.
 //
 // # Place the workspace
@@ -11,9 +11,9 @@
 // [At], [CopyOnWrite], [InImage] and [WritableGit] are options of
 // sandbox.WithWorkspace.
 //
-// # Review changes before they land
+// # Review changes before applying them
 //
-// With [CopyOnWrite], the host's folder stays as it is. A session's Changes
+// With [CopyOnWrite], the host's directory stays as it is. A session's Changes
 // method returns what commands wrote, to list, to print as a patch, or to apply:
 //
 //	changes, err := session.Changes(ctx)
@@ -24,8 +24,8 @@
 //
 // # Limits
 //
-// The host's folder is not a snapshot: what the host changes during a session is
-// a conflict in [Changes.Apply]. Owners, times, hard links and extended attributes
-// are not applied. One [Changes] holds at most 1,000,000 paths and 16 GiB,
-// not counting holes.
+// The sandbox takes no snapshot of the host's directory. A path that both the host
+// and a command change during a session is a conflict in [Changes.Apply]. Owners,
+// times, hard links and extended attributes are not applied. One [Changes] holds at
+// most 1,000,000 paths and 16 GiB, not counting the holes of sparse files.
 package rootfs

@@ -22,9 +22,10 @@ func At(dir string) WorkspaceOption {
 	}
 }
 
-// CopyOnWrite keeps the command's writes out of the host folder. A Session's
-// Changes then lists them, and can apply them. By default writes are real, as
-// they stay beneath a sandbox.WithReadWrite inside the workspace.
+// CopyOnWrite keeps the command's writes out of the host directory. A session's
+// Changes method lists them, and can apply them. By default writes go straight to
+// the host. They still do beneath a path in the workspace that is granted with
+// sandbox.WithReadWrite.
 func CopyOnWrite() WorkspaceOption {
 	return func(w *spec.Workspace) error {
 		w.CopyOnWrite = true
@@ -32,9 +33,9 @@ func CopyOnWrite() WorkspaceOption {
 	}
 }
 
-// WritableGit lets the command write to the workspace's .git, and so plant
-// hooks or settings that the host's git will run. By default .git is read-only,
-// except under copy-on-write.
+// WritableGit lets the command write to the workspace's .git. The command can then
+// plant hooks or settings that git on the host will run. By default .git is
+// read-only, except in a copy-on-write workspace.
 func WritableGit() WorkspaceOption {
 	return func(w *spec.Workspace) error {
 		w.WritableGit = true
@@ -42,7 +43,7 @@ func WritableGit() WorkspaceOption {
 	}
 }
 
-// InImage says that the workspace is a folder of the image, not of the host.
+// InImage says that the workspace is a directory of the image, not of the host.
 // It is copy-on-write.
 func InImage() WorkspaceOption {
 	return func(w *spec.Workspace) error {

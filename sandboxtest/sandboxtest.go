@@ -1,4 +1,4 @@
-// Package sandboxtest gives a test a sandbox that closes with it.
+// Package sandboxtest provides sandboxes that close when a test ends, and a fake.
 //
 //	func TestInstaller(t *testing.T) {
 //		sb := sandboxtest.New(t, sandbox.WithWorkspace("testdata", rootfs.CopyOnWrite()))
@@ -12,7 +12,7 @@
 // # Hosts that lack a layer
 //
 // [New] skips the test, with the cause and the remedy. Set SANDBOXTEST_REQUIRE=1
-// in CI to fail instead, so that a change of runner cannot turn tests off unseen.
+// in CI to fail instead, so that a new CI machine cannot silently skip tests.
 //
 // # Testing without a sandbox
 //
@@ -90,9 +90,9 @@ func Run(t testing.TB, r Runner, cmd sandbox.Cmd) *sandbox.Result {
 	return res
 }
 
-// Output runs a command that must succeed, and returns its standard output.
-// Otherwise it stops the test with both streams and what the sandbox refused. So
-// does a standard output beyond [sandbox.WithOutputLimit].
+// Output runs a command that must succeed, and returns its standard output. If the
+// command fails, Output stops the test and prints both streams and the denials. It
+// also stops the test if standard output exceeded [sandbox.WithOutputLimit].
 func Output(t testing.TB, r Runner, cmd sandbox.Cmd) string {
 	t.Helper()
 	res := Run(t, r, cmd)

@@ -26,11 +26,11 @@
 // # Limits
 //
 // Filters exist for amd64 and arm64, and refuse the 32-bit ABIs whatever the
-// profile says. A filter sees a call's registers, not the memory they point to,
-// so it cannot judge a path or an address. It narrows what a command can reach
-// of the kernel, but does not stop a kernel bug behind an allowed call. A few
-// refusals that other layers rest on cannot be lifted by a profile; their
-// denials say so.
+// profile says. A filter sees a call's arguments but not the memory they point to,
+// so it cannot check a path or an address; see seccomp(2). It reduces how much of
+// the kernel a command can reach, but does not stop an exploit that uses only
+// allowed calls. Other layers depend on a few calls being refused. No profile can
+// allow those, and their denials say so.
 package seccomp
 
 import (
@@ -69,9 +69,9 @@ func wrap(p spec.Profile, err error) (Profile, error) {
 	return Profile(p), nil
 }
 
-// Allow returns p with the named calls allowed, whatever their arguments. The
-// last Allow or Deny of a name wins. A name that only another architecture has
-// is passed over; one that none has is an error from sandbox.New.
+// Allow returns p with the named calls allowed, whatever their arguments. The last
+// Allow or Deny of a name wins. A call that exists only on another architecture is
+// ignored, and an unknown name is an error from sandbox.New.
 func (p Profile) Allow(names ...string) Profile { return Profile(spec.Profile(p).Allow(names...)) }
 
 // Deny returns p with the named calls failing with EPERM, or ENOSYS for clone3.

@@ -13,7 +13,8 @@ import (
 )
 
 func main() {
-	// A container's first process is PID 1 too, but has a /proc.
+	// Refuse to run anywhere but in a microVM. A container's first process is PID 1
+	// too, but unlike a freshly booted guest it has /proc mounted.
 	if _, err := os.Stat("/proc/self"); runtime.GOOS != "linux" || os.Getpid() != 1 || err == nil {
 		fmt.Fprintf(os.Stderr, "sandbox-guest (protocol %d) runs only as a microVM's init; put it in one with `sandbox vm build`\n", proto.Version)
 		os.Exit(2)

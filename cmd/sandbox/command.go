@@ -21,7 +21,8 @@ type command struct {
 	args    string // what follows the flags in the usage line
 	summary string
 	help    string // more text for --help, if any
-	// stopAtArgs leaves everything from the first non-flag word on to the action.
+	// stopAtArgs ends flag parsing at the first word that is not a flag, so that the
+	// flags of a sandboxed program are passed to it.
 	stopAtArgs bool
 	// setup declares the flags, and returns what to do once they are parsed.
 	setup func(flags *pflag.FlagSet) action
@@ -74,7 +75,8 @@ func (c command) run(ctx context.Context, args []string) error {
 	flags.SetInterspersed(!c.stopAtArgs)
 	flags.SetOutput(io.Discard)
 	do := c.setup(flags)
-	switch err := flags.Parse(args); {
+	err := flags.Parse(args)
+	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		c.printHelp(flags)
 		return nil
@@ -108,7 +110,7 @@ func listCommands(w io.Writer, prefix string) {
 	fmt.Fprint(w, "\nTry: sandbox run -c 'make test'\n`sandbox help COMMAND` lists a command's flags.\n")
 }
 
-// interruptible returns a context that ends at Ctrl-C, TERM or a hang-up.
+// interruptible returns a context that SIGINT, SIGTERM or SIGHUP cancels.
 func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 }

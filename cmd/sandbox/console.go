@@ -9,28 +9,30 @@ import (
 	"time"
 )
 
-// stallPatience is how long a reader may keep this program waiting once it is
-// impatient.
-const stallPatience = time.Second
+// stallTimeout is how long a write may block once the program is shutting down.
+const stallTimeout = time.Second
 
-// impatient is closed once a timeout or a signal has asked for this program's
-// end. Until then it waits for its readers as any program does.
+// shuttingDown is closed once a timeout or a signal has asked this program to end.
+// Until then a write to a full pipe blocks for as long as it takes, as in any
+// program.
 var (
-	impatient    = make(chan struct{})
-	losePatience = sync.OnceFunc(func() { close(impatient) })
+	shuttingDown  = make(chan struct{})
+	beginShutdown = sync.OnceFunc(func() { close(shuttingDown) })
 )
 
 // The program's own output goes through these.
 var ownStdout, ownStderr = &console{file: os.Stdout}, &console{file: os.Stderr}
 
-// console is a standard stream whose reader cannot keep an impatient program alive.
+// console wraps a standard stream, so that a pipe that nobody reads cannot keep the
+// program from shutting down.
 type console struct {
 	file    *os.File
 	stalled atomic.Bool
 }
 
 func (c *console) Write(p []byte) (written int, err error) {
-	// In parts, so that a slow reader is not taken for an absent one.
+	// Write in parts, so that stallTimeout applies to each and a slow reader is not
+	// mistaken for a stuck one.
 	const part = 16 << 10
 	for written < len(p) && err == nil {
 		var n int
@@ -50,7 +52,8 @@ func (c *console) writePart(p []byte) (int, error) {
 			defer close(done)
 			n, err = c.file.Write(own)
 		}()
-		if awaitReader(done) {
+		finished := awaitReader(done)
+		if finished {
 			return n, err
 		}
 		c.stalled.Store(true)
@@ -58,17 +61,18 @@ func (c *console) writePart(p []byte) (int, error) {
 	return 0, fmt.Errorf("write %s: nobody reads it", c.file.Name())
 }
 
-// awaitReader reports whether done was closed before patience ran out.
+// awaitReader waits for done. It returns false if the program is shutting down and
+// done stays open for stallTimeout.
 func awaitReader(done <-chan struct{}) bool {
 	select {
 	case <-done:
 		return true
-	case <-impatient:
+	case <-shuttingDown:
 	}
 	select {
 	case <-done:
 		return true
-	case <-time.After(stallPatience):
+	case <-time.After(stallTimeout):
 		return false
 	}
 }

@@ -13,25 +13,28 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// landing takes a session's files where the flags say. Work that cannot go there
-// is kept as a patch, or else as the files that the command wrote, and a message
-// names the place.
-type landing struct {
+// delivery carries out --diff, --apply and --save at the end of a session. Work is
+// never lost: what cannot go where the flags say is kept as a patch, or failing that
+// as the files that the command wrote, and a message gives the location.
+type delivery struct {
 	*review
 	session *sandbox.Session
 	policy  *policy.Policy
-	out     *reviewed
+	out     *reviewOutcome
 
-	// net is where the files stay if this process dies. A microVM has none.
-	net string
-	// release lets the session discard its files. It does nothing once some had to be kept.
+	// keptDir is the directory, from Session.Keep, in which the files stay if this
+	// process dies. It is empty for a microVM, whose files are inside the guest.
+	keptDir string
+	// release lets the session discard its files when it closes. keepFiles replaces it
+	// with a function that does nothing.
 	release func()
 	printed bool // the whole patch was written
 	leftOut int  // the number of files that keepLeftOut has written
 }
 
-// open opens a session whose files are to land, after checking what can be checked.
-func (r *review) open(ctx context.Context, sb *sandbox.Sandbox, p *policy.Policy, out *reviewed) (*landing, error) {
+// open opens a session, and arranges for its files to survive until they are
+// delivered.
+func (r *review) open(ctx context.Context, sb *sandbox.Sandbox, p *policy.Policy, out *reviewOutcome) (*delivery, error) {
 	if r.apply {
 		if err := readyWorkspace(ctx, p); err != nil {
 			return nil, fmt.Errorf("--apply: %w", err)
@@ -41,16 +44,18 @@ func (r *review) open(ctx context.Context, sb *sandbox.Sandbox, p *policy.Policy
 	if err != nil {
 		return nil, err
 	}
-	l := &landing{review: r, session: session, policy: p, out: out, release: func() {}}
+	d := &delivery{review: r, session: session, policy: p, out: out, release: func() {}}
 	if r.wanted() && !sb.Report().Layer(sandbox.MicroVM).Enforced {
-		if l.net, l.release, err = session.Keep(ctx); err != nil {
+		d.keptDir, d.release, err = session.Keep(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
-	return l, nil
+	return d, nil
 }
 
-// readyWorkspace finishes an interrupted Apply now, so that the command sees a whole tree.
+// readyWorkspace finishes any interrupted Apply now, so that the command does not
+// see a half-updated workspace.
 func readyWorkspace(ctx context.Context, p *policy.Policy) error {
 	found, err := changes.Prepare(ctx, hostPath(p.Workspace.Path), stateDir(p))
 	if found.Finished {
@@ -63,84 +68,86 @@ func readyWorkspace(ctx context.Context, p *policy.Policy) error {
 }
 
 // changes returns the workspace's changes, for the caller to close.
-func (l *landing) changes(ctx context.Context, skipIgnored bool) (*rootfs.Changes, error) {
-	read := l.session.Changes
+func (d *delivery) changes(ctx context.Context, skipIgnored bool) (*rootfs.Changes, error) {
+	read := d.session.Changes
 	if skipIgnored {
-		read = l.session.UnignoredChanges
+		read = d.session.UnignoredChanges
 	}
 	c, err := read(ctx)
 	if err != nil {
-		return nil, l.keepFiles(ctx, state.WorkspaceUpper, err)
+		return nil, d.keepFiles(ctx, state.WorkspaceUpper, err)
 	}
-	l.out.Changes = c.List()
+	d.out.Changes = c.List()
 	return c, nil
 }
 
-// workspace lands the changes of `sandbox run`. obstacle, unless empty, is why
-// they must not be applied.
-func (l *landing) workspace(ctx context.Context, obstacle string, patch io.Writer) error {
-	if l.apply {
-		l.out.Applied = new(false)
+// workspace carries out --diff and --apply. A non-empty obstacle is the reason why
+// the changes must not be applied.
+func (d *delivery) workspace(ctx context.Context, obstacle string, patch io.Writer) error {
+	if d.apply {
+		d.out.Applied = new(false)
 	}
-	c, err := l.changes(ctx, l.skipIgnored)
+	c, err := d.changes(ctx, d.skipIgnored)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	var errDiff error
-	if l.diff {
+	if d.diff {
 		errDiff = writePatch(ctx, c, patch)
-		l.printed = errDiff == nil
+		d.printed = errDiff == nil
 	}
-	if l.apply {
-		err = l.applyOrKeep(ctx, c, obstacle)
+	if d.apply {
+		err = d.applyOrKeep(ctx, c, obstacle)
 	} else if errDiff != nil {
-		err = l.keepPatch(ctx, c)
+		err = d.keepPatch(ctx, c)
 	}
-	return errors.Join(errDiff, err, l.keepLeftOut(ctx, c))
+	return errors.Join(errDiff, err, d.keepLeftOut(ctx, c))
 }
 
-// applyOrKeep applies the changes, and keeps them if it must not or cannot.
-func (l *landing) applyOrKeep(ctx context.Context, c *rootfs.Changes, obstacle string) error {
+// applyOrKeep applies the changes. If there is an obstacle or applying fails, it
+// keeps them instead.
+func (d *delivery) applyOrKeep(ctx context.Context, c *rootfs.Changes, obstacle string) error {
 	if open := (*changes.Set)(c).BeingWritten(); obstacle == "" && len(open) > 0 {
-		l.out.Applied = new(false)
+		d.out.Applied = new(false)
 		err := fmt.Errorf("nothing was applied, because a background process was still writing %s", changes.Some(open))
-		return errors.Join(err, l.keepPatch(ctx, c))
+		return errors.Join(err, d.keepPatch(ctx, c))
 	}
 	if obstacle != "" {
-		if len(l.out.Changes) > 0 {
+		if len(d.out.Changes) > 0 {
 			say("%s, so the changes were not applied", obstacle)
 		}
-		return l.keepPatch(ctx, c)
+		return d.keepPatch(ctx, c)
 	}
 	err := c.Apply(ctx)
-	l.out.Applied = new(err == nil)
+	d.out.Applied = new(err == nil)
 	_, conflict := errors.AsType[*rootfs.ConflictError](err)
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, changes.ErrUnfinished):
-		return l.keepFiles(ctx, state.WorkspaceUpper, err) // no patch fits a tree that is half changed
+		return d.keepFiles(ctx, state.WorkspaceUpper, err) // no patch would apply to a half-updated workspace
 	case conflict:
-		// The patch starts from the files as they are now, so git would see no conflict.
+		// The patch is made against the host's current files, so git apply would
+		// overwrite the host's edits without noticing a conflict.
 		err = fmt.Errorf("%w\nthe kept patch would undo the host's own changes there: read it first, or give git apply --exclude", err)
 	}
-	return errors.Join(err, l.keepPatch(ctx, c))
+	return errors.Join(err, d.keepPatch(ctx, c))
 }
 
-// image saves the image, if asked to. obstacle is as in workspace.
-func (l *landing) image(ctx context.Context, obstacle string) error {
-	if l.save == "" {
+// image carries out --save. obstacle is as in workspace.
+func (d *delivery) image(ctx context.Context, obstacle string) error {
+	if d.save == "" {
 		return nil
 	}
 	if obstacle != "" {
 		say("%s, so no image was saved", obstacle)
-		return l.keepRoot(ctx, nil)
+		return d.keepRoot(ctx, nil)
 	}
-	img, err := l.session.Save(ctx, l.save)
+	img, err := d.session.Save(ctx, d.save)
 	if err != nil {
-		return l.keepRoot(ctx, err)
+		return d.keepRoot(ctx, err)
 	}
-	l.out.Saved = img.String()
+	d.out.Saved = img.String()
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 
 func init() {
 	register(command{
-		name: "doctor", summary: "Show which layers this host can enforce, and the remedy for the rest", setup: doctor,
+		name: "doctor", summary: "Show which layers this host can enforce, and how to enable the others", setup: doctor,
 		help: "The exit status is 0 when a default sandbox works here, and with --vm a microVM too. Otherwise it is 1.",
 	})
 }
@@ -27,8 +27,8 @@ func doctor(set *pflag.FlagSet) action {
 	asJSON := set.Bool("json", false, "print one JSON object")
 	f := &policyFlags{set: set}
 	f.value("vm", "also check `BUNDLE`, and boot it", text(&f.p.VM.Bundle))
-	f.value("state-dir", "try overlays beneath `DIR` (default /var/tmp)", text(&f.p.StateDir))
-	f.value("cgroup-parent", "try limits beneath `GROUP`", text(&f.p.Limits.CgroupParent))
+	f.value("state-dir", "test overlay mounts beneath `DIR` (default /var/tmp)", text(&f.p.StateDir))
+	f.value("cgroup-parent", "test limits beneath the cgroup `GROUP`", text(&f.p.Limits.CgroupParent))
 	return func(ctx context.Context, _ []string) error {
 		ctx, stop := interruptible(ctx)
 		defer stop()
@@ -38,7 +38,8 @@ func doctor(set *pflag.FlagSet) action {
 		}
 		needed := []sandbox.Layer{sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp}
 		if p.VM.Bundle != "" {
-			// A stored snapshot would hide a kernel that no longer boots.
+			// Really boot: restoring a stored snapshot would succeed even if the kernel no
+			// longer boots.
 			p.VM.Start, needed = firecracker.Boot, append(needed, sandbox.MicroVM)
 		}
 		opts, err := p.Options(ctx)
@@ -69,7 +70,8 @@ func doctor(set *pflag.FlagSet) action {
 }
 
 func printDiagnosis(report sandbox.Report, missing []string) {
-	// A cause may end with a guest's console.
+	// A detail can have several lines, such as the console output of a guest that
+	// failed to boot.
 	row := func(layer sandbox.Layer, state, detail string) {
 		for line := range strings.SplitSeq(detail, "\n") {
 			fmt.Println(strings.TrimRight(fmt.Sprintf("%-11s %-12s %s", layer, state, printable(line)), " "))

@@ -14,21 +14,23 @@ import (
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
-// policyFlags records flags as edits, which load makes in order on top of the
-// policy file. So --policy may stand anywhere, and the last word wins.
+// policyFlags declares the flags that set keys of a policy. Parsing only records
+// each flag as an edit. load then reads the policy file and applies the edits in
+// order. So flags override the file wherever --policy stands, and a later flag
+// overrides an earlier one.
 type policyFlags struct {
 	set   *pflag.FlagSet
 	edits []func() error
 	files []string
 	p     policy.Policy
-	// allowedCalls stay out of p, where they would make a profile that takes the
-	// place of one from the environment.
+	// allowedCalls holds the values of --allow-syscall. In p.Seccomp.Allow they would
+	// create a profile, which would override one that from_env finds.
 	allowedCalls []string
 
 	warnings []string
 }
 
-// edit is a flag's value, as pflag wants it.
+// edit is the pflag.Value of a policy flag.
 type edit struct {
 	flags *policyFlags
 	name  string
@@ -39,7 +41,8 @@ type edit struct {
 func (e edit) String() string { return "" }
 func (e edit) Type() string   { return e.typ }
 
-// Set leaves the check for later: pflag would quote a bad value, and it may be a secret.
+// Set records the value, and leaves checking it to load. If Set returned an error,
+// pflag would quote the value, which may be a secret.
 func (e edit) Set(value string) error {
 	e.flags.edits = append(e.flags.edits, func() error {
 		err := errors.New("the value is empty")
@@ -54,13 +57,14 @@ func (e edit) Set(value string) error {
 	return nil
 }
 
-// value declares a flag. Its name is "long" or "long,s".
+// value declares a flag that takes a value. name is "long", or "long,s" to add the
+// short form -s.
 func (f *policyFlags) value(name, usage string, apply func(string) error) {
 	long, short, _ := strings.Cut(name, ",")
 	f.set.VarP(edit{f, long, "string", apply}, long, short, usage)
 }
 
-// toggle declares a flag that needs no value, and that =false turns off.
+// toggle declares a boolean flag, which --name turns on and --name=false turns off.
 func (f *policyFlags) toggle(name, usage string, apply func(bool)) {
 	flag := f.set.VarPF(edit{f, name, "bool", func(s string) error {
 		on, err := strconv.ParseBool(s)
@@ -94,15 +98,15 @@ func (f *policyFlags) declareFiles() {
 	f.value("rw", "let the command read and write `PATH`", moveTo(&files.ReadWrite, &files.ReadOnly, &files.Hidden))
 	f.value("hide", "show `PATH` as empty; takes patterns such as '*.key', and lists with commas",
 		f.pathList(moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite, &files.Unmasked)))
-	f.value("unmask", "lift the default mask from `PATH`, such as .env, without granting more", moveTo(&files.Unmasked, &files.Hidden))
+	f.value("unmask", "show a `PATH` that is hidden by default, such as .env, without granting more access", moveTo(&files.Unmasked, &files.Hidden))
 	f.toggle("writable-git", "let the command write to the workspace's .git", store(&w.WritableGit))
 	f.toggle("cow", "keep writes out of the workspace (copy-on-write)", store(&w.CopyOnWrite))
 	f.toggle("no-toolchains", "leave out your language toolchains and their caches", func(on bool) { p.Toolchains = new(!on) })
-	f.value("env,e", "set a variable, or pass yours: `KEY[=VALUE]`", add(&p.Env))
-	f.value("user", "run as `NAME[:GROUP]` inside", text(&p.User))
+	f.value("env,e", "set an environment variable, or pass on yours: `KEY[=VALUE]`", add(&p.Env))
+	f.value("user", "run as the user `NAME[:GROUP]` inside the sandbox", text(&p.User))
 	f.value("image", "run in an image: `REF|DIR|TAR`", text(&p.Image.Ref))
-	f.value("platform", "take the image's build for `linux/ARCH`", text(&p.Image.Platform))
-	f.value("pull", "`WHEN` to ask the registry: missing (default), always or never", func(s string) error {
+	f.value("platform", "use the image for the platform `linux/ARCH`", text(&p.Image.Platform))
+	f.value("pull", "`WHEN` to contact the registry: missing (default), always or never", func(s string) error {
 		p.Image.Pull = oci.Pull(s)
 		return nil
 	})
@@ -116,7 +120,8 @@ func (f *policyFlags) declareLimits() {
 	f.value("grace", "wait `DURATION` between TERM and KILL (default 0s)", parsed(l.Grace.UnmarshalText))
 	f.value("memory", "limit memory to `SIZE`, such as 512M", parsed(l.Memory.UnmarshalText))
 	f.value("cpus", "limit CPU time to `N` cores, such as 1.5", func(s string) (err error) {
-		if l.CPUs, err = strconv.ParseFloat(s, 64); err != nil {
+		l.CPUs, err = strconv.ParseFloat(s, 64)
+		if err != nil {
 			return fmt.Errorf("%q is not a number", s)
 		}
 		return nil
@@ -125,23 +130,23 @@ func (f *policyFlags) declareLimits() {
 		l.PIDs, err = wholeNumber(s)
 		return err
 	})
-	f.value("disk", "limit what is written outside the writable grants to `SIZE`", parsed(l.Disk.UnmarshalText))
+	f.value("disk", "limit writes to `SIZE`, except those that go straight to the host", parsed(l.Disk.UnmarshalText))
 	f.value("output-limit", "keep `SIZE` of each captured stream (default 1M; 16K for mcp)", parsed(l.Output.UnmarshalText))
-	f.value("cgroup-parent", "make cgroups beneath `GROUP`", text(&l.CgroupParent))
+	f.value("cgroup-parent", "create cgroups beneath the cgroup `GROUP`", text(&l.CgroupParent))
 }
 
 func (f *policyFlags) declareNetwork() {
 	n := &f.p.Network
 	f.value("allow", "let the command reach `HOST[:PORT]`", commas(add(&n.Allow)))
 	f.value("allow-preset", "allow a package registry by `NAME`, such as pypi, npm or go", commas(add(&n.Presets)))
-	f.value("deny", "refuse `HOST[:PORT]`, whatever allows it", commas(add(&n.Deny)))
+	f.value("deny", "refuse `HOST[:PORT]`, even if another flag allows it", commas(add(&n.Deny)))
 	f.value("allow-addr", "let allowed names resolve into a private `CIDR`", commas(add(&n.AllowAddrs)))
 	f.value("host-port", "let the command reach `PORT` of your localhost", commas(func(s string) error {
 		port, err := wholeNumber(s)
 		n.HostPorts = append(n.HostPorts, port)
 		return err
 	}))
-	f.value("secret", "allow HOST, and send it a variable that the command cannot read: `ENVNAME@HOST`", func(s string) error {
+	f.value("secret", "allow HOST, and send it a secret variable that the command cannot read: `ENVNAME@HOST`", func(s string) error {
 		env, host, _ := strings.Cut(s, "@")
 		if env == "" || host == "" || strings.Contains(env, "=") {
 			return errors.New("want ENVNAME@HOST, with the name of a variable and not its value")
@@ -183,7 +188,7 @@ func (f *policyFlags) declareLayers() {
 	f.value("without", "switch layers off: `LAYER,...`", layers(&p.Without))
 	f.value("optional", "leave out layers that this host lacks: `LAYER,...`", layers(&p.Optional))
 	f.toggle("disabled", "run the command unconfined", store(&p.Disabled))
-	f.toggle("explain", "also name the paths and hosts that the command was denied", store(&p.Explain))
+	f.toggle("explain", "also report the paths and hosts that the command was denied", store(&p.Explain))
 }
 
 // load returns the policy file, if any, with the flags applied.
@@ -218,7 +223,8 @@ func parsed(unmarshal func([]byte) error) func(string) error {
 
 func add(list *[]string) func(string) error { return moveTo(list) }
 
-// moveTo adds an entry to a list, and takes it out of those that would contradict it.
+// moveTo adds an entry to list, and removes it from others, where it would
+// contradict the flag.
 func moveTo(list *[]string, others ...*[]string) func(string) error {
 	return func(s string) error {
 		for _, other := range others {
@@ -229,6 +235,7 @@ func moveTo(list *[]string, others ...*[]string) func(string) error {
 	}
 }
 
+// commas splits a flag's value at commas, and calls each for every item.
 func commas(each func(string) error) func(string) error {
 	return func(s string) error {
 		for item := range strings.SplitSeq(s, ",") {

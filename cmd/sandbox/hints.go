@@ -15,7 +15,7 @@ import (
 	"github.com/sandbox/sandbox/policy"
 )
 
-// tail keeps the end of what a command showed on the terminal.
+// tail keeps the last bytes that a command wrote to the terminal.
 type tail struct{ data []byte }
 
 const tailSize = 4096
@@ -26,8 +26,9 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// suggestDenial tells a failure that may be the sandbox's from a failed test.
-func (t *tail) suggestDenial() bool {
+// looksLikeDenial guesses from the command's output whether the sandbox caused its
+// failure. It only decides whether to print a hint.
+func (t *tail) looksLikeDenial() bool {
 	text := bytes.ToLower(t.data)
 	return slices.ContainsFunc([]string{
 		"no such file", "not found", "permission denied", "not permitted", "read-only file system", "enoent", "eacces", "erofs",
@@ -35,13 +36,16 @@ func (t *tail) suggestDenial() bool {
 	}, func(symptom string) bool { return bytes.Contains(text, []byte(symptom)) })
 }
 
-// ownProgram is a program that the caller's shell would find outside the
-// system's folders. If it is out of the sandbox's sight, another of its name
-// runs, or none. The PATH inside keeps the caller's order, so one that is in
-// sight is the one that runs.
-type ownProgram struct{ name, found, target string }
+// userProgram is a program that the caller's shell would find outside the system
+// directories, such as in ~/bin. If the sandbox cannot see it, the command runs a
+// different program of the same name or fails, and the user gets a warning. If the
+// sandbox can see it, it is the one that runs, because PATH keeps its order inside.
+//
+// name is what the user typed, found is the result of the PATH lookup, and target is
+// found with its symlinks resolved.
+type userProgram struct{ name, found, target string }
 
-func findOwnProgram(p *policy.Policy, words []string) *ownProgram {
+func findUserProgram(p *policy.Policy, words []string) *userProgram {
 	if len(words) == 0 || p.Image.Ref != "" || p.VM.Bundle != "" || p.Disabled {
 		return nil
 	}
@@ -57,15 +61,15 @@ func findOwnProgram(p *policy.Policy, words []string) *ownProgram {
 	if err != nil || isSystemPath(found) && isSystemPath(target) {
 		return nil
 	}
-	return &ownProgram{name, found, target}
+	return &userProgram{name, found, target}
 }
 
-func (o *ownProgram) visibleIn(ctx context.Context, session *sandbox.Session) bool {
+func (o *userProgram) visibleIn(ctx context.Context, session *sandbox.Session) bool {
 	_, err := session.Stat(ctx, o.found)
 	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission)
 }
 
-func (o *ownProgram) warning() string {
+func (o *userProgram) warning() string {
 	var flags []string
 	for _, path := range []string{o.found, o.target} {
 		if grant := grantFor(path); !isSystemPath(path) && !slices.Contains(flags, grant) {
@@ -82,7 +86,8 @@ func isSystemPath(path string) bool {
 	return slices.ContainsFunc([]string{"/usr/", "/bin/", "/sbin/"}, func(dir string) bool { return strings.HasPrefix(path, dir) })
 }
 
-// grantFor returns a program's folder, unless that holds much else.
+// grantFor returns the path to advise for --ro. That is the program's directory,
+// unless it is the home or a top-level directory, which would expose too much.
 func grantFor(program string) string {
 	if dir := filepath.Dir(program); dir != hostPath("~") && strings.Count(dir, "/") > 1 {
 		return dir

@@ -19,14 +19,14 @@ import (
 )
 
 func init() {
-	register(command{name: "image pull", args: "REF...", summary: "Fetch or unpack images into the store, and print their folders", setup: imagePull})
+	register(command{name: "image pull", args: "REF...", summary: "Fetch or unpack images into the store, and print their directories", setup: imagePull})
 	register(command{name: "image list", summary: "List the stored images", setup: imageList})
 	register(command{name: "image prune", summary: "Remove the stored images that are not in use", setup: imagePrune})
 }
 
 func storeFlag(flags *pflag.FlagSet) *string {
 	var dir string
-	pathVar(flags, &dir, "store", "keep images in `DIR` (default: sandbox/images in your cache folder)")
+	pathVar(flags, &dir, "store", "keep images in `DIR` (default: sandbox/images in your cache directory)")
 	return &dir
 }
 
@@ -42,7 +42,7 @@ func openImage(ctx context.Context, ref string, opts ...oci.Option) (rootfs.Imag
 
 func imagePull(flags *pflag.FlagSet) action {
 	store := storeFlag(flags)
-	platform := flags.String("platform", "", "take the build for `linux/ARCH` (default: this machine's)")
+	platform := flags.String("platform", "", "use the image for the platform `linux/ARCH` (default: this machine's)")
 	return func(ctx context.Context, refs []string) error {
 		if len(refs) == 0 {
 			return errors.New("no image: use `sandbox image pull REF`")
@@ -86,7 +86,7 @@ func imageList(flags *pflag.FlagSet) action {
 
 func imagePrune(flags *pflag.FlagSet) action {
 	store := storeFlag(flags)
-	unusedFor := flags.String("unused-for", "0s", "spare images used within `DURATION`, such as 168h")
+	unusedFor := flags.String("unused-for", "0s", "keep images used within `DURATION`, such as 168h")
 	asJSON := flags.Bool("json", false, "print the removed images as a JSON array")
 	return func(ctx context.Context, _ []string) error {
 		var age policy.Duration

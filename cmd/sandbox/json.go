@@ -15,13 +15,13 @@ const notStarted sandbox.Reason = "not_started"
 // report gathers what `sandbox run --json` prints.
 type report struct {
 	result *sandbox.Result
-	review reviewed
+	review reviewOutcome
 	diff   *bytes.Buffer
 }
 
 // additions are the keys that `sandbox run --json` prints after those of the result.
 type additions struct {
-	reviewed
+	reviewOutcome
 	Diff *string `json:"diff,omitempty"`
 	// DiffBase64 repeats a patch that is not valid UTF-8, which Diff cannot hold exactly.
 	DiffBase64 []byte `json:"diff_base64,omitempty"`
@@ -33,7 +33,7 @@ func (r *report) print(status int, err error) error {
 	if r.result != nil {
 		result = forJSON(*r.result)
 	}
-	more := additions{reviewed: r.review}
+	more := additions{reviewOutcome: r.review}
 	if r.diff != nil {
 		more.Diff = new(r.diff.String())
 		if !utf8.Valid(r.diff.Bytes()) {

@@ -17,10 +17,12 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// maxPatched is the most content that a kept patch holds. Git takes no patch over 1 GiB.
-const maxPatched = 768 << 20
+// maxPatchedBytes is the largest total file size that is kept as a patch. git apply
+// refuses a patch over 1 GiB, and binary content grows when it is encoded.
+const maxPatchedBytes = 768 << 20
 
-// stateDir is the policy's, as package state wants it.
+// stateDir returns the policy's state directory as an absolute path, or "" for the
+// default.
 func stateDir(p *policy.Policy) string {
 	if p.StateDir == "" {
 		return ""
@@ -28,11 +30,12 @@ func stateDir(p *policy.Policy) string {
 	return hostPath(p.StateDir)
 }
 
-// inStateDir calls try with the state directory, and then with others until one
-// works, since a full disk may be why the work has to be kept.
-func (l *landing) inStateDir(try func(*state.Root) error) error {
+// inStateDir calls try with the state directory. If that fails, it tries the default
+// one and then the temporary directory, because a full disk may be the very reason
+// why the work has to be kept.
+func (d *delivery) inStateDir(try func(*state.Root) error) error {
 	var errs []error
-	for _, base := range slices.Compact([]string{stateDir(l.policy), "", os.TempDir()}) {
+	for _, base := range slices.Compact([]string{stateDir(d.policy), "", os.TempDir()}) {
 		root, err := state.Open(base)
 		if err == nil {
 			err = try(root)
@@ -45,16 +48,18 @@ func (l *landing) inStateDir(try func(*state.Root) error) error {
 	return errs[0]
 }
 
-// publish has write make a file or a directory, which is never seen half written.
-func (l *landing) publish(suffix string, write func(path string) error) (name string, err error) {
-	err = l.inStateDir(func(root *state.Root) error {
+// publish calls write to create a file or directory under a temporary name, renames
+// it into the state directory, and returns its final path.
+func (d *delivery) publish(suffix string, write func(path string) error) (name string, err error) {
+	err = d.inStateDir(func(root *state.Root) error {
 		name = root.Name(suffix)
 		return root.Publish(name, write)
 	})
 	return name, err
 }
 
-// writePatch returns at the end of ctx even if w blocks. Closing c then stops the rest.
+// writePatch writes c to w as a patch. It returns when ctx ends, even if w is
+// blocked. The writing then continues in the background until c is closed.
 func writePatch(ctx context.Context, c *rootfs.Changes, w io.Writer) error {
 	done := make(chan error, 1)
 	go func() {
@@ -73,24 +78,26 @@ func writePatch(ctx context.Context, c *rootfs.Changes, w io.Writer) error {
 	}
 }
 
-// keepPatch keeps the changes as a patch, in place of an earlier one.
-func (l *landing) keepPatch(ctx context.Context, c *rootfs.Changes) error {
-	if len(l.out.Changes) == 0 {
+// keepPatch saves the changes as a patch file, replacing one that it saved earlier.
+// If it cannot, it falls back to keepFiles, and then to printing the patch.
+func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
+	if len(d.out.Changes) == 0 {
 		return nil
 	}
-	if l.net == "" && ctx.Err() != nil {
-		// Only a patch carries all of a microVM's changes, so it takes another signal to stop it.
+	if d.keptDir == "" && ctx.Err() != nil {
+		// A microVM's changes survive in full only as a patch. So ignore the signal that
+		// has already arrived, and stop only at a second one.
 		var stop context.CancelFunc
 		ctx, stop = interruptible(context.WithoutCancel(ctx))
 		defer stop()
 	}
 	var size int64
-	for _, change := range l.out.Changes {
-		size += min(change.Size, maxPatched+1)
+	for _, change := range d.out.Changes {
+		size += min(change.Size, maxPatchedBytes+1)
 	}
-	if size > maxPatched {
+	if size > maxPatchedBytes {
 		say("the changes are too large for a patch")
-		return l.keepFiles(ctx, state.WorkspaceUpper, nil)
+		return d.keepFiles(ctx, state.WorkspaceUpper, nil)
 	}
 	write := func(path string) error {
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -103,31 +110,32 @@ func (l *landing) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 		}
 		return f.Sync()
 	}
-	name := l.out.PatchFile
+	name := d.out.PatchFile
 	var err error
 	if name == "" {
-		name, err = l.publish(".patch", write)
+		name, err = d.publish(".patch", write)
 	} else {
 		err = state.Beside(name).Publish(name, write)
 	}
 	if err == nil {
-		if l.out.PatchFile == "" {
-			say("the changes are kept: %s", shellWords(gitApply(l.policy, name)))
+		if d.out.PatchFile == "" {
+			say("the changes are kept: %s", shellWords(gitApply(d.policy, name)))
 		}
-		l.out.PatchFile = name
+		d.out.PatchFile = name
 		return nil
 	}
-	err = l.keepFiles(ctx, state.WorkspaceUpper, fmt.Errorf("write the patch: %w", err))
-	if _, kept := errors.AsType[*spec.Kept](err); kept || l.net != "" {
+	err = d.keepFiles(ctx, state.WorkspaceUpper, fmt.Errorf("write the patch: %w", err))
+	if _, kept := errors.AsType[*spec.Kept](err); kept || d.keptDir != "" {
 		return err
 	}
 	say("the changes could not be kept in a file, so here they are")
 	return errors.Join(err, writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr)))
 }
 
-// gitApply returns the command that applies a patch to the workspace. Git reads a
-// patch's paths from the top of the repository, and silently skips those that are
-// not beneath its working directory.
+// gitApply returns the command that applies a patch to the workspace. git apply
+// reads a patch's paths relative to the top of the repository, and silently skips
+// those outside its working directory. So a workspace that is a subdirectory of a
+// repository needs -C and --directory.
 func gitApply(p *policy.Policy, patch string) []string {
 	plain := []string{"git", "apply", patch}
 	dir, err := filepath.EvalSymlinks(hostPath(p.Workspace.Path))
@@ -149,23 +157,25 @@ func gitApply(p *policy.Policy, patch string) []string {
 	return plain
 }
 
-// keepLeftOut keeps what neither a patch nor --apply carries.
-func (l *landing) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
+// keepLeftOut saves the writes that a patch and --apply both leave out: those in
+// .git and at hidden paths.
+func (d *delivery) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 	left := (*changes.Set)(c).LeftOut()
-	if left.Len() <= l.leftOut {
+	if left.Len() <= d.leftOut {
 		return nil
 	}
-	dir, err := l.publish(".left-out", func(path string) error {
+	dir, err := d.publish(".left-out", func(path string) error {
 		if err := os.Mkdir(path, 0o700); err != nil {
 			return err
 		}
 		return left.Write(ctx, path)
 	})
 	if err != nil {
-		// All parts, since a linked worktree's git directory is beside the workspace.
-		return l.keepFiles(ctx, ".", fmt.Errorf("keep what was written in .git and at hidden paths: %w", err))
+		// Keep every part of the session's files, because the git directory of a linked
+		// worktree is outside the workspace.
+		return d.keepFiles(ctx, ".", fmt.Errorf("keep what was written in .git and at hidden paths: %w", err))
 	}
-	l.leftOut, l.out.Kept = left.Len(), append(l.out.Kept, dir)
+	d.leftOut, d.out.Kept = left.Len(), append(d.out.Kept, dir)
 	for _, repository := range left.Repositories {
 		say("commits and branches made inside are left out, and kept: git fetch %s '+refs/*:refs/sandbox/*'", shellWord(filepath.Join(dir, repository)))
 	}
@@ -177,27 +187,29 @@ func (l *landing) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 	return nil
 }
 
-// keepFiles is the last resort: part of the session's files stays as the command
-// wrote it. cause is why, and may be nil. The result is cause with the place added.
-func (l *landing) keepFiles(ctx context.Context, part string, cause error) error {
+// keepFiles is the last resort. It leaves the session's files on disk as the command
+// wrote them, and tells the user where. part is the subdirectory of interest, such
+// as state.WorkspaceUpper. cause is the failure that led here, or nil. The result is
+// cause with the location added.
+func (d *delivery) keepFiles(ctx context.Context, part string, cause error) error {
 	if kept, ok := errors.AsType[*spec.Kept](cause); ok {
-		l.release = func() {}
-		l.noteKept(kept.Dir)
+		d.release = func() {}
+		d.noteKept(kept.Dir)
 		return cause
 	}
-	dir := l.net
+	dir := d.keptDir
 	var err error
 	if dir == "" {
-		// A signal may be the cause, so it takes another to stop the copy.
+		// A signal may be what caused the failure, so only a second one stops the copy.
 		ctx, stop := interruptible(context.WithoutCancel(ctx))
 		defer stop()
-		dir, _, err = l.session.Keep(ctx)
+		dir, _, err = d.session.Keep(ctx)
 	}
 	if dir == "" || !hasEntries(filepath.Join(dir, part)) {
 		return errors.Join(cause, err)
 	}
-	dir, l.release = filepath.Join(dir, part), func() {}
-	l.noteKept(dir)
+	dir, d.release = filepath.Join(dir, part), func() {}
+	d.noteKept(dir)
 	if cause == nil {
 		say("what the commands wrote is kept in %s", shellWord(dir))
 		return err
@@ -205,34 +217,37 @@ func (l *landing) keepFiles(ctx context.Context, part string, cause error) error
 	return errors.Join(&spec.Kept{Err: cause, Dir: dir}, err)
 }
 
-// hasEntries also says yes for a directory that cannot be read.
+// hasEntries reports whether dir may hold anything. An unreadable directory counts
+// as not empty.
 func hasEntries(dir string) bool {
 	entries, err := os.ReadDir(dir)
 	return len(entries) > 0 || err != nil && !errors.Is(err, os.ErrNotExist)
 }
 
-func (l *landing) noteKept(dir string) {
-	if !slices.Contains(l.out.Kept, dir) {
-		l.out.Kept = append(l.out.Kept, dir)
+func (d *delivery) noteKept(dir string) {
+	if !slices.Contains(d.out.Kept, dir) {
+		d.out.Kept = append(d.out.Kept, dir)
 	}
 }
 
-// keepRoot keeps an image's changes that were not saved. cause is as in keepFiles.
-func (l *landing) keepRoot(ctx context.Context, cause error) error {
-	if l.net != "" {
-		err := l.keepFiles(ctx, state.RootUpper, cause)
-		if l.policy.Workspace.InImage {
-			err = errors.Join(err, l.keepFiles(ctx, state.WorkspaceUpper, nil))
+// keepRoot keeps the changes to an image that --save did not save. cause is as in
+// keepFiles.
+func (d *delivery) keepRoot(ctx context.Context, cause error) error {
+	if d.keptDir != "" {
+		err := d.keepFiles(ctx, state.RootUpper, cause)
+		if d.policy.Workspace.InImage {
+			err = errors.Join(err, d.keepFiles(ctx, state.WorkspaceUpper, nil))
 		}
 		return err
 	}
-	// A microVM's root can be had only whole.
+	// A microVM cannot hand over only the changed files of its root, so save the whole
+	// image.
 	ctx, stop := interruptible(context.WithoutCancel(ctx))
 	defer stop()
-	return errors.Join(cause, l.inStateDir(func(root *state.Root) error {
-		img, err := l.session.Save(ctx, root.Name(".image"))
+	return errors.Join(cause, d.inStateDir(func(root *state.Root) error {
+		img, err := d.session.Save(ctx, root.Name(".image"))
 		if err == nil {
-			l.noteKept(img.String())
+			d.noteKept(img.String())
 			say("the image with its changes is kept in %s", shellWord(img.String()))
 		}
 		return err

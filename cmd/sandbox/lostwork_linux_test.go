@@ -169,7 +169,7 @@ func TestSparseFileIsApplied(t *testing.T) {
 	wantNames(t, u.dir, "edited removed work.txt")
 }
 
-func TestWorkIsKeptWhenItCannotLand(t *testing.T) {
+func TestWorkIsKeptWhenItCannotBeDelivered(t *testing.T) {
 	testenv.Heavy(t)
 	const deep = `mkdir -p $(printf 'd/%.0s' $(seq 600))`
 	for name, c := range map[string]struct {

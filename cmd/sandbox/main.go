@@ -19,7 +19,8 @@ const (
 	exitNotFound      = 127
 )
 
-// exitStatus ends the program with that status and no further message.
+// exitStatus is an error that makes the program exit with that status, without a
+// message.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }

@@ -78,7 +78,7 @@ func inside(role string, args ...string) string {
 
 var hostReport = sync.OnceValues(func() (sandbox.Report, error) { return sandbox.Probe(context.Background()) })
 
-// user is someone at a shell prompt, in a project's folder.
+// user is someone at a shell prompt, in a project's directory.
 type user struct {
 	t         *testing.T
 	home, dir string

@@ -19,7 +19,7 @@ import (
 	"github.com/sandbox/sandbox/policy"
 )
 
-// Defaults that suit a model's context and a client's patience.
+// Defaults that fit in a model's context and within a client's own timeout.
 const (
 	mcpOutputLimit = 16 << 10
 	mcpTimeout     = 2 * time.Minute
@@ -27,10 +27,10 @@ const (
 
 func init() {
 	register(command{
-		name: "mcp", summary: "Serve one lasting sandbox over the Model Context Protocol",
-		help: `The server speaks on standard input and output. Its tools are run, read_file,
-write_file and diff. --apply and --save act when the client leaves; under --cow
-or --diff without --apply, the changes are then kept as a patch file.`,
+		name: "mcp", summary: "Serve one persistent sandbox over the Model Context Protocol",
+		help: `The server uses standard input and output. Its tools are run, read_file, write_file
+and diff. --apply and --save take effect when the client disconnects. With --cow
+or --diff but without --apply, the changes are then kept as a patch file.`,
 		setup: func(set *pflag.FlagSet) action {
 			flags := newSandboxFlags(set)
 			return func(ctx context.Context, _ []string) error { return serveMCP(ctx, flags) }
@@ -44,7 +44,8 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 		return err
 	}
 	p.Limits.Output = cmp.Or(p.Limits.Output, mcpOutputLimit)
-	// A client may close its pipes and send TERM at once; its work is still to be kept.
+	// A client may close its pipes and send SIGTERM at the same moment. Catch both
+	// SIGTERM and SIGPIPE, so that the server lives to keep the work.
 	serving, stop := interruptible(ctx)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -55,22 +56,23 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 	}
 	defer closeSandbox(sb)
 	flags.review.diff, flags.review.keep = false, copyOnWrite(p)
-	l, err := flags.review.open(serving, sb, p, new(reviewed))
+	d, err := flags.review.open(serving, sb, p, new(reviewOutcome))
 	if err != nil {
 		return err
 	}
-	defer func() { l.release() }()
-	if l.net != "" {
-		flags.warn("if this server is killed, what its commands wrote stays in %s/", shellWord(l.net))
+	defer func() { d.release() }()
+	if d.keptDir != "" {
+		flags.warn("if this server is killed, what its commands wrote stays in %s/", shellWord(d.keptDir))
 	}
 
-	t := newTools(l.session, p)
-	t.applies = l.apply
+	t := newTools(d.session, p)
+	t.applies = d.apply
 	t.serve(serving)
-	if l.keep {
-		err = l.editsFirst(serving, &t.calls)
+	if d.keep {
+		err = d.editsFirst(serving, &t.calls)
 	}
-	// A save that the first signals stopped might have finished before the KILL.
+	// Ignore signals for as long as a client usually waits before SIGKILL, because the
+	// save may still finish in that time. A signal after that cancels it.
 	saving, cancel := context.WithCancel(ctx)
 	defer cancel()
 	time.AfterFunc(mcpKillTime-time.Since(t.left), func() {
@@ -79,9 +81,11 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 		<-signaled.Done()
 		cancel()
 	})
-	return errors.Join(err, l.image(saving, t.obstacle(nil)))
+	return errors.Join(err, d.image(saving, t.obstacle(nil)))
 }
 
+// copyOnWrite reports whether writes to the workspace stay out of the host's
+// directory.
 func copyOnWrite(p *policy.Policy) bool {
 	w := p.Workspace
 	return !w.None && (w.CopyOnWrite || w.InImage || p.VM.Bundle != "" && !slices.Contains(p.Without, sandbox.MicroVM))
@@ -102,7 +106,7 @@ func (t *tools) server() *mcp.Server {
 	}, t.readFile)
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "write_file", Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
-		Description: "Create or replace a file in the sandbox, with its parent folders.",
+		Description: "Create or replace a file in the sandbox, with its parent directories.",
 	}, t.writeFile)
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "diff", Annotations: readOnly,

@@ -11,55 +11,60 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// Clients close the server's input, send TERM after two seconds and KILL after
-// four. Work stops in time to tidy up, counted from the client's leaving.
+// A typical client closes the server's input, sends SIGTERM two seconds later, and
+// SIGKILL after four. These deadlines count from the disconnect, and leave time to
+// clean up before the SIGKILL.
 const (
-	mcpIgnoredTime = 2 * time.Second
-	mcpEditsTime   = 3 * time.Second
-	mcpKillTime    = 4 * time.Second
+	mcpIgnoredTime = 2 * time.Second // for the files that git ignores
+	mcpEditsTime   = 3 * time.Second // for the other files
+	mcpKillTime    = 4 * time.Second // when SIGKILL is expected
 )
 
 // afterSignalAnd returns a context that ends once signaled has ended and deadline
-// has passed. A client that sends no signal is waiting, and gets all the work done.
+// has passed. A client that sends no signal is willing to wait, so then there is no
+// deadline.
 func afterSignalAnd(signaled context.Context, deadline time.Time) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(signaled))
 	time.AfterFunc(time.Until(deadline), func() { context.AfterFunc(signaled, cancel) })
 	return ctx, cancel
 }
 
-// editsFirst lands the files that git does not ignore, and only then the others,
-// which can be a thousand times as many and can be built again.
-func (l *landing) editsFirst(signaled context.Context, c *calls) error {
+// editsFirst applies or keeps the workspace's changes after the client has
+// disconnected. Time is short, so it starts with the files that git does not ignore.
+// The ignored ones can be far more numerous, and can usually be rebuilt.
+func (d *delivery) editsFirst(signaled context.Context, c *calls) error {
 	deadline := c.left.Add(mcpEditsTime)
-	if l.net == "" {
-		// Stopping would save nothing of a microVM's. This serves a person's Ctrl-C.
+	if d.keptDir == "" {
+		// Stopping early would lose all of a microVM's changes, so keep going. This long
+		// deadline only lets a person give up with Ctrl-C.
 		deadline = c.left.Add(time.Minute)
 	}
 	ctx, cancel := afterSignalAnd(signaled, deadline)
 	defer cancel()
-	edits, err := l.changes(ctx, true)
+	edits, err := d.changes(ctx, true)
 	if err != nil {
 		return err
 	}
 	defer edits.Close()
-	// A file cannot take the place of a directory that still holds ignored files.
+	// A file cannot replace a directory that still holds ignored files, so in that
+	// case everything is applied in one step.
 	replacesDirectory := func(c rootfs.Change) bool { return c.Kind == rootfs.Modified && c.OldMode.IsDir() }
-	if l.apply && !l.skipIgnored && slices.ContainsFunc(l.out.Changes, replacesDirectory) {
-		return l.workspace(ctx, c.obstacle(edits), nil)
+	if d.apply && !d.skipIgnored && slices.ContainsFunc(d.out.Changes, replacesDirectory) {
+		return d.workspace(ctx, c.obstacle(edits), nil)
 	}
-	if l.apply {
-		err = l.applyOrKeep(ctx, edits, c.obstacle(edits))
+	if d.apply {
+		err = d.applyOrKeep(ctx, edits, c.obstacle(edits))
 	} else {
-		err = l.keepPatch(ctx, edits)
+		err = d.keepPatch(ctx, edits)
 	}
-	err = errors.Join(err, l.keepLeftOut(ctx, edits))
-	if l.skipIgnored {
+	err = errors.Join(err, d.keepLeftOut(ctx, edits))
+	if d.skipIgnored {
 		return err
 	}
 
 	ctx, cancel = afterSignalAnd(signaled, c.left.Add(mcpIgnoredTime))
 	defer cancel()
-	errIgnored := l.ignoredToo(ctx, c)
+	errIgnored := d.ignoredToo(ctx, c)
 	if kept, ok := errors.AsType[*spec.Kept](errIgnored); ok && ctx.Err() != nil {
 		say("there was no time for the files that git ignores, which are kept in %s", shellWord(kept.Dir))
 		return err
@@ -70,19 +75,20 @@ func (l *landing) editsFirst(signaled context.Context, c *calls) error {
 	return errors.Join(err, errIgnored)
 }
 
-// ignoredToo takes the ignored files where the edits went.
-func (l *landing) ignoredToo(ctx context.Context, c *calls) error {
-	landed := len(l.out.Changes)
-	all, err := l.changes(ctx, false)
+// ignoredToo applies the ignored files if the other changes were applied, and
+// otherwise adds them to the kept patch.
+func (d *delivery) ignoredToo(ctx context.Context, c *calls) error {
+	delivered := len(d.out.Changes)
+	all, err := d.changes(ctx, false)
 	if err != nil {
 		return err
 	}
 	defer all.Close()
 	switch {
-	case l.out.Applied != nil && *l.out.Applied:
-		err = l.applyOrKeep(ctx, all, c.obstacle(all))
-	case len(l.out.Changes) > landed:
-		err = l.keepPatch(ctx, all)
+	case d.out.Applied != nil && *d.out.Applied:
+		err = d.applyOrKeep(ctx, all, c.obstacle(all))
+	case len(d.out.Changes) > delivered:
+		err = d.keepPatch(ctx, all)
 	}
-	return errors.Join(err, l.keepLeftOut(ctx, all))
+	return errors.Join(err, d.keepLeftOut(ctx, all))
 }

@@ -148,7 +148,7 @@ func TestMCPAfterATimeout(t *testing.T) {
 	}
 }
 
-func TestMCPLandsIgnoredFilesForAPatientClient(t *testing.T) {
+func TestMCPAppliesIgnoredFilesForAPatientClient(t *testing.T) {
 	for _, mode := range []string{"--apply", "--cow"} {
 		u, state := projectWithFiles(t), t.TempDir()
 		u.write(".gitignore", "built\n")
@@ -193,10 +193,10 @@ func TestTypeScriptClientLosesNoEdit(t *testing.T) {
 				u.shell(`git apply "$1"`, keptPatch(t, state)).want(0)
 			}
 			u.wantEdited(true)
-			landed, _ := filepath.Glob(u.dir + "/build/*")
+			applied, _ := filepath.Glob(u.dir + "/build/*")
 			kept, _ := filepath.Glob(state + "/*.kept/workspace/build/*")
-			if len(landed) != ignored && (len(kept) != ignored || !strings.Contains(o.stderr, filepath.Dir(filepath.Dir(kept[0])))) {
-				t.Errorf("%d ignored files landed, and %d are kept", len(landed), len(kept))
+			if len(applied) != ignored && (len(kept) != ignored || !strings.Contains(o.stderr, filepath.Dir(filepath.Dir(kept[0])))) {
+				t.Errorf("%d ignored files were applied, and %d are kept", len(applied), len(kept))
 			}
 			must(t, os.RemoveAll(u.dir+"/build"))
 			wantNames(t, u.dir, ".gitignore added edited")
@@ -216,7 +216,7 @@ func TestKilledMCPServerKeepsItsEdits(t *testing.T) {
 	wantContent(t, kept, "added\n")
 }
 
-func TestMCPLandsEditsWhileItsClientReadsNothing(t *testing.T) {
+func TestMCPAppliesEditsWhileItsClientReadsNothing(t *testing.T) {
 	u := projectWithFiles(t)
 	c := u.rawClient("--apply")
 	c.ask(runCall(1, edits+"; seq 100000 >/tmp/long"))

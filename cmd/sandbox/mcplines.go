@@ -17,12 +17,12 @@ import (
 
 const maxMCPLine = 16 << 20
 
-// lineTransport is the SDK's transport for standard streams, except that a bad
-// line gets a JSON-RPC error where the SDK would end the connection.
+// lineTransport wraps the SDK's transport for standard streams. It answers an
+// invalid line with a JSON-RPC error, where the SDK would end the connection.
 type lineTransport struct {
 	in      *bufio.Reader
 	atEnd   func()
-	pending []byte // of a good line, for the SDK
+	pending []byte // the part of a valid line that the SDK has not read yet
 
 	mu  sync.Mutex
 	out io.Writer
@@ -35,7 +35,7 @@ func newLineTransport(in io.Reader, out io.Writer, atEnd func()) *lineTransport 
 
 func (t *lineTransport) Connect(ctx context.Context) (mcp.Connection, error) {
 	conn, err := (&mcp.IOTransport{Reader: t, Writer: t, MaxLineLength: -1}).Connect(ctx)
-	return tolerant{conn, t}, err
+	return tolerantConn{conn, t}, err
 }
 
 func (t *lineTransport) Close() error { return nil }
@@ -46,7 +46,7 @@ func (t *lineTransport) Write(p []byte) (int, error) {
 	return t.out.Write(p)
 }
 
-// Read passes on the good lines. Its only error is io.EOF.
+// Read passes the valid lines to the SDK. Its only error is io.EOF.
 func (t *lineTransport) Read(p []byte) (int, error) {
 	for len(t.pending) == 0 {
 		line, size := t.readLine()
@@ -55,7 +55,11 @@ func (t *lineTransport) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		}
 		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
-		if len(line) > 0 && t.admit(line, size) {
+		if len(line) == 0 {
+			continue
+		}
+		valid := t.admit(line, size)
+		if valid {
 			t.pending = append(line, '\n')
 		}
 	}
@@ -64,8 +68,8 @@ func (t *lineTransport) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// readLine returns the next line and its size. Of one that is too long it returns
-// the start and the end.
+// readLine returns the next line and its full size. If the line is too long, it
+// returns only the start and the end, where requestID looks for the id.
 func (t *lineTransport) readLine() (line []byte, size int64) {
 	const end = 1 << 10
 	for {
@@ -80,7 +84,8 @@ func (t *lineTransport) readLine() (line []byte, size int64) {
 	}
 }
 
-// admit answers a bad line itself.
+// admit reports whether the SDK can take the line. If not, it sends the client an
+// error.
 func (t *lineTransport) admit(line []byte, size int64) bool {
 	if size > maxMCPLine+1 {
 		t.refuse(requestID(line), jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message has %d bytes, and the limit is 16 MiB", size))
@@ -100,7 +105,8 @@ func (t *lineTransport) admit(line []byte, size int64) bool {
 	return err == nil
 }
 
-// These find the id where clients put it: before or after the parameters.
+// These patterns find a request's id where clients put it: before or after the
+// parameters.
 const (
 	plainMember = `\s*"\w+"\s*:\s*"[^"\\]*"\s*`
 	idMember    = `\s*"id"\s*:\s*(-?[1-9]\d*|0|"[\w .:/-]*")\s*`
@@ -122,8 +128,8 @@ func requestID(line []byte) json.RawMessage {
 }
 
 func (t *lineTransport) refuse(id json.RawMessage, code int64, text string) {
-	// The SDK would leave out a missing id, where JSON-RPC wants null. If the write
-	// fails, the client has gone.
+	// Encode this here, because the SDK would omit a missing id where JSON-RPC
+	// requires null. A failed write means that the client has gone, so it is ignored.
 	_ = json.NewEncoder(t).Encode(struct {
 		Version string          `json:"jsonrpc"`
 		ID      json.RawMessage `json:"id"`
@@ -131,13 +137,13 @@ func (t *lineTransport) refuse(id json.RawMessage, code int64, text string) {
 	}{"2.0", id, jsonrpc.Error{Code: code, Message: text}})
 }
 
-// tolerant reads on after a batch that the SDK refuses.
-type tolerant struct {
+// tolerantConn is a connection that keeps reading after a batch that the SDK rejects.
+type tolerantConn struct {
 	mcp.Connection
 	transport *lineTransport
 }
 
-func (c tolerant) Read(ctx context.Context) (jsonrpc.Message, error) {
+func (c tolerantConn) Read(ctx context.Context) (jsonrpc.Message, error) {
 	for {
 		msg, err := c.Connection.Read(ctx)
 		if err == nil || errors.Is(err, io.EOF) || ctx.Err() != nil {

@@ -16,27 +16,31 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// windDown is how long the calls in progress get to end, after the client has left.
+// windDown is how long the calls in progress get to end, after the client has
+// disconnected.
 const windDown = time.Second
 
-// calls is what the server knows of its calls, for when the client leaves.
+// calls tracks the tool calls. When the client disconnects, it decides whether an
+// interrupted command may have left files half written.
 type calls struct {
-	serving context.Context // ends when the client leaves
-	left    time.Time
-	writing atomic.Int32 // calls in progress that can change files
-	// applies says that the files will be applied, so that it matters which command wrote each.
+	serving context.Context // ends when the client disconnects
+	left    time.Time       // when it disconnected
+	writing atomic.Int32    // calls in progress that can change files
+	// applies is set by --apply. It then matters which command wrote each file.
 	applies bool
 
 	mu       sync.Mutex
-	cutShort []period // the commands that did not run to their end
-	// Of those, the agent has seen this many, and run another command since.
+	cutShort []period // when each interrupted command ran
+	// seen counts the entries of cutShort after which the agent completed another
+	// command, and so had a chance to repair their damage.
 	seen int
 }
 
 type period struct{ start, end time.Time }
 
-// mark returns the time. Where it matters, it then waits up to a tick of the
-// kernel's clock, so that every later write is stamped after that time.
+// mark returns the current time. The kernel stamps files with a coarse clock, so
+// with --apply, mark waits up to one tick to ensure that every later write gets a
+// later timestamp.
 func (c *calls) mark() time.Time {
 	now := time.Now()
 	if c.applies {
@@ -63,14 +67,15 @@ func (c *calls) run(do func() (*sandbox.Result, error)) (*sandbox.Result, error)
 	return res, err
 }
 
-// obstacle says why files must not land, or is empty. Any change by a command that
-// was cut short is one, but once the agent has carried on, only a change that would
-// replace the host's content. For an image, landing is nil.
-func (c *calls) obstacle(landing *rootfs.Changes) string {
+// obstacle returns the reason why the changes must not be applied, or "". Any write
+// by an interrupted command is such a reason. Once the agent has completed another
+// command, only a write that would replace a host file's content still is. For
+// saving an image, pass nil.
+func (c *calls) obstacle(pending *rootfs.Changes) string {
 	const cutShort = "a command was cut short"
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	set := (*changes.Set)(landing)
+	set := (*changes.Set)(pending)
 	wrote := func(p period) bool { return set == nil || set.WrittenSince(p.start) }
 	if c.writing.Load() > 0 || slices.ContainsFunc(c.cutShort[c.seen:], wrote) {
 		return cutShort
@@ -86,7 +91,7 @@ func (c *calls) obstacle(landing *rootfs.Changes) string {
 	return ""
 }
 
-// serve returns soon after the client has left, or ctx has ended.
+// serve runs the server. It returns soon after the client disconnects or ctx ends.
 func (t *tools) serve(ctx context.Context) {
 	var stop context.CancelFunc
 	t.serving, stop = context.WithCancel(ctx)
@@ -94,20 +99,22 @@ func (t *tools) serve(ctx context.Context) {
 	go func() {
 		defer close(ended)
 		defer stop()
-		// Its error says only how the client left.
+		// The error only says how the client disconnected.
 		_ = t.server().Run(ctx, newLineTransport(os.Stdin, os.Stdout, stop))
 	}()
 	<-t.serving.Done()
 	t.left = time.Now()
-	losePatience() // a client that has left may not read standard error either
-	// The SDK waits for every call, and for a client that no longer reads its answers.
+	beginShutdown() // the client may have stopped reading standard error too
+	// Do not wait for the SDK indefinitely: it waits for every call, and blocks if the
+	// client no longer reads its answers.
 	select {
 	case <-ended:
 	case <-time.After(windDown):
 	}
 }
 
-// guard ends each call when the client leaves, and keeps a panic to its own call.
+// guard is middleware that cancels each call when the client disconnects, and turns
+// a panic into an error of that one call.
 func (c *calls) guard(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (res mcp.Result, err error) {
 		defer func() {

@@ -20,6 +20,7 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
+// mcpDenials is how many denials the run tool lists.
 const mcpDenials = 10
 
 // tools are the MCP server's tools, over one session.
@@ -50,7 +51,7 @@ type writeInput struct {
 }
 
 type diffInput struct {
-	Paths  []string `json:"paths,omitempty" jsonschema:"only these files and folders, relative to the working directory"`
+	Paths  []string `json:"paths,omitempty" jsonschema:"only these files and directories, relative to the working directory"`
 	Offset int      `json:"offset,omitempty" jsonschema:"the byte to start at, for the next part"`
 }
 
@@ -124,7 +125,8 @@ func dropProperties(schema *jsonschema.Schema, names ...string) {
 	schema.PropertyOrder = slices.DeleteFunc(schema.PropertyOrder, func(name string) bool { return slices.Contains(names, name) })
 }
 
-// markGap shows where the middle of a long stream was left out.
+// markGap returns a captured stream as text for a model, with a note where its
+// middle was dropped.
 func (t *tools) markGap(kept []byte, dropped int64) string {
 	text := string(kept)
 	if dropped > 0 {
@@ -156,14 +158,17 @@ func (t *tools) readFile(ctx context.Context, _ *mcp.CallToolRequest, in readInp
 func (t *tools) writeFile(ctx context.Context, _ *mcp.CallToolRequest, in writeInput) (*mcp.CallToolResult, any, error) {
 	t.writing.Add(1)
 	defer t.writing.Add(-1)
-	// A write is short, and half of one is worse than the whole.
+	// Do not let a cancel interrupt the write. It is short, and a half-written file
+	// would be worse than a finished one.
 	if err := t.session.WriteFile(context.WithoutCancel(ctx), in.Path, []byte(in.Content), 0o666); err != nil {
 		return nil, nil, err
 	}
 	return textResult(fmt.Sprintf("wrote %d bytes to %s", len(in.Content), in.Path)), nil, nil
 }
 
-// gitDiff stands in where writes are real. It needs no write to the read-only .git.
+// gitDiff is the script behind the diff tool when the workspace is not
+// copy-on-write. It shows untracked files without "git add", because .git is
+// read-only.
 const gitDiff = `git rev-parse --git-dir >/dev/null || exit
 base=$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)
 git diff --no-ext-diff --no-color --relative "$base" -- "$@" || exit
@@ -207,7 +212,8 @@ func (t *tools) diffByGit(ctx context.Context, w *window, paths []string) error 
 	return err
 }
 
-// window keeps one part of a text of any length.
+// window is a writer that keeps at most limit bytes, starting at offset, and counts
+// the total.
 type window struct {
 	offset, limit, total int
 	part                 []byte
@@ -224,8 +230,9 @@ func (w *window) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// result ends a part at a line's end where it can, and else at a character's.
-// The way to the next part is a block of its own, so that the text stays exact.
+// result returns the kept part. If more follows, the part ends at a line break, or
+// failing that at a character boundary. The note on how to get the next part is a
+// separate content block, so that it cannot be mistaken for the file's text.
 func (w *window) result() (*mcp.CallToolResult, any, error) {
 	if w.offset < 0 || w.offset > w.total {
 		return nil, nil, fmt.Errorf("offset %d is not between 0 and %d", w.offset, w.total)

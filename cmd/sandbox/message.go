@@ -19,7 +19,8 @@ func message(err error) string {
 	return strings.Join(lines, "\n  ")
 }
 
-// describeDenial is one line, whatever the command put in the names.
+// describeDenial formats a denial as one line. The command chose the names in it, so
+// they are escaped.
 func describeDenial(d sandbox.Denial) string {
 	if d.Kind == sandbox.DeniedMore {
 		return fmt.Sprintf("%d further denials", d.Count)
@@ -40,7 +41,8 @@ func describeDenial(d sandbox.Denial) string {
 	return line
 }
 
-// describeDenials ends with all the flags in one line, to copy.
+// describeDenials returns a line for each denial. If they advise several flags, a
+// last line gathers those for the user to copy.
 func describeDenials(denials []sandbox.Denial) (lines []string) {
 	var flags []string
 	for _, d := range denials {

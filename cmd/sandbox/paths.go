@@ -27,8 +27,8 @@ func pathVar(flags *pflag.FlagSet, path *string, name, usage string) {
 	flags.Var((*pathValue)(path), name, usage)
 }
 
-// pathList lets a flag take paths and patterns with commas between them. A path
-// that exists keeps its commas.
+// pathList lets a flag take a comma-separated list of paths and patterns. A comma
+// that is part of an existing path does not separate.
 func (f *policyFlags) pathList(each func(string) error) func(string) error {
 	return func(list string) error {
 		for items := glob.Split(list); len(items) > 0; {
@@ -40,7 +40,8 @@ func (f *policyFlags) pathList(each func(string) error) func(string) error {
 			if path == "" {
 				return fmt.Errorf("%q has an empty item", list)
 			}
-			// A command could have made the longer name for this purpose.
+			// An earlier command could have created a file named "a,b" so that --hide a,b
+			// no longer hides a and b. Warn if the items also make sense separately.
 			for _, item := range items[:count] {
 				if count > 1 && (exists(item) || glob.IsPattern(item) && exists(path)) {
 					f.warnings = append(f.warnings, fmt.Sprintf("%s is read as one path and not as a list, so %s stays visible", path, item))
@@ -55,8 +56,9 @@ func (f *policyFlags) pathList(each func(string) error) func(string) error {
 	}
 }
 
-// firstPathIn returns how many items make up the first path: the most that name
-// an existing one, or an existing directory that holds all their commas.
+// firstPathIn returns how many of the items belong to the first path. That is the
+// longest run that, joined by commas, names an existing file or lies in an existing
+// directory whose name holds the last comma.
 func firstPathIn(items []string) int {
 	const maxCommas = 32
 	for count := min(len(items), maxCommas+1); count > 1; count-- {
@@ -74,7 +76,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// hostPath is a path as the library reads it, for comparisons.
+// hostPath returns path as the library will read it: absolute, and with "~"
+// expanded. An invalid path is returned unchanged, for the library to reject.
 func hostPath(path string) string {
 	if abs, err := pathname.OnHost(path); err == nil {
 		return abs

@@ -7,8 +7,8 @@ import (
 	"github.com/schollz/progressbar/v3"
 )
 
-// progress is a bar of bytes on standard error. It shows only on a terminal,
-// and only once there is something to report.
+// progress is a progress bar on standard error. It appears only on a terminal, and
+// only after the first call of set.
 type progress struct {
 	label string
 	bar   *progressbar.ProgressBar
@@ -16,7 +16,7 @@ type progress struct {
 
 func newProgress(label string) *progress { return &progress{label: label} }
 
-// set takes a total of 0 or less for one that is not known.
+// set updates the bar. A total of 0 or less means that the total is unknown.
 func (p *progress) set(done, total int64) {
 	if total <= 0 {
 		total = -1
@@ -25,7 +25,7 @@ func (p *progress) set(done, total int64) {
 		if !isTerminal(os.Stderr) {
 			return
 		}
-		// A line that wraps cannot be drawn over.
+		// Shorten the label, because the bar cannot redraw a line that has wrapped.
 		label := []rune(printable(p.label))
 		if over := len(label) - 24; over > 0 {
 			label = append([]rune("…"), label[over+1:]...)

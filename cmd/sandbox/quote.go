@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-// shellWords joins words so that a shell reads them back unchanged. The
-// command chose some of them, so none may carry a control character.
+// shellWords quotes and joins words so that a shell reads them back unchanged. The
+// sandboxed command chose some of them, so control characters are escaped.
 func shellWords(words []string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
@@ -40,7 +40,8 @@ func shellWord(word string) string {
 	return b.String() + "'"
 }
 
-// printable escapes whatever in s could steer a terminal or fake a line.
+// printable escapes the characters in s that could control a terminal or start a new
+// line.
 func printable(s string) string {
 	var b strings.Builder
 	for s != "" {

@@ -13,33 +13,34 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// review says what becomes of a sandbox's files at its end.
+// review holds the flags that say what to do with a sandbox's files when it ends.
 type review struct {
 	diff, apply, skipIgnored bool
 	save                     string
-	// keep writes changes that are not applied to a patch file.
+	// keep makes the MCP server save changes that it does not apply as a patch file.
 	keep bool
 	set  *pflag.FlagSet
 }
 
-// reviewed is what did become of them.
-type reviewed struct {
+// reviewOutcome records what was done with the files, for --json.
+type reviewOutcome struct {
 	Changes   []rootfs.Change `json:"changes,omitzero"`
 	Applied   *bool           `json:"applied,omitempty"`
 	PatchFile string          `json:"patch_file,omitempty"`
 	Saved     string          `json:"saved,omitempty"`
-	Kept      []string        `json:"kept,omitempty"` // directories with work that went nowhere else
+	Kept      []string        `json:"kept,omitempty"` // directories with work that was neither applied nor saved
 }
 
 func (r *review) declare(set *pflag.FlagSet) {
 	r.set = set
 	set.BoolVar(&r.diff, "diff", false, "print the workspace's changes as a patch; implies --cow")
-	set.BoolVar(&r.apply, "apply", false, "make the changes in the workspace if the command succeeds; implies --cow")
+	set.BoolVar(&r.apply, "apply", false, "apply the changes to the workspace if the command succeeds; implies --cow")
 	set.BoolVar(&r.skipIgnored, "skip-ignored", false, "leave files that git ignores out of --diff and --apply")
 	set.StringVar(&r.save, "save", "", "write the image with its changes to `DIR` if the command succeeds")
 }
 
-// prepare refuses now what would otherwise fail after the command's work.
+// prepare checks the flags against the policy, and turns on copy-on-write if they
+// need it. It rejects now what would otherwise fail only after the command has run.
 func (r *review) prepare(p *policy.Policy) error {
 	w := &p.Workspace
 	switch {

@@ -38,7 +38,7 @@ func (u *user) wantEdited(edited bool) {
 	}
 }
 
-// keptPatch returns the one patch file in a state folder.
+// keptPatch returns the one patch file in a state directory.
 func keptPatch(t *testing.T, state string) string {
 	t.Helper()
 	patches, _ := filepath.Glob(state + "/*.patch")
@@ -57,7 +57,7 @@ func TestCopyOnWriteAndDiff(t *testing.T) {
 	o := u.run("--diff", "-c", edits+"; exit 3").want(3, "noise")
 	u.wantEdited(false)
 	j := decode[struct {
-		reviewed
+		reviewOutcome
 		Diff, Stdout string
 	}](u.run("--diff", "--json", "-c", edits).want(0))
 	if !strings.HasPrefix(o.stdout, "diff --git") || j.Diff != o.stdout || j.Stdout != "noise\n" || len(j.Changes) != 3 {

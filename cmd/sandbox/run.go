@@ -21,16 +21,17 @@ import (
 func init() {
 	register(command{
 		name: "run", args: "(-c SCRIPT | [--] COMMAND [ARG...])", summary: "Run a command in a fresh sandbox", stopAtArgs: true,
-		help: `The current folder is the workspace, and there is no network. Use -c for a shell
-line: after --, your own shell would run whatever follows && or | outside.
+		help: `By default the current directory is the workspace, and there is no network.
+Use -c for a command line with && or |. With --, your own shell would run
+everything after the && or | outside the sandbox.
 
 The exit status is the command's own, 128+n after signal n, 124 after a timeout,
 125 when the sandbox failed, 126 when the program cannot run and 127 when it is missing.`,
 		setup: func(set *pflag.FlagSet) action {
 			r := &run{}
 			set.StringArrayVarP(&r.scripts, "command", "c", nil, "run `SCRIPT` with bash, or else sh")
-			set.BoolVarP(&r.tty, "tty", "t", false, "give the command a terminal (default when input and output are one)")
-			set.BoolVar(&r.noTTY, "no-tty", false, "give the command pipes, also on a terminal")
+			set.BoolVarP(&r.tty, "tty", "t", false, "give the command a terminal (default if input and output are terminals)")
+			set.BoolVar(&r.noTTY, "no-tty", false, "give the command pipes, even on a terminal")
 			set.BoolVar(&r.json, "json", false, "capture the output, and print the result as one JSON object")
 			r.sandboxFlags = newSandboxFlags(set)
 			return r.main
@@ -38,7 +39,7 @@ The exit status is the command's own, 128+n after signal n, 124 after a timeout,
 	})
 }
 
-// run is one use of `sandbox run`.
+// run holds the state of one invocation of `sandbox run`.
 type run struct {
 	*sandboxFlags
 	scripts          []string
@@ -48,9 +49,10 @@ type run struct {
 	symptoms tail
 	report   report
 
-	// These stay open until the report is out, since it may hold the only patch.
-	sandbox *sandbox.Sandbox
-	landing *landing
+	// These stay open until the report has been printed. If printing fails, the
+	// session's files are the only copy of the changes.
+	sandbox  *sandbox.Sandbox
+	delivery *delivery
 }
 
 func (r *run) main(ctx context.Context, args []string) error {
@@ -72,17 +74,18 @@ func (r *run) main(ctx context.Context, args []string) error {
 	return exitStatus(status)
 }
 
-// unreported keeps the changes whose patch was in a report that could not be printed.
+// unreported keeps the session's files after printing the JSON report failed, if
+// that report held the only copy of the patch.
 func (r *run) unreported(ctx context.Context, cause error) error {
 	if r.report.diff == nil || r.review.apply {
 		return cause
 	}
-	return r.landing.keepFiles(ctx, state.WorkspaceUpper, cause)
+	return r.delivery.keepFiles(ctx, state.WorkspaceUpper, cause)
 }
 
 func (r *run) close() {
-	if r.landing != nil {
-		r.landing.release()
+	if r.delivery != nil {
+		r.delivery.release()
 	}
 	if r.sandbox != nil {
 		closeSandbox(r.sandbox)
@@ -130,16 +133,18 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if len(r.scripts) > 0 {
 		program = strings.Fields(r.scripts[0])
 	}
-	own := findOwnProgram(p, program)
+	own := findUserProgram(p, program)
 
-	// A sandbox for one command starts and ends sooner than a session.
+	// Sandbox.Run is faster, so open a session only if something needs one.
 	start := runFunc(sb.Run)
 	if cmd.TTY != nil || own != nil || r.review.wanted() {
-		if r.landing, err = r.review.open(ctx, sb, p, &r.report.review); err != nil {
+		r.delivery, err = r.review.open(ctx, sb, p, &r.report.review)
+		if err != nil {
 			return err
 		}
-		session := r.landing.session
-		if start = session.Run; cmd.TTY != nil {
+		session := r.delivery.session
+		start = session.Run
+		if cmd.TTY != nil {
 			start = r.signals.onTerminal(session)
 		}
 		if own != nil && !own.visibleIn(ctx, session) {
@@ -147,7 +152,8 @@ func (r *run) execute(ctx context.Context, args []string) error {
 		}
 	}
 	res, err := r.signals.during(ctx, start, cmd)
-	if r.report.result = res; res == nil {
+	r.report.result = res
+	if res == nil {
 		return err
 	}
 	if !r.json {
@@ -160,19 +166,19 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if err != nil || res.ExitCode != 0 {
 		obstacle = "the command failed"
 	}
-	return errors.Join(err, r.landWorkspace(ctx, obstacle), r.landing.image(ctx, obstacle))
+	return errors.Join(err, r.deliverWorkspace(ctx, obstacle), r.delivery.image(ctx, obstacle))
 }
 
-func (r *run) landWorkspace(ctx context.Context, obstacle string) error {
+func (r *run) deliverWorkspace(ctx context.Context, obstacle string) error {
 	if !r.review.diff && !r.review.apply {
 		return nil
 	}
 	if !r.json || !r.review.diff {
-		return r.landing.workspace(ctx, obstacle, reviewable(os.Stdout))
+		return r.delivery.workspace(ctx, obstacle, reviewable(os.Stdout))
 	}
 	patch := new(bytes.Buffer)
-	err := r.landing.workspace(ctx, obstacle, patch)
-	if r.landing.printed { // or else the patch is a part, and may still be growing
+	err := r.delivery.workspace(ctx, obstacle, patch)
+	if r.delivery.printed { // otherwise the patch is incomplete, and may still be being written
 		r.report.diff = patch
 	}
 	return err
@@ -196,7 +202,8 @@ func (r *run) command(args []string) (sandbox.Cmd, error) {
 
 // connect gives the command its streams.
 func (r *run) connect(cmd *sandbox.Cmd, p *policy.Policy) {
-	// A background job that reads its terminal is stopped.
+	// A background job gets SIGTTIN and stops if it reads its terminal, so it gets no
+	// input.
 	keyboard := isTerminal(os.Stdin)
 	if !keyboard || inForeground(os.Stdin) {
 		cmd.Stdin = os.Stdin
@@ -210,10 +217,12 @@ func (r *run) connect(cmd *sandbox.Cmd, p *policy.Policy) {
 	}
 	cmd.Stderr = os.Stderr
 	if isTerminal(os.Stderr) {
-		cmd.Stderr = io.MultiWriter(&r.symptoms, os.Stderr) // in this order, since a blocked Write can be abandoned
+		cmd.Stderr = io.MultiWriter(&r.symptoms, os.Stderr) // symptoms first: an abandoned Write must not touch it later
 	}
-	// With --diff, standard output holds a patch that the command cannot add to.
-	if cmd.Stdout = os.Stdout; r.review.diff || sameFile(os.Stdout, os.Stderr) {
+	cmd.Stdout = os.Stdout
+	// With --diff, standard output is reserved for the patch, so that the command
+	// cannot add lines to it.
+	if r.review.diff || sameFile(os.Stdout, os.Stderr) {
 		cmd.Stdout = cmd.Stderr
 	}
 }
@@ -224,7 +233,8 @@ func sameFile(a, b *os.File) bool {
 	return errA == nil && errB == nil && os.SameFile(x, y)
 }
 
-// explain says what the sandbox had to do with how the command ended.
+// explain tells the user of a timeout or denials, which may be why the command
+// failed.
 func (r *run) explain(res *sandbox.Result, p *policy.Policy) {
 	if res.Reason == sandbox.TimedOut {
 		r.warn("timed out after %v", time.Duration(p.Limits.Timeout))
@@ -232,7 +242,7 @@ func (r *run) explain(res *sandbox.Result, p *policy.Policy) {
 	for _, line := range describeDenials(res.Denials) {
 		r.warn("%s", line)
 	}
-	if res.Reason == sandbox.Exited && res.ExitCode != 0 && len(res.Denials) == 0 && !p.Explain && !p.Disabled && r.symptoms.suggestDenial() {
+	if res.Reason == sandbox.Exited && res.ExitCode != 0 && len(res.Denials) == 0 && !p.Explain && !p.Disabled && r.symptoms.looksLikeDenial() {
 		r.warn("if the sandbox withheld a path or a host, --explain will name it")
 	}
 }

@@ -73,7 +73,7 @@ func TestBadInput(t *testing.T) {
 	u.write("empty.json", "")
 	u.write("full/file", "x")
 	for args, text := range map[string]string{
-		"-w missing": "missing", "-w empty.json": "not a folder", "--ro missing": "missing", "--workspace=": "--workspace",
+		"-w missing": "missing", "-w empty.json": "empty.json is not a ", "--ro missing": "missing", "--workspace=": "--workspace",
 		"--without nonsense": `unknown layer "nonsense"`, "--optional seccomp,": "empty item", "--optional overlay": "cannot be optional",
 		"--timeout 30": "--timeout", "--timeout -1s": "--timeout", "--grace soon": "--grace",
 		"--memory lots": "--memory", "--memory 512": "1 MiB", "--memory 0.5": "--memory", "--cpus x": "--cpus", "--cpus NaN": "CPU limit",
@@ -122,11 +122,11 @@ func TestSubcommands(t *testing.T) {
 func TestWideWorkspace(t *testing.T) {
 	u := userWith(t)
 	u.dir = "/"
-	u.run("true").want(125, "root folder")
+	u.run("true").want(125, "root directory")
 	u.run("--no-workspace", "true").want(0)
 	u.dir = u.home
-	u.run("true").want(125, "home folder")
-	u.sandbox("mcp").want(125, "home folder")
+	u.run("true").want(125, "home directory")
+	u.sandbox("mcp").want(125, "home directory")
 	u.run("-w", ".", "true").want(0)
 }
 

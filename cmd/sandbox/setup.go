@@ -42,9 +42,9 @@ func (f *sandboxFlags) load() (*policy.Policy, error) {
 	if p.Toolchains == nil {
 		p.Toolchains = new(true)
 	}
-	p.Pool = 0 // a process opens one sandbox
+	p.Pool = 0 // this program opens only one sandbox
 	if w := &p.Workspace; w.Path == "" && !w.None && !w.InImage {
-		if err := checkCurrentFolder(); err != nil {
+		if err := checkCurrentDir(); err != nil {
 			return nil, err
 		}
 		w.Path = "."
@@ -52,16 +52,17 @@ func (f *sandboxFlags) load() (*policy.Policy, error) {
 	return p, f.review.prepare(p)
 }
 
-// checkCurrentFolder refuses a default workspace that nobody would have chosen.
-func checkCurrentFolder() error {
+// checkCurrentDir refuses to default to a workspace that would expose far too
+// much, such as the home directory.
+func checkCurrentDir() error {
 	here, err := os.Stat(".")
 	if err != nil {
-		return fmt.Errorf("the current folder cannot be the workspace: %w", err)
+		return fmt.Errorf("the current directory cannot be the workspace: %w", err)
 	}
 	home, _ := os.UserHomeDir()
-	for _, wide := range [][2]string{{"/", "the root folder"}, {home, "your home folder"}, {"/home", "every home folder"}} {
+	for _, wide := range [][2]string{{"/", "the root directory"}, {home, "your home directory"}, {"/home", "every home directory"}} {
 		if info, err := os.Stat(wide[0]); err == nil && os.SameFile(here, info) {
-			return fmt.Errorf("the workspace would be %s; run from a project's folder, pass --no-workspace, or insist with `-w .`", wide[1])
+			return fmt.Errorf("the workspace would be %s; run from a project's directory, pass --no-workspace, or insist with `-w .`", wide[1])
 		}
 	}
 	return nil
@@ -95,7 +96,7 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 			f.warn("running without %s: %s", l.Layer, l.Cause)
 		}
 	}
-	// Limits alone keep a command from nothing that the caller has.
+	// A cgroup limits resources, but restricts no access.
 	confines := func(l sandbox.LayerReport) bool { return l.Enforced && l.Layer != sandbox.Cgroup }
 	if !p.Disabled && !slices.ContainsFunc(layers, confines) {
 		f.warn("running unconfined: no isolation layer is in force")
@@ -103,9 +104,10 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	return sb, nil
 }
 
-// watchHosts gives --explain a gateway that refuses everything, since only a
-// gateway learns the names that a command wanted. The policy's own replaces it.
-// Without namespaces a gateway opens a port, and explaining must open nothing.
+// watchHosts gives --explain an egress gateway that refuses everything, because only
+// a gateway learns which hosts a command tried to reach. If the policy has network
+// rules, its own gateway replaces this one. Without namespaces, a gateway would
+// listen on a host port, and --explain must not open anything.
 func watchHosts(p *policy.Policy) []sandbox.Option {
 	if !p.Explain || p.Network.Host || p.Disabled || p.VM.Bundle != "" ||
 		slices.Contains(slices.Concat(p.Without, p.Optional), sandbox.Namespaces) {
@@ -120,7 +122,8 @@ func (f *sandboxFlags) warn(format string, args ...any) {
 	}
 }
 
-// closeSandbox reports a failed clean-up without hiding the command's status.
+// closeSandbox closes sb. It prints a failure instead of returning it, so that the
+// exit status stays the command's.
 func closeSandbox(sb *sandbox.Sandbox) {
 	if err := sb.Close(); err != nil && !errors.Is(err, sandbox.ErrClosed) {
 		say("cleaning up: %s", message(err))

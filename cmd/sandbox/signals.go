@@ -13,41 +13,44 @@ import (
 	"github.com/sandbox/sandbox"
 )
 
-// A second interrupt this long after the first is a person's. One that comes
-// sooner is a wrapper's copy of the first.
+// A second SIGINT between minRepeat and maxRepeat after the first is a person
+// pressing Ctrl-C again, and kills the command. One that comes sooner is a
+// duplicate, forwarded by a wrapper program that received the same Ctrl-C.
 const minRepeat, maxRepeat = 200 * time.Millisecond, 3 * time.Second
 
-// endSignals ask for the end of a program.
+// endSignals are the signals that ask a program to end.
 var endSignals = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
 
-// signalAftermath is how long after a signal a command's end is put down to it.
+// signalAftermath is how long after a signal a command's exit is attributed to that
+// signal.
 const signalAftermath = 10 * time.Second
 
-// relay passes signals to the command while it runs. At other times one that
-// asks for an end cancels the work in hand.
+// relay forwards signals to the command while it runs. Before and after that, a
+// signal cancels whatever this program is doing.
 type relay struct {
-	listening chan struct{} // closed once no signal can end this process unhandled
+	listening chan struct{} // closed once the signal handlers are installed
 	cancel    context.CancelFunc
 
 	mu          sync.Mutex
 	command     chan os.Signal // nil unless a command is running
 	endCommand  context.CancelFunc
 	terminal    *sandbox.Process
-	interrupted time.Time      // by the last INT
-	askedToEnd  time.Time      // by the last INT, QUIT, TERM or HUP
-	fatal       syscall.Signal // the one that cancelled something
+	interrupted time.Time      // when the last SIGINT arrived
+	askedToEnd  time.Time      // when the last of endSignals arrived
+	fatal       syscall.Signal // the signal that caused a cancel, for the exit status
 }
 
 func newRelay(ctx context.Context) (context.Context, *relay) {
 	r := &relay{listening: make(chan struct{})}
 	ctx, r.cancel = context.WithCancel(ctx)
-	go r.listen() // each signal costs a switch of threads, which the set-up need not wait for
+	go r.listen() // each signal.Notify waits for another thread, so overlap them with the set-up
 	return ctx, r
 }
 
 func (r *relay) listen() {
 	signals := make(chan os.Signal, 16)
-	// With SIGPIPE caught, a closed pipe fails a write and does not skip the clean-up.
+	// Catch SIGPIPE too. A write to a closed pipe then fails with an error, instead of
+	// killing this process before it has cleaned up.
 	for _, sig := range slices.Concat(endSignals, []os.Signal{syscall.SIGPIPE}, otherSignals()) {
 		if !signal.Ignored(sig) { // as under nohup
 			signal.Notify(signals, sig)
@@ -70,7 +73,7 @@ func (r *relay) handle(sig syscall.Signal) {
 	case r.command == nil:
 		r.fatal = sig
 		r.cancel()
-		losePatience()
+		beginShutdown()
 	case sig == syscall.SIGINT && since > minRepeat && since < maxRepeat:
 		r.fatal = sig
 		r.endCommand()
@@ -97,7 +100,7 @@ func (r *relay) resize() {
 // runFunc is the Run of a Sandbox or of a Session.
 type runFunc func(context.Context, sandbox.Cmd) (*sandbox.Result, error)
 
-// during runs a command with signals passed on.
+// during runs a command, and forwards signals to it.
 func (r *relay) during(ctx context.Context, run runFunc, cmd sandbox.Cmd) (*sandbox.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -112,17 +115,19 @@ func (r *relay) during(ctx context.Context, run runFunc, cmd sandbox.Cmd) (*sand
 	signaled := time.Since(r.askedToEnd) < signalAftermath
 	r.mu.Unlock()
 	if signaled || ctx.Err() != nil || res != nil && res.Reason == sandbox.TimedOut {
-		losePatience()
+		beginShutdown()
 	}
-	// The result tells of a cancel. A reader that has gone, as head does, is the
-	// command's to die of.
+	// These two are not failures of the sandbox. The result's Reason already reports a
+	// cancel. EPIPE means that a reader such as head has exited, which the command
+	// learns through SIGPIPE as it would outside.
 	if res != nil && (ctx.Err() != nil || errors.Is(err, syscall.EPIPE)) {
 		err = nil
 	}
 	return res, err
 }
 
-// onTerminal is Session.Run for a command whose terminal follows the caller's.
+// onTerminal returns a runFunc that puts the caller's terminal in raw mode, and
+// keeps the command's terminal at the same size.
 func (r *relay) onTerminal(session *sandbox.Session) runFunc {
 	return func(ctx context.Context, cmd sandbox.Cmd) (*sandbox.Result, error) {
 		if cmd.Stdin != nil && isTerminal(os.Stdin) {
@@ -138,7 +143,7 @@ func (r *relay) onTerminal(session *sandbox.Session) runFunc {
 		}
 		r.mu.Lock()
 		r.terminal = process
-		r.resize() // for a change during the start
+		r.resize() // in case the size changed while the command was starting
 		r.mu.Unlock()
 		return process.Wait()
 	}

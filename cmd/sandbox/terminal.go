@@ -16,8 +16,8 @@ import (
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(descriptor(f)) }
 
-// descriptor is f.Fd without its switch to blocking mode, which other users of
-// the same open file would suffer.
+// descriptor returns f's file descriptor. f.Fd can switch the file to blocking mode,
+// which would affect every process that shares it.
 func descriptor(f *os.File) int {
 	n := -1
 	if raw, err := f.SyscallConn(); err == nil {
@@ -26,7 +26,8 @@ func descriptor(f *os.File) int {
 	return n
 }
 
-// terminalSize is zero, which means the default, when no stream is a terminal.
+// terminalSize returns the size of the caller's terminal. If no standard stream is a
+// terminal, it returns zero, which means the default size.
 func terminalSize() sandbox.TTY {
 	for _, f := range []*os.File{os.Stdout, os.Stdin, os.Stderr} {
 		if cols, rows, err := term.GetSize(descriptor(f)); err == nil {
@@ -36,7 +37,8 @@ func terminalSize() sandbox.TTY {
 	return sandbox.TTY{}
 }
 
-// rawMode leaves line editing and the signal keys to the command's own terminal.
+// rawMode puts the caller's terminal in raw mode, so that the command's terminal
+// handles line editing and keys such as Ctrl-C.
 func rawMode(f *os.File) (restore func(), err error) {
 	fd := descriptor(f)
 	before, err := term.MakeRaw(fd)
@@ -46,8 +48,9 @@ func rawMode(f *os.File) (restore func(), err error) {
 	return func() { _ = term.Restore(fd, before) }, nil // it fails once the terminal has gone
 }
 
-// terminalEnv passes TERM where programs inside can look it up. Otherwise the
-// library's choice, which every system knows, is the better one.
+// terminalEnv returns the terminal variables to pass on. It includes TERM only if
+// the sandbox will have a terminfo entry for it. Otherwise the library's default,
+// which every system knows, works better.
 func terminalEnv(p *policy.Policy) []string {
 	env, name := []string{"COLORTERM"}, os.Getenv("TERM")
 	if name == "" || p.Image.Ref != "" || p.VM.Bundle != "" {
@@ -61,25 +64,26 @@ func terminalEnv(p *policy.Policy) []string {
 	return env
 }
 
-// reviewable returns where to write a patch for f.
+// reviewable returns a writer for printing a patch to f. On a terminal it escapes
+// control characters.
 func reviewable(f *os.File) io.Writer {
 	to := &console{file: f}
 	if isTerminal(f) {
-		return &visible{to: to}
+		return &escaper{to: to}
 	}
 	return to
 }
 
-// visible escapes the control characters in text that a command wrote, so that
+// escaper escapes the control characters in text that a command wrote, so that
 // a patch cannot hide its own lines from the person who reviews it.
-type visible struct {
+type escaper struct {
 	to      io.Writer
 	pending []byte
 }
 
-func (v *visible) Write(p []byte) (int, error) {
+func (v *escaper) Write(p []byte) (int, error) {
 	v.pending = append(v.pending, p...)
-	// Up to a line's end, so that no character is cut in two.
+	// Write only complete lines, so that no UTF-8 character is split.
 	last := bytes.LastIndexByte(p, '\n')
 	if last < 0 {
 		return len(p), nil

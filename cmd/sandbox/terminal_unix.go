@@ -17,5 +17,5 @@ func isResize(sig syscall.Signal) bool { return sig == unix.SIGWINCH }
 func inForeground(terminal *os.File) bool {
 	front, err := unix.IoctlGetInt(descriptor(terminal), unix.TIOCGPGRP)
 	own, _ := unix.Getpgid(0)
-	return err != nil || front == own // only a controlling terminal stops anyone
+	return err != nil || front == own // the ioctl fails unless this is our controlling terminal, and no other can stop us
 }

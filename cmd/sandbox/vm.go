@@ -29,14 +29,14 @@ func init() {
 			"Example: sandbox vm build --image debian:12 --kernel /boot/vmlinuz-$(uname -r) ./vm",
 		setup: func(flags *pflag.FlagSet) action {
 			var c bundle.Config
-			image := flags.String("image", "", "the guest's root: a registry reference, folder or archive, `REF|DIR|TAR` (required)")
+			image := flags.String("image", "", "the guest's root: a registry reference, directory or archive, `REF|DIR|TAR` (required)")
 			pathVar(flags, &c.Kernel, "kernel", "the guest's kernel: a vmlinuz, vmlinux or Image `FILE` (required)")
-			pathVar(flags, &c.Modules, "modules", "the kernel's modules, `DIR` (default: lib/modules/RELEASE beside the kernel's folder, or under /)")
+			pathVar(flags, &c.Modules, "modules", "the kernel's modules, `DIR` (default: lib/modules/RELEASE beside the kernel's directory, or under /)")
 			pathVar(flags, &c.Guest, "guest", "a static "+guestProgram+" `FILE` (default: the one beside this program or on PATH, else built with go)")
 			return func(ctx context.Context, args []string) error {
 				switch {
 				case len(args) != 1:
-					return errors.New("vm build needs one folder to write the bundle to; see `sandbox help vm build`")
+					return errors.New("vm build needs one directory to write the bundle to; see `sandbox help vm build`")
 				case *image == "" || c.Kernel == "":
 					return errors.New("vm build needs --image and --kernel; see `sandbox help vm build`")
 				}
@@ -49,7 +49,7 @@ func init() {
 }
 
 func buildBundle(ctx context.Context, dir, image string, c bundle.Config) (err error) {
-	// Before a long pull, not after it.
+	// Check this first, so that a typo does not cost a long image pull.
 	if _, err := os.Stat(c.Kernel); err != nil {
 		return fmt.Errorf("--kernel: %w", err)
 	}
@@ -62,11 +62,13 @@ func buildBundle(ctx context.Context, dir, image string, c bundle.Config) (err e
 			return err
 		}
 		defer os.RemoveAll(bin)
-		if c.Guest, err = compileGuest(ctx, bin); err != nil {
+		c.Guest, err = compileGuest(ctx, bin)
+		if err != nil {
 			return err
 		}
 	}
-	if c.Image, err = openImage(ctx, image); err != nil {
+	c.Image, err = openImage(ctx, image)
+	if err != nil {
 		return err
 	}
 	var step string
@@ -82,13 +84,15 @@ func buildBundle(ctx context.Context, dir, image string, c bundle.Config) (err e
 		}
 	}
 	err = bundle.Build(ctx, dir, c)
-	if bar.finish(); err == nil {
+	bar.finish()
+	if err == nil {
 		say("built; try: %s", shellWords([]string{"sandbox", "doctor", "--vm", dir}))
 	}
 	return err
 }
 
-// findGuest passes over one that `go install` has linked dynamically.
+// findGuest looks for the guest program next to this one, and then on PATH. It skips
+// a build with cgo enabled, which a plain `go install` may have linked dynamically.
 func findGuest() string {
 	self, _ := os.Executable()
 	for _, name := range []string{filepath.Join(filepath.Dir(self), guestProgram), guestProgram} {

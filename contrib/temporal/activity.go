@@ -28,8 +28,9 @@ const (
 	workflowName = "sandbox.Batch"
 )
 
-// Register makes a worker serve [Execute] and [Submit], each job in a fresh
-// sandbox of sb. Jobs share the files of a workspace that is not copy-on-write.
+// Register makes a worker serve [Execute] and [Submit]. Each job runs in a fresh
+// sandbox of sb. If sb has a workspace that is not copy-on-write, all jobs share its
+// files.
 func Register(w worker.Registry, sb *sandbox.Sandbox) {
 	w.RegisterActivityWithOptions(runner{sb}.activity, activity.RegisterOptions{Name: activityName})
 	w.RegisterWorkflowWithOptions(fanOut, workflow.RegisterOptions{Name: workflowName})
@@ -39,8 +40,8 @@ func Register(w worker.Registry, sb *sandbox.Sandbox) {
 // [Result]. It keeps the task queue of the context's activity options, and sets
 // the timeouts and retries. Cancelling the context kills the command.
 //
-// A command that fails is a result, and is not tried again. The future fails when
-// the job is invalid or cancelled, or has been lost five times.
+// A command that fails produces a Result, and is not retried. The future fails if
+// the job is invalid or cancelled, or if five attempts were lost with their workers.
 func Execute(ctx workflow.Context, job Job) workflow.Future {
 	if err := job.check(); err != nil {
 		future, set := workflow.NewFuture(ctx)
@@ -63,7 +64,8 @@ func invalid(err error) error {
 
 type runner struct{ sb *sandbox.Sandbox }
 
-// activity returns an error only when another attempt might do better.
+// activity runs one job. A failure that a retry cannot fix goes into the Result,
+// because Temporal retries an activity that returns an ordinary error.
 func (r runner) activity(ctx context.Context, req request) (Result, error) {
 	if err := errors.Join(checkVersion(req.Version), req.Job.check()); err != nil {
 		return Result{}, invalid(err)
@@ -83,13 +85,15 @@ func (r runner) activity(ctx context.Context, req request) (Result, error) {
 	return result, err
 }
 
+// jobsFault reports whether the job itself caused err, so that it would fail on any
+// worker.
 func jobsFault(err error) bool {
 	_, cannotStart := errors.AsType[*exec.Error](err)
 	_, cannotWrite := errors.AsType[fileError](err)
 	return cannotStart || cannotWrite || errors.Is(err, syscall.E2BIG)
 }
 
-// fileError is the sandbox's refusal of one of a job's files.
+// fileError is a failure to write one of a job's files into the sandbox.
 type fileError struct{ error }
 
 func (r runner) run(ctx context.Context, job Job) (Result, error) {
@@ -107,7 +111,8 @@ func (r runner) run(ctx context.Context, job Job) (Result, error) {
 			return Result{}, err
 		}
 	}
-	// Not Cmd.Timeout, which would let a job outlast the sandbox's own timeout.
+	// Cmd.Timeout would override the sandbox's own timeout, and let a job run longer
+	// than the worker allows. So the job's timeout cancels a context instead.
 	running, expire := context.WithCancel(ctx)
 	defer expire()
 	p, err := s.Start(running, sandbox.Cmd{Args: job.Args, Env: job.Env, Stdin: bytes.NewReader(job.Stdin)})
@@ -125,8 +130,8 @@ func (r runner) run(ctx context.Context, job Job) (Result, error) {
 	return newResult(res, job.outputLimit()), nil
 }
 
-// heartbeat tells the server that the worker lives, and hears of a cancel in
-// return. The SDK decides how many of the beats to send.
+// heartbeat tells the server that the worker is alive. The server's reply is also
+// how a cancellation arrives. The SDK throttles the heartbeats that it really sends.
 func heartbeat(ctx context.Context) {
 	ticker := time.NewTicker(250 * time.Millisecond)
 	defer ticker.Stop()

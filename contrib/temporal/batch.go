@@ -21,9 +21,9 @@ const maxOpenParts = 32
 
 // Batch is any number of independent jobs.
 type Batch struct {
-	// ID is required. It names the batch, and starts the ids of its workflows.
-	// Submitting the same ID and jobs again collects the first submission's
-	// results, for as long as the server keeps them.
+	// ID is required. It names the batch, and is the prefix of its workflows' ids.
+	// Submitting the same ID and jobs again returns the results of the first
+	// submission, for as long as the server keeps them.
 	ID string
 	// Queue is the workers' task queue. The default is [DefaultQueue].
 	Queue string
@@ -67,14 +67,16 @@ type part struct {
 	Jobs    []Job `json:"jobs"`
 }
 
-// split keeps each part's input and output within maxPayload. No job costs less
-// than resultOverhead, so a part has at most 512: about 3,000 events of the
-// 51,200 that a history may hold, and a quarter of its pending activities.
+// split divides jobs into parts whose input and output each fit in maxPayload. Every
+// job costs at least resultOverhead, so a part has at most 512 jobs. That is about
+// 3,000 of the 51,200 events that a workflow's history may hold, and a quarter of
+// the activities that it may have pending.
 func split(jobs []Job) (parts [][]Job) {
 	start, total := 0, 0
 	for i, job := range jobs {
 		cost := job.cost()
-		if total += cost; total > maxPayload {
+		total += cost
+		if total > maxPayload {
 			parts, start, total = append(parts, jobs[start:i]), i, cost
 		}
 	}
@@ -88,7 +90,8 @@ func (b Batch) runPart(ctx context.Context, c client.Client, index int, p part) 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	// With the content in the id, a reused ID never gets other jobs' results.
+	// The workflow id includes a digest of the jobs, so that a reused batch ID never
+	// returns the results of other jobs.
 	queue := cmp.Or(b.Queue, DefaultQueue)
 	content, _ := json.Marshal(p) // it cannot fail
 	sum := sha256.Sum256(append(content, queue...))
@@ -101,7 +104,8 @@ func (b Batch) runPart(ctx context.Context, c client.Client, index int, p part) 
 		err = run.Get(ctx, &results)
 	}
 	if err != nil && ctx.Err() != nil {
-		// Also when the start seemed to fail: the server may have heard it.
+		// Cancel even if the start seemed to fail, because the server may have received
+		// it.
 		cancelling, done := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer done()
 		_ = c.CancelWorkflow(cancelling, id, "")

@@ -4,7 +4,7 @@
 // # Run a worker
 //
 // Start the sandbox-worker command on each machine, or add [Register] to a
-// worker of your own. The worker's sandbox is the policy: a job cannot widen it.
+// worker of your own. The worker's sandbox sets the policy, and a job cannot widen it.
 //
 // # Run a batch
 //

@@ -20,12 +20,13 @@ const (
 	maxPayload = 1536 << 10
 
 	defaultOutput, maxOutput = 4 << 10, 512 << 10
-	// resultOverhead is what a result may take besides its two streams.
+	// resultOverhead is the maximum JSON size of a result, not counting its two
+	// streams.
 	resultOverhead = 3 << 10
 )
 
-// Job is one command for a fresh sandbox. As JSON, which grows Stdin and Files
-// by a third, it may take 1.5 MiB.
+// Job is one command for a fresh sandbox. Its JSON form may be at most 1.5 MiB, in
+// which Stdin and Files grow by a third because of Base64.
 type Job struct {
 	// Args is the program and its arguments.
 	Args []string `json:"args"`
@@ -36,21 +37,22 @@ type Job struct {
 	// directory.
 	Files map[string][]byte `json:"files,omitempty"`
 
-	// Timeout ends the command, with a result. The default is 10 minutes. A shorter
-	// one from the worker's sandbox.WithTimeout comes first.
+	// Timeout is how long the command may run. Exceeding it produces a Result, not an
+	// error. The default is 10 minutes. If the worker's sandbox.WithTimeout is
+	// shorter, that applies instead.
 	Timeout time.Duration `json:"timeout_ns,omitempty"`
 	// OutputLimit is how many bytes of each stream the result keeps, half from its
-	// start and half from its end. The default is 4 KiB, and the most is 512 KiB.
+	// start and half from its end. The default is 4 KiB, and the maximum is 512 KiB.
 	OutputLimit int `json:"output_limit,omitempty"`
-	// HeartbeatTimeout is how long the worker may be silent before the job goes to
-	// another. The default is 30 seconds, and the least is 1.
+	// HeartbeatTimeout is how long the worker may be silent before the job is given to
+	// another. The default is 30 seconds, and the minimum is 1 second.
 	HeartbeatTimeout time.Duration `json:"heartbeat_timeout_ns,omitempty"`
 }
 
 func (j Job) timeout() time.Duration { return cmp.Or(j.Timeout, 10*time.Minute) }
 func (j Job) outputLimit() int       { return cmp.Or(j.OutputLimit, defaultOutput) }
 
-// cost is the most that the job takes of a workflow's input or of its output.
+// cost is the larger of the job's JSON size and the maximum JSON size of its result.
 func (j Job) cost() int {
 	return max(jsonSize(j), 2*(j.outputLimit()+2)*4/3+resultOverhead)
 }
@@ -73,7 +75,8 @@ func (j Job) check() error {
 	}
 	names := slices.Sorted(maps.Keys(j.Files))
 	for _, text := range slices.Concat(j.Args, j.Env, names) {
-		// JSON would replace bad UTF-8, and another command would run.
+		// JSON would replace invalid UTF-8, and the worker would run a different
+		// command.
 		if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 			return errors.New("an argument, variable or file name holds a NUL or is not UTF-8")
 		}

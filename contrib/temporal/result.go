@@ -8,7 +8,9 @@ import (
 	"github.com/sandbox/sandbox"
 )
 
-// Result is how a job ended. Its fields follow [sandbox.Result].
+// Result describes how a job ended. Its fields mean the same as those of
+// [sandbox.Result]. Its JSON form differs, and is fixed because servers keep it in
+// their history.
 type Result struct {
 	// ExitCode is 0 only when the command ran to its end and succeeded.
 	ExitCode int            `json:"exit_code"`
@@ -26,7 +28,7 @@ type Result struct {
 	CPUTime    time.Duration `json:"cpu_time_ns"`
 	PeakMemory int64         `json:"peak_memory"`
 
-	// Denials describes the first of the sandbox's refusals, in about 2 KiB.
+	// Denials describes what the sandbox blocked. The list is cut off at about 2 KiB.
 	Denials []string        `json:"denials,omitempty"`
 	Layers  []sandbox.Layer `json:"layers,omitempty"`
 	// Attempt counts from 1, and is higher when workers were lost or failed.
@@ -35,7 +37,8 @@ type Result struct {
 
 func failure(err error) Result { return Result{ExitCode: 125, Error: brief(err.Error())} }
 
-// brief cuts text to what fits resultOverhead even if JSON escapes every byte.
+// brief shortens text so that it fits in resultOverhead even if JSON escapes every
+// byte.
 func brief(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), 400)], "")
 }
@@ -45,9 +48,10 @@ func newResult(res *sandbox.Result, limit int) Result {
 		ExitCode: res.ExitCode, Reason: res.Reason, Layers: res.Layers,
 		WallTime: res.Usage.WallTime, CPUTime: res.Usage.CPUTime, PeakMemory: res.Usage.PeakMemory,
 	}
-	const laterFields = 160
+	const laterFields = 160 // room for the keys and numbers that are set after the denials
 	for i, d := range res.Denials {
-		if r.Denials = append(r.Denials, brief(d.String())); jsonSize(r) > resultOverhead-laterFields {
+		r.Denials = append(r.Denials, brief(d.String()))
+		if jsonSize(r) > resultOverhead-laterFields {
 			r.Denials = r.Denials[:i]
 			break
 		}

@@ -4,7 +4,7 @@
 //
 //	go run ./examples/harness -image debian:13 -deb tool.deb -save ./prepared -- tool --version
 //
-// A later call with the same -save folder skips the installation.
+// A later call with the same -save directory skips the installation.
 package main
 
 import (
@@ -35,10 +35,11 @@ func main() {
 	flag.StringVar(&j.image, "image", "debian:13", "the image to start from")
 	flag.StringVar(&j.store, "store", "", "the image store, if not the default")
 	flag.StringVar(&j.deb, "deb", "", "the package to install")
-	flag.StringVar(&j.saved, "save", "prepared", "the folder of the prepared image")
+	flag.StringVar(&j.saved, "save", "prepared", "the directory of the prepared image")
 	flag.IntVar(&j.tasks, "n", 16, "the number of parallel runs")
 	flag.Parse()
-	if j.command = flag.Args(); j.deb == "" || len(j.command) == 0 || j.tasks < 1 {
+	j.command = flag.Args()
+	if j.deb == "" || len(j.command) == 0 || j.tasks < 1 {
 		fmt.Fprintln(os.Stderr, "usage: harness [flags] -deb FILE -- COMMAND [ARG...]")
 		flag.PrintDefaults()
 		os.Exit(2)
@@ -69,7 +70,8 @@ func (j job) run(ctx context.Context, out io.Writer) error {
 	for i := range j.tasks {
 		wg.Go(func() {
 			cmd := sandbox.Cmd{Args: j.command, Env: []string{fmt.Sprint("TASK=", i)}, MergeOutput: true}
-			if results[i], errs[i] = sb.Run(ctx, cmd); errs[i] == nil {
+			results[i], errs[i] = sb.Run(ctx, cmd)
+			if errs[i] == nil {
 				errs[i] = results[i].Err()
 			}
 		})
@@ -83,7 +85,8 @@ func (j job) run(ctx context.Context, out io.Writer) error {
 	return errors.Join(errs...)
 }
 
-// prepare installs the package as the image's root, which needs no root here.
+// prepare installs the package and saves the image. It runs dpkg as root inside the
+// sandbox, which does not require root on the host.
 func (j job) prepare(ctx context.Context) error {
 	deb, err := os.Open(j.deb)
 	if err != nil {

@@ -40,7 +40,7 @@ func TestInstallOnceRunSixteenTimes(t *testing.T) {
 			fmt.Fprintf(&want, "task %d: exit 0: \"task %d\"\n", i, i)
 		}
 
-		// The second time, only the saved folder is left.
+		// The second time, only the saved directory is left.
 		for range 2 {
 			var got strings.Builder
 			err := j.run(t.Context(), &got)

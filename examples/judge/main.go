@@ -39,7 +39,7 @@ func run(ctx context.Context, out io.Writer, program, cases string, timeLimit ti
 		return err
 	}
 	sb, err := sandbox.New(
-		sandbox.WithReadOnly(program), // and not the cases, which hold the answers
+		sandbox.WithReadOnly(program), // the cases stay hidden, because they hold the answers
 		sandbox.WithCgroup(cgroup.Limits{Memory: 64 << 20, CPUs: 1, PIDs: 16}),
 		sandbox.WithTimeout(timeLimit),
 		sandbox.WithOutputLimit(1<<20),
@@ -65,7 +65,7 @@ func run(ctx context.Context, out io.Writer, program, cases string, timeLimit ti
 		}
 		cmd := sandbox.Command(program)
 		cmd.Stdin = bytes.NewReader(input)
-		res, err := sb.Run(ctx, cmd) // a fresh sandbox, so no case can help the next
+		res, err := sb.Run(ctx, cmd) // a fresh sandbox, so nothing carries over to the next case
 		if err != nil {
 			return err
 		}

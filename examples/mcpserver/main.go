@@ -1,6 +1,6 @@
 // Mcpserver confines an untrusted MCP server with Wrap, and talks to it through
 // the MCP SDK's CommandTransport. The server reads any file that it is asked
-// for, and the sandbox keeps it to one folder.
+// for, and the sandbox keeps it to one directory.
 //
 //	go run ./examples/mcpserver docs docs/adopting.md ~/.profile
 package main
@@ -35,7 +35,7 @@ func main() {
 }
 
 func run(ctx context.Context, out io.Writer, files []string, policy ...sandbox.Option) error {
-	server, err := os.Executable() // in place of npx, uvx or a download
+	server, err := os.Executable() // a real client would run npx, uvx or a downloaded server
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func run(ctx context.Context, out io.Writer, files []string, policy ...sandbox.O
 
 	cmd := exec.CommandContext(ctx, server)
 	cmd.Env, cmd.Stderr = []string{serveVar + "=1"}, os.Stderr
-	if err := sb.Wrap(cmd); err != nil { // the rest is any MCP client's code
+	if err := sb.Wrap(cmd); err != nil { // the only step that an MCP client has to add
 		return err
 	}
 

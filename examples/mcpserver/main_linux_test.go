@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func TestTheServerReadsOnlyItsFolder(t *testing.T) {
+func TestTheServerReadsOnlyItsDirectory(t *testing.T) {
 	granted := t.TempDir()
 	files := []string{granted + "/note", t.TempDir() + "/key"}
 	for i, content := range []string{"hello", "s3cret"} {

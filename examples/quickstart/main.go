@@ -1,4 +1,4 @@
-// Quickstart runs a script in a sandbox, and prints which layers held.
+// Quickstart runs a script in a sandbox, and prints which layers were enforced.
 //
 //	go run ./examples/quickstart
 package main

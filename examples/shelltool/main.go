@@ -1,5 +1,5 @@
 // Shelltool is the shell tool of a coding agent. Commands work on a copy-on-write
-// view of a folder, and nothing lands there until a person has read the diff.
+// view of a directory, and nothing is written there until a person has read the diff.
 //
 // Each argument stands for one tool call by a model:
 //
@@ -36,7 +36,7 @@ func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io
 		sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()),
 		sandbox.WithToolchains(),
 		sandbox.WithTimeout(2*time.Minute),
-		sandbox.WithOutputLimit(16<<10), // what is worth a model's context
+		sandbox.WithOutputLimit(16<<10), // more would waste the model's context
 	)
 	if err != nil {
 		return err
@@ -58,7 +58,8 @@ func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io
 	return review(ctx, s, in, out)
 }
 
-// call answers one tool call. A command that fails is an answer like any other.
+// call answers one tool call. A failed command is reported to the model, and is not
+// an error.
 func call(ctx context.Context, s *sandbox.Session, script string) (string, error) {
 	cmd := sandbox.Shell(script)
 	cmd.MergeOutput = true
@@ -79,8 +80,8 @@ func call(ctx context.Context, s *sandbox.Session, script string) (string, error
 	return reply.String(), nil
 }
 
-// review shows the changes and applies them on a yes. They are fixed when taken,
-// so a background process cannot alter them between the two.
+// review shows the changes, and applies them if the user agrees. Changes takes a
+// snapshot, so a background process cannot alter them after the user has read them.
 func review(ctx context.Context, s *sandbox.Session, in io.Reader, out io.Writer) error {
 	changes, err := s.Changes(ctx)
 	if err != nil {
@@ -98,14 +99,15 @@ func review(ctx context.Context, s *sandbox.Session, in io.Reader, out io.Writer
 		return err
 	}
 	fmt.Fprintf(out, "%s\nApply %d changes? [y/N] ", visible(diff.String()), n)
-	if answer, _ := bufio.NewReader(in).ReadString('\n'); strings.TrimSpace(answer) != "y" {
+	answer, _ := bufio.NewReader(in).ReadString('\n')
+	if strings.TrimSpace(answer) != "y" {
 		return nil
 	}
 	return changes.Apply(ctx, tracked)
 }
 
-// visible spells out control characters, with which a command could hide lines
-// of its diff from the reader.
+// visible escapes control characters, which a command could use to hide lines of its
+// diff from the reader.
 func visible(text string) string {
 	var b strings.Builder
 	for _, r := range text {

@@ -10,7 +10,7 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-func TestOnlyAYesChangesTheFolder(t *testing.T) {
+func TestOnlyAYesChangesTheDirectory(t *testing.T) {
 	for answer, want := range map[string]string{"y\n": "new\n", "n\n": "old\n", "": "old\n"} {
 		dir := t.TempDir()
 		for name, content := range map[string]string{"file": "old\n", ".gitignore": "*.o\n"} {

@@ -1,5 +1,6 @@
-// Threerings runs a command behind all three rings: seccomp and Landlock in the
-// guest, a Firecracker microVM, and the egress gateway behind eBPF.
+// Threerings runs a command inside three nested rings of isolation: seccomp and
+// Landlock in the guest, a Firecracker microVM around it, and the egress gateway
+// with its eBPF filters between the microVM and the network.
 //
 //	sudo go run ./examples/threerings ./vm
 //

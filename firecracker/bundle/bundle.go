@@ -1,10 +1,10 @@
-// Package bundle builds the folder that a microVM boots from: a kernel, the
+// Package bundle builds the directory that a microVM boots from: a kernel, the
 // guest program and a root disk. `sandbox vm build` does the same from a shell.
 //
 // # From a distribution's kernel
 //
-// Give [Build] the vmlinuz as it comes, installed or only unpacked. It finds
-// the modules beside it and takes those that a guest needs.
+// Give [Build] the vmlinuz of a kernel package, which may be installed or only
+// unpacked. Build finds the package's modules, and copies those that a guest needs.
 //
 //	err := bundle.Build(ctx, "./vm", bundle.Config{
 //		Image:  img,
@@ -56,14 +56,14 @@ type Config struct {
 	Image rootfs.Image
 	// Kernel is a vmlinuz or vmlinux for x86-64, or an Image for arm64.
 	Kernel string
-	// Modules is the folder of the kernel's modules. The default is
-	// lib/modules/RELEASE beside the kernel's own folder, or else under /.
-	// A kernel with its drivers built in needs none.
+	// Modules is the directory of the kernel's modules. The default is
+	// lib/modules/RELEASE next to the directory that holds the kernel, or else under
+	// /. A kernel with its drivers built in needs no modules.
 	Modules string
 	// Guest is a static build of cmd/sandbox-guest.
 	Guest string
-	// Progress, if set, hears of each step, and then of the bytes that it
-	// has got through.
+	// Progress, if set, is called with 0 bytes at the start of each step. During a
+	// long step it is called again with the number of bytes done so far.
 	Progress func(step string, bytes int64)
 }
 
@@ -79,7 +79,7 @@ func Build(ctx context.Context, dir string, c Config) error {
 func build(ctx context.Context, dir string, c Config) error {
 	switch {
 	case dir == "":
-		return errors.New("no folder given")
+		return errors.New("no directory given")
 	case c.Kernel == "":
 		return errors.New("no kernel given")
 	case c.Guest == "":
@@ -118,7 +118,8 @@ func build(ctx context.Context, dir string, c Config) error {
 	b := &bundle.Bundle{Dir: filepath.Join(work, "new"), Manifest: bundle.Manifest{
 		Format: bundle.Format, Protocol: proto.Version, Config: bundle.ConfigOf(lease), Files: map[string]bundle.File{},
 	}}
-	// Private, as the image's own folder is: the disk shows all its files.
+	// Mode 0700, like an image's own directory: anyone who can read the disk can read
+	// every file of the image, whatever that file's mode.
 	if err := os.Mkdir(b.Dir, 0o700); err != nil {
 		return err
 	}
@@ -149,7 +150,7 @@ func checkReplaceable(dir string) error {
 	hasManifest := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == bundle.ManifestFile })
 	for _, e := range entries {
 		if !hasManifest || !slices.Contains(ours, e.Name()) {
-			return fmt.Errorf("it holds %q, which is not part of a bundle; name a new or empty folder: %w", e.Name(), fs.ErrExist)
+			return fmt.Errorf("it holds %q, which is not part of a bundle; name a new or empty directory: %w", e.Name(), fs.ErrExist)
 		}
 	}
 	return nil
@@ -184,7 +185,8 @@ func writeBoot(b *bundle.Bundle, c Config) error {
 
 func writeManifest(ctx context.Context, b *bundle.Bundle) (err error) {
 	for _, name := range bundle.Files() {
-		if b.Files[name], err = bundle.Digest(ctx, b.Path(name)); err != nil {
+		b.Files[name], err = bundle.Digest(ctx, b.Path(name))
+		if err != nil {
 			return errors.Join(ctx.Err(), err)
 		}
 	}
@@ -195,7 +197,8 @@ func writeManifest(ctx context.Context, b *bundle.Bundle) (err error) {
 	return write(b.Path(bundle.ManifestFile), append(data, '\n'))
 }
 
-// write ignores the umask, since each VM reads as a user of its own.
+// write makes a world-readable file whatever the umask, because each VM runs as a
+// different user.
 func write(path string, data []byte) error {
 	if err := os.WriteFile(path, data, 0o644); err != nil {
 		return err
@@ -203,6 +206,7 @@ func write(path string, data []byte) error {
 	return os.Chmod(path, 0o644)
 }
 
+// replace moves the directory with to dir, after moving any old dir to aside.
 func replace(dir, with, aside string) error {
 	if err := checkReplaceable(dir); err != nil {
 		return err
@@ -217,6 +221,7 @@ func replace(dir, with, aside string) error {
 	return nil
 }
 
+// meter is a writer that reports the total number of bytes written so far.
 type meter struct {
 	w      io.Writer
 	total  int64

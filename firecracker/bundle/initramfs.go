@@ -11,7 +11,8 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 )
 
-// readGuest checks what the guest's kernel could only panic over.
+// readGuest reads the guest program, and checks that the kernel can run it. At boot,
+// the only sign of a wrong program would be a kernel panic.
 func readGuest(path, arch string) ([]byte, error) {
 	data, err := readBounded(path)
 	if err != nil {
@@ -29,7 +30,9 @@ func readGuest(path, arch string) ([]byte, error) {
 	return data, nil
 }
 
-// initramfs is not compressed, since the guest would spend its boot on that.
+// initramfs returns a cpio archive of the guest program and the modules, named so
+// that they sort in loading order. It is not compressed, because decompressing it
+// would slow every boot.
 func initramfs(guest []byte, modules []module) ([]byte, error) {
 	var out bytes.Buffer
 	w := cpio.NewWriter(&out)

@@ -32,12 +32,15 @@ func readKernel(path string) (*kernel, error) {
 		return nil, err
 	}
 	k := &kernel{}
-	if k.image, k.arch, err = unpackKernel(data); err != nil {
+	k.image, k.arch, err = unpackKernel(data)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	// The banner has a twin, a format string, that starts the same way.
+	// The release follows "Linux version " in the boot banner. A format string in
+	// the kernel can start the same way, so look for a match with a digit after it.
 	for rest, found := k.image, true; found && k.release == ""; {
-		if _, rest, found = bytes.Cut(rest, []byte("Linux version ")); len(rest) > 0 && rest[0] >= '1' && rest[0] <= '9' {
+		_, rest, found = bytes.Cut(rest, []byte("Linux version "))
+		if len(rest) > 0 && rest[0] >= '1' && rest[0] <= '9' {
 			release, _, _ := bytes.Cut(rest[:min(len(rest), 65)], []byte(" "))
 			k.release = string(release)
 		}
@@ -63,7 +66,9 @@ func hasAt(data []byte, offset int, magic string) bool {
 	return len(data) >= offset && bytes.HasPrefix(data[offset:], []byte(magic))
 }
 
-// unpackKernel takes off the wrapping that a boot loader would.
+// unpackKernel extracts the uncompressed kernel, which is what Firecracker boots.
+// For the header offsets, see Documentation/arch/x86/boot.rst and
+// Documentation/arch/arm64/booting.rst in the kernel's source.
 func unpackKernel(data []byte) (image []byte, arch string, err error) {
 	number := func(offset int) int64 { return int64(binary.LittleEndian.Uint32(data[offset:])) }
 	part := func(start, size int64) ([]byte, error) {
@@ -75,12 +80,15 @@ func unpackKernel(data []byte) (image []byte, arch string, err error) {
 	switch {
 	case hasAt(data, 0x202, "HdrS") && len(data) > 0x250: // x86's bzImage
 		setup := (int64(data[0x1f1]) + 1) * 512
-		if data, err = part(setup+number(0x248), number(0x24c)); err == nil {
-			// The size follows the stream, and would pass for a broken frame.
+		data, err = part(setup+number(0x248), number(0x24c)) // payload_offset, payload_length
+		if err == nil {
+			// The last four bytes are the uncompressed size. Stop after that much, or
+			// the decompressor would read them as a corrupt frame.
 			data, err = expand(data, number(len(data)-4))
 		}
 	case hasAt(data, 4, "zimg") && len(data) > 16: // an EFI stub around arm64's Image
-		if data, err = part(number(8), number(12)); err == nil {
+		data, err = part(number(8), number(12))
+		if err == nil {
 			data, err = expand(data, -1)
 		}
 	default:
@@ -98,8 +106,8 @@ func unpackKernel(data []byte) (image []byte, arch string, err error) {
 	return nil, "", errors.New("not a kernel: want a vmlinuz or vmlinux for x86-64 or an Image for arm64, plain or compressed by gzip, bzip2, xz, lz4 or zstd")
 }
 
-// expand decompresses data, which has the given size unless that is negative.
-// It returns data itself if no format that it knows applies.
+// expand decompresses data. size is the uncompressed size, or negative if that is
+// unknown. Data in no known compression format is returned as it is.
 func expand(data []byte, size int64) ([]byte, error) {
 	var r io.Reader
 	var err error
@@ -109,12 +117,13 @@ func expand(data []byte, size int64) ([]byte, error) {
 	case hasAt(data, 0, "BZh"):
 		r = bzip2.NewReader(in)
 	case hasAt(data, 0, "\xfd7zXZ\x00"):
-		r, err = xz.NewReader(in, 1<<27) // this one has the x86 branch filter
+		r, err = xz.NewReader(in, 1<<27) // this xz package supports the x86 BCJ filter, which kernels use
 	case hasAt(data, 0, "\x02\x21\x4c\x18"):
 		r = lz4.NewReader(in)
 	case hasAt(data, 0, "\x28\xb5\x2f\xfd"):
 		var z *zstd.Decoder
-		if z, err = zstd.NewReader(in, zstd.WithDecoderConcurrency(1)); err == nil {
+		z, err = zstd.NewReader(in, zstd.WithDecoderConcurrency(1))
+		if err == nil {
 			defer z.Close()
 			r = z
 		}

@@ -22,8 +22,8 @@ type module struct {
 	image []byte
 }
 
-// findModules returns the folder of k's modules, or "" for a kernel that needs
-// none. given may be that folder or its parent.
+// findModules returns the directory of k's modules, or "" for a kernel that needs
+// none. given is the caller's choice, if any: that directory or its parent.
 func findModules(k *kernel, kernelPath, given string) (string, error) {
 	top := filepath.Dir(filepath.Dir(kernelPath))
 	parents := []string{filepath.Join(top, "lib/modules"), filepath.Join(top, "usr/lib/modules"), top, "/lib/modules"}
@@ -43,11 +43,12 @@ func findModules(k *kernel, kernelPath, given string) (string, error) {
 	case bytes.Contains(k.image, []byte(vsockDriver)):
 		return "", nil
 	}
-	return "", fmt.Errorf("kernel %s needs modules, and there is no lib/modules/%[1]s beside it or under /; name their folder", k.release)
+	return "", fmt.Errorf("kernel %s needs modules, and there is no lib/modules/%[1]s beside it or under /; name their directory", k.release)
 }
 
-// moduleSet reads dependencies from the modules themselves, because a package
-// that was only unpacked has no modules.dep.
+// moduleSet orders modules by their dependencies. It reads those from each module's
+// .modinfo section, because a package that was unpacked but not installed has no
+// modules.dep.
 type moduleSet struct {
 	dir, release string
 	files        map[string]string
@@ -65,7 +66,7 @@ func readModules(dir, release string) ([]module, error) {
 	s := &moduleSet{dir: dir, release: release, files: map[string]string{}, done: map[string]bool{}}
 	builtin, err := os.ReadFile(filepath.Join(dir, "modules.builtin"))
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a kernel's module folder: %w", dir, err)
+		return nil, fmt.Errorf("%s is not a kernel's module directory: %w", dir, err)
 	}
 	for file := range strings.FieldsSeq(string(builtin)) {
 		s.done[moduleName(file)] = true
@@ -133,10 +134,12 @@ func (s *moduleSet) add(name string) error {
 }
 
 func readModule(file string) (image []byte, info string, err error) {
-	if image, err = readBounded(file); err != nil {
+	image, err = readBounded(file)
+	if err != nil {
 		return nil, "", err
 	}
-	if image, err = expand(image, -1); err != nil {
+	image, err = expand(image, -1)
+	if err != nil {
 		return nil, "", err
 	}
 	f, err := elf.NewFile(bytes.NewReader(image))
