@@ -8,9 +8,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func TestEndsWhileNobodyReads(t *testing.T) {
+	testenv.Slow(t)
 	var all sync.WaitGroup
 	defer all.Wait()
 	for name, c := range map[string]struct {
@@ -52,6 +55,7 @@ func TestEndsWhileNobodyReads(t *testing.T) {
 }
 
 func TestSlowReaderGetsEverything(t *testing.T) {
+	testenv.Slow(t)
 	userWith(t).shell(`"$0" run --timeout 1m -c 'head -c 100000 /dev/zero' | { sleep 3; wc -c; }`).want(0).prints("100000\n")
 }
 

@@ -45,6 +45,7 @@ func TestSuggestedFlagsMakeABuildPass(t *testing.T) {
 }
 
 func TestSuggestedLimits(t *testing.T) {
+	testenv.Slow(t)
 	for _, c := range []struct {
 		flags, script string
 		needs         []sandbox.Layer

@@ -1,8 +1,13 @@
 package main
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/sandbox/sandbox/internal/test/testenv"
+)
 
 func TestReplacingAGrantInTheHomeIsNotLost(t *testing.T) {
+	testenv.Slow(t)
 	for _, mode := range []string{"--without=ebpf", "--without=namespaces"} {
 		for _, script := range []string{
 			`sed -i s/1/2/ ~/conf`, `rm ~/conf && echo 2 >~/conf`, `echo 2 >~/new && mv ~/new ~/conf`, `mv ~/conf ~/old && echo 2 >~/conf`,

@@ -109,6 +109,7 @@ func watch(t *testing.T, dir string, events uint32) (wait func()) {
 }
 
 func TestKilledApplyLosesNoFile(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const count = 3000
 	u, state := projectWithFiles(t), imagetest.TempDir(t)
@@ -139,6 +140,7 @@ func mountAt(t *testing.T, dir, kind string, flags uintptr, options string) {
 }
 
 func TestApplyToAFullDiskChangesNothing(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	imagetest.InMountNamespace(t, func(t *testing.T) {
 		u, state, disk := projectWithFiles(t), t.TempDir(), t.TempDir()+"/disk"
@@ -170,6 +172,7 @@ func TestSparseFileIsApplied(t *testing.T) {
 }
 
 func TestWorkIsKeptWhenItCannotBeDelivered(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const deep = `mkdir -p $(printf 'd/%.0s' $(seq 600))`
 	for name, c := range map[string]struct {
@@ -281,6 +284,7 @@ func TestFileThatIsStillBeingWrittenIsNotApplied(t *testing.T) {
 }
 
 func TestCommitsMadeInsideAreKept(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const commit = "echo z >>edited; git -c user.name=t -c user.email=t@example.test commit -qam inside"
 	const branch = "git checkout -qb f; " + commit + "; git checkout -q -"
@@ -319,6 +323,7 @@ func TestKeptRepositoryRunsNothing(t *testing.T) {
 }
 
 func TestEveryStashAndDetachedCommitIsFetched(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	u, state := projectWithFiles(t), t.TempDir()
 	u.shell("git init -q; git config user.name t; git config user.email t@example.test; git add .; git commit -qm first").want(0)

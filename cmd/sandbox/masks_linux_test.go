@@ -64,6 +64,7 @@ func TestHiddenTrackedPathsAreNotCommittedEmpty(t *testing.T) {
 }
 
 func TestUntrackedMasksAreNotAdded(t *testing.T) {
+	testenv.Slow(t)
 	for _, flag := range waysToCommit {
 		u := committer(t, `true`)
 		u.shell(`echo hunter2 | tee .env '#a [1].key '`).want(0)

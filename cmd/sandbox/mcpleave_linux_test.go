@@ -71,6 +71,7 @@ func (c *rawClient) leave() string {
 }
 
 func TestMCPAnswersBadLines(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	c := userWith(t).rawClient()
 	const parseError, invalid = -32700, -32600
@@ -130,6 +131,7 @@ func TestMCPAppliesNoHalfWrittenFile(t *testing.T) {
 }
 
 func TestMCPAfterATimeout(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	for script, edited := range map[string]string{"{ echo first; sleep 100; echo rest; } >edited": "old\n", "sleep 100": "new\n", "echo up >server.log; sleep 100": "new\n"} {
 		u := projectWithFiles(t)
@@ -149,6 +151,7 @@ func TestMCPAfterATimeout(t *testing.T) {
 }
 
 func TestMCPAppliesIgnoredFilesForAPatientClient(t *testing.T) {
+	testenv.Slow(t)
 	for _, mode := range []string{"--apply", "--cow"} {
 		u, state := projectWithFiles(t), t.TempDir()
 		u.write(".gitignore", "built\n")
@@ -173,6 +176,7 @@ func TestMCPAppliesIgnoredFilesForAPatientClient(t *testing.T) {
 }
 
 func TestTypeScriptClientLosesNoEdit(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	node, modules := testenv.Program(t, "node"), os.Getenv("NODE_PATH")
 	if _, err := os.Stat(modules + "/@modelcontextprotocol/sdk"); err != nil {

@@ -115,6 +115,7 @@ func TestApplyConflictLosesNothing(t *testing.T) {
 }
 
 func TestImages(t *testing.T) {
+	testenv.Slow(t)
 	u := projectWithFiles(t)
 	registry := imagetest.Registry(t, nil)
 	layer := imagetest.Tar(t, append(imagetest.Busybox(t), imagetest.File("marker", "in the image\n"))...)

@@ -63,6 +63,7 @@ func (s *screen) prompt(ps1 string) {
 }
 
 func TestInteractiveShell(t *testing.T) {
+	testenv.Slow(t)
 	s := newScreen(t)
 	testenv.Program(t, "vi")
 	s.enter(`before=$(stty -g); $S run -t -e PS1='inner> ' -- bash --norc`)
@@ -100,6 +101,7 @@ func TestInteractiveShell(t *testing.T) {
 }
 
 func TestOnATerminal(t *testing.T) {
+	testenv.Slow(t)
 	s := newScreen(t, sandbox.Overlay)
 	s.write("check", `before=$(stty -g); "$@"; echo "status:$? $([ "$(stty -g)" = "$before" ] && echo restored)"`)
 	s.write("streams", `#!/bin/sh`+"\n"+`for fd in 0 1 2; do [ -t $fd ] && n=$((n+1)); done; echo "terminals:${n:-0}"`)

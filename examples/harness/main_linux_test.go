@@ -24,6 +24,7 @@ print <$log>;
 `
 
 func TestInstallOnceRunSixteenTimes(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		root, err := os.ReadFile(it.Debian(t))
