@@ -44,7 +44,8 @@
 // kernel, and a kernel bug can defeat every layer.
 //
 // To start a sandbox, the package executes the running program again and takes
-// over during package initialization, before main. It therefore does not work
-// in a Go plugin or in a C library built from Go. In that second process, the
-// init functions of packages that import nothing beyond syscall may run first.
+// over during package initialization, before main. The init function of a package
+// that does not depend on os, such as one that imports only syscall, can run in
+// that process too. A Go plugin or a C library built from Go cannot use this
+// package.
 package sandbox

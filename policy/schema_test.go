@@ -81,7 +81,8 @@ func TestSchemaIsCurrent(t *testing.T) {
 	s.Schema, s.Title, s.Description = "http://json-schema.org/draft-07/schema#", "sandbox policy", ""
 	s.Required, s.Properties["version"].Minimum, s.Properties["version"].Maximum = []string{"version"}, new(1.0), new(float64(Version))
 	want, err := json.MarshalIndent(s, "", "  ")
-	if want = append(want, '\n'); err == nil && *update {
+	want = append(want, '\n')
+	if err == nil && *update {
 		err = os.WriteFile("schema.json", want, 0o644)
 	}
 	if err != nil {

@@ -239,7 +239,8 @@ func moveTo(list *[]string, others ...*[]string) func(string) error {
 func commas(each func(string) error) func(string) error {
 	return func(s string) error {
 		for item := range strings.SplitSeq(s, ",") {
-			if item = strings.TrimSpace(item); item == "" {
+			item = strings.TrimSpace(item)
+			if item == "" {
 				return fmt.Errorf("%q has an empty item", s)
 			}
 			if err := each(item); err != nil {

@@ -71,7 +71,8 @@ func (u *user) pause(script string, flags ...string) *paused {
 	must(u.t, errors.Join(p.Start(), w.Close()))
 	lines := bufio.NewReader(messages)
 	for line := ""; line != "paused\n"; p.stderr.WriteString(line) {
-		if line, err = lines.ReadString('\n'); err != nil {
+		line, err = lines.ReadString('\n')
+		if err != nil {
 			u.t.Fatalf("%v: %s", err, &p.stderr)
 		}
 	}
@@ -233,7 +234,8 @@ func TestSignalStopsALongDiffAndKeepsTheWork(t *testing.T) {
 	must(t, cmd.Start())
 	_, err = patch.Read(make([]byte, 1))
 	must(t, errors.Join(err, cmd.Process.Signal(syscall.SIGTERM)))
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
+	_ = cmd.Wait()
+	if cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
 		t.Errorf("%v: %s", cmd.ProcessState, &stderr)
 	}
 	wantContent(t, named(t, stderr.String(), state)+"/work.txt", "work\n")

@@ -33,7 +33,8 @@ func TestMain(m *testing.M) {
 	case "cli":
 		main()
 	case "trace":
-		if err = unix.PtraceCont(1, 0); errors.Is(err, unix.ESRCH) {
+		err = unix.PtraceCont(1, 0)
+		if errors.Is(err, unix.ESRCH) {
 			err = nil // the call reached the kernel
 		}
 	case "fetch":

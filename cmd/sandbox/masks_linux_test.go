@@ -42,7 +42,7 @@ func TestLocalEditOfATrackedEnvFileStaysOut(t *testing.T) {
 		u.shell(`echo KEY=hunter2 >>.env.test`).want(0)
 		u.run(flag, "-c", `git status --short && cat .env.test && ! (echo >.env.test) 2>/dev/null && `+commitAll).
 			want(0, ".env.test", "--unmask").prints("A=1\nf\n")
-		u.run(flag, "--explain", "-c", `echo x >>.env.test`).want(1, "stand-in for the host's file; --unmask")
+		u.run(flag, "--explain", "-c", `echo x >>.env.test`).want(1, "placeholder for the host's file; --unmask")
 		u.wantFile(".env.test", "A=1\nKEY=hunter2\n")
 	}
 }

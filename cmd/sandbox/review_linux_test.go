@@ -104,7 +104,8 @@ func TestApplyConflictLosesNothing(t *testing.T) {
 	}
 	u.write("added", "the host's\n")
 	must(t, in.Close())
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != exitFailed || !strings.Contains(stderr.String(), "would undo") {
+	_ = cmd.Wait()
+	if cmd.ProcessState.ExitCode() != exitFailed || !strings.Contains(stderr.String(), "would undo") {
 		t.Errorf("%v: %s", cmd.ProcessState, &stderr)
 	}
 	u.wantFile("added", "the host's\n")

@@ -191,7 +191,8 @@ func TestSignals(t *testing.T) {
 					time.Sleep(2 * minRepeat)
 				}
 			}()
-			if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != c.status {
+			_ = cmd.Wait()
+			if cmd.ProcessState.ExitCode() != c.status {
 				t.Errorf("%v, want status %d", cmd.ProcessState, c.status)
 			}
 		})

@@ -38,7 +38,8 @@ func TestEveryPartFitsAPayload(t *testing.T) {
 		for _, p := range split(jobs) {
 			in, _ := json.Marshal(part{formatVersion, p})
 			out, _ := json.Marshal(slices.Repeat([]Result{worstResult(job)}, len(p)))
-			if total += len(p); len(p) == 0 || len(p) > 512 || max(len(in), len(out)) > 2_000_000 {
+			total += len(p)
+			if len(p) == 0 || len(p) > 512 || max(len(in), len(out)) > 2_000_000 {
 				t.Errorf("a part of %d jobs, %d bytes in and %d out", len(p), len(in), len(out))
 			}
 		}
