@@ -24,7 +24,7 @@ test-vm:
 	internal/backend/microvm/test.sh
 
 soak:
-	SANDBOX_TEST_SLOW=1 SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' .
+	SANDBOX_TEST_SLOW=1 SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' ./internal/test/e2e
 
 upstream:
 	go run ./internal/tools/upstream

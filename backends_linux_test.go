@@ -15,58 +15,58 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/backend/conformance"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// The backend for other systems, and the host's half of a microVM, meet the parts
-// of the conformance suite that each backend has to get right by itself.
+// TestOtherBackends runs the conformance suite on two backends that New does not
+// choose on Linux: the one for other systems, and the host's half of a microVM.
 func TestOtherBackends(t *testing.T) {
 	testenv.Heavy(t)
-	for name, open := range map[string]func(*testing.T) *sandbox.Sandbox{
-		"unconfined": newUnconfined,
-		"guest protocol": func(t *testing.T) *sandbox.Sandbox {
-			sb, _ := newOverProtocol(t)
-			return sb
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			sb := open(t)
-			t.Run("Close cancels what runs", func(t *testing.T) { conformClose(t, sb) })
-			t.Run("interruptions", func(t *testing.T) { conformInterruptions(t, sb) })
-			runConformance(t, openSession(t, sb), []conformanceCase{
-				{"streams", conformStreams}, {"failing writer", conformWriter}, {"cancel", conformCancel},
-				{"files", conformFiles}, {"copy in", conformCopyIn}, {"home", conformHome}, {"too long", conformTooLong},
-			})
+	t.Run("unconfined", func(t *testing.T) { conformance.Run(t, unconfinedBackend()) })
+	t.Run("guest protocol", func(t *testing.T) {
+		conformance.Run(t, conformance.Backend{Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb) }})
+	})
+}
+
+func unconfinedBackend() conformance.Backend {
+	b := conformance.Unconfined()
+	b.Swap = func(sb *sandbox.Sandbox) {
+		sandbox.SwapEngine(sb, func(native backend.Engine, s spec.Spec) backend.Engine {
+			_ = native.Close()
+			return unconfined.Engine{StateDir: s.StateDir}
 		})
 	}
+	return b
 }
 
 func newUnconfined(t *testing.T) *sandbox.Sandbox {
-	sb := newSandbox(t, sandbox.Disabled(), sandbox.WithWorkspace(makeTree(t, nil)))
-	sandbox.SwapEngine(sb, func(native backend.Engine, s spec.Spec) backend.Engine {
-		_ = native.Close()
-		return unconfined.Engine{StateDir: s.StateDir}
-	})
-	return sb
+	return unconfinedBackend().New(t, sandbox.WithWorkspace(testbox.MakeTree(t, nil)))
 }
 
-// overProtocol puts the guest protocol between a Sandbox and its engine, which
-// then plays the guest.
+// overProtocol puts the guest protocol between a Sandbox and its native engine,
+// which then acts as the guest.
 type overProtocol struct {
 	backend.Engine
 	refusals atomic.Int32 // how many of the next connections find no free descriptor
 }
 
 func newOverProtocol(t *testing.T) (*sandbox.Sandbox, *overProtocol) {
-	sb, e := newSandbox(t, sandbox.WithWorkspace(makeTree(t, nil))), new(overProtocol)
+	sb := testbox.New(t, sandbox.WithWorkspace(testbox.MakeTree(t, nil)))
+	return sb, putProtocolIn(sb)
+}
+
+func putProtocolIn(sb *sandbox.Sandbox) *overProtocol {
+	e := new(overProtocol)
 	sandbox.SwapEngine(sb, func(native backend.Engine, _ spec.Spec) backend.Engine {
 		e.Engine = native
 		return e
 	})
-	return sb, e
+	return e
 }
 
 func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
@@ -83,10 +83,10 @@ func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Ses
 		host, guest := net.Pipe()
 		go server.ServeConn(guest)
 		return host, nil
-	}, patience, func(err error) error { return err })
+	}, testbox.Patience, func(err error) error { return err })
 	user := strconv.Itoa(cmp.Or(os.Geteuid(), 1000))
 	err = client.Open(ctx, &proto.Setup{Spec: spec.Spec{User: user}}, func(io.Writer) error { return nil })
-	return hostSession{Client: client, guest: inner}, err
+	return hostSession{Client: client, Work: inner, guest: inner}, err
 }
 
 type openGuest struct {
@@ -106,9 +106,12 @@ func (guestSession) Export(context.Context, proto.Export, io.Writer) error {
 	return errors.ErrUnsupported
 }
 
+// hostSession sends commands and file calls through the protocol. Changes, Save and
+// Keep go straight to the native session, because the code that carries them out of
+// a guest needs a real one.
 type hostSession struct {
 	*proto.Client
-	backend.NoWork
+	backend.Work
 	guest backend.Session
 }
 
@@ -116,26 +119,26 @@ func (s hostSession) Close() error { return errors.Join(s.Client.Close(), s.gues
 
 func TestGuestOutlivesAFailedConnection(t *testing.T) {
 	sb, e := newOverProtocol(t)
-	s := openSession(t, sb)
+	s := testbox.Open(t, sb)
 	e.refusals.Store(1)
 	if _, err := s.Stat(t.Context(), "."); !errors.Is(err, syscall.EMFILE) {
 		t.Errorf("stat: %v", err)
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	p, _ := startReady(ctx, t, s, sandbox.Shell(`echo ready; exec sleep 300`))
+	p, _ := testbox.StartReady(ctx, t, s, sandbox.Shell(`echo ready; exec sleep 300`))
 	e.refusals.Store(3)
 	cancel()
 	res, _ := p.Wait()
-	wantEnd(t, res, sandbox.Canceled, 137)
-	wantOutput(t, s, "alive", `echo alive`)
+	testbox.WantEnd(t, res, sandbox.Canceled, 137)
+	testbox.WantOutput(t, s, "alive", `echo alive`)
 
-	// The guest has to hear of a failed writer, or the command writes for ever.
-	failing := writerFunc(func([]byte) (int, error) {
+	// The guest must be told that the writer failed, or the command would write for ever.
+	failing := testbox.WriterFunc(func([]byte) (int, error) {
 		e.refusals.Store(3)
 		return 0, io.ErrShortBuffer
 	})
-	err := returns(t, func() error {
+	err := testbox.Returns(t, func() error {
 		_, err := s.Run(t.Context(), sandbox.Cmd{Args: []string{"yes"}, Stdout: failing})
 		return err
 	})

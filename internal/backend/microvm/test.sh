@@ -61,9 +61,9 @@ internal/backend/microvm/testdata/later/build.sh host "$dir/later-host"
 
 run=${RUN:-^TestMicroVM}
 bench=
-packages=". ./internal/backend/microvm ./cmd/sandbox ./examples/threerings"
+packages="./internal/test/e2e ./internal/backend/microvm ./cmd/sandbox ./examples/threerings"
 if [ "${1:-}" = bench ]; then
-	run='^$' bench=BenchmarkMicroVM packages=.
+	run='^$' bench=BenchmarkMicroVM packages=./internal/test/e2e
 fi
 
 echo "LAB is set" >"$work/why"

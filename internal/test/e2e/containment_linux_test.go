@@ -1,4 +1,4 @@
-package sandbox_test
+package e2e
 
 import (
 	"context"
@@ -171,7 +171,7 @@ func (h *dummyHost) escapes() []escape {
 func checkContainment(t *testing.T, column string, setUp func(*dummyHost) options) {
 	documented := map[string]string{}
 	at := -1
-	for line := range strings.Lines(hostFile("docs/threat-model.md")) {
+	for line := range strings.Lines(hostFile(repoRoot + "/docs/threat-model.md")) {
 		cells := strings.Split(strings.Trim(line, "| \n"), " | ")
 		if cells[0] == "Attempt" {
 			at = slices.Index(cells, column)

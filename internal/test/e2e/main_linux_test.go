@@ -1,7 +1,6 @@
-package sandbox_test
+package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,9 +11,11 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
+
+// repoRoot is the top of the checkout, seen from the directory where the tests run.
+const repoRoot = "../../.."
 
 // roleVar makes the test binary play a part in place of running tests: a caller
 // to be killed, or a command that makes a call that no shell can.
@@ -56,121 +57,6 @@ func roleOnHost(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(self(), args...)
 	cmd.Env = append(os.Environ(), roleVar+"="+name)
 	return cmd
-}
-
-var newSandbox = testbox.New
-
-func openSession(t testing.TB, sb *sandbox.Sandbox) *sandbox.Session {
-	t.Helper()
-	s, err := sb.Open(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := s.Close(); err != nil {
-			t.Errorf("close the session: %v", err)
-		}
-	})
-	return s
-}
-
-// runner is a Sandbox or a Session.
-type runner interface {
-	Run(context.Context, sandbox.Cmd) (*sandbox.Result, error)
-}
-
-// patience bounds every wait, so that a hang fails. No test measures with it.
-const patience = 5 * time.Minute
-
-func runCmd(t testing.TB, r runner, cmd sandbox.Cmd) *sandbox.Result {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	res, err := r.Run(ctx, cmd)
-	if err != nil {
-		t.Fatalf("run %.200q: %v", cmd.Args, err)
-	}
-	return res
-}
-
-// runScript runs a script that may fail. Its arguments are $1 and on.
-func runScript(t testing.TB, r runner, script string, args ...string) *sandbox.Result {
-	t.Helper()
-	cmd := sandbox.Shell(script)
-	cmd.Args = append(append(cmd.Args, "sh"), args...)
-	return runCmd(t, r, cmd)
-}
-
-// output runs a script that must succeed, and returns its trimmed output.
-func output(t testing.TB, r runner, script string, args ...string) string {
-	t.Helper()
-	res := runScript(t, r, script, args...)
-	if err := res.Err(); err != nil {
-		t.Fatalf("%s: %v\n%s%s", script, err, res.Stdout, res.Stderr)
-	}
-	return strings.TrimSpace(string(res.Stdout))
-}
-
-func wantOutput(t testing.TB, r runner, want, script string, args ...string) {
-	t.Helper()
-	if got := output(t, r, script, args...); got != want {
-		t.Errorf("%s\n got %q\nwant %q", script, got, want)
-	}
-}
-
-func wantRefused(t testing.TB, r runner, script string, args ...string) {
-	t.Helper()
-	if res := runScript(t, r, script, args...); res.ExitCode == 0 || res.ExitCode == 127 {
-		t.Errorf("%s %q: exit %d, want a refusal\n%s%s", script, args, res.ExitCode, res.Stdout, res.Stderr)
-	}
-}
-
-// makeTree returns a new folder with the given files. A name that ends in a slash
-// is a folder, and content that starts with "->" is a link.
-func makeTree(t testing.TB, files map[string]string) string {
-	t.Helper()
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	addFiles(t, dir, files)
-	return dir
-}
-
-func addFiles(t testing.TB, dir string, files map[string]string) {
-	t.Helper()
-	for name, content := range files {
-		path := dir + "/" + name
-		err := os.MkdirAll(filepath.Dir(path), 0o755)
-		if target, isLink := strings.CutPrefix(content, "->"); err == nil && isLink {
-			err = os.Symlink(target, path)
-		} else if err == nil && !strings.HasSuffix(name, "/") {
-			mode := os.FileMode(0o644)
-			if strings.HasPrefix(content, "#!") {
-				mode = 0o755
-			}
-			err = os.WriteFile(path, []byte(content), mode)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-// hostFile returns a host file's content, or "" if it is missing.
-func hostFile(path string) string {
-	data, _ := os.ReadFile(path)
-	return string(data)
-}
-
-// eventually waits for a condition that needs no more than time.
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still waiting until %s", what)
-		}
-	}
 }
 
 // needInside skips the test unless a default sandbox has the programs.

@@ -1,4 +1,4 @@
-package sandbox_test
+package e2e
 
 import (
 	"bufio"
@@ -22,6 +22,7 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/backend/conformance"
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/seccomp"
@@ -40,7 +41,32 @@ func eachRestore(t *testing.T, test func(*testing.T, firecracker.Config)) {
 }
 
 func TestMicroVMConformance(t *testing.T) {
-	eachRestore(t, func(t *testing.T, vm firecracker.Config) { conformance(t, sandbox.WithMicroVM(vm)) })
+	eachRestore(t, func(t *testing.T, vm firecracker.Config) { conformInVM(t, sandbox.WithMicroVM(vm)) })
+}
+
+func conformInVM(t *testing.T, vm sandbox.Option) {
+	conformance.Run(t, conformance.Backend{Options: options{vm}, VirtualMachine: true})
+}
+
+// With these layers off, commands run directly in the guest, with no native sandbox
+// around them. The guest must still report what they changed.
+func TestMicroVMChangesWithoutTheFirstRing(t *testing.T) {
+	dir := makeTree(t, map[string]string{".gitignore": "*.log\n", "edit": "old\n", "gone": "x"})
+	s := openOverlaid(t, microVM(t), firstRingOff, sandbox.WithWorkspace(dir))
+	s.prints("echo edited >edit; echo work >new; echo noise >build.log; rm gone", "")
+	all := s.changed("added build.log, modified edit, deleted gone, added new")
+	defer all.Close()
+
+	unignored, err := s.UnignoredChanges(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unignored.Close()
+	hostPrints(t, dir, "ls; cat edit", "edit gone old")
+	if err := unignored.Apply(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	hostPrints(t, dir, "ls; cat edit new", "edit new edited work")
 }
 
 // The snapshot was taken right after a command, and at least one test ago.

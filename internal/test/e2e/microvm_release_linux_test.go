@@ -1,4 +1,4 @@
-package sandbox_test
+package e2e
 
 import (
 	"fmt"
@@ -15,7 +15,7 @@ import (
 // The bundle and its guest program were built by commit 3a2d231.
 func TestMicroVMReleasedGuest(t *testing.T) {
 	vm := sandbox.WithMicroVM(vmtest.Released(t))
-	t.Run("conformance", func(t *testing.T) { conformance(t, vm) })
+	t.Run("conformance", func(t *testing.T) { conformInVM(t, vm) })
 	t.Run("workspace", func(t *testing.T) { checkVMWorkspace(t, vm) })
 	t.Run("first ring", func(t *testing.T) { checkFirstRing(t, vm) })
 

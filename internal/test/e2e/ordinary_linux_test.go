@@ -1,4 +1,4 @@
-package sandbox_test
+package e2e
 
 import (
 	"io"
@@ -65,8 +65,8 @@ func TestThisRepositoryVetsInside(t *testing.T) {
 	testenv.Program(t, "go")
 	testenv.Heavy(t)
 	// Outside first, which fills the caches.
-	onHost(t, ".", `CGO_ENABLED=0 go vet ./...`)
-	sb := newSandbox(t, sandbox.WithWorkspace("."), sandbox.WithToolchains(), sandbox.WithEnv("CGO_ENABLED=0", "GOFLAGS"))
+	onHost(t, repoRoot, `CGO_ENABLED=0 go vet ./...`)
+	sb := newSandbox(t, sandbox.WithWorkspace(repoRoot), sandbox.WithToolchains(), sandbox.WithEnv("CGO_ENABLED=0", "GOFLAGS"))
 	wantOutput(t, sb, "", `go vet ./... 2>&1`)
 }
 

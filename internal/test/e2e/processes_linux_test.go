@@ -1,4 +1,4 @@
-package sandbox_test
+package e2e
 
 import (
 	"bufio"
@@ -275,7 +275,8 @@ func TestGraceInAFreshSandboxCoversChildren(t *testing.T) {
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		dir := t.TempDir()
 		ctx, cancel := context.WithCancel(t.Context())
-		cmd := sandbox.Shell(slowToLeave)
+		// TERM kills the outer shell at once. Its child needs a second to clean up.
+		cmd := sandbox.Shell(`sh -c 'trap "sleep 1; touch tidy; exit" TERM; (echo ready; exec sleep 300) & wait'; true`)
 		cmd.Grace, cmd.Stdout = patience, onWrite(cancel)
 		if _, err := newSandbox(t, append(opts, sandbox.WithWorkspace(dir))...).Run(ctx, cmd); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)

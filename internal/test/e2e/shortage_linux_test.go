@@ -1,4 +1,4 @@
-package sandbox_test
+package e2e
 
 import (
 	"context"
@@ -16,24 +16,14 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
+	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
-
-func conformTooLong(t *testing.T, s *sandbox.Session) {
-	long := strings.Repeat("x", 17<<20)
-	if _, err := s.Run(t.Context(), sandbox.Command("true", long)); !errors.Is(err, syscall.E2BIG) {
-		t.Errorf("a long argument: %.200v", err)
-	}
-	if _, err := s.Stat(t.Context(), long); !errors.Is(err, syscall.ENAMETOOLONG) {
-		t.Errorf("a long name: %.200v", err)
-	}
-	wantOutput(t, s, "alive", `echo alive`)
-}
 
 // sessionCalls returns one call of each kind. The commands check that their system
 // calls are supervised, and the session needs withSelf.
 func sessionCalls(s *sandbox.Session, src, address string) map[string]func(context.Context) error {
-	calls := fileCalls(s, src)
+	calls := testbox.FileCalls(s, src)
 	calls["Dial"] = func(ctx context.Context) error {
 		conn, err := s.Dial(ctx, "tcp", address)
 		if err != nil {
@@ -203,7 +193,7 @@ func TestSessionOutlivesTheHelpersShortage(t *testing.T) {
 		}
 		return func() { _ = unix.Prlimit(helper, unix.RLIMIT_NOFILE, &limit, nil) }
 	}
-	if err := returns(t, func() error { return r.check(allow) }); err != nil {
+	if err := testbox.Returns(t, func() error { return r.check(allow) }); err != nil {
 		t.Fatal(err)
 	}
 
@@ -212,7 +202,7 @@ func TestSessionOutlivesTheHelpersShortage(t *testing.T) {
 	p, _ := startReady(ctx, t, r.Session, sandbox.Shell(`sleep `+mark+` & echo ready; wait`))
 	release := allow(0)
 	cancel()
-	res, _ := waitFor(t, p)
+	res, _ := testbox.Wait(t, p)
 	release()
 	wantEnd(t, res, sandbox.Canceled, 137)
 	eventually(t, "the child is dead", func() bool { return len(hostProcesses(mark)) == 0 })
@@ -234,7 +224,7 @@ func TestCancelWhileSending(t *testing.T) {
 	}
 	for range 2 {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		err := returns(t, func() error {
+		err := testbox.Returns(t, func() error {
 			_, err := s.Run(ctx, cmd)
 			return err
 		})
@@ -254,7 +244,7 @@ func TestMemoryIsFlatOverManyCalls(t *testing.T) {
 	output(t, s, `echo x >f`)
 	p, _ := startReady(t.Context(), t, s, sandbox.Shell(`echo ready; exec sleep 300`))
 	long := strings.Repeat("x", 8<<20)
-	calls := fileCalls(s, "")
+	calls := testbox.FileCalls(s, "")
 	work := func(n int) {
 		for i := range n {
 			if err := errors.Join(calls["Stat"](t.Context()), p.Signal(syscall.Signal(0))); err != nil {

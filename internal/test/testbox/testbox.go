@@ -1,6 +1,9 @@
-// Package testbox makes sandboxes for this module's tests. Unlike sandboxtest it
-// skips through testenv, which cannot hold this code because the tests of
-// packages beneath sandbox import it.
+// Package testbox holds the helpers with which this module's tests open sandboxes
+// and run commands through the public API. Unlike the public sandboxtest package,
+// it skips through testenv.
+//
+// It is separate from testenv because it imports the root package. The packages
+// that the root imports use testenv in their tests, so that would be a cycle.
 package testbox
 
 import (

@@ -14,6 +14,9 @@ var (
 	users   = []string{"root", "nobody"}
 )
 
+// e2e is the package that holds the library's black-box tests.
+const e2e = "./internal/test/e2e"
+
 // host is a kind of machine. Its tests find its name in SANDBOX_LAB_HOST.
 type host struct {
 	cmdline string
@@ -25,8 +28,8 @@ type host struct {
 
 var hosts = map[string]host{
 	"":            {},
-	"no-userns":   {sysctls: []string{"user.max_user_namespaces=0"}, pkg: ".", tests: "^TestHostWithoutUserNamespaces", users: users},
-	"no-landlock": {cmdline: "lsm=lockdown,yama", pkg: ".", tests: "^TestHostWithoutLandlock", users: []string{"nobody"}},
+	"no-userns":   {sysctls: []string{"user.max_user_namespaces=0"}, pkg: e2e, tests: "^TestHostWithoutUserNamespaces", users: users},
+	"no-landlock": {cmdline: "lsm=lockdown,yama", pkg: e2e, tests: "^TestHostWithoutLandlock", users: []string{"nobody"}},
 	"systemd":     {pkg: "./internal/layer/cgroup", tests: "^TestSystemd", users: []string{"root"}},
 }
 
@@ -74,7 +77,7 @@ func matrix(c config) []config {
 		c.packages = []string{"./..."}
 	}
 	boots := cross(c, kernels, []string{"root"})
-	c.packages, c.run = []string{"."}, rootless
+	c.packages, c.run = []string{e2e}, rootless
 	boots = append(boots, cross(c, kernels, []string{"nobody"})...)
 	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {
 		if h := hosts[c.host]; h.tests != "" {

@@ -1,0 +1,117 @@
+// Package conformance is the test suite that every backend must pass. It uses only
+// the public API, and needs only a POSIX shell and its common tools inside the
+// sandbox.
+//
+// The suite runs whole on each backend. What a backend cannot do is declared in
+// [Backend], and the suite then checks what the backend does instead.
+//
+//	native           TestConformance in internal/test/e2e
+//	unconfined       TestOtherBackends in the root package; outside Linux, TestConformance
+//	microVM          TestMicroVMConformance in internal/test/e2e, on a real guest
+//	guest protocol   TestOtherBackends, with a native sandbox in place of the guest
+package conformance
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/test/testbox"
+)
+
+// Backend says how to get a sandbox of one backend, and how that backend differs
+// from the native one. The zero value is the native backend with its default layers.
+type Backend struct {
+	// Options select the backend. The suite adds its own.
+	Options []sandbox.Option
+	// Swap, if set, is called on each new sandbox. It can put in a backend that New
+	// would not choose on this host.
+	Swap func(*sandbox.Sandbox)
+
+	// NoOverlay means that the backend cannot mount an overlay. New then refuses an
+	// image or a copy-on-write workspace with ErrConflict.
+	NoOverlay bool
+	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
+	NoTerminal bool
+	// NoPeakMemory means that Usage.PeakMemory is always zero.
+	NoPeakMemory bool
+	// MissingPathIsNotExist means that a missing program whose name has a slash
+	// gives fs.ErrNotExist, as in os/exec. Session.Run promises exec.ErrNotFound,
+	// so this is a defect of the backend.
+	MissingPathIsNotExist bool
+	// ProcessGroupsOnly means that the backend knows a command's descendants only
+	// by their process group. A process that calls setsid escapes a timeout, and
+	// the host's init reaps orphans.
+	ProcessGroupsOnly bool
+	// VirtualMachine means that commands always run in an image, and that every
+	// workspace is copy-on-write.
+	VirtualMachine bool
+}
+
+// Unconfined returns the traits of the unconfined backend.
+func Unconfined() Backend {
+	return Backend{
+		Options:   []sandbox.Option{sandbox.Disabled()},
+		NoOverlay: true, NoTerminal: true, NoPeakMemory: true, MissingPathIsNotExist: true, ProcessGroupsOnly: true,
+	}
+}
+
+// New returns a sandbox of this backend that closes with the test.
+func (b Backend) New(t *testing.T, opts ...sandbox.Option) *sandbox.Sandbox {
+	t.Helper()
+	sb := testbox.New(t, slices.Concat(b.Options, opts)...)
+	if b.Swap != nil {
+		b.Swap(sb)
+	}
+	return sb
+}
+
+// fixture is the sandbox and the session that most cases share, since opening one
+// can mean booting a virtual machine.
+type fixture struct {
+	Backend
+	sandbox *sandbox.Sandbox
+	session *sandbox.Session
+}
+
+// Run runs the whole suite on b, as subtests of t.
+func Run(t *testing.T, b Backend) {
+	dir := testbox.MakeTree(t, map[string]string{"hello.txt": "hello\n", "sub/": "", "tool": "#!/bin/sh\necho tool $1\n"})
+	f := &fixture{Backend: b}
+	f.sandbox = b.New(t, sandbox.WithWorkspace(dir), sandbox.WithEnv("FROM_SANDBOX=1", "BOTH=sandbox"), sandbox.WithOutputLimit(1000))
+
+	// These cases open their own sessions.
+	t.Run("Run gives a fresh sandbox", f.freshSandbox)
+	t.Run("Close cancels what runs", f.closeCancels)
+	t.Run("interruptions", f.interruptions)
+	t.Run("no workspace", f.noWorkspace)
+	t.Run("direct workspace", f.directWorkspace)
+	t.Run("Changes and Keep", f.copyOnWrite)
+	t.Run("Save", f.save)
+
+	f.session = testbox.Open(t, f.sandbox)
+	t.Run("exit codes", f.exitCodes)
+	t.Run("cannot start", f.cannotStart)
+	t.Run("environment", f.environment)
+	t.Run("streams", f.streams)
+	t.Run("output limit", f.outputLimit)
+	t.Run("failing writer", f.failingWriter)
+	t.Run("background child", f.backgroundChild)
+	t.Run("timeout", f.timeout)
+	t.Run("grace", f.grace)
+	t.Run("cancel", f.cancel)
+	t.Run("signal", f.signal)
+	t.Run("signal channel", f.signalChannel)
+	t.Run("interactive", f.interactive)
+	t.Run("terminal", f.terminal)
+	t.Run("files", f.files)
+	t.Run("copy in", f.copyIn)
+	t.Run("concurrent", f.concurrent)
+	t.Run("home", f.home)
+	t.Run("too long", f.tooLong)
+}
+
+func (f *fixture) freshSandbox(t *testing.T) {
+	testbox.WantOutput(t, f.sandbox, "hello", `touch ~/left && cat hello.txt`)
+	testbox.WantRefused(t, f.sandbox, `test -e ~/left`)
+}
