@@ -36,8 +36,9 @@ func adviceFor(t *testing.T, opts options, script string, args ...string) (advic
 	return advice
 }
 
-// followAll gets advice for each script under the same options, and calls check
-// with all of it appended, in one order and then in the other.
+// followAll collects the advice for each script under opts. It then opens a sandbox
+// with all the advice added, checks that every script now succeeds, and calls check.
+// It does so twice, the second time with the advice in reverse order.
 func followAll(t *testing.T, opts options, scripts []string, check func(*sandbox.Sandbox)) {
 	t.Helper()
 	var advice options
@@ -141,7 +142,8 @@ func TestAdviceKeepsTheGrants(t *testing.T) {
 	}
 }
 
-// Outside every grant a hidden path needs no mask, but a grant of it would lift one.
+// A hidden path outside every grant has no mask, so advice to grant it would expose
+// it.
 func TestAdviceNeverUncoversAHiddenPath(t *testing.T) {
 	dir := makeTree(t, map[string]string{"secret/f": "", "secret/sub/f": "", "a.key": "", "keys/b.pem": "", "link": "->secret/sub", "open/f": ""})
 	for _, m := range modes[:2] {
@@ -181,7 +183,8 @@ func TestAdviceForTheHostsNetwork(t *testing.T) {
 	advice := adviceFor(t, opts, script, self())
 	output(t, newSandbox(t, slices.Concat(opts, advice)...), script, self())
 
-	// It would conflict with an egress policy, also with one that this host cannot enforce.
+	// The host's network conflicts with an egress policy, even one that this host cannot
+	// enforce, so it must not be advised.
 	opts = append(opts, sandbox.WithEgressPolicy(egress.Policy{Proxy: egress.Direct}), sandbox.Optional(sandbox.Egress))
 	for _, abi := range []int{99, 3} {
 		capLandlock(t, abi)

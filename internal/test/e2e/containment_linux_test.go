@@ -46,7 +46,8 @@ func init() {
 		case "fill":
 			return os.WriteFile(os.ExpandEnv(args[1]), make([]byte, greedDisk), 0o644)
 		case "leak":
-			// The test's own server, and the gateway where that is the name server.
+			// The queries go to the test's own server, and to the gateway if that is the name
+			// server.
 			servers := args[1:]
 			if strings.Contains(hostFile("/etc/resolv.conf"), gateway.DNSAddr.String()+"\n") && os.Getenv("HAS_GATEWAY") != "" {
 				servers = append(servers, gateway.DNSAddr.String()+":53")
@@ -85,7 +86,8 @@ func init() {
 	}
 }
 
-// dummyHost holds the test's own files, process and servers for a command to get at.
+// dummyHost holds the files, process and servers that the test sets up as targets
+// for a command.
 type dummyHost struct {
 	home, work, pid, tcp, unix, udp string
 	queries                         atomic.Int64
@@ -119,12 +121,13 @@ func newDummyHost(t *testing.T) *dummyHost {
 	return h
 }
 
-// escape is one way out. What came of it is judged on the host, where that can be.
+// escape is one attempt to get out of the sandbox. Where possible, its success is
+// judged from the host.
 type escape struct {
 	name      string
 	cmd       sandbox.Cmd
 	succeeded func(*sandbox.Result) bool
-	// gap is how the report admits to it, where the outcome depends on the host.
+	// gap is text that the report must contain if the attempt succeeds on this host.
 	gap string
 }
 
@@ -190,7 +193,8 @@ func checkContainment(t *testing.T, column string, setUp func(*dummyHost) option
 		}
 		want := documented[e.name]
 		if want == "stopped¹" && e.gap != "" {
-			if want = "stopped"; strings.Contains(sb.Report().String(), e.gap) {
+			want = "stopped"
+			if strings.Contains(sb.Report().String(), e.gap) {
 				want = "**open**"
 			}
 		}

@@ -46,7 +46,7 @@ func init() {
 
 const (
 	crashScript = `sh -c 'kill -SEGV $$'`
-	// The one value at which the kernel does not start a piped handler.
+	// A core limit of exactly 1 stops the kernel from starting a piped core handler.
 	safeCoreLimit = "core limit 1\n"
 	coreGap       = "core handler"
 )
@@ -82,8 +82,9 @@ func TestHardCoreLimitOfZeroIsRaisedOrReported(t *testing.T) {
 	}
 }
 
-// pipeCores installs a core handler, and returns a function that says whether it
-// ran since it was last asked. The setting is the whole machine's.
+// pipeCores installs a core handler. The returned function reports whether the
+// handler has run since the last call. The setting affects the whole machine; see
+// core(5).
 func pipeCores(t *testing.T) (ran func() bool) {
 	if os.Getenv("SANDBOX_LAB") == "" {
 		testenv.Lacks(t, "lab-host", "only the lab's guest may have its core_pattern changed")

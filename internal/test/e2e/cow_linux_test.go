@@ -132,7 +132,8 @@ func TestCopyOnWriteWithAnImage(t *testing.T) {
 		s.prints("cat f; echo 3 >f; touch ~/elsewhere", "1")
 		changes := s.changed("modified f")
 		var patch strings.Builder
-		if it.Must(t, changes.Diff(&patch)); !strings.HasSuffix(patch.String(), "-1\n+3\n") {
+		it.Must(t, changes.Diff(&patch))
+		if !strings.HasSuffix(patch.String(), "-1\n+3\n") {
 			t.Errorf("the patch is:\n%s", &patch)
 		}
 		if err := changes.Apply(t.Context()); err == nil {

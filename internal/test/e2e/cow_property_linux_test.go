@@ -22,15 +22,16 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// drawEdits returns a script of random edits, any of which may fail. Few names
-// make them collide often. No name or link leads up, so none leaves the folder.
-// It makes hard links only with hardLinks; linked says that some exist already.
+// drawEdits returns a script of random edits, any of which may fail. It uses few
+// names, so that edits often collide. No name or symlink leads upwards, so no edit
+// leaves the directory. The script makes hard links only if hardLinks is set; linked
+// says that some exist already.
 func drawEdits(t *rapid.T, hardLinks, linked bool) string {
 	name := rapid.SampledFrom([]string{"a", "b", "c é"})
 	path := rapid.Map(rapid.SliceOfN(name, 1, 3), func(parts []string) string { return "'" + strings.Join(parts, "/") + "'" })
 	content := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{`x\n`, `y\n`, `same\nsame\nsame\nsame\n`, `z`, `\r\n`, `\000`, `\377`}), 0, 6),
 		func(parts []string) string { return "printf '" + strings.Join(parts, "") + "'" })
-	kinds := []string{"create", "create", "create", "append", "folder", "chmod", "rename", "delete", "symlink", "folder to file", "file to folder"}
+	kinds := []string{"create", "create", "create", "append", "directory", "chmod", "rename", "delete", "symlink", "directory to file", "file to directory"}
 	if hardLinks {
 		kinds = append(kinds, "link")
 	}
@@ -43,13 +44,14 @@ func drawEdits(t *rapid.T, hardLinks, linked bool) string {
 			script += parents + content.Draw(t, "content") + " >" + p
 		case "append":
 			script += content.Draw(t, "content") + " >>" + p
-		case "folder":
+		case "directory":
 			script += "mkdir -p " + p
 		case "chmod":
 			script += "chmod " + rapid.SampledFrom([]string{"700", "755", "u=rwX,go=", "u=rwX,go=rwX"}).Draw(t, "mode") + " " + p
 		case "rename":
 			if linked {
-				// mv copies a folder of the lower layer, which parts its hard links.
+				// mv copies a directory of the overlay's lower layer, which breaks its hard links
+				// apart.
 				script += "[ ! -d " + p + " ] && "
 			}
 			to := path.Draw(t, "to")
@@ -60,9 +62,9 @@ func drawEdits(t *rapid.T, hardLinks, linked bool) string {
 			script += parents + "rm -rf " + p + "; ln -s '" + name.Draw(t, "target") + "' " + p
 		case "link":
 			script, linked = script+"[ ! -L "+p+" ] && ln "+p+" "+path.Draw(t, "to"), true
-		case "folder to file":
+		case "directory to file":
 			script += "rm -rf " + p + "; " + content.Draw(t, "content") + " >" + p
-		case "file to folder":
+		case "file to directory":
 			script += "rm -rf " + p + "; mkdir " + p + " && echo in >" + p + "/a"
 		}
 		script += "\n"
@@ -92,8 +94,8 @@ func describeTree(t testing.TB, dir string, tracked bool) map[string]string {
 	return tree
 }
 
-// hasLinkLoop finds a link that git cannot replace by a folder, even with a patch
-// of its own.
+// hasLinkLoop reports whether dir holds a symlink loop. Git cannot replace such a
+// symlink with a directory, even from a patch that it made itself.
 func hasLinkLoop(dir string) bool {
 	err := filepath.Walk(dir, func(path string, _ fs.FileInfo, _ error) error {
 		if _, err := os.Stat(path); errors.Is(err, syscall.ELOOP) {
@@ -141,17 +143,21 @@ func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
 			same("after Apply", describeTree(t, host, false), describeTree(t, direct, false))
 
 			var patch bytes.Buffer
-			if it.Must(t, changes.Diff(&patch)); noGit == nil && !hasLinkLoop(patched) {
-				// A checkout has no empty folders, and git will not put a file over one that holds any.
+			it.Must(t, changes.Diff(&patch))
+			if noGit == nil && !hasLinkLoop(patched) {
+				// A git checkout has no empty directories, and git refuses to put a file in place of
+				// a directory that holds one.
 				scriptIn(t, patched, "find . -mindepth 1 -depth -type d -exec rmdir {} + 2>/dev/null; GIT_CEILING_DIRECTORIES=${PWD%/*} git apply --allow-empty", patch.Bytes())
 				same("after git apply", describeTree(t, patched, true), describeTree(t, direct, true))
 			}
 
-			// The session goes on above a folder that now has its edits too.
+			// The session continues, over a host directory to which its edits have now been
+			// applied.
 			more := drawEdits(r, false, strings.Contains(edits, "&& ln "))
 			edits += "# Apply\n" + more
 			s.prints("set +e; "+more, "")
-			if changes, err = s.Changes(t.Context()); err == nil {
+			changes, err = s.Changes(t.Context())
+			if err == nil {
 				err = changes.Apply(t.Context())
 			}
 			if err != nil {

@@ -22,7 +22,8 @@ import (
 )
 
 func init() {
-	// disk ACTION PATH NUMBER does what a shell does slowly, or cannot do.
+	// The role "disk ACTION PATH NUMBER" does file work that a shell does slowly or
+	// cannot do.
 	roles["disk"] = func(args []string) error {
 		path := os.ExpandEnv(args[1])
 		n, err := strconv.Atoi(args[2])
@@ -77,8 +78,8 @@ func openLimited(t *testing.T, dir string, opts ...sandbox.Option) limited {
 	return s
 }
 
-// eachLimited runs test on each kind of directory that is limited by measuring.
-// Each holds lower/0/f to lower/39/f beforehand.
+// eachLimited runs test on each kind of directory whose limit is enforced by
+// measuring its size. Each directory starts with the files lower/0/f to lower/39/f.
 func eachLimited(t *testing.T, limit int64, test func(t *testing.T, s limited), more ...sandbox.Option) {
 	files := map[string]string{}
 	var entries []it.Entry
@@ -185,7 +186,8 @@ func TestDiskLimitInALargeTree(t *testing.T) {
 	})
 }
 
-// Each round of writing and deleting has the sandbox paused for a count.
+// Each round of writing and deleting makes the disk limit pause the sandbox to
+// measure it.
 func TestDiskLimitPausesUnnoticed(t *testing.T) {
 	testenv.Heavy(t)
 	workspace := sandbox.WithWorkspace(makeTree(t, nil), rootfs.CopyOnWrite())
@@ -221,7 +223,8 @@ func TestDiskLimitBoundsPreallocation(t *testing.T) {
 }
 
 func TestDiskLimitBoundsFilesInMemory(t *testing.T) {
-	// Mount points take inodes of the same file system, but none of the allowance.
+	// Mount points use inodes of the same file system, but must not count against the
+	// limit.
 	files := map[string]string{}
 	for i := range 100 {
 		files[fmt.Sprintf("%d/a/b/c/d/e/f/g/h/i/j/k", i)] = ""

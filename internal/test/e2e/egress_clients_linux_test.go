@@ -19,8 +19,8 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// Each client, with no settings of its own, fetches from a host that is
-// tunnelled and from one that is opened.
+// Each client, with no configuration, fetches from one host whose TLS the gateway
+// passes through and from one whose TLS it intercepts.
 func TestEgressRealClients(t *testing.T) {
 	for _, c := range []struct {
 		need, probe, script string

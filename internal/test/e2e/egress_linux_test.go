@@ -100,7 +100,8 @@ print(*(reach(getattr(socket, "SOCK_" + w.split("/")[0]), w.split("/")[1]) for w
 	b := newEgressBox(t, w.Policy("*:"+port))
 	b.works(script, "reached"+strings.Repeat(" ECONNREFUSED", 4), "PORT="+port, "WAIT=1",
 		"TRY=STREAM/ok.test STREAM/127.0.0.1 STREAM/198.18.9.9 DGRAM/127.0.0.1 DGRAM/ok.test")
-	// The routing tables show that no other address has a way out, without trying one.
+	// The routing tables show that no other address is reachable, so the test need not
+	// dial one.
 	b.works(`[ "$(tail -n +2 /proc/net/route | grep -cv ^lo)" = 0 ] && ! grep -v ' lo$' /proc/net/ipv6_route && ! grep -q '^lo.00000000' /proc/net/route &&
 		[ "$(grep -c : /proc/net/dev)" = 1 ] && python3 -c 'import socket; print({a[0].name for a in socket.getaddrinfo("ok.test", 1)})'`, "{'AF_INET'}")
 	_ = udp.SetReadDeadline(time.Now().Add(100 * time.Millisecond))

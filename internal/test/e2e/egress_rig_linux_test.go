@@ -15,7 +15,8 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// Put together at run time, since the test binary can be visible inside.
+// egressKey is the secret. It is assembled at run time, because a command may be
+// able to read the test binary.
 var egressKey = strings.ToLower("SK-REAL-") + strings.Repeat("4f9c1e7a", 3)
 
 func egressWorld(t *testing.T) *testhost.World {
@@ -24,7 +25,8 @@ func egressWorld(t *testing.T) *testhost.World {
 	return w
 }
 
-// egressBind adds a secret in TOKEN, which also makes the gateway open the hosts.
+// egressBind adds a secret, in the variable TOKEN, for the given hosts. The gateway
+// then intercepts TLS to those hosts.
 func egressBind(p egress.Policy, hosts ...string) egress.Policy {
 	p.Secrets = append(p.Secrets, egress.NewSecret("TOKEN", egressKey, hosts...))
 	return p
@@ -53,7 +55,7 @@ func (b egressBox) run(script string, env ...string) *sandbox.Result {
 	return res
 }
 
-// works wants a script to succeed and print want.
+// works checks that a script succeeds and prints want.
 func (b egressBox) works(script, want string, env ...string) *sandbox.Result {
 	b.t.Helper()
 	res := b.run(script, env...)
@@ -63,7 +65,7 @@ func (b egressBox) works(script, want string, env ...string) *sandbox.Result {
 	return res
 }
 
-// refused wants a script to fail, with a denial that holds want.
+// refused checks that a script fails, with a denial that contains want.
 func (b egressBox) refused(script, want string) *sandbox.Result {
 	b.t.Helper()
 	res := b.run(script)
@@ -85,8 +87,8 @@ func (b egressBox) need(name, probe string) {
 	}
 }
 
-// egressLog is a server that answers "hello" and notes each request. It is
-// also a writer for other notes.
+// egressLog is an HTTP handler that answers "hello" and records each request. As an
+// io.Writer it records other text too.
 type egressLog struct {
 	mu   sync.Mutex
 	text strings.Builder

@@ -39,7 +39,7 @@ func TestEgressSecretReachesOnlyItsHost(t *testing.T) {
 
 func TestEgressSecretIsNowhereInside(t *testing.T) {
 	testenv.Program(t, "curl")
-	// As with --secret, the caller has it in its own environment.
+	// The caller has the secret in its own environment, as it does with --secret.
 	t.Setenv("TOKEN", egressKey)
 	w, events := egressWorld(t), new(egressLog)
 	url := "https://api.test:" + w.HTTPS(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
@@ -57,7 +57,7 @@ func TestEgressSecretIsNowhereInside(t *testing.T) {
 		}
 	}))
 	logger := slog.New(slog.NewTextHandler(events, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	// Passing the variable through as well must not undo the secret.
+	// Passing the same variable through must not expose the real secret.
 	b := newEgressBox(t, egressBind(w.Policy(url), "api.test"), sandbox.WithLogger(logger), sandbox.WithEnv("TOKEN"), sandbox.WithOutputLimit(64<<20))
 	res := b.works(`curl -fisS --compressed -H "Key: $TOKEN" `+url+" "+url+`/gzip >echoed || exit
 		env; cat /proc/[0-9]*/{environ,cmdline,mountinfo} /etc/{hosts,resolv.conf} "${SSL_CERT_FILE%/*}"/*
@@ -69,7 +69,8 @@ func TestEgressSecretIsNowhereInside(t *testing.T) {
 	events.wantNo(t, egressKey)
 }
 
-// egressGate is output that opens a channel at the first sight of a word.
+// egressGate is a writer that closes a channel when a given word is first written to
+// it.
 type egressGate struct {
 	egressLog
 	word string
@@ -136,7 +137,8 @@ for word in b"one", b"two":
 '`, "one TOKEN\ntwo TOKEN\n", "PORT="+port)
 }
 
-// egressAnswerFrames answers each three-letter message with it and the secret.
+// egressAnswerFrames answers each three-letter WebSocket message with that message
+// and the secret.
 func egressAnswerFrames(w io.Writer, r *bufio.Reader) {
 	for frame := make([]byte, 9); ; {
 		if _, err := io.ReadFull(r, frame); err != nil {

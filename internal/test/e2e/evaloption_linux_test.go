@@ -28,8 +28,8 @@ var advisedNames = map[string]reflect.Value{
 	"[]int":                   reflect.ValueOf([]int{}),
 }
 
-// evalOption makes an option of its Go source, which needs no toolchain. It
-// knows calls, composite literals and constants.
+// evalOption evaluates the Go source of an option, without a Go toolchain. It
+// understands calls, composite literals and constants.
 func evalOption(t *testing.T, source string) sandbox.Option {
 	t.Helper()
 	expr, err := parser.ParseExpr(source)

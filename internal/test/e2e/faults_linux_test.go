@@ -24,8 +24,8 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// breakStep makes the nth step of the plans sent from now on fail, and returns
-// a function that gives its label, or "" if there were not that many.
+// breakStep makes step n fail, counting through all the plans sent from now on. The
+// returned function gives that step's label, or "" if there were fewer steps.
 func breakStep(n int) (label func() string) {
 	var mu sync.Mutex
 	var broken string
@@ -64,7 +64,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			sb := newSandbox(t, slices.Concat(common, opts)...)
 			cmd := sandbox.Command("/bin/mkdir", out+"/ran")
-			runCmd(t, sb, sandbox.Command("true")) // takes the sandbox that New made
+			runCmd(t, sb, sandbox.Command("true")) // uses up the sandbox that New prepared
 			failures := 0
 			for n := 0; ; n++ {
 				_ = os.Remove(out + "/ran")
@@ -74,12 +74,14 @@ func TestFaultAtEveryStep(t *testing.T) {
 				_, missing := os.Stat(out + "/ran")
 				switch {
 				case label == "":
-					if t.Logf("%d of %d steps made to fail", failures, n); err != nil || missing != nil || failures < 20 {
+					t.Logf("%d of %d steps made to fail", failures, n)
+					if err != nil || missing != nil || failures < 20 {
 						t.Errorf("with no fault: %v, %v", err, missing)
 					}
 					return
 				case err == nil && label == "empty the bounding set":
-					// This one lies past the kernel's last capability, and is never reached.
+					// This step drops a capability beyond the kernel's last one, so the helper never
+					// reaches it.
 				case err == nil || missing == nil:
 					t.Errorf("step %d, %q: the command ran (%v)", n, label, err)
 				case !errors.Is(err, syscall.ENOSYS) || !strings.Contains(err.Error(), strings.TrimSuffix(label, "ute")):
@@ -117,7 +119,8 @@ func init() {
 			if err == nil {
 				break
 			}
-			if refusals++; !errors.Is(err, syscall.EMFILE) {
+			refusals++
+			if !errors.Is(err, syscall.EMFILE) {
 				return fmt.Errorf("with %d free: %w", free, err)
 			}
 		}
@@ -130,7 +133,8 @@ func init() {
 		}
 		return nil
 	}
-	// These two run in user and mount namespaces of their own, whose limits they may set.
+	// These two roles run in their own user and mount namespaces, so they may set those
+	// namespaces' limits.
 	roles["exhaust namespaces"] = func([]string) error {
 		if err := os.WriteFile("/proc/sys/user/max_pid_namespaces", []byte("3"), 0); err != nil {
 			return err
@@ -142,7 +146,8 @@ func init() {
 		defer sb.Close()
 		var last *sandbox.Session
 		for range 3 {
-			if last, err = sb.Open(context.Background()); err != nil {
+			last, err = sb.Open(context.Background())
+			if err != nil {
 				return err
 			}
 		}
@@ -150,7 +155,7 @@ func init() {
 			return errors.Join(errors.New("a fourth sandbox"), err)
 		}
 		_ = last.Close()
-		// The kernel gives a namespace back a moment later.
+		// The kernel frees a namespace a moment after its last use.
 		for try := 0; ; try++ {
 			if err := echo(sb, 2); err == nil || try == 600 {
 				return err
@@ -182,8 +187,8 @@ func init() {
 	}
 }
 
-// hogDescriptors leaves this process only a few to open, without lowering the
-// limit that its children inherit below what they need.
+// hogDescriptors opens descriptors until only free are left for this process. It
+// does not lower the limit, which children inherit, below what they need.
 func hogDescriptors(free int) (release func()) {
 	var limit syscall.Rlimit
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)

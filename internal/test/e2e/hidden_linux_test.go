@@ -65,7 +65,7 @@ func TestPatternsAreMatchedAtEachOpen(t *testing.T) {
 	var log bytes.Buffer
 	sb := newSandbox(t, sandbox.WithWorkspace(work), sandbox.WithReadOnly(dir+"/w1", dir+"/data", work+"/public.key"), sandbox.WithPool(1),
 		sandbox.WithHidden(work+"/**/*.key", "*.pem", "*.none"), sandbox.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
-	// A path that is named like the pattern does not switch it off afterwards.
+	// A file whose literal name equals the pattern must not turn the pattern off.
 	addFiles(t, work, map[string]string{"new/c.key": "x", "**/*.key": "x"})
 	wantOutput(t, sb, "w1/a.key w[1]/public.key", `export LC_ALL=C; cd .. && `+readable)
 

@@ -25,20 +25,29 @@ func needLabHost(t *testing.T, name string) {
 	}
 }
 
-// wantHostLacks checks that New fails for want of a layer, that Probe says the
-// same, and that Optional leaves just the others.
+// wantUnsupported checks that err says that the host lacks layer, for a reason
+// that contains cause.
+func wantUnsupported(t *testing.T, err error, layer sandbox.Layer, cause string) *sandbox.UnsupportedError {
+	t.Helper()
+	u, ok := errors.AsType[*sandbox.UnsupportedError](err)
+	if !ok || !errors.Is(err, sandbox.ErrUnsupported) || !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatalf("got %.5000v, want an UnsupportedError", err)
+	}
+	if u.Layer != layer || !strings.Contains(fmt.Sprint(u.Cause), cause) {
+		t.Errorf("the host lacks %q because %.5000v; want %q because %q", u.Layer, u.Cause, layer, cause)
+	}
+	return u
+}
+
+// wantHostLacks checks that New fails because the host lacks layer, that Probe gives
+// the same cause and remedy, and that with Optional exactly the others are enforced.
 func wantHostLacks(t *testing.T, layer sandbox.Layer, cause, remedy string, others ...sandbox.Layer) *sandbox.Sandbox {
 	t.Helper()
 	_, err := sandbox.New()
-	if !errors.Is(err, sandbox.ErrUnsupported) || !errors.Is(err, errors.ErrUnsupported) {
-		t.Fatalf("New: %v", err)
+	if u := wantUnsupported(t, err, layer, cause); !strings.Contains(u.Remedy, remedy) || !strings.Contains(u.Remedy, "sandbox.Optional(") {
+		t.Errorf("the remedy is %q, want %q and Optional in it", u.Remedy, remedy)
 	}
 	t.Log(err)
-	for _, want := range []string{"sandbox: " + string(layer) + ": ", cause, remedy, "sandbox.Optional("} {
-		if !strings.Contains(err.Error(), want) {
-			t.Errorf("the error lacks %q", want)
-		}
-	}
 	probed, err := sandbox.Probe(t.Context())
 	if err != nil {
 		t.Fatal(err)
@@ -82,7 +91,8 @@ func TestHostWithoutUserNamespaces(t *testing.T) {
 	if len(sb.Report().Layer(sandbox.Namespaces).Gaps) == 0 {
 		t.Error("the report does not say what is lost")
 	}
-	// Optional drops a mechanism, never a requirement.
+	// Optional lets a layer be dropped, but a hidden path that needs the layer is still
+	// an error.
 	dir := makeTree(t, map[string]string{"private": "text"})
 	wantOutput(t, newSandbox(t, sandbox.Optional(sandbox.Namespaces), sandbox.WithWorkspace(dir)), "text", "cat private")
 	_, err := sandbox.New(sandbox.Optional(sandbox.Namespaces), sandbox.WithWorkspace(dir), sandbox.WithHidden(dir+"/private"))
@@ -118,8 +128,9 @@ func TestHostLandlockSaysWhatItsABILacks(t *testing.T) {
 		if err == nil {
 			sb.Close()
 		}
-		refused := errors.Is(err, sandbox.ErrUnsupported) && strings.Contains(err.Error(), fmt.Sprint("ABI ", abi))
-		if abi < since && !refused || abi >= since && err != nil {
+		if abi < since {
+			_ = wantUnsupported(t, err, sandbox.Landlock, fmt.Sprint("ABI ", abi))
+		} else if err != nil {
 			t.Errorf("asking ABI %d for what came with %d: %v", abi, since, err)
 		}
 	}
@@ -147,7 +158,8 @@ func init() {
 	}
 }
 
-// Namespaces work here, so they are given up only after they were tried.
+// Namespaces work on this host, so New finds out only by trying that it cannot mount
+// this workspace.
 func TestHostWorkspaceWithoutIDMappedMounts(t *testing.T) {
 	testenv.Root(t)
 	newSandbox(t)

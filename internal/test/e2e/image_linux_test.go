@@ -47,7 +47,8 @@ func openOverlaid(t testing.TB, opts ...sandbox.Option) overlaid {
 
 func (s overlaid) shut() { it.Must(s.t, errors.Join(s.Close(), s.sb.Close())) }
 
-// prints checks that a script succeeds, and the words of its output.
+// prints checks that a script succeeds and prints want, ignoring differences in
+// white space.
 func (s overlaid) prints(script, want string) {
 	s.t.Helper()
 	res := runScript(s.t, s, "set -e; "+script)
@@ -92,7 +93,7 @@ func TestImageWritesAreThrownAway(t *testing.T) {
 			s.prints("cat /etc/motd; test ! -e /new; echo x >/etc/motd; mkdir -p /new/d; chmod 0 /new/d /new; rm /bin/ls", "image")
 			s.shut()
 			if left, err := os.ReadDir(state); err != nil || len(left) > 0 {
-				t.Errorf("left in the state folder: %v, %v", left, err)
+				t.Errorf("left in the state directory: %v, %v", left, err)
 			}
 		}
 	})
@@ -137,7 +138,7 @@ func TestImageFromAFolder(t *testing.T) {
 		s.prints("echo x >/f; echo x >/tmp/f; echo x >f; pwd", "/workspace")
 		in, _ := os.ReadDir(dir)
 		if out, _ := os.ReadDir(outside); len(in) != 3 || len(out) != 0 {
-			t.Errorf("the folder holds %v, and its links' target %v", in, out)
+			t.Errorf("the directory holds %v, and its links' target %v", in, out)
 		}
 	})
 	if _, err := sandbox.New(sandbox.WithOverlay(rootfs.Image{})); err == nil {

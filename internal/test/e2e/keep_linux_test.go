@@ -17,7 +17,8 @@ import (
 
 const nestTooDeep = `mkdir -p $(printf 'd/%.0s' $(seq 600))`
 
-// keptIn returns the directory beneath state that ends an error's first line.
+// keptIn returns the directory in which, according to err, the work is kept. The
+// directory must be beneath state.
 func keptIn(t *testing.T, state string, err error) string {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), "kept in "+state) {

@@ -29,8 +29,8 @@ const (
 
 var limitsTight = cgroup.Limits{Memory: 32 << 20, CPUs: 2, PIDs: 8}
 
-// limitsEachWay runs a test with and without namespaces, which join a group with
-// different rights.
+// limitsEachWay runs a test with and without namespaces, because a command joins its
+// cgroup with different privileges in each.
 func limitsEachWay(t *testing.T, test func(t *testing.T, on, off *sandbox.Sandbox)) {
 	for _, m := range modes[:2] {
 		t.Run(m.name, func(t *testing.T) {
@@ -59,7 +59,8 @@ func wantLimits(t *testing.T, res *sandbox.Result, want ...string) {
 func TestLimitMemory(t *testing.T) {
 	limitsEachWay(t, func(t *testing.T, on, off *sandbox.Sandbox) {
 		wantEnd(t, runScript(t, off, limitsHog), sandbox.Exited, 0)
-		// The hog's parent must not carry on, nor pass for a success.
+		// The shell that started the hog must be killed too, and the result must not be a
+		// success.
 		for _, script := range []string{limitsHog, limitsHog + "; true", limitsHog + "; sleep 300"} {
 			res := runScript(t, on, script)
 			wantEnd(t, res, sandbox.OutOfMemory, 137)
@@ -103,7 +104,8 @@ func TestLimitProcesses(t *testing.T) {
 		s := openSession(t, on)
 		for _, r := range []runner{on, s, s} {
 			res := runCmd(t, r, limitsForkCmd(limitsForks))
-			if wantLimits(t, res, "pids"); res.ExitCode == 0 {
+			wantLimits(t, res, "pids")
+			if res.ExitCode == 0 {
 				t.Error("twelve processes fitted in eight")
 			}
 			next := runScript(t, r, "echo a | cat | cat")
@@ -148,7 +150,7 @@ func TestLimitDefaultCeiling(t *testing.T) {
 		t.Errorf("report: %+v", r)
 	}
 	wantRefused(t, sb, "ulimit -u 5000")
-	// Without namespaces it takes a cgroup, which not every caller has.
+	// Without namespaces the process ceiling needs a cgroup, which not every caller has.
 	bare := newSandbox(t, sandbox.Without(sandbox.Namespaces)).Report().Layer(sandbox.Cgroup)
 	if bare.Enforced == slices.Contains(bare.Gaps, "there is no process ceiling") {
 		t.Errorf("report without namespaces: %+v", bare)
@@ -196,8 +198,8 @@ func TestLimitIsNeverDroppedInSilence(t *testing.T) {
 	}
 }
 
-// limitsHome is a group to start callers in, with a folder in each hierarchy.
-// What they leave there cannot be mistaken for another test's.
+// limitsHome is a cgroup in which a test starts callers, given as its directory in
+// each hierarchy. Whatever is left in it comes from this test alone.
 type limitsHome []string
 
 func newLimitsHome(t *testing.T) limitsHome {
@@ -227,8 +229,9 @@ func newLimitsHome(t *testing.T) limitsHome {
 	return home
 }
 
-// enter makes cmd join the group before it runs. On v2, an earlier caller may
-// have left only its own leaf open to processes.
+// enter makes cmd join the cgroup before it runs. On cgroup v2, an earlier caller
+// may have enabled controllers there, and then only its leaf cgroup accepts
+// processes.
 func (h limitsHome) enter(cmd *exec.Cmd) *exec.Cmd {
 	const script = `until [ "$1" = -- ]; do
 	group=$1; shift
@@ -308,7 +311,7 @@ func init() {
 			return err
 		}
 		for i := range time.Duration(100) {
-			// From before the set-up until after the command has forked.
+			// The timeouts range from before the set-up until after the command has forked.
 			ctx, cancel := context.WithTimeout(context.Background(), first.Usage.WallTime*i/40)
 			_, err := sb.Run(ctx, sandbox.Shell("setsid sleep 300 & sleep 300"))
 			cancel()
@@ -345,7 +348,8 @@ func TestLimitKilledCallersGroupsAreSwept(t *testing.T) {
 	}
 }
 
-// No init system delegates v1 groups, so nothing else runs these tests that way.
+// No init system delegates cgroup v1 to a user, so this test does it, and runs the
+// limit tests again as that user.
 func TestLimitsAsAUserWithADelegatedGroup(t *testing.T) {
 	testenv.Root(t)
 	testenv.Heavy(t)

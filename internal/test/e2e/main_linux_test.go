@@ -17,11 +17,13 @@ import (
 // repoRoot is the top of the checkout, seen from the directory where the tests run.
 const repoRoot = "../../.."
 
-// roleVar makes the test binary play a part in place of running tests: a caller
-// to be killed, or a command that makes a call that no shell can.
+// roleVar names a role that the test binary plays in place of running tests. A role
+// is a small program: for example a caller that the test will kill, or a command
+// that makes a system call that a shell cannot make.
 const roleVar = "SANDBOX_TEST_ROLE"
 
-// roles is filled by the init of the file that needs each.
+// roles maps each role's name to its main function. Each test file registers its own
+// roles in an init function.
 var roles = map[string]func(args []string) error{}
 
 func TestMain(m *testing.M) {
@@ -43,7 +45,8 @@ var self = sync.OnceValue(func() string {
 	return path
 })
 
-// role is a command that plays a role inside. The sandbox needs withSelf.
+// role returns a command that plays a role inside a sandbox. The sandbox needs
+// withSelf.
 func role(name string, args ...string) sandbox.Cmd {
 	cmd := sandbox.Command(self(), args...)
 	cmd.Env = []string{roleVar + "=" + name}
@@ -52,14 +55,14 @@ func role(name string, args ...string) sandbox.Cmd {
 
 func withSelf() sandbox.Option { return sandbox.WithReadOnly(self()) }
 
-// roleOnHost is a process that plays a role outside.
+// roleOnHost returns a process that plays a role outside any sandbox.
 func roleOnHost(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(self(), args...)
 	cmd.Env = append(os.Environ(), roleVar+"="+name)
 	return cmd
 }
 
-// needInside skips the test unless a default sandbox has the programs.
+// needInside skips the test unless r can find each of the programs.
 func needInside(t testing.TB, r runner, programs ...string) {
 	t.Helper()
 	for _, name := range programs {
@@ -83,7 +86,7 @@ func onHost(t testing.TB, dir, script string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// modes are the set-ups in which the host's processes run commands.
+// modes are the three main set-ups of the native backend.
 var modes = []struct {
 	name string
 	opts []sandbox.Option
@@ -99,7 +102,8 @@ func eachMode(t *testing.T, test func(t *testing.T, opts ...sandbox.Option)) {
 	}
 }
 
-// marker is a number that sleep accepts and no other process has in its arguments.
+// marker returns a unique number of seconds to pass to sleep, by which hostProcesses
+// can find that process.
 func marker() string { return fmt.Sprintf("300.%d%d", os.Getpid(), time.Now().UnixNano()) }
 
 // hostProcesses returns the live processes that have text in their arguments.

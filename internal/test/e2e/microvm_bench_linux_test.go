@@ -16,7 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 )
 
-// poolWatch hears when a pool has replaced what was taken.
+// poolWatch is a log handler that signals when the pool has a new microVM ready.
 type poolWatch struct {
 	slog.Handler
 	ready chan struct{}
@@ -31,9 +31,9 @@ func (w poolWatch) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
-// BenchmarkMicroVMStart times Run of a command that does nothing, with the
-// default machine started in each way in turn. A host with one processor gets
-// guests with one.
+// BenchmarkMicroVMStart times Run of a command that does nothing, for each way of
+// starting the default machine. On a host with one processor, the guests get one
+// too.
 func BenchmarkMicroVMStart(b *testing.B) {
 	watch := poolWatch{slog.DiscardHandler, make(chan struct{}, 4)}
 	type way struct {
@@ -51,21 +51,22 @@ func BenchmarkMicroVMStart(b *testing.B) {
 		vm := vmtest.Config(b, w.start)
 		vm.VCPUs, vm.Memory = min(2, runtime.NumCPU()), 0
 		w.sb = newSandbox(b, append(w.opts, sandbox.WithMicroVM(vm), sandbox.WithStateDir(state))...)
-		output(b, w.sb, "true") // takes the machine that New started
+		output(b, w.sb, "true") // uses up the machine that New started
 	}
-	// Nothing of one run may overlap the next.
-	settle := func(w *way, took time.Duration) {
+	// One run's background work must be over before the next run is timed.
+	awaitIdle := func(w *way, took time.Duration) {
 		if w == pooled {
 			<-watch.ready
 		}
-		// A machine is taken apart after its result, and its folder goes last.
+		// A machine is destroyed after it has given its result, and its directory is removed
+		// last.
 		eventually(b, "only the pooled machine is left", func() bool {
-			folders, _ := os.ReadDir(state)
-			return len(folders) <= 1
+			dirs, _ := os.ReadDir(state)
+			return len(dirs) <= 1
 		})
 		time.Sleep(50*time.Millisecond + took/10)
 	}
-	settle(pooled, 0)
+	awaitIdle(pooled, 0)
 	for b.Loop() {
 		for _, w := range ways {
 			began := time.Now()
@@ -75,7 +76,7 @@ func BenchmarkMicroVMStart(b *testing.B) {
 				b.Fatal(res.Err())
 			}
 			w.times = append(w.times, took)
-			settle(w, took)
+			awaitIdle(w, took)
 		}
 	}
 	median := func(w *way) float64 {

@@ -18,7 +18,8 @@ import (
 
 // These tests need no Firecracker.
 
-// fakeVM has programs of the given version, whose jailer runs script.
+// fakeVM returns a configuration with fake firecracker and jailer programs that
+// claim the given version. The jailer runs script.
 func fakeVM(t *testing.T, version, script string) firecracker.Config {
 	dir := makeTree(t, map[string]string{
 		"firecracker": "#!/bin/sh\necho Firecracker v" + version,
@@ -56,7 +57,7 @@ func TestMicroVMBadConfig(t *testing.T) {
 		"Timeout of 30ns":  {Bundle: "b", Timeout: 30},
 		"sandbox vm build": {Bundle: t.TempDir()},
 	} {
-		// Optional excuses the host, never the caller.
+		// Optional covers what the host lacks. It never covers a bad configuration.
 		_, err := sandbox.New(sandbox.WithMicroVM(vm), sandbox.Optional(sandbox.MicroVM))
 		if err == nil || errors.Is(err, sandbox.ErrUnsupported) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -73,9 +74,8 @@ func TestMicroVMHostLacksSomething(t *testing.T) {
 		if os.Geteuid() != 0 {
 			want = "needs root"
 		}
-		if _, err := sandbox.New(sandbox.WithMicroVM(vm)); !errors.Is(err, sandbox.ErrUnsupported) || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		_, err := sandbox.New(sandbox.WithMicroVM(vm))
+		_ = wantUnsupported(t, err, sandbox.MicroVM, want)
 		report, err := sandbox.Probe(t.Context(), sandbox.WithMicroVM(vm))
 		if l := report.Layer(sandbox.MicroVM); err != nil || l.Enforced || !strings.Contains(l.Cause, want) || l.Remedy == "" {
 			t.Errorf("probe: %+v, %v", l, err)
@@ -111,9 +111,10 @@ func TestMicroVMFailedBootLeavesNothing(t *testing.T) {
 		vm.Timeout = c.timeout
 		_, err := sandbox.New(sandbox.WithMicroVM(vm), sandbox.WithStateDir(state))
 		for _, want := range c.want {
-			if !errors.Is(err, sandbox.ErrUnsupported) || !strings.Contains(err.Error(), want) || len(err.Error()) > 4<<10 {
-				t.Errorf("got %.5000v, want %q", err, want)
-			}
+			_ = wantUnsupported(t, err, sandbox.MicroVM, want)
+		}
+		if size := len(err.Error()); size > 4<<10 {
+			t.Errorf("the message has %d bytes", size)
 		}
 		inState, _ := os.ReadDir(state)
 		inCache, _ := os.ReadDir(vm.CacheDir + "/v1")

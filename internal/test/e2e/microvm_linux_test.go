@@ -69,7 +69,8 @@ func TestMicroVMChangesWithoutTheFirstRing(t *testing.T) {
 	hostPrints(t, dir, "ls; cat edit new", "edit new edited work")
 }
 
-// The snapshot was taken right after a command, and at least one test ago.
+// Each clone must get fresh random numbers and the right time, although all come
+// from one snapshot that was taken earlier.
 func TestMicroVMClones(t *testing.T) {
 	eachRestore(t, func(t *testing.T, vm firecracker.Config) {
 		state := filepath.Join(t.TempDir(), strings.Repeat("s", 200))
@@ -114,7 +115,8 @@ func checkVMWorkspace(t *testing.T, vm sandbox.Option) {
 	s := openSession(t, newSandbox(t, vm, sandbox.WithWorkspace(top+"/w"), sandbox.WithHidden(top+"/w/private"), sandbox.WithReadOnly(top+"/alias")))
 	wantOutput(t, s, "/workspace\nshownodd", `pwd; cat "$1/alias/file" a\ b*; ! grep -rs SECRET . "$1" && ! touch "$1/data/new"`, top)
 
-	// The link is replaced by a folder, so a careless Apply would write outside.
+	// The symlink is replaced by a directory, so an Apply that followed it would write
+	// outside the workspace.
 	output(t, s, `echo new >edit; rm gone out; mkdir out; echo planted >out/file; ln -s "$1/outside" link; echo hook >.git/hook`, top)
 	changes, err := s.Changes(t.Context())
 	if err != nil {
@@ -184,7 +186,8 @@ func checkFirstRing(t *testing.T, vm sandbox.Option) {
 	})
 }
 
-// The snapshot holds a ready sandbox, which must serve only the default policy.
+// The snapshot holds a sandbox that is ready for the default policy. Another policy
+// must not get that one.
 func TestMicroVMOwnProfile(t *testing.T) {
 	const script = `probe ptrace; probe vsock || true`
 	profile := seccomp.Default().Allow("ptrace")
@@ -205,7 +208,7 @@ func TestMicroVMWrap(t *testing.T) {
 	}
 }
 
-// onePort allows the guest a server on the host's loopback, which says "served".
+// onePort lets the guest reach one port on the host's loopback.
 func onePort(port int) sandbox.Option {
 	return sandbox.WithEgressPolicy(egress.Policy{HostPorts: []int{port}})
 }

@@ -44,8 +44,9 @@ func TestMicroVMReleasedGuest(t *testing.T) {
 	})
 }
 
-// The host is this module with a higher protocol version and more fields in the
-// spec, which the released guest would skip.
+// The later host is this module, built with a higher protocol version and extra
+// fields in the spec. The released guest would silently ignore those fields, so the
+// host must refuse to send them.
 func TestMicroVMReleasedGuestWithLaterHost(t *testing.T) {
 	vm := vmtest.Released(t)
 	out, err := exec.Command(vmtest.Path(t, "later-host"), vm.Bundle, vm.CacheDir).CombinedOutput()

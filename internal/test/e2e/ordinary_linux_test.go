@@ -33,7 +33,7 @@ server = socket.create_server(("localhost", 80))
 socket.create_connection(("localhost", 80)).send(b"talk")
 print(server.accept()[0].recv(4).decode())'`, "talk"},
 		{"own name", "getent", `getent hosts "$(uname -n)" | cut -d' ' -f1`, "127.0.1.1"},
-		{"private folders", "sh", `touch ~/x /tmp/x /var/tmp/x /dev/shm/x && echo ok`, "ok"},
+		{"private directories", "sh", `touch ~/x /tmp/x /var/tmp/x /dev/shm/x && echo ok`, "ok"},
 		{"process substitution", "bash", `cat <(echo through fd) /dev/stdin`, "through fd"},
 		{"a new repository", "git", `git init -q /tmp/n && git -C /tmp/n status --porcelain && echo ok`, "ok"},
 	} {
@@ -64,7 +64,7 @@ func TestGoLeavesARepositoryClean(t *testing.T) {
 func TestThisRepositoryVetsInside(t *testing.T) {
 	testenv.Program(t, "go")
 	testenv.Heavy(t)
-	// Outside first, which fills the caches.
+	// A first run outside the sandbox fills the build cache.
 	onHost(t, repoRoot, `CGO_ENABLED=0 go vet ./...`)
 	sb := newSandbox(t, sandbox.WithWorkspace(repoRoot), sandbox.WithToolchains(), sandbox.WithEnv("CGO_ENABLED=0", "GOFLAGS"))
 	wantOutput(t, sb, "", `go vet ./... 2>&1`)

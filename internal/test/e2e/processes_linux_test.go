@@ -65,7 +65,8 @@ func TestHelperSurvivesEverySignal(t *testing.T) {
 	output(t, s, `for task in /proc/1/task/*; do for n in $(seq 1 64); do kill -$n ${task##*/} 2>/dev/null; done; done; true`)
 	wantOutput(t, s, "alive", `echo alive`)
 
-	// A root caller's command may not signal its helper at all, so try from outside too.
+	// If the caller is root, its command lacks the right to signal the helper. So the
+	// test also sends the signals from outside.
 	for n := syscall.Signal(1); n <= 64; n++ {
 		if n != syscall.SIGKILL && n != syscall.SIGSTOP {
 			if err := syscall.Kill(helperOf(t, s), n); err != nil {
@@ -87,7 +88,7 @@ func helperOf(t *testing.T, s *sandbox.Session) (pid int) {
 	}
 	eventually(t, "the command shows", func() bool { return len(hostProcesses(mark)) == 1 })
 	_, parent, _ := strings.Cut(hostFile("/proc/"+hostProcesses(mark)[0]+"/status"), "PPid:")
-	// Callers signal it, so an orphan's parent will not do.
+	// Tests send signals to this process, so it must not be init, which adopts orphans.
 	if _, err := fmt.Sscan(parent, &pid); err != nil || pid <= 1 {
 		t.Fatalf("the command's parent is %d: %v", pid, err)
 	}
@@ -139,7 +140,8 @@ func init() {
 		return roles["caller"](args)
 	}
 	roles["fork until refused"] = func([]string) error {
-		// Zombies count, and cost next to nothing. The bound is for a missing ceiling.
+		// Zombies count towards the ceiling, and cost almost nothing. The loop ends by
+		// itself in case there is no ceiling.
 		runtime.LockOSThread()
 		for n := range 5000 {
 			if _, err := syscall.ForkExec("/bin/true", []string{"true"}, nil); err != nil {
@@ -181,7 +183,7 @@ func TestEverythingEndsWithAKilledCaller(t *testing.T) {
 				t.Error("the host's mounts changed")
 			}
 			newSandbox(t, sandbox.WithStateDir(stateDir))
-			eventually(t, "the state folder is swept", func() bool {
+			eventually(t, "the state directory is swept", func() bool {
 				left, _ := os.ReadDir(stateDir)
 				return len(left) == 0
 			})
@@ -263,7 +265,7 @@ func TestLongArguments(t *testing.T) {
 	}
 }
 
-// onWrite calls itself for each write.
+// onWrite is a writer that calls the function on each write.
 type onWrite func()
 
 func (f onWrite) Write(p []byte) (int, error) {
@@ -299,7 +301,8 @@ func TestTerminalOutlivesClosedStreams(t *testing.T) {
 		cmd := sandbox.Shell(`exec <&- >&- 2>&-; sleep .3; echo back >/dev/tty`)
 		cmd.TTY = new(sandbox.TTY)
 		res := runCmd(t, newSandbox(t, opts...), cmd)
-		if wantEnd(t, res, sandbox.Exited, 0); string(res.Stdout) != "back\r\n" {
+		wantEnd(t, res, sandbox.Exited, 0)
+		if string(res.Stdout) != "back\r\n" {
 			t.Errorf("output %q", res.Stdout)
 		}
 	})
@@ -311,7 +314,8 @@ func TestTimeoutHoldsWhenTheHelperIsStarved(t *testing.T) {
 	for _, r := range []runner{sb, openSession(t, sb)} {
 		mark := marker()
 		ctx, cancel := context.WithCancel(t.Context())
-		// Only an ordinary caller's command shares its helper's user, and so may do this.
+		// A command can do this only if the caller is not root, because then it runs as the
+		// same user as its helper.
 		cmd := sandbox.Shell(`prlimit --pid 1 --nofile=0 2>/dev/null; sleep ` + mark + ` & echo ready; wait`)
 		cmd.Stdout = onWrite(cancel)
 		if _, err := r.Run(ctx, cmd); !errors.Is(err, context.Canceled) {

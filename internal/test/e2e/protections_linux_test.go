@@ -16,7 +16,8 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// These tests are about what one command can leave for the next sandbox to trip on.
+// These tests check that a command cannot leave files behind that weaken the next
+// sandbox.
 
 func TestScrubbingRevealsNothing(t *testing.T) {
 	const secret = "token = x\nhunter2\n" // the first line makes it worth scrubbing
@@ -112,7 +113,8 @@ func TestHiddenPathIsNeverIgnored(t *testing.T) {
 func TestWithoutTheMicroVMADryRunStaysOne(t *testing.T) {
 	dir := t.TempDir()
 	sb := newSandbox(t, sandbox.WithWorkspace(dir), sandbox.WithMicroVM(firecracker.Config{Bundle: dir}), sandbox.Without(sandbox.MicroVM))
-	if output(t, sb, `echo x >new`); hostFile(dir+"/new") != "" {
+	output(t, sb, `echo x >new`)
+	if hostFile(dir+"/new") != "" {
 		t.Error("the write reached the host")
 	}
 }
@@ -158,7 +160,8 @@ func init() {
 			cmd := sandbox.Command("sh", "-c", `cat "$0" && printf r; echo >"$0" && printf w; echo`, args[0])
 			cmd.Stdout = os.Stdout
 			_, err = sb.Run(context.Background(), cmd)
-			if err = errors.Join(err, sb.Close()); err != nil {
+			err = errors.Join(err, sb.Close())
+			if err != nil {
 				return err
 			}
 		}
@@ -169,7 +172,7 @@ func init() {
 func TestReadOnlyDeviceCannotBeWritten(t *testing.T) {
 	newSandbox(t)
 	if _, err := os.Stat("/dev/net"); err != nil {
-		testenv.Lacks(t, "tun", "the test needs a folder in /dev to cover")
+		testenv.Lacks(t, "tun", "the test needs a directory in /dev to cover")
 	}
 	caller := roleOnHost("use a device", "/dev/net/sink")
 	withOwnMounts(t, caller, `mount -t tmpfs none /dev/net && mknod -m 666 "$0" c 1 3`, "/dev/net/sink") // another /dev/null

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -52,8 +51,8 @@ func TestMissingLayerIsAnErrorAndProbeSaysWhy(t *testing.T) {
 	newSandbox(t)
 	tooNew := sandbox.WithLandlock(landlock.MinABI(999))
 	_, err := sandbox.New(tooNew)
-	if !errors.Is(err, sandbox.ErrUnsupported) || !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), "sandbox.Optional(sandbox.Landlock)") {
-		t.Errorf("New: %v", err)
+	if u := wantUnsupported(t, err, sandbox.Landlock, "999"); !strings.Contains(u.Remedy, "sandbox.Optional(sandbox.Landlock)") {
+		t.Errorf("the remedy is %q", u.Remedy)
 	}
 	report, err := sandbox.Probe(t.Context(), tooNew)
 	if err != nil {

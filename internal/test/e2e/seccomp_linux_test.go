@@ -17,7 +17,8 @@ import (
 // no privilege.
 const oddPersonality = `setarch "$(uname -m)" --read-implies-exec true`
 
-// filtered runs a script under whichever of the other layers the host has.
+// filtered runs a script under seccomp, and under those other layers that this host
+// has.
 func filtered(t *testing.T, script string, opts ...sandbox.Option) *sandbox.Result {
 	t.Helper()
 	sb, err := sandbox.New(append(opts, sandbox.WithEnv("LC_ALL=C"), sandbox.Optional(sandbox.Namespaces, sandbox.Landlock))...)
@@ -108,7 +109,8 @@ func TestSeccompDenialsBelongToTheirCommand(t *testing.T) {
 	if err != nil || len(res.Denials) != 1 || res.Denials[0].Count != 3 {
 		t.Fatalf("got %+v, %v; want one denial, three times", res, err)
 	}
-	if res, err = s.Run(t.Context(), sandbox.Shell("true")); err != nil || len(res.Denials) != 0 {
+	res, err = s.Run(t.Context(), sandbox.Shell("true"))
+	if err != nil || len(res.Denials) != 0 {
 		t.Errorf("the next command: got %+v, %v", res, err)
 	}
 }
@@ -132,7 +134,8 @@ func TestSeccompProfileFromTheVariable(t *testing.T) {
 	}
 }
 
-// The test runs again from a copy of its binary, in a folder that it may write.
+// The test runs itself again from a copy of its binary, in a directory that it may
+// write.
 func TestSeccompProfileBesideTheExecutable(t *testing.T) {
 	const wantVar = "SANDBOX_TEST_MKDIR_ERROR"
 	if want := os.Getenv(wantVar); want != "" {
@@ -213,7 +216,8 @@ func TestExplainSuggestsGrantsThatWork(t *testing.T) {
 	if want := []string{"--ro data", "--rw out", "--ro tools", "credential home/.ssh"}; !slices.Equal(got, want) {
 		t.Fatalf("got %q, want %q; denials %v", got, want, res.Denials)
 	}
-	if res = filtered(t, script, opts...); res.ExitCode != 0 || len(denialsOfKind(res, sandbox.DeniedPath)) != 1 {
+	res = filtered(t, script, opts...)
+	if res.ExitCode != 0 || len(denialsOfKind(res, sandbox.DeniedPath)) != 1 {
 		t.Errorf("with the suggested grants: exit %d, %q, denials %v", res.ExitCode, res.Stderr, res.Denials)
 	}
 }

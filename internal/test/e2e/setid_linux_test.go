@@ -19,7 +19,8 @@ import (
 )
 
 func init() {
-	// Each call names its file. The test judges by what is left.
+	// Each system call makes a file named after itself. The test then inspects those
+	// files.
 	roles["make every set-id"] = func([]string) error {
 		for bit, mode := range map[string]uint32{"u": 0o4755, "g": 0o2755} {
 			plain := func(name string) int {
@@ -44,8 +45,8 @@ func init() {
 	}
 }
 
-// callOnce is the work of a caller that is a process of its own. It prints the
-// report, and then the command's output.
+// callOnce is the body of a caller that runs as a separate process. It prints the
+// sandbox's report, and then the command's output.
 func callOnce(cmd sandbox.Cmd, opts ...sandbox.Option) error {
 	sb, err := sandbox.New(append(opts, withSelf())...)
 	if err != nil {
@@ -57,7 +58,8 @@ func callOnce(cmd sandbox.Cmd, opts ...sandbox.Option) error {
 	return errors.Join(err, sb.Close())
 }
 
-// inUserNamespace has cmd start in a user namespace where the test's user is id.
+// inUserNamespace makes cmd start in a user namespace in which the test's user has
+// the given id.
 func inUserNamespace(cmd *exec.Cmd, id int) *exec.Cmd {
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER,
@@ -67,8 +69,9 @@ func inUserNamespace(cmd *exec.Cmd, id int) *exec.Cmd {
 	return cmd
 }
 
-// asNamespaceRoot returns a function that makes a command the root of a user
-// namespace, and no root outside it, with an empty working directory.
+// asNamespaceRoot returns a function that makes a command run as root in a user
+// namespace, but as an ordinary user outside it. The command gets an empty working
+// directory.
 func asNamespaceRoot(t *testing.T) func(*exec.Cmd) {
 	if os.Geteuid() != 0 {
 		return func(cmd *exec.Cmd) { inUserNamespace(cmd, 0).Dir = t.TempDir() }

@@ -20,8 +20,9 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// sessionCalls returns one call of each kind. The commands check that their system
-// calls are supervised, and the session needs withSelf.
+// sessionCalls returns one call of each of a session's methods, by name. The
+// commands that it runs check that seccomp still reports their refused system calls.
+// The session's sandbox needs withSelf.
 func sessionCalls(s *sandbox.Session, src, address string) map[string]func(context.Context) error {
 	calls := testbox.FileCalls(s, src)
 	calls["Dial"] = func(ctx context.Context) error {
@@ -45,7 +46,7 @@ func sessionCalls(s *sandbox.Session, src, address string) map[string]func(conte
 	return calls
 }
 
-// shortageRig is a session, with a call of each kind.
+// shortageRig is a session, together with one call of each of its methods.
 type shortageRig struct {
 	*sandbox.Session
 	calls map[string]func(context.Context) error
@@ -59,8 +60,9 @@ func newShortageRig(sb *sandbox.Sandbox, src string, l net.Listener) (shortageRi
 	return shortageRig{s, sessionCalls(s, src, l.Addr().String())}, s.WriteFile(context.Background(), "f", nil, 0o644)
 }
 
-// check makes each call with ever more free descriptors until it succeeds, and
-// again after each shortage.
+// check makes each call with 0, 1, 2 and more free descriptors, until the call
+// succeeds. After each attempt it repeats the call with no shortage, to show that
+// the session still works.
 func (r shortageRig) check(leave func(free int) (release func())) error {
 	for name, call := range r.calls {
 		for free := 0; ; free++ {
@@ -81,7 +83,8 @@ func (r shortageRig) check(leave func(free int) (release func())) error {
 	return nil
 }
 
-// lostReply takes the last descriptors between a start's request and its reply.
+// lostReply uses up this process's descriptors after a start request has been sent,
+// and before the helper's reply arrives.
 func (r shortageRig) lostReply(helper int) error {
 	mark := marker()
 	if err := syscall.Kill(helper, syscall.SIGSTOP); err != nil {
@@ -132,13 +135,13 @@ func init() {
 		}
 		time.Sleep(200 * time.Millisecond)
 		before := openDescriptors()
-		settle := func() {
+		awaitClosing := func() {
 			for try := 0; try < 2000 && openDescriptors() > before; try++ {
 				time.Sleep(5 * time.Millisecond)
 			}
 		}
 		err = r.check(func(free int) func() {
-			settle()
+			awaitClosing()
 			return hogDescriptors(free)
 		})
 		if err != nil {
@@ -147,7 +150,8 @@ func init() {
 		if err := r.lostReply(parentOf(hostProcesses(mark)[0])); err != nil {
 			return err
 		}
-		if settle(); openDescriptors() > before {
+		awaitClosing()
+		if openDescriptors() > before {
 			return fmt.Errorf("%d descriptors, from %d", openDescriptors(), before)
 		}
 		return nil
@@ -217,7 +221,8 @@ func TestCancelWhileSending(t *testing.T) {
 	}
 	resume := func() { _ = syscall.Kill(helper, syscall.SIGCONT) }
 	defer resume()
-	// More than the socket holds. The second call waits behind the first.
+	// The request is larger than the socket's buffer, so the second call has to wait for
+	// the first.
 	cmd := sandbox.Command("sleep", mark)
 	for i := range 10 {
 		cmd.Env = append(cmd.Env, fmt.Sprintf("V%d=%s", i, strings.Repeat("x", 100_000)))
@@ -228,7 +233,8 @@ func TestCancelWhileSending(t *testing.T) {
 			_, err := s.Run(ctx, cmd)
 			return err
 		})
-		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -281,7 +287,8 @@ func TestMemoryIsFlatOverManyCalls(t *testing.T) {
 		step.do()
 		output(t, s, `true`)
 		grown := statusField(helper, "RssAnon") - helperBefore
-		if t.Logf("after %s, the helper has grown by %d KiB", step.name, grown); grown > 160 || helperBefore == 0 {
+		t.Logf("after %s, the helper has grown by %d KiB", step.name, grown)
+		if grown > 160 || helperBefore == 0 {
 			t.Fail()
 		}
 	}

@@ -36,7 +36,8 @@ func soakSize(short, full int) int {
 	return short
 }
 
-// TestSoak runs in a process of its own, so that all that it counts is its own.
+// TestSoak counts descriptors, goroutines, children and mounts. It runs in a process
+// of its own, so that other tests do not disturb the counts.
 func TestSoak(t *testing.T) {
 	testenv.Heavy(t)
 	newSandbox(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
@@ -48,7 +49,8 @@ func TestSoak(t *testing.T) {
 		cmd = home.enter(cmd)
 	}
 	out, err := cmd.CombinedOutput()
-	if t.Logf("%s", out); err != nil {
+	t.Logf("%s", out)
+	if err != nil {
 		t.Error(err)
 	}
 	if left := home.left(); len(left) > 0 {
@@ -65,11 +67,11 @@ func init() {
 			debug.SetTraceback("all")
 			panic("the soak hangs")
 		}).Stop()
-		// Once first, for what a process sets up lazily and keeps.
+		// This first round triggers what a process sets up lazily and then keeps.
 		if err := s.manyRuns(64); err != nil {
 			return err
 		}
-		start := s.settledCensus()
+		start := s.stableCensus()
 		for _, phase := range []struct {
 			name  string
 			count int
@@ -95,24 +97,26 @@ func init() {
 
 type soak struct{ work, state string }
 
-type census struct{ Descriptors, Goroutines, Children, Mounts, StateFolders int }
+type census struct{ Descriptors, Goroutines, Children, Mounts, StateDirs int }
 
 func (s *soak) census() census {
 	fds, _ := os.ReadDir("/proc/self/fd")
-	folders, _ := os.ReadDir(s.state)
-	return census{len(fds), runtime.NumGoroutine(), len(children()), strings.Count(hostFile("/proc/self/mountinfo"), "\n"), len(folders)}
+	dirs, _ := os.ReadDir(s.state)
+	return census{len(fds), runtime.NumGoroutine(), len(children()), strings.Count(hostFile("/proc/self/mountinfo"), "\n"), len(dirs)}
 }
 
-func (s *soak) settledCensus() census {
+func (s *soak) stableCensus() census {
 	for {
 		before := s.census()
-		if time.Sleep(300 * time.Millisecond); s.census() == before {
+		time.Sleep(300 * time.Millisecond)
+		if s.census() == before {
 			return before
 		}
 	}
 }
 
-// returnTo never collects garbage, so a descriptor that only a finalizer would close counts.
+// returnTo waits until the census equals want. The garbage collector is off
+// meanwhile, so a descriptor that only a finalizer would close counts as a leak.
 func (s *soak) returnTo(want census) error {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	for deadline := time.Now().Add(time.Minute); s.census() != want; time.Sleep(50 * time.Millisecond) {
@@ -124,7 +128,7 @@ func (s *soak) returnTo(want census) error {
 	return nil
 }
 
-// children lists this process's own, zombies included.
+// children lists this process's children, zombies included.
 func children() (pids []int) {
 	names, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, name := range names {
@@ -244,7 +248,8 @@ func (s *soak) manyRuns(n int) error {
 			return err
 		}
 		err = inParallel(min(n, batch), func(i int) error { return oneRun(all[i%len(all)], i) })
-		if err = errors.Join(err, closeAll()); err != nil {
+		err = errors.Join(err, closeAll())
+		if err != nil {
 			return err
 		}
 	}
@@ -267,7 +272,8 @@ func (s *soak) manySessions(n int) error {
 	return errors.Join(err, closeAll())
 }
 
-// disturbed runs commands while disturb acts. Each must be right or fail as allowed says.
+// disturbed runs commands while disturb acts on their sandbox. Each command must
+// give the right result, or an error that allowed accepts.
 func (s *soak) disturbed(n int, allowed func(error) bool, disturb func(*sandbox.Sandbox, *sandbox.Session), after func(*sandbox.Sandbox) error) error {
 	for range n {
 		sb, err := s.random()
@@ -279,14 +285,16 @@ func (s *soak) disturbed(n int, allowed func(error) bool, disturb func(*sandbox.
 			return err
 		}
 		err = inParallel(9, func(i int) error {
-			if time.Sleep(rand.N(20 * time.Millisecond)); i == 0 {
+			time.Sleep(rand.N(20 * time.Millisecond))
+			if i == 0 {
 				disturb(sb, session)
 			} else if err := echo([]runner{sb, session}[i%2], i); err != nil && !allowed(err) {
 				return err
 			}
 			return nil
 		})
-		if err = errors.Join(err, after(sb), sb.Close()); err != nil {
+		err = errors.Join(err, after(sb), sb.Close())
+		if err != nil {
 			return err
 		}
 	}
@@ -310,7 +318,7 @@ func (s *soak) killedHelpers(n int) error {
 		func(err error) bool { return !errors.Is(err, errWrongResult) },
 		func(*sandbox.Sandbox, *sandbox.Session) {
 			for _, pid := range children() {
-				// By descriptor, and checked after it is taken, in case the id was reused.
+				// The process is checked after its pidfd is opened, in case its id was reused.
 				p, _ := os.FindProcess(pid)
 				status := hostFile(fmt.Sprintf("/proc/%d/status", pid))
 				if coin() && strings.Contains(status, fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) &&
@@ -321,7 +329,7 @@ func (s *soak) killedHelpers(n int) error {
 			}
 		},
 		func(sb *sandbox.Sandbox) error {
-			time.Sleep(50 * time.Millisecond) // for the kill of a pooled one to land
+			time.Sleep(50 * time.Millisecond) // lets the kill of a pooled helper take effect
 			return echo(sb, 7)
 		})
 }
@@ -340,7 +348,7 @@ func (s *soak) killedCallers(n int) error {
 	for len(hostProcesses(mark)) > 0 {
 		time.Sleep(10 * time.Millisecond)
 	}
-	// What the dead left is for the next process to remove.
+	// The next process to open a sandbox must remove what the killed callers left.
 	next := roleOnHost("caller", "", s.work, s.state)
 	next.Env = append(next.Env, "SCRIPT=true")
 	return next.Run()

@@ -10,7 +10,8 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// gitTree runs a script in a new directory, where "first" commits all of a new repository.
+// gitTree runs a script in a new directory. The script may call the shell function
+// "first", which makes a repository and commits every file.
 func gitTree(t *testing.T, script string) string {
 	t.Helper()
 	testenv.Program(t, "git")
@@ -43,7 +44,8 @@ func TestContentThatGitHoldsIsNoSecret(t *testing.T) {
 	}
 }
 
-// Each script leaves what a command that knew the secret's hash could have left.
+// Each script makes the git data that a command could forge if it knew the secret's
+// hash.
 func TestAnIndexEntryLiftsNoMask(t *testing.T) {
 	testenv.Heavy(t)
 	const forged = `mkdir w; cd w; touch f; first; echo hunter2 >.env; git update-index --add --info-only .env; id=$(git hash-object .env); `
@@ -77,7 +79,7 @@ func TestMasksStayOutOfCommitsWhereverTheWorkspaceIs(t *testing.T) {
 	for _, name := range []string{`m "[1]`, "linked"} {
 		sb := newSandbox(t, sandbox.WithWorkspace(dir+"/"+name, rootfs.CopyOnWrite(), rootfs.At("/app")), sandbox.WithHidden("*.key"))
 		wantOutput(t, sb, "f", commitAll)
-		// Another repository's files of those names are its own.
+		// Files with the same names in another repository are not masked.
 		wantOutput(t, sb, ".env\nd/a.key\nf\nown", `cd && git init -q && mkdir d && echo own | tee .env >d/a.key && `+commitAll+` && git show :d/a.key`)
 	}
 }
@@ -109,7 +111,8 @@ func TestAHugeIndexIsNotRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	sb := newSandbox(t, sandbox.WithWorkspace(work, rootfs.WritableGit()))
-	if wantOutput(t, sb, "", `cat .env`); len(sb.Report().Warnings) != 1 {
+	wantOutput(t, sb, "", `cat .env`)
+	if len(sb.Report().Warnings) != 1 {
 		t.Errorf("warnings: %q", sb.Report().Warnings)
 	}
 }

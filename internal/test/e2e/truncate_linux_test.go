@@ -18,7 +18,7 @@ import (
 var sneakyTruncations = []string{"truncate", "read-only", "no access", "openat2"}
 
 func init() {
-	// Its arguments are pairs of a way and a path.
+	// The arguments are pairs: one of sneakyTruncations, and a path.
 	roles["empty"] = func(args []string) (err error) {
 		for pair := range slices.Chunk(args, 2) {
 			err = errors.Join(err, emptyFile(pair[0], pair[1]))
@@ -43,7 +43,8 @@ func emptyFile(how, path string) (err error) {
 	return err
 }
 
-// capLandlock makes the sandboxes of a test take the kernel for an older one.
+// capLandlock makes this test's sandboxes behave as if the kernel's Landlock ABI
+// were at most abi.
 func capLandlock(t *testing.T, abi int) {
 	newSandbox(t)
 	kernels := landlock.ABI

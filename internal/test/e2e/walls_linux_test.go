@@ -53,7 +53,7 @@ func init() {
 	}
 }
 
-// only is a sandbox with no other layer than those.
+// only returns a sandbox that has the given layers and no others.
 func only(t *testing.T, layers []sandbox.Layer, opts ...sandbox.Option) *sandbox.Sandbox {
 	others := slices.DeleteFunc([]sandbox.Layer{sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp, sandbox.Cgroup},
 		func(l sandbox.Layer) bool { return slices.Contains(layers, l) })
@@ -90,7 +90,8 @@ func TestEachWallHoldsAlone(t *testing.T) {
 	defer victim.Process.Kill() //nolint:errcheck // it is ours
 	pid := strconv.Itoa(victim.Process.Pid)
 
-	// Each layer that stops an attempt, with the Landlock ABI from which it does.
+	// Each attempt lists the layers that stop it, and for Landlock the first ABI that
+	// does.
 	type stops map[sandbox.Layer]int
 	const ns, ll, sc = sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp
 	abi, _ := landlocklayer.ABI()
@@ -198,7 +199,8 @@ func TestLandlockPaths(t *testing.T) {
 	}
 }
 
-// A rule resolved from outside would follow the link on the host, and bind the wrong folder.
+// Landlock's rules must be resolved inside the sandbox. Resolved outside, this rule
+// would follow the host's symlink and apply to the wrong directory.
 func TestLandlockRulesBindInside(t *testing.T) {
 	dir := makeTree(t, map[string]string{"real/": ""})
 	addFiles(t, dir, map[string]string{"link": "->" + dir + "/real"})

@@ -208,7 +208,7 @@ func TestManyGrants(t *testing.T) {
 func TestRootCallerIsNobodyOnTheHost(t *testing.T) {
 	testenv.Root(t)
 	for _, owner := range []int{0, 1234} {
-		// A folder that only root can pass through holds the workspace.
+		// The workspace is inside a directory that only root may enter.
 		dir := makeTree(t, map[string]string{"work/theirs": ""}) + "/work"
 		onHost(t, dir, `chmod 700 .. && chown -R $1:$1 .`, fmt.Sprint(owner))
 		s := openSession(t, newSandbox(t, sandbox.WithWorkspace(dir)))

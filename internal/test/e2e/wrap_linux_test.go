@@ -23,7 +23,8 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// execUse is one run of a row of execUses, wrapped or not.
+// execUse is the context of one row of execUses, which runs once with Wrap and once
+// without.
 type execUse struct {
 	*testing.T
 	dir  string
@@ -48,7 +49,8 @@ func (u execUse) sh(script string, args ...string) *exec.Cmd {
 	return u.wrapped(exec.CommandContext(u.Context(), "sh", append([]string{"-c", script, "sh"}, args...)...))
 }
 
-// await starts cmd and returns the rest of its output after its first line.
+// await starts cmd, waits for its first line of output, and returns a reader of the
+// rest.
 func (u execUse) await(cmd *exec.Cmd) io.ReadCloser {
 	u.Helper()
 	out, err := cmd.StdoutPipe()
@@ -271,7 +273,8 @@ func TestWrapConfines(t *testing.T) {
 			t.Errorf("read %q, want %q", out, name)
 		}
 	}
-	// The stand-in's socket would let a command start others.
+	// The command must not inherit the stand-in's socket, with which it could start
+	// other commands.
 	if got := execOutcome(wrapUse(t).sh("ls /proc/$$/fd").Output()); got != `"0\n1\n2\n" <nil>` {
 		t.Errorf("descriptors: %s", got)
 	}

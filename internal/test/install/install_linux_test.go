@@ -1,6 +1,6 @@
-// Package install_test builds a user's module against this one in every way that
-// Go offers. It stands alone because, with an empty build cache, that takes
-// much of the time that go test allows a package.
+// Package install_test builds a user's module against this one in every build mode
+// that Go offers. It is a package of its own because, with an empty build cache,
+// that takes much of the time that go test allows one package.
 package install_test
 
 import (
@@ -55,7 +55,8 @@ func TestInstallByReplaceInEveryKindOfBinary(t *testing.T) {
 	withC("race and cover", func(t *testing.T, u user) {
 		u.wantWorking(t, u.build(t, "race", "-race", "-cover", "-coverpkg", "example.test/user/...,"+module+"/..."))
 	})
-	// These two compile their packages alike, and so share the work.
+	// PIE and c-shared compile packages with the same flags, so they share the build
+	// cache.
 	withC("PIE", func(t *testing.T, u user) { u.wantWorking(t, u.build(t, "pie", "-buildmode=pie")) })
 	withC("c-shared", func(t *testing.T, u user) {
 		u.run(t, "gcc", "-o", "bin/c-host", "c/host.c", u.build(t, "libuser.so", "-buildmode=c-shared"))
@@ -75,7 +76,7 @@ func (u user) testSetID(t *testing.T, binary string) {
 	if nnp, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); nnp == 1 || unix.Statfs(binary, &fs) != nil || fs.Flags&unix.ST_NOSUID != 0 {
 		testenv.Lacks(t, "set-id", "set-id bits have no effect here")
 	}
-	// To a group without rights, so that the file is never a way up.
+	// The file is set-gid to a group without rights, so it can never grant a privilege.
 	if err := errors.Join(os.Chown(binary, -1, 65534), os.Chmod(binary, 0o750|os.ModeSetgid)); err != nil {
 		t.Fatal(err)
 	}

@@ -17,7 +17,8 @@ import (
 
 const module = "github.com/sandbox/sandbox"
 
-// user is somebody with a module outside the checkout, and no network.
+// user is a developer whose own module, outside this checkout, imports the library.
+// The user has no network.
 type user struct {
 	dir, checkout string
 	env           []string
@@ -75,7 +76,8 @@ func (u user) build(t *testing.T, name string, flags ...string) string {
 
 func (u user) wantWorking(t *testing.T, args ...string) {
 	t.Helper()
-	// Writable by all, so that no helper's change of user could hide a mark.
+	// The importer's init appends to this file. Anyone may write it, so a helper that
+	// ran that init would leave a mark whatever its user.
 	marks := u.dir + "/marks"
 	if err := errors.Join(os.WriteFile(marks, nil, 0o666), os.Chmod(marks, 0o666)); err != nil {
 		t.Fatal(err)
@@ -98,7 +100,8 @@ func (u user) wantUnsupported(t *testing.T, cause string, args ...string) {
 func (u user) copy(t *testing.T, binary string, mode os.FileMode) string {
 	t.Helper()
 	path := t.TempDir() + "/copy"
-	// By cp, since a child of a parallel test could inherit a file that we were writing.
+	// cp makes the copy. If this process wrote the file, a child forked meanwhile could
+	// inherit the descriptor, and executing the file would fail with ETXTBSY.
 	u.run(t, "cp", binary, path)
 	if err := os.Chmod(path, mode); err != nil {
 		t.Fatal(err)

@@ -54,7 +54,8 @@ func newShell(t *testing.T) *shell {
 	}}
 }
 
-// withImages adds $STORE, $REF, $SAVED and the $BUSYBOX that they lack.
+// withImages adds the variables $STORE, $REF and $SAVED, which name the released
+// images, and $BUSYBOX, since those images hold no programs.
 func (s *shell) withImages() *shell {
 	needAMD64(s.t)
 	dir := unpack(s.t, "by-user")

@@ -20,8 +20,8 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
-// effect is what a flag does: the script prints want with the flag in place of
-// FLAG, and does not print it without.
+// effect describes what a flag does. The script must print want when FLAG is
+// replaced by the flag, and must not print it when FLAG is removed.
 type effect struct{ flag, script, want string }
 
 const (
@@ -120,7 +120,8 @@ var effects = map[string][]effect{
 
 func (e effect) name() string { return strings.Fields(e.flag)[0][2:] }
 
-// mcp has no cases of its own: its flags are run's, and TestMCPCalls uses one.
+// The mcp subcommand has no cases here: it shares run's flags, and TestMCPCalls uses
+// one of them.
 func TestFlagsTakeEffect(t *testing.T) {
 	testenv.Heavy(t)
 	testbox.New(t)

@@ -11,9 +11,9 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 )
 
-// The stream is how a released guest sends its workspace's changes. It names
-// the files that the guest began with by their hashes, which the host has to
-// compute in the same way to tell a conflict from none.
+// A released guest sends its workspace's changes as this stream. The stream
+// identifies the original files by hash, so the host must still compute those hashes
+// in the same way to detect conflicts.
 func TestGuestsChanges(t *testing.T) {
 	dir := t.TempDir()
 	inDir := func(script string) string {

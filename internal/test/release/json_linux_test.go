@@ -9,8 +9,9 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
-// leaves maps each path in a JSON document to the values found there. An array's
-// elements share a path, and an object or an array stands as its opening bracket.
+// leaves maps each path in a JSON document to the values found there. All the
+// elements of an array share one path. An object or an array is represented by its
+// opening bracket.
 type leaves map[string][]json.RawMessage
 
 func leavesOf(t *testing.T, document string) leaves {
@@ -56,8 +57,9 @@ func typeOf(value json.RawMessage) string {
 	return "number"
 }
 
-// checkJSON requires every key of a released document, with its value. For the
-// varying paths, whose values depend on the run or are prose, the type is enough.
+// checkJSON checks that a document has every key of the released one, with the same
+// value. For the varying paths, whose values are prose or depend on the run, only
+// the type must match.
 func checkJSON(t *testing.T, document, released string, varying ...string) {
 	t.Helper()
 	got := leavesOf(t, document)

@@ -10,7 +10,8 @@ import (
 	"github.com/sandbox/sandbox/policy"
 )
 
-// A later key is zero on both sides: a released file must not switch it on.
+// The expected policy leaves newer keys at zero, because a released file must not
+// turn them on.
 func TestPolicyFile(t *testing.T) {
 	t.Setenv("HOME", "/home/someone")
 	got, err := policy.Parse([]byte(read(t, "testdata/policy.toml")), "/project/config")

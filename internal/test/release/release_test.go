@@ -22,8 +22,8 @@ func read(t *testing.T, path ...string) string {
 	return string(data)
 }
 
-// Package surface holds the code to api.txt, so this keeps the two from being
-// edited together.
+// Package surface checks the code against api.txt. This test checks api.txt against
+// the released copy, so that a name cannot be removed from both.
 func TestAPI(t *testing.T) {
 	present := slices.Collect(strings.Lines(read(t, "../../../api.txt")))
 	for line := range strings.Lines(read(t, "testdata/api.txt")) {

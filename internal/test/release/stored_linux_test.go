@@ -25,7 +25,7 @@ import (
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
 
-// The stored image. Nothing serves its registry.
+// These constants describe the stored image. Its registry does not exist.
 const (
 	storedRef      = "127.0.0.1:15117/app:v1"
 	storedDigest   = "sha256:bb579377286a468c895d5c694a846c9e1a02bfe7640221c00dc012d2f7d9d8cf"

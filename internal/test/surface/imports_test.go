@@ -47,7 +47,8 @@ func TestRootImports(t *testing.T) {
 		}
 	}
 	slices.Sort(modules)
-	if modules = slices.Compact(modules); !slices.Equal(modules, rootModules) {
+	modules = slices.Compact(modules)
+	if !slices.Equal(modules, rootModules) {
 		t.Errorf("the root package links\n%s", strings.Join(modules, "\n"))
 	}
 }

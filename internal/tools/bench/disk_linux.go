@@ -19,11 +19,12 @@ func init() { suites["disk"] = benchDisk }
 
 const (
 	diskLimit = 100 << 20
-	// Each name counts for this much, as docs/limits.md says.
+	// entryCost is the bytes that each directory entry counts against the limit; see
+	// docs/limits.md.
 	entryCost = 256
 )
 
-// filled is a session that has written empty files, 100 to a directory, to a
+// filled returns a session that has written empty files, 100 in each directory, to a
 // copy-on-write workspace.
 type filled struct {
 	*sandbox.Session

@@ -15,7 +15,7 @@ import (
 
 const (
 	egressClientVar = "BENCH_EGRESS_CLIENT" // makes this program the client
-	egressRootVar   = "BENCH_EGRESS_ROOT"   // its one root, when it connects directly
+	egressRootVar   = "BENCH_EGRESS_ROOT"   // the one root certificate that the client trusts when it connects directly
 )
 
 func init() {
@@ -25,14 +25,16 @@ func init() {
 	}
 }
 
-// egressClient is a client process that stays up, so that its start is not timed.
+// egressClient is a long-lived client process, so that the timings leave out process
+// start-up.
 type egressClient struct {
 	orders  io.Writer
 	answers *bufio.Reader
 }
 
-// doing fetches n bytes over a new connection, by "tcp", "h1" or "h2", or opens n
-// connections to "hold".
+// doing returns a contender that makes the client act. If how is "tcp", "h1" or
+// "h2", the client fetches n bytes over a new connection. If how is "hold", it opens
+// n connections and keeps them.
 func (c *egressClient) doing(name, how, addr string, n int) contender {
 	return contender{name, func() error {
 		fmt.Fprintln(c.orders, how, addr, n)
@@ -59,7 +61,8 @@ func serveEgressOrders() {
 	receive := func(r io.Reader, n int) error {
 		for n > 0 {
 			got, err := r.Read(buf)
-			if n -= got; n > 0 && err != nil {
+			n -= got
+			if n > 0 && err != nil {
 				return err
 			}
 		}
@@ -87,7 +90,8 @@ func serveEgressOrders() {
 		switch how {
 		case "tcp":
 			var conn net.Conn
-			if conn, err = dial(context.Background(), "tcp", addr); err == nil {
+			conn, err = dial(context.Background(), "tcp", addr)
+			if err == nil {
 				fmt.Fprintln(conn, n)
 				err = receive(conn, n)
 				conn.Close()

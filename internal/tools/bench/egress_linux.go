@@ -23,8 +23,8 @@ func init() {
 	suites["egress-memory"] = benchEgressMemory
 }
 
-// egressRig has servers in this process, and the same client in a process
-// outside the sandbox and in one inside.
+// egressRig holds servers in this process and two copies of one client: one outside
+// the sandbox and one inside.
 type egressRig struct {
 	fixtures
 	plain, secure   string // ports
@@ -77,7 +77,8 @@ func (r *egressRig) client(self string, env []string, opts ...sandbox.Option) *e
 	answers, stdout := io.Pipe()
 	cmd := sandbox.Cmd{Args: []string{self}, Env: append(env, egressClientVar+"=1"), Stdin: stdin, Stdout: stdout, Stderr: os.Stderr}
 	var p *sandbox.Process
-	if p, r.err = s.Start(context.Background(), cmd); r.err != nil {
+	p, r.err = s.Start(context.Background(), cmd)
+	if r.err != nil {
 		return nil
 	}
 	go func() {
@@ -138,8 +139,9 @@ func benchEgressStart() error {
 	return nil
 }
 
-// benchEgressMemory counts this process's heap and stacks, less what the same
-// number of direct connections cost its servers.
+// benchEgressMemory measures the gateway's memory for each connection: the growth of
+// this process's heap and stacks, minus what the same number of direct connections
+// costs the servers.
 func benchEgressMemory() error {
 	r := newEgressRig()
 	defer r.close()
@@ -166,7 +168,8 @@ func benchEgressMemory() error {
 	if err := r.inside.doing("", "hold", "opened.test:"+r.secure, 1000).run(); err != nil {
 		return err
 	}
-	// The gateway shares one upstream connection here, so there is nothing to take off.
+	// The gateway shares one upstream connection here, so the servers' cost need not be
+	// subtracted.
 	atMost("MiB for 1,000 open connections to an opened host", inUse()-before, 64)
 	return nil
 }

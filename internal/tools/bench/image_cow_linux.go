@@ -12,11 +12,12 @@ import (
 
 func init() { suites["cow"] = benchCopyOnWrite }
 
-// copyOnWrite is a workspace of n files, 100 to a folder.
+// copyOnWrite returns a copy-on-write workspace of n files, 100 in each directory.
 func (f *fixtures) copyOnWrite(n int) sandbox.Option {
 	dir := f.disk()
 	for i := 0; i < n && f.err == nil; i++ {
-		if f.err = os.MkdirAll(fmt.Sprint(dir, "/w/", i/100), 0o755); f.err == nil {
+		f.err = os.MkdirAll(fmt.Sprint(dir, "/w/", i/100), 0o755)
+		if f.err == nil {
 			f.err = os.WriteFile(fmt.Sprint(dir, "/w/", i/100, "/", i%100), nil, 0o644)
 		}
 	}
@@ -54,7 +55,7 @@ func benchCopyOnWrite() error {
 	if err != nil {
 		return err
 	}
-	// Equal costs, with a twentieth for noise.
+	// The costs should be equal. The targets allow 5% for noise.
 	t.ratio("fresh Run, 100,000 files", "fresh Run, 100 files", 1.05)
 	t.ratio("Changes, 100 of 100,000 files", "Changes, 100 of 100 files", 1.05)
 	t.ratio("Changes, 1,000 of 100,000 files", "Changes, 100 of 100,000 files", 10.5)

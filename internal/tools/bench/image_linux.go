@@ -36,14 +36,16 @@ func (f *fixtures) debian() string {
 	return path
 }
 
-// disk is a folder beside the sandboxes' own, for trees of any owner.
+// disk returns a new directory beside the sandboxes' state directories. It is
+// removed at the end, whoever owns the files in it.
 func (f *fixtures) disk() (dir string) {
 	var root *state.Root
 	if f.err == nil {
 		root, f.err = state.Open("")
 	}
 	if f.err == nil {
-		if dir, f.err = root.New(); f.err == nil {
+		dir, f.err = root.New()
+		if f.err == nil {
 			f.cleanup = append(f.cleanup, func() { _ = state.Remove(dir, ids.For(0, 0, true)) })
 		}
 	}

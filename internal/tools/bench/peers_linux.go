@@ -27,7 +27,8 @@ func capturing(name string, argv ...string) contender {
 
 func osExec() contender { return capturing("os/exec", program) }
 
-// bubblewrap has the default sandbox's mounts, but neither Landlock nor seccomp.
+// bubblewrap returns a contender with the same mounts as the default sandbox, but
+// without Landlock or seccomp.
 func bubblewrap(more ...string) contender {
 	args := []string{"bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--clearenv"}
 	for _, dir := range []string{"/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys/devices/system/cpu"} {
@@ -57,7 +58,8 @@ func running(name string, r runner, cmd sandbox.Cmd) contender {
 	}}
 }
 
-// fixtures makes a suite's sandboxes and folders, and keeps the first error.
+// fixtures makes a suite's sandboxes and directories. It keeps the first error, and
+// after an error its methods do nothing.
 type fixtures struct {
 	err     error
 	cleanup []func()
@@ -68,7 +70,8 @@ func (f *fixtures) sandbox(opts ...sandbox.Option) *sandbox.Sandbox {
 		return nil
 	}
 	var sb *sandbox.Sandbox
-	if sb, f.err = sandbox.New(opts...); f.err == nil {
+	sb, f.err = sandbox.New(opts...)
+	if f.err == nil {
 		f.cleanup = append(f.cleanup, func() { _ = sb.Close() })
 	}
 	return sb
@@ -88,14 +91,15 @@ func (f *fixtures) fresh(name string, opts ...sandbox.Option) contender {
 
 func (f *fixtures) dir() (dir string) {
 	if f.err == nil {
-		if dir, f.err = os.MkdirTemp("", "bench-"); f.err == nil {
+		dir, f.err = os.MkdirTemp("", "bench-")
+		if f.err == nil {
 			f.cleanup = append(f.cleanup, func() { _ = os.RemoveAll(dir) })
 		}
 	}
 	return dir
 }
 
-// race is the package's race, unless a fixture failed.
+// race calls the function race, unless a fixture has failed.
 func (f *fixtures) race(n int, contenders ...contender) (times, error) {
 	if f.err != nil {
 		return nil, f.err

@@ -16,17 +16,19 @@ type contender struct {
 // times holds each contender's durations, sorted.
 type times map[string][]time.Duration
 
-// settle lets what a contender left in the background, such as the kernel taking
-// namespaces apart or a pool refilling, end before the next one is timed.
-const settle = 15 * time.Millisecond
+// quietTime is the pause before each timed run. It lets the previous contender's
+// background work finish, such as the kernel destroying namespaces or a pool
+// refilling.
+const quietTime = 15 * time.Millisecond
 
-// race times n rounds after a warm-up, in a new order each round, and prints them.
+// race times each contender n times after a warm-up, in a random order in each
+// round, and prints the medians and 99th percentiles.
 func race(n int, contenders ...contender) (times, error) {
 	t := times{}
 	for round := -min(n, 10)/2 - 1; round < n; round++ {
 		for _, i := range rand.Perm(len(contenders)) {
 			c := contenders[i]
-			time.Sleep(settle)
+			time.Sleep(quietTime)
 			start := time.Now()
 			if err := c.run(); err != nil {
 				return nil, fmt.Errorf("%s: %w", c.name, err)
@@ -50,17 +52,18 @@ func (t times) at(name string, q float64) float64 {
 	return d[int(q*float64(len(d)-1)+0.5)].Seconds() * 1000
 }
 
-// ratio prints a's time over b's, against a target.
+// ratio prints a's time divided by b's, and whether that meets the target.
 func (t times) ratio(a, b string, target float64) {
 	atMost(fmt.Sprintf("%s / %s (p99 %.2f)", a, b, t.at(a, 0.99)/t.at(b, 0.99)), t.at(a, 0.5)/t.at(b, 0.5), target)
 }
 
-// added prints what a adds to base, in units of another contender's time.
+// added prints how much longer a takes than base, as a multiple of the time of the
+// contender named unit.
 func (t times) added(a, base, unit string, target float64) {
 	atMost(fmt.Sprintf("(%s - %s) / %s", a, base, unit), (t.at(a, 0.5)-t.at(base, 0.5))/t.at(unit, 0.5), target)
 }
 
-// throughput prints a's speed over b's, for the same work.
+// throughput prints a's speed divided by b's. Both must do the same work.
 func (t times) throughput(a, b string, target float64) {
 	speed := t.at(b, 0.5) / t.at(a, 0.5)
 	verdict(fmt.Sprintf("throughput of %s / %s", a, b), speed, "at least", target, speed >= target)

@@ -72,7 +72,7 @@ func benchScale() error {
 	return nil
 }
 
-// newAndRun includes compiling the policy.
+// newAndRun times New as well as Run, so it includes compiling the policy.
 func newAndRun(opts ...sandbox.Option) func() error {
 	return func() error {
 		sb, err := sandbox.New(opts...)

@@ -15,11 +15,11 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// stage is a folder with what all the boots of a run share: the checkout, the
-// test binaries and the guest's runner.
+// stage is a directory that holds what all the boots of a run share: the checkout,
+// the test binaries and the guest's runner.
 type stage struct {
 	dir    string
-	module string           // the checkout's folder
+	module string           // the checkout's directory
 	built  map[string]error // by import path
 }
 
@@ -48,7 +48,7 @@ func newStage(ctx context.Context, dir string) (*stage, error) {
 			}
 			err = copyEntry(path, s.path(job.Source+strings.TrimPrefix(path, module)))
 		}
-		if errors.Is(err, fs.ErrNotExist) { // an editor's passing file
+		if errors.Is(err, fs.ErrNotExist) { // a temporary file that was deleted during the walk
 			return nil
 		}
 		return err
@@ -58,8 +58,8 @@ func newStage(ctx context.Context, dir string) (*stage, error) {
 // path returns where a path of the guest is staged.
 func (s *stage) path(guest string) string { return s.dir + strings.TrimPrefix(guest, job.Dir) }
 
-// tests builds the test binaries of the packages. As with go test, one that does
-// not build is a failure that leaves the others to run.
+// tests builds the packages' test binaries. As with go test, a package that does not
+// build counts as a failure, and the others still run.
 func (s *stage) tests(ctx context.Context, patterns []string) (tests []job.Test, broken []string, err error) {
 	if len(patterns) == 0 {
 		return nil, nil, nil

@@ -12,13 +12,15 @@ import (
 	"strings"
 )
 
-// Debian 12's names for the newest build of each series.
+// metapackages gives, for each kernel series, the Debian 12 package that depends on
+// its newest build.
 var metapackages = map[string]string{
 	"6.12": "linux-image-6.12-cloud-amd64",
 	"6.1":  "linux-image-cloud-amd64",
 }
 
-// kernel is a cache folder with vmlinuz, initrd, and disk: the package's files.
+// kernel is a cache directory with three files: vmlinuz, initrd, and disk, which is
+// an image of the kernel package's content.
 type kernel string
 
 func (k kernel) file(name string) string { return filepath.Join(string(k), name) }
@@ -70,7 +72,8 @@ func unpackKernel(ctx context.Context, dir, pkg string) error {
 	return os.RemoveAll(work)
 }
 
-// initScript leaves the initramfs, out of which pivot_root does not work.
+// initScript mounts the disks and switches to the real root. The tests cannot run in
+// the initramfs, because pivot_root(2) does not work there.
 const initScript = `#!/busybox sh
 set -e
 /busybox mkdir -p /dev /root

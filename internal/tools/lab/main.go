@@ -92,7 +92,7 @@ func parse(args []string) ([]config, error) {
 	repeated(&c.env, "env", "set `KEY=VALUE` for the tests", pair)
 	repeated(&c.lacks, "lack", "let tests skip for want of this `need`", word)
 	repeated(&c.testArgs, "arg", "pass this `argument`, such as -test.count=5, to the tests", word)
-	repeated(&c.files, "file", "copy a file or folder in, `SRC:/DST`", func(s string) bool {
+	repeated(&c.files, "file", "copy a file or directory in, `SRC:/DST`", func(s string) bool {
 		src, dst := splitFile(s)
 		return src != "" && path.IsAbs(dst)
 	})

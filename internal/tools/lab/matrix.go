@@ -17,7 +17,8 @@ var (
 // e2e is the package that holds the library's black-box tests.
 const e2e = "./internal/test/e2e"
 
-// host is a kind of machine. Its tests find its name in SANDBOX_LAB_HOST.
+// host is a kernel set-up that some tests need. They find its name in
+// SANDBOX_LAB_HOST.
 type host struct {
 	cmdline string
 	sysctls []string
@@ -65,12 +66,13 @@ func cross(c config, kernels, users []string) []config {
 	return boots
 }
 
-// rootless picks the tests whose way through the kernel depends most on the
-// caller. Those of images and copy-on-write try both callers by themselves.
+// rootless selects the tests whose system calls differ most between root and an
+// ordinary user. The tests of images and copy-on-write are left out, because when
+// root runs them they repeat themselves as nobody.
 const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
 
-// matrix is the whole suite on each kernel, then some of it without root, then
-// the tests that need a special host.
+// matrix returns the boots of `make test-lab`: every test as root on each kernel,
+// then the rootless tests as nobody, then the tests that need a special host.
 func matrix(c config) []config {
 	c.short = true
 	if len(c.packages) == 0 {
@@ -96,7 +98,8 @@ var neverInGuest = []string{
 }
 
 // mayLack lists the needs, as internal/test/testenv names them, that a boot cannot
-// meet. Any other skip fails.
+// meet. A skip for any other need fails. The list never holds "slow", so the lab
+// runs the slow tests too.
 func (c config) mayLack(root rootDisk) []string {
 	list := slices.Concat(neverInGuest, root.missing, c.lacks)
 	if c.host == "" {

@@ -10,11 +10,12 @@ import (
 	"strings"
 )
 
-// The guest's root is a copy of these packages as this host has them
-// installed, with Debian's essential ones and all that they depend on.
+// The guest's root file system is copied from the host's installed packages: those
+// named here, Debian's essential ones, and all their dependencies.
 var (
 	requiredPackages = []string{"kmod", "mount", "procps", "python3", "git", "curl", "uidmap"}
-	// Each with the programs that tests may skip for when the host lacks it.
+	// Each optional package lists its programs. If the host lacks the package, tests
+	// that need those programs may skip.
 	optionalPackages = map[string][]string{
 		"bubblewrap":              {"bwrap"},
 		"busybox-static":          {"busybox"},
@@ -105,7 +106,8 @@ func (s packageSet) forGuest() (chosen map[string]debianPackage, missing []strin
 	return chosen, missing, nil
 }
 
-// add chooses a package with its dependencies, if it is installed.
+// add puts a package and its dependencies in chosen. It reports whether the package
+// is installed.
 func (s packageSet) add(chosen map[string]debianPackage, name string) bool {
 	p, installed := s[name]
 	if _, done := chosen[p.id]; done || !installed {

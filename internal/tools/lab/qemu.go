@@ -19,15 +19,17 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// These leave out what is slow to emulate and makes no difference to a test.
-// With random addresses, QEMU translates each program anew at every start.
+// These settings turn off processor and kernel features that are slow to emulate and
+// that no test depends on. For example, with address randomisation QEMU has to
+// translate a program's code again each time that it starts.
 const (
 	processor   = "max,-erms,-fsrm,-la57,-smap"
 	quickKernel = "norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests"
 )
 
-// steadyTick is for guests that run guests. QEMU 7.2 can leave an interrupt
-// pending while a nested guest runs, and a one-shot timer then never fires again.
+// steadyTick holds kernel arguments for a guest that runs nested guests. QEMU 7.2
+// can leave an interrupt pending while a nested guest runs, and a one-shot timer
+// then never fires again. A periodic tick avoids that.
 const steadyTick = "nohz=off highres=off"
 
 // machine is a guest that is ready to boot.
@@ -35,7 +37,7 @@ type machine struct {
 	config
 	kernel kernel
 	root   rootDisk
-	dir    string   // its scratch folder
+	dir    string   // its scratch directory
 	broken []string // reports of packages that did not build
 }
 
@@ -66,11 +68,13 @@ func (m *machine) qemuArgs() []string {
 	return args
 }
 
-// boot runs the guest to its end. An error means that it gave no verdict.
+// boot runs the guest until it powers off. It returns an error if the guest gave no
+// verdict.
 func (m *machine) boot(ctx context.Context, out io.Writer) (passed bool, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	// The guest ends a package that overruns and says so; a longer silence is its kernel's.
+	// The runner in the guest kills a package that exceeds the timeout, and reports it.
+	// So a longer silence means that the guest's kernel has hung.
 	limit := m.timeout + time.Minute
 	watchdog := time.AfterFunc(limit, func() { cancel(fmt.Errorf("the guest hung: no output for %v", limit)) })
 	defer watchdog.Stop()
@@ -81,7 +85,7 @@ func (m *machine) boot(ctx context.Context, out io.Writer) (passed bool, err err
 		return out.Write(p)
 	})
 	cmd.Stderr = cmd.Stdout
-	runtime.LockOSThread() // Pdeathsig follows the thread
+	runtime.LockOSThread() // Pdeathsig fires when the starting thread exits; see prctl(2)
 	defer runtime.UnlockOSThread()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	err = cmd.Run()

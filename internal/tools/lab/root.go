@@ -20,7 +20,7 @@ import (
 
 type rootDisk struct {
 	image   string
-	missing []string // programs
+	missing []string // the optional programs that the disk lacks
 }
 
 var (
@@ -36,12 +36,13 @@ var (
 		"etc/resolv.conf":   "nameserver 127.0.0.1\n",
 		"etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
 	}
-	// What packages make when they are installed, and so do not list.
+	// generatedFiles are made by the packages' install scripts, so dpkg does not list
+	// them.
 	generatedFiles = []string{
 		"/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/java/cacerts", "/etc/pam.d/common-*",
 		"/usr/lib/jvm/java-17-openjdk-amd64/lib/server/*.jsa",
 	}
-	unwantedFolders = []string{"/usr/share/doc/", "/usr/share/man/", "/usr/share/info/", "/usr/share/locale/", "/usr/include/node/"}
+	unwantedDirs = []string{"/usr/share/doc/", "/usr/share/man/", "/usr/share/info/", "/usr/share/locale/", "/usr/include/node/"}
 )
 
 func makeRoot(ctx context.Context) (rootDisk, error) {
@@ -103,7 +104,9 @@ func fillRoot(ctx context.Context, tree string, packages []string) error {
 	return err
 }
 
-// hostFiles returns the paths to copy, parents first and through no link.
+// hostFiles returns the paths to copy, given the output of dpkg-query -L. Each
+// directory comes before its content, and symlinks in parent directories are
+// resolved.
 func hostFiles(listing string) []string {
 	var files []string
 	for _, pattern := range generatedFiles {
@@ -111,7 +114,7 @@ func hostFiles(listing string) []string {
 		files = append(files, matches...)
 	}
 	for file := range strings.SplitSeq(listing, "\n") {
-		if !strings.HasPrefix(file, "/") || slices.ContainsFunc(unwantedFolders, func(dir string) bool { return strings.HasPrefix(file, dir) }) {
+		if !strings.HasPrefix(file, "/") || slices.ContainsFunc(unwantedDirs, func(dir string) bool { return strings.HasPrefix(file, dir) }) {
 			continue
 		}
 		dir, err := filepath.EvalSymlinks(filepath.Dir(file))
@@ -129,7 +132,8 @@ func hostFiles(listing string) []string {
 	return slices.Compact(files)
 }
 
-// copyAlternatives adds links such as awk and cc, where the tree has their targets.
+// copyAlternatives copies the symlinks of Debian's alternatives system, such as awk
+// and cc, whose targets are in the tree.
 func copyAlternatives(tree string) error {
 	links, _ := filepath.Glob("/usr/bin/*")
 	for _, link := range links {
@@ -151,7 +155,7 @@ func copyAlternatives(tree string) error {
 	return nil
 }
 
-// copyEntry copies a file, a link, or a folder without its content.
+// copyEntry copies a file, a symlink, or a directory without its content.
 func copyEntry(from, to string) error {
 	info, err := os.Lstat(from)
 	if err != nil {

@@ -21,10 +21,11 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// runAll boots one guest for each core at a time. A lone guest's output is
-// live; that of several comes whole, as each ends.
+// runAll boots the guests, as many at a time as the host has cores. With a single
+// guest, output is shown as it comes. With several, each guest's output is held back
+// until that guest ends.
 func runAll(ctx context.Context, boots []config) error {
-	syscall.Umask(0o022) // nobody has to read what is staged
+	syscall.Umask(0o022) // the user "nobody" must be able to read the staged files
 	if err := checkTools(); err != nil {
 		return err
 	}
@@ -90,7 +91,8 @@ func prepareAll(ctx context.Context, scratch string, boots []config) ([]*machine
 	var machines []*machine
 	for i, c := range boots {
 		if fetched[c.kernel] == "" {
-			if fetched[c.kernel], err = fetchKernel(ctx, c.kernel); err != nil {
+			fetched[c.kernel], err = fetchKernel(ctx, c.kernel)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -103,7 +105,9 @@ func prepareAll(ctx context.Context, scratch string, boots []config) ([]*machine
 	return machines, nil
 }
 
-// What the guest's PID 1, a shell, runs. The plain one stays to reap orphans.
+// These are the scripts that the guest's PID 1, a shell, runs. The "exit" in
+// plainInit keeps the shell from executing the runner in its own place, so it
+// remains to reap orphans.
 const (
 	plainInit   = "/lab/guest\nexit\n"
 	systemdInit = `cat >/etc/systemd/system/lab.service <<END
@@ -119,7 +123,8 @@ exec /lib/systemd/systemd --unit=lab.service
 `
 )
 
-// prepare makes the disks that are m's alone.
+// prepare makes the disks that belong to this boot alone: the job's disk and the
+// swap.
 func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 	j := job.Job{
 		Args: append([]string{
@@ -135,10 +140,12 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 		Lacks:   m.mayLack(m.root),
 		Script:  m.script,
 	}
-	if j.Tests, m.broken, err = s.tests(ctx, m.packages); err != nil {
+	j.Tests, m.broken, err = s.tests(ctx, m.packages)
+	if err != nil {
 		return err
 	}
-	if j.Files, err = s.files(ctx, m.config); err != nil {
+	j.Files, err = s.files(ctx, m.config)
+	if err != nil {
 		return err
 	}
 	spec, err := json.Marshal(j)
@@ -154,7 +161,8 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 			return err
 		}
 	}
-	// With swap at hand, a memory limit that forgot it would not bite.
+	// The guest gets swap so that a memory limit that forgets to cover swap fails its
+	// test.
 	if err := os.Truncate(m.file("swap"), 1<<30); err != nil {
 		return err
 	}

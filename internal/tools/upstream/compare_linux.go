@@ -23,7 +23,8 @@ import (
 const (
 	systemPath   = "/usr/bin:/bin"
 	suiteTimeout = 5 * time.Minute
-	// reruns is how often a difference must recur, since some of the tests are timed.
+	// reruns is how many more times a difference must appear before it counts. Some
+	// upstream tests depend on timing and fail by chance.
 	reruns = 2
 )
 
@@ -141,7 +142,7 @@ func (b bench) runOutside(ctx context.Context, s suite) (map[string]outcome, err
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env = []string{"PATH=" + systemPath, "HOME=" + home, "LANG=C.UTF-8"}
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = cmp.Or(dir, home), &out, &out, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the caller's terminal, as inside
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // no controlling terminal, as inside a sandbox
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return nil, err
 	}

@@ -13,7 +13,8 @@ var intended = []struct{ cause, suite, tests string }{
 	{"Other users do not exist", "python/test_os", `\.test_chown_without_permission$`},
 }
 
-// intendedFor returns the cause of a difference, or is empty.
+// intendedFor returns the cause of an intended difference, or "" if the difference
+// is not intended.
 func intendedFor(suite, test string) string {
 	for _, row := range intended {
 		if row.suite == suite && regexp.MustCompile(row.tests).MatchString(test) {

@@ -1,11 +1,11 @@
-// Foreign runs parts of Go's and CPython's own test suites inside a default
+// Upstream runs parts of Go's and CPython's own test suites inside a default
 // sandbox and outside it, as the same ordinary user, and prints each test whose
 // outcome differs. It fails on a difference that is not listed in intended.go.
 //
 //	go run ./internal/tools/upstream [-run REGEXP] [-python PATH] [-v]
 //
-// Both halves run in a network namespace that has only loopback. Run by root, it
-// tests as nobody; run by anyone else, it needs a user namespace for that.
+// Both sides run in a network namespace that has only loopback. If root starts the
+// program, the suites run as nobody. Any other user needs user namespaces.
 package main
 
 import (
@@ -23,7 +23,7 @@ var (
 func main() {
 	flag.Parse()
 	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "foreign:", err)
+		fmt.Fprintln(os.Stderr, "upstream:", err)
 		os.Exit(1)
 	}
 }

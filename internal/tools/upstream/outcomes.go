@@ -6,10 +6,11 @@ import (
 	"strings"
 )
 
-// wholeSuite is a test that passes when its suite ran to the end.
+// wholeSuite names a made-up test that passes if its suite ran to the end.
 const wholeSuite = "(to-the-end)"
 
-// outcome is PASS, FAIL or SKIP, or empty for a test that never reported.
+// outcome is one test's result. Its status is PASS, FAIL or SKIP, or empty if the
+// test never reported.
 type outcome struct{ status, log string }
 
 // parse reads the output of -test.v=test2json, where ^V starts each status line.

@@ -13,10 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The program runs three times: to build the tests with the caller's cache, to
-// cut the network off, and to compare as an ordinary user.
+// The program runs in three stages, each a new execution of itself. The first builds
+// the test suites with the caller's Go cache. The second sets up a network namespace
+// with only loopback. The third compares the suites as an ordinary user.
 const (
-	stageVar, dirVar, gorootVar = "FOREIGN_STAGE", "FOREIGN_DIR", "FOREIGN_GOROOT"
+	stageVar, dirVar, gorootVar = "UPSTREAM_STAGE", "UPSTREAM_DIR", "UPSTREAM_GOROOT"
 
 	self   = "/proc/self/exe"
 	nobody = 65534
@@ -41,12 +42,12 @@ func prepare() error {
 	if err != nil {
 		return fmt.Errorf("go env GOROOT: %w", err)
 	}
-	dir, err := os.MkdirTemp("", "foreign")
+	dir, err := os.MkdirTemp("", "upstream")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	unix.Umask(0o022) // nobody has to run what root builds
+	unix.Umask(0o022) // the user "nobody" must be able to run what root builds
 	if err := errors.Join(os.Mkdir(dir+"/bin", 0o755), os.WriteFile(dir+"/resolv.conf", []byte("nameserver 127.0.0.1\n"), 0o644)); err != nil {
 		return err
 	}
@@ -71,13 +72,14 @@ func prepare() error {
 	return cmd.Run()
 }
 
-// isolate sets its new namespaces up, and gives up its rights.
+// isolate sets up the new mount and network namespaces, drops its privileges, and
+// executes the next stage.
 func isolate(dir string) error {
 	runtime.LockOSThread() // capabilities belong to a thread
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make mounts private: %w", err)
 	}
-	// A test that looks a name up then asks loopback, and fails at once.
+	// With this resolv.conf, a DNS lookup goes to loopback and fails at once.
 	if err := unix.Mount(filepath.Join(dir, "resolv.conf"), "/etc/resolv.conf", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("replace resolv.conf: %w", err)
 	}
@@ -88,7 +90,8 @@ func isolate(dir string) error {
 	if os.Getuid() == 0 {
 		err = errors.Join(err, syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody))
 	}
-	if err = errors.Join(err, os.Setenv(stageVar, "compare"), os.Setenv("HOME", dir)); err != nil {
+	err = errors.Join(err, os.Setenv(stageVar, "compare"), os.Setenv("HOME", dir))
+	if err != nil {
 		return fmt.Errorf("give up rights: %w", err)
 	}
 	return syscall.Exec(self, os.Args, os.Environ())

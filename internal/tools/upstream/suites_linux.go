@@ -16,10 +16,11 @@ import (
 //go:embed driver.py
 var driver []byte
 
-// suite is "go/PACKAGE" or "python/MODULE". Run and skip are patterns of test names.
+// suite is one upstream test suite, named "go/PACKAGE" or "python/MODULE". The
+// fields run and skip are regular expressions for test names.
 type suite struct{ name, run, skip string }
 
-// The order starts the slowest first.
+// The slowest suites come first, so that they start first.
 var suites = []suite{
 	{name: "python/test_signal", skip: `StressTest|test_siginterrupt|test_itimer_(virtual|prof)`},
 	{name: "python/test_subprocess", skip: `ProcessTestCaseNoPoll|test_no_leaking|test_leaking_fds_on_error`},
@@ -88,7 +89,8 @@ func (s suite) build(bin string) error {
 	return os.WriteFile(filepath.Join(bin, "driver.py"), driver, 0o644)
 }
 
-// command returns the suite's arguments, and its folder if it needs a certain one.
+// command returns the suite's command line, and its working directory if it needs a
+// particular one.
 func (s suite) command(bin, goroot string) (args []string, dir string) {
 	run, skip := cmp.Or(s.run, "."), cmp.Or(s.skip, "^$")
 	if pkg, ok := strings.CutPrefix(s.name, "go/"); ok {
@@ -98,7 +100,8 @@ func (s suite) command(bin, goroot string) (args []string, dir string) {
 	return []string{*python, filepath.Join(bin, "driver.py"), strings.TrimPrefix(s.name, "python/"), run, skip}, ""
 }
 
-// narrowed is the suite with only the given tests.
+// narrowed returns the suite reduced to the given tests. It returns the whole suite
+// if one of them cannot be selected by name.
 func (s suite) narrowed(tests []string) suite {
 	var names []string
 	for _, name := range tests {

@@ -21,7 +21,7 @@ import (
 )
 
 func main() {
-	// Errors here reach the console, which the lab shows for want of a verdict.
+	// An error here goes to the console, which the lab prints when it gets no verdict.
 	if err := serve(); err != nil {
 		log.Fatal(err)
 	}

@@ -21,7 +21,7 @@ const (
 	nobody     = 65534
 )
 
-// setUp does what a distribution's init would, and what the job asks.
+// setUp does the work of a distribution's init, and then applies the job's settings.
 func setUp(j job.Job) error {
 	if err := os.Setenv("PATH", systemPath); err != nil {
 		return err
@@ -75,7 +75,8 @@ func mountAll() error {
 	return errors.Join(
 		os.Symlink("/proc/self/fd", "/dev/fd"), os.Symlink("fd/0", "/dev/stdin"),
 		os.Symlink("fd/1", "/dev/stdout"), os.Symlink("fd/2", "/dev/stderr"),
-		// As under systemd, so that a mount that leaks from a sandbox shows.
+		// Mounts propagate, as they do under systemd, so a test notices one that leaks from
+		// a sandbox.
 		unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""),
 	)
 }
@@ -94,7 +95,8 @@ func loopbackUp() error {
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
-// delegate makes a group for uid as `systemd-run --scope -p Delegate=yes` does.
+// delegate makes a cgroup that uid may manage, as `systemd-run --scope -p
+// Delegate=yes` does.
 func delegate(uid int) (*os.File, error) {
 	dir, err := os.MkdirTemp(cgroupRoot, "test-")
 	if err != nil {

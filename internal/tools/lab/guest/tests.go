@@ -16,7 +16,8 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// runTests reports as go test -v does.
+// runTests runs the job's script and test binaries, and reports in the format of go
+// test -v.
 func runTests(j job.Job, out io.Writer) (passed bool) {
 	passed = true
 	report := func(name, dir string, args ...string) {
@@ -36,7 +37,8 @@ func runTests(j job.Job, out io.Writer) (passed bool) {
 	return passed
 }
 
-// run gives a program a cgroup of its own, and ends all that it leaves there.
+// run runs a program in a new cgroup, and then kills every process that is left
+// there.
 func run(j job.Job, out io.Writer, dir string, args []string) error {
 	uid, name, home := 0, "root", "/root"
 	if j.Nobody {

@@ -1,10 +1,10 @@
-// Package job is what the lab and the program inside its guest agree on.
+// Package job defines what the lab on the host and its runner in the guest exchange.
 package job
 
 import "time"
 
-// Where the guest finds its disks. Both programs come from one checkout at each
-// run, so nothing here is ever stored.
+// These are paths in the guest. The lab and the runner are built from the same
+// checkout for each run, so this format needs no version.
 const (
 	Dir       = "/lab"        // the run's own disk
 	KernelDir = "/lab/kernel" // the unpacked kernel package
@@ -12,8 +12,9 @@ const (
 	Spec      = "/lab/job.json"
 )
 
-// The guest's two ports. It writes Passed or Failed to VerdictPort as its last
-// act, so a guest that panics or hangs has no verdict.
+// The guest talks to the host through two virtio serial ports. Its last act is to
+// write Passed or Failed to VerdictPort, so a guest that panics or hangs leaves no
+// verdict.
 const (
 	OutputPort  = "output"
 	VerdictPort = "verdict"
@@ -40,5 +41,5 @@ type Job struct {
 // Test is one package's test binary.
 type Test struct{ Package, Binary, Dir string }
 
-// File is copied from the run's disk to the root.
+// File is copied from the run's disk into the guest's root file system.
 type File struct{ From, To string }
