@@ -20,5 +20,3 @@ var (
 )
 
 const patience = testbox.Patience
-
-type runner = testbox.Runner

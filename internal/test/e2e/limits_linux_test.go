@@ -102,7 +102,7 @@ func TestLimitProcesses(t *testing.T) {
 	limitsEachWay(t, func(t *testing.T, on, off *sandbox.Sandbox) {
 		wantEnd(t, runCmd(t, off, limitsForkCmd(limitsForks)), sandbox.Exited, 0)
 		s := openSession(t, on)
-		for _, r := range []runner{on, s, s} {
+		for _, r := range []sandbox.Runner{on, s, s} {
 			res := runCmd(t, r, limitsForkCmd(limitsForks))
 			wantLimits(t, res, "pids")
 			if res.ExitCode == 0 {
@@ -120,7 +120,7 @@ func TestLimitCPU(t *testing.T) {
 	sb := newSandbox(t, sandbox.WithCgroup(cgroup.Limits{CPUs: 0.1}))
 	spin := limitsForkCmd("while :; do :; done")
 	spin.Timeout = 2 * time.Second
-	for _, r := range []runner{sb, openSession(t, sb)} {
+	for _, r := range []sandbox.Runner{sb, openSession(t, sb)} {
 		if u := runCmd(t, r, spin).Usage; u.CPUTime <= 0 || u.CPUTime > u.WallTime/4 {
 			t.Errorf("a tenth of a CPU gave %v in %v", u.CPUTime, u.WallTime)
 		}
@@ -131,7 +131,7 @@ func TestLimitUsage(t *testing.T) {
 	for name, limits := range map[string]cgroup.Limits{"with a cgroup": cgroup.Job, "without": {}} {
 		t.Run(name, func(t *testing.T) {
 			sb := newSandbox(t, sandbox.WithCgroup(limits))
-			for _, r := range []runner{sb, openSession(t, sb)} {
+			for _, r := range []sandbox.Runner{sb, openSession(t, sb)} {
 				big, small := runScript(t, r, limitsHog+"; true").Usage, runScript(t, r, "true").Usage
 				if big.PeakMemory < 64<<20 || big.CPUTime <= 0 || big.WallTime <= 0 {
 					t.Errorf("holding 64 MiB: %+v", big)

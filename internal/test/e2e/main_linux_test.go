@@ -63,7 +63,7 @@ func roleOnHost(name string, args ...string) *exec.Cmd {
 }
 
 // needInside skips the test unless r can find each of the programs.
-func needInside(t testing.TB, r runner, programs ...string) {
+func needInside(t testing.TB, r sandbox.Runner, programs ...string) {
 	t.Helper()
 	for _, name := range programs {
 		if runScript(t, r, `command -v "$1"`, name).ExitCode != 0 {

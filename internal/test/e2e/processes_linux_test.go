@@ -44,7 +44,7 @@ func TestTimeoutStopsADaemon(t *testing.T) {
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		dir := t.TempDir()
 		sb := newSandbox(t, append(opts, sandbox.WithWorkspace(dir), sandbox.WithTimeout(time.Second))...)
-		for _, r := range []runner{sb, openSession(t, sb)} {
+		for _, r := range []sandbox.Runner{sb, openSession(t, sb)} {
 			wantEnd(t, runScript(t, r, `setsid sh -c 'while :; do echo . >>beat; sleep .1; done' & sleep 300`), sandbox.TimedOut, 137)
 			before := hostFile(dir + "/beat")
 			time.Sleep(400 * time.Millisecond)
@@ -311,7 +311,7 @@ func TestTerminalOutlivesClosedStreams(t *testing.T) {
 func TestTimeoutHoldsWhenTheHelperIsStarved(t *testing.T) {
 	sb := newSandbox(t)
 	needInside(t, sb, "prlimit")
-	for _, r := range []runner{sb, openSession(t, sb)} {
+	for _, r := range []sandbox.Runner{sb, openSession(t, sb)} {
 		mark := marker()
 		ctx, cancel := context.WithCancel(t.Context())
 		// A command can do this only if the caller is not root, because then it runs as the

@@ -203,7 +203,7 @@ func inParallel(n int, job func(i int) error) error {
 }
 
 // echo runs a command whose right result is known from i.
-func echo(r runner, i int) error {
+func echo(r sandbox.Runner, i int) error {
 	cmd := sandbox.Command("sh", "-c", `sleep 300 & read -r n; echo "$n"; echo "e$n" >&2; exit $((n % 100))`)
 	cmd.Stdin = strings.NewReader(fmt.Sprintln(i))
 	res, err := r.Run(context.Background(), cmd)
@@ -220,7 +220,7 @@ var errWrongResult = errors.New("wrong result")
 
 func endless() sandbox.Cmd { return sandbox.Command("sh", "-c", "setsid sleep 300 & sleep 300") }
 
-func oneRun(r runner, i int) error {
+func oneRun(r sandbox.Runner, i int) error {
 	switch soon := time.Millisecond + rand.N(200*time.Millisecond); rand.N(4) {
 	case 0:
 		ctx, cancel := context.WithTimeout(context.Background(), soon)
@@ -288,7 +288,7 @@ func (s *soak) disturbed(n int, allowed func(error) bool, disturb func(*sandbox.
 			time.Sleep(rand.N(20 * time.Millisecond))
 			if i == 0 {
 				disturb(sb, session)
-			} else if err := echo([]runner{sb, session}[i%2], i); err != nil && !allowed(err) {
+			} else if err := echo([]sandbox.Runner{sb, session}[i%2], i); err != nil && !allowed(err) {
 				return err
 			}
 			return nil

@@ -11,11 +11,6 @@ import (
 	"github.com/sandbox/sandbox"
 )
 
-// Runner is a Sandbox or a Session.
-type Runner interface {
-	Run(context.Context, sandbox.Cmd) (*sandbox.Result, error)
-}
-
 // Open returns a session that closes with the test.
 func Open(t testing.TB, sb *sandbox.Sandbox) *sandbox.Session {
 	t.Helper()
@@ -32,7 +27,7 @@ func Open(t testing.TB, sb *sandbox.Sandbox) *sandbox.Session {
 }
 
 // Run runs cmd, and fails the test if it cannot be run. A non-zero exit is no failure.
-func Run(t testing.TB, r Runner, cmd sandbox.Cmd) *sandbox.Result {
+func Run(t testing.TB, r sandbox.Runner, cmd sandbox.Cmd) *sandbox.Result {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	defer cancel()
@@ -44,7 +39,7 @@ func Run(t testing.TB, r Runner, cmd sandbox.Cmd) *sandbox.Result {
 }
 
 // Script runs a shell script that may fail. The script gets args as $1, $2 and so on.
-func Script(t testing.TB, r Runner, script string, args ...string) *sandbox.Result {
+func Script(t testing.TB, r sandbox.Runner, script string, args ...string) *sandbox.Result {
 	t.Helper()
 	cmd := sandbox.Shell(script)
 	cmd.Args = append(append(cmd.Args, "sh"), args...)
@@ -52,7 +47,7 @@ func Script(t testing.TB, r Runner, script string, args ...string) *sandbox.Resu
 }
 
 // Output runs a script that must succeed, and returns its trimmed output.
-func Output(t testing.TB, r Runner, script string, args ...string) string {
+func Output(t testing.TB, r sandbox.Runner, script string, args ...string) string {
 	t.Helper()
 	res := Script(t, r, script, args...)
 	if err := res.Err(); err != nil {
@@ -62,7 +57,7 @@ func Output(t testing.TB, r Runner, script string, args ...string) string {
 }
 
 // WantOutput checks that a script succeeds and prints want.
-func WantOutput(t testing.TB, r Runner, want, script string, args ...string) {
+func WantOutput(t testing.TB, r sandbox.Runner, want, script string, args ...string) {
 	t.Helper()
 	if got := Output(t, r, script, args...); got != want {
 		t.Errorf("%s\n got %q\nwant %q", script, got, want)
@@ -71,7 +66,7 @@ func WantOutput(t testing.TB, r Runner, want, script string, args ...string) {
 
 // WantRefused checks that a script fails. Exit code 127 does not count, because it
 // means that a program is missing.
-func WantRefused(t testing.TB, r Runner, script string, args ...string) {
+func WantRefused(t testing.TB, r sandbox.Runner, script string, args ...string) {
 	t.Helper()
 	if res := Script(t, r, script, args...); res.ExitCode == 0 || res.ExitCode == 127 {
 		t.Errorf("%s %q: exit %d, want a refusal\n%s%s", script, args, res.ExitCode, res.Stdout, res.Stderr)

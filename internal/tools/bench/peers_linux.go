@@ -42,13 +42,8 @@ func bubblewrap(more ...string) contender {
 	return capturing("bubblewrap", append(append(args, more...), program)...)
 }
 
-// runner is a Sandbox or a Session.
-type runner interface {
-	Run(context.Context, sandbox.Cmd) (*sandbox.Result, error)
-}
-
 // running runs cmd, which must succeed.
-func running(name string, r runner, cmd sandbox.Cmd) contender {
+func running(name string, r sandbox.Runner, cmd sandbox.Cmd) contender {
 	return contender{name, func() error {
 		res, err := r.Run(context.Background(), cmd)
 		if err == nil && res.Err() != nil {
