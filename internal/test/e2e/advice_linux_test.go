@@ -66,6 +66,7 @@ func TestAdviceKeepsTheOtherLimits(t *testing.T) {
 }
 
 func TestAdviceKeepsTheEgressPolicy(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	testenv.Program(t, "curl")
 	w, api := egressWorld(t), new(egressLog)
@@ -116,6 +117,7 @@ func TestAdviceKeepsTheSeccompProfile(t *testing.T) {
 }
 
 func TestAdviceKeepsTheGrants(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	dir := makeTree(t, map[string]string{
 		"ws/.git/HEAD": "", "ws/.env": "hunter2", "rw/.git/HEAD": "", "ro/f": "", "ro/kept/f": "", "data/f": "",
@@ -214,8 +216,8 @@ func TestAdviceOptionsRejectWhatTheyCannotAdd(t *testing.T) {
 	for want, opts := range map[string]options{
 		"AllowEgress: only Allow":    {sandbox.AllowEgress(egress.Policy{Deny: []string{"a.test"}})},
 		"would bypass":               {sandbox.AllowEgress(egress.Policy{Allow: []string{"a.test"}}), sandbox.WithHostNetwork()},
-		"RaiseLimits: a parent":      {sandbox.RaiseLimits(cgroup.Limits{Parent: "/a"})},
-		"RaiseLimits: cgroup:":       {sandbox.RaiseLimits(cgroup.Limits{PIDs: -1})},
+		"Parent cannot be raised":    {sandbox.RaiseLimits(cgroup.Limits{Parent: "/a"})},
+		"process limit of -1":        {sandbox.RaiseLimits(cgroup.Limits{PIDs: -1})},
 		"ptrcae":                     {sandbox.AllowSyscalls("ptrcae")},
 		"AllowWrites: the path is":   {sandbox.AllowWrites("")},
 		"both hidden and read-write": {sandbox.AllowWrites(dir), sandbox.WithHidden(dir)},

@@ -23,6 +23,7 @@ import (
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // The greedy attempts stop by themselves at these sizes.
@@ -214,16 +215,22 @@ func TestContainment(t *testing.T) {
 	newSandbox(t)
 	for _, c := range []struct {
 		column string
+		slow   bool
 		setUp  func(*dummyHost) options
 	}{
-		{"Disabled", func(*dummyHost) options { return options{sandbox.Disabled()} }},
-		{"No namespaces", func(*dummyHost) options { return options{sandbox.Without(sandbox.Namespaces)} }},
-		{"Default", func(*dummyHost) options { return nil }},
-		{"Limits and egress", func(h *dummyHost) options {
+		{"Disabled", true, func(*dummyHost) options { return options{sandbox.Disabled()} }},
+		{"No namespaces", true, func(*dummyHost) options { return options{sandbox.Without(sandbox.Namespaces)} }},
+		{"Default", false, func(*dummyHost) options { return nil }},
+		{"Limits and egress", false, func(h *dummyHost) options {
 			return append(h.egress(), sandbox.WithCgroup(cgroup.Limits{Memory: 256 << 20, PIDs: 256}))
 		}},
 	} {
-		t.Run(c.column, func(t *testing.T) { checkContainment(t, c.column, c.setUp) })
+		t.Run(c.column, func(t *testing.T) {
+			if c.slow {
+				testenv.Slow(t)
+			}
+			checkContainment(t, c.column, c.setUp)
+		})
 	}
 }
 

@@ -108,6 +108,7 @@ func hasLinkLoop(dir string) bool {
 
 // Pass -rapid.seed=N and -rapid.checks=N for other and more cases.
 func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
+	testenv.Slow(t)
 	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "50", "rapid.nofailfile": "true"}
 	if testing.Short() {
 		defaults["rapid.checks"] = "15" // of which rapid runs a fifth

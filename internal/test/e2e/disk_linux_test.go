@@ -154,6 +154,7 @@ func (s limited) allocated() (bytes int64) {
 }
 
 func TestDiskLimitLetsDeepTreesBeDeleted(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	eachLimited(t, 32<<20, func(t *testing.T, s limited) {
 		s.succeeds(`disk nest $D/deep 600; sleep 0.2`)
@@ -163,6 +164,7 @@ func TestDiskLimitLetsDeepTreesBeDeleted(t *testing.T) {
 }
 
 func TestDiskLimitLetsAFullSandboxDelete(t *testing.T) {
+	testenv.Slow(t)
 	eachLimited(t, 1<<20, func(t *testing.T, s limited) {
 		s.killed(`mkdir $D/shut; exec >$D/shut/big; chmod 0 $D/shut; head -c 2000000 /dev/zero`)
 		// In an overlay, each of these adds a directory and a whiteout.
@@ -174,6 +176,7 @@ func TestDiskLimitLetsAFullSandboxDelete(t *testing.T) {
 }
 
 func TestDiskLimitInALargeTree(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	eachLimited(t, 4<<20, func(t *testing.T, s limited) {
 		s.succeeds(`disk files $D/many 3000`)
@@ -189,6 +192,7 @@ func TestDiskLimitInALargeTree(t *testing.T) {
 // Each round of writing and deleting makes the disk limit pause the sandbox to
 // measure it.
 func TestDiskLimitPausesUnnoticed(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	workspace := sandbox.WithWorkspace(makeTree(t, nil), rootfs.CopyOnWrite())
 	s := openLimited(t, ".", workspace, sandbox.WithDiskLimit(8<<20))
@@ -200,6 +204,7 @@ func TestDiskLimitPausesUnnoticed(t *testing.T) {
 }
 
 func TestDiskLimitCountsDeletedOpenFiles(t *testing.T) {
+	testenv.Slow(t)
 	eachLimited(t, 4<<20, func(t *testing.T, s limited) {
 		const script = `exec 3>$D/gone; rm $D/gone; head -c %d /dev/zero >&3`
 		s.succeeds(fmt.Sprintf(script+"; sleep 0.2", 3<<20))

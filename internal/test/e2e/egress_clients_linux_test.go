@@ -56,6 +56,7 @@ java Get.java $URL`, true},
 	} {
 		t.Run(c.need, func(t *testing.T) {
 			if c.heavy {
+				testenv.Slow(t)
 				testenv.Heavy(t)
 			}
 			w := egressWorld(t)

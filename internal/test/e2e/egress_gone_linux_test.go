@@ -12,6 +12,7 @@ import (
 )
 
 func TestEgressIsNotUsedUpByClientsThatExited(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const clients = 2100 // more than a sandbox may have at once
 	w, heard := egressWorld(t), make(chan struct{}, clients)

@@ -49,6 +49,7 @@ func breakStep(n int) (label func() string) {
 }
 
 func TestFaultAtEveryStep(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	out := t.TempDir()
 	work := makeTree(t, map[string]string{".env": "", ".git/config": "", "a/b/hidden/": ""})
@@ -212,6 +213,7 @@ func hogDescriptors(free int) (release func()) {
 }
 
 func TestExhaustion(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	newSandbox(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
 	for _, what := range []string{"descriptors", "namespaces", "disk"} {

@@ -147,6 +147,7 @@ func TestImageFromAFolder(t *testing.T) {
 }
 
 func TestImageSave(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, store := pulledImage(t, v1.Config{Env: []string{"A=1"}},
 			[]it.Entry{it.File("d/old", ""), it.File("gone", ""), it.File("app/f", "image"), it.File("theirs", "").WithOwner(7, 8)})
@@ -183,6 +184,7 @@ func TestImageSave(t *testing.T) {
 }
 
 func TestImageDiskLimit(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{})
 		const fill = "mkdir /d && exec >/d/big && chmod 0 /d && head -c 33554432 /dev/zero && sleep $1"
@@ -195,6 +197,7 @@ func TestImageDiskLimit(t *testing.T) {
 }
 
 func TestImageAptGetInstall(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, err := oci.Open(t.Context(), it.Debian(t), oci.WithStore(it.TempDir(t)))

@@ -34,6 +34,7 @@ func TestSandboxCloseEndsABlockedRun(t *testing.T) {
 }
 
 func TestWrapEndsWhileNobodyReads(t *testing.T) {
+	testenv.Slow(t)
 	tests := map[string]func(*testing.T){}
 	for name, end := range map[string]func(*sandbox.Sandbox, *exec.Cmd) error{
 		"TERM":  func(_ *sandbox.Sandbox, cmd *exec.Cmd) error { return cmd.Process.Signal(syscall.SIGTERM) },

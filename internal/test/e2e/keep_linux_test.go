@@ -30,6 +30,7 @@ func keptIn(t *testing.T, state string, err error) string {
 }
 
 func TestFailedChangesKeepsTheWork(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		state := it.TempDir(t)
@@ -43,6 +44,7 @@ func TestFailedChangesKeepsTheWork(t *testing.T) {
 }
 
 func TestNothingIsKeptAfterASuccessOrACancel(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	state := it.TempDir(t)
 	s, _ := openCopyOnWrite(t, "", sandbox.WithStateDir(state))

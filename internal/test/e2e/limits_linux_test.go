@@ -116,6 +116,7 @@ func TestLimitProcesses(t *testing.T) {
 }
 
 func TestLimitCPU(t *testing.T) {
+	testenv.Slow(t)
 	// A busy machine can only lower the share, so this cannot fail by chance.
 	sb := newSandbox(t, sandbox.WithCgroup(cgroup.Limits{CPUs: 0.1}))
 	spin := limitsForkCmd("while :; do :; done")
@@ -324,6 +325,7 @@ func init() {
 }
 
 func TestLimitCancelledRunsLeaveNoGroup(t *testing.T) {
+	testenv.Slow(t)
 	newSandbox(t)
 	home := newLimitsHome(t)
 	home.play(t, "limits-cancel")
@@ -351,6 +353,7 @@ func TestLimitKilledCallersGroupsAreSwept(t *testing.T) {
 // No init system delegates cgroup v1 to a user, so this test does it, and runs the
 // limit tests again as that user.
 func TestLimitsAsAUserWithADelegatedGroup(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Root(t)
 	testenv.Heavy(t)
 	const nobody = 65534

@@ -93,6 +93,7 @@ func TestMicroVMOptionalStaysADryRun(t *testing.T) {
 }
 
 func TestMicroVMFailedBootLeavesNothing(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Root(t)
 	if _, err := os.Stat("/dev/kvm"); err != nil {
 		testenv.Lacks(t, "kvm", err.Error())

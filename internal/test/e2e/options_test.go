@@ -25,7 +25,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 	program, _ := os.Executable()
 	for want, opt := range map[string]sandbox.Option{
 		"workspace: ":           sandbox.WithWorkspace(missing),
-		"is not a ":             sandbox.WithWorkspace(program),
+		program + " is not a ":  sandbox.WithWorkspace(program),
 		missing:                 sandbox.WithReadOnly(missing),
 		"path is empty":         sandbox.WithReadWrite(""),
 		"holds a NUL":           sandbox.WithHidden("a\x00b"),

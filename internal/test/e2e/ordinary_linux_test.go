@@ -48,6 +48,7 @@ print(server.accept()[0].recv(4).decode())'`, "talk"},
 }
 
 func TestGoLeavesARepositoryClean(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "go")
 	testenv.Program(t, "git")
 	testenv.Heavy(t)
@@ -62,6 +63,7 @@ func TestGoLeavesARepositoryClean(t *testing.T) {
 }
 
 func TestThisRepositoryVetsInside(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "go")
 	testenv.Heavy(t)
 	// A first run outside the sandbox fills the build cache.
@@ -71,6 +73,7 @@ func TestThisRepositoryVetsInside(t *testing.T) {
 }
 
 func TestServerOfOneCommandServesTheNext(t *testing.T) {
+	testenv.Slow(t)
 	s := openSession(t, newSandbox(t))
 	needInside(t, s, "python3")
 	output(t, s, `echo served >f; python3 -m http.server -b 127.0.0.1 8000 &`)
@@ -148,6 +151,7 @@ func TestToolchains(t *testing.T) {
 }
 
 func TestRealToolchainsMatchTheHost(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	sb := newSandbox(t, sandbox.WithToolchains())
 	const script = `cd /; for c in "go version" "python3 -V" "node -v" "rustc -V"; do $c 2>/dev/null || echo "no $c"; done`

@@ -41,6 +41,7 @@ func TestRunLeavesNoProcess(t *testing.T) {
 }
 
 func TestTimeoutStopsADaemon(t *testing.T) {
+	testenv.Slow(t)
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		dir := t.TempDir()
 		sb := newSandbox(t, append(opts, sandbox.WithWorkspace(dir), sandbox.WithTimeout(time.Second))...)
@@ -61,6 +62,7 @@ func TestOrphansAreReaped(t *testing.T) {
 }
 
 func TestHelperSurvivesEverySignal(t *testing.T) {
+	testenv.Slow(t)
 	s := openSession(t, newSandbox(t))
 	output(t, s, `for task in /proc/1/task/*; do for n in $(seq 1 64); do kill -$n ${task##*/} 2>/dev/null; done; done; true`)
 	wantOutput(t, s, "alive", `echo alive`)
@@ -211,6 +213,7 @@ func TestInheritedDescriptorsStayOut(t *testing.T) {
 }
 
 func TestCommandOutlivesTheCallersThreads(t *testing.T) {
+	testenv.Slow(t)
 	sb := newSandbox(t)
 	opened := make(chan *sandbox.Session)
 	go func() {
@@ -222,6 +225,7 @@ func TestCommandOutlivesTheCallersThreads(t *testing.T) {
 }
 
 func TestFloodOfOutputCostsNoMemory(t *testing.T) {
+	testenv.Slow(t)
 	size := int64(2 << 30)
 	if testing.Short() {
 		size = 64 << 20
@@ -240,6 +244,7 @@ func TestFloodOfOutputCostsNoMemory(t *testing.T) {
 }
 
 func TestDefaultProcessCeiling(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	s := openSession(t, newSandbox(t, withSelf()))
 	res := runCmd(t, s, role("fork until refused"))
@@ -274,6 +279,7 @@ func (f onWrite) Write(p []byte) (int, error) {
 }
 
 func TestGraceInAFreshSandboxCoversChildren(t *testing.T) {
+	testenv.Slow(t)
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		dir := t.TempDir()
 		ctx, cancel := context.WithCancel(t.Context())
@@ -290,6 +296,7 @@ func TestGraceInAFreshSandboxCoversChildren(t *testing.T) {
 }
 
 func TestSlowWriterIsNoTimeout(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t) // an emulated command may really take that long
 	cmd := sandbox.Command("echo")
 	cmd.Timeout, cmd.Stdout = 2*time.Second, onWrite(func() { time.Sleep(2500 * time.Millisecond) })
@@ -297,6 +304,7 @@ func TestSlowWriterIsNoTimeout(t *testing.T) {
 }
 
 func TestTerminalOutlivesClosedStreams(t *testing.T) {
+	testenv.Slow(t)
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		cmd := sandbox.Shell(`exec <&- >&- 2>&-; sleep .3; echo back >/dev/tty`)
 		cmd.TTY = new(sandbox.TTY)

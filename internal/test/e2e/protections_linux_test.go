@@ -82,6 +82,7 @@ func TestAnotherWorkspaceCannotPoseAsAGitFolder(t *testing.T) {
 }
 
 func TestHostileContentIsBounded(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	envFiles, includes := map[string]string{}, map[string]string{}
 	for i := range 1001 {

@@ -168,6 +168,7 @@ func statusField(pid, key string) (n int) {
 func parentOf(pid string) int { return statusField(pid, "PPid") }
 
 func TestSessionOutlivesTheCallersShortage(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	newSandbox(t)
 	if out, err := roleOnHost("short of descriptors", makeTree(t, map[string]string{"d/f": "x"})).CombinedOutput(); err != nil {
@@ -244,6 +245,7 @@ func TestCancelWhileSending(t *testing.T) {
 }
 
 func TestMemoryIsFlatOverManyCalls(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	s := openSession(t, newSandbox(t))
 	helper := fmt.Sprint(helperOf(t, s))

@@ -39,6 +39,7 @@ func soakSize(short, full int) int {
 // TestSoak counts descriptors, goroutines, children and mounts. It runs in a process
 // of its own, so that other tests do not disturb the counts.
 func TestSoak(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	newSandbox(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
 	work := makeTree(t, map[string]string{".env": "", ".git/config": ""})

@@ -26,6 +26,7 @@ type user struct {
 }
 
 func newUser(t *testing.T) user {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	testenv.Program(t, "go")
 	layers := sandboxtest.Run(t, testbox.New(t), sandbox.Command("true")).Layers

@@ -123,6 +123,7 @@ func (e effect) name() string { return strings.Fields(e.flag)[0][2:] }
 // The mcp subcommand has no cases here: it shares run's flags, and TestMCPCalls uses
 // one of them.
 func TestFlagsTakeEffect(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	testbox.New(t)
 	for _, program := range []string{"curl", "git", "script"} {

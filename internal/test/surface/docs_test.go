@@ -113,6 +113,7 @@ func TestGoSnippetsCompile(t *testing.T) {
 // Most shell snippets need a network or a host to change, so they are parsed,
 // and each flag that they give the sandbox command must be one that it has.
 func TestShellSnippets(t *testing.T) {
+	testenv.Slow(t)
 	program := filepath.Join(t.TempDir(), "sandbox")
 	if out, err := exec.Command(testenv.Program(t, "go"), "build", "-o", program, module+"/cmd/sandbox").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
