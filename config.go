@@ -44,16 +44,6 @@ type config struct {
 	amendments  []Option
 }
 
-// option names the option in its errors.
-func option(name string, apply func(*config) error) Option {
-	return func(c *config) error {
-		if err := apply(c); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		return nil
-	}
-}
-
 // configure applies the options and their defaults, and rejects the conflicts
 // that hold on every host.
 func configure(opts []Option) (*config, error) {

@@ -34,7 +34,7 @@ func WithHidden(paths ...string) Option {
 // copy-on-write workspace an edit is then a change like any other, where
 // [WithReadWrite] would write to the host for real. It conflicts with a microVM.
 func WithUnmasked(paths ...string) Option {
-	return option("WithUnmasked", func(c *config) error {
+	return namedOption(spec.WithUnmasked, func(c *config) error {
 		for _, p := range paths {
 			p, err := pathname.OnHost(p)
 			if err != nil {

@@ -54,12 +54,14 @@ func copySparse(to, from string) error {
 	}
 	for end := int64(0); err == nil; {
 		var start int64
-		if start, err = src.Seek(end, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		start, err = src.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) { // no data follows
 			return dst.Close()
 		} else if err != nil {
 			break
 		}
-		if end, err = src.Seek(start, unix.SEEK_HOLE); err == nil {
+		end, err = src.Seek(start, unix.SEEK_HOLE)
+		if err == nil {
 			_, err = io.Copy(io.NewOffsetWriter(dst, start), io.NewSectionReader(src, start, end-start))
 		}
 	}

@@ -41,7 +41,7 @@ var (
 type Machine struct {
 	launcher *launcher
 	template *template
-	dir      string // its state folder
+	dir      string // its state directory
 	group    *cgroup.Group
 	jail     *jail.Jail
 	api      *api.Client
@@ -53,7 +53,7 @@ type Machine struct {
 
 	extracting sync.Mutex // writes to dir
 
-	undo    []func() error
+	undo    []func() error // Close calls these, last first
 	closing sync.Once
 	closed  error
 }
@@ -63,7 +63,7 @@ type Machine struct {
 func (l *launcher) launch(ctx context.Context, t *template, start firecracker.Start, outputs []jail.File) (*Machine, error) {
 	m := &Machine{launcher: l, template: t}
 	m.client = proto.NewClient(m.dialGuest, l.config.Timeout, m.explain)
-	err := m.surround(ctx, start, outputs)
+	err := m.startVMM(ctx, start, outputs)
 	if err == nil {
 		err = m.bringUp(ctx, start, outputs != nil)
 	}
@@ -74,15 +74,16 @@ func (l *launcher) launch(ctx context.Context, t *template, start firecracker.St
 	go m.client.Watch()
 	go func() {
 		// A guest that is given up on must not run on until someone closes it.
-		if <-m.client.Done(); outputs == nil {
+		<-m.client.Done()
+		if outputs == nil {
 			m.jail.Helper().Stop()
 		}
 	}()
 	return m, nil
 }
 
-// surround makes all that has to stand before the guest runs, and starts the VMM.
-func (m *Machine) surround(ctx context.Context, start firecracker.Start, outputs []jail.File) (err error) {
+// startVMM makes the disk, the cgroup, the jail and the network, and starts the VMM in them.
+func (m *Machine) startVMM(ctx context.Context, start firecracker.Start, outputs []jail.File) (err error) {
 	l, t := m.launcher, m.template
 	if m.dir, err = l.state.New(); err != nil {
 		return err
@@ -116,7 +117,7 @@ func (m *Machine) surround(ctx context.Context, start firecracker.Start, outputs
 			return err
 		}
 	}
-	// Now that the files are held, they have to be the ones that belong together.
+	// The jail now holds the files. Another process may have replaced some of them first.
 	if !t.intact() {
 		return errors.New("the bundle or its snapshot changed while in use")
 	}
@@ -153,7 +154,7 @@ func commandLine(network bool) string {
 	return line
 }
 
-// bringUp boots or restores the guest, and greets it.
+// bringUp boots or restores the guest, and sends it fresh entropy and the time.
 func (m *Machine) bringUp(ctx context.Context, start firecracker.Start, forSnapshot bool) error {
 	c := &m.launcher.config
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
@@ -205,7 +206,7 @@ func (m *Machine) bringUp(ctx context.Context, start firecracker.Start, forSnaps
 	return fmt.Errorf("%w: %w", failure, err)
 }
 
-// await dials until something listens. Firecracker has no way to tell when.
+// await dials until something listens. Firecracker does not say when it is ready.
 func await(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) {
 	for began := time.Now(); ; {
 		conn, err := dial()
@@ -221,7 +222,8 @@ func await(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error)
 	}
 }
 
-// dialGuest waits out a guest that is booting, or has too many connections.
+// dialGuest connects to the guest. It retries while the guest is booting, or has too
+// many connections.
 func (m *Machine) dialGuest(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, m.launcher.config.Timeout)
 	defer cancel()
@@ -278,8 +280,8 @@ func (m *Machine) startPager() error {
 	return nil
 }
 
-// explain prefers the VMM's end, which a broken connection is often the first
-// sign of, and adds the console.
+// explain adds the guest's console to a connection's error. A broken connection is
+// often the first sign that the VMM has ended, so it waits briefly to report that instead.
 func (m *Machine) explain(err error) error {
 	if !errors.Is(err, proto.ErrProtocol) {
 		select {

@@ -30,7 +30,7 @@ func NewPolicy(c backend.Config) (*Policy, error) {
 	s.Toolchains, s.Limits.Parent = false, ""
 	// Without namespaces the guest would have no image.
 	s.Optional = slices.DeleteFunc(slices.Clone(s.Optional), func(l spec.Layer) bool { return l == spec.Namespaces })
-	base := &Policy{spec: s, extras: c.Extras(), view: view.New(view.Config{Spec: &s, Local: c.Local, Mounts: true, Overlays: true, Copied: true})}
+	base := &Policy{spec: s, extras: c.Extras(), view: view.New(view.Config{Spec: &s, Local: c.Local, Mounts: true, Overlays: true, ForGuest: true})}
 	p, err := base.with(backend.RequestFor(&s, false))
 	if err != nil {
 		return nil, err

@@ -37,9 +37,9 @@ type template struct {
 	stamps   string // of the kernel, the initramfs and the root disk
 	machine  *cache.Entry
 	disk     string // what each machine's own disk is a copy of
-	state    string // the snapshot's, beside its memory
+	state    string // the snapshot's file of device and CPU state
 	prefetch []uint32
-	learning bool // what to prefetch
+	learning bool // the pager records its faults, to find out what to prefetch
 }
 
 func (t *template) stamp() string {
@@ -92,7 +92,7 @@ func (l *launcher) load(ctx context.Context) (*template, error) {
 	key := fmt.Sprintln(proto.Version, b.Files, t.stamps, l.binaries.Version, cache.Stamp(l.binaries.Firecracker), hostKey(),
 		c.VCPUs, c.Memory, c.diskSize(), l.cmdline)
 	t.machine, err = l.cache.Get(ctx, kind, key, names, func(dir string) error {
-		// The stamps in the key make this once enough.
+		// The key holds the files' stamps, so a changed file is verified again.
 		if err := b.Verify(ctx, used...); err != nil {
 			return err
 		}
@@ -198,8 +198,8 @@ func (l *launcher) workingSet(ctx context.Context, t *template) ([]uint32, error
 	return pages, err
 }
 
-// imageDir returns a copy of a folder of the machine's root disk, for its
-// changes to be compared with. The guest's word on what was there is not taken.
+// imageDir returns a copy of a directory of the machine's root disk, for its changes
+// to be compared with. The guest is not trusted to say what was there.
 func (m *Machine) imageDir(ctx context.Context, dir string) (string, error) {
 	m.extracting.Lock()
 	defer m.extracting.Unlock()

@@ -114,7 +114,7 @@ func (p place) vacate(h *hierarchy) error {
 	if len(members) == 0 {
 		return nil
 	}
-	if home, _ := h.folder(h.home()); home != p.dir {
+	if home, _ := h.directory(h.home()); home != p.dir {
 		return unsupported(fmt.Errorf("the parent group %q holds processes, so it cannot limit its children", p.dir), fmt.Sprintf("name an empty group in %s", spec.CgroupParent))
 	}
 	if !isDelegated(p.dir) && h.home() != "/" { // "/" is a container's own root

@@ -6,7 +6,9 @@
 // host has both kinds. So one [Group] here can be several directories, one in each
 // hierarchy that its limits need. The code calls each of those a place.
 //
-// The life of a group, in the order in which to read the files:
+// A backend uses a [Layer] (layer_linux.go), which has the probe and the row of the
+// report, and a [Command] (command_linux.go), which adds the steps. Beneath those is
+// the life of a group:
 //
 //  1. [Find] (parent_linux.go) chooses where groups will be made, normally beneath
 //     the caller's own, and makes one there as a trial. layout_linux.go finds the

@@ -44,9 +44,9 @@ type mount struct{ root, point string }
 
 func (h *hierarchy) v2() bool { return len(h.bound) == 0 }
 
-// folder returns the directory through which a group can be reached. Later mounts
+// directory returns the directory through which a group can be reached. Later mounts
 // cover earlier ones.
-func (h *hierarchy) folder(group string) (string, bool) {
+func (h *hierarchy) directory(group string) (string, bool) {
 	if pathname.Within(group, "/..") { // outside the caller's cgroup namespace
 		return "", false
 	}

@@ -28,7 +28,7 @@ func TestLayoutFindsTheCallersDirectory(t *testing.T) {
 		{"a covered mount", "0::/job\n", v2 + "40 35 0:30 /job /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n", cpu, "/sys/fs/cgroup"},
 	} {
 		h := parseLayout(c.groups, c.mounts).holder(c.of)
-		if got, _ := h.folder(h.home()); got != c.want {
+		if got, _ := h.directory(h.home()); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}

@@ -137,7 +137,7 @@ func locate(h *hierarchy, named string) (string, error) {
 			}
 		}
 	}
-	dir, ok := h.folder(group)
+	dir, ok := h.directory(group)
 	if !ok {
 		return "", unsupported(fmt.Errorf("no cgroup mount shows the group %q", group), remedyMount)
 	}

@@ -194,7 +194,7 @@ func Sweep() {
 			continue
 		}
 		done = append(done, h)
-		if dir, ok := h.folder(h.home()); ok {
+		if dir, ok := h.directory(h.home()); ok {
 			sweep(dir)
 		}
 	}

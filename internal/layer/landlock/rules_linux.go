@@ -86,7 +86,7 @@ func appendResolved(rules []Rule, rights Rights, paths ...string) []Rule {
 var hostRules = sync.OnceValue(func() []Rule {
 	rules := appendResolved(nil, Read, "/etc/resolv.conf", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat",
 		"/proc/loadavg", "/proc/uptime", "/proc/version", "/proc/filesystems", "/proc/sys/kernel/osrelease")
-	for _, n := range view.SystemFolders() {
+	for _, n := range view.SystemDirs() {
 		if n.Path == "/etc" && os.Geteuid() == 0 {
 			// Root without capabilities still owns /etc/shadow.
 			public, _ := publicParts(n.Path)

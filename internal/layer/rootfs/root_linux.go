@@ -47,10 +47,10 @@ type Root struct {
 func New(c Config) *Root {
 	v := view.Config{
 		Spec: viewed(c.Spec), Local: c.Local, Mounts: c.Mounts,
-		Overlays: c.Mounts && c.Spec.On(spec.Overlay), Stranger: c.IDs.Kind == ids.Shifted,
+		Overlays: c.Mounts && c.Spec.On(spec.Overlay), RootCaller: c.IDs.Kind == ids.Shifted,
 	}
 	if c.Image != nil {
-		v.Image, v.Folders = c.Image.Dir, []string{c.Image.WorkingDir, c.Image.Home}
+		v.Image, v.Dirs = c.Image.Dir, []string{c.Image.WorkingDir, c.Image.Home}
 	}
 	r := &Root{config: c, view: view.New(v)}
 	if c.Mounts {

@@ -25,7 +25,7 @@ func (f *Files) MakePrivateDirs(generated map[string][]byte) error {
 		rest, inHome := pathname.Cut(n.Path, f.Policy.Home)
 		if inHome && n.Kind == view.File {
 			files[home+rest] = n.Content
-		} else if inHome && n.Kind == view.Link {
+		} else if inHome && n.Kind == view.Symlink {
 			if err := os.MkdirAll(path.Dir(home+rest), 0o700); err != nil {
 				return err
 			}

@@ -7,6 +7,9 @@
 // registers, but not the memory that they point to. It cannot be removed, and
 // children inherit it.
 //
+// A backend uses [Check], the probe, and a [Filter] (filter_linux.go), which adds the
+// step that loads the program, and has the row of the report.
+//
 // # Compiling
 //
 // [Compile] is the place to start reading. It works in four stages:

@@ -48,8 +48,8 @@ func usableLines(file []byte, minFields, maxLength int) io.Reader {
 	return &kept
 }
 
-// Accounts parses a passwd file.
-func Accounts(passwd []byte) []Account {
+// parseAccounts parses a passwd file.
+func parseAccounts(passwd []byte) []Account {
 	users, _ := user.ParsePasswd(usableLines(passwd, 6, maxPasswdLine)) // only a long line could fail
 	accounts := make([]Account, len(users))
 	for i, u := range users {
@@ -74,7 +74,7 @@ func (d Database) ByUID(uid uint32) (Account, bool) {
 }
 
 func (d Database) find(match func(Account) bool) (Account, bool) {
-	accounts := Accounts(d.Passwd)
+	accounts := parseAccounts(d.Passwd)
 	if i := slices.IndexFunc(accounts, match); i >= 0 {
 		return accounts[i], true
 	}

@@ -13,7 +13,7 @@ func TestBadLinesHideNoOthers(t *testing.T) {
 			Passwd: []byte("+::::::\n\nbad:x:-1:0::/:\nshort:x:1:1\n" + long + "me:x:5:6:Me:/home/me:/bin/sh\r\n"),
 			Group:  []byte("bad:x:no:me\n" + long + "staff:x:50:other,me\nagain:x:50:me\nothers:x:51:meek"),
 		}
-		if got := Accounts(d.Passwd); !slices.Equal(got, []Account{{"me", 5, 6, "/home/me"}}) {
+		if got := parseAccounts(d.Passwd); !slices.Equal(got, []Account{{"me", 5, 6, "/home/me"}}) {
 			t.Errorf("with a line of %d bytes: accounts %v", length, got)
 		}
 		if got := d.GroupsOf("me"); !slices.Equal(got, []uint32{50}) {

@@ -24,7 +24,7 @@ const (
 
 // Init boots the guest and serves the host. It returns only on failure.
 func Init() error {
-	// A collection touches pages that a clone would then have to fault in.
+	// A garbage collection touches pages that a clone would then have to fault in.
 	debug.SetGCPercent(400)
 	if err := boot(); err != nil {
 		return err
@@ -95,7 +95,7 @@ func loadModules(dir string) error {
 	return nil
 }
 
-// steps runs until one fails.
+// steps runs a series of actions, and skips the rest once one has failed.
 type steps struct{ err error }
 
 func (s *steps) do(what string, f func() error) {

@@ -26,7 +26,8 @@ type Input struct {
 func Feed(to *os.File, from io.Reader, terminal bool) *Input {
 	in := &Input{to: to, terminal: terminal}
 	if f, ok := from.(*os.File); ok {
-		if in.file = newFileReader(f); in.file != nil {
+		in.file = newFileReader(f)
+		if in.file != nil {
 			from = in.file
 		}
 	}

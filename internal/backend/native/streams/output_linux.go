@@ -98,7 +98,8 @@ func (o *Output) deliver() (open bool) {
 		if err != nil || n == 0 {
 			return errors.Is(err, unix.EAGAIN)
 		}
-		if left -= n; !o.write(buf[:n]) {
+		left -= n
+		if !o.write(buf[:n]) {
 			return false
 		}
 	}

@@ -27,7 +27,7 @@ func (t *Tree) Attach(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	for _, n := range nodes {
 		ours := t.makeTarget(p, n)
 		// makeTarget has already created these in place, so they need no mount.
-		if n.Kind == view.Link || n.Kind == view.Folder || n.Kind == view.File && ours && t.Image == "" {
+		if n.Kind == view.Symlink || n.Kind == view.Dir || n.Kind == view.File && ours && t.Image == "" {
 			continue
 		}
 		t.attach(ctx, p, n)

@@ -31,7 +31,7 @@ const (
 func sample() (base, nodes []*view.Node) {
 	const dir = fs.ModeDir | 0o755
 	base = []*view.Node{
-		{Path: "/bin", Kind: view.Link, Source: "usr/bin"},
+		{Path: "/bin", Kind: view.Symlink, Source: "usr/bin"},
 		{Path: "/tmp", Kind: view.Private, Mode: dir},
 		{Path: "/usr", Kind: view.System, Source: "/usr", Mode: dir},
 	}
@@ -60,7 +60,7 @@ func compile(t *testing.T, image string) (*Tree, steps) {
 		tree.Root(t.Context(), p, base)
 		tree.Attach(t.Context(), p, nodes)
 	} else {
-		tmp := &view.Node{Path: "/tmp", Kind: view.Folder, Mode: fs.ModeDir | 0o777}
+		tmp := &view.Node{Path: "/tmp", Kind: view.Dir, Mode: fs.ModeDir | 0o777}
 		tree.Root(t.Context(), p, slices.Insert(nodes, len(nodes)-1, tmp))
 	}
 	tree.Seal(p)

@@ -125,7 +125,7 @@ func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) 
 		if mounted.Above(n.Path) == nil {
 			t.makeTarget(p, n)
 		}
-		if n.Kind != view.Folder {
+		if n.Kind != view.Dir {
 			mounted[n.Path] = n
 		}
 	}
@@ -205,11 +205,11 @@ func (t *Tree) makeTarget(p *plan.Plan, n *view.Node) bool {
 	}
 	t.mkdirAll(p, path.Dir(at))
 	switch {
-	case n.Kind == view.Link:
+	case n.Kind == view.Symlink:
 		symlink(p, n.Source, at)
 	case n.Kind == view.File && t.Image == "":
 		write(p, at, n)
-	case n.Kind == view.Folder:
+	case n.Kind == view.Dir:
 		mkdir(p, at, n.Mode)
 	case n.Mode.IsDir():
 		mkdir(p, at, 0o755)

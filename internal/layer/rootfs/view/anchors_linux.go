@@ -24,8 +24,8 @@ func (b *builder) anchors() Nodes {
 	for _, n := range b.nodes {
 		above := b.nodes.Above(n.Path)
 		private := above != nil && above.Kind == Private
-		inImage := b.Image != "" && (above == nil || above.Kind == Folder)
-		if n.Kind == Link && n.ToGrant && (private || inImage) {
+		inImage := b.Image != "" && (above == nil || above.Kind == Dir)
+		if n.Kind == Symlink && n.ToGrant && (private || inImage) {
 			anchors[n.Path] = &Node{Path: n.Path, Kind: Guard, Mode: fs.ModeSymlink, Writable: true, Optional: true}
 		}
 		// An image's directories need none: overlayfs refuses to rename them.

@@ -46,8 +46,8 @@ var system = sync.OnceValue(func() Nodes {
 	return nodes
 })
 
-// SystemFolders lists the system directories that exist on this host.
-func SystemFolders() []*Node {
+// SystemDirs lists the system directories that exist on this host.
+func SystemDirs() []*Node {
 	return slices.DeleteFunc(system().Sorted(), func(n *Node) bool { return n.Kind != System })
 }
 
@@ -55,21 +55,21 @@ func SystemFolders() []*Node {
 type Config struct {
 	Spec *spec.Spec
 	Local
-	// Copied says that the view is of the files that go to a microVM's guest.
-	Copied bool
+	// ForGuest says that the view is of the files that go to a microVM's guest.
+	ForGuest bool
 	// Mounts says that the sandbox has a mount namespace. Without one, a view has
 	// only what Landlock can express.
 	Mounts bool
-	// Stranger says that the caller is root while its commands are not. A command then
+	// RootCaller says that the caller is root while its commands are not. A command then
 	// has only the rights of a grant's owner, so the caller can read files that the
 	// command cannot.
-	Stranger bool
+	RootCaller bool
 	// Overlays says that caches can be copy-on-write.
 	Overlays bool
 	// Image is the host directory of the root's lower layer, or empty.
 	Image string
-	// Folders lists directories to create if the image lacks them.
-	Folders []string
+	// Dirs lists directories to create if the image lacks them.
+	Dirs []string
 }
 
 // Policy is the part of a view that does not change between sandboxes.
@@ -113,12 +113,12 @@ func New(c Config) *Policy {
 		p.addBase(&Node{Path: "/var/tmp", Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777, Optional: true})
 		p.addBase(&Node{Path: p.Home, Kind: Private, Mode: fs.ModeDir | 0o700})
 	} else {
-		p.addBase(&Node{Path: "/tmp", Kind: Folder, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
+		p.addBase(&Node{Path: "/tmp", Kind: Dir, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
 	}
-	for _, dir := range c.Folders {
+	for _, dir := range c.Dirs {
 		dir = path.Clean(dir)
 		if path.IsAbs(dir) && dir != "/" && p.base[dir] == nil {
-			p.addBase(&Node{Path: dir, Kind: Folder, Mode: fs.ModeDir | 0o755})
+			p.addBase(&Node{Path: dir, Kind: Dir, Mode: fs.ModeDir | 0o755})
 		}
 	}
 	return p
@@ -184,7 +184,7 @@ func (p *Policy) Env() []string {
 func (v *View) Path() string {
 	parents := map[string]bool{}
 	for name, n := range v.all {
-		if n.Kind == Link || n.Kind == Bind {
+		if n.Kind == Symlink || n.Kind == Bind {
 			parents[path.Dir(name)] = true
 		}
 	}

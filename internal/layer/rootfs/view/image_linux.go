@@ -15,9 +15,9 @@ func (b *builder) fitImage() error {
 		twin := *n
 		above := b.nodes.Above(n.Path)
 		switch {
-		case above != nil && above.Kind != Folder:
+		case above != nil && above.Kind != Dir:
 			twin.Path = places[above] + n.Path[len(above.Path):]
-		case n.Kind == File || n.Kind == Link:
+		case n.Kind == File || n.Kind == Symlink:
 			// These replace a symlink instead of following it: an image's
 			// /etc/resolv.conf is often a dangling one.
 			dir, _ := resolveIn(b.Image, path.Dir(n.Path))
@@ -28,13 +28,13 @@ func (b *builder) fitImage() error {
 			twin.Path = f.path
 		}
 		if twin.Path == "/" || pathname.Within(twin.Path, "/proc") {
-			if n.Kind == Folder {
+			if n.Kind == Dir {
 				continue
 			}
 			return fmt.Errorf("the image's symlinks lead %s to %s", n.Path, twin.Path)
 		}
 		places[n] = twin.Path
-		if n.Kind != Folder || fitted.Cover(twin.Path) == nil {
+		if n.Kind != Dir || fitted.Cover(twin.Path) == nil {
 			fitted[twin.Path] = &twin
 		}
 		if n == b.workspace {

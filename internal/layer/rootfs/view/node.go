@@ -40,10 +40,10 @@ const (
 	Empty
 	// File is a generated file.
 	File
-	// Link is a symlink to Source.
-	Link
-	// Folder is a directory that is created if an image lacks it.
-	Folder
+	// Symlink is a symlink to Source.
+	Symlink
+	// Dir is a directory that is created if an image lacks it.
+	Dir
 	// Guard mounts what is already at the path on itself, so that a command cannot
 	// rename or replace it. It is also read-only, unless Writable is set.
 	Guard
@@ -73,7 +73,7 @@ type Node struct {
 	// UnlessTracked marks a mask that is dropped if git tracks the same content, which a
 	// command could read through git anyway.
 	UnlessTracked bool
-	// ToGrant says that a Link leads to a path that the caller granted.
+	// ToGrant says that a Symlink leads to a path that the caller granted.
 	ToGrant bool
 }
 

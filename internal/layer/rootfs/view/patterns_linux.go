@@ -72,7 +72,7 @@ func (b *builder) checkReachable(p glob.Pattern) error {
 		n, w := b.base.Cover(r.Dir), b.Spec.Workspace
 		return n != nil && n.Kind == System && n == b.nodes.Cover(r.Dir) || w != nil && w.InImage && len(r.Beneath(w.Dir)) > 0
 	}
-	if b.Copied && slices.ContainsFunc(p.Routes, inImage) {
+	if b.ForGuest && slices.ContainsFunc(p.Routes, inImage) {
 		return spec.Conflict("in a microVM a pattern cannot match the image's files; name each of them")
 	}
 	return nil
@@ -139,7 +139,7 @@ func (b *builder) warnOfNamesake(s *search, p glob.Pattern) {
 func (b *builder) hideInImage() error {
 	own := func(p string) bool {
 		n := b.nodes.Cover(p)
-		return p != "/" && (n == nil || n.FromImage || n.Kind == Folder)
+		return p != "/" && (n == nil || n.FromImage || n.Kind == Dir)
 	}
 	hide := func(name, asked string) {
 		f, err := resolveIn(b.Image, name)
@@ -183,7 +183,7 @@ func (b *builder) hideInImage() error {
 // warnOfUnmatched warns of each hidden path that hides nothing, which is often a typo.
 func (b *builder) warnOfUnmatched() {
 	format := "hidden path %s matches nothing"
-	if b.Copied {
+	if b.ForGuest {
 		format += " on the host"
 	}
 	for _, g := range b.Spec.Grants {

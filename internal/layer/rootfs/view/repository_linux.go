@@ -100,7 +100,7 @@ func (b *builder) commandsCanRead(f found) bool {
 	if !b.visible(f.path) {
 		return false
 	}
-	if !b.Stranger {
+	if !b.RootCaller {
 		return true
 	}
 	grant := b.nodes.grantOver(f.path)

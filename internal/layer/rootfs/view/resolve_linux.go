@@ -54,7 +54,7 @@ func resolveIn(root, p string) (found, error) {
 		if err != nil {
 			return found{path: next, links: f.links}, err
 		}
-		f.links = append(f.links, &Node{Path: next, Kind: Link, Source: target})
+		f.links = append(f.links, &Node{Path: next, Kind: Symlink, Source: target})
 		rest, f.info = target+"/"+rest, nil
 		if path.IsAbs(target) {
 			f.path = "/"

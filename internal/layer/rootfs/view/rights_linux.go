@@ -69,13 +69,13 @@ func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 // maskClosedDirs masks each directory that a root caller's command cannot enter, if a
 // node has to be mounted beneath it.
 func (b *builder) maskClosedDirs() {
-	if !b.Stranger {
+	if !b.RootCaller {
 		return
 	}
 	checked := map[string]bool{}
 	for _, n := range append(b.nodes.Sorted(), b.hidden.Sorted()...) {
 		grant := b.nodes.grantOver(path.Dir(n.Path))
-		if grant == nil || !grant.Shows() || n.Kind == Link || b.isBase(n) {
+		if grant == nil || !grant.Shows() || n.Kind == Symlink || b.isBase(n) {
 			continue
 		}
 		for dir := path.Dir(n.Path); dir != grant.Path && !checked[dir]; dir = path.Dir(dir) {

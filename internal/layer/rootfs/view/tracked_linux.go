@@ -92,7 +92,7 @@ func (r *repository) fitMasks(v *View, found *gitFindings) {
 		return
 	}
 	r.exclude(untracked, found)
-	if r.Copied {
+	if r.ForGuest {
 		r.assumeUnchanged(index, kept, tracked, found)
 		return
 	}

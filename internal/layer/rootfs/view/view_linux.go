@@ -282,8 +282,8 @@ func (b *builder) inHostile(p string) bool {
 // so that a granted path works as the caller spelled it.
 func (b *builder) addLinks() {
 	for _, l := range b.links {
-		if n := b.nodes.Cover(l.Path); n == nil || (n.Kind == Private || n.Kind == Folder) && n.Path != l.Path {
-			b.nodes[l.Path] = &Node{Path: l.Path, Kind: Link, Source: l.Source, ToGrant: true}
+		if n := b.nodes.Cover(l.Path); n == nil || (n.Kind == Private || n.Kind == Dir) && n.Path != l.Path {
+			b.nodes[l.Path] = &Node{Path: l.Path, Kind: Symlink, Source: l.Source, ToGrant: true}
 		}
 	}
 }
@@ -344,7 +344,7 @@ func (b *builder) flatten(v *View) error {
 	for _, n := range b.nodes.Sorted() {
 		above := b.nodes.Above(n.Path)
 		switch {
-		case n.Kind == Link:
+		case n.Kind == Symlink:
 		case n.Implied:
 			if above != nil {
 				v.Lost = append(v.Lost, n.Path)
@@ -429,10 +429,10 @@ func (b *builder) addHomeLinks() {
 	}
 	for _, p := range paths {
 		if rest, ok := pathname.Cut(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
-			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Link, Source: p, ToGrant: b.granted[p] != nil}
+			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Symlink, Source: p, ToGrant: b.granted[p] != nil}
 		}
 	}
-	if n := b.granted[b.CallerHome()]; n != nil && n.Writable && !b.Spec.Disabled && !b.Copied {
+	if n := b.granted[b.CallerHome()]; n != nil && n.Writable && !b.Spec.Disabled && !b.ForGuest {
 		b.warnOf([]string{b.CallerHome()}, "~ inside is a private directory, so what a command writes there does not reach %s; have it use that path")
 	}
 	if p := b.Home + "/.gitconfig"; b.toolchains != nil && b.toolchains.gitIdentity != nil && free(p) {

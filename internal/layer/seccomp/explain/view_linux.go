@@ -34,7 +34,7 @@ func accessIn(policy *view.Policy, seen *view.View, path string) Access {
 		return Hidden
 	case n != nil && n.Writable:
 		return ReadWrite
-	case n != nil && n.Kind != view.Private && n.Kind != view.Folder:
+	case n != nil && n.Kind != view.Private && n.Kind != view.Dir:
 		return ReadOnly
 	case policy.Image != "":
 		return ReadWrite
