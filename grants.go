@@ -72,10 +72,6 @@ func WithReadWrite(paths ...string) Option {
 	return grantPaths(spec.WithReadWrite, spec.ReadWrite, paths)
 }
 
-func grant(name string, access spec.Access, paths []string) Option {
-	return grantPaths(spec.Option{Go: name, CLI: name}, access, paths)
-}
-
 func grantPaths(name spec.Option, access spec.Access, paths []string) Option {
 	return namedOption(name, func(c *config) error {
 		for _, p := range paths {

@@ -21,7 +21,7 @@ import (
 // then is not protected, and a mask lasts only until the host replaces that file.
 // A path that matches nothing is one of [Report.Warnings].
 func WithHidden(paths ...string) Option {
-	literal := grant("WithHidden", spec.Hidden, paths)
+	literal := grantPaths(spec.WithHidden, spec.Hidden, paths)
 	return func(c *config) error {
 		c.hidden = append(c.hidden, paths...)
 		return literal(c)

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -35,7 +36,7 @@ func Open(ctx context.Context, ref string, opts ...Option) (rootfs.Image, error)
 		err = fmt.Errorf("%w; prune the store, or keep it on a larger disk", err)
 	}
 	if err != nil {
-		return rootfs.Image{}, fmt.Errorf("sandbox: image %q: %w", ref, err)
+		return rootfs.Image{}, spec.Prefix(fmt.Errorf("image %q: %w", ref, err))
 	}
 	return rootfs.Image(img), nil
 }
@@ -99,10 +100,8 @@ func open(ctx context.Context, ref string, opts []Option) (image.Image, error) {
 // off the ":NAME" after it. A reference with a tag never becomes a path because of what
 // is in the working directory, which a sandbox may have written to.
 func splitPath(ref string) (path, pick string, ok bool) {
-	path, _, tagged := strings.Cut(ref, ":")
-	archive := slices.ContainsFunc([]string{".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".txz", ".tar.bz2"},
-		func(suffix string) bool { return strings.HasSuffix(path, suffix) })
-	if !archive && !filepath.IsAbs(ref) && !strings.HasPrefix(ref, ".") {
+	if !image.IsPath(ref) {
+		tagged := strings.Contains(ref, ":")
 		holds := func(name string) bool { return exists(filepath.Join(ref, name)) }
 		return ref, "", !tagged && !throughLink(ref) && slices.ContainsFunc([]string{"sandbox-image.json", "oci-layout", "usr", "etc", "bin/sh"}, holds)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Info describes a stored image.
@@ -23,7 +24,7 @@ type Info struct {
 func List(ctx context.Context, opts ...Option) ([]Info, error) {
 	_, all, err := list(ctx, opts)
 	if err != nil {
-		return nil, fmt.Errorf("sandbox: list images: %w", err)
+		return nil, spec.Prefix(fmt.Errorf("list images: %w", err))
 	}
 	return all, nil
 }
@@ -51,7 +52,7 @@ func list(ctx context.Context, opts []Option) (*image.Store, []Info, error) {
 func Prune(ctx context.Context, unusedFor time.Duration, opts ...Option) ([]Info, error) {
 	removed, err := prune(ctx, unusedFor, opts)
 	if err != nil {
-		err = fmt.Errorf("sandbox: prune images: %w", err)
+		err = spec.Prefix(fmt.Errorf("prune images: %w", err))
 	}
 	return removed, err
 }
