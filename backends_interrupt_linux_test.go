@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // eachLocalBackend gives a test the backends whose workspace is a host directory.
@@ -73,6 +74,7 @@ func TestFileCallsObeyAnEndedContext(t *testing.T) {
 }
 
 func TestCloseEndsADial(t *testing.T) {
+	testenv.Slow(t)
 	// A listener with a full backlog leaves further connections unanswered.
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

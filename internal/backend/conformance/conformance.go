@@ -99,6 +99,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("background child", f.backgroundChild)
 	t.Run("timeout", f.timeout)
 	t.Run("grace", f.grace)
+	t.Run("grace for children", f.graceForChildren)
 	t.Run("cancel", f.cancel)
 	t.Run("signal", f.signal)
 	t.Run("signal channel", f.signalChannel)

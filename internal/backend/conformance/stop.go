@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func (f *fixture) timeout(t *testing.T) {
@@ -56,8 +57,12 @@ func (f *fixture) grace(t *testing.T) {
 		res, _ := p.Wait()
 		testbox.WantEnd(t, res, sandbox.Canceled, c.code)
 	}
+}
 
-	// TERM kills the outer shell at once. Its child must still get the grace period.
+// TERM kills the outer shell at once. Its child must still get the grace period.
+func (f *fixture) graceForChildren(t *testing.T) {
+	testenv.Slow(t)
+	s := f.session
 	ctx, cancel := context.WithCancel(t.Context())
 	cmd := sandbox.Shell(`sh -c 'trap "sleep 1; touch tidy; exit" TERM; (echo ready; exec sleep 300) & wait'; true`)
 	cmd.Grace = testbox.Patience

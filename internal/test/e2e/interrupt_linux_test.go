@@ -18,6 +18,7 @@ import (
 )
 
 func TestSandboxCloseEndsABlockedRun(t *testing.T) {
+	testenv.Slow(t)
 	sb := newSandbox(t)
 	out, blocked := testbox.BlockedWriter(t)
 	go func() {

@@ -21,6 +21,7 @@ func gitTree(t *testing.T, script string) string {
 }
 
 func TestContentThatGitHoldsIsNoSecret(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	for name, script := range map[string]string{
 		"loose":             `mkdir w; cd w; echo public >.env; first`,
@@ -47,6 +48,7 @@ func TestContentThatGitHoldsIsNoSecret(t *testing.T) {
 // Each script makes the git data that a command could forge if it knew the secret's
 // hash.
 func TestAnIndexEntryLiftsNoMask(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const forged = `mkdir w; cd w; touch f; first; echo hunter2 >.env; git update-index --add --info-only .env; id=$(git hash-object .env); `
 	const object = `.git/objects/$(echo $id | cut -c1-2)/$(echo $id | cut -c3-)`

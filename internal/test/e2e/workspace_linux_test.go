@@ -193,6 +193,7 @@ func TestPoolShowsNoStaleFiles(t *testing.T) {
 }
 
 func TestManyGrants(t *testing.T) {
+	testenv.Slow(t)
 	files := map[string]string{}
 	for i := range 600 {
 		files[fmt.Sprintf("%d/f", i)] = "x"
