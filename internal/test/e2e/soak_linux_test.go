@@ -45,7 +45,7 @@ func TestSoak(t *testing.T) {
 	work := makeTree(t, map[string]string{".env": "", ".git/config": ""})
 	cmd := roleOnHost("soak", work, t.TempDir())
 	var home limitsHome
-	if _, err := cgrouplayer.Find(cgrouplayer.Limits(soakLimits)); err == nil {
+	if _, err := cgrouplayer.Find(soakLimits); err == nil {
 		home = newLimitsHome(t)
 		cmd = home.enter(cmd)
 	}
