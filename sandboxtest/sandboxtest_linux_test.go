@@ -73,7 +73,7 @@ func TestAMissingLayerSkipsUnlessRequired(t *testing.T) {
 
 func TestFailuresSayWhy(t *testing.T) {
 	sb := sandboxtest.New(t, anyHost, sandbox.WithOutputLimit(16))
-	wantEnd(t, func(t testing.TB) { sandboxtest.New(t, sandbox.WithWorkspace("/no/such/folder")) }, "fatal: ", "/no/such/folder")
+	wantEnd(t, func(t testing.TB) { sandboxtest.New(t, sandbox.WithWorkspace("/no/such/directory")) }, "fatal: ", "/no/such/directory")
 	wantEnd(t, func(t testing.TB) { sandboxtest.Run(t, sb, sandbox.Command("no-such-program")) }, "fatal: ", "no-such-program")
 	wantEnd(t, func(t testing.TB) {
 		sandboxtest.Output(t, sb, sandbox.Shell("echo $((6*7)); echo $((7*8)) >&2; exit 1"))

@@ -84,7 +84,7 @@ func printDiagnosis(report sandbox.Report, missing []string) {
 		case l.Enforced:
 			row(l.Layer, "enforced", l.How)
 		case l.Cause == "":
-			row(l.Layer, "off", l.How)
+			row(l.Layer, printable(l.How), "") // Probe says "available", and any detail after it
 		default:
 			row(l.Layer, "unavailable", l.Cause)
 		}

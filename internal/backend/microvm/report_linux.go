@@ -60,6 +60,6 @@ func Probe(ctx context.Context) spec.LayerStatus {
 	}
 	return spec.LayerStatus{
 		Layer: spec.MicroVM,
-		How:   "Firecracker " + binaries.Version + " is installed and KVM opens; only booting a bundle shows that it works",
+		How:   "available; Firecracker " + binaries.Version + " is installed and KVM opens; only booting a bundle shows that it works",
 	}
 }
