@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -22,8 +23,7 @@ type Account struct {
 }
 
 // Database holds the contents of a passwd(5) and a group(5) file, which are
-// either the host's or an image's. Malformed lines are skipped, and so are lines
-// with an id of 2^31 or more, as in Docker.
+// either the host's or an image's. Malformed lines are skipped.
 //
 // The standard os/user cannot read an image's files, and would link cgo into
 // every importer.
@@ -48,6 +48,33 @@ func usableLines(file []byte, minFields, maxLength int) io.Reader {
 	return &kept
 }
 
+// wideLine is an entry with an id of 2^31 or more. The library skips those, but Linux
+// allows them and some directory services assign them. A caller who lost their entry
+// would also lose the default masks in their home directory.
+type wideLine struct {
+	fields []string
+	ids    []uint32
+}
+
+// wideLines finds those entries. Each has count ids, from its third field on.
+func wideLines(file []byte, count, minFields int) (wide []wideLine) {
+	for text := range strings.Lines(string(file)) {
+		line := wideLine{fields: strings.Split(strings.TrimSpace(text), ":")}
+		if len(line.fields) < minFields || strings.HasPrefix(line.fields[0], "#") {
+			continue
+		}
+		for _, field := range line.fields[2 : 2+count] {
+			if id, err := strconv.ParseUint(field, 10, 32); err == nil {
+				line.ids = append(line.ids, uint32(id))
+			}
+		}
+		if len(line.ids) == count && slices.Max(line.ids) > math.MaxInt32 {
+			wide = append(wide, line)
+		}
+	}
+	return wide
+}
+
 // parseAccounts parses a passwd file.
 func parseAccounts(passwd []byte) []Account {
 	users, _ := user.ParsePasswd(usableLines(passwd, 6, maxPasswdLine)) // only a long line could fail
@@ -55,11 +82,20 @@ func parseAccounts(passwd []byte) []Account {
 	for i, u := range users {
 		accounts[i] = Account{u.Name, uint32(u.Uid), uint32(u.Gid), u.Home}
 	}
+	for _, line := range wideLines(passwd, 2, 6) {
+		accounts = append(accounts, Account{line.fields[0], line.ids[0], line.ids[1], line.fields[5]})
+	}
 	return accounts
 }
 
 func (d Database) groups(match func(user.Group) bool) []user.Group {
 	groups, _ := user.ParseGroupFilter(usableLines(d.Group, 3, maxGroupLine), match) // only a long line could fail
+	for _, line := range wideLines(d.Group, 1, 4) {
+		group := user.Group{Name: line.fields[0], Gid: int(line.ids[0]), List: strings.Split(line.fields[3], ",")}
+		if match(group) {
+			groups = append(groups, group)
+		}
+	}
 	return groups
 }
 

@@ -47,3 +47,19 @@ func TestLookUp(t *testing.T) {
 		}
 	}
 }
+
+func TestIDsUseAll32Bits(t *testing.T) {
+	db := Database{
+		Passwd: []byte("wide:x:3000000000:1000::/home/wide:/bin/sh\n#old:x:3000000001:1::/:\nover:x:4294967296:1::/:\n"),
+		Group:  []byte("staff:x:3000000002:other,wide\n"),
+	}
+	if got, _ := db.ByUID(3000000000); got != (Account{"wide", 3000000000, 1000, "/home/wide"}) {
+		t.Errorf("got %+v", got)
+	}
+	if got := db.GroupsOf("wide"); !slices.Equal(got, []uint32{3000000002}) {
+		t.Errorf("its groups are %v", got)
+	}
+	if all := parseAccounts(db.Passwd); len(all) != 1 {
+		t.Errorf("a comment or an impossible id counts: %+v", all)
+	}
+}
