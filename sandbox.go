@@ -71,12 +71,13 @@ func (sb *Sandbox) Run(ctx context.Context, cmd Cmd) (*Result, error) {
 	if err := cmd.check(); err != nil {
 		return nil, prefix(err)
 	}
-	s, err := sb.open(ctx, true)
+	const once, last = true, true // as in backend.Request and backend.Command
+	s, err := sb.open(ctx, once)
 	if err != nil {
 		return nil, err
 	}
 	defer s.Close() // what fails to be cleaned up is logged, and swept later
-	return s.run(ctx, cmd, true)
+	return s.run(ctx, cmd, last)
 }
 
 // Open returns a fresh sandbox for many commands. The context bounds only the

@@ -51,7 +51,7 @@ func TestEveryKeyReachesAnOption(t *testing.T) {
 		after, err := effect(t, p)
 		reaches := err != nil || after != before
 		if want := !slices.Contains(withoutOption, key); reaches != want {
-			t.Errorf("%s reaches an option: %v, want %v; see Policy.Options, and testdata/every-key.toml", key, reaches, want)
+			t.Errorf("%s reaches an option: %v, want %v; a key needs a value in testdata/every-key.toml, and a line in Policy.Options", key, reaches, want)
 		}
 	}
 }

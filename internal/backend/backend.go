@@ -64,8 +64,8 @@ type Request struct {
 	// Dir is the working directory of a sandbox that has no workspace. If it is empty,
 	// that is the image's working directory, or else the home directory.
 	Dir string
-	// Once says that exactly one command will follow, marked Last. The engine may then
-	// leave an error of the set-up for Start to return.
+	// Once says that the sandbox is for exactly one command. The engine may then leave an
+	// error of the set-up for Start to return.
 	Once bool
 }
 

@@ -22,7 +22,8 @@ type Command struct {
 	TTY    *Size     // with a terminal, all output goes to Stdout
 
 	// Last says that no command will follow, so whatever this one leaves
-	// running is killed before Wait returns.
+	// running is killed before Wait returns. The one command of a Request with Once is
+	// Last, unless it has a grace period, which its children would then not get.
 	Last bool
 }
 

@@ -15,8 +15,8 @@
 //   - The stand-in (standin_linux.go) is the host process that os/exec starts and
 //     waits for in place of a command given to Wrap.
 //
-// Read init_linux.go first, then serve_linux.go, then machine_linux.go, which
-// interprets the plans.
+// Read init_linux.go first, then serve_linux.go, then interpreter_linux.go, which
+// runs the plans.
 //
 // # What runs before the helper takes over
 //

@@ -9,11 +9,11 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// machine interprets programs, the wire form of plans. A vfork child shares the
+// interpreter runs programs, the wire form of plans. A vfork child shares the
 // helper's memory, so the helper finds the child's results in these fields.
-type machine struct {
+type interpreter struct {
 	registers [wire.Registers]int
-	owns      [wire.Registers]bool // the register holds a descriptor, which the machine must close
+	owns      [wire.Registers]bool // the register holds a descriptor, which the interpreter must close
 
 	fileLimit syscall.Rlimit // the RLIMIT_NOFILE to give each child, unless it is zero
 
@@ -32,10 +32,10 @@ type machine struct {
 	returns  int                    // how many of them are set
 }
 
-// load points the machine at a request's body, without copying it. The caller
+// load points the interpreter at a request's body, without copying it. The caller
 // could not know where the data would lie in this process, so pointers within the
 // data arrive as offsets, and load turns them into addresses.
-func (m *machine) load(body []byte, files []int) {
+func (m *interpreter) load(body []byte, files []int) {
 	m.head = (*wire.Program)(unsafe.Pointer(&body[0]))
 	body = body[unsafe.Sizeof(*m.head):]
 	m.steps = unsafe.Slice((*wire.Step)(unsafe.Pointer(&body[0])), m.head.Steps)
@@ -49,7 +49,7 @@ func (m *machine) load(body []byte, files []int) {
 }
 
 // unload closes the descriptors that lived for one program.
-func (m *machine) unload() {
+func (m *interpreter) unload() {
 	for r := wire.Lasting; r < wire.Registers; r++ {
 		m.release(r)
 	}
@@ -62,7 +62,7 @@ func (m *machine) unload() {
 //
 //go:nosplit
 //go:norace
-func (m *machine) release(r int) {
+func (m *interpreter) release(r int) {
 	if m.owns[r] {
 		m.owns[r] = false
 		m.args[0] = uintptr(m.registers[r])
@@ -77,7 +77,7 @@ func (m *machine) release(r int) {
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (m *machine) run() {
+func (m *interpreter) run() {
 	for i := 0; i < len(m.steps); i++ {
 		s := &m.steps[i]
 		m.done.Step = int32(i)
@@ -110,7 +110,7 @@ func (m *machine) run() {
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (m *machine) call(s *wire.Step) int {
+func (m *interpreter) call(s *wire.Step) int {
 	for a := range m.args {
 		v := uintptr(s.Args[a])
 		switch s.Kinds[a] {
@@ -159,7 +159,7 @@ var intoCgroup = cloneArgs{flags: childFlags | cloneIntoCgroup, exitSignal: uint
 
 // runInChild runs the loaded program in a new child. It returns the child's pid,
 // or a negated errno, once the child has ended or called execve.
-func (m *machine) runInChild() int {
+func (m *interpreter) runInChild() int {
 	// Docker's seccomp profile refuses clone3, so it is used only to start the child
 	// in a cgroup, which clone cannot do.
 	call, a0, a1 := uintptr(syscall.SYS_CLONE), uintptr(childFlags|syscall.SIGCHLD), uintptr(0)
@@ -185,7 +185,7 @@ func (m *machine) runInChild() int {
 //go:noinline
 //go:nosplit
 //go:norace
-func (m *machine) fork(call, a0, a1 uintptr) int {
+func (m *interpreter) fork(call, a0, a1 uintptr) int {
 	pid := vfork(call, a0, a1)
 	if pid != 0 {
 		return pid
@@ -205,8 +205,8 @@ func (m *machine) fork(call, a0, a1 uintptr) int {
 // user namespace. Until it is reaped, the namespace can be mapped and opened.
 func NewUserNamespace() (int, error) {
 	// The child shares this thread's stack, so no signal handler may run in it. The
-	// machine has no program, so the child exits at once.
-	pid := new(machine).forkMasked(syscall.CLONE_NEWUSER | childFlags)
+	// interpreter has no program, so the child exits at once.
+	pid := new(interpreter).forkMasked(syscall.CLONE_NEWUSER | childFlags)
 	if pid < 0 {
 		return 0, syscall.Errno(-pid)
 	}
@@ -219,7 +219,7 @@ func NewUserNamespace() (int, error) {
 //
 //go:nosplit
 //go:norace
-func (m *machine) forkMasked(flags uintptr) int {
+func (m *interpreter) forkMasked(flags uintptr) int {
 	const sigSetMask = 2
 	all, old := ^uint64(0), uint64(0)
 	args := [6]uintptr{sigSetMask, uintptr(unsafe.Pointer(&all)), uintptr(unsafe.Pointer(&old)), 8}

@@ -23,7 +23,7 @@ type command struct {
 // server is the helper's state. Its buffers are reused, so that serving a request
 // does not allocate.
 type server struct {
-	machine
+	interpreter
 	commands   []command
 	null       int  // a descriptor of /dev/null
 	undumpable bool // PR_SET_DUMPABLE has been cleared
@@ -213,13 +213,13 @@ func (s *server) reply(kind wire.Kind, id uint32, body, rest []byte, files []int
 // signal serves a Signal request. It returns ESRCH if no process matched.
 func (s *server) signal(req *wire.SignalBody) syscall.Errno {
 	sig := syscall.Signal(req.Signal)
-	if req.TagMin == 0 && req.TagMax == ^uint64(0) && syscall.Getpid() == 1 {
+	if req.MarkMin == 0 && req.MarkMax == ^uint64(0) && syscall.Getpid() == 1 {
 		// kill(-1) from PID 1 reaches every other process in the namespace.
 		_, _, errno := syscall.RawSyscall(syscall.SYS_KILL, ^uintptr(0), uintptr(sig), 0)
 		return errno
 	}
-	if req.TagMax != 0 {
-		found := signalTagged(sig, req.TagMin, req.TagMax)
+	if req.MarkMax != 0 {
+		found := signalMarked(sig, req.MarkMin, req.MarkMax)
 		if !found {
 			return syscall.ESRCH
 		}

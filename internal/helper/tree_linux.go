@@ -51,7 +51,7 @@ func killDescendants() {
 		if syscall.Getpid() == 1 {
 			_ = syscall.Kill(-1, syscall.SIGKILL)
 		} else {
-			found := signalTagged(syscall.SIGKILL, 0, ^uint64(0))
+			found := signalMarked(syscall.SIGKILL, 0, ^uint64(0))
 			if !found {
 				// A child exists but was not signalled, so waiting for it could
 				// block.
@@ -73,24 +73,24 @@ var sweeper struct {
 	seen     map[int]bool
 }
 
-// signalTagged signals each descendant whose tree tag (see wire.SignalBody) is in the
+// signalMarked signals each descendant whose mark (see wire.SignalBody) is in the
 // range, and reports whether there was one.
-func signalTagged(sig syscall.Signal, tagMin, tagMax uint64) bool {
+func signalMarked(sig syscall.Signal, markMin, markMax uint64) bool {
 	if sweeper.requests == nil {
 		sweeper.requests, sweeper.found, sweeper.seen = make(chan wire.SignalBody), make(chan bool), map[int]bool{}
 		go func() {
 			for req := range sweeper.requests {
-				sweeper.found <- sweep(syscall.Signal(req.Signal), req.TagMin, req.TagMax)
+				sweeper.found <- sweep(syscall.Signal(req.Signal), req.MarkMin, req.MarkMax)
 			}
 		}()
 	}
-	sweeper.requests <- wire.SignalBody{Signal: uint32(sig), TagMin: tagMin, TagMax: tagMax}
+	sweeper.requests <- wire.SignalBody{Signal: uint32(sig), MarkMin: markMin, MarkMax: markMax}
 	return <-sweeper.found
 }
 
-// sweep does the work of signalTagged. For SIGKILL it repeats until a pass finds no
+// sweep does the work of signalMarked. For SIGKILL it repeats until a pass finds no
 // new process, in order to catch those that were forked during the last pass.
-func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
+func sweep(sig syscall.Signal, markMin, markMax uint64) bool {
 	seen := sweeper.seen
 	clear(seen)
 	for again := true; again; {
@@ -100,7 +100,7 @@ func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
 			if seen[pid] {
 				continue
 			}
-			signaled := signalIfTagged(pid, sig, tagMin, tagMax)
+			signaled := signalIfMarked(pid, sig, markMin, markMax)
 			if signaled {
 				seen[pid] = true
 				// A killed process cannot fork again, so the passes come to an end.
@@ -111,7 +111,7 @@ func sweep(sig syscall.Signal, tagMin, tagMax uint64) bool {
 	return len(seen) > 0
 }
 
-func signalIfTagged(pid int, sig syscall.Signal, tagMin, tagMax uint64) bool {
+func signalIfMarked(pid int, sig syscall.Signal, markMin, markMax uint64) bool {
 	// A pidfd keeps referring to the same process. It is opened before the checks, so
 	// if the pid is reused meanwhile, the signal cannot reach the new process.
 	pidfd, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
@@ -122,9 +122,9 @@ func signalIfTagged(pid int, sig syscall.Signal, tagMin, tagMax uint64) bool {
 		return false
 	}
 	defer func() { _ = syscall.Close(int(pidfd)) }()
-	var tag syscall.Rlimit
-	_, _, errno = syscall.RawSyscall6(syscall.SYS_PRLIMIT64, uintptr(pid), rlimitLocks, 0, uintptr(unsafe.Pointer(&tag)), 0, 0)
-	if errno != 0 || tag.Max < tagMin || tag.Max > tagMax || !isDescendant(pid) {
+	var mark syscall.Rlimit
+	_, _, errno = syscall.RawSyscall6(syscall.SYS_PRLIMIT64, uintptr(pid), rlimitLocks, 0, uintptr(unsafe.Pointer(&mark)), 0, 0)
+	if errno != 0 || mark.Max < markMin || mark.Max > markMax || !isDescendant(pid) {
 		return false
 	}
 	_, _, errno = syscall.RawSyscall6(sysPidfdSendSignal, pidfd, uintptr(sig), 0, 0, 0, 0)

@@ -2,9 +2,10 @@ package spec
 
 import "fmt"
 
-// This file holds every rule about settings that cannot hold together. The only
-// conflicts that are found elsewhere depend on the host's files, such as a
-// read-only grant whose symlinks lead into a writable one: see package view.
+// This file holds the rules about which settings cannot hold together. Three kinds of
+// conflict cannot be seen in a finished Spec, and are found elsewhere: an option that
+// contradicts itself or is given twice (in the option), one that depends on the host's
+// files (in package view), and a setting that a guest is too old for (in package proto).
 
 // Extras describes the settings of a policy that are not part of its Spec.
 type Extras struct {

@@ -12,4 +12,5 @@
 //   - isolated_linux.go and shared_linux.go are the two set-ups: with namespaces, and
 //     without them.
 //   - open_linux.go takes one sandbox through its stages, and process_linux.go one command.
+//   - spawn_linux.go has the steps that belong to no layer, such as execve.
 package native

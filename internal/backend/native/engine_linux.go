@@ -41,8 +41,8 @@ type Engine struct {
 	lacks map[spec.Layer]error
 
 	// The probes find these.
-	landlockABI int // 0 when Landlock is not in force
-	limits      cgroup.Layer
+	landlockABI int          // 0 when Landlock is not in force
+	askedCgroup cgroup.Layer // with only the limits that the policy asks for
 	image       *image.Lease
 	egress      *egress.Layer
 
@@ -59,7 +59,7 @@ type compiled struct {
 	setUp     setUp
 	user      *namespaces.User
 	root      *rootfs.Root
-	cgroup    cgroup.Layer // limits, with the default process ceiling
+	cgroup    cgroup.Layer // askedCgroup, with the default process ceiling added
 	landlock  *landlock.Policy
 	filter    *seccomp.Filter
 	coreDumps *seccomp.CoreDumps
@@ -146,7 +146,7 @@ func (e *Engine) probeLayers(ctx context.Context) (err error) {
 		}
 	}
 	if e.Spec.On(spec.Cgroup) {
-		e.limits, err = cgroup.Check(&e.Spec)
+		e.askedCgroup, err = cgroup.Check(&e.Spec)
 		if err := e.leaveOut(spec.Cgroup, err); err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
 	e.compiled = compiled{inForce: spec.InForce{
 		Namespaces: withNamespaces, Seccomp: e.uses(spec.Seccomp), Landlock: landlock.Powers(e.landlockABI),
 	}}
-	e.cgroup = e.limits.WithCeiling(&e.Spec, e.inForce)
+	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce)
 	e.landlock = landlock.New(&e.Spec, e.inForce)
 	e.coreDumps = seccomp.PrepareCoreDumps(&e.Spec)
 	if withNamespaces {

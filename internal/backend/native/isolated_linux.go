@@ -62,7 +62,8 @@ func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) err
 	return cmp.Or(errRest, errTrial, errMaps)
 }
 
-// try sets up one real sandbox, unless this process has already seen its kind work.
+// try sets up one real sandbox, unless this process has already seen its kind work. If
+// it can, it leaves that sandbox in the pool for the first Open, even with a Pool of 0.
 func (i *isolated) try(ctx context.Context) error {
 	e := i.e
 	trial := i.namespaces.Trial(e.root.NeedsOverlay())
@@ -74,7 +75,7 @@ func (i *isolated) try(ctx context.Context) error {
 		return err
 	}
 	// Overlays are mounted only when a sandbox is sealed.
-	sealForTrial := e.root.NeedsOverlay() && !s.sealed()
+	sealForTrial := e.root.NeedsOverlay() && !s.sealQueued()
 	if sealForTrial {
 		err = s.seal(ctx, &e.Spec)
 	}
@@ -109,8 +110,8 @@ func (i *isolated) isolate(ctx context.Context, p *plan.Plan, files *rootfs.File
 }
 
 // connect seals first, because attaching the gateway waits for the helper.
-func (i *isolated) connect(ctx context.Context, s *session, sealEarly func() error) (err error) {
-	if err := sealEarly(); err != nil {
+func (i *isolated) connect(ctx context.Context, s *session) (err error) {
+	if err := s.sealEarly(ctx); err != nil {
 		return err
 	}
 	s.link, err = i.e.egress.Attach(ctx, s.helper.Socket, s.running.Deny)

@@ -78,18 +78,22 @@ func (s *session) prepare(ctx context.Context) (err error) {
 	if err := e.cgroup.MakeKillable(s.helper.PID()); err != nil {
 		return err
 	}
-	if err := s.queue(ctx, s.steps(ctx, prepare, nil)); err != nil {
+	if err := s.queue(ctx, s.steps(ctx, prepareStage, nil)); err != nil {
 		return err
 	}
 	if s.cgroup, err = e.cgroup.NewSandbox(); err != nil {
 		return err
 	}
-	return e.setUp.connect(ctx, s, func() error {
-		if e.PathsLater || !e.root.Fixed() {
-			return nil // the host's paths may change until the sandbox is opened
-		}
-		return s.seal(ctx, &e.Spec)
-	})
+	return e.setUp.connect(ctx, s)
+}
+
+// sealEarly seals a sandbox that has only been prepared, if the policy has no paths.
+// Paths have to wait for Open, because the host's files may change until then.
+func (s *session) sealEarly(ctx context.Context) error {
+	if s.e.PathsLater || !s.e.root.Fixed() {
+		return nil
+	}
+	return s.seal(ctx, &s.e.Spec)
 }
 
 // seal looks at the host's paths as they are now, and queues the second stage.
@@ -97,10 +101,11 @@ func (s *session) seal(ctx context.Context, opened *spec.Spec) error {
 	if err := s.files.Look(opened); err != nil {
 		return err
 	}
-	return s.queue(ctx, s.steps(ctx, seal, nil))
+	return s.queue(ctx, s.steps(ctx, sealStage, nil))
 }
 
-func (s *session) sealed() bool { return s.files.View != nil }
+// sealQueued reports whether seal has been called.
+func (s *session) sealQueued() bool { return s.files.View != nil }
 
 // reachable is what Landlock lets commands reach.
 func (s *session) reachable() landlock.Files {
@@ -110,7 +115,7 @@ func (s *session) reachable() landlock.Files {
 // finishOpening makes a prepared sandbox ready for its first command.
 func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir string) error {
 	e := s.e
-	if !s.sealed() {
+	if !s.sealQueued() {
 		if err := s.seal(ctx, opened); err != nil {
 			return err
 		}

@@ -15,36 +15,38 @@ import (
 type stage int
 
 const (
-	// prepare runs in the helper. It depends on no grant, so a pool does it in advance.
-	prepare stage = iota
-	// seal runs in the helper when the sandbox is opened. Nothing can be added to the
+	// prepareStage runs in the helper. It depends on no grant, so a pool does it in advance.
+	prepareStage stage = iota
+	// sealStage runs in the helper when the sandbox is opened. Nothing can be added to the
 	// sandbox afterwards.
-	seal
-	// spawn runs in a new child of the helper, for each command.
-	spawn
+	sealStage
+	// spawnStage runs in a new child of the helper, for each command.
+	spawnStage
 )
 
-// steps returns the plan of one stage. cmd is nil except for spawn.
+// steps returns the plan of one stage. cmd is nil except for spawnStage.
 //
 // This order is the security argument: each step needs a right that a later one
 // takes away. That is why the layers are called by name, and are not plug-ins.
 func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Plan {
 	e, p := s.e, new(plan.Plan)
 	switch stage {
-	case prepare:
+	case prepareStage:
 		e.user.LimitPrivileges(p)
 		e.setUp.isolate(ctx, p, s.files)
-	case seal:
+	case sealStage:
 		e.setUp.grant(ctx, p, s.files)
 		// Landlock forbids mounting, so it follows the last mount.
 		e.landlock.Enforce(p, s.reachable(), s.link.Ports())
-	case spawn:
+	case spawnStage:
 		// Joining a cgroup needs the helper's ids, and hiding it needs capabilities.
 		cmd.cgroup.Join(p)
 		e.setUp.hideCgroups(p)
 		leaveCallersTerminal(p)
 		e.user.Become(p)
-		// From here on, each step has only the command's own rights.
+		// From here on, each step has only the command's own rights. Until execve the
+		// child shares the helper's descriptor table, and the steps below still add to
+		// it, so a low RLIMIT_NOFILE would make them fail.
 		s.enterDir(p, cmd.Dir)
 		cmd.mark.set(p)
 		e.coreDumps.Forbid(p)
@@ -70,9 +72,9 @@ type setUp interface {
 	start(ctx context.Context) (*client.Helper, error)
 	// isolate adds the steps that separate the sandbox from the host.
 	isolate(ctx context.Context, p *plan.Plan, files *rootfs.Files)
-	// connect links the sandbox to the egress gateway. It calls sealEarly at the point
-	// from which the sandbox may be sealed.
-	connect(ctx context.Context, s *session, sealEarly func() error) error
+	// connect links the sandbox to the egress gateway. It also calls s.sealEarly, before
+	// or after that.
+	connect(ctx context.Context, s *session) error
 	// grant gives the sandbox its workspace and grants, and takes the rest of the host away.
 	grant(ctx context.Context, p *plan.Plan, files *rootfs.Files)
 	// diagnose returns an UnsupportedError if the host is to blame for a step, or else nil.

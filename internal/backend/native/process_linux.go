@@ -99,7 +99,7 @@ func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 	if p.cgroup, err = s.cgroup.NewCommand(s.once); err != nil {
 		return nil, err
 	}
-	if p.request, err = s.helper.Send(ctx, wire.Spawn, s.steps(ctx, spawn, p)); err != nil {
+	if p.request, err = s.helper.Send(ctx, wire.Spawn, s.steps(ctx, spawnStage, p)); err != nil {
 		return nil, s.blameSetUp(ctx, err)
 	}
 	p.cgroup.WatchMemory()
@@ -162,8 +162,8 @@ func (p *process) Wait() (backend.Status, error) {
 		errs = append(errs, p.input.Finish())
 	}
 	s.link.Sync()
-	errs = append(errs, s.e.setUp.commandEnded(p, status))
 	s.files.Disk.CommandEnded(status.CPU)
+	errs = append(errs, s.e.setUp.commandEnded(p, status))
 	if p.explainer != nil {
 		for _, d := range p.explainer.Denials() {
 			p.denials.Add(d)

@@ -59,11 +59,11 @@ func (*shared) start(ctx context.Context) (*client.Helper, error) {
 func (*shared) isolate(context.Context, *plan.Plan, *rootfs.Files) {}
 
 // connect seals last, because Landlock's rules name the gateway's port.
-func (h *shared) connect(_ context.Context, s *session, sealEarly func() error) (err error) {
+func (h *shared) connect(ctx context.Context, s *session) (err error) {
 	if s.link, err = h.e.egress.Listen(s.running.Deny); err != nil {
 		return err
 	}
-	return sealEarly()
+	return s.sealEarly(ctx)
 }
 
 // grant adds no step. The grants are in place already, and Landlock takes the rest away.

@@ -153,11 +153,11 @@ func (r *Request) Ended() bool {
 	}
 }
 
-// Signal sends sig to the command that a Spawn started. If tagMax is not zero, it
-// sends sig to every process whose tree tag is in the range instead (see
+// Signal sends sig to the command that a Spawn started. If markMax is not zero, it
+// sends sig to every process whose mark is in the range instead (see
 // wire.SignalBody). It returns os.ErrProcessDone if there is no such process.
-func (r *Request) Signal(ctx context.Context, sig syscall.Signal, tagMin, tagMax uint64) error {
-	body := wire.SignalBody{Command: r.id, Signal: uint32(sig), TagMin: tagMin, TagMax: tagMax}
+func (r *Request) Signal(ctx context.Context, sig syscall.Signal, markMin, markMax uint64) error {
+	body := wire.SignalBody{Command: r.id, Signal: uint32(sig), MarkMin: markMin, MarkMax: markMax}
 	message := append(make([]byte, headerSize), unsafe.Slice((*byte)(unsafe.Pointer(&body)), unsafe.Sizeof(body))...)
 	req := &Request{h: r.h, kind: wire.Signal, done: make(chan struct{})}
 	err := r.h.send(ctx, req, message, nil)

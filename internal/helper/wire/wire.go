@@ -131,14 +131,14 @@ const (
 type SignalBody struct {
 	Command uint32
 	Signal  uint32
-	// If TagMax is not zero, the signal goes instead to every descendant of the
-	// helper whose tree tag lies between TagMin and TagMax.
+	// If MarkMax is not zero, the signal goes instead to every descendant of the
+	// helper whose mark lies between MarkMin and MarkMax.
 	//
-	// A tree tag is a process's hard RLIMIT_LOCKS, which each command gets its own
+	// A mark is a process's hard RLIMIT_LOCKS, which each command gets its own
 	// value of. Linux has not enforced that limit since 2.4 (getrlimit(2)), children
 	// inherit it, and a command cannot raise it. So it identifies a command's
 	// processes without a cgroup, even after setsid or the death of their parent.
-	TagMin, TagMax uint64
+	MarkMin, MarkMax uint64
 }
 
 // DoneBody is a request's outcome.

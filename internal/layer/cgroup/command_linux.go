@@ -18,10 +18,10 @@ type Command struct {
 	stopWatch func()
 }
 
-// NewCommand prepares for a command. Unless it is the sandbox's only one, it gets a
-// cgroup of its own beneath the sandbox's, which tells its usage from the others'.
-func (s Sandbox) NewCommand(only bool) (Command, error) {
-	if s.group == nil || only {
+// NewCommand prepares for a command. The command gets a cgroup of its own beneath the
+// sandbox's, which tells its usage from the others', unless once says that there are none.
+func (s Sandbox) NewCommand(once bool) (Command, error) {
+	if s.group == nil || once {
 		return Command{layer: s.layer, group: s.group}, nil
 	}
 	leaf, err := s.group.Leaf()

@@ -6,9 +6,12 @@
 // host has both kinds. So one [Group] here can be several directories, one in each
 // hierarchy that its limits need. The code calls each of those a place.
 //
-// A backend uses a [Layer] (layer_linux.go), which has the probe and the row of the
-// report, and a [Command] (command_linux.go), which adds the steps. Beneath those is
-// the life of a group:
+// The native backend uses three types. [Check] probes for a policy's limits and returns
+// a [Layer], which has the row of the report. The Layer makes a [Sandbox] for each
+// sandbox, and that makes a [Command] for each command, which adds the steps.
+//
+// Beneath those is the [Group]. The microVM backend and package ebpf use groups
+// directly, for the VMM and for socket hooks. The life of a group:
 //
 //  1. [Find] (parent_linux.go) chooses where groups will be made, normally beneath
 //     the caller's own, and makes one there as a trial. layout_linux.go finds the

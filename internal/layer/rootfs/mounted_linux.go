@@ -31,7 +31,7 @@ func (f *Files) MountGrants(ctx context.Context, p *plan.Plan) {
 }
 
 // DetachHost adds the steps that put the host's root out of reach for good.
-func (f *Files) DetachHost(p *plan.Plan) { f.tree.Seal(p) }
+func (f *Files) DetachHost(p *plan.Plan) { f.tree.DetachHost(p) }
 
 // CheckIDMaps finds out whether a root caller's grants can be mounted. It does so
 // ahead of the first sandbox, while an optional layer can still be left out. seen

@@ -15,14 +15,14 @@ import (
 //
 // Frames and existing fields never change, nor does what their values mean. To
 // add a field to a message, or to the spec or anything else that one contains,
-// raise Version and tag the field with it and with the names that users know:
+// raise Version, to 3 say, and tag the field with it and with the names that users know:
 //
-//	Swap int64 `cbor:",omitempty,omitzero" since:"2" setting:"WithSwap" flag:"--swap"`
+//	Swap int64 `cbor:",omitempty,omitzero" since:"3" setting:"WithSwap" flag:"--swap"`
 //
 // The field's zero value has to mean what earlier guests do. When the field is
 // unset, it is not sent. When it is set and the guest is too old for it, the host
-// returns an error. TestShapeIsPinnedToVersion enforces the tags, and records the
-// new version.
+// returns an error. TestShapeIsPinnedToVersion enforces the tags. Run it once with
+// -record, to write the new version's file in testdata.
 //
 // Version 2 adds ExportUnignored, and lets a stream of changes leave out the holes
 // in files.

@@ -63,7 +63,7 @@ func compile(t *testing.T, image string) (*Tree, steps) {
 		tmp := &view.Node{Path: "/tmp", Kind: view.Dir, Mode: fs.ModeDir | 0o777}
 		tree.Root(t.Context(), p, slices.Insert(nodes, len(nodes)-1, tmp))
 	}
-	tree.Seal(p)
+	tree.DetachHost(p)
 	return tree, decode(t, p)
 }
 

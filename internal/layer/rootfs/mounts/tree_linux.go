@@ -15,7 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// Tree builds one sandbox's file system. Call Root, then Attach, then Seal.
+// Tree builds one sandbox's file system. Call Root, then Attach, then DetachHost.
 type Tree struct {
 	*Host
 	// State is the sandbox's directory on disk. Only overlays need it.
@@ -54,7 +54,7 @@ var deviceLinks = [][2]string{
 }
 
 // Root builds the new root from the nodes of a view's base, and pivots into it. The
-// host's root stays reachable until Seal, so that Attach can mount grants from it. With
+// host's root stays reachable until DetachHost, so that Attach can mount grants from it. With
 // an image, nodes must be the whole view.
 func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	t.backing, t.made, t.Uppers = map[string]string{"/": skeleton}, map[string]bool{".": true}, map[string]string{}
@@ -149,8 +149,8 @@ func bindDevices(p *plan.Plan, root string) {
 	}
 }
 
-// Seal detaches the host's root. Nothing more can be mounted from the host afterwards.
-func (t *Tree) Seal(p *plan.Plan) {
+// DetachHost detaches the host's root. Nothing more can be mounted from the host afterwards.
+func (t *Tree) DetachHost(p *plan.Plan) {
 	if t.TempSize > 0 {
 		t.limitInodes(p)
 	}
