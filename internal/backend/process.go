@@ -2,6 +2,8 @@ package backend
 
 import (
 	"io"
+	"io/fs"
+	"os/exec"
 	"syscall"
 	"time"
 
@@ -56,4 +58,16 @@ type Status struct {
 	CPU         time.Duration
 	PeakMemory  int64 // bytes
 	Denials     []spec.Denial
+}
+
+// MissingProgram is the error of Start for a path at which there is no program. Unlike
+// the error of os/exec, it matches exec.ErrNotFound as well as fs.ErrNotExist.
+func MissingProgram(path string) error { return &exec.Error{Name: path, Err: notFound{}} }
+
+type notFound struct{}
+
+func (notFound) Error() string { return syscall.ENOENT.Error() }
+
+func (notFound) Is(target error) bool {
+	return target == exec.ErrNotFound || target == fs.ErrNotExist || target == syscall.ENOENT
 }

@@ -33,16 +33,12 @@ func (f *fixture) exitCodes(t *testing.T) {
 
 func (f *fixture) cannotStart(t *testing.T) {
 	s := f.session
-	missingPath := exec.ErrNotFound
-	if f.MissingPathIsNotExist {
-		missingPath = fs.ErrNotExist
-	}
 	for _, c := range []struct {
 		cmd  sandbox.Cmd
 		want error
 	}{
 		{sandbox.Command("no-such-program"), exec.ErrNotFound},
-		{sandbox.Command("./no-such-program"), missingPath},
+		{sandbox.Command("./no-such-program"), exec.ErrNotFound},
 		{sandbox.Command("./hello.txt"), fs.ErrPermission},
 		{sandbox.Cmd{Args: []string{"true"}, Dir: "no-such-directory"}, fs.ErrNotExist},
 	} {

@@ -35,10 +35,6 @@ type Backend struct {
 	NoTerminal bool
 	// NoPeakMemory means that Usage.PeakMemory is always zero.
 	NoPeakMemory bool
-	// MissingPathIsNotExist means that a missing program whose name has a slash
-	// gives fs.ErrNotExist, as in os/exec. Session.Run promises exec.ErrNotFound,
-	// so this is a defect of the backend.
-	MissingPathIsNotExist bool
 	// ProcessGroupsOnly means that the backend knows a command's descendants only
 	// by their process group. A process that calls setsid escapes a timeout, and
 	// the host's init reaps orphans.
@@ -52,7 +48,7 @@ type Backend struct {
 func Unconfined() Backend {
 	return Backend{
 		Options:   []sandbox.Option{sandbox.Disabled()},
-		NoOverlay: true, NoTerminal: true, NoPeakMemory: true, MissingPathIsNotExist: true, ProcessGroupsOnly: true,
+		NoOverlay: true, NoTerminal: true, NoPeakMemory: true, ProcessGroupsOnly: true,
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/native/streams"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/plan"
@@ -119,15 +119,6 @@ func (p *process) exec(steps *plan.Plan) {
 	execve("", plan.Null, plan.Null)
 }
 
-// notFound is the error for a program that is missing at the path that was given.
-type notFound struct{}
-
-func (notFound) Error() string { return unix.ENOENT.Error() }
-
-func (notFound) Is(target error) bool {
-	return target == exec.ErrNotFound || target == fs.ErrNotExist || target == unix.ENOENT
-}
-
 // startError gives a failed execve the error that os/exec would.
 func startError(name string, err error) error {
 	step, ok := errors.AsType[*client.StepError](err)
@@ -137,7 +128,7 @@ func startError(name string, err error) error {
 	case step.Errno != unix.ENOENT:
 		return &exec.Error{Name: name, Err: step.Errno}
 	case strings.Contains(name, "/"):
-		return &exec.Error{Name: name, Err: notFound{}}
+		return backend.MissingProgram(name)
 	}
 	return &exec.Error{Name: name, Err: exec.ErrNotFound}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -85,6 +86,10 @@ func (p *process) start(c backend.Command) error {
 		}
 	}
 	if err := cmd.Start(); err != nil {
+		// A missing working directory gives the same error as a missing program.
+		if _, errDir := os.Stat(cmd.Dir); errDir == nil && errors.Is(err, fs.ErrNotExist) {
+			return backend.MissingProgram(c.Args[0])
+		}
 		return err
 	}
 	if stdin != nil {
