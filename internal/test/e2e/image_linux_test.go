@@ -129,7 +129,7 @@ func TestImageChown(t *testing.T) {
 	})
 }
 
-func TestImageFromAFolder(t *testing.T) {
+func TestImageFromADirectory(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		dir, outside := it.TempDir(t), t.TempDir()
 		it.Must(t, errors.Join(os.Mkdir(dir+"/bin", 0o755), os.WriteFile(dir+"/bin/sh", []byte(it.Busybox(t)[0].Content), 0o755),

@@ -95,7 +95,7 @@ func TestIdentityInside(t *testing.T) {
 	wantOutput(t, sb, "4242 43 box 4242", `touch f; echo $(id -u) $(id -g) $(uname -n) $(stat -c %u f)`)
 }
 
-func TestPrivateFoldersAreCapped(t *testing.T) {
+func TestPrivateDirectoriesAreCapped(t *testing.T) {
 	sb := newSandbox(t, sandbox.WithNamespaces(namespaces.TempSize(4<<20)))
 	output(t, sb, `head -c 3M /dev/zero >/tmp/f`)
 	wantRefused(t, sb, `head -c 3M /dev/zero >/tmp/f && head -c 3M /dev/zero >~/f`)

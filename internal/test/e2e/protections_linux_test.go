@@ -34,7 +34,7 @@ func TestScrubbingRevealsNothing(t *testing.T) {
 	})
 }
 
-func TestLockedFolderKeepsItsMasks(t *testing.T) {
+func TestLockedDirectoryKeepsItsMasks(t *testing.T) {
 	for _, locked := range []string{"deploy", ".git"} {
 		work := makeTree(t, map[string]string{"deploy/key": "hunter2", ".git/config": "token = hunter2\n"})
 		t.Cleanup(func() { _ = os.Chmod(work+"/"+locked, 0o700) })
@@ -68,7 +68,7 @@ func TestWhatTheHostsGitRunsStaysReadOnly(t *testing.T) {
 	output(t, newSandbox(t, sandbox.WithWorkspace(dir, rootfs.WritableGit())), strings.Join(scripts, " && "))
 }
 
-func TestAnotherWorkspaceCannotPoseAsAGitFolder(t *testing.T) {
+func TestAnotherWorkspaceCannotPoseAsAGitDirectory(t *testing.T) {
 	for name, files := range map[string]map[string]string{
 		"their parent": {"worktrees/a/.git": "gitdir: ../b", "worktrees/b/gitdir": "../a/.git"},
 		"a worktree":   {"worktrees/a/.git": "gitdir: ../b/worktrees/x", "worktrees/b/worktrees/x/gitdir": "../../../a/.git"},
@@ -127,7 +127,7 @@ func TestToolchainsUnderALinkedHomeStayNarrow(t *testing.T) {
 	wantOutput(t, newSandbox(t, sandbox.WithToolchains()), "zig", `zig; cat "$1/real/.local/share/diary" 2>/dev/null; true`, dir)
 }
 
-func TestRootGrantsBeneathAClosedFolder(t *testing.T) {
+func TestRootGrantsBeneathAClosedDirectory(t *testing.T) {
 	testenv.Root(t)
 	dir := makeTree(t, map[string]string{"user/work/f": "mine", "user/private": "hunter2"})
 	onHost(t, dir, `chown -R 1234:1234 user && chmod 700 user`)
