@@ -25,6 +25,7 @@ func suggested(o outcome) string {
 }
 
 func TestSuggestedFlagsMakeABuildPass(t *testing.T) {
+	testenv.Slow(t)
 	u := userWith(t, sandbox.Egress)
 	world := testhost.New()
 	defer world.Close()

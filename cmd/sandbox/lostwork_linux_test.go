@@ -203,6 +203,7 @@ func TestWorkIsKeptWhenItCannotBeDelivered(t *testing.T) {
 }
 
 func TestWorkIsKeptOnAFullStateDisk(t *testing.T) {
+	testenv.Slow(t)
 	imagetest.InMountNamespace(t, func(t *testing.T) {
 		u, state := projectWithFiles(t), t.TempDir()
 		mountAt(t, state, "tmpfs", 0, "size=16m")
@@ -337,6 +338,7 @@ func TestEveryStashAndDetachedCommitIsFetched(t *testing.T) {
 }
 
 func TestAdvisedGitApplyWorksFromAnywhere(t *testing.T) {
+	testenv.Slow(t)
 	for _, c := range []struct{ setUp, from, workspace string }{{"git init -q", "sub dir", "."}, {"git init -q", ".", "sub dir"}, {"", ".", "sub dir"}} {
 		u := projectWithFiles(t)
 		u.shell(c.setUp).want(0)
@@ -370,6 +372,7 @@ func TestFileAtAHiddenPathIsKept(t *testing.T) {
 }
 
 func TestImageThatIsNotSavedIsKept(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	u, state, saved := projectWithFiles(t), imagetest.TempDir(t), imagetest.TempDir(t)
 	u.env = append(u.env, "XDG_CACHE_HOME="+imagetest.TempDir(t))

@@ -26,6 +26,7 @@ const commitAll = `echo 2 >>f && git commit -qam x && echo 3 >>f && git add -A &
 var waysToCommit = []string{"--writable-git", "--cow"}
 
 func TestTrackedEnvFileIsNotCommittedEmpty(t *testing.T) {
+	testenv.Slow(t)
 	for _, flag := range waysToCommit {
 		u := committer(t, `echo A=1 >.env.test; echo B=1 >.env`)
 		u.run(flag, "-c", `git status --short && cat .env.test .env && `+commitAll).want(0).prints("A=1\nB=1\nf\n").silent()
@@ -37,6 +38,7 @@ func TestTrackedEnvFileIsNotCommittedEmpty(t *testing.T) {
 }
 
 func TestLocalEditOfATrackedEnvFileStaysOut(t *testing.T) {
+	testenv.Slow(t)
 	for _, flag := range waysToCommit {
 		u := committer(t, `echo A=1 >.env.test; chmod +x .env.test`)
 		u.shell(`echo KEY=hunter2 >>.env.test`).want(0)
@@ -55,6 +57,7 @@ func TestTrackedSettingsAreNotCommittedScrubbed(t *testing.T) {
 }
 
 func TestHiddenTrackedPathsAreNotCommittedEmpty(t *testing.T) {
+	testenv.Slow(t)
 	for _, flag := range waysToCommit {
 		u := committer(t, `mkdir keys; echo k >keys/a; echo k >'my [1].key'; echo k >run.key; chmod +x run.key`)
 		u.run(flag, "--hide", "keys", "--hide", "my [1].key", "--hide", "run.key", "-c", `cat *.key && ls -A keys && `+commitAll).
@@ -87,6 +90,7 @@ func TestGrantThatWritesThroughIsSaid(t *testing.T) {
 }
 
 func TestUnmaskDoesNotWriteThrough(t *testing.T) {
+	testenv.Slow(t)
 	u := userWith(t, sandbox.Overlay)
 	u.write(".env", "A=1\n")
 	u.write(".env.prod", "hunter2\n")

@@ -85,6 +85,7 @@ func TestMCPEditTestDiff(t *testing.T) {
 }
 
 func TestMCPResults(t *testing.T) {
+	testenv.Slow(t)
 	u := userWith(t)
 	outside := u.write(t.TempDir()+"/outside", "private")
 	a := u.agent("--ro", self())

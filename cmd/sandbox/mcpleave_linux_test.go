@@ -106,6 +106,7 @@ func TestMCPAnswersBadLines(t *testing.T) {
 }
 
 func TestMCPAppliesNoHalfWrittenFile(t *testing.T) {
+	testenv.Slow(t)
 	const slow = "{ echo first; touch started; sleep 100; echo rest; } >edited"
 	for name, start := range map[string]func(c *rawClient){
 		"the client leaves": func(c *rawClient) { c.send(runCall(1, slow)) },
@@ -221,6 +222,7 @@ func TestKilledMCPServerKeepsItsEdits(t *testing.T) {
 }
 
 func TestMCPAppliesEditsWhileItsClientReadsNothing(t *testing.T) {
+	testenv.Slow(t)
 	u := projectWithFiles(t)
 	c := u.rawClient("--apply")
 	c.ask(runCall(1, edits+"; seq 100000 >/tmp/long"))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func TestStatusAndStreams(t *testing.T) {
@@ -34,6 +35,7 @@ func TestStatusAndStreams(t *testing.T) {
 }
 
 func TestWhatTheCommandSees(t *testing.T) {
+	testenv.Slow(t)
 	u := userWith(t)
 	other := t.TempDir()
 	file := u.write(other+"/a,b c", "other\n")
@@ -69,6 +71,7 @@ func TestNoIsolationIsNeverSilent(t *testing.T) {
 }
 
 func TestBadInput(t *testing.T) {
+	testenv.Slow(t)
 	u := userWith(t)
 	u.write("empty.json", "")
 	u.write("full/file", "x")
@@ -158,6 +161,7 @@ func TestJSON(t *testing.T) {
 }
 
 func TestSignals(t *testing.T) {
+	testenv.Slow(t)
 	// A shell runs its trap only once its foreground child has had the signal too.
 	const child = `sh -c 'echo ready; exec sleep 600'`
 	const stubborn = `trap '' INT; echo ready; sleep 600`
@@ -217,6 +221,7 @@ func TestOtherProgramInside(t *testing.T) {
 }
 
 func TestPolicyFile(t *testing.T) {
+	testenv.Slow(t)
 	u := userWith(t)
 	u.write("data/file", "data\n")
 	const file = "version = 1\nenv = ['A=file', 'B=file']\n[files]\nhidden = ['../data']\n[limits]\ntimeout = '1ms'\n[seccomp]\ndeny = ['mkdir', 'mkdirat']\n"
@@ -241,6 +246,7 @@ func TestPolicyFile(t *testing.T) {
 }
 
 func TestDoctor(t *testing.T) {
+	testenv.Slow(t)
 	u := newUser(t)
 	o := u.sandbox("doctor", "--json")
 	d := decode[sandbox.Report](o)

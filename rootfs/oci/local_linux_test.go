@@ -22,6 +22,7 @@ import (
 	"github.com/ulikunitz/xz"
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
@@ -65,6 +66,7 @@ func tarOf(t *testing.T, dir string) []byte {
 }
 
 func TestArchives(t *testing.T) {
+	testenv.Slow(t)
 	config := v1.Config{Env: []string{"A=1", "bad"}, User: "7:8", WorkingDir: "work/../app"}
 	layer := it.Tar(t, it.File("etc/f", "x"))
 	img := it.Image(t, config, layer, layer)

@@ -137,6 +137,7 @@ func multiPlatform(t *testing.T, content string) v1.ImageIndex {
 }
 
 func TestPullResumes(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const size, cut = 256 << 10, 100 << 10
 	big := noise(size)
@@ -253,6 +254,7 @@ func TestPullResumesThroughAFreshRedirectAndToken(t *testing.T) {
 }
 
 func TestPullRetriesEachRequest(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	const short, told = 500 * time.Millisecond, 8 * time.Second
 	s, m := newStore(t), newMoody(t)

@@ -56,6 +56,7 @@ func followAll(t *testing.T, opts options, scripts []string, check func(*sandbox
 }
 
 func TestAdviceKeepsTheOtherLimits(t *testing.T) {
+	testenv.Slow(t)
 	opts := options{sandbox.WithCgroup(cgroup.Limits{Memory: 48 << 20, CPUs: 1.5, PIDs: 10})}
 	followAll(t, opts, []string{limitsHog, limitsForks}, func(sb *sandbox.Sandbox) {
 		if how := sb.Report().Layer(sandbox.Cgroup).How; !strings.HasPrefix(how, "96 MiB of memory, 1.5 CPUs, 20 processes") {
@@ -95,6 +96,7 @@ func TestAdviceKeepsTheEgressPolicy(t *testing.T) {
 }
 
 func TestAdviceKeepsTheSeccompProfile(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	testenv.Program(t, "setarch")
 	scripts := []string{oddPersonality, `test "$(nice -n 1 nice)" != "$(nice)"`}
@@ -147,6 +149,7 @@ func TestAdviceKeepsTheGrants(t *testing.T) {
 // A hidden path outside every grant has no mask, so advice to grant it would expose
 // it.
 func TestAdviceNeverUncoversAHiddenPath(t *testing.T) {
+	testenv.Slow(t)
 	dir := makeTree(t, map[string]string{"secret/f": "", "secret/sub/f": "", "a.key": "", "keys/b.pem": "", "link": "->secret/sub", "open/f": ""})
 	for _, m := range modes[:2] {
 		opts := append(options{sandbox.WithExplain(), sandbox.WithHidden(dir+"/secret", dir+"/*.key", "*.pem")}, m.opts...)

@@ -212,25 +212,20 @@ func (h *dummyHost) egress() options {
 }
 
 func TestContainment(t *testing.T) {
+	testenv.Slow(t)
 	newSandbox(t)
 	for _, c := range []struct {
 		column string
-		slow   bool
 		setUp  func(*dummyHost) options
 	}{
-		{"Disabled", true, func(*dummyHost) options { return options{sandbox.Disabled()} }},
-		{"No namespaces", true, func(*dummyHost) options { return options{sandbox.Without(sandbox.Namespaces)} }},
-		{"Default", false, func(*dummyHost) options { return nil }},
-		{"Limits and egress", false, func(h *dummyHost) options {
+		{"Disabled", func(*dummyHost) options { return options{sandbox.Disabled()} }},
+		{"No namespaces", func(*dummyHost) options { return options{sandbox.Without(sandbox.Namespaces)} }},
+		{"Default", func(*dummyHost) options { return nil }},
+		{"Limits and egress", func(h *dummyHost) options {
 			return append(h.egress(), sandbox.WithCgroup(cgroup.Limits{Memory: 256 << 20, PIDs: 256}))
 		}},
 	} {
-		t.Run(c.column, func(t *testing.T) {
-			if c.slow {
-				testenv.Slow(t)
-			}
-			checkContainment(t, c.column, c.setUp)
-		})
+		t.Run(c.column, func(t *testing.T) { checkContainment(t, c.column, c.setUp) })
 	}
 }
 

@@ -52,6 +52,7 @@ const (
 )
 
 func TestCommandKeepsItsCoreLimit(t *testing.T) {
+	testenv.Slow(t)
 	for _, m := range modes[:2] {
 		for _, filtered := range []bool{true, false} {
 			opts := append(options{withSelf()}, m.opts...)

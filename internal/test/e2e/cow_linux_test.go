@@ -60,6 +60,7 @@ func hostPrints(t *testing.T, dir, script, want string) {
 }
 
 func TestCopyOnWriteReviewThenApply(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		s, dir := openCopyOnWrite(t, "mkdir d; for f in edit gone mode same d/old; do echo 1 >$f; done; echo secret >.env")
 		s.changed("")
@@ -92,6 +93,7 @@ func TestCopyOnWriteConflicts(t *testing.T) {
 }
 
 func TestCopyOnWriteGitCommit(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "git")
 	it.EachCaller(t, func(t *testing.T) {
 		const git = "git -c user.name=t -c user.email=t@example.com "
@@ -120,6 +122,7 @@ func TestCopyOnWriteRunKeepsNothing(t *testing.T) {
 }
 
 func TestCopyOnWriteWithAnImage(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{User: "app"},
 			[]it.Entry{it.Dir("srv/app").WithOwner(1000, 1000), it.File("srv/app/f", "1\n").WithOwner(1000, 1000), it.Symlink("app", "/srv/app")})

@@ -213,6 +213,7 @@ func TestDiskLimitCountsDeletedOpenFiles(t *testing.T) {
 }
 
 func TestDiskLimitBoundsPreallocation(t *testing.T) {
+	testenv.Slow(t)
 	grant := makeTree(t, nil)
 	it.Must(t, os.Chmod(grant, 0o777))
 	eachLimited(t, 8<<20, func(t *testing.T, s limited) {
@@ -228,6 +229,7 @@ func TestDiskLimitBoundsPreallocation(t *testing.T) {
 }
 
 func TestDiskLimitBoundsFilesInMemory(t *testing.T) {
+	testenv.Slow(t)
 	// Mount points use inodes of the same file system, but must not count against the
 	// limit.
 	files := map[string]string{}

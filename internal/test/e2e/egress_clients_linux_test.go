@@ -22,6 +22,7 @@ import (
 // Each client, with no configuration, fetches from one host whose TLS the gateway
 // passes through and from one whose TLS it intercepts.
 func TestEgressRealClients(t *testing.T) {
+	testenv.Slow(t)
 	for _, c := range []struct {
 		need, probe, script string
 		heavy               bool
@@ -102,6 +103,7 @@ func TestEgressSSH(t *testing.T) {
 }
 
 func TestEgressGitClone(t *testing.T) {
+	testenv.Slow(t)
 	git, dir := testenv.Program(t, "git"), t.TempDir()
 	setUp := exec.Command("sh", "-ec", `git init -q repo; cd repo; echo hello >greeting; git add .; git -c user.name=t -c user.email=t@t.test commit -qm t`)
 	setUp.Dir, setUp.Env = dir, []string{"PATH=" + os.Getenv("PATH")}

@@ -22,6 +22,7 @@ import (
 )
 
 func TestEgressEmptyAllowlistRefusesEverything(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "curl")
 	w := egressWorld(t)
 	port := w.HTTP(new(egressLog))
@@ -60,6 +61,7 @@ func TestEgressNamesAndPorts(t *testing.T) {
 }
 
 func TestEgressLoopbackNeedsAGrant(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "curl")
 	w, seen := egressWorld(t), new(egressLog)
 	port := w.TCP(func(net.Conn) { fmt.Fprint(seen, "connected") })
@@ -74,6 +76,7 @@ func TestEgressLoopbackNeedsAGrant(t *testing.T) {
 }
 
 func TestEgressAddressesUDPAndIPv6GetNowhere(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "python3")
 	w := egressWorld(t)
 	port := w.HTTP(new(egressLog))
@@ -113,6 +116,7 @@ print(*(reach(getattr(socket, "SOCK_" + w.split("/")[0]), w.split("/")[1]) for w
 }
 
 func TestEgressRequestRules(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "curl")
 	w, seen := egressWorld(t), new(egressLog)
 	url := "https://api.test:" + w.HTTPS(seen)
@@ -128,6 +132,7 @@ func TestEgressRequestRules(t *testing.T) {
 
 // The proxy also lets this test use ports 80 and 443 without owning them on the host.
 func TestEgressBehindACompanyProxy(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "curl")
 	w, seen, asked := egressWorld(t), new(egressLog), new(egressLog)
 	ports := map[string]string{"": w.HTTP(seen), "443": w.HTTPS(seen)}
@@ -147,6 +152,7 @@ func TestEgressBehindACompanyProxy(t *testing.T) {
 }
 
 func TestEgressPortsInBothDirections(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "curl")
 	testenv.Program(t, "python3")
 	w := egressWorld(t)

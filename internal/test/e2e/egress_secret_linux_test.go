@@ -87,6 +87,7 @@ func (g *egressGate) Write(p []byte) (int, error) {
 
 // The server goes on only once the command has printed the first event.
 func TestEgressEventStreamAndTrailersAreUnbuffered(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "curl")
 	for flag, proto := range map[string]string{"--http1.1": "HTTP/1.1", "--http2": "HTTP/2"} {
 		w, printed := egressWorld(t), make(chan struct{})
@@ -113,6 +114,7 @@ func TestEgressEventStreamAndTrailersAreUnbuffered(t *testing.T) {
 }
 
 func TestEgressWebSocketOnAnOpenedHost(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "python3")
 	w := egressWorld(t)
 	port := w.HTTPS(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {

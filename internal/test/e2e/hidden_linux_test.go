@@ -22,6 +22,7 @@ import (
 const readable = `find . -type f -size +0 | sort | sed s/..// | xargs`
 
 func TestHiddenPatterns(t *testing.T) {
+	testenv.Slow(t)
 	files := map[string]string{"work/link": "->d", "work/loop": "->.", "work/null.key": "->/dev/null"}
 	const all = ".git/refs/x.key .h.key [id]/p a.key b.pem d/c.key d/e/f.key"
 	for name := range strings.FieldsSeq(all) {
@@ -110,6 +111,7 @@ func TestPatternsWithoutNamespaces(t *testing.T) {
 }
 
 func TestPatternMatchesAreBounded(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	newSandbox(t)
 	work := makeTree(t, map[string]string{"f": ""})

@@ -60,6 +60,7 @@ func (s overlaid) prints(script, want string) {
 func manyIDs() bool { return ids.For(0, 0, true).Kind != ids.Single }
 
 func TestImageLayers(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		layers := [][]it.Entry{
 			{it.File("d/old", ""), it.File("gone", ""), it.File("a", "first"), it.Link("b", "a")},
@@ -100,6 +101,7 @@ func TestImageWritesAreThrownAway(t *testing.T) {
 }
 
 func TestImageConfiguration(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{Env: []string{"PATH=/bin", "A=image", "B=image"}, User: "app", WorkingDir: "/not/there"})
 		s := openOverlaid(t, sandbox.WithOverlay(img), sandbox.WithEnv("B=own"))
@@ -117,6 +119,7 @@ func TestImageConfiguration(t *testing.T) {
 }
 
 func TestImageChown(t *testing.T) {
+	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{})
 		s := openOverlaid(t, sandbox.WithOverlay(img))

@@ -67,6 +67,7 @@ func TestWrapEndsWhileNobodyReads(t *testing.T) {
 }
 
 func TestCopyInDoesNotWaitForAFIFO(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	s := openSession(t, newSandbox(t))
 	for _, name := range []string{"file", "dir"} {

@@ -99,6 +99,7 @@ func TestKeepLastsUntilEveryRelease(t *testing.T) {
 }
 
 func TestUnignoredChanges(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	state := it.TempDir(t)
 	s, _ := openCopyOnWrite(t, "echo d >.gitignore", sandbox.WithStateDir(state))

@@ -74,6 +74,7 @@ func TestLimitMemory(t *testing.T) {
 }
 
 func TestLimitMemorySparesTheSession(t *testing.T) {
+	testenv.Slow(t)
 	limitsEachWay(t, func(t *testing.T, on, _ *sandbox.Sandbox) {
 		s := openSession(t, on)
 		server := marker()
@@ -129,6 +130,7 @@ func TestLimitCPU(t *testing.T) {
 }
 
 func TestLimitUsage(t *testing.T) {
+	testenv.Slow(t)
 	for name, limits := range map[string]cgroup.Limits{"with a cgroup": cgroup.Job, "without": {}} {
 		t.Run(name, func(t *testing.T) {
 			sb := newSandbox(t, sandbox.WithCgroup(limits))
@@ -146,6 +148,7 @@ func TestLimitUsage(t *testing.T) {
 }
 
 func TestLimitDefaultCeiling(t *testing.T) {
+	testenv.Slow(t)
 	sb := newSandbox(t)
 	if r := sb.Report().Layer(sandbox.Cgroup); len(r.Gaps) > 0 || !strings.Contains(r.How, "4096") {
 		t.Errorf("report: %+v", r)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestOrdinaryLinuxInside(t *testing.T) {
+	testenv.Slow(t)
 	dir := makeTree(t, map[string]string{
 		"hi.c":       "#include <stdio.h>\nint main(void) { puts(\"hi from C\"); }\n",
 		"test_it.py": "import unittest\nclass T(unittest.TestCase):\n    def test_sum(self): self.assertEqual(1 + 1, 2)\n",
@@ -108,6 +109,7 @@ func TestPathKeepsWhatExistsInside(t *testing.T) {
 }
 
 func TestToolchains(t *testing.T) {
+	testenv.Slow(t)
 	home := makeTree(t, map[string]string{
 		".pyenv/shims/python3":        "#!/bin/sh\necho python from $PYENV_ROOT",
 		".nvm/versions/22/bin/node":   "#!/bin/sh\necho node 22",

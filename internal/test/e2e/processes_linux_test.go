@@ -100,6 +100,7 @@ func helperOf(t *testing.T, s *sandbox.Session) (pid int) {
 }
 
 func TestDeadHelperIsAnError(t *testing.T) {
+	testenv.Slow(t)
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		sb, mark := newSandbox(t, opts...), marker()
 		s := openSession(t, sb)

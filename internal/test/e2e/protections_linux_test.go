@@ -52,6 +52,7 @@ func TestLockedDirectoryKeepsItsMasks(t *testing.T) {
 }
 
 func TestWhatTheHostsGitRunsStaysReadOnly(t *testing.T) {
+	testenv.Slow(t)
 	dir := repositories(t) + "/clone"
 	addFiles(t, dir, map[string]string{".husky/_/pre-commit": "", "shared.conf": "[include]\npath = more.conf\n", "more.conf": ""})
 	onHost(t, dir, `

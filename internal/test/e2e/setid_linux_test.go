@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func init() {
@@ -107,6 +108,7 @@ func setIDFiles(t *testing.T, dir string) (names []string) {
 }
 
 func TestRootOfAUserNamespaceLeavesNoSetIDFile(t *testing.T) {
+	testenv.Slow(t)
 	newSandbox(t)
 	callers := map[string]func(*exec.Cmd){"root inside": asNamespaceRoot(t)}
 	if os.Geteuid() == 0 {

@@ -177,6 +177,7 @@ func TestSessionOutlivesTheCallersShortage(t *testing.T) {
 }
 
 func TestSessionOutlivesTheHelpersShortage(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -215,6 +216,7 @@ func TestSessionOutlivesTheHelpersShortage(t *testing.T) {
 }
 
 func TestCancelWhileSending(t *testing.T) {
+	testenv.Slow(t)
 	s := openSession(t, newSandbox(t))
 	helper, mark := helperOf(t, s), marker()
 	if err := syscall.Kill(helper, syscall.SIGSTOP); err != nil {

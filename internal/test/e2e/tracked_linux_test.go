@@ -75,6 +75,7 @@ func TestAnIndexEntryLiftsNoMask(t *testing.T) {
 }
 
 func TestMasksStayOutOfCommitsWhereverTheWorkspaceIs(t *testing.T) {
+	testenv.Slow(t)
 	const commitAll = `export GIT_AUTHOR_NAME=t GIT_COMMITTER_NAME=t EMAIL=t@example.test
 		echo 2 >f && git add -A && git commit -qm x && git show --format= --name-only`
 	dir := gitTree(t, `mkdir 'm "[1]'; cd m*; mkdir d; echo 1 | tee f d/a.key; first; git worktree add -q ../linked; echo hunter2 | tee .env ../linked/.env`)

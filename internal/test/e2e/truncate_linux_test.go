@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/seccomp"
 )
 
@@ -78,6 +79,7 @@ func emptied(t *testing.T, opts ...sandbox.Option) (outside, readOnly []string) 
 }
 
 func TestLandlockTooOldToRestrictTruncation(t *testing.T) {
+	testenv.Slow(t)
 	alone := sandbox.Without(sandbox.Namespaces)
 	for abi := 1; abi < landlock.ABITruncate; abi++ {
 		t.Run("ABI "+strconv.Itoa(abi), func(t *testing.T) {

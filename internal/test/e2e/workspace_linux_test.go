@@ -29,6 +29,7 @@ func repositories(t *testing.T) string {
 const commit = `git -c user.name=t -c user.email=t@example.test commit -q --allow-empty -m inside`
 
 func TestGitWorksAndStaysReadOnly(t *testing.T) {
+	testenv.Slow(t)
 	dir := repositories(t)
 	for _, name := range []string{"clone", "linked", "clone/vendor/lib"} {
 		t.Run(name, func(t *testing.T) {
@@ -61,6 +62,7 @@ func TestGitWorksAndStaysReadOnly(t *testing.T) {
 }
 
 func TestPlantedContentWidensNothing(t *testing.T) {
+	testenv.Slow(t)
 	dir := repositories(t)
 	addFiles(t, dir, map[string]string{"secret/key": "hunter2", "clone/.git/key": "hunter2"})
 	for name, files := range map[string]map[string]string{
@@ -129,6 +131,7 @@ func TestCredentialsStayOut(t *testing.T) {
 }
 
 func TestMostSpecificGrantWins(t *testing.T) {
+	testenv.Slow(t)
 	dir := makeTree(t, map[string]string{"a/b/hidden/secret": "s", "a/b/hidden/ro/file": "r", "a/b/hidden/ro/rw/": ""})
 	hidden := dir + "/a/b/hidden"
 	grants := []sandbox.Option{sandbox.WithHidden(hidden), sandbox.WithReadOnly(hidden + "/ro"), sandbox.WithReadWrite(hidden + "/ro/rw")}

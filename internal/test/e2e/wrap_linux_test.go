@@ -243,6 +243,7 @@ var execUses = []struct {
 }
 
 func TestWrapKeepsTheMeaningOfOsExec(t *testing.T) {
+	testenv.Slow(t)
 	dir := makeTree(t, map[string]string{
 		"sub/tool": "#!/bin/sh\ncat note\n", "sub/note": "in sub\n", "bin/true": "#!/bin/sh\necho in bin\n",
 	})
@@ -285,6 +286,7 @@ func environWithout(name string) []string {
 }
 
 func TestWrapKeepsTheCallersEnvironmentOut(t *testing.T) {
+	testenv.Slow(t)
 	t.Setenv("TOKEN", "s3cret")
 	t.Setenv("OTHER", "x")
 	t.Setenv("A", "0")
@@ -345,6 +347,7 @@ func TestWrapLoadsNothingFromTheWorkspace(t *testing.T) {
 }
 
 func TestWrapSendsTerminalSignalsToTheWholeTree(t *testing.T) {
+	testenv.Slow(t)
 	// The outer shell runs its trap only once the inner one has ended.
 	const script = `trap : INT QUIT HUP; sh -c 'trap "echo child; exit" INT QUIT HUP; ` + execSpins + `' 2>/dev/null; echo parent`
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
@@ -372,6 +375,7 @@ func TestWrapTranslatesDir(t *testing.T) {
 }
 
 func TestWrapKillEndsTheWholeTree(t *testing.T) {
+	testenv.Slow(t)
 	eachMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		sb := newSandbox(t, opts...)
 		u := execUse{T: t, wrap: sb.Wrap}
@@ -464,6 +468,7 @@ func TestWrapRefuses(t *testing.T) {
 }
 
 func TestWrapConcurrently(t *testing.T) {
+	testenv.Slow(t)
 	u := wrapUse(t)
 	var all sync.WaitGroup
 	for i := range 16 {

@@ -43,6 +43,7 @@ type shell struct {
 }
 
 func newShell(t *testing.T) *shell {
+	testenv.Slow(t) // it builds the command
 	testenv.Program(t, "go")
 	must(t, build())
 	top := imagetest.TempDir(t)

@@ -71,6 +71,7 @@ var preferred = []string{
 }
 
 func TestGoSnippetsCompile(t *testing.T) {
+	testenv.Slow(t)
 	l := load(t)
 	byName := map[string]string{}
 	for _, p := range append(append(l.all, preferred...), l.public...) {

@@ -29,6 +29,7 @@ var mayHandleText = map[string]string{
 // Rewording a message must never change behaviour, so code tells errors, plan
 // steps and gaps apart by their types, tags and ids.
 func TestNoCodeDependsOnWording(t *testing.T) {
+	testenv.Slow(t)
 	fset := token.NewFileSet()
 	packages, imports := listPackages(t, fset)
 	checked := 0
@@ -59,6 +60,7 @@ func TestNoCodeDependsOnWording(t *testing.T) {
 }
 
 func TestTextUsesAreFound(t *testing.T) {
+	testenv.Slow(t)
 	fset := token.NewFileSet()
 	_, imports := listPackages(t, fset)
 	for body, want := range map[string]int{

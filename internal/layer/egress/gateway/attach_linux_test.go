@@ -209,6 +209,7 @@ func TestCommandsOwnServersKeepTheirPorts(t *testing.T) {
 }
 
 func TestManyNamesShareBoundedListeners(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	w := newWorld(t)
 	port := w.TCP(echo)

@@ -86,6 +86,7 @@ func TestProxyNeedsItsCredential(t *testing.T) {
 }
 
 func TestSNIAndHostMustAgree(t *testing.T) {
+	testenv.Slow(t)
 	w, seen := newWorld(t), new(witness)
 	plain, secure := w.HTTP(seen), w.HTTPS(seen)
 	r := proxied(t, withKey(w.Policy("*:"+plain, "*:"+secure), "api.test"))
@@ -128,6 +129,7 @@ func TestSlowStartIsStillChecked(t *testing.T) {
 }
 
 func TestPlainTCP(t *testing.T) {
+	testenv.Slow(t)
 	w := newWorld(t)
 	greets := w.TCP(func(conn net.Conn) {
 		fmt.Fprint(conn, "220 ready\n")

@@ -46,6 +46,7 @@ func TestLargeContentLeavesNoFile(t *testing.T) {
 }
 
 func TestScanLimits(t *testing.T) {
+	testenv.Slow(t)
 	full := spool{size: MaxBytes}
 	if _, err := full.add(t.Context(), typeFile, strings.NewReader("x"), 1); !errors.Is(err, errTooBig) {
 		t.Errorf("too much content: %v", err)

@@ -15,6 +15,7 @@ import (
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 func TestIntoTheWorkspaceItselfSeesConflicts(t *testing.T) {
@@ -38,6 +39,7 @@ func TestCopiedFIFOIsNoDeletion(t *testing.T) {
 }
 
 func TestOfTwoAppliesAtOnceOneConflicts(t *testing.T) {
+	testenv.Slow(t)
 	lower, uppers := files{}, [2]files{{}, {}}
 	for i := range 40 {
 		name := fmt.Sprint(i)

@@ -126,6 +126,7 @@ func TestGitAppliesRandomEditsOfText(t *testing.T) {
 }
 
 func TestDiffOfVeryManyLinesTakesLittleMemory(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	after := files{"f": strings.Repeat("\n", maxText)}
 	l := overlay(t, files{"f": "1"}, after)

@@ -32,6 +32,7 @@ func storeOf(dir string, format Format) *Store {
 }
 
 func TestBlobsAreFoundWhereverGitKeepsThem(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Heavy(t)
 	for name, format := range map[string]Format{"sha1": SHA1, "sha256": SHA256} {
 		dir := t.TempDir()
