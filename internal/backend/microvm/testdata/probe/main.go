@@ -22,7 +22,10 @@ func main() {
 	case "vsock":
 		_, err = unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
 	case "ptrace":
-		if _, _, errno := unix.RawSyscall(unix.SYS_PTRACE, unix.PTRACE_TRACEME, 0, 0); errno != 0 {
+		// ESRCH means that the call reached the kernel, which found no such tracee.
+		// PTRACE_TRACEME would not do: the runtime's next signal would stop this
+		// process, and the shell would run its next command before this one printed.
+		if _, _, errno := unix.RawSyscall(unix.SYS_PTRACE, unix.PTRACE_CONT, uintptr(os.Getpid()), 0); errno != unix.ESRCH {
 			err = errno
 		}
 	case "frames":
