@@ -69,6 +69,14 @@ func Only(paths ...string) ChangeOption {
 // an image needs this option. An empty dir is an error in Apply.
 func Into(dir string) ChangeOption { return func(o *changes.Options) { o.Into = &dir } }
 
+// Merge makes Apply merge a text file that both the host and a command edited, if they
+// edited different lines. By default such a file is a conflict. Edits to the same or to
+// adjacent lines still conflict, as they do in git, and Apply then writes nothing.
+//
+// With Merge, List and Diff read the host's files, and show the change from each of
+// those to its merged version.
+func Merge() ChangeOption { return func(o *changes.Options) { o.Merge = true } }
+
 func gather(opts []ChangeOption) (o changes.Options) {
 	for _, opt := range opts {
 		opt(&o)

@@ -205,6 +205,7 @@ func (s *Set) find(path string) (int, bool) {
 type Options struct {
 	Git, Hidden bool // include git directories, and hidden paths
 	SkipIgnored bool
+	Merge       bool     // merge a file that the host changed too
 	Only        []string // nil for all
 	Into        *string  // another directory for Apply
 }
