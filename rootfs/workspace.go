@@ -43,6 +43,19 @@ func WritableGit() WorkspaceOption {
 	}
 }
 
+// Commits lets git write inside the sandbox, and brings back only the repository's
+// objects, refs, HEAD, index and logs. They are checked first, and never replace a ref
+// that the host has moved. Hooks and configuration never come back.
+//
+// With [CopyOnWrite] they land at [Changes.Apply]. Otherwise they land when each command
+// ends. By default .git is read-only, or its changes are left out of Apply.
+func Commits() WorkspaceOption {
+	return func(w *spec.Workspace) error {
+		w.Commits = true
+		return nil
+	}
+}
+
 // InImage says that the workspace is a directory of the image, not of the host.
 // It is copy-on-write.
 func InImage() WorkspaceOption {

@@ -44,6 +44,8 @@ func (s *Spec) Check(x Extras) error {
 		return Conflict("a copy-on-write workspace needs the overlay layer")
 	case s.Workspace != nil && s.Workspace.InImage && !x.Image && !x.MicroVM:
 		return Conflict(fmt.Sprintf("%s needs an image from %s", WorkspaceInImage, WithOverlay))
+	case s.Workspace != nil && s.Workspace.Commits && s.Workspace.WritableGit:
+		return Conflict(fmt.Sprintf("%s keeps hooks and settings out of .git, and %s lets them in", WorkspaceCommits, WorkspaceWritableGit))
 	case s.HostNetwork && x.Egress:
 		return Conflict("the host's network would bypass the egress policy")
 	}

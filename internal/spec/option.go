@@ -40,8 +40,10 @@ var (
 	EgressHosts          = Option{"Hosts (--resolve)", "--resolve"}
 	VMMemory             = Option{"firecracker.Config.Memory", "vm.memory in a policy file"}
 	WorkspaceAt          = Option{"rootfs.At", "workspace.at"}
+	WorkspaceCommits     = Option{"rootfs.Commits", "--commits"}
 	WorkspaceCopyOnWrite = Option{"rootfs.CopyOnWrite", "--cow"}
 	WorkspaceInImage     = Option{"rootfs.InImage", "workspace.in_image"}
+	WorkspaceWritableGit = Option{"rootfs.WritableGit", "--writable-git"}
 )
 
 // Optional is the option that lets a host leave l out.

@@ -70,6 +70,8 @@ type Workspace struct {
 	CopyOnWrite bool
 	WritableGit bool
 	InImage     bool
+	// Commits is carried out by the host, so a guest is never told of it.
+	Commits bool `cbor:"-"`
 }
 
 // Access is what a grant allows.
