@@ -33,6 +33,17 @@ func CopyOnWrite() WorkspaceOption {
 	}
 }
 
+// Copy is like [CopyOnWrite], but gives each session a private copy of the workspace
+// in the state directory, made with reflinks where the file system has them. It needs
+// no namespaces, so it works on every system, and with sandbox.Disabled. Opening a
+// session takes as long as the copy does. By default nothing is copied.
+func Copy() WorkspaceOption {
+	return func(w *spec.Workspace) error {
+		w.CopyOnWrite, w.Copy = true, true
+		return nil
+	}
+}
+
 // WritableGit lets the command write to the workspace's .git. The command can then
 // plant hooks or settings that git on the host will run. By default .git is
 // read-only, except in a copy-on-write workspace.

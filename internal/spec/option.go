@@ -41,6 +41,7 @@ var (
 	VMMemory             = Option{"firecracker.Config.Memory", "vm.memory in a policy file"}
 	WorkspaceAt          = Option{"rootfs.At", "workspace.at"}
 	WorkspaceCommits     = Option{"rootfs.Commits", "--commits"}
+	WorkspaceCopy        = Option{"rootfs.Copy", "--copy"}
 	WorkspaceCopyOnWrite = Option{"rootfs.CopyOnWrite", "--cow"}
 	WorkspaceInImage     = Option{"rootfs.InImage", "workspace.in_image"}
 	WorkspaceWritableGit = Option{"rootfs.WritableGit", "--writable-git"}

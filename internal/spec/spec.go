@@ -72,6 +72,9 @@ type Workspace struct {
 	InImage     bool
 	// Commits is carried out by the host, so a guest is never told of it.
 	Commits bool `cbor:"-"`
+	// Copy makes a CopyOnWrite workspace a private copy rather than an overlay. It is
+	// not sent to a guest, whose workspace is a copy in any case.
+	Copy bool `cbor:"-"`
 }
 
 // Access is what a grant allows.
