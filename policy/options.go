@@ -106,7 +106,7 @@ func (p *Policy) layers() []sandbox.Option {
 }
 
 func (w Workspace) option() (sandbox.Option, error) {
-	if w.None || w == (Workspace{}) {
+	if w.None || w == (Workspace{Merge: w.Merge}) {
 		return nil, nil
 	}
 	if w.Path == "" {
@@ -115,6 +115,8 @@ func (w Workspace) option() (sandbox.Option, error) {
 	var opts list[rootfs.WorkspaceOption]
 	opts.add(w.At != "", rootfs.At(w.At))
 	opts.add(w.CopyOnWrite, rootfs.CopyOnWrite())
+	opts.add(w.Copy, rootfs.Copy())
+	opts.add(w.Commits, rootfs.Commits())
 	opts.add(w.WritableGit, rootfs.WritableGit())
 	opts.add(w.InImage, rootfs.InImage())
 	return sandbox.WithWorkspace(w.Path, opts...), nil

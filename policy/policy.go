@@ -71,6 +71,15 @@ type Workspace struct {
 	At string `toml:"at"`
 	// Keep writes out of the host directory.
 	CopyOnWrite bool `toml:"copy_on_write"`
+	// Keep writes out of the host directory with a private copy, which needs no
+	// namespaces.
+	Copy bool `toml:"copy"`
+	// Let git write inside, and bring back commits and branches, but never hooks or
+	// configuration.
+	Commits bool `toml:"commits"`
+	// When applying changes, merge edits to different lines of one file. A Go program
+	// passes rootfs.Merge to Apply itself.
+	Merge bool `toml:"merge"`
 	// Let the command write to .git.
 	WritableGit bool `toml:"writable_git"`
 	// The path is a directory of the image, not of the host.

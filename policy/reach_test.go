@@ -12,8 +12,9 @@ import (
 
 // withoutOption are the keys that no option stands for.
 var withoutOption = []string{
-	"version",      // describes the file
-	"limits.grace", // belongs to a Cmd
+	"version",         // describes the file
+	"limits.grace",    // belongs to a Cmd
+	"workspace.merge", // belongs to an Apply
 }
 
 // The test changes one key at a time in the sample file, which has every key, and
@@ -34,7 +35,7 @@ func TestEveryKeyReachesAnOption(t *testing.T) {
 			t.Fatal(err)
 		}
 		// As sampled, these would hide the other workspace keys, and ask a registry.
-		p.Workspace.None, p.Workspace.InImage, p.Image.Ref = false, false, dir
+		p.Workspace.None, p.Workspace.InImage, p.Workspace.Copy, p.Image.Ref = false, false, false, dir
 		return p
 	}
 	before, err := effect(t, load())

@@ -77,8 +77,16 @@ func (d *delivery) changes(ctx context.Context, skipIgnored bool) (*rootfs.Chang
 	if err != nil {
 		return nil, d.keepFiles(ctx, state.WorkspaceUpper, err)
 	}
-	d.out.Changes = c.List()
+	d.out.Changes = c.List(d.options()...)
 	return c, nil
+}
+
+// options returns the options for List, Diff and Apply alike.
+func (d *delivery) options() (opts []rootfs.ChangeOption) {
+	if d.policy.Workspace.Merge {
+		opts = append(opts, rootfs.Merge())
+	}
+	return opts
 }
 
 // workspace carries out --diff and --apply. A non-empty obstacle is the reason why
@@ -94,7 +102,7 @@ func (d *delivery) workspace(ctx context.Context, obstacle string, patch io.Writ
 	defer c.Close()
 	var errDiff error
 	if d.diff {
-		errDiff = writePatch(ctx, c, patch)
+		errDiff = d.writePatch(ctx, c, patch)
 		d.printed = errDiff == nil
 	}
 	if d.apply {
@@ -119,7 +127,7 @@ func (d *delivery) applyOrKeep(ctx context.Context, c *rootfs.Changes, obstacle 
 		}
 		return d.keepPatch(ctx, c)
 	}
-	err := c.Apply(ctx)
+	err := c.Apply(ctx, d.options()...)
 	d.out.Applied = new(err == nil)
 	_, conflict := errors.AsType[*rootfs.ConflictError](err)
 	switch {

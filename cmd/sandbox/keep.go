@@ -60,11 +60,11 @@ func (d *delivery) publish(suffix string, write func(path string) error) (name s
 
 // writePatch writes c to w as a patch. It returns when ctx ends, even if w is
 // blocked. The writing then continues in the background until c is closed.
-func writePatch(ctx context.Context, c *rootfs.Changes, w io.Writer) error {
+func (d *delivery) writePatch(ctx context.Context, c *rootfs.Changes, w io.Writer) error {
 	done := make(chan error, 1)
 	go func() {
 		buffered := bufio.NewWriterSize(w, 64<<10)
-		err := c.Diff(buffered)
+		err := c.Diff(buffered, d.options()...)
 		if err == nil {
 			err = buffered.Flush()
 		}
@@ -105,7 +105,7 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 			return err
 		}
 		defer f.Close()
-		if err := writePatch(ctx, c, f); err != nil {
+		if err := d.writePatch(ctx, c, f); err != nil {
 			return err
 		}
 		return f.Sync()
@@ -129,7 +129,7 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 		return err
 	}
 	say("the changes could not be kept in a file, so here they are")
-	return errors.Join(err, writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr)))
+	return errors.Join(err, d.writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr)))
 }
 
 // gitApply returns the command that applies a patch to the workspace. git apply

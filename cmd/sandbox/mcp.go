@@ -39,6 +39,7 @@ or --diff but without --apply, the changes are then kept as a patch file.`,
 }
 
 func serveMCP(ctx context.Context, flags *sandboxFlags) error {
+	ctx = showCopies(ctx, flags.quiet)
 	p, err := flags.load()
 	if err != nil {
 		return err
@@ -88,7 +89,7 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 // directory.
 func copyOnWrite(p *policy.Policy) bool {
 	w := p.Workspace
-	return !w.None && (w.CopyOnWrite || w.InImage || p.VM.Bundle != "" && !slices.Contains(p.Without, sandbox.MicroVM))
+	return !w.None && (w.CopyOnWrite || w.Copy || w.InImage || p.VM.Bundle != "" && !slices.Contains(p.Without, sandbox.MicroVM))
 }
 
 func (t *tools) server() *mcp.Server {

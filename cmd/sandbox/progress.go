@@ -1,10 +1,14 @@
 package main
 
 import (
+	"context"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+
+	copying "github.com/sandbox/sandbox/internal/sys/progress"
 )
 
 // progress is a progress bar on standard error. It appears only on a terminal, and
@@ -46,5 +50,43 @@ func (p *progress) finish() {
 	if p.bar != nil {
 		_ = p.bar.Clear()
 		p.bar = nil
+	}
+}
+
+// longCopy is how long a copy runs before it gets a progress bar.
+const longCopy = 300 * time.Millisecond
+
+// showCopies returns a context under which the library's long copies show a
+// progress bar, unless quiet is set.
+func showCopies(ctx context.Context, quiet bool) context.Context {
+	if quiet {
+		return ctx
+	}
+	bar := newProgress("copying files")
+	return copying.With(ctx, afterDelay(longCopy, func(at copying.Copy) {
+		if at.Done {
+			bar.finish()
+		} else {
+			bar.set(at.Bytes, 0)
+		}
+	}))
+}
+
+// afterDelay passes on a copy's reports once it has run for delay, and always its last.
+func afterDelay(delay time.Duration, show copying.Func) copying.Func {
+	var mu sync.Mutex // the MCP server's calls may copy at the same time
+	var began time.Time
+	return func(at copying.Copy) {
+		mu.Lock()
+		defer mu.Unlock()
+		if began.IsZero() {
+			began = time.Now()
+		}
+		if at.Done || time.Since(began) >= delay {
+			show(at)
+		}
+		if at.Done {
+			began = time.Time{}
+		}
 	}
 }

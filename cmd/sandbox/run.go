@@ -56,7 +56,7 @@ type run struct {
 }
 
 func (r *run) main(ctx context.Context, args []string) error {
-	ctx, r.signals = newRelay(ctx)
+	ctx, r.signals = newRelay(showCopies(ctx, r.quiet))
 	defer r.close()
 	err := r.execute(ctx, args)
 	status := r.status(err)
