@@ -2,13 +2,10 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,60 +18,10 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
-var (
-	roots sync.Map // base as given → *Root
-	locks sync.Map // directory made by New → *flock.Lock
-)
+var locks sync.Map // directory made by New → *flock.Lock
 
-const (
-	randomLen = 26 // of rand.Text
-	// removePatience is how long Remove retries after a shortage of descriptors.
-	removePatience = time.Minute
-)
-
-func prefix() string { return ".sandbox-" + strconv.Itoa(os.Geteuid()) + "-" }
-
-// Open returns the root at base, which it creates if need be. The default, "",
-// is /var/tmp, or failing that the temporary directory. The first Open of a base
-// sweeps it in the background.
-func Open(base string) (*Root, error) {
-	if r, ok := roots.Load(base); ok && (base == "" || filepath.IsAbs(base) && exists(base)) {
-		return r.(*Root), nil
-	}
-	if base != "" {
-		if err := os.MkdirAll(base, 0o700); err != nil {
-			return nil, fmt.Errorf("state directory: %w", err)
-		}
-	}
-	r, err := At(base)
-	if err != nil {
-		return nil, err
-	}
-	if _, seen := roots.Swap(base, r); !seen {
-		go Sweep(r.base)
-	}
-	return r, nil
-}
-
-// At is like Open, but base must exist, and is not swept.
-func At(base string) (*Root, error) {
-	var err error
-	if base == "" {
-		base, err = defaultBase()
-	}
-	if err == nil {
-		base, err = filepath.Abs(base)
-	}
-	if err == nil {
-		base, err = filepath.EvalSymlinks(base)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("state directory: %w", err)
-	}
-	return &Root{base}, nil
-}
-
-func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
+// removePatience is how long Remove retries after a shortage of descriptors.
+const removePatience = time.Minute
 
 // defaultBase picks the default base directory. It prefers a file system that can hold
 // an overlay's upper layer, which NFS and a container's own overlay root cannot.
@@ -123,10 +70,6 @@ func (r *Root) New() (string, error) {
 		}
 	}
 }
-
-// Orphan returns an unused path in base, at which Sweep removes any directory that
-// is not locked.
-func Orphan(base string) string { return filepath.Join(base, prefix()+rand.Text()[:randomLen]) }
 
 func lock(dir string) (*flock.Lock, error) {
 	return flock.TryPath(dir, unix.O_DIRECTORY|unix.O_NOFOLLOW, flock.Exclusive)
@@ -188,13 +131,6 @@ func Sweep(base string) {
 	for _, name := range dirs {
 		sweepOne(filepath.Join(r.base, name), links[name])
 	}
-}
-
-// Sweeps reports whether name has the form that Orphan gives it for this user, and so is
-// one that Sweep would remove.
-func Sweeps(name string) bool {
-	rest, ok := strings.CutPrefix(name, prefix())
-	return ok && len(rest) == randomLen
 }
 
 func sweepOne(dir, link string) {
