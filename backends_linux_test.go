@@ -113,6 +113,7 @@ func (guestSession) Export(context.Context, proto.Export, io.Writer) error {
 type hostSession struct {
 	*proto.Client
 	backend.Work
+	backend.NoHistory
 	guest backend.Session
 }
 

@@ -72,7 +72,7 @@ func (sb *Sandbox) Run(ctx context.Context, cmd Cmd) (*Result, error) {
 		return nil, prefix(err)
 	}
 	const once, last = true, true // as in backend.Request and backend.Command
-	s, err := sb.open(ctx, once)
+	s, err := sb.open(ctx, sb.request(once))
 	if err != nil {
 		return nil, err
 	}
@@ -82,9 +82,11 @@ func (sb *Sandbox) Run(ctx context.Context, cmd Cmd) (*Result, error) {
 
 // Open returns a fresh sandbox for many commands. The context bounds only the
 // opening.
-func (sb *Sandbox) Open(ctx context.Context) (*Session, error) { return sb.open(ctx, false) }
+func (sb *Sandbox) Open(ctx context.Context) (*Session, error) {
+	return sb.open(ctx, sb.request(false))
+}
 
-func (sb *Sandbox) open(ctx context.Context, once bool) (*Session, error) {
+func (sb *Sandbox) open(ctx context.Context, r backend.Request) (*Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, prefix(err)
 	}
@@ -96,7 +98,7 @@ func (sb *Sandbox) open(ctx context.Context, once bool) (*Session, error) {
 	sb.busy.Add(1)
 	sb.mu.Unlock()
 
-	b, err := sb.engine.Open(ctx, backend.RequestFor(&sb.config.Spec, once))
+	b, err := sb.engine.Open(ctx, r)
 	if err != nil {
 		sb.busy.Done()
 		return nil, prefix(err)

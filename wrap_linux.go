@@ -238,7 +238,7 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 		readSignals(stream, ready, signals)
 	}()
 
-	s, err := sb.open(ctx, true)
+	s, err := sb.open(ctx, sb.request(true))
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -67,6 +68,12 @@ type Request struct {
 	// Once says that the sandbox is for exactly one command. The engine may then leave an
 	// error of the set-up for Start to return.
 	Once bool
+
+	// At most one of these is set, and neither with Once. From is the checkpoint that the
+	// sandbox starts from, which stays the caller's to close. At is the absolute path of a
+	// lasting session's directory.
+	From *checkpoint.Checkpoint
+	At   string
 }
 
 // RequestFor returns the request for a spec's own workspace, grants and variables.
@@ -85,6 +92,7 @@ func (r Request) Into(s spec.Spec) *spec.Spec {
 type Session interface {
 	Inside
 	Work
+	History
 }
 
 // Inside is what can be done in a sandbox, always with the rights of a command.
@@ -131,6 +139,35 @@ type Work interface {
 	// Keep makes the written files outlast Close, in dir, until release is called.
 	Keep(ctx context.Context) (dir string, release func(), err error)
 }
+
+// History moves a sandbox between states of its files. Checkpoint and Restore fail with
+// spec.ErrConflict if the sandbox cannot have checkpoints. After any other failure the
+// sandbox is still usable.
+type History interface {
+	// Checkpoint records the present state. Running processes carry on.
+	Checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error)
+	// Restore ends every process and goes to a state, which stays the caller's to close.
+	Restore(ctx context.Context, to *checkpoint.Checkpoint) error
+	// Sync takes in the host's changes to a copy-on-write workspace, if there is one.
+	Sync(ctx context.Context) error
+}
+
+// ErrNoHistory is the error for a checkpoint of a sandbox that cannot have any.
+var ErrNoHistory = spec.Conflict("checkpoints and lasting sessions need a copy-on-write workspace or an image")
+
+// NoHistory is the History of a sandbox whose commands write to the host directly.
+type NoHistory struct{}
+
+// Checkpoint implements History.
+func (NoHistory) Checkpoint(context.Context) (*checkpoint.Checkpoint, error) {
+	return nil, ErrNoHistory
+}
+
+// Restore implements History.
+func (NoHistory) Restore(context.Context, *checkpoint.Checkpoint) error { return ErrNoHistory }
+
+// Sync implements History.
+func (NoHistory) Sync(context.Context) error { return nil }
 
 // NoWork is the Work of a sandbox whose commands write to the host directly.
 type NoWork struct{}

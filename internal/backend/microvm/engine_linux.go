@@ -118,6 +118,9 @@ func (e *Engine) prepareWarm(ctx context.Context) (*Machine, error) {
 
 // Open implements backend.Engine.
 func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	if r.From != nil || r.At != "" {
+		return nil, backend.ErrNoHistory
+	}
 	policy, err := e.policy.with(r)
 	if err != nil {
 		return nil, err

@@ -119,6 +119,7 @@ func inGuest(err error) error {
 // Session is an open machine. It implements backend.Session.
 type Session struct {
 	*proto.Client
+	backend.NoHistory
 	machine *Machine
 	policy  *Policy
 	source  changes.Source

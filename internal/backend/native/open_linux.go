@@ -16,6 +16,9 @@ import (
 
 // Open implements backend.Engine.
 func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	if r.From != nil || r.At != "" {
+		return nil, backend.ErrNoHistory
+	}
 	opened := r.Into(e.Spec)
 	if err := cmp.Or(opened.CheckAgainst(&e.Spec, e.PathsLater), e.setUp.admit(opened)); err != nil {
 		return nil, err

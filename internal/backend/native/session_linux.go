@@ -17,6 +17,7 @@ import (
 
 // session implements backend.Session.
 type session struct {
+	backend.NoHistory
 	e      *Engine
 	helper *client.Helper
 	queued []*client.Request // the stages of the set-up

@@ -36,6 +36,9 @@ func (Engine) Close() error { return nil }
 
 // Open makes a private home directory.
 func (e Engine) Open(_ context.Context, r backend.Request) (backend.Session, error) {
+	if r.From != nil || r.At != "" {
+		return nil, backend.ErrNoHistory
+	}
 	s, err := e.open(r)
 	if err != nil {
 		return nil, err
@@ -62,6 +65,7 @@ func (e Engine) open(r backend.Request) (*session, error) {
 
 type session struct {
 	backend.NoWork
+	backend.NoHistory
 	home, workdir string
 	env           []string
 

@@ -4,16 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
-
-// ErrTooDeep ends a walk that passes MaxDepth.
-var ErrTooDeep = errors.New("directories are nested more than " + strconv.Itoa(MaxDepth) + " deep")
 
 // Agent makes file system calls with the rights of root in a user namespace. It starts
 // its helper on first need, and is not safe for concurrent use.
@@ -141,12 +137,11 @@ func (a *Agent) Readlink(dir int, name string) (string, error) {
 // Opaque reports whether an open directory of an overlay's upper layer is opaque, which
 // means that it hides the lower directory instead of merging with it.
 func (a *Agent) Opaque(dir int) (bool, error) {
-	const attr = "user.overlay.opaque"
 	var value [1]byte
-	_, err := unix.Fgetxattr(dir, attr, value[:])
+	_, err := unix.Fgetxattr(dir, OpaqueAttr, value[:])
 	h, err := a.helperFor(err)
 	if h != nil {
-		err = h.getxattr(dir, attr, value[:])
+		err = h.getxattr(dir, OpaqueAttr, value[:])
 	}
 	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ERANGE) || errors.Is(err, unix.ENOTSUP) {
 		return false, nil

@@ -9,6 +9,14 @@
 // that changes the tree meanwhile cannot redirect it.
 package owner
 
+import (
+	"errors"
+	"strconv"
+)
+
 // MaxDepth is the deepest nesting of directories that a walk enters. Each level
 // holds a descriptor.
 const MaxDepth = 512
+
+// ErrTooDeep ends a walk that passes MaxDepth.
+var ErrTooDeep = errors.New("directories are nested more than " + strconv.Itoa(MaxDepth) + " deep")

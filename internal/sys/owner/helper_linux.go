@@ -2,6 +2,7 @@ package owner
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"slices"
@@ -94,4 +95,26 @@ func (h *helper) set(dir int, attrs []Attr) error {
 		}
 	}
 	return nil
+}
+
+// sizedXattr is like getxattr, and also returns the value's size.
+func (h *helper) sizedXattr(fd int, attr string, value []byte) (int, error) {
+	const sizeLen = 4
+	reply, err := h.run(fd, func(p *plan.Plan, fd plan.Arg) {
+		out := p.Output(sizeLen + len(value))
+		p.Call("read "+attr, unix.SYS_FGETXATTR, fd, p.String(attr), out.Plus(sizeLen), plan.Int(len(value))).Into(plan.A)
+		p.Store(out, plan.A.Arg())
+	})
+	if err != nil {
+		return 0, err
+	}
+	copy(value, reply.Output[sizeLen:])
+	return int(binary.NativeEndian.Uint32(reply.Output)), nil
+}
+
+func (h *helper) link(dir int, from, to string) error {
+	_, err := h.run(dir, func(p *plan.Plan, dir plan.Arg) {
+		p.Call("link", unix.SYS_LINKAT, dir, p.String(from), dir, p.String(to))
+	})
+	return err
 }

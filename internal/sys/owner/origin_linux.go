@@ -1,6 +1,11 @@
 package owner
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
 
 // DirCopiedUp reports whether an open directory of an upper layer began as a
 // directory of the layer below.
@@ -12,4 +17,14 @@ func (a *Agent) DirCopiedUp(dir int) bool {
 		err = h.getxattr(dir, attr, nil)
 	}
 	return err == nil
+}
+
+// OpenForWriting reports whether any process has the file open for writing. It asks for
+// a read lease, which the kernel refuses in that case. See F_SETLEASE in fcntl(2).
+func OpenForWriting(f *os.File) bool {
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return errors.Is(err, unix.EAGAIN)
 }

@@ -1,10 +1,9 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"hash"
 	"io"
@@ -30,14 +29,10 @@ func chunksOf(ctx context.Context, r io.Reader, size int64) chunks {
 // identify hashes content, and passes each chunk on to use. The hash does not
 // depend on whether zeros are stored or are holes.
 func identify(mode uint32, size int64, content chunks, use func(at int64, chunk []byte) error) (identity, error) {
-	id, h := identity{mode: mode, size: size}, sha256.New()
-	err := content(func(at int64, chunk []byte) error {
-		h.Write(binary.BigEndian.AppendUint64(nil, uint64(at)))
-		h.Write(chunk)
-		return use(at, chunk)
+	hash, err := owner.HashChunks(func(add func(int64, []byte) error) error {
+		return content(func(at int64, chunk []byte) error { return cmp.Or(add(at, chunk), use(at, chunk)) })
 	})
-	h.Sum(id.hash[:0])
-	return id, err
+	return identity{mode, size, hash}, err
 }
 
 // measure is a sink that hashes content without storing it.

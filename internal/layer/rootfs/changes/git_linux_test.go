@@ -162,7 +162,7 @@ func TestDirectoryThatGitPointsToIsLeftOut(t *testing.T) {
 }
 
 func TestSkipIgnoredKeepsWhatIsTracked(t *testing.T) {
-	lists := func(t *testing.T, l *layers, want ...string) {
+	lists := func(t *testing.T, l *overlayDirs, want ...string) {
 		lists(t, l.scan(), Options{SkipIgnored: true}, want...)
 		l.SkipIgnored = true
 		lists(t, l.scan(), Options{}, want...)

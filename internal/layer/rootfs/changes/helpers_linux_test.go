@@ -87,14 +87,14 @@ func contents(t *testing.T, dir string) files {
 	return got
 }
 
-// layers is an overlay's two directories, made by hand.
-type layers struct {
+// overlayDirs is an overlay's two directories, made by hand.
+type overlayDirs struct {
 	*testing.T
 	Source
 }
 
-func overlay(t *testing.T, lower, upper files) *layers {
-	l := &layers{t, Source{Lower: it.TempDir(t), Upper: it.TempDir(t), Map: ids.For(0, 0, true), Ledger: new(Ledger), Temp: t.TempDir()}}
+func overlay(t *testing.T, lower, upper files) *overlayDirs {
+	l := &overlayDirs{t, Source{Lower: it.TempDir(t), Upper: it.TempDir(t), Map: ids.For(0, 0, true), Ledger: new(Ledger), Temp: t.TempDir()}}
 	l.Target = l.Lower
 	put(t, l.Lower, lower)
 	put(t, l.Upper, upper)
@@ -102,12 +102,12 @@ func overlay(t *testing.T, lower, upper files) *layers {
 	return l
 }
 
-func (l *layers) open() {
+func (l *overlayDirs) open() {
 	l.Since = time.Now()
 	AwaitFileClock(l.Since)
 }
 
-func (l *layers) scan() *Set {
+func (l *overlayDirs) scan() *Set {
 	l.Helper()
 	set, err := Scan(l.Context(), l.Source)
 	it.Must(l, err)

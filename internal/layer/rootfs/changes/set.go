@@ -150,7 +150,9 @@ type entry struct {
 	path     string
 	old, new version
 	stale    bool // the host changed it after the sandbox opened
-	ignored  bool
+	// base is what both sides of a stale entry began with. It is held if that is known.
+	base    version
+	ignored bool
 	// unread marks an ignored path that was skipped, with everything beneath it. Only
 	// its type is known, and no option selects it.
 	unread bool

@@ -41,7 +41,7 @@ func wantSparse(t *testing.T, name string, size int64, middle string) {
 }
 
 func TestHolesCostNothing(t *testing.T) {
-	sides := func() *layers {
+	sides := func() *overlayDirs {
 		l := overlay(t, nil, files{"deleted": whiteout})
 		for _, name := range []string{"/edited", "/same", "/deleted"} {
 			putSparse(t, l.Lower+name, vast, "old")

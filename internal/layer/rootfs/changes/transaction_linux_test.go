@@ -73,7 +73,7 @@ func renameWithoutFlags(fromDir int, from string, toDir int, to string, flags ui
 }
 
 // killAt reports whether the Apply had an nth write to die at.
-func (l *layers) killAt(n int, noFlags bool) bool {
+func (l *overlayDirs) killAt(n int, noFlags bool) bool {
 	l.Helper()
 	cmd := exec.Command("/proc/self/exe", victimRole, l.Lower, l.Upper, strconv.Itoa(n), strconv.FormatBool(noFlags), journalBase)
 	out, err := cmd.CombinedOutput()
@@ -97,7 +97,7 @@ func failAt(n int, errno syscall.Errno, lasting bool, apply func() error) (reach
 }
 
 // applyNothing is somebody else's Apply to the same directory.
-func (l *layers) applyNothing() error {
+func (l *overlayDirs) applyNothing() error {
 	other := overlay(l.T, nil, nil)
 	other.Lower, other.Target = l.Lower, l.Lower
 	return other.scan().Apply(l.Context(), Options{})
@@ -168,7 +168,7 @@ func randomEdits(seed int) (before, after files) {
 }
 
 // overlayFrom returns layers whose changes turn before into after.
-func overlayFrom(t *testing.T, before, after files) *layers {
+func overlayFrom(t *testing.T, before, after files) *overlayDirs {
 	upper := maps.Clone(after)
 	for p := range after {
 		if top, _, isDir := strings.Cut(p, "/"); isDir {
@@ -316,7 +316,7 @@ func interruptAt(t *testing.T, n int, fault string, before, after files, noFlags
 }
 
 // killWhen kills an Apply at the first write after which its tree satisfies done.
-func killWhen(t *testing.T, before, after files, done func(now files) bool) *layers {
+func killWhen(t *testing.T, before, after files, done func(now files) bool) *overlayDirs {
 	for n := 0; ; n++ {
 		l := overlayFrom(t, before, after)
 		if !l.killAt(n, false) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"strings"
 	"time"
@@ -233,21 +232,11 @@ func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, 
 		return err
 	}
 	defer f.Close()
-	s.beingWritten = t.findWriters && openForWriting(f)
+	s.beingWritten = t.findWriters && owner.OpenForWriting(f)
 	s.version, err = into(ctx, st.Mode, f, st.Size)
 	if err != nil {
 		return err
 	}
 	s.copiedUp = owner.CopiedUp(f)
 	return unix.Fstat(int(f.Fd()), &s.stat)
-}
-
-// openForWriting reports whether any process has the file open for writing. It asks for
-// a read lease, which the kernel refuses in that case. See F_SETLEASE in fcntl(2).
-func openForWriting(f *os.File) bool {
-	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
-	if err == nil {
-		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
-	}
-	return errors.Is(err, unix.EAGAIN)
 }

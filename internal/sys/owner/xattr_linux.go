@@ -1,0 +1,64 @@
+package owner
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// OpaqueAttr is the attribute that marks a directory of a layer as opaque.
+const OpaqueAttr = "user.overlay.opaque"
+
+// Xattr is an extended attribute.
+type Xattr struct {
+	Name  string
+	Value []byte
+}
+
+// Xattrs returns those attributes of an open file that a command can set, sorted by name:
+// user attributes and ACLs. It leaves out the overlay's own.
+func (a *Agent) Xattrs(fd int) (attrs []Xattr, err error) {
+	size, err := unix.Flistxattr(fd, nil)
+	if size == 0 || errors.Is(err, unix.ENOTSUP) {
+		return nil, nil
+	}
+	const maxSize = 64 << 10 // of a list, and of a value
+	buf := make([]byte, maxSize)
+	if size, err = unix.Flistxattr(fd, buf); err != nil {
+		return nil, err
+	}
+	names := strings.Split(string(buf[:size]), "\x00")
+	slices.Sort(names)
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !settable(name) }) {
+		size, err := unix.Fgetxattr(fd, name, buf)
+		h, err := a.helperFor(err)
+		if h != nil {
+			size, err = h.sizedXattr(fd, name, buf)
+		}
+		if errors.Is(err, unix.ENODATA) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		attrs = append(attrs, Xattr{name, slices.Clone(buf[:size])})
+	}
+	return attrs, nil
+}
+
+func settable(name string) bool {
+	// An overlay stores a command's user.overlay.X as user.overlay.overlay.X.
+	overlays := strings.HasPrefix(name, "user.overlay.") && !strings.HasPrefix(name, "user.overlay.overlay.")
+	return strings.HasPrefix(name, "user.") && !overlays || strings.HasPrefix(name, "system.posix_acl_")
+}
+
+// Link makes a hard link between two paths beneath dir. The paths may have several
+// components, so nobody else may be writing to dir.
+func (a *Agent) Link(dir int, from, to string) error {
+	h, err := a.helperFor(unix.Linkat(dir, from, dir, to, 0))
+	if h == nil {
+		return err
+	}
+	return h.link(dir, from, to)
+}
