@@ -123,6 +123,9 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 			return err
 		}
 	}
+	if err := s.assistRenames(); err != nil {
+		return err
+	}
 	s.env = spec.MergeEnv(e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
 	s.workdir = s.files.Workdir(dir)
 	if !s.once {

@@ -53,7 +53,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		cmd.cgroup.SetCeiling(p)
 		cmd.connectStreams(p)
 		// A seccomp profile may refuse any call, so only execve follows the filter.
-		e.filter.Load(p)
+		s.filter.Load(p)
 		cmd.exec(p)
 	}
 	return p

@@ -122,12 +122,12 @@ func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 // supervise answers the calls that the command's seccomp filter hands over.
 func (p *process) supervise(listener int) {
 	e, files := p.s.e, p.s.files
-	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve}
+	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve, Rename: p.renameSink()}
 	if e.Spec.Explain {
 		p.explainer = explain.ForView(files.Policy, files.View, func(path string) bool { return e.setUp.writableUnseen(files, path) })
 		sink.Observe = p.explainer.Observe
 	}
-	e.filter.Supervise(listener, sink)
+	p.s.filter.Supervise(listener, sink)
 }
 
 // discard ends a command that has started although its Start fails.

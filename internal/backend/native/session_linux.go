@@ -12,6 +12,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -27,6 +29,10 @@ type session struct {
 	files  *rootfs.Files
 	cgroup cgroup.Sandbox
 	link   *egress.Link
+
+	// assistRenames sets these.
+	filter  *seccomp.Filter
+	renames *rename.Assistant
 
 	env     []string
 	workdir string
@@ -100,6 +106,7 @@ func (s *session) Close() error {
 }
 
 func (s *session) clean() error {
+	s.renames.Stop()
 	s.helper.Close()
 	s.files.Disk.Stop()
 	s.users.Wait()

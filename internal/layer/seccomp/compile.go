@@ -49,6 +49,8 @@ type Options struct {
 	// Reserve, together with Notify, lets Sink.Reserve decide on large calls of
 	// fallocate.
 	Reserve bool
+	// Renames, together with Notify, shows the allowed calls of rename to Sink.Rename.
+	Renames bool
 	// Notify sends refused calls to Supervise, which reports them.
 	Notify bool
 	// Observe implies Notify, and also sends allowed calls that take a path,
@@ -83,7 +85,10 @@ const (
 	roleObserved
 )
 
-const unsupervisedCalls = "execve execveat exit exit_group"
+const (
+	unsupervisedCalls = "execve execveat exit exit_group"
+	renameCalls       = "rename renameat renameat2"
+)
 
 // ObservedCalls is the space-separated list of calls that Options.Observe reports.
 const ObservedCalls = `
@@ -120,6 +125,11 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 	prog := &Program{policy: pol, options: o}
 	for nr := range a.numbers(unsupervisedCalls) {
 		prog.role[nr] = roleUnsupervised
+	}
+	if o.Renames {
+		for nr := range a.numbers(renameCalls) {
+			prog.role[nr] = roleObserved
+		}
 	}
 	if o.Observe {
 		for nr := range a.numbers(ObservedCalls) {

@@ -3,6 +3,7 @@ package seccomp
 import (
 	"errors"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ type Filter struct {
 	program *Program
 	flags   uintptr
 	listen  bool
+	// withRenames compiles the variant for WithRenames, which most policies never need.
+	withRenames func() (*Filter, error)
 }
 
 // NewFilter compiles a policy's profile, with the rules that cover for the layers
@@ -57,8 +60,22 @@ func NewFilter(s *spec.Spec, f spec.InForce, o Options) (*Filter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Filter{program, uintptr(program.Flags()) | listenFlags, o.Notify}, nil
+	filter := &Filter{program: program, flags: uintptr(program.Flags()) | listenFlags, listen: o.Notify}
+	filter.withRenames = sync.OnceValues(func() (*Filter, error) {
+		o.Renames = true
+		program, err := Compile(s.Seccomp, o)
+		variant := *filter
+		variant.program = program
+		return &variant, err
+	})
+	return filter, nil
 }
+
+// Listens reports whether commands under the filter have a supervisor.
+func (f *Filter) Listens() bool { return f != nil && f.listen }
+
+// WithRenames returns the same filter with Options.Renames. f has to listen.
+func (f *Filter) WithRenames() (*Filter, error) { return f.withRenames() }
 
 // Load adds the step that puts the filter on a child of the helper. The plan then
 // returns the filter's listener, if it has one, for Supervise. A profile may

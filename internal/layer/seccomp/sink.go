@@ -1,6 +1,8 @@
 package seccomp
 
 import (
+	"syscall"
+
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -12,6 +14,9 @@ type Sink struct {
 	Observe func(Call)
 	// Reserve is needed under Options.Reserve.
 	Reserve Reserver
+	// Rename is called, under Options.Renames, before each rename that the profile
+	// allows. It returns 0 to let the call run, or the errno with which the call fails.
+	Rename func(Call) syscall.Errno
 }
 
 // Call is a system call that waits for its supervisor.

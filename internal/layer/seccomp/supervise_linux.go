@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 	"unsafe"
@@ -180,12 +181,9 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 		}
 	}
 	if v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
-		if s.sink.Observe != nil {
-			s.sink.Observe(Call{PID: int(n.pid), Name: name, Args: n.args, Waiting: func() bool {
-				return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
-			}})
-		}
-		return actAllow
+		return s.show(Call{PID: int(n.pid), Name: name, Args: n.args, Waiting: func() bool {
+			return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
+		}})
 	}
 	if v.action.kind() != actErrno {
 		v = refused() // the filter did not allow the call, so the supervisor must not either
@@ -194,6 +192,19 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 		s.sink.Denials.Add(s.prog.denial(name, &n.args, v.reason))
 	}
 	return v.action
+}
+
+// show passes a call that the policy allows to the sink, which can only make it fail.
+func (s *supervisor) show(c Call) action {
+	if s.sink.Observe != nil {
+		s.sink.Observe(c)
+	}
+	if s.sink.Rename != nil && strings.HasPrefix(c.Name, "rename") {
+		if errno := s.sink.Rename(c); errno != 0 {
+			return actErrno | action(errno)
+		}
+	}
+	return actAllow
 }
 
 func ioctl(fd, request uintptr, arg unsafe.Pointer) unix.Errno {

@@ -28,7 +28,7 @@ func (b *builder) anchors() Nodes {
 		if n.Kind == Symlink && n.ToGrant && (private || inImage) {
 			anchors[n.Path] = &Node{Path: n.Path, Kind: Guard, Mode: fs.ModeSymlink, Writable: true, Optional: true}
 		}
-		// An image's directories need none: overlayfs refuses to rename them.
+		// An image's directories need none: one that holds a mount point cannot be renamed.
 		if private && (n.ToGrant || n.writesHost() || n.Workspace) {
 			maps.Insert(anchors, pinsBetween(above, n))
 		}

@@ -1,12 +1,10 @@
 package explain
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"strings"
 
@@ -22,7 +20,7 @@ type operand struct {
 	follow    bool // whether the call follows a symlink in the last element
 }
 
-const cwd = -1
+const cwd = seccomp.NoDir
 
 // operands returns the paths that a call takes, or nil for another call.
 func operands(c seccomp.Call) []operand {
@@ -34,7 +32,7 @@ func operands(c seccomp.Call) []operand {
 		return opened(0, 1, c.Args[2])
 	case "openat2":
 		var flags [8]byte // the first field of struct open_how
-		_, _ = readMemory(c.PID, c.Args[2], flags[:])
+		_, _ = c.Read(c.Args[2], flags[:])
 		return opened(0, 1, binary.NativeEndian.Uint64(flags[:]))
 	case "creat":
 		return opened(cwd, 0, unix.O_CREAT|unix.O_WRONLY)
@@ -117,35 +115,12 @@ func (e *Explainer) Observe(c seccomp.Call) {
 	}
 }
 
-// errNoPath is for a call that names no path, or that would fail anywhere.
-var errNoPath = errors.New("no path")
-
 // locate reads an operand's path from the calling process, and resolves it within
 // that process's root and working directory.
 func locate(c seccomp.Call, o operand) (resolvedPath, error) {
-	var buf [unix.PathMax]byte
-	n, err := readMemory(c.PID, c.Args[o.path], buf[:])
+	name, err := c.Path(o.dir, o.path)
 	if err != nil {
 		return resolvedPath{}, err
-	}
-	end := bytes.IndexByte(buf[:n], 0)
-	if end <= 0 {
-		return resolvedPath{}, errNoPath
-	}
-	name := string(buf[:end])
-	if name[0] != '/' {
-		symlink := fmt.Sprintf("/proc/%d/cwd", c.PID)
-		if o.dir != cwd && int32(c.Args[o.dir]) != unix.AT_FDCWD {
-			symlink = fmt.Sprintf("/proc/%d/fd/%d", c.PID, int32(c.Args[o.dir]))
-		}
-		dir, err := os.Readlink(symlink)
-		if err != nil {
-			return resolvedPath{}, err
-		}
-		if !path.IsAbs(dir) { // a pipe or a socket
-			return resolvedPath{}, errNoPath
-		}
-		name = dir + "/" + name
 	}
 	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c.PID), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -153,17 +128,6 @@ func locate(c seccomp.Call, o operand) (resolvedPath, error) {
 	}
 	defer unix.Close(root)
 	return walk(root, name, o.follow)
-}
-
-// readMemory reads a process's memory, up to the first unmapped page.
-func readMemory(pid int, address uint64, buf []byte) (int, error) {
-	fd, err := unix.Open(fmt.Sprintf("/proc/%d/mem", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	const tag = 0xff << 56 // arm64 ignores a pointer's top byte, and programs keep tags there
-	return unix.Pread(fd, buf, int64(address&^tag))
 }
 
 // walk resolves name beneath root, following symlinks for as long as the path exists
@@ -181,7 +145,7 @@ func walk(root int, name string, follow bool) (resolvedPath, error) {
 		next := resolvedPath{path: path.Join(s.path, part), parent: s.exists}
 		// Stop at system paths: /proc/self, for one, would resolve to the caller.
 		if isSystemPath(next.path) || symlinks > maxSymlinks || steps > maxSteps || len(next.path) >= unix.PathMax {
-			return resolvedPath{}, errNoPath
+			return resolvedPath{}, seccomp.ErrNoPath
 		}
 		if s.exists {
 			n, err := unix.Readlinkat(root, "."+next.path, buf[:])

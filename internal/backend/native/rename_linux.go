@@ -1,0 +1,34 @@
+package native
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
+)
+
+// assistRenames lets commands rename the directories of the sandbox's overlays, if it has
+// any. Other sandboxes keep the policy's own filter, under which a rename costs nothing.
+// Call it once the sandbox is sealed.
+func (s *session) assistRenames() (err error) {
+	s.filter = s.e.filter
+	if !s.files.HasOverlay() || !s.filter.Listens() {
+		return nil
+	}
+	s.filter, err = s.filter.WithRenames()
+	if err != nil {
+		return fmt.Errorf("seccomp: %w", err)
+	}
+	s.renames = rename.New(rename.Sandbox{Helper: s.helper, Become: s.e.user.Become, FromHost: s.files.FromHost})
+	return nil
+}
+
+// renameSink returns the command's seccomp.Sink.Rename.
+func (p *process) renameSink() func(seccomp.Call) syscall.Errno {
+	renames := p.s.renames
+	if renames == nil {
+		return nil
+	}
+	return func(c seccomp.Call) syscall.Errno { return renames.Prepare(c, &p.denials) }
+}

@@ -1,0 +1,152 @@
+package rename
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// Sandbox is what an Assistant needs of the sandbox that it serves.
+type Sandbox struct {
+	Helper *client.Helper
+	// Become adds the steps by which a child of the helper takes the command's user.
+	Become func(*plan.Plan)
+	// FromHost reports whether a path inside leads to the host's own files. Those are
+	// left alone, even if the host keeps them on an overlay, as a container does.
+	FromHost func(path string) bool
+}
+
+// Assistant prepares the renames of one sandbox's commands. Hold and Stop also work on
+// a nil one.
+type Assistant struct {
+	sandbox Sandbox
+	busy    chan struct{} // held during a rebuild
+	stopped context.Context
+	stop    context.CancelFunc
+}
+
+// New returns the assistant of a sandbox. It starts nothing.
+func New(s Sandbox) *Assistant {
+	a := &Assistant{sandbox: s, busy: make(chan struct{}, 1)}
+	a.stopped, a.stop = context.WithCancel(context.Background())
+	return a
+}
+
+// Hold waits for a rebuild that is under way, and lets no other start until release.
+// Call it before pausing the sandbox's processes, since a rebuild runs among them.
+func (a *Assistant) Hold(ctx context.Context) (release func(), err error) {
+	if a == nil {
+		return func() {}, nil
+	}
+	select {
+	case a.busy <- struct{}{}:
+		return func() { <-a.busy }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Stop ends a rebuild that is under way at the next point where the tree is whole. Call
+// it before ending the helper. A command can stall a rebuild, so Stop waits for at most
+// a second.
+func (a *Assistant) Stop() {
+	if a == nil {
+		return
+	}
+	a.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if release, err := a.Hold(ctx); err == nil {
+		release()
+	}
+}
+
+// Prepare makes the directories that a call of rename, renameat or renameat2 would move
+// movable. It returns 0 to let the call continue, or the errno to fail it with. If a
+// directory has to stay as it is, the kernel answers EXDEV and denials says why.
+func (a *Assistant) Prepare(c seccomp.Call, denials *spec.Denials) unix.Errno {
+	for _, dir := range a.directories(c) {
+		err := a.makeMovable(c, dir)
+		if err == nil {
+			continue
+		}
+		if errors.Is(err, errAbandoned) || a.sandbox.Helper.Err() != nil {
+			return 0
+		}
+		denials.Add(spec.Denial{
+			Kind: spec.DeniedPath, Name: dir,
+			Detail: fmt.Sprintf("an overlay has to rebuild this directory to rename it, but %v", err),
+		})
+		// A program answers EXDEV by copying, which would need the same space.
+		if errno, _ := errors.AsType[unix.Errno](err); errno == unix.ENOSPC || errno == unix.EDQUOT {
+			return errno
+		}
+		return 0
+	}
+	return 0
+}
+
+// makeMovable rebuilds dir if the kernel would refuse to rename it for being in a lower
+// layer.
+func (a *Assistant) makeMovable(c seccomp.Call, dir string) error {
+	release, err := a.Hold(a.stopped)
+	if err != nil {
+		return errAbandoned
+	}
+	defer release()
+	parent, refused, err := a.probe(dir)
+	if !refused {
+		return failedAt(dir, err)
+	}
+	defer parent.Close()
+	if err := checkUnused(c.PID, dir); err != nil {
+		return err
+	}
+	r := &rebuilder{
+		Assistant: a, parent: parent, base: path.Dir(dir), copied: map[fileID]string{},
+		// Before Linux 5.19, any signal interrupts the call and restarts it. If that
+		// ended the rebuild, frequent signals could keep it from ever finishing.
+		wanted: func() bool { return a.stopped.Err() == nil && (c.Waiting() || alive(c.PID)) },
+	}
+	return r.rebuild(parent, path.Base(dir), 0)
+}
+
+// run carries out the steps that build adds, as the command. A failed step is returned as
+// its errno. There is no context, because a step that is given up on would still run.
+func (a *Assistant) run(build func(*plan.Plan)) (client.Reply, error) {
+	p := new(plan.Plan)
+	a.sandbox.Become(p)
+	build(p)
+	reply, err := a.sandbox.Helper.Do(context.Background(), wire.RunInChild, p)
+	if step, ok := errors.AsType[*client.StepError](err); ok {
+		err = step.Errno
+	}
+	return reply, err
+}
+
+// do is run for steps that return nothing.
+func (a *Assistant) do(build func(*plan.Plan)) error {
+	_, err := a.run(build)
+	return err
+}
+
+// undo is do for steps that put the tree back as it was. It tries a few times, because
+// the child can be killed along with a command, or can fail to start.
+func (a *Assistant) undo(build func(*plan.Plan)) (err error) {
+	for range 3 {
+		if err = a.do(build); err == nil {
+			break
+		}
+	}
+	return err
+}
