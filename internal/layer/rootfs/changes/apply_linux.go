@@ -64,6 +64,12 @@ func (s *Set) Apply(ctx context.Context, o Options) error {
 	if _, err := recoverIn(ctx, host, dir, s.source.Temp, o.Git); err != nil {
 		return err
 	}
+	merged, release, err := s.mergeWith(ctx, host, o)
+	if err != nil {
+		return fmt.Errorf("nothing was applied: %w", err)
+	}
+	defer release()
+	a.Set = merged
 	return a.apply(ctx, o)
 }
 
@@ -107,7 +113,7 @@ func (a *applier) apply(ctx context.Context, o Options) error {
 	if err == nil {
 		// An interrupted Apply of this session may have put these there.
 		for _, st := range done {
-			a.ledger.record(st.path, st.want)
+			a.noteApplied(st)
 		}
 	}
 	return err

@@ -17,6 +17,8 @@ func Scan(context.Context, Source) (*Set, error)              { return nil, spec
 func Import(context.Context, io.Reader, Source) (*Set, error) { return nil, spec.ErrUnsupported }
 func (*Set) Apply(context.Context, Options) error             { return spec.ErrUnsupported }
 
+func (s *Set) preview(Options) (*Set, func(), error) { return s, func() {}, nil }
+
 func Prepare(context.Context, string, string) (Recovery, error) {
 	return Recovery{}, spec.ErrUnsupported
 }

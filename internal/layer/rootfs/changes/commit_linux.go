@@ -29,7 +29,7 @@ func (a *applier) commit() error {
 	}
 	// The remaining steps cannot be undone.
 	for _, st := range a.steps {
-		a.ledger.record(st.path, st.want)
+		a.noteApplied(st)
 		a.dirs.known[st.path] = a.dirs.known[st.path] || st.want.isDir()
 	}
 	for _, st := range slices.Backward(a.steps) {
@@ -101,8 +101,9 @@ func (a *applier) placeAll() (placed []int, err error) {
 		st := a.steps[i]
 		err := a.move(st, true)
 		// Even a rename that fails or is undone updates the old file's ctime. The ledger
-		// keeps a later scan from mistaking that for an edit on the host.
-		if st.found.exists() {
+		// keeps a later scan from mistaking that for an edit on the host. A file that is
+		// being merged does have such an edit.
+		if st.found.exists() && st.unmerged == nil {
 			a.ledger.record(st.path, st.found.version)
 		}
 		if errors.Is(err, unix.EEXIST) {

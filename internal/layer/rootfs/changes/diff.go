@@ -18,6 +18,11 @@ func (s *Set) Diff(w io.Writer, o Options) error {
 		return err
 	}
 	o.Git = false
+	s, release, err := s.preview(o)
+	if err != nil {
+		return err
+	}
+	defer release()
 	out := bufio.NewWriter(w)
 	for i, chosen := range s.choose(o) {
 		if !chosen {

@@ -39,7 +39,7 @@ type collector struct {
 // collect returns the Set that fill adds to.
 func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set, error) {
 	src.Hidden = slices.Clone(src.Hidden)
-	c := &collector{Set: &Set{content: &spool{base: src.Temp}, source: src}, agent: owner.New(src.Map)}
+	c := &collector{Set: &Set{content: &spool{base: src.Temp}, merged: new(mergedPaths), source: src}, agent: owner.New(src.Map)}
 	defer c.agent.Close()
 	var err error
 	c.lower, err = openTree(c.agent, src.Lower, src.LowerIn)

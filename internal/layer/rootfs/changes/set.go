@@ -153,6 +153,8 @@ type entry struct {
 	// base is what both sides of a stale entry began with. It is held if that is known.
 	base    version
 	ignored bool
+	// unmerged is the commands' version, if new is the result of a merge.
+	unmerged *version
 	// unread marks an ignored path that was skipped, with everything beneath it. Only
 	// its type is known, and no option selects it.
 	unread bool
@@ -165,6 +167,7 @@ type entry struct {
 type Set struct {
 	entries []entry // in the order of comparePaths
 	content *spool
+	merged  *mergedPaths
 	source  Source
 	target  fileID
 	gitDir  string // where a .git file or symlink leads, if that is in the workspace
@@ -312,12 +315,17 @@ type Change struct {
 
 // List returns the chosen changes, each directory before what it holds.
 func (s *Set) List(o Options) []Change {
+	// If the host cannot be read, Apply will say so.
+	if merged, release, err := s.preview(o); err == nil {
+		defer release()
+		s = merged
+	}
 	var list []Change
 	for i, chosen := range s.choose(o) {
-		if !chosen {
+		e, kind := &s.entries[i], Modified
+		if !chosen || e.old.identity == e.new.identity {
 			continue
 		}
-		e, kind := &s.entries[i], Modified
 		switch {
 		case !e.old.exists():
 			kind = Added

@@ -22,11 +22,24 @@ var errClosed = fmt.Errorf("the changes are %w", spec.ErrClosed)
 type spool struct {
 	base string
 	size int64
+	// under is the spool that this one extends, or nil. Its chunks count as coming first.
+	under *spool
 
 	mu     sync.RWMutex
 	memory []byte
 	file   *os.File
 	closed bool
+}
+
+// extended returns a spool that can read all that s holds, and take more without changing s.
+func (s *spool) extended() *spool { return &spool{base: s.base, under: s} }
+
+// start is the position of the spool's own first chunk.
+func (s *spool) start() int64 {
+	if s.under == nil {
+		return 0
+	}
+	return s.under.size
 }
 
 // add is a sink that stores the content in the spool.
@@ -35,7 +48,7 @@ func (s *spool) add(ctx context.Context, mode uint32, r io.Reader, size int64) (
 }
 
 func (s *spool) hold(mode uint32, size int64, content chunks) (v version, err error) {
-	v.at, v.held = s.size, true
+	v.at, v.held = s.start()+s.size, true
 	v.identity, err = identify(mode, size, content, func(at int64, chunk []byte) error {
 		v.offsets = append(v.offsets, at)
 		return s.append(chunk)
@@ -91,6 +104,10 @@ func (s *spool) close() error {
 
 // readAt fails after close even for an empty p.
 func (s *spool) readAt(p []byte, at int64) (err error) {
+	if s.under != nil && (at < s.start() || len(p) == 0) {
+		return s.under.readAt(p, at)
+	}
+	at -= s.start()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	switch {

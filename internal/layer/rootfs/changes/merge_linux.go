@@ -1,0 +1,101 @@
+package changes
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/sandbox/sandbox/internal/sys/owner"
+)
+
+// preview is mergeWith for List and Diff. It opens the directory that Apply would write to.
+func (s *Set) preview(o Options) (merged *Set, release func(), err error) {
+	dir := s.source.Target
+	if o.Into != nil {
+		dir = *o.Into
+	}
+	if !o.Merge || dir == "" {
+		return s, func() {}, nil
+	}
+	agent := owner.New(s.source.Map)
+	defer agent.Close()
+	host, err := openTree(agent, dir, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer host.close()
+	return s.mergeWith(context.Background(), host, o)
+}
+
+// mergeWith returns the changes that remain to be made to host, as it is now, under
+// Options.Merge. A file that merges becomes a plain change, from the host's version to the
+// merged one. One that does not is left as it is, for check to report.
+func (s *Set) mergeWith(ctx context.Context, host *tree, o Options) (merged *Set, release func(), err error) {
+	if !o.Merge {
+		return s, func() {}, nil
+	}
+	dir, err := host.id()
+	if err != nil {
+		return nil, nil, err
+	}
+	copied := *s
+	merged = &copied
+	merged.entries, merged.content = nil, s.content.extended()
+	release = func() { _ = merged.content.close() } // closing a file without a name loses nothing
+	for i, chosen := range s.choose(o) {
+		e := s.entries[i]
+		if s.merged.has(dir, e.path) {
+			continue
+		}
+		if chosen {
+			if err := merged.mergeEntry(ctx, host, &e); err != nil {
+				release()
+				return nil, nil, fmt.Errorf("%q: %w", e.path, err)
+			}
+		}
+		merged.entries = append(merged.entries, e)
+	}
+	return merged, release, nil
+}
+
+func (s *Set) mergeEntry(ctx context.Context, host *tree, e *entry) error {
+	found, err := host.look(ctx, e.path, measure)
+	if err != nil {
+		return err
+	}
+	if found.identity == e.new.identity {
+		e.old = e.new // nothing is left to do
+		return nil
+	}
+	base, ok := e.mergeBase()
+	if !ok || !found.isFile() || found.identity == e.old.identity && !e.stale {
+		return nil
+	}
+	found, err = host.look(ctx, e.path, func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
+		if size > maxText {
+			return measureForGit(ctx, mode, r, size)
+		}
+		return s.content.add(ctx, mode, r, size)
+	})
+	if err != nil || !found.isFile() {
+		return err
+	}
+	merged, ok, err := s.content.merge(ctx, base, found.version, e.new)
+	if ok {
+		e.unmerged, e.old, e.new, e.stale = new(e.new), found.version, merged, false
+	}
+	return err
+}
+
+// noteApplied records that the host has a step's change. After a merge the commands still
+// see their own version, so that is what their next edit starts from.
+func (a *applier) noteApplied(st step) {
+	if st.unmerged == nil {
+		a.ledger.record(st.path, st.want)
+		return
+	}
+	a.ledger.record(st.path, *st.unmerged)
+	if dir, err := a.host.id(); err == nil {
+		a.merged.add(dir, st.path)
+	}
+}
