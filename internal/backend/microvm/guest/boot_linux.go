@@ -29,12 +29,16 @@ func Init() error {
 	if err := boot(); err != nil {
 		return err
 	}
+	disk, err := os.OpenRoot("/")
+	if err != nil {
+		return err
+	}
 	// Listening comes last: the host takes it to mean that the boot is over.
 	l, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, proto.Port, nil)
 	if err != nil {
 		return err
 	}
-	return (&proto.Server{Guest: &guest{map[string]*native.Engine{}}}).Serve(l)
+	return (&proto.Server{Guest: &guest{engines: map[string]*native.Engine{}, disk: disk}}).Serve(l)
 }
 
 // Halt ends the VMM. Exiting would too, but by a panic whose trace pushes the

@@ -17,6 +17,7 @@ import (
 // guest implements proto.Guest.
 type guest struct {
 	engines map[string]*native.Engine // by shape
+	disk    *os.Root                  // the first root directory, which openBare leaves
 }
 
 // complete fills in what the host leaves to the guest.
@@ -56,6 +57,16 @@ func (g *guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (
 		_ = inner.MkdirAll(ctx, r.Dir, 0o755) // if this fails, the first command says so
 	}
 	return session{inner}, nil
+}
+
+// Replace writes each file in place, so that the mounts which show it stay valid.
+func (g *guest) Replace(files map[string][]byte) error {
+	for name, content := range files {
+		if err := g.disk.WriteFile("."+name, content, 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // session implements proto.Session.

@@ -2,7 +2,6 @@ package proto
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +31,8 @@ type Client struct {
 	policy  spec.Spec // of the open session
 	workdir string
 	home    home
-	lastID  atomic.Uint64
+	lastID  atomic.Uint64 // of a process
+	calls   openCalls
 }
 
 // NewClient returns a client for one guest. The client gives up on a guest that
@@ -64,6 +64,7 @@ func (c *Client) Close() error {
 type call struct {
 	*link
 	client *Client
+	id     uint64 // zero for a call that is never parked
 	ctx    context.Context
 	detach func() bool // stops ctx from closing the connection
 	forget func() bool // stops the client's end from closing it
@@ -81,6 +82,13 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 	dialing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
+	parks := c.version >= suspendVersion && req.Op.parks()
+	if parks {
+		if err := c.calls.enter(dialing); err != nil {
+			return nil, c.interruption(ctx)
+		}
+		defer c.calls.beginning.Done()
+	}
 	conn, err := c.dial(dialing)
 	if err != nil {
 		// This does not give up on the guest. Firecracker also refuses a connection
@@ -90,12 +98,17 @@ func (c *Client) begin(ctx context.Context, req *request) (*call, error) {
 		}
 		return nil, c.explain(fmt.Errorf("connect to the guest: %w", err))
 	}
+	k := &call{client: c, ctx: ctx}
+	if parks {
+		lasting := newParkable(conn)
+		k.id = c.calls.add(lasting)
+		conn, req.Call = lasting, k.id
+	}
 	hangUp := func() { conn.Close() }
-	k := &call{newLink(conn, maxReply), c, ctx, context.AfterFunc(ctx, hangUp), context.AfterFunc(c.life, hangUp)}
+	k.link, k.detach, k.forget = newLink(conn, maxReply), context.AfterFunc(ctx, hangUp), context.AfterFunc(c.life, hangUp)
 	req.Version = c.version
 	// Read the time only now, since connecting may have waited for a whole boot.
-	// Open sends it again, because a guest's clock drifts while it waits in a pool.
-	if req.Op == opHello || req.Op == opOpen {
+	if req.Op.setsClock() {
 		req.Now = time.Now().UnixNano()
 	}
 	if err := k.sendRequest(req); err != nil {
@@ -134,6 +147,7 @@ func (k *call) close() {
 	k.detach()
 	k.forget()
 	k.conn.Close()
+	k.client.calls.remove(k.id)
 }
 
 // outlive lets the call continue after the context that began it has ended.
@@ -187,13 +201,6 @@ func (c *Client) ask(ctx context.Context, req *request) (*reply, error) {
 	return k.await()
 }
 
-// deadline gives up on the guest unless the returned timer is stopped in time.
-func (c *Client) deadline(what string) *time.Timer {
-	return time.AfterFunc(c.patience, func() {
-		c.Fail(c.explain(fmt.Errorf("the guest hangs: it did not %s within %v", what, c.patience)))
-	})
-}
-
 // askPromptly is ask, but gives up on a guest that does not answer in time.
 func (c *Client) askPromptly(ctx context.Context, req *request) (*reply, error) {
 	defer c.deadline("answer").Stop()
@@ -210,9 +217,7 @@ func (c *Client) rejectReply(err error) error {
 // restored from one snapshot starts with the same of both. It also learns the
 // guest's version, so no other call may run at the same time.
 func (c *Client) Hello(ctx context.Context) error {
-	entropy := new(Entropy)
-	rand.Read(entropy[:])
-	r, err := c.askPromptly(ctx, &request{Op: opHello, Entropy: entropy})
+	r, err := c.askPromptly(ctx, &request{Op: opHello, Entropy: newEntropy()})
 	if r == nil {
 		return err
 	}
@@ -228,7 +233,7 @@ func (c *Client) Hello(ctx context.Context) error {
 func (c *Client) Watch() {
 	tick := time.NewTicker(c.patience / 4)
 	defer tick.Stop()
-	var silence *time.Timer
+	var silence *watchdog
 	for {
 		select {
 		case <-c.Done():
@@ -283,6 +288,11 @@ func (c *Client) Open(ctx context.Context, setup *Setup, files func(io.Writer) e
 	if err != nil {
 		return err
 	}
+	return c.opened(setup, r)
+}
+
+// opened takes in the reply to Open or Adopt.
+func (c *Client) opened(setup *Setup, r *reply) error {
 	if !path.IsAbs(r.Workdir) || len(r.Workdir) > maxPath {
 		return c.rejectReply(violation("an impossible working directory"))
 	}

@@ -76,7 +76,7 @@ type process struct {
 	// That clock stops while the caller's writer is busy, since the delay is then
 	// not the guest's fault.
 	mu        sync.Mutex
-	exitTimer *time.Timer   // nil until an exit is expected
+	exitTimer *watchdog     // nil until an exit is expected
 	left      time.Duration // what remains of that time
 	since     time.Time     // when the clock last started
 	writing   bool

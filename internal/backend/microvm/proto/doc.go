@@ -15,6 +15,8 @@
 //   - When the guest hangs up, it drops what the host has not read yet. So the host
 //     always hangs up first.
 //
+// A snapshot resets every connection. parkable.go says how calls outlast that.
+//
 // The guest may be hostile. The host accepts nothing that it did not ask for,
 // limits the size of everything that it keeps, and stops using a guest that breaks
 // the protocol.

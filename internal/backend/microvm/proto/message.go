@@ -38,7 +38,22 @@ const (
 	opReset
 	opPrepare
 	opQuiesce
+
+	// Protocol 3 adds the calls that surround a snapshot of an open session.
+
+	opPark
+	opRejoin // request, reply, and then the rest of a parked call
+	opWake
+	opAdopt
 )
+
+// parks reports whether a call of this kind is parked during a snapshot, as opposed to
+// being one of those that surround it.
+func (o op) parks() bool { return o != opPark && o != opRejoin && o != opWake && o != opAdopt }
+
+// setsClock reports whether a request of this kind carries the time. Open does because
+// a guest's clock drifts while it waits in a pool.
+func (o op) setsClock() bool { return o == opHello || o == opOpen || o == opWake || o == opAdopt }
 
 // Entropy is random data with which a booted or restored guest seeds its kernel's
 // generator.
@@ -74,6 +89,16 @@ type request struct {
 	Limit   int64          `cbor:"13,keyasint,omitempty"`
 	Export  Export         `cbor:"14,keyasint,omitempty"`
 	Now     int64          `cbor:"15,keyasint,omitempty"` // nanoseconds since 1970
+
+	Call  uint64            `cbor:"16,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"` // this call's id; for opRejoin, the parked call's
+	Calls []callCount       `cbor:"17,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"`
+	Files map[string][]byte `cbor:"18,keyasint,omitempty,omitzero" since:"3" setting:"Resume"`
+}
+
+// callCount says how many bytes the host has sent on a call's connection.
+type callCount struct {
+	_          struct{} `cbor:",toarray"`
+	Call, Sent uint64
 }
 
 type command struct {
@@ -92,6 +117,8 @@ type reply struct {
 	More    bool        `cbor:"5,keyasint,omitempty"`
 	Workdir string      `cbor:"6,keyasint,omitempty"`
 	Layers  []layerRow  `cbor:"7,keyasint,omitempty"`
+
+	Sent []uint64 `cbor:"8,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"` // the guest's count for each of request.Calls
 }
 
 type fileInfo struct {

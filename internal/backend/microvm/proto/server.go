@@ -25,6 +25,12 @@ type Guest interface {
 	Open(ctx context.Context, setup *Setup, files io.Reader) (Session, error)
 	// Quiesce returns once the guest is idle enough for a snapshot.
 	Quiesce()
+	// Freeze stops every process but the guest's own until Thaw. After an error none
+	// is stopped.
+	Freeze() error
+	Thaw() error
+	// Replace gives new content to files that came with Open, by path.
+	Replace(files map[string][]byte) error
 }
 
 // Session is a guest's open sandbox.
@@ -36,6 +42,8 @@ type Session interface {
 // Server is the guest's side. It holds at most one session.
 type Server struct {
 	Guest Guest
+
+	calls servedCalls
 
 	mu        sync.Mutex
 	session   Session
@@ -58,13 +66,24 @@ func (s *Server) Serve(l net.Listener) error {
 
 // ServeConn answers one call, and closes conn once the host has.
 func (s *Server) ServeConn(conn net.Conn) {
-	defer conn.Close()
-	l := newLink(conn, maxRequest)
+	lasting := newParkable(conn)
+	l := newLink(lasting, maxRequest)
 	got, payload, err := l.receive()
 	if err != nil || got != kindMessage {
+		conn.Close()
 		return
 	}
 	req, err := decodeRequest(payload)
+	if err == nil && req.Op == opRejoin {
+		if err = s.calls.rejoin(req.Call, l, conn); err == nil {
+			return
+		}
+	}
+	defer lasting.Close()
+	answered := make(chan struct{})
+	if req.Call != 0 && req.Op.parks() {
+		defer s.calls.add(req.Call, &servedCall{lasting, req.Op, answered})()
+	}
 
 	// One goroutine does all the reading, so that a hang-up ends the call.
 	ctx, hangUp := context.WithCancel(context.Background())
@@ -89,11 +108,12 @@ func (s *Server) ServeConn(conn net.Conn) {
 	}
 	if r != nil {
 		r.Version, r.Error = Version, packError(err)
-		if err := sendMessage(l, r); err != nil {
-			return
-		}
+		err = sendMessage(l, r)
 	}
-	<-ctx.Done()
+	close(answered)
+	if err == nil {
+		<-ctx.Done()
+	}
 }
 
 // answer returns the call's last reply, if it has one.
@@ -120,6 +140,12 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return &reply{}, nil
 	case req.Op == opReset:
 		return &reply{}, s.reset()
+	case req.Op == opPark:
+		return s.park(ctx, req.Calls)
+	case req.Op == opWake && req.Entropy != nil:
+		return &reply{}, s.wake(req.Entropy)
+	case req.Op == opAdopt && req.Entropy != nil:
+		return s.adopt(req)
 	}
 	s.mu.Lock()
 	session := s.session

@@ -31,6 +31,9 @@ type localGuest struct {
 	seeds []Entropy
 	clock time.Time
 	files []byte
+
+	cannotFreeze error
+	steps        []string // of Reseed, Freeze, Thaw and Replace
 }
 
 func (g *localGuest) SetClock(now time.Time) error {
@@ -39,7 +42,7 @@ func (g *localGuest) SetClock(now time.Time) error {
 }
 
 func (g *localGuest) Reseed(e *Entropy) error {
-	g.seeds = append(g.seeds, *e)
+	g.seeds, g.steps = append(g.seeds, *e), append(g.steps, "reseed")
 	return nil
 }
 
@@ -59,6 +62,21 @@ func (*localGuest) Prepare(_ context.Context, setup *Setup) ([]spec.LayerStatus,
 }
 
 func (*localGuest) Quiesce() {}
+
+func (g *localGuest) Freeze() error {
+	g.steps = append(g.steps, "freeze")
+	return g.cannotFreeze
+}
+
+func (g *localGuest) Thaw() error {
+	g.steps = append(g.steps, "thaw")
+	return nil
+}
+
+func (g *localGuest) Replace(files map[string][]byte) error {
+	g.steps = append(g.steps, fmt.Sprintf("replace %s", files))
+	return nil
+}
 
 type localSession struct{ backend.Session }
 

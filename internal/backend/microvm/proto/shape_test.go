@@ -155,6 +155,9 @@ func (s *shape) describeConstants() {
 	if s.version >= 2 {
 		s.add(fmt.Sprint("export of what is not ignored ", ExportUnignored))
 	}
+	if s.version >= 3 {
+		s.add(fmt.Sprintf("operations around a snapshot %d", []op{opPark, opRejoin, opWake, opAdopt}))
+	}
 	s.add(fmt.Sprint("layers ", []spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}))
 	s.add(fmt.Sprint("denials ", []spec.DenialKind{spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath, spec.DeniedMore}))
 	all := sentinels()

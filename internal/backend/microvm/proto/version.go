@@ -15,9 +15,9 @@ import (
 //
 // Frames and existing fields never change, nor does what their values mean. To
 // add a field to a message, or to the spec or anything else that one contains,
-// raise Version, to 3 say, and tag the field with it and with the names that users know:
+// raise Version, to 9 say, and tag the field with it and with the names that users know:
 //
-//	Swap int64 `cbor:",omitempty,omitzero" since:"3" setting:"WithSwap" flag:"--swap"`
+//	Swap int64 `cbor:",omitempty,omitzero" since:"9" setting:"WithSwap" flag:"--swap"`
 //
 // The field's zero value has to mean what earlier guests do. When the field is
 // unset, it is not sent. When it is set and the guest is too old for it, the host
@@ -26,7 +26,9 @@ import (
 //
 // Version 2 adds ExportUnignored, and lets a stream of changes leave out the holes
 // in files.
-const Version = 2
+//
+// Version 3 adds the calls that suspend a guest for a snapshot of its session.
+const Version = 3
 
 // FirstVersion is the version in which a host greets a guest, since every guest
 // understands it.
