@@ -10,6 +10,9 @@ import (
 	"os/exec"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
 // formatDisk makes an empty file system in a sparse file. Every machine copies
@@ -36,34 +39,61 @@ func formatDisk(ctx context.Context, path string, size int64) error {
 	return nil
 }
 
-// copySparse copies a file and keeps its holes.
-func copySparse(to, from string) error {
+// copySparse copies a file to a new one, and keeps its holes.
+func copySparse(ctx context.Context, to, from string) error {
 	src, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer src.Close()
-	dst, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	return cloneOr(to, src, func(dst *os.File, _ int64) error {
+		for end := int64(0); ; {
+			start, err := src.Seek(end, unix.SEEK_DATA)
+			if errors.Is(err, unix.ENXIO) { // no data follows
+				return nil
+			}
+			if err == nil {
+				end, err = src.Seek(start, unix.SEEK_HOLE)
+			}
+			if err == nil {
+				err = backend.Copy(ctx, io.NewOffsetWriter(dst, start), io.NewSectionReader(src, start, end-start))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// copyMemory is like copySparse, but also turns runs of zeros into holes.
+func copyMemory(ctx context.Context, to string, src *os.File) error {
+	return cloneOr(to, src, func(dst *os.File, size int64) error {
+		if _, err := src.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+		_, err := owner.CopySparse(ctx, dst, 0, src, size)
+		return err
+	})
+}
+
+// cloneOr makes the file at to a reflink of src. Where there are no reflinks, it gives
+// the file src's size, for fill to write to. The file must be missing, empty, or an
+// unfinished copy of src.
+func cloneOr(to string, src *os.File, fill func(dst *os.File, size int64) error) error {
+	info, err := src.Stat()
 	if err != nil {
 		return err
 	}
-	defer dst.Close()
-	size, err := src.Seek(0, io.SeekEnd)
-	if err == nil {
-		err = dst.Truncate(size)
+	// Without O_TRUNC, which makes ext4 write the file to disk as soon as it is closed.
+	dst, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
 	}
-	for end := int64(0); err == nil; {
-		var start int64
-		start, err = src.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) { // no data follows
-			return dst.Close()
-		} else if err != nil {
-			break
-		}
-		end, err = src.Seek(start, unix.SEEK_HOLE)
+	if errClone := unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())); errClone != nil {
+		err = dst.Truncate(info.Size())
 		if err == nil {
-			_, err = io.Copy(io.NewOffsetWriter(dst, start), io.NewSectionReader(src, start, end-start))
+			err = fill(dst, info.Size())
 		}
 	}
-	return err
+	return errors.Join(err, dst.Close())
 }

@@ -6,5 +6,8 @@
 // it a [Session], whose calls go to the guest through package proto. Inside the VM,
 // package guest answers them with the native backend.
 //
+// A checkpoint is a snapshot of a session's machine, with a record of what that guest
+// was given. A fork is a new machine that is restored from one. Start at history_linux.go.
+//
 // The host trusts nothing that a guest sends.
 package microvm

@@ -118,12 +118,19 @@ func (e *Engine) prepareWarm(ctx context.Context) (*Machine, error) {
 
 // Open implements backend.Engine.
 func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
-	if r.From != nil || r.At != "" {
-		return nil, backend.ErrNoHistory
+	if r.At != "" {
+		return nil, errLasting
 	}
 	policy, err := e.policy.with(r)
 	if err != nil {
 		return nil, err
+	}
+	if r.From != nil {
+		s, err := e.launcher.resume(ctx, policy, r.From)
+		if err != nil {
+			return nil, inGuest(err)
+		}
+		return newRestorable(s), nil
 	}
 	m, err := e.pool.TakeOr(ctx, e.launcher.Prepare)
 	if err != nil {
@@ -136,15 +143,16 @@ func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, 
 	}
 	if !r.Once {
 		e.pool.Refill()
-		return s, nil
+		return newRestorable(s), nil
 	}
 	// Most such commands are short, and should not have to compete with a restore.
-	return &single{s, e, time.AfterFunc(time.Second, e.pool.Refill)}, nil
+	return &single{Session: s, engine: e, refill: time.AfterFunc(time.Second, e.pool.Refill)}, nil
 }
 
 // single is a session for one command.
 type single struct {
 	*Session
+	backend.NoHistory
 	engine *Engine
 	refill *time.Timer
 }

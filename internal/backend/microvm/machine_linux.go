@@ -51,6 +51,9 @@ type Machine struct {
 	pager     *pager.Pager // nil unless restored through it
 	stopPager context.CancelFunc
 
+	restoredFrom    *os.File // the snapshot's memory; nil for a guest that booted
+	hasMemoryOutput bool     // see prepareMemoryOutput
+
 	extracting sync.Mutex // writes to dir
 
 	undo    []func() error // Close calls these, last first
@@ -59,7 +62,7 @@ type Machine struct {
 }
 
 // launch brings a guest up in the way that start names. outputs are the files
-// for a snapshot of it.
+// for a template's snapshot of it, or nil.
 func (l *launcher) launch(ctx context.Context, t *template, start firecracker.Start, outputs []jail.File) (*Machine, error) {
 	m := &Machine{launcher: l, template: t}
 	m.client = proto.NewClient(m.dialGuest, l.config.Timeout, m.explain)
@@ -90,7 +93,7 @@ func (m *Machine) startVMM(ctx context.Context, start firecracker.Start, outputs
 	}
 	m.undo = append(m.undo, func() error { return state.Remove(m.dir, ids.Map{}) })
 	disk, base := filepath.Join(m.dir, diskFile), filepath.Join(m.dir, "jail")
-	if err := errors.Join(copySparse(disk, t.disk), os.Mkdir(base, 0o700)); err != nil {
+	if err := errors.Join(copySparse(ctx, disk, t.disk), os.Mkdir(base, 0o700)); err != nil {
 		return fmt.Errorf("make the guest's disk: %w", err)
 	}
 	if m.group, err = l.cgroups.Create(l.limits); err != nil {
@@ -98,13 +101,24 @@ func (m *Machine) startVMM(ctx context.Context, start firecracker.Start, outputs
 	}
 	m.undo = append(m.undo, m.group.Remove)
 
+	if outputs == nil {
+		if outputs, err = m.makeOutputs(); err != nil {
+			return err
+		}
+	}
+	if start != firecracker.Boot {
+		if m.restoredFrom, err = os.Open(t.memory); err != nil {
+			return err
+		}
+		m.undo = append(m.undo, m.restoredFrom.Close)
+	}
 	files := append(slices.Clip(outputs), jail.File{Name: bundle.Root, Source: t.root}, jail.File{Name: diskFile, Source: disk, Writable: true})
 	switch start {
 	case firecracker.Boot:
 		files = append(files, jail.File{Name: bundle.Kernel, Source: t.bundle.Path(bundle.Kernel)},
 			jail.File{Name: bundle.Initramfs, Source: t.bundle.Path(bundle.Initramfs)})
 	case firecracker.RestoreFile:
-		files = append(files, jail.File{Name: memoryFile, Source: t.machine.Path(memoryFile)})
+		files = append(files, jail.File{Name: memoryFile, Source: t.memory})
 		fallthrough
 	case firecracker.RestoreUFFD:
 		files = append(files, jail.File{Name: stateFile, Source: t.state})
@@ -247,7 +261,7 @@ func (m *Machine) dialGuest(ctx context.Context) (net.Conn, error) {
 // startPager serves the guest's memory. The VMM cannot outlast the pager,
 // since its next fault would hang for ever.
 func (m *Machine) startPager() error {
-	memory, err := os.Open(m.template.machine.Path(memoryFile))
+	memory, err := os.Open(m.template.memory)
 	if err != nil {
 		return err
 	}

@@ -54,10 +54,11 @@ func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 	})
 }
 
-// attach has the gateway listen at the host's end of the network device.
-func (m *Machine) attach(ctx context.Context) (err error) {
+// attach has the gateway listen at the host's end of the network device. told is zero
+// unless the guest is a fork.
+func (m *Machine) attach(ctx context.Context, told gateway.Told) (err error) {
 	n := m.network
-	n.link, err = m.launcher.config.Egress.Attach(ctx, m.jail.Helper().Socket, n.running.Deny)
+	n.link, err = m.launcher.config.Egress.Reattach(ctx, m.jail.Helper().Socket, n.running.Deny, told)
 	m.undo = append(m.undo, n.link.Close)
 	return err
 }

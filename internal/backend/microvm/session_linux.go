@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -116,13 +117,14 @@ func inGuest(err error) error {
 	return named(err)
 }
 
-// Session is an open machine. It implements backend.Session.
+// Session is an open machine. It implements backend.Inside and backend.Work.
 type Session struct {
 	*proto.Client
-	backend.NoHistory
 	machine *Machine
 	policy  *Policy
 	source  changes.Source
+	trust   string   // as in record
+	env     []string // in a fork, the variables of its own gateway
 }
 
 // Open copies the grants in, as they are now, and opens the sandbox. The
@@ -156,12 +158,13 @@ func (s *Session) open(ctx context.Context, once bool) error {
 	inside.Env = spec.MergeEnv(network.Env(egress.TrustDir), network.Conceal(inside.Env))
 	inside.Grants = p.guestGrants(seen, plan)
 	if network.Serves() {
-		if err := m.attach(ctx); err != nil {
+		if err := m.attach(ctx, gateway.Told{}); err != nil {
 			return err
 		}
 	}
 	if network.HasFiles() {
 		plan.Generated = network.Files(egress.TrustDir)
+		s.trust = trustDigest(plan.Generated)
 		inside.Grants = append(inside.Grants, spec.Grant{Path: egress.TrustDir, Access: spec.ReadOnly})
 	}
 	setup, err := m.setup(inside)
@@ -174,7 +177,7 @@ func (s *Session) open(ctx context.Context, once bool) error {
 
 // Start implements backend.Session.
 func (s *Session) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
-	cmd.Env = s.machine.launcher.config.Egress.Conceal(cmd.Env)
+	cmd.Env = slices.Concat(s.env, s.machine.launcher.config.Egress.Conceal(cmd.Env))
 	n := s.machine.network
 	if n == nil {
 		return s.Client.Start(ctx, cmd)

@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/backend/microvm/api"
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/cache"
 	"github.com/sandbox/sandbox/internal/backend/microvm/erofs"
@@ -29,15 +29,18 @@ const (
 	prefetchFile = "prefetch.json"
 )
 
+var errRootReplaced = errors.New("the root disk has been replaced since the sandbox opened")
+
 // template is what machines are started from.
 type template struct {
 	bundle   *bundle.Bundle
 	config   image.Config
-	root     string // the root disk
-	stamps   string // of the kernel, the initramfs and the root disk
-	machine  *cache.Entry
-	disk     string // what each machine's own disk is a copy of
-	state    string // the snapshot's file of device and CPU state
+	root     string       // the root disk
+	stamps   string       // of the kernel, the initramfs and the root disk
+	machine  *cache.Entry // nil unless the next three files are in the cache
+	disk     string       // what each machine's own disk is a copy of
+	state    string       // the snapshot's file of device and CPU state
+	memory   string       // the snapshot's file of memory
 	prefetch []uint32
 	learning bool // the pager records its faults, to find out what to prefetch
 }
@@ -101,7 +104,7 @@ func (l *launcher) load(ctx context.Context) (*template, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.disk, t.state = t.machine.Path(diskFile), t.machine.Path(stateFile)
+	t.disk, t.state, t.memory = t.machine.Path(diskFile), t.machine.Path(stateFile), t.machine.Path(memoryFile)
 	if c.Start == firecracker.RestoreUFFD {
 		if t.prefetch, err = l.workingSet(ctx, t); err != nil {
 			return nil, err
@@ -149,18 +152,17 @@ func (l *launcher) firstBoot(ctx context.Context, t template, dir string) error 
 	if err := m.client.Quiesce(ctx); err != nil {
 		return err
 	}
-	// The time to write memory out grows with its size.
-	saving, cancel := context.WithTimeout(ctx, c.Timeout+time.Duration(c.Memory>>30)*10*time.Second)
+	saving, cancel := context.WithTimeout(ctx, c.snapshotTimeout())
 	defer cancel()
 	m.client.Close() // a paused guest is not a hung one
-	if err := m.api.Snapshot(saving, "/"+stateFile, "/"+memoryFile); err != nil {
+	if err := m.api.Snapshot(saving, api.Diff, "/"+stateFile, "/"+memoryFile); err != nil {
 		return m.explain(fmt.Errorf("take a snapshot: %w", err))
 	}
 	// The disk has to be as the paused guest believes it to be.
 	if err := os.Remove(t.disk); err != nil {
 		return err
 	}
-	return copySparse(t.disk, filepath.Join(m.dir, diskFile))
+	return copySparse(ctx, t.disk, filepath.Join(m.dir, diskFile))
 }
 
 // workingSet returns the pages of memory that a clone needs up to its first
@@ -211,7 +213,7 @@ func (m *Machine) imageDir(ctx context.Context, dir string) (string, error) {
 		return done, nil
 	}
 	if m.template.stamp() != m.template.stamps {
-		return "", errors.New("the root disk has been replaced since the sandbox opened")
+		return "", errRootReplaced
 	}
 	if err := errors.Join(os.RemoveAll(part), erofs.Extract(ctx, m.template.root, dir, part)); err != nil {
 		return "", fmt.Errorf("read %s from the root disk: %w", dir, err)

@@ -78,6 +78,14 @@ func (l *Layer) Conceal(env []string) []string {
 	return l.gateway.Conceal(env)
 }
 
+// Placeholders maps each of the policy's placeholders to its secret's variable.
+func (l *Layer) Placeholders() map[string]string {
+	if l == nil {
+		return nil
+	}
+	return l.gateway.Placeholders()
+}
+
 // HasFiles reports whether Files returns any.
 func (l *Layer) HasFiles() bool { return l.Serves() && l.gateway.HasFiles() }
 
@@ -125,10 +133,15 @@ type Link struct {
 // that the sandbox's helper makes. deny hears of each refused connection. The link
 // is nil unless l Serves.
 func (l *Layer) Attach(ctx context.Context, sockets gateway.SocketFunc, deny func(spec.Denial)) (*Link, error) {
+	return l.Reattach(ctx, sockets, deny, gateway.Told{})
+}
+
+// Reattach is Attach for a fork, whose programs rely on what another link has told them.
+func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny func(spec.Denial), told gateway.Told) (*Link, error) {
 	if !l.Serves() {
 		return nil, nil
 	}
-	a, err := l.gateway.Attach(ctx, sockets, deny)
+	a, err := l.gateway.Reattach(ctx, sockets, deny, told)
 	if err != nil {
 		return nil, fmt.Errorf("egress: %w", err)
 	}
@@ -162,6 +175,14 @@ func (k *Link) Env() []string {
 		return nil
 	}
 	return k.attachment.Env()
+}
+
+// Told returns what a link from Attach or Reattach has told its sandbox.
+func (k *Link) Told() gateway.Told {
+	if k == nil {
+		return gateway.Told{}
+	}
+	return k.attachment.Told()
 }
 
 // Sync returns once deny has heard of every connection that was refused so far.

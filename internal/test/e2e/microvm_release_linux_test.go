@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
@@ -30,6 +32,14 @@ func TestMicroVMReleasedGuest(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantOutput(t, newSandbox(t, sandbox.WithOverlay(saved)), "kept", `cat /etc/note`)
+	})
+
+	t.Run("Checkpoint", func(t *testing.T) {
+		s := openSession(t, newSandbox(t, vm))
+		if _, err := s.Checkpoint(t.Context()); !errors.Is(err, sandbox.ErrConflict) || !strings.Contains(err.Error(), "sandbox vm build") {
+			t.Errorf("got %v", err)
+		}
+		wantOutput(t, s, "usable", `echo usable`)
 	})
 
 	t.Run("egress", func(t *testing.T) {

@@ -57,7 +57,7 @@ type Machine struct {
 	Drives                      []Drive
 	Vsock                       string // the host's Unix socket
 	NIC                         *NIC
-	ForSnapshot                 bool // track dirty pages, which Snapshot needs
+	ForSnapshot                 bool // track dirty pages, which a Diff snapshot needs
 }
 
 // Drive is a virtio block device. The guest finds them in this order.
@@ -109,14 +109,15 @@ type (
 		State string `json:"state"`
 	}
 	snapshotCreate struct {
-		Type   string `json:"snapshot_type"`
-		State  string `json:"snapshot_path"`
-		Memory string `json:"mem_file_path"`
+		Type   SnapshotKind `json:"snapshot_type"`
+		State  string       `json:"snapshot_path"`
+		Memory string       `json:"mem_file_path"`
 	}
 	snapshotLoad struct {
-		State  string `json:"snapshot_path"`
-		Memory Memory `json:"mem_backend"`
-		Resume bool   `json:"resume_vm"`
+		State      string `json:"snapshot_path"`
+		Memory     Memory `json:"mem_backend"`
+		Resume     bool   `json:"resume_vm"`
+		TrackDirty bool   `json:"track_dirty_pages"`
 	}
 )
 
@@ -137,22 +138,40 @@ func (c *Client) Boot(ctx context.Context, m Machine) error {
 	return s.err
 }
 
-// Snapshot pauses the machine for good, and writes its state and memory to the two
-// files. This package has no call to resume it, because in Firecracker 1.16.1
-// resuming can leave vsock stuck.
-func (c *Client) Snapshot(ctx context.Context, state, memory string) error {
+// SnapshotKind says which pages of memory a snapshot writes.
+type SnapshotKind string
+
+// The kinds of snapshot.
+const (
+	Full SnapshotKind = "Full"
+	// Diff writes the pages that have changed since the last snapshot, the boot or the
+	// restore, and leaves the rest of the file as it is. So the first one after a boot is
+	// complete by itself, and has holes where the guest never used its memory.
+	Diff SnapshotKind = "Diff"
+)
+
+// Snapshot pauses the machine, and writes its state and memory to the two files. It
+// resets all vsock connections.
+func (c *Client) Snapshot(ctx context.Context, kind SnapshotKind, state, memory string) error {
 	s := sequence{ctx: ctx, client: c}
 	send(&s, http.MethodPatch, "/vm", vmState{"Paused"})
-	// The first "Diff" snapshot after a boot is complete by itself. Unlike a full
-	// one, it leaves out the memory that the guest never used.
-	send(&s, http.MethodPut, "/snapshot/create", snapshotCreate{"Diff", state, memory})
+	send(&s, http.MethodPut, "/snapshot/create", snapshotCreate{kind, state, memory})
 	return s.err
 }
 
-// Restore loads a snapshot into a new process and lets it run.
+// Resume lets the machine run again after Snapshot, also after one that could not write
+// its files. This package has no call that only pauses, because in Firecracker 1.16.1 a
+// resume that follows no snapshot leaves vsock stuck.
+func (c *Client) Resume(ctx context.Context) error {
+	s := sequence{ctx: ctx, client: c}
+	send(&s, http.MethodPatch, "/vm", vmState{"Resumed"})
+	return s.err
+}
+
+// Restore loads a snapshot into a new process and lets it run, ready for a Diff snapshot.
 func (c *Client) Restore(ctx context.Context, state string, memory Memory) error {
 	s := sequence{ctx: ctx, client: c}
-	send(&s, http.MethodPut, "/snapshot/load", snapshotLoad{state, memory, true})
+	send(&s, http.MethodPut, "/snapshot/load", snapshotLoad{State: state, Memory: memory, Resume: true, TrackDirty: true})
 	return s.err
 }
 

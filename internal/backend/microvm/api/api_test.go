@@ -39,7 +39,8 @@ func TestRequests(t *testing.T) {
 			Drives: []Drive{{ID: "root", Path: "/r", ReadOnly: true}},
 			NIC:    &NIC{"eth0", "tap0", "02:00:00:00:00:02"},
 		}),
-		c.Snapshot(ctx, "/s", "/m"),
+		c.Snapshot(ctx, Diff, "/s", "/m"),
+		c.Resume(ctx),
 		c.Restore(ctx, "/s", Memory{Uffd, "/u"}),
 	)
 	if err != nil {
@@ -54,7 +55,8 @@ func TestRequests(t *testing.T) {
 		`PUT /actions {"action_type":"InstanceStart"}`,
 		`PATCH /vm {"state":"Paused"}`,
 		`PUT /snapshot/create {"snapshot_type":"Diff","snapshot_path":"/s","mem_file_path":"/m"}`,
-		`PUT /snapshot/load {"snapshot_path":"/s","mem_backend":{"backend_type":"Uffd","backend_path":"/u"},"resume_vm":true}`,
+		`PATCH /vm {"state":"Resumed"}`,
+		`PUT /snapshot/load {"snapshot_path":"/s","mem_backend":{"backend_type":"Uffd","backend_path":"/u"},"resume_vm":true,"track_dirty_pages":true}`,
 	}
 	if !slices.Equal(*calls, want) {
 		t.Errorf("got\n%s\nwant\n%s", strings.Join(*calls, "\n"), strings.Join(want, "\n"))

@@ -44,6 +44,9 @@ type Attachment struct {
 	proxy  *proxyFront // set by Proxy
 	peers  peers
 
+	secrets   []secret          // the policy's, and again under each inherited placeholder
+	inherited map[string]string // as in Told.Placeholders
+
 	firstClient sync.Once
 
 	conns, requests, upstreams atomic.Int32
@@ -61,7 +64,7 @@ func (g *Gateway) newAttachment(deny func(spec.Denial)) (*Attachment, error) {
 	if g.attached == nil {
 		return nil, spec.ErrClosed
 	}
-	a := &Attachment{g: g, deny: deny, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
+	a := &Attachment{g: g, deny: deny, secrets: g.secrets, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.peers = peers{a: a, sockets: hostSocket}
 	g.attached[a] = struct{}{}

@@ -23,13 +23,22 @@ type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, err
 // local. sockets creates sockets there, and deny is told of each refusal. Both are
 // called from several goroutines, until Close. ctx limits only this call.
 func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(spec.Denial)) (*Attachment, error) {
+	return g.Reattach(ctx, sockets, deny, Told{})
+}
+
+// Reattach is Attach for a sandbox whose programs began under another attachment.
+func (g *Gateway) Reattach(ctx context.Context, sockets SocketFunc, deny func(spec.Denial), told Told) (*Attachment, error) {
+	if err := told.check(); err != nil {
+		return nil, err
+	}
 	a, err := g.newAttachment(deny)
 	if err != nil {
 		return nil, err
 	}
+	a.inherit(told.Placeholders)
 	a.peers.sockets = sockets
 	a.names = &names{a: a, sockets: sockets, byName: map[string]*lease{}, byAddr: map[netip.Addr]*lease{}}
-	if err := a.names.start(ctx); err != nil {
+	if err := a.names.start(ctx, told); err != nil {
 		a.Close()
 		return nil, err
 	}
@@ -62,7 +71,10 @@ type lease struct {
 	used      uint64 // names.clock at the last use
 }
 
-func (n *names) start(ctx context.Context) error {
+func (n *names) start(ctx context.Context, told Told) error {
+	if err := n.inherit(ctx, told); err != nil {
+		return err
+	}
 	conn, err := listenUDP(ctx, n.sockets, netip.AddrPortFrom(DNSAddr, 53))
 	if err != nil {
 		return fmt.Errorf("listen for DNS: %w", err)
@@ -129,18 +141,26 @@ func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
 		n.release(n.oldest())
 	}
 	l := &lease{name: name, addr: n.nextAddr(), ports: ports}
-	n.byName[name], n.byAddr[l.addr] = l, l
+	if err := n.grant(l); err != nil {
+		return netip.Addr{}, err
+	}
+	return l.addr, nil
+}
+
+// grant begins a lease, and listens on its ports. The caller holds n.mu.
+func (n *names) grant(l *lease) error {
+	n.byName[l.name], n.byAddr[l.addr] = l, l
 	n.renew(l)
-	for _, port := range ports {
+	for _, port := range l.ports {
 		listener, err := n.listen(n.a.ctx, l, netip.AddrPortFrom(l.addr, port))
 		if err != nil {
 			n.release(l)
-			return netip.Addr{}, fmt.Errorf("listen on port %d: %w", port, err)
+			return fmt.Errorf("listen on port %d: %w", port, err)
 		}
 		l.listeners = append(l.listeners, listener)
 		n.listeners++
 	}
-	return l.addr, nil
+	return nil
 }
 
 // nextAddr returns a free address. It cycles through all of Range, so that an

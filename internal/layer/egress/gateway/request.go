@@ -64,7 +64,7 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	}
 	askForReadable(h)
 	if x.secure {
-		x.masks = x.g.insertSecrets(h, t, x.masks)
+		x.masks = x.client.a.insertSecrets(h, t, x.masks)
 	}
 	x.window = widenRange(out, x.masks.Longest())
 }

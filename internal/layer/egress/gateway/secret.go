@@ -20,6 +20,8 @@ const (
 	maxSecret      = 16 << 10
 	minPlaceholder = 20 // long enough not to occur by chance
 	minDistinct    = 12 // a shorter secret could be part of another value by chance
+
+	placeholderPrefix = "sandbox_"
 )
 
 type secret struct {
@@ -93,7 +95,7 @@ func isVariable(s string) bool {
 // escaping leave alone.
 func newPlaceholder(size int) string {
 	size = max(size, minPlaceholder)
-	text := "sandbox_"
+	text := placeholderPrefix
 	for len(text) < size {
 		text += strings.ToLower(rand.Text())
 	}
@@ -136,25 +138,25 @@ func (p *policy) masks(name string) (set scrub.Set) {
 
 // insertSecrets replaces placeholders in the headers of a request that goes to
 // t over TLS, and extends masks by the encoded credentials that result.
-func (p *policy) insertSecrets(h http.Header, t target, masks scrub.Set) scrub.Set {
+func (a *Attachment) insertSecrets(h http.Header, t target, masks scrub.Set) scrub.Set {
 	for name, values := range h {
 		for i, v := range values {
 			scheme, encoded, _ := strings.Cut(v, " ")
 			if name != "Authorization" || !strings.EqualFold(scheme, "Basic") {
-				values[i] = p.replace(v, name, t)
+				values[i] = a.replace(v, name, t)
 				continue
 			}
 			encoded = strings.TrimSpace(encoded)
 			// The secret may be the whole Base64 text, so try the plain replacement
 			// first.
-			values[i] = p.replace(v, name, t)
+			values[i] = a.replace(v, name, t)
 			if values[i] != v {
 				continue
 			}
 			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
 			// Only the first such header is filled in. A request needs no more, and
 			// each one adds a text to search for in the response.
-			if filled := p.replace(string(pair), name, t); i == 0 && err == nil && filled != string(pair) {
+			if filled := a.replace(string(pair), name, t); i == 0 && err == nil && filled != string(pair) {
 				filled = base64.StdEncoding.EncodeToString([]byte(filled))
 				values[i] = scheme + " " + filled
 				masks = masks.WithExact(filled, encoded)
@@ -164,8 +166,8 @@ func (p *policy) insertSecrets(h http.Header, t target, masks scrub.Set) scrub.S
 	return masks
 }
 
-func (p *policy) replace(text, header string, t target) string {
-	for _, s := range p.secrets {
+func (a *Attachment) replace(text, header string, t target) string {
+	for _, s := range a.secrets {
 		if s.boundTo(t) && (len(s.headers) == 0 || slices.Contains(s.headers, header)) {
 			text = strings.ReplaceAll(text, s.placeholder, s.value.Reveal())
 		}

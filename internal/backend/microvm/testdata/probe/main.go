@@ -5,11 +5,15 @@
 package main
 
 import (
+	"bufio"
+	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +36,8 @@ func main() {
 		err = frames()
 	case "echo":
 		err = echo(os.Args[2])
+	case "count":
+		err = count(os.Args[2])
 	}
 	if err != nil {
 		fmt.Println(err)
@@ -80,4 +86,29 @@ func echo(address string) error {
 		_, err = io.Copy(conn, conn)
 	}
 	return err
+}
+
+// count answers each line that a client sends with a counter that only its memory
+// holds, random bytes from the kernel, and the time. It prints the counter too.
+func count(address string) error {
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	fmt.Println("listening")
+	var counter atomic.Int64
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			return err
+		}
+		go func() {
+			defer conn.Close()
+			for lines := bufio.NewScanner(conn); lines.Scan(); {
+				n := counter.Add(1)
+				fmt.Println(n)
+				fmt.Fprintln(conn, n, rand.Text(), time.Now().Unix())
+			}
+		}()
+	}
 }

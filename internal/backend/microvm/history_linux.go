@@ -1,0 +1,187 @@
+package microvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"sync"
+	"syscall"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+)
+
+var (
+	// errRestored ends the calls to a guest that Restore has replaced.
+	errRestored = errors.New("the session was restored to a checkpoint meanwhile")
+
+	errLasting = spec.Conflict("a microVM cannot keep a session in a directory, because its files would not survive a crash; " +
+		"save a checkpoint and resume that instead")
+)
+
+// restorable is a session that can replace its guest by one from a checkpoint. It
+// implements backend.Session.
+type restorable struct {
+	turn  chan struct{}     // holds one while Checkpoint, Restore, Sync or Close runs
+	store *checkpoint.Store // nil until the first checkpoint
+
+	mu      sync.Mutex
+	session *Session
+	closed  bool
+}
+
+func newRestorable(s *Session) *restorable {
+	return &restorable{turn: make(chan struct{}, 1), session: s}
+}
+
+func (r *restorable) current() *Session {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.session
+}
+
+// inTurn calls do once no other such call is running.
+func (r *restorable) inTurn(ctx context.Context, do func(*Session) error) error {
+	select {
+	case r.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-r.turn }()
+	r.mu.Lock()
+	s, closed := r.session, r.closed
+	r.mu.Unlock()
+	if closed {
+		return spec.ErrClosed
+	}
+	return inGuest(do(s))
+}
+
+// Checkpoint implements backend.History.
+func (r *restorable) Checkpoint(ctx context.Context) (cp *checkpoint.Checkpoint, err error) {
+	err = r.inTurn(ctx, func(s *Session) (err error) {
+		if err := errors.Join(s.Err(), s.CheckSuspend()); err != nil {
+			return err
+		}
+		if r.store == nil {
+			if r.store, err = checkpoint.Temporary(s.machine.launcher.config.StateDir, ids.Map{}); err != nil {
+				return err
+			}
+		}
+		if cp, err = s.checkpoint(ctx, r.store); err != nil {
+			return fmt.Errorf("take a checkpoint: %w", err)
+		}
+		return nil
+	})
+	return cp, err
+}
+
+// Restore implements backend.History. The old guest runs until the new one does, so a
+// failure changes nothing. It also works after the guest has died.
+func (r *restorable) Restore(ctx context.Context, to *checkpoint.Checkpoint) error {
+	return r.inTurn(ctx, func(old *Session) error {
+		s, err := old.machine.launcher.resume(ctx, old.policy, to)
+		if err != nil {
+			return err
+		}
+		s.source.Ledger = old.source.Ledger // what was applied stays applied
+		r.mu.Lock()
+		r.session = s
+		r.mu.Unlock()
+		old.Fail(errRestored)
+		if err := old.Close(); err != nil {
+			old.machine.launcher.config.Logger.WarnContext(ctx, "sandbox: a replaced microVM was not wholly removed", "error", err)
+		}
+		return nil
+	})
+}
+
+// Sync implements backend.History.
+func (r *restorable) Sync(ctx context.Context) error {
+	return r.inTurn(ctx, func(s *Session) error { return s.sync(ctx) })
+}
+
+// Close implements backend.Inside.
+func (r *restorable) Close() error {
+	r.mu.Lock()
+	r.closed = true
+	s := r.session
+	r.mu.Unlock()
+	// This cuts short a call that has the turn. If that is Restore, it may still bring a
+	// new guest.
+	s.Client.Close()
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
+	return errors.Join(r.current().Close(), r.store.Close())
+}
+
+// Start implements backend.Inside.
+func (r *restorable) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
+	p, err := r.current().Start(ctx, cmd)
+	if err != nil {
+		return nil, err
+	}
+	return replaceable{p}, nil
+}
+
+// replaceable is a command that counts as killed if Restore replaces its guest.
+type replaceable struct{ backend.Process }
+
+func (p replaceable) Wait() (backend.Status, error) {
+	status, err := p.Process.Wait()
+	if errors.Is(err, errRestored) {
+		status.Exited, status.Signal, err = true, syscall.SIGKILL, nil
+	}
+	return status, err
+}
+
+// The other calls go to the present guest.
+
+func (r *restorable) ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error {
+	return r.current().ReadFile(ctx, path, w, limit)
+}
+
+func (r *restorable) WriteFile(ctx context.Context, path string, content io.Reader, perm fs.FileMode) error {
+	return r.current().WriteFile(ctx, path, content, perm)
+}
+
+func (r *restorable) MkdirAll(ctx context.Context, path string, perm fs.FileMode) error {
+	return r.current().MkdirAll(ctx, path, perm)
+}
+
+func (r *restorable) Symlink(ctx context.Context, target, path string) error {
+	return r.current().Symlink(ctx, target, path)
+}
+
+func (r *restorable) Stat(ctx context.Context, path string) (backend.FileInfo, error) {
+	return r.current().Stat(ctx, path)
+}
+
+func (r *restorable) ReadDir(ctx context.Context, path string) ([]backend.FileInfo, error) {
+	return r.current().ReadDir(ctx, path)
+}
+
+func (r *restorable) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return r.current().Dial(ctx, network, address)
+}
+
+func (r *restorable) Workdir() string { return r.current().Workdir() }
+
+func (r *restorable) Home(ctx context.Context) (string, error) { return r.current().Home(ctx) }
+
+func (r *restorable) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
+	return r.current().Changes(ctx, skipIgnored)
+}
+
+func (r *restorable) Save(ctx context.Context, dir string) (image.Image, error) {
+	return r.current().Save(ctx, dir)
+}
+
+func (r *restorable) Keep(ctx context.Context) (string, func(), error) { return r.current().Keep(ctx) }
