@@ -3,7 +3,7 @@
 // Firecracker cannot share a host directory with a guest. So the host runs [Pack],
 // which writes the grants as a tar archive whose names are the host's paths, and
 // the guest runs [Unpack]. Hidden files are left out on the host, so their contents
-// never enter the guest.
+// never enter the guest. [Update] later brings a copy up to date.
 package copyin
 
 // Plan says what to copy. Its paths are absolute and clean. Where a grant and a
@@ -20,6 +20,8 @@ type Plan struct {
 	Generated map[string][]byte
 	// Limit bounds the bytes of all files together.
 	Limit int64
+	// Tracking may be nil.
+	Tracking *Tracking
 }
 
 // maxDepth limits how deep directories may nest, since each level keeps a

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // identity identifies a file, whichever of its hard links names it.
@@ -70,6 +72,13 @@ func Pack(ctx context.Context, w io.Writer, plan Plan) error {
 			return err
 		}
 	}
+	if plan.Tracking != nil {
+		for _, name := range plan.Tracking.removed() {
+			if err := p.out.WriteHeader(&tar.Header{Name: name[1:], Typeflag: typeRemoval, Format: tar.FormatPAX}); err != nil {
+				return err
+			}
+		}
+	}
 	for name, content := range plan.Generated {
 		h := &tar.Header{Name: name[1:], Mode: 0o644, Uid: os.Geteuid(), Gid: os.Getegid(), ModTime: time.Now()}
 		if err := p.addContent(h, content); err != nil {
@@ -86,6 +95,13 @@ func (p *packer) addContent(h *tar.Header, content []byte) error {
 	}
 	_, err := p.out.Write(content)
 	return err
+}
+
+// has notes a file that the guest is to have, and reports whether it has it already.
+func (p *packer) has(name string, st *unix.Stat_t, masked bool) bool {
+	t := p.Tracking
+	return t != nil && pathname.Within(name, t.Top) &&
+		t.note(name, Stamp{Inode: st.Ino, Changed: st.Ctim.Nano(), Dir: st.Mode&unix.S_IFMT == unix.S_IFDIR, Masked: masked})
 }
 
 // nested reports whether grant lies beneath another grant, and so is copied with
@@ -127,8 +143,11 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	}
 	switch kind := st.Mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR && (visible || p.above[name]):
-		return p.addDir(fd, h, visible, depth)
+		return p.addDir(fd, h, visible, p.has(name, &st, !visible), depth)
 	case masked:
+		if p.has(name, &st, true) {
+			return nil
+		}
 		h.Typeflag = tar.TypeReg
 		if kind == unix.S_IFDIR {
 			h.Typeflag = tar.TypeDir
@@ -138,6 +157,9 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 	case kind == unix.S_IFREG:
 		err = p.addFile(fd, h, &st)
 	case kind == unix.S_IFLNK:
+		if p.has(name, &st, false) {
+			return nil
+		}
 		target := make([]byte, unix.PathMax)
 		var n int
 		n, err = unix.Readlinkat(fd, "", target)
@@ -157,7 +179,7 @@ func (p *packer) add(dir int, base, name string, visible bool, depth int) error 
 // reopen opens for reading the file that the O_PATH descriptor fd refers to.
 func reopen(fd int) (*os.File, error) { return os.Open(fmt.Sprintf("/proc/self/fd/%d", fd)) }
 
-func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
+func (p *packer) addDir(fd int, h *tar.Header, visible, sent bool, depth int) error {
 	name := "/" + h.Name
 	if depth == maxDepth {
 		return fmt.Errorf("copy %.200s…: directories are nested more than %d deep", name, maxDepth)
@@ -169,7 +191,7 @@ func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
 		f.Close()
 	}
 	h.Typeflag = tar.TypeDir
-	if err == nil {
+	if err == nil && !sent {
 		err = p.out.WriteHeader(h)
 	}
 	if err != nil {
@@ -186,17 +208,21 @@ func (p *packer) addDir(fd int, h *tar.Header, visible bool, depth int) error {
 
 func (p *packer) addFile(fd int, h *tar.Header, st *unix.Stat_t) error {
 	id := identify(st)
-	if first, ok := p.hardLinks[id]; ok {
-		h.Typeflag, h.Linkname = tar.TypeLink, first
-		return p.out.WriteHeader(h)
-	}
-	if st.Nlink > 1 {
+	first, linked := p.hardLinks[id]
+	if !linked && st.Nlink > 1 {
 		p.hardLinks[id] = h.Name
 	}
-	h.Typeflag, h.Size = tar.TypeReg, st.Size
-	if content, ok := p.replaced[id]; ok {
+	content, replaced := p.replaced[id]
+	switch {
+	case p.has("/"+h.Name, st, replaced):
+		return nil
+	case linked:
+		h.Typeflag, h.Linkname = tar.TypeLink, first
+		return p.out.WriteHeader(h)
+	case replaced:
 		return p.addContent(h, content)
 	}
+	h.Typeflag, h.Size = tar.TypeReg, st.Size
 	p.size += h.Size
 	if p.size > p.Limit {
 		return fmt.Errorf("the grants of a microVM may hold %d MiB in all; hide or leave out what is not needed: %w", p.Limit>>20, unix.EFBIG)

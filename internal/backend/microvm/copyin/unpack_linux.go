@@ -17,6 +17,11 @@ import (
 // which comes from the host.
 func Unpack(r io.Reader, top string) error {
 	u := &unpacker{top: top, buffer: make([]byte, 64<<10)}
+	return u.each(r, u.add)
+}
+
+// each calls add for each entry of an archive.
+func (u *unpacker) each(r io.Reader, add func(*tar.Header, io.Reader) error) error {
 	defer u.leave(0)
 	for in := tar.NewReader(r); ; {
 		h, err := in.Next()
@@ -25,7 +30,7 @@ func Unpack(r io.Reader, top string) error {
 		} else if err != nil {
 			return err
 		}
-		if err := u.add(h, in); err != nil {
+		if err := add(h, in); err != nil {
 			return fmt.Errorf("copy /%s: %w", h.Name, err)
 		}
 	}
@@ -92,7 +97,12 @@ func (u *unpacker) add(h *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	base, mode := path.Base(name), uint32(h.Mode)
+	return u.create(dir, path.Base(name), h, content)
+}
+
+// create makes an entry's file under the name base in dir.
+func (u *unpacker) create(dir int, base string, h *tar.Header, content io.Reader) (err error) {
+	mode := uint32(h.Mode)
 	switch h.Typeflag {
 	case tar.TypeLink:
 		return unix.Linkat(unix.AT_FDCWD, path.Join(u.top, h.Linkname), dir, base, 0)
@@ -101,7 +111,7 @@ func (u *unpacker) add(h *tar.Header, content io.Reader) error {
 	case tar.TypeDir:
 		err = unix.Mkdirat(dir, base, mode)
 		if err == nil || errors.Is(err, unix.EEXIST) {
-			_, err = u.enter(dir, base, name, h.ModTime)
+			_, err = u.enter(dir, base, path.Clean(h.Name), h.ModTime)
 		}
 	default:
 		err = u.write(dir, base, mode, content)
