@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -317,4 +318,77 @@ func filesWith(t *testing.T, dir, text string) (found []string) {
 		t.Fatal(err)
 	}
 	return found
+}
+
+func init() {
+	roles["microvm on a full disk"] = func(args []string) error { return checkpointOnAFullDisk(args[0]) }
+}
+
+// checkpointOnAFullDisk fills the file system of state up at three points: before the
+// VMM has written anything, while it writes, and after it has.
+func checkpointOnAFullDisk(state string) error {
+	ctx := context.Background()
+	sb, err := sandbox.New(sandbox.WithMicroVM(vmtest.In(os.Getenv(vmtest.DirVar), firecracker.RestoreFile)), sandbox.WithStateDir(state))
+	if err != nil {
+		return err
+	}
+	defer sb.Close()
+	s, err := sb.Open(ctx)
+	if err != nil {
+		return err
+	}
+	const fresh = `head -c 8M /dev/urandom >/dev/shm/%d && md5sum /dev/shm/* >/dev/shm/.sums`
+	var last *sandbox.Checkpoint
+	for i, room := range []int64{1 << 20, 1 << 20, 40 << 20} {
+		if res, err := s.Run(ctx, sandbox.Shell(fmt.Sprintf(fresh, i))); err != nil || res.ExitCode != 0 {
+			return errors.Join(fmt.Errorf("round %d: %+v", i, res), err)
+		}
+		if err := fillDisk(state+"/filler", room); err != nil {
+			return err
+		}
+		_, err := s.Checkpoint(ctx)
+		if err == nil || !strings.Contains(strings.ToLower(err.Error()), "no space") {
+			return errors.Join(fmt.Errorf("round %d, on the full disk", i), err)
+		}
+		fmt.Println(err)
+		if err := errors.Join(os.Remove(state+"/filler"), last.Close()); err != nil {
+			return err
+		}
+		if last, err = s.Checkpoint(ctx); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(s.Restore(ctx, last), last.Close()); err != nil {
+		return err
+	}
+	if res, err := s.Run(ctx, sandbox.Shell(`md5sum -c /dev/shm/.sums`)); err != nil || strings.Count(string(res.Stdout), "OK") != 3 {
+		return errors.Join(fmt.Errorf("after Restore: %+v", res), err)
+	}
+	return nil
+}
+
+// fillDisk makes a file that leaves room bytes free.
+func fillDisk(name string, room int64) error {
+	f, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var fs syscall.Statfs_t
+	if err := syscall.Statfs(name, &fs); err != nil {
+		return err
+	}
+	return syscall.Fallocate(int(f.Fd()), 0, 0, int64(fs.Bavail)*int64(fs.Bsize)-room) //nolint:unconvert // narrower on some machines
+}
+
+func TestMicroVMForkOnAFullDisk(t *testing.T) {
+	vmtest.Path(t, "")
+	state := t.TempDir()
+	caller := roleOnHost("microvm on a full disk", state)
+	withOwnMounts(t, caller, `mount -t tmpfs -o size=700m none "$0"`, state)
+	out, err := caller.CombinedOutput()
+	t.Logf("%s", out)
+	if err != nil {
+		t.Error(err)
+	}
 }
