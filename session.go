@@ -13,6 +13,7 @@ import (
 type Session struct {
 	sandbox *Sandbox
 	backend backend.Session
+	lasting bool            // it is from OpenAt
 	life    context.Context // ends when Close begins
 	end     context.CancelFunc
 
@@ -70,7 +71,7 @@ func (s *Session) Dial(ctx context.Context, network, address string) (net.Conn, 
 }
 
 // Close kills every process in the sandbox and discards its private files, unless
-// [Session.Keep] keeps them. It may be called more than once.
+// [Session.Keep] keeps them or the session is from [Sandbox.OpenAt]. It may be called more than once.
 func (s *Session) Close() error {
 	s.closing.Do(func() {
 		s.end()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 
@@ -69,7 +70,9 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 //
 // The files are in dir, beneath "workspace" and "root". Each holds only what was
 // written, with a character device for each deletion. dir lies in the state
-// directory, and is the caller's to remove.
+// directory, and is the caller's to remove. What was written before the last checkpoint
+// lies beneath "checkpointed", and each later checkpoint copies it there again. A session
+// from [Sandbox.OpenAt] needs no keeping, and dir is then its own directory.
 //
 // A microVM's files cannot be reached once it has stopped. There Keep copies the
 // workspace's changed regular files as they are now, and dir may be set beside an
@@ -92,7 +95,7 @@ type rescue struct {
 // failure kept. It returns the call's error, which then says where the work is. part
 // is the subdirectory, of those that Keep describes, that the call concerns.
 func (r *rescue) after(ctx context.Context, s *Session, part string, err error) error {
-	if err != nil && (ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrConflict)) {
+	if s.lasting || err != nil && (ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrConflict)) {
 		return err
 	}
 	var release func()
@@ -101,7 +104,11 @@ func (r *rescue) after(ctx context.Context, s *Session, part string, err error) 
 		var errKeep error
 		dir, release, errKeep = s.Keep(ctx)
 		if dir != "" {
-			err = &spec.Kept{Err: err, Dir: filepath.Join(dir, part)}
+			// After a checkpoint, some of the work is in another subdirectory.
+			if _, missing := os.Lstat(filepath.Join(dir, state.Checkpointed)); missing != nil {
+				dir = filepath.Join(dir, part)
+			}
+			err = &spec.Kept{Err: err, Dir: dir}
 		}
 		if errKeep != nil {
 			err = fmt.Errorf("%w\n%s", err, errKeep.Error())

@@ -1,10 +1,12 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
@@ -162,6 +164,15 @@ func (e *Engine) probeLayers(ctx context.Context) (err error) {
 	}
 	e.egress, err = egress.Start(e.Egress, e.uses(spec.EBPF), e.Logger)
 	return err
+}
+
+// imageName tells the image from others: by its digest, or else by its path.
+func (e *Engine) imageName() string {
+	if e.image == nil {
+		return ""
+	}
+	resolved, _ := filepath.EvalSymlinks(e.Image.Path())
+	return cmp.Or(e.image.Digest, resolved, e.Image.Path())
 }
 
 // compile compiles every layer for one of the two set-ups.

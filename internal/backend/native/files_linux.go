@@ -120,6 +120,7 @@ func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm 
 	if err != nil {
 		return err
 	}
+	s.record()
 	err = backend.Copy(ctx, f, r)
 	return errors.Join(err, f.Close())
 }

@@ -31,7 +31,7 @@ func newIsolated(e *Engine) (*isolated, error) {
 	}
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
 	root := rootfs.New(rootfs.Config{
-		Spec: &e.Spec, Local: e.Local, Image: e.image, Mounts: true, UID: user.UID, GID: user.GID, IDs: user.IDs,
+		Spec: &e.Spec, Local: e.Local, Image: e.image, ImageName: e.imageName(), Mounts: true, UID: user.UID, GID: user.GID, IDs: user.IDs,
 	})
 	root.AddFiles(set.NetworkFiles())
 	if e.image == nil {

@@ -16,21 +16,35 @@ import (
 
 // Open implements backend.Engine.
 func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
-	if r.From != nil || r.At != "" {
-		return nil, backend.ErrNoHistory
-	}
 	opened := r.Into(e.Spec)
 	if err := cmp.Or(opened.CheckAgainst(&e.Spec, e.PathsLater), e.setUp.admit(opened)); err != nil {
 		return nil, err
+	}
+	hasHistory := !r.Once && e.root.HasHistory(opened)
+	switch {
+	case r.From == nil && r.At == "":
+	case hasHistory:
+		return e.reopen(ctx, opened, r)
+	default:
+		return nil, backend.ErrNoHistory
 	}
 	s, err := e.pool.TakeOr(ctx, e.prepare)
 	if err != nil {
 		return nil, err
 	}
 	s.once = r.Once
-	if err := s.finishOpening(ctx, opened, r.Dir); err != nil {
+	if hasHistory {
+		err = s.files.Begin(opened)
+	}
+	if err == nil {
+		err = s.finishOpening(ctx, opened, r.Dir)
+	}
+	if err != nil {
 		_ = s.Close()
 		return nil, err
+	}
+	if hasHistory {
+		return newSeries(s, opened, r.Dir), nil
 	}
 	return s, nil
 }
@@ -53,8 +67,12 @@ func (e *Engine) prepare(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{e: e, helper: helper}
-	if err := s.prepare(ctx); err != nil {
+	work, err := e.root.NewWork()
+	s := &session{e: e, helper: helper, files: work.NewFiles()}
+	if err == nil {
+		err = s.prepare(ctx)
+	}
+	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
@@ -75,9 +93,6 @@ func (e *Engine) prepareAndWait(ctx context.Context) (*session, error) {
 
 func (s *session) prepare(ctx context.Context) (err error) {
 	e := s.e
-	if s.files, err = e.root.NewFiles(); err != nil {
-		return err
-	}
 	if err := e.cgroup.MakeKillable(s.helper.PID()); err != nil {
 		return err
 	}
@@ -101,7 +116,7 @@ func (s *session) sealEarly(ctx context.Context) error {
 
 // seal looks at the host's paths as they are now, and queues the second stage.
 func (s *session) seal(ctx context.Context, opened *spec.Spec) error {
-	if err := s.files.Look(opened); err != nil {
+	if err := s.files.Look(ctx, opened); err != nil {
 		return err
 	}
 	return s.queue(ctx, s.steps(ctx, sealStage, nil))
@@ -118,6 +133,7 @@ func (s *session) reachable() landlock.Files {
 // finishOpening makes a prepared sandbox ready for its first command.
 func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir string) error {
 	e := s.e
+	s.files.Lasts = !s.once
 	if !s.sealQueued() {
 		if err := s.seal(ctx, opened); err != nil {
 			return err
@@ -129,14 +145,31 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 	s.env = spec.MergeEnv(e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
 	s.workdir = s.files.Workdir(dir)
 	if !s.once {
-		s.files.MarkBaseline()
+		if err := s.files.MarkBaseline(); err != nil {
+			return err
+		}
 	}
 	s.files.WatchDisk(s.helper, s.running.Any, s.running.Deny)
 	if s.once {
 		return nil // the command's start is queued behind the set-up, which saves a round trip
 	}
 	defer e.pool.Refill()
-	return s.awaitSetUp(ctx)
+	if err := s.awaitSetUp(ctx); err != nil {
+		return err
+	}
+	s.adoptReturned()
+	return nil
+}
+
+// adoptReturned hands the files the descriptors that the last stage of the set-up has
+// returned. That stage must have ended, or the helper.
+func (s *session) adoptReturned() {
+	if s.adopted || len(s.queued) == 0 {
+		return
+	}
+	s.adopted = true
+	reply, _ := s.queued[len(s.queued)-1].Wait(context.Background()) // a failed stage returns none
+	s.files.Adopt(reply.FDs)
 }
 
 // queue sends one stage of the set-up without waiting for it. If it fails, the helper

@@ -42,6 +42,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 		return nil, err
 	}
 	s.files.Disk.CommandStarts(ctx)
+	s.record()
 	p := &process{Command: c, s: s}
 	s.mu.Lock()
 	s.commands++
@@ -162,6 +163,7 @@ func (p *process) Wait() (backend.Status, error) {
 		errs = append(errs, p.input.Finish())
 	}
 	s.link.Sync()
+	s.record()
 	s.files.Disk.CommandEnded(status.CPU)
 	errs = append(errs, s.e.setUp.commandEnded(p, status))
 	if p.explainer != nil {

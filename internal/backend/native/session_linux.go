@@ -17,13 +17,16 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// session implements backend.Session.
+// session is one sandbox. It implements backend.Session, but has checkpoints only as part of
+// a series.
 type session struct {
 	backend.NoHistory
-	e      *Engine
-	helper *client.Helper
-	queued []*client.Request // the stages of the set-up
-	once   bool              // as in backend.Request
+	e        *Engine
+	helper   *client.Helper
+	queued   []*client.Request // the stages of the set-up
+	adopted  bool              // see adoptReturned
+	once     bool              // as in backend.Request
+	inSeries bool              // its work outlives it
 
 	// This sandbox's share of the layers.
 	files  *rootfs.Files
@@ -62,6 +65,10 @@ func (s *session) use() error {
 	return nil
 }
 
+// record brings the baseline up to date with what commands have written. A failure, as on a
+// full disk, must not fail a command. Checkpoint and Sync try again, and report it.
+func (s *session) record() { _ = s.files.Record(context.Background()) }
+
 func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
 	if err := s.use(); err != nil {
 		return nil, err
@@ -78,12 +85,12 @@ func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
 	return s.files.Save(ctx, dir)
 }
 
-func (s *session) Keep(context.Context) (dir string, release func(), err error) {
+func (s *session) Keep(ctx context.Context) (dir string, release func(), err error) {
 	if err := s.use(); err != nil {
 		return "", nil, err
 	}
 	defer s.users.Done()
-	return s.files.Keep()
+	return s.files.Keep(ctx)
 }
 
 func (s *session) Close() error {
@@ -107,8 +114,16 @@ func (s *session) Close() error {
 
 func (s *session) clean() error {
 	s.renames.Stop()
+	s.files.Stop()
 	s.helper.Close()
 	s.files.Disk.Stop()
 	s.users.Wait()
-	return errors.Join(s.link.Close(), s.cgroup.Remove(), s.files.Remove())
+	// If set-up was cut short, nobody has taken the descriptors that it returned.
+	s.adoptReturned()
+	s.files.Stop()
+	err := errors.Join(s.link.Close(), s.cgroup.Remove(), s.files.DropSnapshots())
+	if s.inSeries {
+		return err
+	}
+	return errors.Join(err, s.files.Close())
 }

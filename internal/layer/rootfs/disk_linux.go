@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -17,35 +18,87 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/proc"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// WatchDisk starts to enforce the disk limit, if the policy has one and the sandbox
-// has directories on disk. running reports whether any command runs, and deny hears
-// when the limit is reached.
+// Watches keeps a sandbox within its limits on disk.
+type Watches []*disklimit.Watch
+
+// CommandStarts is as in disklimit.Watch.
+func (ws Watches) CommandStarts(ctx context.Context) {
+	for _, w := range ws {
+		w.CommandStarts(ctx)
+	}
+}
+
+// CommandEnded is as in disklimit.Watch.
+func (ws Watches) CommandEnded(cpu time.Duration) {
+	for _, w := range ws {
+		w.CommandEnded(cpu)
+	}
+}
+
+// Reserve is as in disklimit.Watch.
+func (ws Watches) Reserve(pid, fd int, offset, length int64) (errno unix.Errno) {
+	for _, w := range ws {
+		errno = cmp.Or(errno, w.Reserve(pid, fd, offset, length))
+	}
+	return errno
+}
+
+// Stop ends the watches.
+func (ws Watches) Stop() {
+	for _, w := range ws {
+		w.Stop()
+	}
+}
+
+// Processes returns the processes that a sandbox's helper has started.
+func (f *Files) Processes(helper *client.Helper) proc.Tree {
+	return proc.Tree{PID: helper.PID(), Warden: !f.root.config.Mounts, Gone: helper.Gone()}
+}
+
+// WatchDisk starts to enforce the limits on the sandbox's directories on disk, if it has
+// any. running reports whether any command runs, and deny hears when a limit is reached.
 func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(spec.Denial)) {
 	c := &f.root.config
-	limit := c.Spec.DiskLimit
-	if limit == 0 || f.State == "" || c.Spec.Disabled {
+	if f.State == "" || c.Spec.Disabled {
 		return
 	}
-	watched := disklimit.Sandbox{
-		Limit: limit, State: f.State,
-		PID: helper.PID(), Warden: !c.Mounts, Gone: helper.Gone(), Running: running,
-		Reaped: func(ctx context.Context) (int64, error) { return reapedWrites(ctx, helper) },
-		Deny:   func() { deny(diskDenial(limit)) },
-		Kill:   func() { killAll(helper) },
+	watch := func(limit int64, denial spec.Denial, dirs []string, covers func(string) bool) {
+		if limit == 0 {
+			return
+		}
+		meter := state.Meter{Map: c.IDs, Upper: true}
+		if !c.Mounts {
+			meter = state.Meter{Unlock: true}
+		}
+		f.Disk = append(f.Disk, disklimit.Start(disklimit.Sandbox{
+			Limit: limit, State: f.State, Dirs: dirs, Meter: meter, Covers: covers,
+			Tree: f.Processes(helper), Running: running,
+			Reaped: func(ctx context.Context) (int64, error) { return reapedWrites(ctx, helper) },
+			Deny:   func() { deny(denial) },
+			Kill:   func() { killAll(helper) },
+		}))
 	}
-	if c.Mounts {
-		watched.Dirs = slices.Collect(maps.Values(f.tree.Uppers))
-		watched.Meter = state.Meter{Map: c.IDs, Upper: true}
-		watched.Covers = f.inOverlay()
-	} else {
-		watched.Dirs = []string{f.State}
-		watched.Meter = state.Meter{Unlock: true}
-		watched.Covers = f.InState
+	limit := c.Spec.DiskLimit
+	if !c.Mounts {
+		watch(limit, diskDenial(limit), []string{f.State}, f.InState)
+		return
 	}
-	f.Disk = disklimit.Start(watched)
+	if len(f.tree.Uppers) > 0 {
+		watch(limit, diskDenial(limit), slices.Collect(maps.Values(f.tree.Uppers)), f.inOverlay())
+	}
+	// The private directories keep the limit that they had in memory.
+	if f.tree.Private {
+		watch(f.tree.TempSize, f.scratchDenial(), []string{f.liveDir() + "/" + state.PrivateUpper}, f.inPrivate)
+	}
+}
+
+func (f *Files) inPrivate(path string) bool {
+	n := f.View.Cover(path)
+	return n != nil && checkpointed(n)
 }
 
 // inOverlay returns a test of whether a path inside leads into an overlay.
@@ -99,7 +152,6 @@ func (f *Files) CheckScratch(denials *spec.Denials, openPath func(ctx context.Co
 	if f.tree == nil || f.tree.TempSize == 0 {
 		return
 	}
-	limit := f.tree.TempSize
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	shm, err := openPath(ctx, "/dev/shm")
@@ -112,12 +164,17 @@ func (f *Files) CheckScratch(denials *spec.Denials, openPath func(ctx context.Co
 	if err != nil || scratch.Bavail > 0 && scratch.Ffree > 0 {
 		return
 	}
-	d := diskDenial(limit)
+	d := f.scratchDenial()
 	if scratch.Bavail > 0 {
-		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(limit))
-	}
-	if f.root.config.Spec.Namespaces.TempSize != 0 {
-		d.Advice = spec.Double(spec.RaiseTempSize, limit)
+		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(f.tree.TempSize))
 	}
 	denials.Add(d)
+}
+
+func (f *Files) scratchDenial() spec.Denial {
+	d := diskDenial(f.tree.TempSize)
+	if f.root.config.Spec.Namespaces.TempSize != 0 {
+		d.Advice = spec.Double(spec.RaiseTempSize, f.tree.TempSize)
+	}
+	return d
 }

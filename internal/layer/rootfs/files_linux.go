@@ -2,78 +2,57 @@ package rootfs
 
 import (
 	"cmp"
-	"fmt"
-	"io/fs"
-	"os"
+	"context"
+	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/disklimit"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/sys/ids"
-	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Files is one sandbox's share of the layer.
+// Files is one sandbox's share of the layer: one mounting of a Work.
 type Files struct {
-	root *Root
+	*Work
+	// Lasts says that the sandbox is for more than one command. Set it before Look.
+	Lasts bool
 
 	// Look sets these. Policy has the sandbox's own workspace and grants.
 	Policy *view.Policy
 	View   *view.View
+	looked time.Time // when Look began
 
-	// State is the sandbox's directory on the host's disk, or empty if it needs none.
-	// It holds the upper directories of overlays, or the private directories of a
-	// sandbox without mounts.
-	State  string
-	keeper state.Keeper
-	tree   *mounts.Tree // nil without mounts
+	tree *mounts.Tree // nil without mounts
 
-	// Disk is nil unless WatchDisk has found something to watch. Its methods work either way.
-	Disk *disklimit.Watch
+	// Disk is empty unless WatchDisk has found something to watch.
+	Disk Watches
 
-	looked    time.Time   // when Look began
-	workspace fs.FileInfo // a copy-on-write workspace's host directory, as of then
-	ledger    changes.Ledger
+	masks     string // what masksOf made of View
+	shields   int    // how many of the session's are laid
+	snapshots snapshots
+
+	mu       sync.Mutex
+	hidden   []string // as in changes.Source; Sync adds to it
+	overlays []int    // handles for mounts.Refresh
+	recorder *changes.Recorder
+	stopped  bool
 }
 
-// NewFiles starts a sandbox's files. It returns a Files to Remove even with an error.
-func (r *Root) NewFiles() (*Files, error) {
-	f := &Files{root: r}
-	if r.mounts != nil {
-		f.tree = &mounts.Tree{Host: r.mounts}
+// NewFiles starts a sandbox's files. A Work has only one at a time that is not stopped.
+func (w *Work) NewFiles() *Files {
+	f := &Files{Work: w}
+	if w.root.mounts != nil {
+		f.tree = &mounts.Tree{Host: w.root.mounts, Layers: w.layers()}
 	}
-	if !r.needsState {
-		return f, nil
-	}
-	return f, f.makeState()
-}
-
-func (f *Files) makeState() error {
-	c := &f.root.config
-	root, err := state.Open(c.Spec.StateDir)
-	if err == nil {
-		f.State, err = root.New()
-	}
-	if err == nil && c.IDs.Kind == ids.Shifted {
-		uid, _ := c.IDs.UIDs.ToHost(c.UID)
-		gid, _ := c.IDs.GIDs.ToHost(c.GID)
-		err = os.Chown(f.State, int(uid), int(gid))
-	}
-	if err != nil {
-		return fmt.Errorf("state directory: %w", err)
-	}
-	if f.tree != nil {
-		f.tree.State = f.State
-	}
-	return nil
+	return f
 }
 
 // Look works out what commands will see, from the workspace and grants of s and
 // the host's files as they are now.
-func (f *Files) Look(s *spec.Spec) error {
+func (f *Files) Look(ctx context.Context, s *spec.Spec) error {
 	f.looked = time.Now()
 	policy := f.root.view.For(viewed(s))
 	seen, err := policy.Look()
@@ -82,9 +61,56 @@ func (f *Files) Look(s *spec.Spec) error {
 	}
 	f.Policy, f.View = policy, seen
 	if f.State == "" && hasOverlay(seen) {
-		return f.makeState()
+		if err := f.makeState(); err != nil {
+			return err
+		}
 	}
-	return nil
+	if f.tree == nil {
+		return nil
+	}
+	f.tree.State, f.tree.Lasts = f.State, f.Lasts
+	if f.copyOnWrite() {
+		f.hidden = policy.HiddenInWorkspace(seen)
+	}
+	if !f.followsHost() || !f.copyOnWrite() {
+		return nil
+	}
+	f.tree.Shield, f.masks = true, masksOf(seen)
+	if err := f.layShields(ctx); err != nil {
+		return err
+	}
+	return f.dropIdleMasks()
+}
+
+// Adopt takes over the descriptors that the steps of MountGrants have returned.
+func (f *Files) Adopt(fds []int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.overlays = fds
+}
+
+// Refresh makes the overlays of the host's directories see those as they are now, except
+// for the paths that a process is using. It does nothing unless Lasts is set.
+func (f *Files) Refresh() (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, handle := range f.overlays {
+		err = cmp.Or(err, mounts.Refresh(handle))
+	}
+	return err
+}
+
+// Stop lets go of the sandbox's mounts. Call it before the helper is ended, which then takes
+// them apart.
+func (f *Files) Stop() {
+	f.mu.Lock()
+	recorder, overlays := f.recorder, f.overlays
+	f.recorder, f.overlays, f.stopped = nil, nil, true
+	f.mu.Unlock()
+	recorder.Close()
+	for _, handle := range overlays {
+		unix.Close(handle)
+	}
 }
 
 // Home is the commands' home directory, as they see it.
@@ -105,13 +131,4 @@ func (f *Files) Workdir(dir string) string {
 		return cmp.Or(dir, img.WorkingDir, "/")
 	}
 	return cmp.Or(dir, f.Home())
-}
-
-// Remove removes the state directory, unless Keep keeps it. Every process of the
-// sandbox has to be dead.
-func (f *Files) Remove() error {
-	if f.State == "" {
-		return nil
-	}
-	return f.keeper.Remove(f.State, f.root.config.IDs)
 }

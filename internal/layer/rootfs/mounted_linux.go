@@ -3,6 +3,8 @@ package rootfs
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -18,16 +20,29 @@ import (
 // grant, and pivot into it. The root must not be an image: an image's mount points
 // have to be known before it is mounted, so all of it waits for MountGrants.
 func (f *Files) MountBase(ctx context.Context, p *plan.Plan) {
-	f.tree.Root(ctx, p, f.root.view.Base())
+	nodes := f.root.view.Base()
+	if f.tree.Private {
+		nodes = slices.DeleteFunc(nodes, checkpointed)
+	}
+	f.tree.Root(ctx, p, nodes)
 }
+
+func checkpointed(n *view.Node) bool { return mounts.PrivateName(n) != "" }
 
 // MountGrants adds the steps that mount the rest of what Look found.
 func (f *Files) MountGrants(ctx context.Context, p *plan.Plan) {
+	nodes := f.View.Nodes
 	if f.root.config.Image != nil {
-		f.tree.Root(ctx, p, f.View.Nodes)
-	} else {
-		f.tree.Attach(ctx, p, f.View.Nodes)
+		f.tree.Root(ctx, p, nodes)
+		return
 	}
+	if f.tree.Private {
+		private := slices.DeleteFunc(f.root.view.Base(), func(n *view.Node) bool { return !checkpointed(n) || slices.Contains(nodes, n) })
+		nodes = append(private, nodes...)
+		slices.SortStableFunc(nodes, func(a, b *view.Node) int { return strings.Compare(a.Path, b.Path) })
+		f.tree.MountPrivate(ctx, p, nodes)
+	}
+	f.tree.Attach(ctx, p, nodes)
 }
 
 // DetachHost adds the steps that put the host's root out of reach for good.

@@ -6,7 +6,7 @@ import (
 )
 
 // HasOverlay reports whether the sandbox has mounted any overlay. Call it after MountGrants.
-func (f *Files) HasOverlay() bool { return f.tree != nil && len(f.tree.Uppers) > 0 }
+func (f *Files) HasOverlay() bool { return f.tree != nil && (len(f.tree.Uppers) > 0 || f.tree.Private) }
 
 // FromHost reports whether a path inside leads to the host's own files, with no overlay
 // of the sandbox in between.

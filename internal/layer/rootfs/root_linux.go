@@ -25,6 +25,8 @@ type Config struct {
 	Spec  *spec.Spec
 	Local view.Local
 	Image *image.Lease // nil for the host's system directories
+	// ImageName tells the image from others, as checkpoint.Origin needs.
+	ImageName string
 	// Mounts says that sandboxes have a mount namespace.
 	Mounts bool
 	// UID and GID are the commands' ids inside, and IDs maps them to the host's.

@@ -1,80 +1,204 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
-	"path"
-	"time"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// MarkBaseline records the moment from which a change to the host's files counts as
-// a conflict with the commands' changes. Call it before the first command of a
-// sandbox whose Changes may be read.
-func (f *Files) MarkBaseline() {
-	if !f.Policy.Spec.CopyOnWrite() {
-		return
-	}
-	changes.AwaitFileClock(f.looked)
-	// This lets Apply notice that the directory itself has been replaced.
-	f.workspace, _ = os.Stat(f.View.Workspace.Source)
+// Work is what a session's commands have written. An overlay cannot gain or lose a layer
+// while it is mounted, so a session goes from one sandbox to the next, and its Work passes
+// from each one's Files to the next.
+//
+// The methods that change a Work need the session to themselves.
+type Work struct {
+	root *Root
+
+	// State is the session's directory on the host's disk, or empty if it needs none.
+	// It holds the upper directories of overlays, or the private directories of a
+	// sandbox without mounts.
+	State  string
+	keeper state.Keeper
+	// keeping is held while the frozen layers are copied for the keeper.
+	keeping sync.Mutex
+
+	// head holds the frozen layers and the shields. It is nil without Begin.
+	head *checkpoint.Checkpoint
+	// store takes new layers. It is nil until the first is made, unless it is lasting.
+	store *checkpoint.Store
+	// live holds a lasting session's upper directories, in place of State.
+	live *checkpoint.Part
+	// layered says that the home and the temporary directories have moved from memory to disk.
+	layered bool
+
+	ledger    *changes.Ledger
+	workspace fs.FileInfo // a copy-on-write workspace's host directory, at the first Look
+	current   atomic.Pointer[Files]
+	// releaseNotifier ends the hold that Begin takes.
+	releaseNotifier func()
 }
 
-// Changes scans the upper directory of a copy-on-write workspace.
-func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
-	if !f.copyOnWrite() {
-		return nil, spec.Conflict(fmt.Sprintf("Changes needs a copy-on-write workspace: see %s", spec.WorkspaceCopyOnWrite))
+// NewWork returns an empty Work. It returns one to Close even with an error.
+func (r *Root) NewWork() (*Work, error) {
+	w := r.newWork()
+	if !r.needsState {
+		return w, nil
 	}
-	c, w := &f.root.config, f.View.Workspace
-	source := changes.Source{
-		Upper: f.tree.Uppers[w.Path], Lower: w.Source, Target: w.Source, Since: f.looked,
-		Map: c.IDs, Ledger: &f.ledger, Temp: c.Spec.StateDir, SkipIgnored: skipIgnored,
-		Hidden: f.Policy.HiddenInWorkspace(f.View),
+	return w, w.makeState()
+}
+
+func (r *Root) newWork() *Work {
+	return &Work{root: r, ledger: &changes.Ledger{Baseline: baseline.New()}, releaseNotifier: func() {}}
+}
+
+func (w *Work) makeState() error {
+	root, err := state.Open(w.root.config.Spec.StateDir)
+	if err == nil {
+		w.State, err = root.New()
 	}
-	if w.FromImage {
-		source.Lower, source.LowerIn, source.Target, source.Since = c.Image.Dir, w.Path, "", time.Time{}
-	} else {
-		source.Opened = f.workspace
+	if err == nil {
+		err = w.giveToCommands(w.State)
 	}
-	for _, n := range f.View.Nodes {
-		if upper := f.tree.Uppers[n.Path]; path.Base(upper) == state.GitUpper {
-			source.Git = &changes.Source{Upper: upper, Lower: n.Source, Map: source.Map, Temp: source.Temp}
+	if err != nil {
+		return fmt.Errorf("state directory: %w", err)
+	}
+	return nil
+}
+
+// commandsOwner returns the host ids that a root caller's commands run under.
+func (w *Work) commandsOwner() (uid, gid uint32, shifted bool) {
+	c := &w.root.config
+	uid, _ = c.IDs.UIDs.ToHost(c.UID)
+	gid, _ = c.IDs.GIDs.ToHost(c.GID)
+	return uid, gid, c.IDs.Kind == ids.Shifted
+}
+
+// giveToCommands lets the helper make entries in dir under the commands' ids.
+func (w *Work) giveToCommands(dir string) error {
+	if uid, gid, shifted := w.commandsOwner(); shifted {
+		return os.Chown(dir, int(uid), int(gid))
+	}
+	return nil
+}
+
+// liveDir holds the upper directories that checkpoints take.
+func (w *Work) liveDir() string {
+	if w.live != nil {
+		return w.live.Dir
+	}
+	return w.State
+}
+
+func (w *Work) parts(role checkpoint.Role) []*checkpoint.Part {
+	if w.head == nil {
+		return nil
+	}
+	return w.head.Parts(role)
+}
+
+// topFirst returns the directories of parts, which are listed oldest first.
+func topFirst(parts []*checkpoint.Part) (dirs []string) {
+	for _, p := range slices.Backward(parts) {
+		dirs = append(dirs, p.Dir)
+	}
+	return dirs
+}
+
+func (w *Work) layers() mounts.Layers {
+	l := mounts.Layers{Frozen: topFirst(w.parts(checkpoint.Layers)), Private: w.layered && w.root.config.Image == nil}
+	if w.live != nil {
+		l.Live = w.live.Dir
+	}
+	return l
+}
+
+// stack returns the layers that one overlay has been written to, top first. The live one is
+// missing between two sandboxes.
+func (w *Work) stack(name string) (dirs []string) {
+	for _, dir := range append([]string{w.liveDir()}, topFirst(w.parts(checkpoint.Layers))...) {
+		if _, err := os.Lstat(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
+			dirs = append(dirs, filepath.Join(dir, name))
 		}
 	}
-	return changes.Scan(ctx, source)
+	return dirs
 }
 
-// Save writes the image to dir, with what the sandbox has changed in it.
-func (f *Files) Save(ctx context.Context, dir string) (image.Image, error) {
-	lease := f.root.config.Image
-	if lease == nil {
-		return image.Image{}, spec.Conflict(fmt.Sprintf("Save needs an image: see %s", spec.WithOverlay))
+// written describes one overlay's written layers for package changes.
+func (w *Work) written(name string) changes.Source {
+	source := changes.Source{Upper: filepath.Join(w.liveDir(), name), Map: w.root.config.IDs, Temp: w.root.config.Spec.StateDir}
+	if dirs := w.stack(name); len(dirs) > 0 {
+		source.Upper, source.Frozen = dirs[0], dirs[1:]
 	}
-	uppers := []image.Upper{{Dir: f.tree.Uppers["/"], At: "/"}}
-	if w := f.View.Workspace; w != nil && w.FromImage {
-		uppers = append(uppers, image.Upper{Dir: f.tree.Uppers[w.Path], At: w.Path})
+	return source
+}
+
+// keepFrozen copies the frozen layers into the state directory, if that is being kept.
+// Their own directories may belong to another session, and go with their last user.
+func (w *Work) keepFrozen(ctx context.Context) error {
+	w.keeping.Lock()
+	defer w.keeping.Unlock()
+	frozen, dir := topFirst(w.parts(checkpoint.Layers)), filepath.Join(w.State, state.Checkpointed)
+	if !w.keeper.Held() {
+		return nil
 	}
-	img, err := image.Save(ctx, dir, lease, uppers)
+	err := w.remove(dir)
+	if err == nil && len(frozen) > 0 {
+		work := []string{state.WorkspaceUpper, state.RootUpper, state.GitUpper}
+		copier := layers.Copier{Map: w.root.config.IDs, Skip: func(name string, _ *unix.Stat_t) bool {
+			return !strings.Contains(name, "/") && !slices.Contains(work, name)
+		}}
+		err = cmp.Or(os.Mkdir(dir, 0o700), copier.Merge(ctx, dir, frozen...))
+	}
 	if err != nil {
-		return img, fmt.Errorf("save: %w", err)
+		return fmt.Errorf("keep what was written before the last checkpoint: %w", err)
 	}
-	return img, nil
+	return nil
 }
 
-// Keep makes the overlays' upper directories outlast the sandbox.
-func (f *Files) Keep() (dir string, release func(), err error) {
-	if f.root.config.Image == nil && !f.copyOnWrite() {
-		return "", nil, spec.Conflict("there is no writable copy-on-write workspace, and no image")
+func (w *Work) remove(paths ...string) (err error) {
+	agent := owner.New(w.root.config.IDs)
+	defer agent.Close()
+	for _, name := range paths {
+		err = errors.Join(err, agent.RemoveAll(name))
 	}
-	return f.keeper.Keep(f.State)
+	return err
 }
 
-func (f *Files) copyOnWrite() bool {
-	return f.View.Workspace != nil && f.View.Workspace.Kind == view.Overlay
+// Close removes the work, unless it is lasting or Keep keeps it. Every process of the
+// sandbox has to be dead.
+func (w *Work) Close() error {
+	defer w.releaseNotifier()
+	var err error
+	if w.store.Lasting() {
+		// An overlay's work directory has mode 0, which would get in the way of rm -r.
+		err = errors.Join(w.ledger.Baseline.Flush(), w.Ready())
+	}
+	w.ledger.Baseline.Attach("", nil)
+	if w.State != "" && !w.store.Lasting() {
+		err = w.keeper.Remove(w.State, w.root.config.IDs)
+	}
+	err = errors.Join(err, w.store.Close(), w.head.Close())
+	if w.live != nil {
+		err = errors.Join(err, checkpoint.Release(w.live))
+	}
+	return err
 }

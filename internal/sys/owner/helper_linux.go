@@ -118,3 +118,10 @@ func (h *helper) link(dir int, from, to string) error {
 	})
 	return err
 }
+
+func (h *helper) rename(from, to string) error {
+	_, err := h.run(unix.AT_FDCWD, func(p *plan.Plan, dir plan.Arg) {
+		p.Call("rename", unix.SYS_RENAMEAT2, dir, p.String(from), dir, p.String(to))
+	})
+	return err
+}

@@ -52,13 +52,3 @@ func settable(name string) bool {
 	overlays := strings.HasPrefix(name, "user.overlay.") && !strings.HasPrefix(name, "user.overlay.overlay.")
 	return strings.HasPrefix(name, "user.") && !overlays || strings.HasPrefix(name, "system.posix_acl_")
 }
-
-// Link makes a hard link between two paths beneath dir. The paths may have several
-// components, so nobody else may be writing to dir.
-func (a *Agent) Link(dir int, from, to string) error {
-	h, err := a.helperFor(unix.Linkat(dir, from, dir, to, 0))
-	if h == nil {
-		return err
-	}
-	return h.link(dir, from, to)
-}

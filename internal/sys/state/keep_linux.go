@@ -44,6 +44,13 @@ func (k *Keeper) Keep(dir string) (link string, release func(), err error) {
 	return k.link, sync.OnceFunc(k.release), nil
 }
 
+// Held reports whether the work is being kept.
+func (k *Keeper) Held() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.holds > 0
+}
+
 func (k *Keeper) release() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -105,7 +112,7 @@ func trim(dir string, m ids.Map) (hasWork bool, err error) {
 	defer agent.Close()
 	for _, entry := range entries {
 		name := filepath.Join(dir, entry.Name())
-		if !slices.Contains([]string{WorkspaceUpper, RootUpper, GitUpper}, entry.Name()) {
+		if !slices.Contains([]string{WorkspaceUpper, RootUpper, GitUpper, Checkpointed}, entry.Name()) {
 			err = errors.Join(err, agent.RemoveAll(name))
 			continue
 		}

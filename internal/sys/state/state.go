@@ -14,7 +14,10 @@ package state
 const (
 	WorkspaceUpper = "workspace"
 	RootUpper      = "root"
-	GitUpper       = "git" // a git directory outside the workspace
+	GitUpper       = "git"     // a git directory outside the workspace
+	PrivateUpper   = "private" // the home and the temporary directories, once they are on disk
+	// Checkpointed holds the first three again, with what was written before the last checkpoint.
+	Checkpointed = "checkpointed"
 )
 
 // Root is a base directory that new state directories go in.

@@ -24,6 +24,7 @@ var rootModules = []string{
 	"github.com/rogpeppe/go-internal",
 	"github.com/x448/float16",
 	"golang.org/x/net",
+	"golang.org/x/sync",
 	"golang.org/x/sys",
 	"golang.org/x/text",
 	"kernel.org/pub/linux/libs/security/libcap/psx",

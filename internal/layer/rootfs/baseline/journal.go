@@ -108,17 +108,17 @@ func (b *Baseline) Attach(path string, earlier []string) {
 	b.journal.path, b.journal.earlier = path, earlier
 }
 
-// Flush writes the changes so far to the journal. It may be called on nil.
-func (b *Baseline) Flush() error {
-	if b == nil {
-		return nil
-	}
+// Flush writes the changes so far to the journal.
+func (b *Baseline) Flush() error { return b.AtRest(func() error { return nil }) }
+
+// AtRest flushes the journal, and keeps it from changing while use copies or moves it.
+func (b *Baseline) AtRest(use func() error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.journal.flush(); err != nil {
 		return fmt.Errorf("record the workspace's baseline: %w", err)
 	}
-	return nil
+	return use()
 }
 
 // Keep stores the content of a regular file for Content, if a merge or a Sync could use it.

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
@@ -107,21 +108,24 @@ func writeDraft(ctx context.Context, dir *os.Root, host *file, content []byte) e
 	return cmp.Or(f.Chmod(mode), f.Close(), dir.Chtimes(Draft, time.Time{}, host.info.ModTime()))
 }
 
-// sameIndex reports whether the session's git index stages the same files as its baseline.
-// git status rewrites the index just to refresh its cache of timestamps. If that counted as
-// a change, the session would keep an old index beside the host's new HEAD.
-func (s *syncer) sameIndex(name string, base Record, ours []byte) (same bool) {
+// indexUntouched reports whether the session's git index stages the same files as the
+// host's, or as its baseline. git status rewrites the index just to refresh its cache of
+// timestamps. If that counted as a change, the session would keep an old index beside the
+// host's new HEAD.
+func (s *syncer) indexUntouched(name string, base Record, ours, theirs []byte) (same bool) {
 	if !isGitIndex(name) || ours == nil {
 		return false
 	}
-	s.Contents(map[owner.Hash]bool{base.Hash: true}, nil, func(_ owner.Hash, old []byte) {
-		for _, format := range []gitdata.Format{gitdata.SHA1, gitdata.SHA256} {
-			a, okOld := staged(old, format)
-			b, okOurs := staged(ours, format)
-			same = same || okOld && okOurs && a == b
-		}
+	s.Contents(map[owner.Hash]bool{base.Hash: true}, nil, func(_ owner.Hash, old []byte) { same = stageSame(ours, old) })
+	return same || stageSame(ours, theirs)
+}
+
+func stageSame(a, b []byte) bool {
+	return slices.ContainsFunc([]gitdata.Format{gitdata.SHA1, gitdata.SHA256}, func(format gitdata.Format) bool {
+		sumA, okA := staged(a, format)
+		sumB, okB := staged(b, format)
+		return okA && okB && sumA == sumB
 	})
-	return same
 }
 
 func staged(index []byte, format gitdata.Format) (sum [sha256.Size]byte, ok bool) {

@@ -217,7 +217,7 @@ func (s *syncer) directories(ctx context.Context, name string, base Record, host
 		}
 	}
 	if gained {
-		base.Stamp = Stamp{}
+		base.Stamp = Stamp{Inode: StampOf(host.info).Inode}
 	}
 	s.Set(name, base)
 	dir, err := host.enter()
@@ -228,7 +228,7 @@ func (s *syncer) directories(ctx context.Context, name string, base Record, host
 	// The stamp spares the next Sync a listing, so it waits until every entry is in.
 	complete, err := s.entries(ctx, name, dir, find, gained)
 	if complete && err == nil {
-		base.Stamp = s.stamp(host)
+		base.Stamp = cmp.Or(s.stamp(host), base.Stamp)
 		s.Set(name, base)
 	}
 	return err
@@ -274,7 +274,7 @@ func (s *syncer) files(ctx context.Context, name string, base Record, host, own 
 		}
 	}
 	if own.State != host.State {
-		untouched := !base.Unknown && !base.Unread() && (sameButSetID(own.State, base.State) || s.sameIndex(name, base, ours))
+		untouched := !base.Unknown && !base.Unread() && SameButSetID(own.State, base.State) || s.indexUntouched(name, base, ours, theirs)
 		special := host.Exists() && !host.IsDir() && !host.IsBlob()
 		if !untouched || special || own.dir == nil {
 			return nil
@@ -294,8 +294,8 @@ func (s *syncer) files(ctx context.Context, name string, base Record, host, own 
 	return nil
 }
 
-// sameButSetID compares two states without their set-id bits, which Apply and Sync drop.
-func sameButSetID(a, b State) bool {
+// SameButSetID compares two states without their set-id bits, which Apply and Sync drop.
+func SameButSetID(a, b State) bool {
 	a.Mode, b.Mode = a.Mode&^0o6000, b.Mode&^0o6000
 	return a == b
 }

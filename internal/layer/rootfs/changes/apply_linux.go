@@ -107,6 +107,10 @@ func (a *applier) apply(ctx context.Context, o Options) error {
 		return err
 	}
 	a.steps = steps
+	if err := a.shield(ctx); err != nil {
+		return fmt.Errorf("nothing was applied: keep the replaced files for other sessions and checkpoints: %w", err)
+	}
+	defer a.ledger.applied()
 	if len(steps) > 0 || len(a.dirs.final) > 0 {
 		err = a.transact(ctx)
 	}

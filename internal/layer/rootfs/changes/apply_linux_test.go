@@ -96,6 +96,8 @@ func TestOwnApplyIsNoConflict(t *testing.T) {
 	it.Must(t, l.scan().Apply(t.Context(), Options{}))
 	holds(t, l.Lower, files{"d/f": "3", "d/g": "3"})
 	put(t, l.Lower, files{"d/f": "host"})
+	lists(t, l.scan(), Options{})
+	put(t, l.Upper, files{"d/f": "4"})
 	conflicts(t, l.scan().Apply(t.Context(), Options{}), "d/f")
 }
 

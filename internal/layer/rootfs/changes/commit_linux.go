@@ -101,10 +101,9 @@ func (a *applier) placeAll() (placed []int, err error) {
 		st := a.steps[i]
 		err := a.move(st, true)
 		// Even a rename that fails or is undone updates the old file's ctime. The ledger
-		// keeps a later scan from mistaking that for an edit on the host. A file that is
-		// being merged does have such an edit.
-		if st.found.exists() && st.unmerged == nil {
-			a.ledger.record(st.path, st.found.version)
+		// keeps a later scan from mistaking that for an edit on the host.
+		if st.found.exists() && !st.stale && st.unmerged == nil && st.found.identity == st.old.identity {
+			a.ledger.confirm(st.path, st.old, a.content)
 		}
 		if errors.Is(err, unix.EEXIST) {
 			return placed, &ConflictError{[]string{st.path}}

@@ -91,10 +91,10 @@ func (s *Set) mergeEntry(ctx context.Context, host *tree, e *entry) error {
 // see their own version, so that is what their next edit starts from.
 func (a *applier) noteApplied(st step) {
 	if st.unmerged == nil {
-		a.ledger.record(st.path, st.want)
+		a.ledger.record(st.path, st.want, a.content)
 		return
 	}
-	a.ledger.record(st.path, *st.unmerged)
+	a.ledger.record(st.path, *st.unmerged, a.content)
 	if dir, err := a.host.id(); err == nil {
 		a.merged.add(dir, st.path)
 	}

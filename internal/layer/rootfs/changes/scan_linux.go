@@ -1,9 +1,9 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"slices"
@@ -59,7 +59,8 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 	c.findGitDir()
 	err = fill(c)
 	if err == nil {
-		err = c.markIgnored(ctx)
+		c.dropVacant()
+		err = cmp.Or(c.markIgnored(ctx), c.holdBases(ctx))
 	}
 	if err != nil {
 		c.Close()
@@ -82,79 +83,16 @@ func (c *collector) admit(ctx context.Context, name string) error {
 	return ctx.Err()
 }
 
-// compare adds an entry if now differs from the lower layer, and returns what the lower
-// layer has. mark is the spool's size before now's content was added, so that unchanged
-// content can be dropped again.
-func (c *collector) compare(ctx context.Context, name string, now version, mark int64) (snapshot, error) {
-	old, err := c.lower.look(ctx, name, c.holdOld)
-	if err != nil {
-		return old, err
-	}
-	if old.identity == now.identity {
-		if mark == c.content.size {
-			return old, nil
-		}
-		return old, c.content.rewind(mark)
-	}
-	// A directory's ctime changes whenever its entries do, and those are checked one by
-	// one. So it counts only if both versions are directories: they then differ in mode,
-	// and the host may be the side that changed it.
-	stale := old.exists() && ((!old.isDir() || now.isDir()) && c.late(old.stat.Ctim) || c.movedIn(name))
-	c.entries = append(c.entries, entry{path: name, old: old.version, new: now, stale: stale && !c.source.Ledger.has(name, old.version)})
-	return old, nil
-}
-
-// holdOld is the sink for the lower layer. A patch needs the old content of a text file,
-// but only git's id of a larger file. For a sparse file that id is slow to compute, so
-// its data is stored instead, in case a patch is asked for.
-func (c *collector) holdOld(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
-	if f, ok := r.(*os.File); ok && size > maxText {
-		var st unix.Stat_t
-		if err := unix.Fstat(int(f.Fd()), &st); err != nil {
-			return version{}, err
-		}
-		if !mostlyHoles(size, st.Blocks*512) {
-			return measureForGit(ctx, mode, r, size)
-		}
-	}
-	return c.content.add(ctx, mode, r, size)
-}
-
-// late reports whether a timestamp is from after the sandbox opened.
-func (s *Set) late(stamp unix.Timespec) bool {
-	return !s.source.Since.IsZero() && stamp.Nano() > s.source.Since.UnixNano()
-}
-
-// movedIn reports whether the host may have renamed a directory above name into place.
-// That updates the directory's ctime, but neither its mtime nor the timestamps of the
-// files in it. The caller must just have looked up name in the lower layer, so that the
-// directories on the way are open.
-func (c *collector) movedIn(name string) bool {
-	if c.source.Since.IsZero() {
-		return false
-	}
-	dir := path.Dir(name)
-	for _, fd := range slices.Backward(c.lower.fds[1:]) {
-		var st unix.Stat_t
-		if unix.Fstat(fd, &st) == nil && c.late(st.Ctim) && !c.late(st.Mtim) &&
-			!c.source.Ledger.has(dir, version{identity: identity{mode: st.Mode}}) {
-			return true
-		}
-		dir = path.Dir(dir)
-	}
-	return false
-}
-
 // Scan returns the changes in an upper layer. It reads the lower layer only at
 // their paths.
 func Scan(ctx context.Context, src Source) (*Set, error) {
 	return collect(ctx, src, func(c *collector) error {
-		upper, err := openTree(c.agent, src.Upper, "")
+		upper, err := openWritten(c.agent, &src)
 		if err != nil {
 			return err
 		}
 		defer upper.close()
-		upper.findWriters, c.lastWrite = true, time.Unix(0, 0)
+		c.lastWrite = time.Unix(0, 0)
 		s := scanner{collector: c, upper: upper}
 		if err := s.pass(ctx); err != nil {
 			return err
@@ -178,7 +116,7 @@ func Scan(ctx context.Context, src Source) (*Set, error) {
 
 type scanner struct {
 	*collector
-	upper   *tree
+	upper   *written
 	orphans []int     // entries that were copied up from a file that is not there now
 	index   *gitIndex // read at the first ignored path
 }
@@ -250,7 +188,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 		}
 		now = snapshot{} // a whiteout; or a FIFO or socket, which is not carried over
 	case now.isDir() && !replaced:
-		replaced, err = s.opaque(name)
+		replaced, err = s.upper.opaque(name)
 	}
 	if err == nil {
 		old, err = s.compare(ctx, name, now.version, mark)
@@ -266,27 +204,13 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if len(s.entries) > first {
 		s.entries[first].beingWritten, s.entries[first].written = now.beingWritten, stamp.UnixNano()
 	}
-	if now.copiedUp && !old.exists() {
+	if now.copiedUp && !old.exists() && len(s.entries) > first && !s.source.Ledger.placed(name) {
 		s.orphans = append(s.orphans, first)
 	}
 	if now.isDir() || old.isDir() {
 		err = s.dir(ctx, name, now.isDir(), old.isDir() && (replaced || !now.isDir()), scope)
 	}
 	return err
-}
-
-func (s *scanner) opaque(name string) (bool, error) {
-	dir, err := s.upper.dir(name)
-	if err == nil {
-		dir, err = s.agent.OpenDir(dir, ".")
-	}
-	if owner.Gone(err) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	defer unix.Close(dir)
-	return s.agent.Opaque(dir)
 }
 
 // markHostDeletions marks as conflicts the files that the sandbox edited and the host
@@ -305,7 +229,7 @@ func (s *scanner) markHostDeletions() {
 		for dir := path.Dir(e.path); ; dir = path.Dir(dir) {
 			st, err := s.lower.stat(dir)
 			if err == nil || dir == "." {
-				e.stale = err == nil && s.late(st.Mtim) && !s.source.Ledger.wrote(dir, st.Mtim.Nano())
+				e.stale = e.stale || err == nil && s.late(st.Mtim) && !s.source.Ledger.wrote(dir, st.Mtim.Nano())
 				break
 			}
 		}

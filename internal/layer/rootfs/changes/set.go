@@ -54,6 +54,8 @@ var ErrUnfinished = errors.New("applied in part, and the next Apply there will f
 // Source describes a copy-on-write directory.
 type Source struct {
 	Upper string
+	// Frozen lists the layers between Upper and Lower, top first.
+	Frozen []string
 	// Lower is the lower layer's directory. If LowerIn is set, Lower is an image's root
 	// and LowerIn is the layer's path in it, whose symlinks resolve inside the image.
 	Lower, LowerIn string
@@ -65,7 +67,9 @@ type Source struct {
 	Since  time.Time
 	Hidden []string // patterns for the relative paths that are masked inside
 	Ledger *Ledger  // optional
-	Temp   string   // base for state.At, where content goes that outgrows memory
+	// Shields lists the journals of the shields that lie over Lower, oldest first.
+	Shields []string
+	Temp    string // base for state.At, where content goes that outgrows memory
 	// SkipIgnored leaves the paths that git ignores out of the Set, and avoids reading
 	// them where it can.
 	SkipIgnored bool
@@ -257,8 +261,11 @@ func meansGit(name string) bool {
 
 // hidden reports whether name is at or beneath a masked path. It ignores case, as some
 // file systems do.
-func (s *Set) hidden(name string) bool {
-	return slices.ContainsFunc(s.source.Hidden, func(pattern string) bool {
+func (s *Set) hidden(name string) bool { return s.source.Hides(name) }
+
+// Hides reports whether one of the Hidden patterns covers a path.
+func (src *Source) Hides(name string) bool {
+	return slices.ContainsFunc(src.Hidden, func(pattern string) bool {
 		return glob.Covers(strings.ToLower(path.Clean(pattern)), strings.ToLower(name))
 	})
 }

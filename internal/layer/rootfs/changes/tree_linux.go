@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"path"
@@ -75,6 +76,8 @@ func (t *tree) id() (fileID, error) {
 // lockPatience bounds the wait for a lock, which any process can take and keep.
 const lockPatience = time.Minute
 
+var errLockHeld = errors.New("another process has held it for a minute")
+
 // lock takes the lock that serializes Applies to the directory, across processes. Two at
 // once could each pass their checks, and then overwrite each other's files.
 func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
@@ -83,13 +86,24 @@ func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
 		return nil, err
 	}
 	unlock = func() { flock.Release(fd) }
-	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errors.New("another process has held it for a minute"))
+	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errLockHeld)
 	defer cancel()
 	if err := flock.Wait(ctx, fd, flock.Exclusive); err != nil {
 		unlock()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	return unlock, nil
+}
+
+// HoldStill waits until no Apply is writing to dir, and keeps any from starting until release.
+func HoldStill(ctx context.Context, dir string) (release func(), err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errLockHeld)
+	defer cancel()
+	held, err := flock.WaitPath(ctx, dir, unix.O_DIRECTORY, flock.Shared)
+	if err != nil {
+		return nil, fmt.Errorf("lock %s: %w", dir, cmp.Or(context.Cause(ctx), err))
+	}
+	return held.Release, nil
 }
 
 // dir returns an O_PATH descriptor of a directory, which is valid until the next call.

@@ -169,6 +169,9 @@ func (l *lasting) close() error {
 // Lasting reports whether the store is from OpenAt. It may be called on nil.
 func (s *Store) Lasting() bool { return s != nil && s.lasting != nil }
 
+// Dir is the store's directory.
+func (s *Store) Dir() string { return s.dir }
+
 // Scratch is a lasting store's directory for what belongs to no checkpoint.
 func (s *Store) Scratch() string { return filepath.Join(s.dir, scratchDir) }
 

@@ -31,6 +31,11 @@ func (c *Checkpoint) save(ctx context.Context, dir string) error {
 		return err
 	}
 	defer c.Close()
+	// Shields are a matter between the sessions of one process, and may hold files that the
+	// checkpoint's own policy hides.
+	if err := c.Set(Shields, nil, c.baseline); err != nil {
+		return err
+	}
 	_, errAbsent := os.Lstat(dir)
 	dir, err = makePrivate(dir)
 	if err != nil {
@@ -86,7 +91,6 @@ func (c *Checkpoint) saveShared(ctx context.Context, dir string, s *Store) error
 	}
 	defer own.Close()
 	stacks := own.all()
-	delete(stacks, Shields)
 	s.mu.Lock()
 	for _, parts := range stacks {
 		for _, p := range parts {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/sys/proc"
+
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -24,7 +26,7 @@ type count struct {
 	ceiling                                         int64
 	filled, freed, written, reserved, maxEmptyFiles int64
 
-	processes []process
+	processes []proc.Process
 	files     openFiles
 }
 
@@ -45,7 +47,7 @@ func (w *Watch) begin() *count {
 
 // findOpenFiles records the sandbox's processes and their open files in c.
 func (w *Watch) findOpenFiles(c *count) {
-	processes, err := w.sandbox.processes(nil)
+	processes, err := w.sandbox.Processes(nil)
 	c.processes, c.files = processes, w.sandbox.openFiles(processes)
 
 	w.mu.Lock()
@@ -168,7 +170,7 @@ func (w *Watch) enforce(lenient bool) {
 	w.resumed = resumed
 	w.mu.Unlock()
 
-	resume := sync.OnceFunc(w.sandbox.pause())
+	resume := sync.OnceFunc(w.sandbox.Pause())
 	defer resume()
 	onExcess := sync.OnceFunc(func() {
 		w.sandbox.Deny()
@@ -195,9 +197,9 @@ func (w *Watch) enforce(lenient bool) {
 	if !lenient && len(c.processes) > 0 {
 		deadline := time.Now().Add(time.Second)
 		for _, p := range c.processes {
-			p.await(deadStates, deadline)
+			p.Await(proc.Dead, deadline)
 		}
-		defer w.sandbox.pause()()
+		defer w.sandbox.Pause()()
 		after := w.begin()
 		w.walk(w.ctx, after, true)
 		if after.err == nil {

@@ -3,6 +3,8 @@ package disklimit
 import (
 	"os"
 
+	"github.com/sandbox/sandbox/internal/sys/proc"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -19,8 +21,8 @@ func (f *openFile) id() fileID { return fileID{uint64(f.stat.Dev), f.stat.Ino} }
 func (f *openFile) bytes() int64 { return f.stat.Blocks * 512 }
 
 // openFile describes a descriptor. It returns nil for one that the limit does not cover.
-func (s *Sandbox) openFile(p process, fd string) (*openFile, error) {
-	f := &openFile{link: p.path("fd/" + fd)}
+func (s *Sandbox) openFile(p proc.Process, fd string) (*openFile, error) {
+	f := &openFile{link: p.Path("fd/" + fd)}
 	// The path is checked first, because a stat of a file on a network file system could
 	// block.
 	name, err := os.Readlink(f.link)
@@ -52,10 +54,10 @@ type openFiles map[fileID]*openFile
 
 // openFiles returns the sandbox's own files that the processes hold: the deleted
 // ones and those open for writing. Any other may belong to a lower layer.
-func (s *Sandbox) openFiles(processes []process) openFiles {
+func (s *Sandbox) openFiles(processes []proc.Process) openFiles {
 	files := openFiles{}
 	for _, p := range processes {
-		fds, _ := p.names("fd")
+		fds, _ := p.Names("fd")
 		for _, fd := range fds {
 			f, _ := s.openFile(p, fd)
 			if f != nil && (f.stat.Nlink == 0 || f.writable()) {

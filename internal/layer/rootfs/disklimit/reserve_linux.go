@@ -3,6 +3,8 @@ package disklimit
 import (
 	"strconv"
 
+	"github.com/sandbox/sandbox/internal/sys/proc"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -13,8 +15,8 @@ func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 	if w == nil || offset < 0 || length < 0 || offset+length < 0 {
 		return 0 // the kernel refuses such a range
 	}
-	f, err := w.sandbox.openFile(process(pid), strconv.Itoa(fd))
-	if f == nil && (err == nil || ended(err)) {
+	f, err := w.sandbox.openFile(proc.Process(pid), strconv.Itoa(fd))
+	if f == nil && (err == nil || proc.Ended(err)) {
 		return 0
 	}
 	need := length

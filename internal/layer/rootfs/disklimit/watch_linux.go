@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/sys/proc"
+
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -37,12 +39,7 @@ type Sandbox struct {
 	// Covers reports whether a path, as a command sees it, leads into Dirs.
 	Covers func(path string) bool
 
-	// PID is the helper's process id. If Warden is set, it is the id of the helper's
-	// parent.
-	PID    int
-	Warden bool
-	// Gone is closed when that process has ended, after which PID may be reused.
-	Gone <-chan struct{}
+	proc.Tree
 	// Running reports whether a command has started and not yet been waited for.
 	Running func() bool
 	// Reaped returns the bytes written by the processes that the helper has waited for.
@@ -182,10 +179,10 @@ func (w *Watch) readWritten() {
 	defer cancel()
 	// Live processes are read before reaped ones, so a process that exits in between is
 	// added twice instead of being missed.
-	processes, listErr := w.sandbox.processes(nil)
+	processes, listErr := w.sandbox.Processes(nil)
 	var total int64
 	for _, p := range processes {
-		total += p.written()
+		total += p.Written()
 	}
 	reaped, err := w.sandbox.Reaped(ctx)
 

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/sys/proc"
+
 	"golang.org/x/sys/unix"
 
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
@@ -29,7 +31,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, dir: t.TempDir()}
 	r.Watch = newWatch(Sandbox{
-		Limit: limit, Dirs: []string{r.dir}, PID: os.Getpid(),
+		Limit: limit, Dirs: []string{r.dir}, Tree: proc.Tree{PID: os.Getpid()},
 		Covers: func(path string) bool { return strings.HasPrefix(path, r.dir) },
 		Reaped: func(context.Context) (int64, error) { return r.written, nil },
 		Deny:   func() { r.denials++ },
@@ -164,10 +166,10 @@ func TestWritersStandStillForACount(t *testing.T) {
 	r := newRig(t)
 	writer := exec.CommandContext(t.Context(), "sleep", "300")
 	it.Must(t, writer.Start())
-	p := process(writer.Process.Pid)
+	p := proc.Process(writer.Process.Pid)
 	r.sandbox.Kill = func() {
-		p.await(stoppedStates, time.Now().Add(time.Minute))
-		if p.in(stoppedStates) {
+		p.Await(proc.Stopped, time.Now().Add(time.Minute))
+		if p.In(proc.Stopped) {
 			r.kills++
 		}
 		it.Must(t, writer.Process.Kill())

@@ -23,6 +23,8 @@ type Copier struct {
 	Skip func(name string, st *unix.Stat_t) bool
 	// Owner, if not nil, chooses each copy's owner.
 	Owner func(st *unix.Stat_t) (uid, gid uint32)
+	// Whiteouts lists, by directory, further names for Merge to hide.
+	Whiteouts map[string][]string
 }
 
 // copying is one run of a Copier.
@@ -80,6 +82,11 @@ func (r *copying) mergeDir(ctx context.Context, to *target, from *Dir, depth int
 	if err != nil {
 		return at(to.path, err)
 	}
+	for _, name := range r.Whiteouts[to.path] {
+		if err := r.whiteout(to, name); err != nil {
+			return at(path.Join(to.path, name), err)
+		}
+	}
 	for _, name := range names {
 		if err := cmp.Or(ctx.Err(), r.mergeEntry(ctx, to, from, name, depth)); err != nil {
 			return err
@@ -98,10 +105,10 @@ func (r *copying) mergeEntry(ctx context.Context, to *target, from *Dir, name st
 		return nil
 	}
 	if !isDir(&st) {
-		if err := r.copyEntry(ctx, to, dir, name, &st); !errors.Is(err, unix.EEXIST) {
-			return at(full, err)
+		if _, err := r.agent.Stat(to.fd, name); err == nil {
+			return nil
 		}
-		return nil
+		return at(full, r.copyEntry(ctx, to, dir, name, &st))
 	}
 	sub, err := from.enter(name)
 	if err != nil {

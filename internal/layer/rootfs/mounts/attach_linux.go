@@ -3,8 +3,6 @@ package mounts
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -12,7 +10,6 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
-	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 const (
@@ -39,7 +36,10 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 	// The node's content is created in the scratch first. The steps after the search for
 	// the mount point are skipped if an optional node's mount point is missing.
 	var name string
-	if n.Kind != view.Bind && n.Kind != view.Guard {
+	layered := t.Private && PrivateName(n) != ""
+	if layered {
+		name = privateMerged + "/" + PrivateName(n)
+	} else if n.Kind != view.Bind && n.Kind != view.Guard {
 		name = t.newName()
 		switch {
 		case n.Kind == view.File:
@@ -55,11 +55,13 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 		}
 		t.made[name] = true
 	}
-	switch n.Kind {
-	case view.Overlay:
+	switch {
+	case n.Kind == view.Overlay:
 		t.backing[n.Path] = ""
 		t.overlay(ctx, p, n, name)
-	case view.Guard: // the same files stay behind the path
+	case n.Kind == view.Guard: // the same files stay behind the path
+	case layered:
+		t.backing[n.Path] = privateSkeleton + "/" + PrivateName(n)
 	default:
 		t.backing[n.Path] = name
 	}
@@ -121,73 +123,4 @@ func flagsOf(n *view.Node) uint64 {
 		flags |= unix.MOUNT_ATTR_RDONLY
 	}
 	return flags
-}
-
-// stage mounts a node's source on a new directory of the scratch.
-func (t *Tree) stage(ctx context.Context, p *plan.Plan, n *view.Node, name string) {
-	mkdir(p, name, 0o755)
-	p.Call("mount "+n.Source, unix.SYS_MOVE_MOUNT, t.hostTree(ctx, p, n), p.String(""),
-		plan.Scratch.Arg(), p.String(name), plan.Int(unix.MOVE_MOUNT_F_EMPTY_PATH))
-}
-
-// stateName is where the sandbox's state directory is mounted in the scratch.
-const stateName = "state"
-
-// overlay mounts an overlay at a directory of the scratch, with n's source as its lower
-// layer and a new upper layer in the state directory. The options are described in the
-// kernel's Documentation/filesystems/overlayfs.rst.
-func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at string) {
-	if !t.stateMounted {
-		t.stateMounted = true
-		t.stage(ctx, p, &view.Node{Kind: view.System, Source: t.State, Mode: fs.ModeDir, Writable: true}, stateName)
-	}
-	name := t.newName()
-	upperName := cmp.Or(workUpper(n), "upper"+name)
-	lower, upper, work := name, stateName+"/"+upperName, stateName+"/work"+name
-	t.Uppers[n.Path] = t.State + "/" + upperName
-	t.stage(ctx, p, n, lower)
-	mkdir(p, upper, n.Mode)
-	mkdir(p, work, 0o700)
-	if n.FromImage && t.Map.Kind != ids.Single {
-		// The root directory of an overlay gets its owner from the upper layer.
-		uid, gid := n.UID, n.GID
-		if t.Map.Kind == ids.Subordinate && n.Path != "/" {
-			uid, _ = t.Map.UIDs.ToInside(uid)
-			gid, _ = t.Map.GIDs.ToInside(gid)
-		}
-		p.Call("give "+n.Path+" its owner", unix.SYS_FCHOWNAT, plan.Scratch.Arg(), p.String(upper), plan.Int(uid), plan.Int(gid))
-	}
-
-	layers := lower
-	if n.Path == "/" {
-		layers += ":" + skeleton
-	}
-	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
-	// Without volatile, unmounting would sync the host's whole file system.
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile", layers, upper, work)
-	mountOverlay := func() plan.Step {
-		return mount(p, "mount an overlay on "+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options).Tagged(TagOverlay)
-	}
-	if !n.Optional {
-		mountOverlay()
-		return
-	}
-	// An optional overlay is a toolchain's cache. Its lower layer is mounted first, so
-	// if the overlay fails, commands still have a read-only cache.
-	bind(p, "mount "+n.Source, lower, at)
-	mountOverlay().Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
-}
-
-// workUpper returns the name of the upper directory for an overlay that holds a
-// command's work, or "" for a cache.
-func workUpper(n *view.Node) string {
-	switch {
-	case n.Path == "/":
-		return state.RootUpper
-	case n.Workspace:
-		return state.WorkspaceUpper
-	case !n.Optional:
-		return state.GitUpper
-	}
-	return ""
 }

@@ -149,7 +149,7 @@ func TestScratchEntriesAreCreatedOnceAndAfterTheirParents(t *testing.T) {
 }
 
 func TestNoUserPathIsInAMountOption(t *testing.T) {
-	generated := regexp.MustCompile(`^lowerdir=\d+(:root)?,upperdir=state/\w+,workdir=state/\w+,userxattr,volatile$`)
+	generated := regexp.MustCompile(`^lowerdir=\d+(:root)?,upperdir=\d+/[\w-]+,workdir=\d+/[\w-]+,userxattr,volatile$`)
 	withAndWithoutImage(t, func(t *testing.T, all steps) {
 		all.index(t, "mount an overlay", func(s step) bool { return s.text(2) == "overlay" })
 		for _, s := range all.only(unix.SYS_MOUNT) {
@@ -243,7 +243,7 @@ func TestOnlyOptionalNodesMayFail(t *testing.T) {
 			}
 		}
 		for _, s := range all {
-			cache := s.tag == TagOverlay && strings.Contains(s.text(4), "upperdir=state/upper")
+			cache := s.tag == TagOverlay && strings.Contains(s.text(4), "/cache-")
 			if s.Tolerate != [2]uint64{} && !opensMountPoint(s) && !cache {
 				t.Errorf("system call %d may fail unnoticed", s.Call)
 			}
@@ -275,7 +275,7 @@ func TestTags(t *testing.T) {
 func TestWorkGoesToTheUpperDirectoriesThatAreKept(t *testing.T) {
 	tree, _ := compile(t, imageDir)
 	kept := map[string]string{"/": stateDir + "/" + state.RootUpper, awkward: stateDir + "/" + state.WorkspaceUpper}
-	if cache := tree.Uppers["/cache"]; !strings.HasPrefix(cache, stateDir+"/upper") {
+	if cache := tree.Uppers["/cache"]; !strings.HasPrefix(cache, stateDir+"/cache-") {
 		t.Errorf("the cache's upper directory is %q", cache)
 	}
 	delete(tree.Uppers, "/cache")

@@ -20,6 +20,7 @@ type Tree struct {
 	*Host
 	// State is the sandbox's directory on disk. Only overlays need it.
 	State string
+	Layers
 
 	// Uppers holds the host path of each overlay's upper directory, by its path
 	// inside.
@@ -27,10 +28,10 @@ type Tree struct {
 
 	// backing maps each mount point to the scratch directory that is mounted there. The
 	// value is "" for a host directory, in which set-up must not create anything.
-	backing      map[string]string
-	made         map[string]bool // paths that exist in the scratch
-	names        int             // handed out by newName
-	stateMounted bool
+	backing map[string]string
+	made    map[string]bool   // paths that exist in the scratch
+	names   int               // handed out by newName
+	staged  map[string]string // see stageOwn
 }
 
 // The tags of the steps whose failure has a diagnosis of its own.
@@ -58,6 +59,7 @@ var deviceLinks = [][2]string{
 // an image, nodes must be the whole view.
 func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	t.backing, t.made, t.Uppers = map[string]string{"/": skeleton}, map[string]bool{".": true}, map[string]string{}
+	t.staged = map[string]string{}
 
 	// The mount namespace belongs to a new user namespace, so the kernel has already
 	// turned its shared mounts into slaves: no mount made here propagates to the host.
@@ -170,7 +172,7 @@ func ScratchFiles(size int64) int64 { return size >> 10 }
 // when the number of set-up's own files is known, so that those use none of the
 // commands' allowance.
 func (t *Tree) limitInodes(p *plan.Plan) {
-	ours := len(t.made) + len(deviceLinks) + len(t.Uppers) + 1 // each overlay's lower directory, and stateName
+	ours := len(t.made) + len(deviceLinks) + 1 // the root of the scratch
 	options := "nr_inodes=" + strconv.FormatInt(ScratchFiles(t.TempSize)+int64(ours), 10)
 	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
 	mount(p, "limit the scratch file system's inodes", "tmpfs", ".", "tmpfs", unix.MS_REMOUNT|unix.MS_NOSUID|unix.MS_NODEV, options)

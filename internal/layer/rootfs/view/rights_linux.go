@@ -66,6 +66,12 @@ func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	return info.Mode()&right != 0
 }
 
+// Readable reports whether a root caller's command may read a file beneath the grant n, or
+// list and enter a directory.
+func (n *Node) Readable(info fs.FileInfo) bool {
+	return mayUse(n, info, 0o4) && (!info.IsDir() || mayUse(n, info, 0o1))
+}
+
 // maskClosedDirs masks each directory that a root caller's command cannot enter, if a
 // node has to be mounted beneath it.
 func (b *builder) maskClosedDirs() {

@@ -1,0 +1,233 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// reopen opens a series from a checkpoint, or from a lasting session's directory. The pool's
+// sandboxes cannot serve, since they have their private directories in memory.
+func (e *Engine) reopen(ctx context.Context, opened *spec.Spec, r backend.Request) (backend.Session, error) {
+	var work *rootfs.Work
+	s, err := e.startOver(ctx, opened, r.Dir, func() (_ *rootfs.Work, err error) {
+		if r.From != nil {
+			work, err = e.root.Resume(opened, r.From)
+		} else {
+			work, err = e.root.OpenAt(ctx, opened, r.At)
+		}
+		return work, err
+	})
+	if err != nil {
+		return nil, errors.Join(err, work.Close())
+	}
+	return newSeries(s, opened, r.Dir), nil
+}
+
+// startOver starts a sandbox over the work that get returns. It always calls get, while the
+// helper's Go runtime starts.
+func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, dir string, get func() (*rootfs.Work, error)) (*session, error) {
+	helper, errStart := e.setUp.start(ctx)
+	work, err := get()
+	if errStart != nil {
+		return nil, errors.Join(err, errStart)
+	}
+	if err == nil {
+		err = work.Ready()
+	}
+	if err != nil {
+		helper.Close()
+		return nil, err
+	}
+	s := &session{e: e, helper: helper, files: work.NewFiles(), inSeries: true}
+	s.files.Lasts = true
+	if err = s.prepare(ctx); err == nil {
+		err = s.finishOpening(ctx, opened, dir)
+	}
+	if err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// next ends the present sandbox, if there is one, calls change, and starts another. The
+// caller holds the whole gate. errChange is change's own error, and errStart says that the
+// series is left without a sandbox.
+func (h *series) next(ctx context.Context, change rootfs.Switch) (errChange, errStart error) {
+	h.mu.Lock()
+	old := h.current
+	h.current = nil
+	h.mu.Unlock()
+	if old != nil {
+		old.files.Stop()
+		old.helper.Stop()
+	}
+	s, errStart := h.e.startOver(ctx, h.opened, h.dir, func() (*rootfs.Work, error) {
+		if old != nil {
+			if err := old.Close(); err != nil {
+				h.e.Logger.Warn("sandbox: clean-up failed", "error", err)
+			}
+		}
+		errChange = change(ctx)
+		return h.work, nil
+	})
+	if errStart != nil {
+		return errChange, fmt.Errorf("start the sandbox again: %w", errStart)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.current, h.files = s, s.files
+	return errChange, nil
+}
+
+// alone calls do with the whole gate, and with a sandbox that is up to date.
+func (h *series) alone(ctx context.Context, do func(*session) error) error {
+	s, err := h.enter(ctx, wholeGate)
+	if err != nil {
+		return err
+	}
+	defer h.gate.Release(wholeGate)
+	switch {
+	case s == nil:
+		_, err = h.next(ctx, func(context.Context) error { return nil })
+	case !s.files.LacksShields():
+	case s.idle(ctx):
+		err = h.remount(ctx, s, nil)
+	default:
+		err = s.files.AddShields(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return do(h.current)
+}
+
+// remount replaces an idle sandbox by one that looks at the host anew. It calls between, if
+// that is not nil, while there is none.
+func (h *series) remount(ctx context.Context, s *session, between func() error) error {
+	freeze, err := s.files.Freeze(ctx, s.openPath)
+	if err != nil {
+		return err
+	}
+	return errors.Join(h.next(ctx, func(ctx context.Context) error {
+		if err := freeze(ctx); err != nil || between == nil {
+			return err
+		}
+		return between()
+	}))
+}
+
+// hasProcesses reports whether anything but the helper may be running.
+func (s *session) hasProcesses(ctx context.Context) bool {
+	return !errors.Is(s.helper.SignalAll(ctx, 0), os.ErrProcessDone)
+}
+
+// idle reports whether the sandbox has nothing that would be lost with it: no process, and
+// no file in /dev/shm.
+func (s *session) idle(ctx context.Context) bool {
+	if s.hasProcesses(ctx) {
+		return false
+	}
+	shared, _ := s.ReadDir(ctx, "/dev/shm")
+	return len(shared) == 0
+}
+
+// paused calls do while the sandbox's processes are stopped.
+func (s *session) paused(ctx context.Context, do func(inUse func() []string) error) error {
+	if !s.hasProcesses(ctx) {
+		return do(func() []string { return nil })
+	}
+	processes := s.files.Processes(s.helper)
+	defer processes.Pause()()
+	return do(processes.InUse)
+}
+
+func (h *series) Checkpoint(ctx context.Context) (c *checkpoint.Checkpoint, err error) {
+	err = h.alone(ctx, func(s *session) (err error) {
+		if !s.idle(ctx) {
+			return s.paused(ctx, func(func() []string) error {
+				c, err = s.files.Snapshot(ctx, s.openPath)
+				return err
+			})
+		}
+		freeze, err := s.files.Freeze(ctx, s.openPath)
+		if err != nil {
+			return err
+		}
+		// The checkpoint is whole even if no sandbox starts. The next call then meets that error.
+		if err, _ := h.next(ctx, freeze); err != nil {
+			return err
+		}
+		c, err = h.work.Checkpoint()
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("checkpoint: %w", errors.Join(err, c.Close()))
+	}
+	return c, nil
+}
+
+func (h *series) Restore(ctx context.Context, to *checkpoint.Checkpoint) error {
+	s, err := h.enter(ctx, wholeGate)
+	if err != nil {
+		return err
+	}
+	defer h.gate.Release(wholeGate)
+	restore, err := h.work.Restore(ctx, to, h.e.cleanups.Go)
+	if err == nil {
+		if s != nil {
+			s.killAll()
+		}
+		err = errors.Join(h.next(ctx, restore))
+	}
+	if err != nil {
+		return fmt.Errorf("restore: %w", err)
+	}
+	return nil
+}
+
+// killAll kills the sandbox's processes, and gives their commands a moment to report that.
+// Otherwise they would report that the session was closed.
+func (s *session) killAll() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = s.helper.SignalAll(ctx, syscall.SIGKILL) // the helper's end kills what this does not
+	for s.running.Any() && ctx.Err() == nil {
+		time.Sleep(100 * time.Microsecond)
+	}
+}
+
+func (h *series) Sync(ctx context.Context) error {
+	err := h.alone(ctx, func(s *session) error {
+		if !s.files.Syncs() {
+			return nil
+		}
+		host, err := s.files.LookAgain(ctx)
+		if err != nil {
+			return err
+		}
+		defer host.Close()
+		if host.Remount && s.idle(ctx) {
+			if err := h.remount(ctx, s, h.work.DropShields); err != nil {
+				return err
+			}
+			s = h.current
+		}
+		return s.paused(ctx, func(inUse func() []string) error {
+			return errors.Join(s.files.Sync(ctx, host, s.openPath, inUse()), s.files.Synced())
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("sync: %w", err)
+	}
+	return nil
+}

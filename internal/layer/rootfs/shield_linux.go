@@ -1,0 +1,143 @@
+package rootfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+// A sandbox does not mount the shields themselves (see package checkpoint), but has one layer
+// that they are copied into. So they can be added while it runs, and what its own policy
+// hides can be left out.
+
+func (f *Files) shieldDir() string { return filepath.Join(f.State, mounts.ShieldName) }
+
+// LacksShields reports whether another session has applied changes that this sandbox's
+// shield does not cover yet.
+func (f *Files) LacksShields() bool {
+	return f.tree.Shield && len(f.parts(checkpoint.Shields)) > f.shields
+}
+
+// HasShields reports whether the session has any shield.
+func (w *Work) HasShields() bool { return len(w.parts(checkpoint.Shields)) > 0 }
+
+// layShields copies the shields that the sandbox lacks into its layer.
+func (f *Files) layShields(ctx context.Context) error {
+	if err := os.Mkdir(f.shieldDir(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := f.giveToCommands(f.shieldDir()); err != nil {
+		return err
+	}
+	shields := f.parts(checkpoint.Shields)
+	if len(shields) == f.shields {
+		return nil
+	}
+	var dirs []string
+	for _, p := range shields[f.shields:] { // the oldest lies on top
+		dirs = append(dirs, filepath.Join(p.Dir, state.WorkspaceUpper))
+	}
+	w, source := f.View.Workspace, f.source()
+	copier := layers.Copier{Map: f.root.config.IDs, Skip: func(name string, _ *unix.Stat_t) bool {
+		// The host's file may be gone or changed by now, so that the view has no mask for it.
+		gitSettings := strings.Contains("/"+name, "/.git/") && strings.HasPrefix(path.Base(name), "config")
+		return source.Hides(name) || gitSettings || f.Policy.IsCredential(w.Source+"/"+name) && path.Dir(name) == "."
+	}}
+	// The workspace's own mount makes its owner's files the commands'.
+	if uid, gid, shifted := f.commandsOwner(); shifted {
+		copier.Owner = func(st *unix.Stat_t) (uint32, uint32) {
+			return swap(st.Uid, w.UID, uid), swap(st.Gid, w.GID, gid)
+		}
+	}
+	if err := copier.Merge(ctx, f.shieldDir(), dirs...); err != nil {
+		return fmt.Errorf("hide what another session has applied: %w", err)
+	}
+	f.shields = len(shields)
+	return nil
+}
+
+func swap(id, from, to uint32) uint32 {
+	if id == from {
+		return to
+	}
+	return id
+}
+
+// AddShields is for a sandbox that LacksShields, and whose processes have to carry on.
+func (f *Files) AddShields(ctx context.Context) error {
+	if err := f.layShields(ctx); err != nil {
+		return err
+	}
+	return errors.Join(f.updateRecorder(), f.Refresh())
+}
+
+// DropShields lets the session's next sandbox see what others have applied.
+func (w *Work) DropShields() error { return w.head.Set(checkpoint.Shields, nil, nil) }
+
+// clearShield empties a directory of the sandbox's shield while it is mounted. A directory
+// that the host has too stays, since the overlay fails to list one that it holds and that is gone.
+func (f *Files) clearShield(dir string) error {
+	here := filepath.Join(f.shieldDir(), dir)
+	if err := os.Chmod(here, 0o700); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(here)
+	for _, e := range entries {
+		name := path.Join(dir, e.Name())
+		if hosts, errHost := os.Lstat(filepath.Join(f.View.Workspace.Source, name)); errHost == nil && hosts.IsDir() && e.IsDir() {
+			err = errors.Join(err, f.clearShield(name), os.Chmod(filepath.Join(here, e.Name()), hosts.Mode()))
+		} else {
+			err = errors.Join(err, f.remove(filepath.Join(here, e.Name())))
+		}
+	}
+	return err
+}
+
+// openStack reads all that lies over the host's workspace.
+func (f *Files) openStack() (stack *layers.Stack, done func(), err error) {
+	agent := owner.New(f.root.config.IDs)
+	stack, err = layers.Open(agent, append(f.stack(state.WorkspaceUpper), f.shieldDir())...)
+	if err != nil {
+		agent.Close()
+		return nil, nil, err
+	}
+	return stack, func() { stack.Close(); agent.Close() }, nil
+}
+
+// dropIdleMasks drops the masks of those host paths that the session's layers hide with a
+// file of another type. Nothing could be mounted there, and nothing needs to be.
+func (f *Files) dropIdleMasks() error {
+	if len(f.View.Masked) == 0 || len(f.tree.Frozen)+f.shields == 0 {
+		return nil
+	}
+	stack, done, err := f.openStack()
+	if err != nil {
+		return err
+	}
+	defer done()
+	f.View.Nodes = slices.DeleteFunc(f.View.Nodes, func(n *view.Node) bool {
+		rest, inWorkspace := pathname.Cut(n.Path, f.View.Workspace.Path)
+		if !inWorkspace || n.Kind != view.Empty && n.Kind != view.File || stack.Transparent(rest[1:]) {
+			return false
+		}
+		_, st, err := stack.Stat(rest[1:])
+		return errors.Is(err, unix.ENOENT) || err == nil && (st.Mode&unix.S_IFMT == unix.S_IFDIR) != n.Mode.IsDir()
+	})
+	return nil
+}

@@ -1,0 +1,154 @@
+package rootfs
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+// snapshots are the checkpoints' copies of one sandbox's upper directories. Those cannot be
+// frozen while processes use them.
+type snapshots struct {
+	parts   []*checkpoint.Part // oldest first; together they show what the upper directories did
+	seen    map[string]*layers.Seen
+	journal int64 // how much of the live journal they hold
+}
+
+// Snapshot takes a checkpoint by copying what has changed since the last one. The caller has
+// paused the sandbox's processes.
+func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoint, error) {
+	if err := f.needStore(); err != nil {
+		return nil, err
+	}
+	frozen := f.parts(checkpoint.Layers)
+	if len(frozen)+len(f.snapshots.parts) >= mounts.MaxFrozen {
+		return nil, errTooManyLayers
+	}
+	part, err := f.store.NewPart()
+	if err != nil {
+		return nil, err
+	}
+	next := snapshots{parts: append(slices.Clone(f.snapshots.parts), part)}
+	var base *baseline.Baseline
+	err = f.recordThen(ctx, func() (err error) {
+		if next.seen, err = f.snapshotUppers(ctx, part.Dir, open); err != nil {
+			return err
+		}
+		base = f.ledger.Baseline.Fork()
+		return f.ledger.Baseline.AtRest(func() (err error) {
+			from, to := filepath.Join(f.liveDir(), baseline.Journal), filepath.Join(part.Dir, baseline.Journal)
+			next.journal, err = baseline.Append(to, from, f.snapshots.journal)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, errors.Join(err, checkpoint.Release(part))
+	}
+	if merged := f.compact(ctx, next.parts); merged != nil {
+		_ = checkpoint.Release(next.parts...) // what is left goes with the store
+		next.parts = merged
+	}
+	f.snapshots = next
+	return f.checkpointOf(slices.Concat(frozen, next.parts), base)
+}
+
+// DropSnapshots lets go of the snapshots, once the sandbox is gone.
+func (f *Files) DropSnapshots() error {
+	parts := f.snapshots.parts
+	f.snapshots = snapshots{}
+	return checkpoint.Release(parts...)
+}
+
+func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener) (seen map[string]*layers.Seen, err error) {
+	seen = map[string]*layers.Seen{}
+	if !f.layered {
+		if seen, err = f.snapshotMemory(ctx, dst, open, f.snapshots.seen); err != nil {
+			return nil, err
+		}
+	}
+	copier := layers.Copier{Map: f.root.config.IDs}
+	for _, name := range uppers {
+		if seen[name], err = copier.Snapshot(ctx, dst, name, filepath.Join(f.liveDir(), name), f.snapshots.seen[name]); err != nil {
+			return nil, err
+		}
+	}
+	return seen, nil
+}
+
+// snapshotMemory copies the private directories that are still in memory to a layer in dst.
+func (f *Files) snapshotMemory(ctx context.Context, dst string, open Opener, last map[string]*layers.Seen) (map[string]*layers.Seen, error) {
+	seen, layer := map[string]*layers.Seen{}, filepath.Join(dst, state.PrivateUpper)
+	if err := cmp.Or(os.Mkdir(layer, 0o700), os.Chmod(layer, 0o755)); err != nil {
+		return nil, err
+	}
+	defer unix.Rmdir(layer) //nolint:errcheck // succeeds only if the layer is empty
+	for _, n := range f.Policy.Base() {
+		name := mounts.PrivateName(n)
+		if name == "" || f.View.Cover(n.Path) != n {
+			continue
+		}
+		dir, err := open(ctx, n.Path)
+		if n.Optional && errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		defer dir.Close()
+		var top unix.Stat_t
+		if err := unix.Fstat(int(dir.Fd()), &top); err != nil {
+			return nil, err
+		}
+		src := fdPath(dir)
+		copier := layers.Copier{Map: f.root.config.IDs, Skip: func(entry string, st *unix.Stat_t) bool {
+			rest := entry[len(name):]
+			return st.Dev != top.Dev || f.setUpMade(n.Path+rest, src+rest, st)
+		}}
+		if seen[name], err = copier.Snapshot(ctx, layer, name, src, last[name]); err != nil {
+			return nil, err
+		}
+	}
+	return seen, nil
+}
+
+func fdPath(f *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(f.Fd())) }
+
+// setUpMade reports whether an entry of a private directory is one that every sandbox gets
+// anew: a mount, or a symlink or a generated file that no command has changed.
+func (f *Files) setUpMade(inside, outside string, st *unix.Stat_t) bool {
+	n := f.View.Cover(inside)
+	switch {
+	case n == nil || n.Path != inside:
+		return false
+	case n.Kind == view.Symlink:
+		target, err := os.Readlink(outside)
+		return err == nil && target == n.Source
+	case n.Kind == view.File:
+		if st.Mode&unix.S_IFMT != unix.S_IFREG || st.Size != int64(len(n.Content)) {
+			return false
+		}
+		file, err := os.OpenFile(outside, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return false
+		}
+		defer file.Close()
+		content, _ := io.ReadAll(io.LimitReader(file, st.Size))
+		return bytes.Equal(content, n.Content)
+	}
+	return n.Kind != view.Guard && n.Kind != view.Dir
+}

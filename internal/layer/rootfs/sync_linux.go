@@ -1,0 +1,247 @@
+package rootfs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
+)
+
+// A Sync of an overlay has two parts. At the paths that the session has not written, the
+// host's own files show, and the overlay only has to forget what it has cached. At the others,
+// package baseline copies the host's changes in, through the mount, as a command would.
+
+// Record brings the baseline up to date with what commands have written. The first call
+// also starts to do that in the background.
+func (f *Files) Record(ctx context.Context) error {
+	return f.recordThen(ctx, func() error { return nil })
+}
+
+func (f *Files) recordThen(ctx context.Context, do func() error) (err error) {
+	if f.tree == nil || !f.tree.Shield {
+		return do()
+	}
+	f.mu.Lock()
+	recorder, needed := f.recorder, f.recorder == nil && !f.stopped
+	f.mu.Unlock()
+	if needed {
+		if recorder, err = f.startRecorder(); err != nil {
+			return err
+		}
+	}
+	return recorder.Then(ctx, do)
+}
+
+func (f *Files) startRecorder() (_ *changes.Recorder, err error) {
+	source := f.source()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.recorder == nil && !f.stopped {
+		f.recorder, err = changes.NewRecorder(source)
+	}
+	return f.recorder, err
+}
+
+func (f *Files) updateRecorder() error {
+	f.mu.Lock()
+	recorder := f.recorder
+	f.mu.Unlock()
+	return recorder.Update(f.source())
+}
+
+// Syncs reports whether the sandbox has a workspace to Sync.
+func (f *Files) Syncs() bool { return f.tree.Shield }
+
+// masksOf sums up the mounts inside a view's workspace. If two views differ in that, a
+// sandbox of the first cannot show the second. A mount also keeps the directories above it
+// cached, so their identity counts too.
+func masksOf(seen *view.View) string {
+	var sum strings.Builder
+	for _, n := range seen.Nodes {
+		rest, inWorkspace := pathname.Cut(n.Path, seen.Workspace.Path)
+		if !inWorkspace || rest == "" {
+			continue
+		}
+		fmt.Fprintf(&sum, "%q %d %t %q", rest, n.Kind, n.Mode.IsDir(), n.Content)
+		if !n.Shows() {
+			rest = path.Dir(rest)
+		}
+		for ; rest != "/"; rest = path.Dir(rest) {
+			var st unix.Stat_t
+			_ = unix.Lstat(seen.Workspace.Source+rest, &st) // what is gone counts as inode 0
+			fmt.Fprint(&sum, " ", st.Ino)
+		}
+	}
+	return sum.String()
+}
+
+// Host is the host's workspace at the start of a Sync.
+type Host struct {
+	// Remount says that only a new sandbox can show all of it.
+	Remount bool
+	// Close lets Applies go on.
+	Close func()
+
+	now  time.Time
+	view *view.View
+}
+
+// LookAgain starts a Sync. It waits for any Apply to the workspace, and keeps others from starting.
+func (f *Files) LookAgain(ctx context.Context) (*Host, error) {
+	dir := f.View.Workspace.Source
+	if now, err := os.Stat(dir); err != nil || !os.SameFile(now, f.workspace) {
+		return nil, fmt.Errorf("%s is no longer the directory that the sandbox saw", dir)
+	}
+	unlock, err := changes.HoldStill(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{Close: unlock, now: time.Now()}
+	if h.view, err = f.Policy.Look(); err != nil {
+		unlock()
+		return nil, err
+	}
+	h.Remount = f.HasShields() || masksOf(h.view) != f.masks
+	return h, nil
+}
+
+// Sync makes the workspace show the host's changes. The caller has paused the sandbox's
+// processes, and inUse lists the paths inside that they use.
+func (f *Files) Sync(ctx context.Context, h *Host, open Opener, inUse []string) error {
+	return f.recordThen(ctx, func() error {
+		f.mu.Lock()
+		f.hidden = slices.Concat(f.hidden, f.Policy.HiddenInWorkspace(h.view))
+		slices.Sort(f.hidden)
+		f.hidden = slices.Compact(f.hidden)
+		f.mu.Unlock()
+		if f.HasShields() {
+			if err := cmp.Or(f.clearShield("."), f.DropShields()); err != nil {
+				return err
+			}
+			f.shields = 0
+		}
+		changes.AwaitFileClock(h.now)
+		if err := f.Refresh(); err != nil {
+			return err
+		}
+		mount, err := open(ctx, f.View.Workspace.Path)
+		if err != nil {
+			return err
+		}
+		defer mount.Close()
+		return f.asCommandsOwner(func() error { return f.syncMount(ctx, h, fdPath(mount), inUse) })
+	})
+}
+
+// Synced ends a Sync, whether or not that has failed.
+func (f *Files) Synced() error { return f.updateRecorder() }
+
+func (f *Files) syncMount(ctx context.Context, h *Host, mount string, inUse []string) (err error) {
+	w, source := f.View.Workspace, f.source()
+	sides := baseline.Sides{Now: h.now, Skip: func(name string) bool {
+		return source.Hides(name) || f.View.Cover(w.Path+"/"+name) != w
+	}}
+	if _, _, shifted := f.commandsOwner(); shifted {
+		sides.Readable = w.Readable
+	}
+	if sides.Host, err = os.OpenRoot(w.Source); err != nil {
+		return err
+	}
+	defer sides.Host.Close()
+	if sides.Session, err = os.OpenRoot(mount); err != nil {
+		return err
+	}
+	defer sides.Session.Close()
+	// Withdrawing a path changes the answer for its neighbours, so until that is over each
+	// question opens the stack anew.
+	sides.Shared = func(name string) bool {
+		stack, done, err := f.openStack()
+		if err != nil {
+			return false
+		}
+		defer done()
+		return stack.Transparent(name)
+	}
+	if err := f.hideNewMasks(h.view, sides); err != nil {
+		return err
+	}
+	var stuck []string
+	for _, name := range inUse {
+		rest, ok := pathname.Cut(name, w.Path)
+		if !ok || rest == "" {
+			continue
+		}
+		dir, err := f.ledger.Baseline.Unpin(sides, rest[1:])
+		if err != nil {
+			return err
+		}
+		if dir != "" && !slices.Contains(stuck, dir) {
+			stuck = append(stuck, dir)
+		}
+	}
+	stack, done, err := f.openStack()
+	if err != nil {
+		return err
+	}
+	defer done()
+	sides.Shared = stack.Transparent
+	if len(stuck) == 0 {
+		return f.ledger.Baseline.Sync(ctx, sides)
+	}
+	// Commands do not see the host's new files there, so writing one must still be a conflict.
+	skip := sides.Skip
+	sides.Skip = func(name string) bool { return skip(name) || slices.Contains(stuck, name) }
+	sides.Now = source.Since
+	return cmp.Or(f.ledger.Baseline.Sync(ctx, sides), fmt.Errorf(
+		"the host has replaced the directory %s, which a running process is using, so commands still see the old one; end that process, and sync again",
+		changes.Some(stuck)))
+}
+
+// hideNewMasks takes out of the workspace the host's files that need a mask and have none.
+// A running sandbox can gain no mount.
+func (f *Files) hideNewMasks(seen *view.View, sides baseline.Sides) error {
+	w := f.View.Workspace
+	for _, mask := range seen.Masked {
+		rest, inWorkspace := pathname.Cut(mask.Path, w.Source)
+		if !inWorkspace || rest == "" || f.View.Cover(w.Path+rest) != w {
+			continue
+		}
+		name := rest[1:]
+		var err error
+		if sides.Shared(name) {
+			err = f.ledger.Baseline.Withdraw(sides, name)
+			if err == nil && mask.Kind == view.File {
+				err = sides.Session.WriteFile(name, mask.Content, mask.Mode.Perm())
+			}
+		} else if info, _ := sides.Session.Lstat(name); info != nil && info.IsDir() && mask.Mode.IsDir() {
+			err = errors.New("commands have written beneath it")
+		}
+		if err != nil {
+			return fmt.Errorf("%s has to be hidden, which cannot be done while processes run (%w); end them, and sync again", mask.Path, err)
+		}
+	}
+	return nil
+}
+
+// asCommandsOwner runs do on a thread whose new files belong to the commands. The host's root
+// has no id in a sandbox, so an overlay there would refuse to make files for it.
+func (w *Work) asCommandsOwner(do func() error) error {
+	uid, gid, shifted := w.commandsOwner()
+	if !shifted {
+		return do()
+	}
+	return ids.AsFileOwner(uid, gid, do)
+}
