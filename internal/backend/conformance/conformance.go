@@ -83,6 +83,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("no workspace", f.noWorkspace)
 	t.Run("direct workspace", f.directWorkspace)
 	t.Run("Changes and Keep", f.copyOnWrite)
+	t.Run("a directory is renamed", f.renameDirectory)
 	t.Run("Save", f.save)
 
 	f.session = testbox.Open(t, f.sandbox)

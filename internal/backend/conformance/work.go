@@ -57,6 +57,18 @@ func (f *fixture) wantNothingToGive(t *testing.T, s *sandbox.Session) {
 	}
 }
 
+func (f *fixture) renameDirectory(t *testing.T) {
+	workspace := sandbox.WithWorkspace(testbox.MakeTree(t, map[string]string{"old/f": "x"}), rootfs.CopyOnWrite())
+	if f.NoOverlay {
+		f.wantRefusedOption(t, workspace)
+		return
+	}
+	s := testbox.Open(t, f.New(t, workspace))
+	// If mv had to copy, the open file would no longer be the one in the directory.
+	testbox.WantOutput(t, s, "written", `exec 3>old/open; mv old new; echo written >&3; cat new/open`)
+	wantChanges(t, s.Changes, "added new, added new/f, added new/open, deleted old, deleted old/f")
+}
+
 func (f *fixture) copyOnWrite(t *testing.T) {
 	dir := testbox.MakeTree(t, map[string]string{".gitignore": "*.log\n", "edit": "old\n", "gone": "x"})
 	workspace := sandbox.WithWorkspace(dir, rootfs.CopyOnWrite())

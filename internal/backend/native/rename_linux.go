@@ -6,7 +6,10 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/spec"
 )
+
+const gapNoRenames spec.GapID = "no-directory-renames"
 
 // assistRenames lets commands rename the directories of the sandbox's overlays, if it has
 // any. Other sandboxes keep the policy's own filter, under which a rename costs nothing.
@@ -31,4 +34,10 @@ func (p *process) renameSink() func(seccomp.Call) syscall.Errno {
 		return nil
 	}
 	return func(c seccomp.Call) syscall.Errno { return renames.Prepare(c, &p.denials) }
+}
+
+// describeRenames adds a gap to the overlay's row if commands will have no supervisor.
+func (e *Engine) describeRenames(row *spec.LayerStatus) {
+	row.AddGapIf(row.Enforced && !e.filter.Listens(), gapNoRenames,
+		"renaming a directory that came from the host or the image fails with EXDEV, because that needs the seccomp layer and its listener")
 }

@@ -27,6 +27,7 @@ func (e *Engine) Report() []spec.LayerStatus {
 			e.setUp.describe(&row)
 		case spec.Overlay:
 			e.root.Describe(&row)
+			e.describeRenames(&row)
 		case spec.Cgroup:
 			e.cgroup.Describe(&row, &e.Spec)
 		case spec.Landlock:

@@ -122,8 +122,15 @@ func TestRenameDirectory(t *testing.T) {
 	const tree = "mkdir -p docs/sub; echo 1 >docs/a; echo 2 >docs/sub/b"
 	s, _ := openForRenames(t, tree, sandbox.Without(sandbox.Seccomp))
 	s.prints(inRole("rename plain docs manual"), "EXDEV")
+	reportsGap := func() bool { return strings.Contains(fmt.Sprint(s.sb.Report().Layer(sandbox.Overlay).Gaps), "EXDEV") }
+	if !reportsGap() {
+		t.Errorf("without seccomp, the report is\n%s", s.sb.Report())
+	}
 
 	s, dir := openForRenames(t, tree)
+	if reportsGap() {
+		t.Errorf("the report is\n%s", s.sb.Report())
+	}
 	s.prints(inRole("rename plain docs manual; ls -A; cat manual/a manual/sub/b"), "ok manual 1 2")
 	changes := s.changed("deleted docs, deleted docs/a, deleted docs/sub, deleted docs/sub/b, added manual, added manual/a, added manual/sub, added manual/sub/b")
 	hostPrints(t, dir, "ls -A", "docs")
@@ -141,6 +148,7 @@ func TestRenameWithGit(t *testing.T) {
 // Each call has to give the same answer, and leave the same files, as it does on the host.
 func TestRenameIsAsOnTheHost(t *testing.T) {
 	testenv.Slow(t)
+	testenv.Heavy(t)
 	const tree = `mkdir -p a/x/y b/z empty ro/in; echo 1 >a/x/y/f; echo 2 >b/z/g; echo 3 >file; ln -s a link; ln -s a/x deep; chmod 555 ro`
 	long := strings.Repeat("n", 255)
 	for _, script := range []string{
@@ -285,6 +293,26 @@ func TestRenameInAnImage(t *testing.T) {
 	})
 }
 
+func TestRenameAsAnImagesOtherUser(t *testing.T) {
+	testenv.Slow(t)
+	it.EachCaller(t, func(t *testing.T) {
+		img, _ := pulledImage(t, v1.Config{User: "app"}, []it.Entry{
+			it.Dir("home/app/d").WithOwner(1000, 1000), it.Dir("home/app/d/roots"), it.File("home/app/d/roots/f", "1"),
+			it.Dir("home/app/own").WithOwner(1000, 1000), it.File("home/app/own/roots", "2").WithMode(0o600),
+		})
+		if !manyIDs() {
+			return // everything belongs to the one user
+		}
+		s := openOverlaid(t, sandbox.WithOverlay(img))
+		// A copy by mv could neither read root's file nor keep its owner.
+		s.prints("cd; mv own moved; stat -c %u moved/roots", "0")
+		res := runScript(t, s, "cd; mv d e 2>/dev/null; stat -c %u d/roots d/roots/f; ls -A d")
+		if string(res.Stdout) != "0\n0\nroots\n" || len(res.Denials) != 1 || !strings.Contains(res.Denials[0].Detail, "d/roots") {
+			t.Errorf("with a directory of root's inside: printed %q, with denials %v", res.Stdout, res.Denials)
+		}
+	})
+}
+
 // sabotageRebuilds calls sabotage for each plan that a rebuild sends, with its number.
 func sabotageRebuilds(t *testing.T, sabotage func(n int, p *plan.Plan)) (stop func() (plans int)) {
 	var count atomic.Int32
@@ -370,6 +398,7 @@ func TestRenameKeepsEveryFileReachable(t *testing.T) {
 
 func TestRenameBesideAWriter(t *testing.T) {
 	testenv.Slow(t)
+	testenv.Heavy(t)
 	s, _ := openForRenames(t, "mkdir d; cd d; seq 200 | xargs touch")
 	// The writer stops when d has gone, or by itself if the rename gave up.
 	s.prints(inRole(`(i=0; while [ $i -lt 3000 ] && true >d/new$i; do i=$((i+1)); done 2>/dev/null; echo $i >/tmp/count) &
@@ -378,6 +407,7 @@ func TestRenameBesideAWriter(t *testing.T) {
 
 func TestRenameKeepsToTheDiskLimit(t *testing.T) {
 	testenv.Slow(t)
+	testenv.Heavy(t)
 	s, _ := openForRenames(t, "mkdir d; for i in $(seq 64); do head -c 2097152 /dev/urandom >d/$i; done", sandbox.WithDiskLimit(8<<20))
 	res := runCmd(t, s, role("rename", "plain", "d", "e"))
 	if res.ExitCode == 0 || !strings.Contains(fmt.Sprint(res.Denials), "disk") {
@@ -392,8 +422,8 @@ func TestRenameOnAFullDisk(t *testing.T) {
 		state := t.TempDir()
 		it.Must(t, syscall.Mount("tmpfs", state, "tmpfs", 0, "size=1m"))
 		t.Cleanup(func() { it.Must(t, syscall.Unmount(state, syscall.MNT_DETACH)) })
-		s, _ := openForRenames(t, "mkdir -p d/a d/b; for f in a/1 a/2 b/1 b/2; do head -c 400000 /dev/urandom >d/$f; done", sandbox.WithStateDir(state))
-		s.prints(inRole("rename plain d e; ls -A; cat d/*/* | wc -c"), "ENOSPC d 1600000")
+		s, _ := openForRenames(t, "mkdir d; for f in 1 2 3 4; do head -c 400000 /dev/urandom >d/$f; done", sandbox.WithStateDir(state))
+		s.prints(inRole("rename plain d e; ls -A; cat d/* | wc -c"), "ENOSPC d 1600000")
 		s.changed("")
 	})
 }
@@ -408,6 +438,11 @@ func TestRenameLeavesTheHostsOverlayAlone(t *testing.T) {
 			testenv.Lacks(t, "overlay", err.Error())
 		}
 		t.Cleanup(func() { it.Must(t, syscall.Unmount(dir+"/merged", syscall.MNT_DETACH)) })
+		trial, err := sandbox.New(sandbox.WithReadWrite(dir + "/merged"))
+		if err != nil {
+			testenv.Lacks(t, "idmapped-overlay", err.Error())
+		}
+		it.Must(t, trial.Close())
 		s, _ := openForRenames(t, "true", sandbox.WithReadWrite(dir+"/merged"))
 		wantOutput(t, s, "EXDEV", inRole(`rename plain "$1/d" "$1/e"`), dir+"/merged")
 		hostPrints(t, dir, "ls -A upper", "")
