@@ -19,6 +19,10 @@
 // [Session], whose files and background processes persist from one command to the
 // next. Both are a [Runner]. [Sandbox.Wrap] confines existing os/exec code.
 //
+// [Session.Checkpoint] records a session's files, for [Session.Restore] to undo later work
+// and for [Sandbox.Resume] to fork. [Session.Sync] takes in a person's edits, and
+// [Sandbox.OpenAt] opens a session that outlasts its process.
+//
 // A non-zero exit, a timeout and an out-of-memory kill are results, not errors.
 // An error means that the command could not be run, or that the context ended.
 // When a command fails, [Result.Denials] lists what the sandbox blocked.

@@ -105,7 +105,7 @@ func (c *Changes) Diff(w io.Writer, opts ...ChangeOption) error {
 }
 
 // Apply writes the changes to the workspace on the host. If any of their paths has
-// changed on the host since the session opened, it writes nothing and returns a
+// changed on the host too, and the session has not synced that, it writes nothing and returns a
 // [*ConflictError]. It never follows symlinks, it strips setuid and setgid bits, and
 // it replaces each file atomically. Applying the same changes again does nothing.
 // Calls for the same directory run one at a time, even across processes.
