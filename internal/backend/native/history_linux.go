@@ -68,6 +68,7 @@ func (h *series) next(ctx context.Context, change rootfs.Switch) (errChange, err
 	h.current = nil
 	h.mu.Unlock()
 	if old != nil {
+		old.renames.Stop()
 		old.files.Stop()
 		old.helper.Stop()
 	}
@@ -96,6 +97,13 @@ func (h *series) alone(ctx context.Context, do func(*session) error) error {
 		return err
 	}
 	defer h.gate.Release(wholeGate)
+	if s != nil {
+		release, err := s.renames.Hold(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 	switch {
 	case s == nil:
 		_, err = h.next(ctx, func(context.Context) error { return nil })

@@ -157,6 +157,7 @@ func (h *series) Close() (err error) {
 		s := h.current
 		h.mu.Unlock()
 		if s != nil {
+			s.renames.Stop()
 			s.files.Stop()
 			s.helper.Stop() // which ends the calls that hold the gate
 		}

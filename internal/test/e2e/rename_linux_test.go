@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -136,6 +137,75 @@ func TestRenameDirectory(t *testing.T) {
 	hostPrints(t, dir, "ls -A", "docs")
 	it.Must(t, changes.Apply(t.Context()))
 	hostPrints(t, dir, "ls -A; cat manual/a manual/sub/b", "manual 1 2")
+}
+
+// After a checkpoint, the directories that the session made are in a lower layer too.
+func TestRenameAfterACheckpoint(t *testing.T) {
+	testenv.Slow(t)
+	s, dir := openForRenames(t, "mkdir host; echo 0 >host/f")
+	s.prints("for d in . ~ /tmp; do mkdir -p $d/d/sub; echo 1 >$d/d/sub/f; ln $d/d/sub/f $d/d/link; done", "")
+	cp := checkpointOf(t, s.Session)
+	renameAll := inRole("for d in . ~ /tmp; do rename plain $d/d $d/e; test ! -e $d/d; cat $d/e/sub/f; stat -c %h $d/e/link; done")
+	s.prints(renameAll, "ok 1 2 ok 1 2 ok 1 2")
+	s.prints(inRole("rename plain host e/host"), "ok")
+
+	fork := overlaid{forkOf(t, s.sb, cp), t, s.sb}
+	defer fork.Close()
+	fork.prints(renameAll, "ok 1 2 ok 1 2 ok 1 2")
+
+	checkpointOf(t, s.Session)
+	s.prints(inRole("rename plain e d; ls -A . d"), "ok .: d d: host link sub")
+	applyAllOf(t, s.Session, "added d", "added d/host", "added d/host/f", "added d/link", "added d/sub", "added d/sub/f", "deleted host", "deleted host/f")
+	hostPrints(t, dir, "ls -A; cat d/host/f d/sub/f", "d 0 1")
+
+	// Without a workspace, the first checkpoint brings the first overlay.
+	plain := openOverlaid(t, withSelf())
+	plain.prints("mkdir -p ~/d/sub", "")
+	checkpointOf(t, plain.Session)
+	plain.prints(inRole("rename plain ~/d ~/e; ls ~/e"), "ok sub")
+}
+
+func TestCheckpointWaitsForARename(t *testing.T) {
+	testenv.Slow(t)
+	s, _ := openForRenames(t, "mkdir -p d/sub; echo 1 >d/f; echo 2 >d/sub/g")
+	taken := make(chan *sandbox.Checkpoint, 1)
+	var once sync.Once
+	stop := sabotageRebuilds(t, func(_ int, p *plan.Plan) {
+		if !slices.ContainsFunc(p.Names(), func(n plan.Name) bool { return n.Label == "set times" }) {
+			return
+		}
+		// The entries of d/sub are in the new directory, which does not have its name yet.
+		once.Do(func() {
+			go func() {
+				cp, err := s.Checkpoint(t.Context())
+				if err != nil {
+					t.Error(err)
+				}
+				taken <- cp
+			}()
+			time.Sleep(100 * time.Millisecond)
+		})
+	})
+	wantOutput(t, s, "ok", inRole("rename plain d e"))
+	stop()
+	cp := <-taken
+	defer cp.Close()
+	fork := overlaid{forkOf(t, s.sb, cp), t, s.sb}
+	defer fork.Close()
+	fork.prints("cd d 2>/dev/null || cd e; find . | sort", ". ./f ./sub ./sub/g")
+}
+
+func TestRenameLosesNoEditOfTheHosts(t *testing.T) {
+	testenv.Slow(t)
+	for edit, want := range map[string]string{"echo 2 >>d/f": "d/f", "echo 2 >d/new": "d/new"} {
+		s, dir := openForRenames(t, "mkdir d; echo 1 >d/f")
+		s.prints(inRole("rename plain d e"), "ok")
+		scriptIn(t, dir, edit, nil)
+		changes, err := s.Changes(t.Context())
+		it.Must(t, err)
+		_ = changes.Apply(t.Context(), rootfs.Merge()) // it may conflict, or leave the file where it is
+		hostPrints(t, dir, "tail -n 1 "+want, "2")
+	}
 }
 
 func TestRenameWithGit(t *testing.T) {

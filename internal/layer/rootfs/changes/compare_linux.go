@@ -119,7 +119,7 @@ func (c *collector) holdBases(ctx context.Context) (err error) {
 // holdOld is the sink for the lower layer. A patch needs the old content of a text file,
 // but only git's id of a larger file. For a sparse file that id is slow to compute, so
 // its data is stored instead, in case a patch is asked for.
-func (c *collector) holdOld(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
+func (s *Set) holdOld(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
 	if f, ok := r.(*os.File); ok && size > maxText {
 		var st unix.Stat_t
 		if err := unix.Fstat(int(f.Fd()), &st); err != nil {
@@ -129,7 +129,7 @@ func (c *collector) holdOld(ctx context.Context, mode uint32, r io.Reader, size 
 			return measureForGit(ctx, mode, r, size)
 		}
 	}
-	return c.content.add(ctx, mode, r, size)
+	return s.content.add(ctx, mode, r, size)
 }
 
 // late reports whether a timestamp is from after the sandbox opened.

@@ -3,7 +3,6 @@ package changes
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
@@ -71,12 +70,7 @@ func (s *Set) mergeEntry(ctx context.Context, host *tree, e *entry) error {
 	if !ok || !found.isFile() || found.identity == e.old.identity && !e.stale {
 		return nil
 	}
-	found, err = host.look(ctx, e.path, func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
-		if size > maxText {
-			return measureForGit(ctx, mode, r, size)
-		}
-		return s.content.add(ctx, mode, r, size)
-	})
+	found, err = host.look(ctx, e.path, s.holdOld)
 	if err != nil || !found.isFile() {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"path"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/helper/client"
@@ -30,14 +31,15 @@ type Sandbox struct {
 // a nil one.
 type Assistant struct {
 	sandbox Sandbox
-	busy    chan struct{} // held during a rebuild
-	stopped context.Context
-	stop    context.CancelFunc
+	// turn is taken by a rebuild or by Hold, and rebuilding by a rebuild alone.
+	turn, rebuilding *semaphore.Weighted
+	stopped          context.Context
+	stop             context.CancelFunc
 }
 
 // New returns the assistant of a sandbox. It starts nothing.
 func New(s Sandbox) *Assistant {
-	a := &Assistant{sandbox: s, busy: make(chan struct{}, 1)}
+	a := &Assistant{sandbox: s, turn: semaphore.NewWeighted(1), rebuilding: semaphore.NewWeighted(1)}
 	a.stopped, a.stop = context.WithCancel(context.Background())
 	return a
 }
@@ -48,12 +50,10 @@ func (a *Assistant) Hold(ctx context.Context) (release func(), err error) {
 	if a == nil {
 		return func() {}, nil
 	}
-	select {
-	case a.busy <- struct{}{}:
-		return func() { <-a.busy }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := a.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	return func() { a.turn.Release(1) }, nil
 }
 
 // Stop ends a rebuild that is under way at the next point where the tree is whole. Call
@@ -66,8 +66,8 @@ func (a *Assistant) Stop() {
 	a.stop()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if release, err := a.Hold(ctx); err == nil {
-		release()
+	if err := a.rebuilding.Acquire(ctx, 1); err == nil {
+		a.rebuilding.Release(1)
 	}
 }
 
@@ -104,6 +104,10 @@ func (a *Assistant) makeMovable(c seccomp.Call, dir string) error {
 		return errAbandoned
 	}
 	defer release()
+	if err := a.rebuilding.Acquire(a.stopped, 1); err != nil {
+		return errAbandoned
+	}
+	defer a.rebuilding.Release(1)
 	parent, refused, err := a.probe(dir)
 	if !refused {
 		return failedAt(dir, err)
