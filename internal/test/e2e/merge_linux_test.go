@@ -68,3 +68,32 @@ func TestMergeOfTwoForks(t *testing.T) {
 		it.Must(t, fork.Close())
 	}
 }
+
+// The session may have read the file before the host's edit, and would then undo it.
+func TestMergeNeedsToKnowWhatBothBeganWith(t *testing.T) {
+	testenv.Slow(t)
+	for _, otherApplies := range []bool{false, true} {
+		s, dir := openCopyOnWrite(t, "seq 7 >f")
+		s.prints("sed s/1/ours/ f >/tmp/draft", "")
+		scriptIn(t, dir, "sed -i s/7/hosts/ f", nil)
+		want := "1 2 3 4 5 6 hosts"
+		if otherApplies {
+			other := overlaid{openSession(t, s.sb), t, s.sb}
+			other.prints("sed -i s/4/others/ f", "")
+			applyAllOf(t, other.Session, "modified f")
+			want = "1 2 3 others 5 6 hosts"
+		}
+		s.prints("cp /tmp/draft f", "")
+		wantApplyConflict(t, s.changed("modified f").Apply(t.Context(), rootfs.Merge()), "f")
+		hostPrints(t, dir, "cat f", want)
+	}
+}
+
+func TestMergeOfAModeAndABinaryFile(t *testing.T) {
+	testenv.Slow(t)
+	s, dir := openCopyOnWrite(t, `printf '\0old' >f; printf '\0old' >g`)
+	s.prints(`chmod 755 f; printf '\0ours' >g`, "")
+	scriptIn(t, dir, `printf '\0hosts' >f; chmod 600 g`, nil)
+	it.Must(t, s.changed("mode f, modified g", rootfs.Merge()).Apply(t.Context(), rootfs.Merge()))
+	hostPrints(t, dir, `stat -c %a f g; cat f g | tr '\0' ' '`, "755 600 hosts ours")
+}

@@ -39,7 +39,10 @@ func (c *collector) compare(ctx context.Context, name string, now version, mark 
 	e := entry{path: name, old: old.version, new: now}
 	if known {
 		e.stale = !old.is(base, now.isDir()) && (!untouched || old.exists())
-		e.base.identity = identity{base.Mode, base.Size, base.Hash}
+		e.base.mode = base.Mode
+		if !base.Unknown { // or else it has an edit of the host's, which a merge would undo
+			e.base.size, e.base.hash = base.Size, base.Hash
+		}
 	} else {
 		// A directory's ctime changes whenever its entries do, and those are checked one by
 		// one. So it counts only if both versions are directories: they then differ in mode,

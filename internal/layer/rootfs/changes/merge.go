@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/diff3"
+	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
 // mergedPaths remembers which of a Set's files Apply has merged, and into which directory.
@@ -34,7 +35,7 @@ func (e *entry) mergeBase() (base version, ok bool) {
 	if e.stale {
 		base = e.base
 	}
-	return base, base.isFile() && e.new.isFile() && (base.held || !e.stale)
+	return base, base.isFile() && e.new.isFile() && base.hash != owner.Hash{}
 }
 
 // merge returns the regular file that has both sides' changes to base, in mode and in

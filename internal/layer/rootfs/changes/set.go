@@ -154,7 +154,8 @@ type entry struct {
 	path     string
 	old, new version
 	stale    bool // the host changed it after the sandbox opened
-	// base is what both sides of a stale entry began with. It is held if that is known.
+	// base is what both sides of a stale entry began with. It has a hash if that is known,
+	// and is held if its content was kept.
 	base    version
 	ignored bool
 	// unmerged is the commands' version, if new is the result of a merge.
