@@ -106,6 +106,8 @@ func newReport(c *config, statuses []spec.LayerStatus) Report {
 		}
 		switch {
 		case s.How != "" || s.Cause != "":
+		case c.Disabled && l == spec.Overlay && c.CopyOnWrite():
+			s.How = "the sandbox is disabled; the workspace is a copy"
 		case c.Disabled:
 			s.How = "the sandbox is disabled"
 		case !c.On(l):

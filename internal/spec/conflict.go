@@ -22,9 +22,9 @@ func (s *Spec) CheckDisabled(x Extras) error {
 		return nil
 	case x.Image:
 		return Conflict("a disabled sandbox cannot run in an image")
-	case s.CopyOnWrite():
-		return Conflict("a disabled sandbox would write to a copy-on-write workspace for real")
-	case x.MicroVM && s.Workspace != nil:
+	case s.CopyOnWrite() && !s.Copies():
+		return Conflict(fmt.Sprintf("a disabled sandbox would write to a copy-on-write workspace for real; %s gives it a copy", WorkspaceCopy))
+	case x.MicroVM && s.Workspace != nil && !s.Copies():
 		return Conflict("a disabled sandbox would write for real to a workspace that a microVM keeps copy-on-write")
 	case x.Secrets:
 		return Conflict("a disabled sandbox cannot keep secrets from the command")
@@ -40,7 +40,7 @@ func (s *Spec) Check(x Extras) error {
 	switch {
 	case s.MayDrop(Overlay):
 		return Conflict("the overlay layer cannot be optional, because a dry run must never write for real")
-	case s.CopyOnWrite() && !s.On(Overlay):
+	case s.CopyOnWrite() && !s.Copies() && !s.On(Overlay):
 		return Conflict("a copy-on-write workspace needs the overlay layer")
 	case s.Workspace != nil && s.Workspace.InImage && !x.Image && !x.MicroVM:
 		return Conflict(fmt.Sprintf("%s needs an image from %s", WorkspaceInImage, WithOverlay))
@@ -83,8 +83,8 @@ func (s *Spec) CheckWithoutNamespaces(x Extras, landlock bool) error {
 		return nil
 	case x.Image:
 		return Conflict("an image needs namespaces")
-	case s.CopyOnWrite():
-		return Conflict("a copy-on-write workspace needs namespaces")
+	case s.CopyOnWrite() && !s.Copies() && !landlock:
+		return Conflict(fmt.Sprintf("a copy-on-write workspace needs namespaces or Landlock; %s gives commands a copy without keeping them from the original", WorkspaceCopy))
 	case s.User != "":
 		return Conflict(fmt.Sprintf("%s needs namespaces", WithUser))
 	}

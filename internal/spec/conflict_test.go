@@ -7,6 +7,7 @@ import (
 
 func TestConflicts(t *testing.T) {
 	cow, direct := &Workspace{Dir: "/w", CopyOnWrite: true}, &Workspace{Dir: "/w"}
+	copied := &Workspace{Dir: "/w", CopyOnWrite: true, Copy: true}
 	grant := func(access ...Access) (grants []Grant) {
 		for _, a := range access {
 			grants = append(grants, Grant{"/w", a})
@@ -35,7 +36,9 @@ func TestConflicts(t *testing.T) {
 		"bypassing the gateway": {always, policy{Spec{HostNetwork: true}, Extras{Egress: true}}, policy{Extras: Extras{Egress: true}}},
 		"a disabled dry run":    {disabled, policy{Spec: Spec{Disabled: true, Workspace: cow}}, policy{Spec: Spec{Disabled: true, Workspace: direct}}},
 		"disabled secrets":      {disabled, policy{Spec{Disabled: true}, Extras{Secrets: true}}, policy{Spec{Disabled: true}, Extras{Egress: true}}},
-		"a dry run unmounted":   {withLandlock, policy{Spec: Spec{Workspace: cow}}, policy{Spec: Spec{Workspace: direct}}},
+		"disabled, and no copy": {disabled, policy{Spec: Spec{Disabled: true, Workspace: cow}}, policy{Spec: Spec{Disabled: true, Workspace: copied}}},
+		"a dry run unconfined":  {seccompOnly, policy{Spec: Spec{Workspace: cow}}, policy{Spec: Spec{Workspace: copied}}},
+		"a user unmapped":       {withLandlock, policy{Spec: Spec{Workspace: cow, User: "0"}}, policy{Spec: Spec{Workspace: cow}}},
 		"egress unfiltered":     {withLandlock, policy{Spec{Off: []Layer{Seccomp}}, Extras{Egress: true}}, policy{Extras: Extras{Egress: true}}},
 		"read-only by nothing":  {seccompOnly, policy{Spec: Spec{Grants: grant(ReadOnly)}}, policy{Spec: Spec{Grants: grant(ReadWrite)}}},
 		"a writable copy":       {microVM, policy{Spec: Spec{Grants: grant(ReadWrite)}}, policy{Spec: Spec{Grants: grant(ReadOnly)}}},

@@ -51,6 +51,10 @@ func (s *Spec) CopyOnWrite() bool {
 	return s.Workspace != nil && (s.Workspace.CopyOnWrite || s.Workspace.InImage)
 }
 
+// Copies reports whether the policy asks for a private copy of the workspace. Without
+// namespaces, any copy-on-write workspace is one.
+func (s *Spec) Copies() bool { return s.Workspace != nil && s.Workspace.Copy }
+
 // HasPaths reports whether the policy has a workspace, or grants or hides a path.
 func (s *Spec) HasPaths() bool { return s.Workspace != nil || len(s.Grants) > 0 }
 

@@ -161,7 +161,7 @@ func (s *session) paused(ctx context.Context, do func(inUse func() []string) err
 
 func (h *series) Checkpoint(ctx context.Context) (c *checkpoint.Checkpoint, err error) {
 	err = h.alone(ctx, func(s *session) (err error) {
-		if !s.idle(ctx) {
+		if !s.files.Freezes() || !s.idle(ctx) {
 			return s.paused(ctx, func(func() []string) error {
 				c, err = s.files.Snapshot(ctx, s.openPath)
 				return err
@@ -175,7 +175,7 @@ func (h *series) Checkpoint(ctx context.Context) (c *checkpoint.Checkpoint, err 
 		if err, _ := h.next(ctx, freeze); err != nil {
 			return err
 		}
-		c, err = h.work.Checkpoint()
+		c, err = h.work.Checkpoint(ctx)
 		return err
 	})
 	if err != nil {
@@ -216,6 +216,9 @@ func (s *session) killAll() {
 
 func (h *series) Sync(ctx context.Context) error {
 	err := h.alone(ctx, func(s *session) error {
+		if s.files.Copied() {
+			return s.paused(ctx, func(func() []string) error { return s.files.SyncCopy(ctx) })
+		}
 		if !s.files.Syncs() {
 			return nil
 		}

@@ -77,7 +77,11 @@ func (i *isolated) try(ctx context.Context) error {
 	// Overlays are mounted only when a sandbox is sealed.
 	sealForTrial := e.root.NeedsOverlay() && !s.sealQueued()
 	if sealForTrial {
-		err = s.seal(ctx, &e.Spec)
+		tried := e.Spec
+		if tried.Copies() {
+			tried.Workspace = nil // copying it could take long, and would show nothing
+		}
+		err = s.seal(ctx, &tried)
 	}
 	if err == nil {
 		err = s.awaitSetUp(ctx)

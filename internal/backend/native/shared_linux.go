@@ -34,7 +34,7 @@ func newShared(e *Engine) (*shared, error) {
 		}
 	}
 	e.user = namespaces.Caller(&e.Spec)
-	e.root = rootfs.New(rootfs.Config{Spec: &e.Spec, Local: e.Local})
+	e.root = rootfs.New(rootfs.Config{Spec: &e.Spec, Local: e.Local, Landlock: e.inForce.Landlock.On()})
 	return h, nil
 }
 
@@ -73,7 +73,7 @@ func (h *shared) grant(_ context.Context, p *plan.Plan, files *rootfs.Files) {
 	}
 }
 
-func trustDir(files *rootfs.Files) string { return files.State + "/trust" }
+func trustDir(files *rootfs.Files) string { return files.PrivateDir() + "/trust" }
 
 func (*shared) diagnose(*client.StepError) error { return nil }
 

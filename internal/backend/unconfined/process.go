@@ -32,6 +32,8 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	if c.TTY != nil {
 		return nil, fmt.Errorf("a terminal: %w", spec.ErrUnsupported)
 	}
+	s.starting.RLock()
+	defer s.starting.RUnlock()
 	name := c.Args[0]
 	if c.Shell {
 		if _, err := exec.LookPath("bash"); err == nil {

@@ -23,7 +23,7 @@ import (
 
 // Engine implements backend.Engine.
 type Engine struct {
-	// StateDir holds the home directories. If it is empty, the system's temporary
+	// StateDir holds the home directories and the copies. If it is empty, the system's temporary
 	// directory does.
 	StateDir string
 }
@@ -34,33 +34,49 @@ func (Engine) Report() []spec.LayerStatus { return nil }
 // Close has nothing to free.
 func (Engine) Close() error { return nil }
 
-// Open makes a private home directory.
-func (e Engine) Open(_ context.Context, r backend.Request) (backend.Session, error) {
-	if r.From != nil || r.At != "" {
-		return nil, backend.ErrNoHistory
-	}
-	s, err := e.open(r)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+// Open makes a private home directory, and the workspace's copy if it is to have one.
+func (e Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	s, _, err := e.open(ctx, r)
+	return s, err
 }
 
-func (e Engine) open(r backend.Request) (*session, error) {
+// open also returns the part of the session that runs commands.
+func (e Engine) open(ctx context.Context, r backend.Request) (backend.Session, *session, error) {
+	if r.Workspace != nil && r.Workspace.Copy {
+		c, err := e.openCopied(ctx, r)
+		if err != nil {
+			return nil, nil, err
+		}
+		return c, c.session, nil
+	}
+	if r.From != nil || r.At != "" {
+		return nil, nil, backend.ErrNoHistory
+	}
 	home, err := os.MkdirTemp(e.StateDir, "sandbox-")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	s := &session{home: home, workdir: cmp.Or(r.Dir, home), running: map[*process]bool{}}
+	workdir := cmp.Or(r.Dir, home)
 	if r.Workspace != nil {
-		s.workdir = r.Workspace.Dir
+		workdir = r.Workspace.Dir
 	}
+	s := newSession(home, "", workdir, r.Env)
+	return s, s, nil
+}
+
+// newSession leaves commands the system's temporary directory if temp is empty.
+func newSession(home, temp, workdir string, env []string) *session {
+	s := &session{home: home, workdir: workdir, running: map[*process]bool{}}
 	s.env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "USER=sandbox", "LANG=C.UTF-8"}
-	if runtime.GOOS == "windows" {
-		s.env = append(s.env, "USERPROFILE="+home, "TEMP="+home, "TMP="+home, "PATHEXT="+os.Getenv("PATHEXT"))
+	if temp != "" {
+		s.env = append(s.env, "TMPDIR="+temp)
 	}
-	s.env = spec.MergeEnv(s.env, r.Env)
-	return s, nil
+	if runtime.GOOS == "windows" {
+		temp = cmp.Or(temp, home)
+		s.env = append(s.env, "USERPROFILE="+home, "TEMP="+temp, "TMP="+temp, "PATHEXT="+os.Getenv("PATHEXT"))
+	}
+	s.env = spec.MergeEnv(s.env, env)
+	return s
 }
 
 type session struct {
@@ -68,6 +84,9 @@ type session struct {
 	backend.NoHistory
 	home, workdir string
 	env           []string
+
+	// starting is held for writing while no command may start.
+	starting sync.RWMutex
 
 	mu      sync.Mutex
 	running map[*process]bool // nil once closed
@@ -93,6 +112,12 @@ func (s *session) path(name string) (string, error) {
 }
 
 func (s *session) Close() error {
+	s.end()
+	return os.RemoveAll(s.home)
+}
+
+// end kills the commands for good, and reports whether the session was still open.
+func (s *session) end() (open bool) {
 	s.mu.Lock()
 	running := s.running
 	s.running = nil
@@ -102,7 +127,7 @@ func (s *session) Close() error {
 		_ = p.kill()
 		<-p.exited
 	}
-	return os.RemoveAll(s.home)
+	return running != nil
 }
 
 // openRegular refuses any other kind of file, and does not wait for a FIFO's other end.

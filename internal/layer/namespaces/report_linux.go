@@ -27,7 +27,7 @@ const hostNetworkOpen = "the host's network is open, its loopback services inclu
 // SetIDReachesRoot reports whether a set-id file that a command made could land on
 // the host and belong to root there. Seccomp then has to refuse those modes.
 func SetIDReachesRoot(s *spec.Spec, f spec.InForce) bool {
-	return ids.AnyRoot() && (s.WritesHost() || !f.Namespaces)
+	return ids.AnyRoot() && (s.WritesHost() || s.Copies() || !f.Namespaces)
 }
 
 // Describe fills in this layer's row of a report. Without namespaces, the row

@@ -70,12 +70,8 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 		if limit == 0 {
 			return
 		}
-		meter := state.Meter{Map: c.IDs, Upper: true}
-		if !c.Mounts {
-			meter = state.Meter{Unlock: true}
-		}
 		f.Disk = append(f.Disk, disklimit.Start(disklimit.Sandbox{
-			Limit: limit, State: f.State, Dirs: dirs, Meter: meter, Covers: covers,
+			Limit: limit, State: f.State, Dirs: dirs, Meter: f.meter(), Covers: covers,
 			Tree: f.Processes(helper), Running: running,
 			Reaped: func(ctx context.Context) (int64, error) { return reapedWrites(ctx, helper) },
 			Deny:   func() { deny(denial) },
@@ -84,16 +80,23 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 	}
 	limit := c.Spec.DiskLimit
 	if !c.Mounts {
-		watch(limit, diskDenial(limit), []string{f.State}, f.InState)
+		watch(limit+f.copySize, diskDenial(limit), []string{f.PrivateDir()}, f.InState)
 		return
 	}
-	if len(f.tree.Uppers) > 0 {
-		watch(limit, diskDenial(limit), slices.Collect(maps.Values(f.tree.Uppers)), f.inOverlay())
+	if dirs := slices.AppendSeq(f.copyDirs(), maps.Values(f.tree.Uppers)); len(dirs) > 0 {
+		watch(limit+f.copySize, diskDenial(limit), dirs, f.inOverlay())
 	}
 	// The private directories keep the limit that they had in memory.
 	if f.tree.Private {
 		watch(f.tree.TempSize, f.scratchDenial(), []string{f.liveDir() + "/" + state.PrivateUpper}, f.inPrivate)
 	}
+}
+
+func (f *Files) meter() state.Meter {
+	if c := &f.root.config; c.Mounts {
+		return state.Meter{Map: c.IDs, Upper: true}
+	}
+	return state.Meter{Unlock: true}
 }
 
 func (f *Files) inPrivate(path string) bool {

@@ -8,6 +8,7 @@
 //   - mounts turns that view into the steps that build a root.
 //   - image provides the lower directory of a root that is an image.
 //   - changes reads what commands wrote to an overlay, and applies it to the host.
+//   - workcopy keeps a private copy of the workspace, in place of an overlay.
 //   - disklimit measures what commands write.
 //
 // A sandbox with namespaces gets its files by mounts (mounted_linux.go). One without

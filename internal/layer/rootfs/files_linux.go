@@ -11,6 +11,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -65,6 +66,11 @@ func (f *Files) Look(ctx context.Context, s *spec.Spec) error {
 			return err
 		}
 	}
+	if f.root.copies(s) {
+		if err := f.useCopy(ctx, s); err != nil {
+			return err
+		}
+	}
 	if f.tree == nil {
 		return nil
 	}
@@ -116,7 +122,7 @@ func (f *Files) Stop() {
 // Home is the commands' home directory, as they see it.
 func (f *Files) Home() string {
 	if f.tree == nil {
-		return f.State + "/home"
+		return f.PrivateDir() + "/" + workcopy.Home
 	}
 	return f.root.Home()
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,13 +27,21 @@ import (
 // Switch is the second half of a change of layers.
 type Switch func(context.Context) error
 
-// uppers are the names of the upper directories that checkpoints take.
-var uppers = []string{state.RootUpper, state.WorkspaceUpper, state.GitUpper, state.PrivateUpper}
+// uppers returns the names of the upper directories that checkpoints take.
+func (w *Work) uppers() []string {
+	if w.copy != nil { // which has the other two names
+		return []string{state.RootUpper, state.PrivateUpper}
+	}
+	return []string{state.RootUpper, state.WorkspaceUpper, state.GitUpper, state.PrivateUpper}
+}
 
 var errTooManyLayers = fmt.Errorf("the session has %d layers that could not be merged, which is the limit", mounts.MaxFrozen)
 
 // Opener opens a path inside the sandbox, with O_PATH.
 type Opener func(ctx context.Context, name string) (*os.File, error)
+
+// Freezes reports whether the sandbox can have upper directories.
+func (f *Files) Freezes() bool { return f.tree != nil && f.root.canLayer() == nil }
 
 // Freeze turns the upper directories into frozen layers, which copies nothing of them. No
 // process may be running.
@@ -92,7 +101,17 @@ func (w *Work) newPart() (*checkpoint.Part, error) {
 }
 
 func (w *Work) commit(frozen []*checkpoint.Part, live *checkpoint.Part) error {
-	return w.store.Commit(w.head.Origin, checkpoint.Stacks{checkpoint.Layers: frozen, checkpoint.Live: {live}})
+	return w.commitWith(frozen, live, w.copied)
+}
+
+func (w *Work) commitWith(frozen []*checkpoint.Part, live *checkpoint.Part, copied checkpoint.Stacks) error {
+	stacks := checkpoint.Stacks{checkpoint.Layers: frozen, checkpoint.Live: {live}}
+	maps.Copy(stacks, copied)
+	err := w.store.Commit(w.head.Origin, stacks)
+	if err == nil {
+		w.copied = copied
+	}
+	return err
 }
 
 func (w *Work) beginFreeze() (Switch, error) {
@@ -137,7 +156,7 @@ func (w *Work) moveUppers(part *checkpoint.Part) (err error) {
 		}
 		return nil
 	}
-	for _, name := range uppers {
+	for _, name := range w.uppers() {
 		err = errors.Join(err, move(name))
 	}
 	return errors.Join(err, w.ledger.Baseline.AtRest(func() error { return move(baseline.Journal) }))
@@ -150,7 +169,7 @@ func (w *Work) takeLayers(ctx context.Context, frozen []*checkpoint.Part, newest
 	err := w.head.Set(checkpoint.Layers, frozen, nil)
 	w.attachJournal()
 	if newest != nil {
-		for _, name := range uppers {
+		for _, name := range w.uppers() {
 			_ = unix.Rmdir(filepath.Join(newest.Dir, name)) // succeeds only if the layer is empty
 		}
 		err = errors.Join(err, w.removeMountState(newest.Dir), checkpoint.Release(newest))
@@ -189,16 +208,16 @@ func (w *Work) Ready() error {
 }
 
 // Checkpoint returns the session's state just after a Freeze.
-func (w *Work) Checkpoint() (*checkpoint.Checkpoint, error) {
-	return w.checkpointOf(w.parts(checkpoint.Layers), w.ledger.Baseline)
+func (w *Work) Checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	return w.checkpointOf(ctx, w.parts(checkpoint.Layers), w.ledger.Baseline)
 }
 
-func (w *Work) checkpointOf(frozen []*checkpoint.Part, base *baseline.Baseline) (*checkpoint.Checkpoint, error) {
+func (w *Work) checkpointOf(ctx context.Context, frozen []*checkpoint.Part, base *baseline.Baseline) (*checkpoint.Checkpoint, error) {
 	c, err := w.head.Clone()
 	if err != nil {
 		return nil, err
 	}
-	return c, c.Set(checkpoint.Layers, frozen, base)
+	return c, cmp.Or(c.Set(checkpoint.Layers, frozen, base), w.addCopy(ctx, c))
 }
 
 // Restore goes to a checkpoint's layers. The Switch hands discard the removal of what has
@@ -219,10 +238,7 @@ func (w *Work) Restore(ctx context.Context, to *checkpoint.Checkpoint, discard f
 	if err != nil {
 		return nil, errors.Join(err, head.Close())
 	}
-	if err := w.commit(head.Parts(checkpoint.Layers), part); err != nil {
-		return nil, errors.Join(err, head.Close(), checkpoint.Release(part))
-	}
-	return func(ctx context.Context) (err error) {
+	finish := func(ctx context.Context) (err error) {
 		oldHead, oldLive := w.head, cmp.Or(w.live, part)
 		w.ledger.Baseline.Attach("", nil)
 		if w.store.Lasting() {
@@ -234,5 +250,12 @@ func (w *Work) Restore(ctx context.Context, to *checkpoint.Checkpoint, discard f
 		w.become(head, base)
 		discard(func() error { return errors.Join(oldHead.Close(), checkpoint.Release(oldLive)) })
 		return errors.Join(err, w.keepFrozen(ctx))
-	}, nil
+	}
+	if w.copy != nil {
+		return w.restoreCopy(head, part, finish)
+	}
+	if err := w.commit(head.Parts(checkpoint.Layers), part); err != nil {
+		return nil, errors.Join(err, head.Close(), checkpoint.Release(part))
+	}
+	return finish, nil
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -25,7 +24,7 @@ import (
 // would undo nothing in a workspace that is written directly, unless there is an image too.
 func (r *Root) HasHistory(s *spec.Spec) bool {
 	c := &r.config
-	return c.Mounts && s.On(spec.Overlay) && !s.Guest && (c.Image != nil || s.Workspace == nil || s.CopyOnWrite())
+	return r.copies(s) || c.Mounts && s.On(spec.Overlay) && !s.Guest && (c.Image != nil || s.Workspace == nil || s.CopyOnWrite())
 }
 
 func (r *Root) origin(s *spec.Spec) (checkpoint.Origin, error) {
@@ -33,6 +32,12 @@ func (r *Root) origin(s *spec.Spec) (checkpoint.Origin, error) {
 	o := checkpoint.Origin{Kind: checkpoint.Overlay, Image: checkpoint.Path(c.ImageName), UID: c.UID, GID: c.GID, IDs: c.IDs}
 	if !s.CopyOnWrite() {
 		return o, nil
+	}
+	if r.copies(s) {
+		o.Kind = checkpoint.Copy
+		if c.Mounts {
+			o.Kind = checkpoint.MountedCopy
+		}
 	}
 	o.Workspace, o.InImage = checkpoint.Path(s.Workspace.Dir), s.Workspace.InImage
 	if o.InImage {
@@ -76,9 +81,9 @@ func (w *Work) become(head *checkpoint.Checkpoint, base *baseline.Baseline) {
 	w.ledger.Applied = func() { _ = w.current.Load().Refresh() }
 }
 
-// followsHost reports whether the session has a history, and a workspace that the host may change.
+// followsHost reports whether the session has a history, and an overlay on a workspace that the host may change.
 func (w *Work) followsHost() bool {
-	return w.head != nil && w.head.Origin.Workspace != "" && !w.head.Origin.InImage
+	return w.head != nil && w.head.Origin.Kind == checkpoint.Overlay && w.head.Origin.Workspace != "" && !w.head.Origin.InImage
 }
 
 func (w *Work) attachJournal() {
@@ -112,7 +117,7 @@ func (r *Root) shield(own *checkpoint.Checkpoint, save func(dir string) error) e
 func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) {
 	w := r.newWork()
 	origin, err := r.origin(s)
-	if err := cmp.Or(err, origin.Admit("the checkpoint", from.Origin)); err != nil {
+	if err := cmp.Or(err, r.canLayer(), origin.Admit("the checkpoint", from.Origin)); err != nil {
 		return w, err
 	}
 	base, err := from.Baseline(checkpoint.Layers)
@@ -135,7 +140,7 @@ func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) 
 func (r *Root) OpenAt(ctx context.Context, s *spec.Spec, dir string) (*Work, error) {
 	w := r.newWork()
 	origin, err := r.origin(s)
-	if err := cmp.Or(err, CheckSessionDir(s, dir)); err != nil {
+	if err := cmp.Or(err, r.canLayer(), checkpoint.CheckSessionDir(s, dir)); err != nil {
 		return w, err
 	}
 	w.store, w.head, err = checkpoint.OpenAt(dir, origin)
@@ -143,6 +148,7 @@ func (r *Root) OpenAt(ctx context.Context, s *spec.Spec, dir string) (*Work, err
 		return w, err
 	}
 	w.State, w.layered, w.releaseNotifier = w.store.Scratch(), true, changes.HoldNotifier()
+	w.copied = checkpoint.Stacks{checkpoint.Copies: w.parts(checkpoint.Copies), checkpoint.LiveCopy: w.parts(checkpoint.LiveCopy)}
 	if err := w.reopen(ctx); err != nil {
 		return w, fmt.Errorf("open the session in %s: %w", dir, err)
 	}
@@ -197,33 +203,4 @@ func (w *Work) recordLast(ctx context.Context) error {
 	}
 	defer recorder.Close()
 	return recorder.Record(ctx)
-}
-
-// CheckSessionDir refuses a lasting session's directory that commands could write to, or that
-// an Apply could.
-func CheckSessionDir(s *spec.Spec, dir string) error {
-	writable := []string{}
-	if w := s.Workspace; w != nil && !w.InImage {
-		writable = append(writable, w.Dir)
-	}
-	for _, g := range s.Grants {
-		if g.Access == spec.ReadWrite {
-			writable = append(writable, g.Path)
-		}
-	}
-	dir = resolveExisting(dir)
-	for _, name := range writable {
-		if name = resolveExisting(name); pathname.Within(dir, name) || pathname.Within(name, dir) {
-			return spec.Conflict(fmt.Sprintf("the session's directory %s overlaps %s, which commands write to; keep it elsewhere", dir, name))
-		}
-	}
-	return nil
-}
-
-// resolveExisting resolves the symlinks in as much of an absolute path as exists.
-func resolveExisting(name string) string {
-	if resolved, err := filepath.EvalSymlinks(name); err == nil {
-		return resolved
-	}
-	return filepath.Join(resolveExisting(filepath.Dir(name)), filepath.Base(name))
 }

@@ -38,7 +38,7 @@ func (f *Files) MendHomeLinks() error {
 // puts the symlink back for later commands.
 func (f *Files) mendHomeLink(name, grant string) error {
 	// The command may have put symlinks anywhere in its state directory.
-	state, err := os.OpenRoot(f.State)
+	state, err := os.OpenRoot(f.PrivateDir())
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func (r *Root) CheckIDMaps(ctx context.Context, seen *view.View) error {
 		return nil
 	}
 	for _, n := range seen.Nodes {
-		if !n.Shows() || n.Kind == view.System || n.Optional {
+		if !n.Shows() || n.Kind == view.System || n.Optional || slices.Contains(seen.Copies, n) {
 			continue
 		}
 		tree, err := r.mounts.OpenTree(ctx, n)

@@ -17,5 +17,5 @@ func (f *Files) FromHost(path string) bool {
 			nearest = n
 		}
 	}
-	return nearest != nil && (nearest.Kind == view.Bind || nearest.Kind == view.System)
+	return nearest != nil && (nearest.Kind == view.Bind || nearest.Kind == view.System || nearest.Copy != "")
 }

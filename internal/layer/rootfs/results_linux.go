@@ -55,6 +55,9 @@ func (f *Files) source() changes.Source {
 
 // Changes compares a copy-on-write workspace with its baseline.
 func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
+	if f.copy != nil {
+		return f.copy.Changes(ctx, skipIgnored)
+	}
 	if !f.copyOnWrite() {
 		return nil, spec.Conflict(fmt.Sprintf("Changes needs a copy-on-write workspace: see %s", spec.WorkspaceCopyOnWrite))
 	}
@@ -96,7 +99,10 @@ func (f *Files) Save(ctx context.Context, dir string) (image.Image, error) {
 
 // Keep makes the overlays' upper directories outlast the sandbox.
 func (f *Files) Keep(ctx context.Context) (dir string, release func(), err error) {
-	if f.root.config.Image == nil && !f.copyOnWrite() {
+	if f.copy != nil && f.store.Lasting() {
+		return f.copy.Dir(), func() {}, nil
+	}
+	if f.root.config.Image == nil && !f.copyOnWrite() && f.copy == nil {
 		return "", nil, spec.Conflict("there is no writable copy-on-write workspace, and no image")
 	}
 	if f.store.Lasting() {
@@ -110,6 +116,7 @@ func (f *Files) Keep(ctx context.Context) (dir string, release func(), err error
 	return dir, release, err
 }
 
+// copyOnWrite reports whether the workspace is an overlay.
 func (f *Files) copyOnWrite() bool {
-	return f.View.Workspace != nil && f.View.Workspace.Kind == view.Overlay
+	return f.copy == nil && f.View.Workspace != nil && f.View.Workspace.Kind == view.Overlay
 }

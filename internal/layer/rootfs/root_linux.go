@@ -10,6 +10,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
@@ -29,6 +30,8 @@ type Config struct {
 	ImageName string
 	// Mounts says that sandboxes have a mount namespace.
 	Mounts bool
+	// Landlock says that sandboxes without one are confined by Landlock.
+	Landlock bool
 	// UID and GID are the commands' ids inside, and IDs maps them to the host's.
 	UID, GID uint32
 	IDs      ids.Map
@@ -110,7 +113,9 @@ func hasOverlay(seen *view.View) bool {
 func (r *Root) Fixed() bool { return r.view.Fixed() }
 
 // NeedsOverlay reports whether the policy cannot run without an overlay mount.
-func (r *Root) NeedsOverlay() bool { return r.config.Image != nil || r.config.Spec.CopyOnWrite() }
+func (r *Root) NeedsOverlay() bool {
+	return r.config.Image != nil || r.config.Spec.CopyOnWrite() && !r.copies(r.config.Spec)
+}
 
 // MeasuresDisk reports whether the policy limits directories on disk.
 func (r *Root) MeasuresDisk() bool {
@@ -148,10 +153,18 @@ func (r *Root) Describe(row *spec.LayerStatus) {
 	if c.Image != nil {
 		uses = append(uses, "the image's root")
 	}
-	if c.Spec.CopyOnWrite() {
+	const copied = "the workspace is a copy"
+	if c.Spec.CopyOnWrite() && !r.copies(c.Spec) {
 		uses = append(uses, "the workspace")
 	}
 	switch {
+	case r.copies(c.Spec) && len(uses) > 0:
+		row.Enforce("copy-on-write over " + uses[0] + "; " + copied)
+	case r.copies(c.Spec) && r.reach() == workcopy.Unconfined:
+		row.How = copied + ", but nothing keeps commands from the original"
+		return
+	case r.copies(c.Spec):
+		row.Enforce(copied)
 	case !c.Mounts:
 		return
 	case len(uses) > 0:
@@ -161,7 +174,9 @@ func (r *Root) Describe(row *spec.LayerStatus) {
 	}
 	row.AddGapIf(c.Image != nil && c.IDs.Kind == ids.Single, gapSingleID,
 		"only one id is mapped, so chown and changing user fail; give this user a range in /etc/subuid and /etc/subgid, and install newuidmap")
-	r.DescribeDiskLimit(row)
+	if c.Mounts { // otherwise the namespaces row has it
+		r.DescribeDiskLimit(row)
+	}
 	row.AddGapIf(row.Enforced && c.Spec.DiskLimit == 0, gapDiskUnbounded, fmt.Sprintf("what is written to disk is not bounded without %s", spec.WithDiskLimit))
 }
 

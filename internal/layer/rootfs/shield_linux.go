@@ -31,7 +31,7 @@ func (f *Files) shieldDir() string { return filepath.Join(f.State, mounts.Shield
 // LacksShields reports whether another session has applied changes that this sandbox's
 // shield does not cover yet.
 func (f *Files) LacksShields() bool {
-	return f.tree.Shield && len(f.parts(checkpoint.Shields)) > f.shields
+	return f.Syncs() && len(f.parts(checkpoint.Shields)) > f.shields
 }
 
 // HasShields reports whether the session has any shield.

@@ -37,6 +37,9 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 		return nil, err
 	}
 	frozen := f.parts(checkpoint.Layers)
+	if !f.Freezes() {
+		return f.checkpointOf(ctx, frozen, nil)
+	}
 	if len(frozen)+len(f.snapshots.parts) >= mounts.MaxFrozen {
 		return nil, errTooManyLayers
 	}
@@ -65,7 +68,7 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 		next.parts = merged
 	}
 	f.snapshots = next
-	return f.checkpointOf(slices.Concat(frozen, next.parts), base)
+	return f.checkpointOf(ctx, slices.Concat(frozen, next.parts), base)
 }
 
 // DropSnapshots lets go of the snapshots, once the sandbox is gone.
@@ -83,7 +86,7 @@ func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener) (se
 		}
 	}
 	copier := layers.Copier{Map: f.root.config.IDs}
-	for _, name := range uppers {
+	for _, name := range f.uppers() {
 		if seen[name], err = copier.Snapshot(ctx, dst, name, filepath.Join(f.liveDir(), name), f.snapshots.seen[name]); err != nil {
 			return nil, err
 		}

@@ -62,8 +62,8 @@ func (f *Files) updateRecorder() error {
 	return recorder.Update(f.source())
 }
 
-// Syncs reports whether the sandbox has a workspace to Sync.
-func (f *Files) Syncs() bool { return f.tree.Shield }
+// Syncs reports whether the sandbox has an overlay to Sync.
+func (f *Files) Syncs() bool { return f.tree != nil && f.tree.Shield }
 
 // masksOf sums up the mounts inside a view's workspace. If two views differ in that, a
 // sandbox of the first cannot show the second. A mount also keeps the directories above it

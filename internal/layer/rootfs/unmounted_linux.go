@@ -1,54 +1,112 @@
 package rootfs
 
 import (
-	"maps"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"io/fs"
 	"os"
 	"path"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
+	"github.com/sandbox/sandbox/internal/sys/nofollow"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
+// PrivateDir holds all that the commands of a sandbox without mounts have to themselves.
+func (w *Work) PrivateDir() string {
+	if w.copy != nil {
+		return w.copy.Dir()
+	}
+	return w.State
+}
+
 // MakePrivateDirs makes the home and temporary directories of a sandbox without
-// mounts, in its state directory. It also writes the generated files, whose names
-// are host paths in that directory.
+// mounts. It also writes the generated files, whose names are host paths in PrivateDir.
+// Earlier commands of the session may have left anything there.
 func (f *Files) MakePrivateDirs(generated map[string][]byte) error {
-	home := f.Home()
-	for _, dir := range []string{home, f.tempDir()} {
-		if err := os.Mkdir(dir, 0o700); err != nil {
+	t, err := nofollow.Open(f.PrivateDir(), nofollow.Write)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	for _, name := range []string{workcopy.Home, workcopy.Temp} {
+		if _, err := makeDir(t, name); err != nil {
 			return err
 		}
 	}
-	files := map[string][]byte{}
-	maps.Copy(files, generated)
+	for name, content := range generated {
+		rest, _ := pathname.Cut(name, f.PrivateDir())
+		dir, err := makeDir(t, path.Dir(rest[1:]))
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(dir.RemoveAll(path.Base(rest)), dir.WriteFile(path.Base(rest), content, 0o600)); err != nil {
+			return err
+		}
+	}
 	for _, n := range f.View.Nodes {
-		rest, inHome := pathname.Cut(n.Path, f.Policy.Home)
-		if inHome && n.Kind == view.File {
-			files[home+rest] = n.Content
-		} else if inHome && n.Kind == view.Symlink {
-			if err := os.MkdirAll(path.Dir(home+rest), 0o700); err != nil {
+		if rest, inHome := pathname.Cut(n.Path, f.Policy.Home); inHome && (n.Kind == view.File || n.Kind == view.Symlink) {
+			if err := makeInHome(t, workcopy.Home+rest, n); err != nil {
 				return err
 			}
-			if err := os.Symlink(n.Source, home+rest); err != nil {
-				return err
-			}
-		}
-	}
-	for name, content := range files {
-		if err := os.MkdirAll(path.Dir(name), 0o700); err != nil {
-			return err
-		}
-		if err := os.WriteFile(name, content, 0o600); err != nil {
-			return err
 		}
 	}
 	return nil
 }
 
-func (f *Files) tempDir() string { return f.State + "/tmp" }
+// makeInHome leaves a generated file as commands have edited it. What is in the way of a
+// symlink is moved aside, or MendHomeLinks would write it over the grant.
+func makeInHome(t *nofollow.Tree, name string, n *view.Node) error {
+	dir, err := makeDir(t, path.Dir(name))
+	if err != nil {
+		return err
+	}
+	name = path.Base(name)
+	_, err = dir.Lstat(name)
+	exists := err == nil
+	switch target, _ := dir.Readlink(name); {
+	case n.Kind == view.File && !exists:
+		return dir.WriteFile(name, n.Content, 0o600)
+	case n.Kind == view.File, target == n.Source:
+		return nil
+	case exists:
+		if err := moveAside(dir, name); err != nil {
+			return err
+		}
+	}
+	return dir.Symlink(n.Source, name)
+}
+
+func moveAside(dir *os.Root, name string) error {
+	return dir.Rename(name, name+".replaced-"+rand.Text())
+}
+
+// makeDir returns a directory, which it makes if need be. It moves aside what is in the way.
+func makeDir(t *nofollow.Tree, name string) (*os.Root, error) {
+	dir, err := t.Dir(name)
+	if !nofollow.Gone(err) {
+		return dir, err
+	}
+	parent, err := makeDir(t, path.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	err = parent.Mkdir(path.Base(name), 0o700)
+	if errors.Is(err, fs.ErrExist) {
+		err = cmp.Or(moveAside(parent, path.Base(name)), parent.Mkdir(path.Base(name), 0o700))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.Dir(name)
+}
 
 // PrivateEnv returns the variables that lead commands to the private directories.
-func (f *Files) PrivateEnv() []string { return []string{"HOME=" + f.Home(), "TMPDIR=" + f.tempDir()} }
+func (f *Files) PrivateEnv() []string {
+	return []string{"HOME=" + f.Home(), "TMPDIR=" + f.PrivateDir() + "/" + workcopy.Temp}
+}
 
-// InState reports whether a host path lies in the sandbox's state directory.
-func (f *Files) InState(name string) bool { return pathname.Within(name, f.State) }
+// InState reports whether a host path lies in PrivateDir.
+func (f *Files) InState(name string) bool { return pathname.Within(name, f.PrivateDir()) }

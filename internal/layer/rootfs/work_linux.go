@@ -20,6 +20,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
@@ -49,6 +50,12 @@ type Work struct {
 	live *checkpoint.Part
 	// layered says that the home and the temporary directories have moved from memory to disk.
 	layered bool
+
+	// copy stands in for the workspace's overlay, from the first Look on. copied is the parts
+	// that a lasting store has committed for it, and copySize its size at that Look.
+	copy     *workcopy.Copy
+	copied   checkpoint.Stacks
+	copySize int64
 
 	ledger    *changes.Ledger
 	workspace fs.FileInfo // a copy-on-write workspace's host directory, at the first Look
@@ -187,14 +194,14 @@ func (w *Work) remove(paths ...string) (err error) {
 // sandbox has to be dead.
 func (w *Work) Close() error {
 	defer w.releaseNotifier()
-	var err error
+	err := w.copy.Close()
 	if w.store.Lasting() {
 		// An overlay's work directory has mode 0, which would get in the way of rm -r.
-		err = errors.Join(w.ledger.Baseline.Flush(), w.Ready())
+		err = errors.Join(err, w.ledger.Baseline.Flush(), w.Ready())
 	}
 	w.ledger.Baseline.Attach("", nil)
 	if w.State != "" && !w.store.Lasting() {
-		err = w.keeper.Remove(w.State, w.root.config.IDs)
+		err = errors.Join(err, w.keeper.Remove(w.State, w.root.config.IDs))
 	}
 	err = errors.Join(err, w.store.Close(), w.head.Close())
 	if w.live != nil {

@@ -1,17 +1,20 @@
-// Package lockdir keeps state directories on systems other than Linux. It is plain Go,
+// Package lockdir keeps state directories, and locks directories, on systems other than Linux. It is plain Go,
 // so its tests run on Linux too.
 //
 // Windows cannot lock a directory, nor remove one that holds an open file. So the lock
-// of a directory is a file beside it. The system drops a lock when its holder dies, and
+// of a state directory is a file beside it. The system drops a lock when its holder dies, and
 // a directory whose lock is free is therefore an orphan.
 package lockdir
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -30,10 +33,47 @@ var ErrLocked = errors.New("it is locked")
 
 var held sync.Map // directory made by Make → its release function
 
-// TryLock locks a file, which it creates if need be. It returns ErrLocked rather than wait.
-func TryLock(file string) (release func(), err error) {
+// TryDir locks any directory without writing to it. It returns ErrLocked rather than wait.
+func TryDir(dir string, exclusive bool) (release func(), err error) {
+	lock, err := lockOf(dir)
+	if err != nil {
+		return nil, err
+	}
+	if exclusive {
+		return try(lock, lock.TryLock)
+	}
+	return try(lock, lock.TryRLock)
+}
+
+// WaitDir takes the exclusive lock of TryDir, and waits for it until ctx ends.
+func WaitDir(ctx context.Context, dir string) (release func(), err error) {
+	lock, err := lockOf(dir)
+	if err != nil {
+		return nil, err
+	}
+	return try(lock, func() (bool, error) { return lock.TryLockContext(ctx, 20*time.Millisecond) })
+}
+
+// lockOf returns a directory's lock. On Windows that is a file in the user's temporary
+// directory, named after the path.
+func lockOf(dir string) (*flock.Flock, error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil || runtime.GOOS != "windows" {
+		return flock.New(dir, flock.SetFlag(os.O_RDONLY)), err
+	}
+	locks := filepath.Join(os.TempDir(), "sandbox-locks")
+	name := fmt.Sprintf("%x", sha256.Sum256([]byte(strings.ToLower(dir))))
+	return flock.New(filepath.Join(locks, name)), os.MkdirAll(locks, 0o700)
+}
+
+// tryFile locks a file, which it creates if need be.
+func tryFile(file string) (release func(), err error) {
 	lock := flock.New(file)
-	ok, err := lock.TryLock()
+	return try(lock, lock.TryLock)
+}
+
+func try(lock *flock.Flock, take func() (bool, error)) (release func(), err error) {
+	ok, err := take()
 	if err != nil {
 		return nil, err
 	}
@@ -43,19 +83,10 @@ func TryLock(file string) (release func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// Lock is like TryLock, but waits until ctx ends.
-func Lock(ctx context.Context, file string) (release func(), err error) {
-	lock := flock.New(file)
-	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
-		return nil, err
-	}
-	return func() { _ = lock.Unlock() }, nil
-}
-
 // Make creates a directory that lasts until Remove, or until a Sweep after this process
 // has died. It returns ErrLocked if a Sweep got in between; try another name then.
 func Make(dir string) error {
-	release, err := TryLock(dir + lockSuffix)
+	release, err := tryFile(dir + lockSuffix)
 	if err != nil {
 		return err
 	}
@@ -131,7 +162,7 @@ func Sweep(base string, ours func(name string) bool) {
 			continue
 		}
 		dir := filepath.Join(base, name)
-		release, err := TryLock(dir + lockSuffix)
+		release, err := tryFile(dir + lockSuffix)
 		if err != nil {
 			continue
 		}

@@ -51,19 +51,25 @@ func TestSweepRemovesOnlyOrphans(t *testing.T) {
 }
 
 func TestLockExcludes(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "lock")
-	release, err := Lock(t.Context(), file)
+	dir := t.TempDir()
+	release, err := WaitDir(t.Context(), dir)
 	must(t, err)
-	if _, err := TryLock(file); !errors.Is(err, ErrLocked) {
+	if _, err := TryDir(dir, false); !errors.Is(err, ErrLocked) {
 		t.Errorf("a second holder: %v", err)
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Lock(ended, file); !errors.Is(err, context.Canceled) {
+	if _, err := WaitDir(ended, dir); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled wait: %v", err)
 	}
 	release()
-	release, err = TryLock(file)
-	must(t, err)
-	release()
+	for range 2 {
+		release, err := TryDir(dir, false)
+		must(t, err)
+		defer release()
+	}
+	if _, err := TryDir(dir, true); !errors.Is(err, ErrLocked) {
+		t.Errorf("an exclusive lock beside shared ones: %v", err)
+	}
+	wantNames(t, dir)
 }

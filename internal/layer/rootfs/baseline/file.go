@@ -72,7 +72,7 @@ func (f *file) enter() (*os.Root, error) {
 	if !f.IsDir() {
 		return nil, nil
 	}
-	dir, err := f.dir.OpenRoot(f.name)
+	dir, err := f.dir.OpenRoot(f.name + "/.") // the dot keeps a FIFO in its place from blocking the call
 	if err != nil {
 		return nil, err
 	}

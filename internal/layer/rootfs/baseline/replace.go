@@ -30,7 +30,7 @@ const (
 // content is what host.read returned.
 func (s *syncer) replace(ctx context.Context, name string, own, host *file, content []byte) error {
 	if host.IsBlob() {
-		return inDir(own.dir, func() error { return writeOver(ctx, own, host, content) })
+		return inDir(own.dir, func() error { return s.writeOver(ctx, own, host, content) })
 	}
 	if own.Exists() {
 		if err := remove(own); err != nil {
@@ -42,8 +42,15 @@ func (s *syncer) replace(ctx context.Context, name string, own, host *file, cont
 		return nil
 	}
 	return inDir(own.dir, func() error {
-		return cmp.Or(s.Flush(), own.dir.Mkdir(own.name, newDirPerm), own.dir.Chmod(own.name, newDirPerm))
+		return cmp.Or(s.Flush(), own.dir.Mkdir(own.name, newDirPerm), own.dir.Chmod(own.name, newDirPerm), s.made(own.dir, own.name, host))
 	})
+}
+
+func (s *syncer) made(dir *os.Root, name string, host *file) error {
+	if s.Made == nil {
+		return nil
+	}
+	return s.Made(dir, name, host.info)
 }
 
 func remove(f *file) error { return inDir(f.dir, func() error { return f.dir.Remove(f.name) }) }
@@ -63,13 +70,16 @@ func inDir(dir *os.Root, change func() error) error {
 	return errors.Join(change(), dir.Chmod(".", info.Mode()))
 }
 
-func writeOver(ctx context.Context, own, host *file, content []byte) (err error) {
+func (s *syncer) writeOver(ctx context.Context, own, host *file, content []byte) (err error) {
 	dir := own.dir
 	_ = dir.Remove(Draft) // if one stays, creating it fails
 	if host.Mode&TypeMask == TypeLink {
 		err = dir.Symlink(filepath.FromSlash(string(content)), Draft)
 	} else {
 		err = writeDraft(ctx, dir, host, content)
+	}
+	if err == nil {
+		err = s.made(dir, Draft, host)
 	}
 	if err == nil {
 		err = dir.Rename(Draft, own.name)

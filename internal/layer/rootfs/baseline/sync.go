@@ -29,6 +29,8 @@ type Sides struct {
 	Readable func(fs.FileInfo) bool
 	// Shared says that commands see the host's own file at a path, as through an overlay.
 	Shared func(name string) bool
+	// Made is called with each file or directory that Sync has made in dir, and the host's.
+	Made func(dir *os.Root, name string, host fs.FileInfo) error
 }
 
 // Sync gives the session the host's version of each recorded path that the host has

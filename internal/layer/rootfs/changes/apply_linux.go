@@ -16,7 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Apply makes the chosen changes in the host directory, as one transaction:
+// applyNative makes the chosen changes in the host directory, as one transaction:
 //
 //  1. Check every path against the host's.
 //  2. Stage every new file in a staging directory. If the process dies now, a
@@ -29,16 +29,7 @@ import (
 // Deleting comes last, so a moved file is always at its old path or its new one.
 // If the process dies after step 3, or a later step fails and cannot be undone,
 // the next Apply finishes the work from the journal before it starts its own.
-func (s *Set) Apply(ctx context.Context, o Options) error {
-	if err := o.validate(); err != nil {
-		return err
-	}
-	dir := s.source.Target
-	if o.Into != nil {
-		dir = *o.Into
-	} else if dir == "" {
-		return errors.New("the workspace came from the image and has no host directory; name one with rootfs.Into")
-	}
+func (s *Set) applyNative(ctx context.Context, dir string, o Options) error {
 	agent := owner.New(s.source.Map)
 	defer agent.Close()
 	host, err := openTree(agent, dir, "")
@@ -90,17 +81,6 @@ func newApplier(s *Set, host *tree) *applier {
 
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// beforeWrite is a hook by which tests kill or fail a transaction at each write.
-var beforeWrite = func() error { return nil }
-
-// write makes one change on disk, after calling beforeWrite.
-func write(change func() error) error {
-	if err := beforeWrite(); err != nil {
-		return err
-	}
-	return change()
-}
-
 func (a *applier) apply(ctx context.Context, o Options) error {
 	steps, done, err := a.check(ctx, a.host, o)
 	if err != nil {
@@ -117,7 +97,7 @@ func (a *applier) apply(ctx context.Context, o Options) error {
 	if err == nil {
 		// An interrupted Apply of this session may have put these there.
 		for _, st := range done {
-			a.noteApplied(st)
+			a.noteApplied(a.host, a.ledger, st)
 		}
 	}
 	return err

@@ -3,23 +3,44 @@
 package changes
 
 import (
+	"cmp"
 	"context"
-	"io"
-	"time"
+	"fmt"
+	"os"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/lockdir"
+	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-// Only Linux has overlays.
+// The names in this file are documented in their versions for Linux. Elsewhere every Set is
+// of a copy, and Portable.
 
-func AwaitFileClock(time.Time)                                {}
-func Scan(context.Context, Source) (*Set, error)              { return nil, spec.ErrUnsupported }
-func Import(context.Context, io.Reader, Source) (*Set, error) { return nil, spec.ErrUnsupported }
-func (*Set) Apply(context.Context, Options) error             { return spec.ErrUnsupported }
+type status struct{}
 
-func (s *Set) preview(Options) (*Set, func(), error) { return s, func() {}, nil }
+func openNative(string, ids.Map) (hostTree, func(), error)      { return nil, nil, spec.ErrUnsupported }
+func (*Set) applyNative(context.Context, string, Options) error { return spec.ErrUnsupported }
 
-func Prepare(context.Context, string, string) (Recovery, error) {
-	return Recovery{}, spec.ErrUnsupported
+func HoldStill(ctx context.Context, dir string) (release func(), err error) {
+	return lockApplies(ctx, dir)
 }
-func extract(context.Context, string, []looseFile) error { return spec.ErrUnsupported }
+
+func lockApplies(ctx context.Context, dir string) (release func(), err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errLockHeld)
+	defer cancel()
+	if release, err = lockdir.WaitDir(ctx, dir); err != nil {
+		return nil, fmt.Errorf("lock %s: %w", dir, cmp.Or(context.Cause(ctx), err))
+	}
+	return release, nil
+}
+
+func Prepare(_ context.Context, dir, _ string) (Recovery, error) {
+	state.Sweep(dir)
+	_, err := os.Stat(dir)
+	return Recovery{}, err
+}
+
+func extract(ctx context.Context, dir string, files []looseFile) error {
+	return extractPlain(ctx, dir, files)
+}

@@ -29,7 +29,7 @@ func (a *applier) commit() error {
 	}
 	// The remaining steps cannot be undone.
 	for _, st := range a.steps {
-		a.noteApplied(st)
+		a.noteApplied(a.host, a.ledger, st)
 		a.dirs.known[st.path] = a.dirs.known[st.path] || st.want.isDir()
 	}
 	for _, st := range slices.Backward(a.steps) {

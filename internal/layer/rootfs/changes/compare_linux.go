@@ -1,18 +1,13 @@
 package changes
 
 import (
-	"bytes"
 	"context"
-	"io"
-	"os"
 	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
-	"github.com/sandbox/sandbox/internal/sys/owner"
-	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // compare adds an entry if now is a change, and returns what the lower layer has that
@@ -54,14 +49,6 @@ func (c *collector) compare(ctx context.Context, name string, now version, mark 
 	return old, nil
 }
 
-// forget drops the content that was added since mark.
-func (c *collector) forget(mark int64) error {
-	if mark == c.content.size {
-		return nil
-	}
-	return c.content.rewind(mark)
-}
-
 // is reports whether the host's file is still its baseline. A directory's mode matters
 // only if the session has one too.
 func (s snapshot) is(base baseline.Record, modeMatters bool) bool {
@@ -76,63 +63,6 @@ func (s snapshot) is(base baseline.Record, modeMatters bool) bool {
 
 func stampOf(st *unix.Stat_t) baseline.Stamp {
 	return baseline.Stamp{Inode: st.Ino, Changed: st.Ctim.Nano(), Modified: st.Mtim.Nano()}
-}
-
-// dropVacant removes the entries of directories that the host has removed or replaced, and
-// in which the session has changed nothing. compare adds them, because a change beneath one
-// needs it to be made again.
-func (c *collector) dropVacant() {
-	kept := len(c.entries)
-	for _, e := range slices.Backward(c.entries) {
-		holdsChange := kept < len(c.entries) && pathname.Within(c.entries[kept].path, e.path)
-		if !e.new.isDir() || e.new.mode != e.base.mode || e.old.isDir() || holdsChange {
-			kept--
-			c.entries[kept] = e
-		}
-	}
-	c.entries = c.entries[kept:]
-}
-
-// holdBases fetches what both sides of each conflict began with, for a merge.
-func (c *collector) holdBases(ctx context.Context) (err error) {
-	wanted, held := map[owner.Hash]bool{}, map[owner.Hash]version{}
-	for _, e := range c.entries {
-		if e.stale && e.base.mode&typeMask == typeFile {
-			wanted[e.base.hash] = true
-		}
-	}
-	if len(wanted) == 0 {
-		return nil
-	}
-	c.source.Ledger.baseline().Contents(wanted, c.source.Shields, func(hash owner.Hash, content []byte) {
-		if err == nil {
-			held[hash], err = c.content.add(ctx, typeFile, bytes.NewReader(content), int64(len(content)))
-		}
-	})
-	for i := range c.entries {
-		e := &c.entries[i]
-		if v, ok := held[e.base.hash]; ok && e.stale && e.base.mode&typeMask == typeFile && v.size == e.base.size {
-			v.mode = e.base.mode
-			e.base = v
-		}
-	}
-	return err
-}
-
-// holdOld is the sink for the lower layer. A patch needs the old content of a text file,
-// but only git's id of a larger file. For a sparse file that id is slow to compute, so
-// its data is stored instead, in case a patch is asked for.
-func (s *Set) holdOld(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error) {
-	if f, ok := r.(*os.File); ok && size > maxText {
-		var st unix.Stat_t
-		if err := unix.Fstat(int(f.Fd()), &st); err != nil {
-			return version{}, err
-		}
-		if !mostlyHoles(size, st.Blocks*512) {
-			return measureForGit(ctx, mode, r, size)
-		}
-	}
-	return s.content.add(ctx, mode, r, size)
 }
 
 // late reports whether a timestamp is from after the sandbox opened.

@@ -23,7 +23,7 @@ func (s *scanner) readIndex() *gitIndex {
 	add := func(name []byte) { index.add(strings.TrimSuffix(string(name), "/")) }
 	trackedPaths(s.upper.readFile(indexFile, maxIndex), add)
 	index.whole = true
-	if s.inRepository() {
+	if s.rules().inRepository() {
 		index.whole = trackedPaths(s.lower.readFile(indexFile, maxIndex), add)
 	}
 	return index

@@ -86,7 +86,7 @@ func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit boo
 }
 
 func (j *journal) touchesGit(host *tree, dir string) bool {
-	c := collector{Set: &Set{source: Source{Target: dir}}, lower: host}
+	c := gitRules{&Set{source: Source{Target: dir}}, host}
 	c.findGitDir()
 	return slices.ContainsFunc(j.Steps, func(st journalStep) bool { return c.inGit(st.Path) }) ||
 		slices.ContainsFunc(slices.Collect(maps.Keys(j.Modes)), c.inGit)

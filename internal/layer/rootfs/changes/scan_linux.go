@@ -56,11 +56,11 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 			c.target = fileID{uint64(st.Dev), st.Ino} //nolint:unconvert // narrower on some machines
 		}
 	}
-	c.findGitDir()
+	c.rules().findGitDir()
 	err = fill(c)
 	if err == nil {
 		c.dropVacant()
-		err = cmp.Or(c.markIgnored(ctx), c.holdBases(ctx))
+		err = cmp.Or(c.rules().markIgnored(ctx), c.holdBases(ctx))
 	}
 	if err != nil {
 		c.Close()
@@ -68,6 +68,8 @@ func collect(ctx context.Context, src Source, fill func(*collector) error) (*Set
 	}
 	return c.Set, nil
 }
+
+func (c *collector) rules() gitRules { return gitRules{c.Set, c.lower} }
 
 // admit counts a path against the limits.
 func (c *collector) admit(ctx context.Context, name string) error {
@@ -145,7 +147,7 @@ func (s *scanner) dir(ctx context.Context, dir string, inUpper, replaced bool, s
 		return fmt.Errorf("%.300q: %w", dir, err)
 	}
 	if s.source.SkipIgnored {
-		scope = s.enter(scope, dir, s.reader(replaced))
+		scope = s.rules().enter(scope, dir, s.reader(replaced))
 	}
 	// A file that an earlier Apply wrote came from the upper layer. If it is no longer
 	// there, a command deleted it. There may be no whiteout, because the overlay never

@@ -2,7 +2,8 @@
 // changed, and turns that into a patch or into writes to a host directory.
 //
 // [Scan] builds a [Set] from an upper layer, and [Import] builds one from the stream
-// that a microVM's guest sends with [Set.Export]. [Set.List], [Set.Diff] and [Set.Apply]
+// that a microVM's guest sends with [Set.Export]. [Compare] builds one from a private copy
+// of the workspace. [Set.List], [Set.Diff] and [Set.Apply]
 // use it. How an upper layer records deletions, with whiteouts and opaque directories,
 // is described in the kernel's Documentation/filesystems/overlayfs.rst.
 //
@@ -73,6 +74,10 @@ type Source struct {
 	// SkipIgnored leaves the paths that git ignores out of the Set, and avoids reading
 	// them where it can.
 	SkipIgnored bool
+	// Copy is set, in place of Upper, for Compare.
+	Copy *Copy
+	// Portable makes the Set use only what every system has. Outside Linux it has to be set.
+	Portable bool
 	// Git is the overlay of a git directory that lies outside the workspace, as a
 	// linked worktree's does, or nil. Its changes show only in LeftOut.
 	Git *Source
@@ -93,6 +98,7 @@ const (
 	typeFile = 0o100000
 	typeLink = 0o120000
 	setID    = 0o6000
+	setGID   = 0o2000
 )
 
 // identity is what is compared to tell whether two files are the same. The zero value

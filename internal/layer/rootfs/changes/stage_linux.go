@@ -7,26 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
 )
-
-// stagedNames assigns paths in the staging directory, in the order of the steps. A new
-// directory is staged with its contents, so that one rename puts all of it in place.
-type stagedNames map[string]string
-
-func (dirs stagedNames) next(i int, name string, isDir bool) string {
-	staged := strconv.Itoa(i)
-	if parent, ok := dirs[path.Dir(name)]; ok {
-		staged = parent + "/" + path.Base(name)
-	}
-	if isDir {
-		dirs[name] = staged
-	}
-	return staged
-}
 
 // stageAll writes every new version to the staging directory, and to the disk.
 func (a *applier) stageAll(ctx context.Context) error {

@@ -9,11 +9,11 @@ import (
 	"io/fs"
 	"path"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/sys/flock"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
@@ -54,6 +54,33 @@ func openTree(agent *owner.Agent, dir, inside string) (*tree, error) {
 	return &tree{agent: agent, fds: []int{fd}}, nil
 }
 
+type status = unix.Stat_t
+
+// openNative opens a tree with an agent of its own.
+func openNative(dir string, m ids.Map) (host hostTree, done func(), err error) {
+	agent := owner.New(m)
+	t, err := openTree(agent, dir, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	return t, func() { t.close(); agent.Close() }, nil
+}
+
+func (t *tree) has(name string) bool {
+	_, err := t.stat(name)
+	return err == nil
+}
+
+func (t *tree) isDir(name string) bool {
+	_, err := t.dir(name)
+	return err == nil
+}
+
+func (t *tree) isMount(name string) bool {
+	dir, err := t.dir(path.Dir(name))
+	return err == nil && mounted(dir, path.Base(name))
+}
+
 func (t *tree) close() {
 	t.keep(0)
 	unix.Close(t.fds[0])
@@ -72,11 +99,6 @@ func (t *tree) id() (fileID, error) {
 	err := unix.Fstat(t.fds[0], &st)
 	return fileID{uint64(st.Dev), st.Ino}, err //nolint:unconvert // narrower on some machines
 }
-
-// lockPatience bounds the wait for a lock, which any process can take and keep.
-const lockPatience = time.Minute
-
-var errLockHeld = errors.New("another process has held it for a minute")
 
 // lock takes the lock that serializes Applies to the directory, across processes. Two at
 // once could each pass their checks, and then overwrite each other's files.
@@ -97,9 +119,18 @@ func (t *tree) lock(ctx context.Context) (unlock func(), err error) {
 
 // HoldStill waits until no Apply is writing to dir, and keeps any from starting until release.
 func HoldStill(ctx context.Context, dir string) (release func(), err error) {
+	return lockDir(ctx, dir, flock.Shared)
+}
+
+// lockApplies is like tree.lock, by path.
+func lockApplies(ctx context.Context, dir string) (release func(), err error) {
+	return lockDir(ctx, dir, flock.Exclusive)
+}
+
+func lockDir(ctx context.Context, dir string, mode flock.Mode) (release func(), err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errLockHeld)
 	defer cancel()
-	held, err := flock.WaitPath(ctx, dir, unix.O_DIRECTORY, flock.Shared)
+	held, err := flock.WaitPath(ctx, dir, unix.O_DIRECTORY, mode)
 	if err != nil {
 		return nil, fmt.Errorf("lock %s: %w", dir, cmp.Or(context.Cause(ctx), err))
 	}
@@ -197,17 +228,6 @@ func (t *tree) readFile(name string, limit int64) []byte {
 	data := make([]byte, st.Size)
 	n, _ := io.ReadFull(f, data)
 	return data[:n]
-}
-
-// sink consumes a file's content and returns its version. See spool.add and measure.
-type sink func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error)
-
-// snapshot is a file's version and status at the time it was read.
-type snapshot struct {
-	version
-	stat         unix.Stat_t // taken after the content was read
-	copiedUp     bool
-	beingWritten bool
 }
 
 // look reads what is at a path, which may be nothing. A file that turns into

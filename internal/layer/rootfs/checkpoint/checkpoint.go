@@ -43,6 +43,9 @@ const (
 	Shields Role = "shields"
 	// Copies are snapshots of plain directories.
 	Copies Role = "copies"
+	// LiveCopy is the directory of a lasting session's copy, and the part that its next
+	// checkpoint will fill. No checkpoint has it.
+	LiveCopy Role = "live-copy"
 	// Machine is a microVM's memory and disk.
 	Machine Role = "machine"
 )

@@ -17,7 +17,9 @@ type Kind string
 const (
 	Overlay Kind = "overlay"
 	Copy    Kind = "copy"
-	MicroVM Kind = "microvm"
+	// MountedCopy is a Copy with namespaces, whose home and temporary directories are layers.
+	MountedCopy Kind = "mounted copy"
+	MicroVM     Kind = "microvm"
 )
 
 // Origin is what a checkpoint's parts were laid over. They mean nothing over anything else.

@@ -22,6 +22,11 @@ const (
 // Attach mounts nodes in the new root. They must be sorted parents first.
 func (t *Tree) Attach(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	for _, n := range nodes {
+		if n.Copy != "" {
+			bound := *n
+			bound.Kind, bound.Source = view.Bind, n.Copy
+			n = &bound
+		}
 		ours := t.makeTarget(p, n)
 		// makeTarget has already created these in place, so they need no mount.
 		if n.Kind == view.Symlink || n.Kind == view.Dir || n.Kind == view.File && ours && t.Image == "" {

@@ -97,7 +97,7 @@ func (b *builder) checkHideable(asked, p string) error {
 	if b.Mounts {
 		return nil
 	}
-	if n := b.nodes.Cover(p); n != nil && n.Shows() {
+	if n := b.showing(p); n != nil && n.Shows() {
 		return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
 	}
 	for _, g := range b.Spec.Landlock.Paths {
@@ -240,8 +240,10 @@ func (b *builder) addMasks(v *View) error {
 	for _, mask := range b.hidden.Sorted() {
 		n := b.nodes.Cover(mask.Path)
 		visible := n != nil && (n.Shows() || n.Kind == Guard)
-		if visible && !b.Mounts && !mask.Implied {
-			return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", mask.Path, n.Path))
+		if !b.Mounts && !mask.Implied {
+			if grant := b.showing(mask.Path); grant != nil {
+				return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", mask.Path, grant.Path))
+			}
 		}
 		if visible {
 			v.Masked = append(v.Masked, mask)

@@ -61,6 +61,9 @@ type Node struct {
 	// Perm is the permission bits of an Empty node, or 0 for the default.
 	Perm fs.FileMode
 
+	// Copy is the host path of the private copy that is mounted in place of an Overlay, or empty.
+	Copy string
+
 	Workspace bool
 	FromImage bool // Source lies in the image's tree
 	// Optional says that the sandbox is no weaker without this node, so set-up may skip

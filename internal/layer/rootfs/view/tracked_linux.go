@@ -26,14 +26,14 @@ type gitFindings struct {
 // fitMasksToGit keeps git in the sandbox from seeing a mask as an edit. Otherwise a
 // command that runs `git commit -a` would commit an emptied or deleted file.
 func (b *builder) fitMasksToGit(v *View) {
-	if !b.Mounts || b.Spec.Guest { // for a guest, the host has already done this
+	if !b.Mounts && !b.copies() || b.Spec.Guest { // for a guest, the host has already done this
 		return
 	}
 	var repositories []*repository
 	known := map[string]*repository{}
 	for _, mask := range b.hidden.Sorted() {
 		dir := path.Dir(mask.Path)
-		if !b.visible(dir) || strings.Contains(mask.Path+"/", "/.git/") {
+		if !b.visible(dir) || strings.Contains(mask.Path+"/", "/.git/") || !b.Mounts && !b.isCopy(b.nodes.Cover(dir)) {
 			continue
 		}
 		r := b.findRepository(dir, known)
@@ -92,7 +92,7 @@ func (r *repository) fitMasks(v *View, found *gitFindings) {
 		return
 	}
 	r.exclude(untracked, found)
-	if r.ForGuest {
+	if r.ForGuest || !r.Mounts {
 		r.assumeUnchanged(index, kept, tracked, found)
 		return
 	}
@@ -207,7 +207,8 @@ func (r *repository) hasContent(name string, content []byte) bool {
 
 func executable(e gitdata.Entry) fs.FileMode { return fs.FileMode(e.Mode & 0o111) }
 
-// assumeUnchanged marks masked files in the copy of the index that a guest gets.
+// assumeUnchanged marks masked files in the copy of the index that a guest gets, or a
+// sandbox without mounts.
 func (r *repository) assumeUnchanged(index []byte, masks []*Node, tracked map[*Node][]gitdata.Entry, found *gitFindings) {
 	var entries []gitdata.Entry
 	for _, mask := range masks {

@@ -21,6 +21,9 @@ type View struct {
 	Nodes []*Node
 	// Workspace is among Nodes, or nil.
 	Workspace *Node
+	// Copies lists the Overlay nodes that get a private copy instead. Without mounts they
+	// are not among Nodes.
+	Copies []*Node
 	// Masked lists the host paths inside a grant that are hidden, or whose content is
 	// replaced.
 	Masked []*Node
@@ -92,7 +95,7 @@ func (p *Policy) Look() (*View, error) {
 		return nil, err
 	}
 	b.addToolchains()
-	for _, step := range []func() error{b.hidePatterns, b.findUnmasked, b.maskCredentials} {
+	for _, step := range []func() error{b.checkCopies, b.hidePatterns, b.findUnmasked, b.maskCredentials} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -123,6 +126,7 @@ func (p *Policy) Look() (*View, error) {
 		}
 	}
 	b.warnOfUnmatched()
+	b.takeCopies(v)
 	v.all, v.granted, v.Workspace = b.nodes, b.granted, b.workspace
 	for _, n := range b.nodes.Sorted() {
 		// The base is mounted before Look, but a part of it has to be mounted again if a
@@ -196,7 +200,9 @@ func (b *builder) addGrants() error {
 	}
 	if w := b.workspace; w != nil && w.Writable && b.Spec.CopyOnWrite() {
 		w.Kind = Overlay
-		b.warnOfWriteThrough()
+		if b.Mounts {
+			b.warnOfWriteThrough()
+		}
 	}
 	for _, r := range routes {
 		if l := b.planted(r.links); l != nil {
@@ -346,7 +352,7 @@ func (b *builder) flatten(v *View) error {
 		switch {
 		case n.Kind == Symlink:
 		case n.Implied:
-			if above != nil {
+			if above != nil && (!b.isCopy(above) || b.showing(above.Path) != nil) {
 				v.Lost = append(v.Lost, n.Path)
 			}
 		case n.Kind == Bind && !n.Writable && above != nil && above.Writable:

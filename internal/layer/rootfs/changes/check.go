@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"strconv"
 )
 
 // step is a change that Apply has to make.
@@ -23,7 +22,7 @@ func (st *step) puts() bool { return st.want.exists() && (!st.want.isDir() || !s
 
 // check compares the chosen changes with the host's files. It returns the steps that
 // remain to be made and those that the host already has, or a *ConflictError.
-func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []step, err error) {
+func (s *Set) check(ctx context.Context, host hostTree, o Options) (steps, done []step, err error) {
 	chosen := s.choose(o)
 	var conflicts []string
 	kept := map[string]bool{} // directories that still hold something
@@ -38,7 +37,7 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []s
 		}
 		st.want.mode &^= setID
 		if st.want.isDir() && st.found.isDir() {
-			st.want.mode |= st.found.mode & unix.S_ISGID // the host's own choice
+			st.want.mode |= st.found.mode & setGID // the host's own choice
 		}
 		if st.found.identity == st.want.identity {
 			done = append(done, st)
@@ -50,7 +49,7 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []s
 			st.found.isDir() && st.want.isDir() && (!st.old.isDir() || o.Into != nil) ||
 			// Another checkout has its own umask.
 			o.Into != nil && st.found.sameContent(st.old.identity)
-		if dir, err := host.dir(path.Dir(st.path)); err == nil && mounted(dir, path.Base(st.path)) {
+		if host.isMount(st.path) {
 			ok = false
 		}
 		if ok && st.want.exists() {
@@ -88,10 +87,35 @@ func (s *Set) check(ctx context.Context, host *tree, o Options) (steps, done []s
 }
 
 // hasDir reports whether dir is, or will be, a directory on the host and not a symlink.
-func (s *Set) hasDir(host *tree, chosen []bool, dir string) bool {
+func (s *Set) hasDir(host hostTree, chosen []bool, dir string) bool {
 	if i, changed := s.find(dir); changed && chosen[i] {
 		return s.entries[i].new.isDir()
 	}
-	_, err := host.dir(dir)
-	return err == nil
+	return host.isDir(dir)
+}
+
+// stagedNames assigns paths in the staging directory, in the order of the steps. A new
+// directory is staged with its contents, so that one rename puts all of it in place.
+type stagedNames map[string]string
+
+func (dirs stagedNames) next(i int, name string, isDir bool) string {
+	staged := strconv.Itoa(i)
+	if parent, ok := dirs[path.Dir(name)]; ok {
+		staged = parent + "/" + path.Base(name)
+	}
+	if isDir {
+		dirs[name] = staged
+	}
+	return staged
+}
+
+// beforeWrite is a hook by which tests kill or fail a transaction at each write.
+var beforeWrite = func() error { return nil }
+
+// write makes one change on disk, after calling beforeWrite.
+func write(change func() error) error {
+	if err := beforeWrite(); err != nil {
+		return err
+	}
+	return change()
 }

@@ -18,18 +18,25 @@ const (
 	maxIndex  = 256 << 20
 )
 
+// gitRules works out what git makes of a Set's paths.
+type gitRules struct {
+	*Set
+	lower hostTree
+}
+
 // findGitDir sets c.gitDir if .git is a file or a symlink that leads to another
 // directory of the workspace. Git on the host would use that directory, so it needs the
 // same protection as .git.
-func (c *collector) findGitDir() {
+func (c gitRules) findGitDir() {
 	top, err := filepath.EvalSymlinks(c.source.Target)
+	top = filepath.ToSlash(top)
 	if c.source.Target == "" || err != nil {
 		return
 	}
 	dir := top + "/.git"
 	if to, ok := strings.CutPrefix(string(c.lower.readFile(".git", maxPath)), "gitdir: "); ok {
 		dir = strings.TrimRight(to, "\r\n")
-		if !path.IsAbs(dir) {
+		if !filepath.IsAbs(dir) {
 			dir = top + "/" + dir
 		}
 	}
@@ -37,7 +44,7 @@ func (c *collector) findGitDir() {
 	if err != nil {
 		return
 	}
-	if path.Base(path.Dir(dir)) == "worktrees" {
+	if dir = filepath.ToSlash(dir); path.Base(path.Dir(dir)) == "worktrees" {
 		dir = path.Dir(path.Dir(dir))
 	}
 	if rest, ok := strings.CutPrefix(dir, top+"/"); ok {
@@ -59,7 +66,7 @@ func (l ignoreScope) ignores(name string, isDir bool) bool {
 
 // enter returns the scope of dir, given its parent's. read returns a file as the
 // sandbox has it.
-func (c *collector) enter(l ignoreScope, dir string, read func(name string, limit int64) []byte) ignoreScope {
+func (c gitRules) enter(l ignoreScope, dir string, read func(name string, limit int64) []byte) ignoreScope {
 	extend := func(base, file string) {
 		more := parseRules(base, read(file, maxRuleFile))
 		l.rules = append(slices.Clip(l.rules), more[:min(len(more), maxRules-len(l.rules))]...)
@@ -74,7 +81,7 @@ func (c *collector) enter(l ignoreScope, dir string, read func(name string, limi
 	if l.ignored {
 		return l
 	}
-	if _, err := c.lower.stat(dir + "/.git"); err == nil {
+	if c.lower.has(dir + "/.git") {
 		l.rules, l.nested = nil, true
 	}
 	extend(dir+"/", dir+"/.gitignore")
@@ -83,7 +90,7 @@ func (c *collector) enter(l ignoreScope, dir string, read func(name string, limi
 
 // markIgnored finds the changes that git would not show, by the rules as the
 // sandbox left them.
-func (c *collector) markIgnored(ctx context.Context) error {
+func (c gitRules) markIgnored(ctx context.Context) error {
 	stack := []ignoreScope{c.enter(ignoreScope{}, ".", c.present)}
 	var enter func(dir string) ignoreScope
 	enter = func(dir string) ignoreScope {
@@ -123,7 +130,7 @@ func (c *collector) markIgnored(ctx context.Context) error {
 // keepTracked clears the ignored flag of the files that git tracks, since ignore rules
 // do not apply to those. If the index cannot be read, every file that existed before is
 // assumed to be tracked.
-func (c *collector) keepTracked(marked map[string]*entry) {
+func (c gitRules) keepTracked(marked map[string]*entry) {
 	unmark := func(name []byte) {
 		if e := marked[string(name)]; e != nil {
 			e.ignored = false
@@ -145,11 +152,11 @@ func (c *collector) keepTracked(marked map[string]*entry) {
 	}
 }
 
-func (c *collector) inRepository() bool {
-	if _, err := c.lower.stat(".git"); err == nil {
+func (c gitRules) inRepository() bool {
+	if c.lower.has(".git") {
 		return true
 	}
-	for dir := path.Join(c.source.Lower, c.source.LowerIn); dir != path.Dir(dir); dir = path.Dir(dir) {
+	for dir := path.Join(filepath.ToSlash(c.source.Lower), c.source.LowerIn); dir != path.Dir(dir); dir = path.Dir(dir) {
 		if _, err := os.Lstat(path.Dir(dir) + "/.git"); err == nil {
 			return true
 		}
@@ -158,7 +165,7 @@ func (c *collector) inRepository() bool {
 }
 
 // present returns a regular file as the sandbox has it, or nil.
-func (c *collector) present(name string, limit int64) []byte {
+func (c gitRules) present(name string, limit int64) []byte {
 	i, changed := c.find(name)
 	if !changed {
 		return c.lower.readFile(name, limit)

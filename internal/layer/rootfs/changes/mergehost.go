@@ -3,8 +3,6 @@ package changes
 import (
 	"context"
 	"fmt"
-
-	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
 // preview is mergeWith for List and Diff. It opens the directory that Apply would write to.
@@ -16,20 +14,18 @@ func (s *Set) preview(o Options) (merged *Set, release func(), err error) {
 	if !o.Merge || dir == "" {
 		return s, func() {}, nil
 	}
-	agent := owner.New(s.source.Map)
-	defer agent.Close()
-	host, err := openTree(agent, dir, "")
+	host, done, err := s.openHost(dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	defer host.close()
+	defer done()
 	return s.mergeWith(context.Background(), host, o)
 }
 
 // mergeWith returns the changes that remain to be made to host, as it is now, under
 // Options.Merge. A file that merges becomes a plain change, from the host's version to the
 // merged one. One that does not is left as it is, for check to report.
-func (s *Set) mergeWith(ctx context.Context, host *tree, o Options) (merged *Set, release func(), err error) {
+func (s *Set) mergeWith(ctx context.Context, host hostTree, o Options) (merged *Set, release func(), err error) {
 	if !o.Merge {
 		return s, func() {}, nil
 	}
@@ -57,7 +53,7 @@ func (s *Set) mergeWith(ctx context.Context, host *tree, o Options) (merged *Set
 	return merged, release, nil
 }
 
-func (s *Set) mergeEntry(ctx context.Context, host *tree, e *entry) error {
+func (s *Set) mergeEntry(ctx context.Context, host hostTree, e *entry) error {
 	found, err := host.look(ctx, e.path, measure)
 	if err != nil {
 		return err
@@ -83,13 +79,13 @@ func (s *Set) mergeEntry(ctx context.Context, host *tree, e *entry) error {
 
 // noteApplied records that the host has a step's change. After a merge the commands still
 // see their own version, so that is what their next edit starts from.
-func (a *applier) noteApplied(st step) {
+func (s *Set) noteApplied(host hostTree, ledger *Ledger, st step) {
 	if st.unmerged == nil {
-		a.ledger.record(st.path, st.want, a.content)
+		ledger.record(st.path, st.want, s.content)
 		return
 	}
-	a.ledger.record(st.path, *st.unmerged, a.content)
-	if dir, err := a.host.id(); err == nil {
-		a.merged.add(dir, st.path)
+	ledger.record(st.path, *st.unmerged, s.content)
+	if dir, err := host.id(); err == nil {
+		s.merged.add(dir, st.path)
 	}
 }

@@ -1,0 +1,69 @@
+package changes
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"time"
+)
+
+// hostTree reads the paths beneath a host directory, without following symlinks.
+type hostTree interface {
+	// look reads what is at a path, which may be nothing.
+	look(ctx context.Context, name string, into sink) (snapshot, error)
+	// list returns the names in a directory, and none if it is not there.
+	list(name string) ([]string, error)
+	// readFile returns a regular file of at most limit bytes, or nil.
+	readFile(name string, limit int64) []byte
+	has(name string) bool
+	isDir(name string) bool
+	isMount(name string) bool
+	id() (fileID, error)
+}
+
+// openHost opens a directory for reading, in the way that the Set's Apply would.
+func (s *Set) openHost(dir string) (host hostTree, done func(), err error) {
+	if !s.source.Portable {
+		return openNative(dir, s.source.Map)
+	}
+	t, err := openPlain(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	return t, t.Close, nil
+}
+
+// lockPatience bounds the wait for a lock, which any process can take and keep.
+const lockPatience = time.Minute
+
+var errLockHeld = errors.New("another process has held it for a minute")
+
+// sink consumes a file's content and returns its version. See spool.add and measure.
+type sink func(ctx context.Context, mode uint32, r io.Reader, size int64) (version, error)
+
+// snapshot is a file's version and status at the time it was read.
+type snapshot struct {
+	version
+	stat         status      // taken after the content was read
+	info         fs.FileInfo // set instead by a plainTree
+	copiedUp     bool
+	beingWritten bool
+}
+
+// Apply makes the chosen changes in the host directory, or makes none.
+func (s *Set) Apply(ctx context.Context, o Options) error {
+	if err := o.validate(); err != nil {
+		return err
+	}
+	dir := s.source.Target
+	if o.Into != nil {
+		dir = *o.Into
+	} else if dir == "" {
+		return errors.New("the workspace came from the image and has no host directory; name one with rootfs.Into")
+	}
+	if s.source.Portable {
+		return s.applyPlain(ctx, dir, o)
+	}
+	return s.applyNative(ctx, dir, o)
+}
