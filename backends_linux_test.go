@@ -30,7 +30,7 @@ func TestOtherBackends(t *testing.T) {
 	t.Run("unconfined", func(t *testing.T) { conformance.Run(t, unconfinedBackend()) })
 	t.Run("guest protocol", func(t *testing.T) {
 		testenv.Slow(t)
-		conformance.Run(t, conformance.Backend{Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb) }})
+		conformance.Run(t, conformance.Backend{NoHistory: true, Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb) }})
 	})
 }
 

@@ -29,8 +29,13 @@ type Backend struct {
 	Swap func(*sandbox.Sandbox)
 
 	// NoOverlay means that the backend cannot mount an overlay. New then refuses an
-	// image or a copy-on-write workspace with ErrConflict.
+	// image with ErrConflict.
 	NoOverlay bool
+	// Unconfined means that nothing keeps commands from the host's files. New then refuses
+	// rootfs.CopyOnWrite with ErrConflict, and takes only rootfs.Copy.
+	Unconfined bool
+	// NoHistory means that Checkpoint fails with ErrConflict.
+	NoHistory bool
 	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
 	NoTerminal bool
 	// NoPeakMemory means that Usage.PeakMemory is always zero.
@@ -48,7 +53,7 @@ type Backend struct {
 func Unconfined() Backend {
 	return Backend{
 		Options:   []sandbox.Option{sandbox.Disabled()},
-		NoOverlay: true, NoTerminal: true, NoPeakMemory: true, ProcessGroupsOnly: true,
+		NoOverlay: true, Unconfined: true, NoTerminal: true, NoPeakMemory: true, ProcessGroupsOnly: true,
 	}
 }
 
@@ -85,6 +90,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("Changes and Keep", f.copyOnWrite)
 	t.Run("a directory is renamed", f.renameDirectory)
 	t.Run("Save", f.save)
+	t.Run("history", f.history)
 
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)

@@ -69,14 +69,30 @@ func (f *fixture) renameDirectory(t *testing.T) {
 	wantChanges(t, s.Changes, "added new, added new/f, added new/open, deleted old, deleted old/f")
 }
 
-func (f *fixture) copyOnWrite(t *testing.T) {
-	dir := testbox.MakeTree(t, map[string]string{".gitignore": "*.log\n", "edit": "old\n", "gone": "x"})
-	workspace := sandbox.WithWorkspace(dir, rootfs.CopyOnWrite())
-	if f.NoOverlay {
-		f.wantRefusedOption(t, workspace)
-		return
+// workspaceKinds returns the options that keep commands' writes from the host, and that
+// differ on this backend.
+func (f *fixture) workspaceKinds() map[string]rootfs.WorkspaceOption {
+	switch {
+	case f.Unconfined:
+		return map[string]rootfs.WorkspaceOption{"Copy": rootfs.Copy()}
+	case f.NoOverlay || f.VirtualMachine:
+		return map[string]rootfs.WorkspaceOption{"CopyOnWrite": rootfs.CopyOnWrite()}
 	}
-	s := testbox.Open(t, f.New(t, workspace, sandbox.WithStateDir(t.TempDir())))
+	return map[string]rootfs.WorkspaceOption{"CopyOnWrite": rootfs.CopyOnWrite(), "Copy": rootfs.Copy()}
+}
+
+func (f *fixture) copyOnWrite(t *testing.T) {
+	if f.Unconfined {
+		f.wantRefusedOption(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
+	}
+	for name, option := range f.workspaceKinds() {
+		t.Run(name, func(t *testing.T) { f.changesAndKeep(t, option) })
+	}
+}
+
+func (f *fixture) changesAndKeep(t *testing.T, option rootfs.WorkspaceOption) {
+	dir := testbox.MakeTree(t, map[string]string{".gitignore": "*.log\n", "edit": "old\n", "gone": "x"})
+	s := testbox.Open(t, f.New(t, sandbox.WithWorkspace(dir, option), sandbox.WithStateDir(t.TempDir())))
 	wantChanges(t, s.Changes, "")
 
 	testbox.Output(t, s, `echo edited >edit; echo work >new; echo noise >build.log; rm gone`)

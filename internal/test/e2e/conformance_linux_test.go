@@ -16,7 +16,7 @@ func TestConformance(t *testing.T) {
 	})
 	t.Run("disabled", func(t *testing.T) {
 		testenv.Slow(t)
-		conformance.Run(t, conformance.Backend{Options: options{sandbox.Disabled()}, NoOverlay: true})
+		conformance.Run(t, conformance.Backend{Options: options{sandbox.Disabled()}, NoOverlay: true, Unconfined: true})
 	})
 	t.Run("pooled", func(t *testing.T) {
 		testenv.Slow(t)
