@@ -28,14 +28,14 @@ func TestOpenRefusesPathsThatTheEngineWasNotCompiledFor(t *testing.T) {
 	readOnly := backend.Request{Grants: []spec.Grant{{Path: dir, Access: spec.ReadOnly}}}
 	writable := backend.Request{Workspace: &spec.Workspace{Dir: dir}}
 	dryRun := backend.Request{Workspace: &spec.Workspace{Dir: dir, CopyOnWrite: true}}
-	noNamespaces := backend.Config{Spec: spec.Spec{Off: []spec.Layer{spec.Namespaces}}}
+	unconfined := backend.Config{Spec: spec.Spec{Off: []spec.Layer{spec.Namespaces, spec.Landlock}}}
 	for name, c := range map[string]struct {
 		config  Config
 		request backend.Request
 	}{
-		"a path in a sealed sandbox":   {Config{}, readOnly},
-		"a writable path":              {Config{PathsLater: true}, writable},
-		"a dry run without namespaces": {Config{Config: noNamespaces, PathsLater: true}, dryRun},
+		"a path in a sealed sandbox": {Config{}, readOnly},
+		"a writable path":            {Config{PathsLater: true}, writable},
+		"an unconfined dry run":      {Config{Config: unconfined, PathsLater: true}, dryRun},
 	} {
 		if _, err := newTestEngine(t, c.config).Open(t.Context(), c.request); !errors.Is(err, spec.ErrConflict) {
 			t.Errorf("%s: got %v", name, err)

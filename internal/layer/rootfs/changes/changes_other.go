@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -21,6 +22,8 @@ type status struct{}
 
 func openNative(string, ids.Map) (hostTree, func(), error)      { return nil, nil, spec.ErrUnsupported }
 func (*Set) applyNative(context.Context, string, Options) error { return spec.ErrUnsupported }
+
+func AwaitFileClock(time.Time) {}
 
 func HoldStill(ctx context.Context, dir string) (release func(), err error) {
 	return lockApplies(ctx, dir)

@@ -11,8 +11,8 @@
 // A [Dir] is the live directory that commands write to. What is in it is untrusted, and no
 // symlink in it is followed.
 //
-// A state holds regular files, symlinks and directories, with their modes, holes and hard
-// links, and the modification times of regular files. On Linux it holds user extended
+// A state holds regular files, symlinks and directories, with their modes, holes, hard
+// links and modification times. On Linux it holds user extended
 // attributes and ACLs, and for root it holds owners.
 package snapshot
 
@@ -38,7 +38,7 @@ const maxSmall = owner.Chunk
 type Entry struct {
 	baseline.State
 	UID, GID uint32 // 0 unless the caller is root
-	Modified int64  // of a regular file, in Unix nanoseconds
+	Modified int64  // in Unix nanoseconds; 0 for a symlink
 	Attrs    string // extended attributes, as readAttrs encodes them
 	// Link is an earlier path of the same file, if it has one.
 	Link string
@@ -57,7 +57,9 @@ func Outline(info fs.FileInfo) (e Entry) {
 	switch {
 	case e.isFile():
 		e.Size, e.Modified = info.Size(), info.ModTime().UnixNano()
-	case !e.IsDir() && !e.isSymlink():
+	case e.IsDir():
+		e.Modified = info.ModTime().UnixNano()
+	case !e.isSymlink():
 		return Entry{}
 	}
 	if isRoot {

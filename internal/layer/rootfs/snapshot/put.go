@@ -104,7 +104,7 @@ func put(ctx context.Context, dir *os.Root, name string, e Entry, c content, m *
 // setDirectories gives directories the status of their entries, deepest first.
 func setDirectories(t *nofollow.Tree, names []string, entry func(name string) Entry) error {
 	slices.Sort(names)
-	for _, name := range slices.Backward(names) {
+	for _, name := range slices.Backward(slices.Compact(names)) {
 		parent, err := t.Dir(path.Dir(name))
 		if err == nil {
 			err = setDirectory(parent, path.Base(name), entry(name))
@@ -117,7 +117,7 @@ func setDirectories(t *nofollow.Tree, names []string, entry func(name string) En
 }
 
 func setDirectory(parent *os.Root, name string, e Entry) error {
-	if err := parent.Chmod(name, 0o700); err != nil {
+	if err := cmp.Or(parent.Chmod(name, 0o700), parent.Chtimes(name, time.Time{}, time.Unix(0, e.Modified))); err != nil {
 		return err
 	}
 	if runtime.GOOS == "windows" { // where an open directory cannot be changed

@@ -177,6 +177,12 @@ func (r *Restoration) Commit() error {
 			return pathError(name, err)
 		}
 	}
+	// Changing a directory's entries has changed its time.
+	for _, name := range slices.Concat(r.removed, r.moved, r.linked) {
+		if dir := path.Dir(name); dir != "." {
+			r.dirs = append(r.dirs, dir)
+		}
+	}
 	if err := setDirectories(r.tree, r.dirs, func(name string) Entry { return r.stack.entries[name] }); err != nil {
 		return err
 	}
