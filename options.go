@@ -111,7 +111,8 @@ func WithExplain() Option {
 
 // Disabled runs commands unconfined, on any operating system. They still get the
 // working directory and clean environment that a sandbox would give them. It
-// conflicts with an image, copy-on-write and secrets.
+// conflicts with an image, secrets and rootfs.CopyOnWrite. Use rootfs.Copy in place
+// of the last.
 func Disabled() Option {
 	return func(c *config) error {
 		c.Disabled = true

@@ -69,8 +69,8 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 // the work, and call release, before Close, once the work has been applied or saved.
 //
 // The files are in dir, beneath "workspace" and "root". Each holds only what was
-// written, with a character device for each deletion. dir lies in the state
-// directory, and is the caller's to remove. What was written before the last checkpoint
+// written, with a character device for each deletion, except that a copied
+// workspace is whole. dir lies in the state directory, and is the caller's to remove. What was written before the last checkpoint
 // lies beneath "checkpointed", and each later checkpoint copies it there again. A session
 // from [Sandbox.OpenAt] needs no keeping, and dir is then its own directory.
 //

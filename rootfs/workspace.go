@@ -25,7 +25,8 @@ func At(dir string) WorkspaceOption {
 // CopyOnWrite keeps the command's writes out of the host directory. A session's
 // Changes method lists them, and can apply them. By default writes go straight to
 // the host. They still do beneath a path in the workspace that is granted with
-// sandbox.WithReadWrite.
+// sandbox.WithReadWrite. Where Landlock confines commands without namespaces, it
+// means [Copy].
 func CopyOnWrite() WorkspaceOption {
 	return func(w *spec.Workspace) error {
 		w.CopyOnWrite = true
@@ -37,6 +38,9 @@ func CopyOnWrite() WorkspaceOption {
 // in the state directory, made with reflinks where the file system has them. It needs
 // no namespaces, so it works on every system, and with sandbox.Disabled. Opening a
 // session takes as long as the copy does. By default nothing is copied.
+//
+// Without namespaces, commands work at the copy's own path, which is the session's
+// Workdir. Only Landlock then keeps them from the original.
 func Copy() WorkspaceOption {
 	return func(w *spec.Workspace) error {
 		w.CopyOnWrite, w.Copy = true, true
