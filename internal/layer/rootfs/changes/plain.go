@@ -85,8 +85,11 @@ func (*plainTree) isMount(string) bool { return false }
 
 func (t *plainTree) readFile(name string, limit int64) []byte {
 	f, err := t.Look(name)
+	if err != nil {
+		return nil
+	}
 	defer f.Close()
-	if err != nil || f.Open == nil || f.Info.IsDir() || f.Info.Size() > limit {
+	if f.Open == nil || f.Info.IsDir() || f.Info.Size() > limit {
 		return nil
 	}
 	data, _ := io.ReadAll(io.LimitReader(f.Open, limit))

@@ -135,9 +135,11 @@ var errUnreadable = fmt.Errorf("it cannot be read: %w", fs.ErrPermission)
 func (c *copier) copy(ctx context.Context, name string) (isDir bool, err error) {
 	seen := time.Now()
 	f, err := c.tree.Look(name)
-	defer f.Close()
-	if err == nil && f.Info != nil && f.Info.IsDir() {
-		_, err = c.tree.Dir(name) // which needs the right to search it
+	if err == nil && f.Info != nil {
+		defer f.Close()
+		if f.Info.IsDir() {
+			_, err = c.tree.Dir(name) // which needs the right to search it
+		}
 	}
 	switch {
 	case errors.Is(err, fs.ErrPermission), f.Info != nil && name != "." && !c.shows(f.Info):

@@ -91,12 +91,15 @@ func (h *host) repoint(name string, info fs.FileInfo, content []byte) (_ []byte,
 	}
 	dir, base := path.Dir(name), path.Base(name)
 	f, err := h.tree.Look(name)
+	if err != nil {
+		return nil, false
+	}
 	defer f.Close()
 	switch {
 	case f.Target != "" && base == ".git":
 		target, changed := h.redirect(dir, f.Target)
 		return []byte(target), changed
-	case err != nil || f.Open == nil:
+	case f.Open == nil:
 		return nil, false
 	case content == nil:
 		content, _ = io.ReadAll(io.LimitReader(f.Open, maxPointer)) // the copier reports a failure

@@ -8,13 +8,13 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/snapshot"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/nofollow"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // A state may have been recorded under other masks than the session's: its policy may be
@@ -86,14 +86,12 @@ func (c *Copy) fit(ctx context.Context, policy edited) error {
 	for _, s := range c.config.Sources {
 		if paths := lifted[s.Name]; err == nil && len(paths) > 0 {
 			err = c.syncSource(ctx, s, func(name string) bool {
-				return slices.ContainsFunc(paths, func(p string) bool { return within(name, p) || within(p, name) })
+				return slices.ContainsFunc(paths, func(p string) bool { return pathname.Within(name, p) || pathname.Within(p, name) })
 			})
 		}
 	}
 	return err
 }
-
-func within(name, dir string) bool { return dir == "." || strings.HasPrefix(name+"/", dir+"/") }
 
 // survey returns the recorded paths beneath dir that are hidden, and the stand-ins that are not.
 func (m *masker) survey(dir string) (hidden, lifted []string) {
@@ -121,7 +119,7 @@ func (m *masker) apply(ctx context.Context, more []string, policy edited) error 
 	for _, name := range names {
 		if _, covered := m.Masks[name]; covered && m.config.Reach == Mounted {
 			err := m.withdraw(ctx, name, spare)
-			m.exposed = slices.DeleteFunc(m.exposed, func(p string) bool { return within(p, name) })
+			m.exposed = slices.DeleteFunc(m.exposed, func(p string) bool { return pathname.Within(p, name) })
 			if err != nil {
 				return err
 			}
