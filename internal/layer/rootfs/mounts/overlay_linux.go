@@ -73,6 +73,7 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 	if n.Optional {
 		// An optional overlay is a toolchain's cache. Its lower layer is mounted first, so
 		// if the overlay fails, commands still have a read-only cache.
+		p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
 		bind(p, "mount "+n.Source, lower, at)
 		name := fmt.Sprintf("cache-%.8x", sha256.Sum256([]byte(n.Path)))
 		t.mountLayers(ctx, p, n, t.State, name, []string{lower}, at).Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
