@@ -1,9 +1,10 @@
 // Shelltool is the shell tool of a coding agent. Commands work on a copy-on-write
 // view of a directory, and nothing is written there until a person has read the diff.
 //
-// Each argument stands for one tool call by a model:
+// Each argument stands for one tool call by a model. It is a script, or the word undo,
+// which takes back the last script that is not yet undone:
 //
-//	go run ./examples/shelltool DIR 'echo hello > greeting' 'cat greeting'
+//	go run ./examples/shelltool DIR 'echo hello > greeting' 'rm greeting' undo 'cat greeting'
 package main
 
 import (
@@ -24,7 +25,7 @@ import (
 
 func main() {
 	if len(os.Args) < 3 {
-		log.Fatal("usage: shelltool DIR SCRIPT...")
+		log.Fatal("usage: shelltool DIR (SCRIPT | undo)...")
 	}
 	if err := run(context.Background(), os.Args[1], os.Args[2:], os.Stdin, os.Stdout); err != nil {
 		log.Fatal(err)
@@ -48,8 +49,10 @@ func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io
 	if err != nil {
 		return err
 	}
+	tool := &shell{session: s}
+	defer tool.close()
 	for _, script := range scripts {
-		reply, err := call(ctx, s, script)
+		reply, err := tool.call(ctx, script)
 		if err != nil {
 			return err
 		}
@@ -58,12 +61,31 @@ func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io
 	return review(ctx, s, in, out)
 }
 
+// shell is the tool that the model calls.
+type shell struct {
+	session *sandbox.Session
+	history []*sandbox.Checkpoint // the files before each script, oldest first
+}
+
 // call answers one tool call. A failed command is reported to the model, and is not
 // an error.
-func call(ctx context.Context, s *sandbox.Session, script string) (string, error) {
+func (sh *shell) call(ctx context.Context, script string) (string, error) {
+	if script == "undo" {
+		return sh.undo(ctx)
+	}
+	// The person may have saved a file since the last call.
+	if err := sh.session.Sync(ctx); err != nil {
+		return "", err
+	}
+	before, err := sh.session.Checkpoint(ctx)
+	if err != nil {
+		return "", err
+	}
+	sh.history = append(sh.history, before)
+
 	cmd := sandbox.Shell(script)
 	cmd.MergeOutput = true
-	res, err := s.Run(ctx, cmd)
+	res, err := sh.session.Run(ctx, cmd)
 	if err != nil {
 		return "", err
 	}
@@ -78,6 +100,26 @@ func call(ctx context.Context, s *sandbox.Session, script string) (string, error
 	}
 	fmt.Fprintf(&reply, "[%s, code %d]\n", res.Reason, res.ExitCode)
 	return reply.String(), nil
+}
+
+// undo puts the files back as they were before the last script.
+func (sh *shell) undo(ctx context.Context) (string, error) {
+	last := len(sh.history) - 1
+	if last < 0 {
+		return "[nothing to undo]\n", nil
+	}
+	before := sh.history[last]
+	if err := sh.session.Restore(ctx, before); err != nil {
+		return "", err
+	}
+	sh.history = sh.history[:last]
+	return "[undone; background processes have ended]\n", before.Close()
+}
+
+func (sh *shell) close() {
+	for _, checkpoint := range sh.history {
+		checkpoint.Close()
+	}
 }
 
 // review shows the changes, and applies them if the user agrees. Changes takes a

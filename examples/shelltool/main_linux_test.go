@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -37,6 +38,45 @@ func TestOnlyAYesChangesTheDirectory(t *testing.T) {
 		}
 		if _, err := os.Stat(dir + "/file.o"); err == nil {
 			t.Error("an ignored file, which the diff did not show, was applied")
+		}
+	}
+}
+
+// afterReply is an output that calls do once the first reply has been written.
+type afterReply struct {
+	io.Writer
+	do func()
+}
+
+func (w *afterReply) Write(p []byte) (int, error) {
+	if w.do != nil {
+		w.do()
+		w.do = nil
+	}
+	return w.Writer.Write(p)
+}
+
+func TestUndoTakesBackScriptsButNotThePersonsEdit(t *testing.T) {
+	dir := t.TempDir()
+	// Like an editor, save replaces the file by a rename.
+	save := func(content string) {
+		if err := errors.Join(os.WriteFile(dir+"/notes~", []byte(content), 0o644), os.Rename(dir+"/notes~", dir+"/notes")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	save("first\n")
+	scripts := []string{"cat notes; echo 1 > n", "cat notes; echo 2 > n", "rm n notes", "undo", "undo", "cat n notes", "undo", "undo", "undo"}
+	var out strings.Builder
+	err := run(t.Context(), dir, scripts, strings.NewReader(""), &afterReply{&out, func() { save("second\n") }})
+	if errors.Is(err, sandbox.ErrUnsupported) {
+		testenv.Lacks(t, "overlay", err.Error())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, part := range []string{"echo 1 > n\nfirst\n", "echo 2 > n\nsecond\n", "cat n notes\n1\nsecond\n", "[nothing to undo]\n\nNo changes.\n"} {
+		if !strings.Contains(out.String(), part) {
+			t.Errorf("no %q in:\n%s", part, &out)
 		}
 	}
 }
