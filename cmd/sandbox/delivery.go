@@ -15,7 +15,8 @@ import (
 
 // delivery carries out --diff, --apply and --save at the end of a session. Work is
 // never lost: what cannot go where the flags say is kept as a patch, or failing that
-// as the files that the command wrote, and a message gives the location.
+// as the files that the command wrote, and a message gives the location. In a
+// named session the work is safe where it is, and the message points there.
 type delivery struct {
 	*review
 	session *sandbox.Session
@@ -23,12 +24,14 @@ type delivery struct {
 	out     *reviewOutcome
 
 	// keptDir is the directory, from Session.Keep, in which the files stay if this
-	// process dies. It is empty for a microVM, whose files are inside the guest.
+	// process dies. It is empty for a microVM, whose files are inside the guest, and
+	// for a named session.
 	keptDir string
 	// release lets the session discard its files when it closes. keepFiles replaces it
 	// with a function that does nothing.
 	release func()
 	printed bool // the whole patch was written
+	pointed bool // pointAtSession has spoken
 	leftOut int  // the number of files that keepLeftOut has written
 }
 
@@ -40,12 +43,17 @@ func (r *review) open(ctx context.Context, sb *sandbox.Sandbox, p *policy.Policy
 			return nil, fmt.Errorf("--apply: %w", err)
 		}
 	}
-	session, err := sb.Open(ctx)
+	open := sb.Open
+	if l := r.lasting; l != nil {
+		out.Session = l.name
+		open = func(ctx context.Context) (*sandbox.Session, error) { return l.open(ctx, sb) }
+	}
+	session, err := open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	d := &delivery{review: r, session: session, policy: p, out: out, release: func() {}}
-	if r.wanted() && !sb.Report().Layer(sandbox.MicroVM).Enforced {
+	if r.wanted() && r.lasting == nil && !sb.Report().Layer(sandbox.MicroVM).Enforced {
 		d.keptDir, d.release, err = session.Keep(ctx)
 		if err != nil {
 			return nil, err
@@ -86,6 +94,9 @@ func (d *delivery) options() (opts []rootfs.ChangeOption) {
 	if d.policy.Workspace.Merge {
 		opts = append(opts, rootfs.Merge())
 	}
+	if len(d.only) > 0 {
+		opts = append(opts, rootfs.Only(d.only...))
+	}
 	return opts
 }
 
@@ -107,7 +118,7 @@ func (d *delivery) workspace(ctx context.Context, obstacle string, patch io.Writ
 	}
 	if d.apply {
 		err = d.applyOrKeep(ctx, c, obstacle)
-	} else if errDiff != nil {
+	} else if errDiff != nil && d.lasting == nil {
 		err = d.keepPatch(ctx, c)
 	}
 	return errors.Join(errDiff, err, d.keepLeftOut(ctx, c))
@@ -131,16 +142,28 @@ func (d *delivery) applyOrKeep(ctx context.Context, c *rootfs.Changes, obstacle 
 	d.out.Applied = new(err == nil)
 	_, conflict := errors.AsType[*rootfs.ConflictError](err)
 	switch {
+	case err == nil && d.lasting != nil && (len(d.out.Changes) > 0 || d.policy.Workspace.Commits):
+		return d.lasting.applied()
 	case err == nil:
 		return nil
 	case errors.Is(err, changes.ErrUnfinished):
 		return d.keepFiles(ctx, state.WorkspaceUpper, err) // no patch would apply to a half-updated workspace
+	case conflict && d.lasting != nil:
+		return fmt.Errorf("%w\n%s", err, d.waysOutOfConflict())
 	case conflict:
 		// The patch is made against the host's current files, so git apply would
 		// overwrite the host's edits without noticing a conflict.
 		err = fmt.Errorf("%w\nthe kept patch would undo the host's own changes there: read it first, or give git apply --exclude", err)
 	}
 	return errors.Join(err, d.keepPatch(ctx, c))
+}
+
+func (d *delivery) waysOutOfConflict() string {
+	text := fmt.Sprintf("the changes stay in session %s; `sandbox session apply %[1]s PATH...` applies other paths", d.lasting.name)
+	if !d.policy.Workspace.Merge {
+		text += ", and --merge joins edits to different lines"
+	}
+	return text
 }
 
 // image carries out --save. obstacle is as in workspace.

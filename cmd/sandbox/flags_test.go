@@ -13,7 +13,7 @@ import (
 // notSettings are the flags that say what one invocation does, and not how its
 // sandbox is confined. A policy file has no key for them.
 var notSettings = []string{
-	"command", "tty", "no-tty", "json", "quiet", "verbose", "policy", "diff", "apply", "skip-ignored", "save",
+	"command", "tty", "no-tty", "json", "quiet", "verbose", "policy", "diff", "apply", "skip-ignored", "save", "session",
 }
 
 func TestEverySettingFlagReachesAPolicyKey(t *testing.T) {

@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"os"
 	"slices"
 	"unicode/utf8"
 
@@ -33,6 +35,10 @@ func (r *report) print(status int, err error) error {
 	if r.result != nil {
 		result = forJSON(*r.result)
 	}
+	return printMerged(result, r.additions(err))
+}
+
+func (r *report) additions(err error) additions {
 	more := additions{reviewOutcome: r.review}
 	if r.diff != nil {
 		more.Diff = new(r.diff.String())
@@ -43,7 +49,24 @@ func (r *report) print(status int, err error) error {
 	if err != nil {
 		more.Error = message(err)
 	}
-	return printMerged(result, more)
+	return more
+}
+
+// deliverWorkspace carries out --diff and --apply. The patch goes to standard output or,
+// with asJSON, into the report.
+func (r *report) deliverWorkspace(ctx context.Context, d *delivery, obstacle string, asJSON bool) error {
+	if !d.diff && !d.apply {
+		return nil
+	}
+	if !asJSON || !d.diff {
+		return d.workspace(ctx, obstacle, reviewable(os.Stdout))
+	}
+	patch := new(bytes.Buffer)
+	err := d.workspace(ctx, obstacle, patch)
+	if d.printed { // otherwise the patch is incomplete, and may still be being written
+		r.diff = patch
+	}
+	return err
 }
 
 // forJSON drops what a Result's JSON holds only for Go programs: each denial's

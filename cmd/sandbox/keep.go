@@ -84,6 +84,10 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 	if len(d.out.Changes) == 0 {
 		return nil
 	}
+	if d.lasting != nil {
+		d.pointAtSession()
+		return nil
+	}
 	if d.keptDir == "" && ctx.Err() != nil {
 		// A microVM's changes survive in full only as a patch. So ignore the signal that
 		// has already arrived, and stop only at a second one.
@@ -132,6 +136,14 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 	return errors.Join(err, d.writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr)))
 }
 
+// pointAtSession says, once, how to get at the changes in a named session.
+func (d *delivery) pointAtSession() {
+	if !d.pointed {
+		say("the changes stay in session %s: see `sandbox session diff %[1]s`", d.lasting.name)
+	}
+	d.pointed = true
+}
+
 // gitApply returns the command that applies a patch to the workspace. git apply
 // reads a patch's paths relative to the top of the repository, and silently skips
 // those outside its working directory. So a workspace that is a subdirectory of a
@@ -164,6 +176,11 @@ func (d *delivery) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 	if left.Len() <= d.leftOut {
 		return nil
 	}
+	if d.lasting != nil {
+		d.leftOut = left.Len()
+		d.nameLeftOut(left)
+		return nil
+	}
 	dir, err := d.publish(".left-out", func(path string) error {
 		if err := os.Mkdir(path, 0o700); err != nil {
 			return err
@@ -187,6 +204,16 @@ func (d *delivery) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 	return nil
 }
 
+// nameLeftOut is keepLeftOut for a named session, in which the files stay.
+func (d *delivery) nameLeftOut(left *changes.LeftOut) {
+	if len(left.Repositories) > 0 && !d.policy.Workspace.Commits {
+		say("commits and branches made inside are left out; `sandbox session apply --commits %s` brings them back", d.lasting.name)
+	}
+	if len(left.Hidden) > 0 {
+		say("files at hidden paths (%s) are left out, and stay in session %s", changes.Some(left.Hidden), d.lasting.name)
+	}
+}
+
 // keepFiles is the last resort. It leaves the session's files on disk as the command
 // wrote them, and tells the user where. part is the subdirectory of interest, such
 // as state.WorkspaceUpper. cause is the failure that led here, or nil. The result is
@@ -195,6 +222,12 @@ func (d *delivery) keepFiles(ctx context.Context, part string, cause error) erro
 	if kept, ok := errors.AsType[*spec.Kept](cause); ok {
 		d.release = func() {}
 		d.noteKept(kept.Dir)
+		return cause
+	}
+	if d.lasting != nil {
+		if cause != nil {
+			cause = fmt.Errorf("%w\nwhat the commands wrote stays in session %s", cause, d.lasting.name)
+		}
 		return cause
 	}
 	dir := d.keptDir
@@ -233,7 +266,10 @@ func (d *delivery) noteKept(dir string) {
 // keepRoot keeps the changes to an image that --save did not save. cause is as in
 // keepFiles.
 func (d *delivery) keepRoot(ctx context.Context, cause error) error {
-	if d.keptDir != "" {
+	if d.lasting != nil && cause == nil {
+		say("the image's changes stay in session %s", d.lasting.name)
+	}
+	if d.keptDir != "" || d.lasting != nil {
 		err := d.keepFiles(ctx, state.RootUpper, cause)
 		if d.policy.Workspace.InImage {
 			err = errors.Join(err, d.keepFiles(ctx, state.WorkspaceUpper, nil))

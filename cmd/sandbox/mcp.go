@@ -30,7 +30,8 @@ func init() {
 		name: "mcp", summary: "Serve one persistent sandbox over the Model Context Protocol",
 		help: `The server uses standard input and output. Its tools are run, read_file, write_file
 and diff. --apply and --save take effect when the client disconnects. With --cow
-or --diff but without --apply, the changes are then kept as a patch file.`,
+or --diff but without --apply, the changes are then kept as a patch file. With
+--session they stay in that session, where the server's whole life counts as one run.`,
 		setup: func(set *pflag.FlagSet) action {
 			flags := newSandboxFlags(set)
 			return func(ctx context.Context, _ []string) error { return serveMCP(ctx, flags) }
@@ -40,17 +41,18 @@ or --diff but without --apply, the changes are then kept as a patch file.`,
 
 func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 	ctx = showCopies(ctx, flags.quiet)
-	p, err := flags.load()
-	if err != nil {
-		return err
-	}
-	p.Limits.Output = cmp.Or(p.Limits.Output, mcpOutputLimit)
 	// A client may close its pipes and send SIGTERM at the same moment. Catch both
 	// SIGTERM and SIGPIPE, so that the server lives to keep the work.
 	serving, stop := interruptible(ctx)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
+	defer flags.release()
+	p, err := flags.load(serving)
+	if err != nil {
+		return err
+	}
+	p.Limits.Output = cmp.Or(p.Limits.Output, mcpOutputLimit)
 	sb, err := flags.newSandbox(serving, p)
 	if err != nil {
 		return err
@@ -62,6 +64,11 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 		return err
 	}
 	defer func() { d.release() }()
+	if d.lasting != nil {
+		if err := d.lasting.beginRun(serving, d.session); err != nil {
+			return err
+		}
+	}
 	if d.keptDir != "" {
 		flags.warn("if this server is killed, what its commands wrote stays in %s/", shellWord(d.keptDir))
 	}
@@ -69,7 +76,12 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 	t := newTools(d.session, p)
 	t.applies = d.apply
 	t.serve(serving)
-	if d.keep {
+	if d.lasting != nil {
+		d.lasting.endRun(t.called.Load())
+	}
+	if d.lasting != nil && !d.apply {
+		flags.warn("the work stays in session %s", d.lasting.name)
+	} else if d.keep {
 		err = d.editsFirst(serving, &t.calls)
 	}
 	// Ignore signals for as long as a client usually waits before SIGKILL, because the
@@ -94,7 +106,7 @@ func copyOnWrite(p *policy.Policy) bool {
 
 func (t *tools) server() *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: "sandbox", Version: version()}, &mcp.ServerOptions{Instructions: t.instructions()})
-	server.AddReceivingMiddleware(t.guard)
+	server.AddReceivingMiddleware(t.guard, t.syncFirst)
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "run", OutputSchema: runOutputSchema(),

@@ -34,7 +34,7 @@ func afterSignalAnd(signaled context.Context, deadline time.Time) (context.Conte
 // The ignored ones can be far more numerous, and can usually be rebuilt.
 func (d *delivery) editsFirst(signaled context.Context, c *calls) error {
 	deadline := c.left.Add(mcpEditsTime)
-	if d.keptDir == "" {
+	if d.keptDir == "" && d.lasting == nil {
 		// Stopping early would lose all of a microVM's changes, so keep going. This long
 		// deadline only lets a person give up with Ctrl-C.
 		deadline = c.left.Add(time.Minute)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -26,6 +27,7 @@ type calls struct {
 	serving context.Context // ends when the client disconnects
 	left    time.Time       // when it disconnected
 	writing atomic.Int32    // calls in progress that can change files
+	called  atomic.Bool     // the client has called a tool
 	// applies is set by --apply. It then matters which command wrote each file.
 	applies bool
 
@@ -126,5 +128,27 @@ func (c *calls) guard(next mcp.MethodHandler) mcp.MethodHandler {
 		defer cancel()
 		defer context.AfterFunc(c.serving, cancel)()
 		return next(ctx, method, req)
+	}
+}
+
+// syncFirst is middleware that takes in the host's edits before each tool call. If that
+// fails the call still runs, since it may be the cure, and its result says so.
+func (t *tools) syncFirst(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		if _, isTool := req.(*mcp.CallToolRequest); !isTool {
+			return next(ctx, method, req)
+		}
+		t.called.Store(true)
+		if !copyOnWrite(t.policy) {
+			return next(ctx, method, req)
+		}
+		errSync := t.session.Sync(ctx)
+		res, err := next(ctx, method, req)
+		// A sandbox that can never sync, such as an old guest, is as it always was.
+		if result, ok := res.(*mcp.CallToolResult); ok && result != nil && errSync != nil && !errors.Is(errSync, errors.ErrUnsupported) {
+			note := fmt.Sprintf("[the user's latest edits may be missing here: %.500s]", message(errSync))
+			result.Content = append(result.Content, &mcp.TextContent{Text: note})
+		}
+		return res, err
 	}
 }

@@ -19,11 +19,16 @@ type review struct {
 	save                     string
 	// keep makes the MCP server save changes that it does not apply as a patch file.
 	keep bool
-	set  *pflag.FlagSet
+	// only limits the changes to these paths, if there are any.
+	only []string
+	// lasting is the named session that holds the files, or nil.
+	lasting *lasting
+	set     *pflag.FlagSet
 }
 
 // reviewOutcome records what was done with the files, for --json.
 type reviewOutcome struct {
+	Session   string          `json:"session,omitempty"`
 	Changes   []rootfs.Change `json:"changes,omitzero"`
 	Applied   *bool           `json:"applied,omitempty"`
 	PatchFile string          `json:"patch_file,omitempty"`

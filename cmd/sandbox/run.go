@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -90,6 +89,7 @@ func (r *run) close() {
 	if r.sandbox != nil {
 		closeSandbox(r.sandbox)
 	}
+	r.release()
 }
 
 func (r *run) status(err error) int {
@@ -117,7 +117,7 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	p, err := r.load()
+	p, err := r.load(ctx)
 	if err != nil {
 		return err
 	}
@@ -137,12 +137,17 @@ func (r *run) execute(ctx context.Context, args []string) error {
 
 	// Sandbox.Run is faster, so open a session only if something needs one.
 	start := runFunc(sb.Run)
-	if cmd.TTY != nil || own != nil || r.review.wanted() {
+	if cmd.TTY != nil || own != nil || r.review.wanted() || r.review.lasting != nil {
 		r.delivery, err = r.review.open(ctx, sb, p, &r.report.review)
 		if err != nil {
 			return err
 		}
 		session := r.delivery.session
+		if l := r.review.lasting; l != nil {
+			if err := l.beginRun(ctx, session); err != nil {
+				return err
+			}
+		}
 		start = session.Run
 		if cmd.TTY != nil {
 			start = r.signals.onTerminal(session)
@@ -153,6 +158,9 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	}
 	res, err := r.signals.during(ctx, start, cmd)
 	r.report.result = res
+	if l := r.review.lasting; l != nil {
+		l.endRun(res != nil)
+	}
 	if res == nil {
 		return err
 	}
@@ -166,22 +174,7 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if err != nil || res.ExitCode != 0 {
 		obstacle = "the command failed"
 	}
-	return errors.Join(err, r.deliverWorkspace(ctx, obstacle), r.delivery.image(ctx, obstacle))
-}
-
-func (r *run) deliverWorkspace(ctx context.Context, obstacle string) error {
-	if !r.review.diff && !r.review.apply {
-		return nil
-	}
-	if !r.json || !r.review.diff {
-		return r.delivery.workspace(ctx, obstacle, reviewable(os.Stdout))
-	}
-	patch := new(bytes.Buffer)
-	err := r.delivery.workspace(ctx, obstacle, patch)
-	if r.delivery.printed { // otherwise the patch is incomplete, and may still be being written
-		r.report.diff = patch
-	}
-	return err
+	return errors.Join(err, r.report.deliverWorkspace(ctx, r.delivery, obstacle, r.json), r.delivery.image(ctx, obstacle))
 }
 
 func (r *run) command(args []string) (sandbox.Cmd, error) {

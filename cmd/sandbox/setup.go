@@ -21,11 +21,13 @@ import (
 type sandboxFlags struct {
 	policy         *policyFlags
 	review         review
+	session        string
 	quiet, verbose bool
 }
 
 func newSandboxFlags(set *pflag.FlagSet) *sandboxFlags {
 	f := &sandboxFlags{}
+	set.StringVar(&f.session, "session", "", "work in the lasting session `NAME`, where each run can be undone; implies --cow")
 	f.review.declare(set)
 	f.policy = newPolicyFlags(set)
 	set.BoolVarP(&f.quiet, "quiet", "q", false, "print no denials, warnings or hints")
@@ -33,8 +35,9 @@ func newSandboxFlags(set *pflag.FlagSet) *sandboxFlags {
 	return f
 }
 
-// load returns the policy with the command line's defaults.
-func (f *sandboxFlags) load() (*policy.Policy, error) {
+// load returns the policy with the command line's defaults. With --session it also
+// locks that session, until release.
+func (f *sandboxFlags) load(ctx context.Context) (*policy.Policy, error) {
 	p, err := f.policy.load()
 	if err != nil {
 		return nil, err
@@ -43,13 +46,32 @@ func (f *sandboxFlags) load() (*policy.Policy, error) {
 		p.Toolchains = new(true)
 	}
 	p.Pool = 0 // this program opens only one sandbox
-	if w := &p.Workspace; w.Path == "" && !w.None && !w.InImage {
+	if f.policy.set.Changed("session") {
+		f.review.lasting, err = claimSession(ctx, f.session, true)
+		if err != nil {
+			return nil, err
+		}
+	}
+	l := f.review.lasting
+	if w := &p.Workspace; w.Path == "" && !w.None && !w.InImage && (l == nil || l.record.Draft) {
 		if err := checkCurrentDir(); err != nil {
 			return nil, err
 		}
 		w.Path = "."
 	}
+	if l != nil {
+		if err := l.inherit(ctx, p, f.policy); err != nil {
+			return nil, err
+		}
+	}
 	return p, f.review.prepare(p)
+}
+
+// release undoes load, once the sandbox is closed.
+func (f *sandboxFlags) release() {
+	if f.review.lasting != nil {
+		f.review.lasting.release()
+	}
 }
 
 // checkCurrentDir refuses to default to a workspace that would expose far too

@@ -119,7 +119,7 @@ func TestShellSnippets(t *testing.T) {
 	if out, err := exec.Command(testenv.Program(t, "go"), "build", "-o", program, module+"/cmd/sandbox").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	use := regexp.MustCompile(`(?m)^(?:sudo )?sandbox ((?:run|doctor|mcp|image \w+|vm \w+))(.*)`)
+	use := regexp.MustCompile(`(?m)^(?:sudo )?sandbox ((?:run|doctor|mcp|image \w+|session \w+|vm \w+))(.*)`)
 	flag := regexp.MustCompile(` (--[a-z][a-z-]*)`)
 	eachSnippet(t, "sh", func(page, code string) {
 		parse := exec.Command(testenv.Program(t, "bash"), "-n")
