@@ -80,6 +80,18 @@ func AllowEgress(more egress.Policy) Option {
 	})
 }
 
+// AllowCommits adds rootfs.Commits to the options of [WithWorkspace], unless .git is
+// writable anyway. The position of this option among the others does not matter.
+func AllowCommits() Option {
+	return amend(spec.AllowCommits, func(c *config) error {
+		if c.Workspace == nil {
+			return spec.Conflict(fmt.Sprintf("there is no workspace; see %s", spec.WithWorkspace))
+		}
+		c.Workspace.Commits = !c.Workspace.WritableGit
+		return nil
+	})
+}
+
 // AllowWrites is like [WithReadWrite], but it overrides a [WithReadOnly] of the same
 // path instead of conflicting with it. Given the workspace's .git, it acts as
 // rootfs.WritableGit. The position of this option among the others does not matter.
@@ -105,7 +117,7 @@ func (c *config) allowWrites(path string) {
 	}
 	w := c.Workspace
 	if w != nil && !w.InImage && filepath.Base(path) == ".git" && resolved(filepath.Dir(path)) == resolved(w.Dir) {
-		w.WritableGit = true
+		w.WritableGit, w.Commits = true, false
 		return
 	}
 	c.Grants = append(c.Grants, spec.Grant{Path: path, Access: spec.ReadWrite})

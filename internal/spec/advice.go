@@ -18,19 +18,20 @@ type AdviceKind int
 
 // The kinds of Advice.
 const (
-	NoAdvice      AdviceKind = iota
-	AllowSyscall             // allow the system call Name
-	ShareNetwork             // use the host's network
-	AllowHost                // allow the host Name, with or without a port
-	AllowAddr                // let names resolve into the range Name
-	AllowHostPort            // forward port Amount of the caller's localhost
-	AllowRead                // grant the path Name read-only
-	AllowWrite               // grant the path Name writable
-	AllowGitWrite            // make .git writable in the workspace Name
-	RaiseMemory              // set the memory limit to Amount
-	RaisePIDs                // set the process limit to Amount
-	RaiseDisk                // set the disk limit to Amount
-	RaiseTempSize            // set the size of the in-memory directories to Amount
+	NoAdvice        AdviceKind = iota
+	AllowSyscall               // allow the system call Name
+	ShareNetwork               // use the host's network
+	AllowHost                  // allow the host Name, with or without a port
+	AllowAddr                  // let names resolve into the range Name
+	AllowHostPort              // forward port Amount of the caller's localhost
+	AllowRead                  // grant the path Name read-only
+	AllowWrite                 // grant the path Name writable
+	AllowGitWrite              // make .git writable in the workspace Name
+	RaiseMemory                // set the memory limit to Amount
+	RaisePIDs                  // set the process limit to Amount
+	RaiseDisk                  // set the disk limit to Amount
+	RaiseTempSize              // set the size of the in-memory directories to Amount
+	AllowCommitting            // let git commit in the workspace
 )
 
 // Go returns the source of an option that follows the advice, or "".
@@ -65,6 +66,8 @@ func (a Advice) render() (source string, words []string) {
 		return fmt.Sprintf("sandbox.AllowWrites(%q)", a.Name), []string{"--rw", a.Name}
 	case AllowGitWrite:
 		return fmt.Sprintf("sandbox.AllowWrites(%q)", a.Name+"/.git"), []string{"--writable-git"}
+	case AllowCommitting:
+		return "sandbox.AllowCommits()", []string{"--commits"}
 	case RaiseMemory:
 		return "sandbox.RaiseLimits(cgroup.Limits{Memory: " + number + " << 20})", []string{"--memory", number + "M"}
 	case RaisePIDs:

@@ -48,6 +48,8 @@ func (s *Spec) Check(x Extras) error {
 		return Conflict(fmt.Sprintf("%s keeps hooks and settings out of .git, and %s lets them in", WorkspaceCommits, WorkspaceWritableGit))
 	case s.Workspace != nil && s.Workspace.InImage && s.Workspace.Copy:
 		return Conflict(fmt.Sprintf("%s copies a directory of the host, so it cannot go with %s", WorkspaceCopy, WorkspaceInImage))
+	case s.Workspace != nil && s.Workspace.Commits && s.Workspace.InImage:
+		return Conflict(fmt.Sprintf("%s needs a repository on the host, so it cannot be used with %s", WorkspaceCommits, WorkspaceInImage))
 	case s.HostNetwork && x.Egress:
 		return Conflict("the host's network would bypass the egress policy")
 	}

@@ -10,6 +10,7 @@ type Option struct {
 
 // The options that messages mention.
 var (
+	AllowCommits     = Option{"AllowCommits", "--commits"}
 	AllowEgress      = Option{"AllowEgress", "--allow"}
 	AllowSyscalls    = Option{"AllowSyscalls", "--allow-syscall"}
 	AllowWrites      = Option{"AllowWrites", "--rw"}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,9 +28,10 @@ type process struct {
 	request *client.Request
 	mark    mark
 
-	cgroup    cgroup.Command
-	denials   spec.Denials
-	explainer *explain.Explainer
+	cgroup      cgroup.Command
+	denials     spec.Denials
+	explainer   *explain.Explainer
+	gitRefusals atomic.Int32
 
 	stdin, stdout, stderr *os.File // our ends of the pipes
 	terminal, peer        *os.File // the master, and a copy of the command's end
@@ -43,6 +45,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	}
 	s.files.Disk.CommandStarts(ctx)
 	s.record()
+	s.showHostCommits()
 	p := &process{Command: c, s: s}
 	s.mu.Lock()
 	s.commands++
@@ -126,7 +129,11 @@ func (p *process) supervise(listener int) {
 	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve, Rename: p.renameSink()}
 	if e.Spec.Explain {
 		p.explainer = explain.ForView(files.Policy, files.View, func(path string) bool { return e.setUp.writableUnseen(files, path) })
-		sink.Observe = p.explainer.Observe
+	}
+	sink.Observe = func(c seccomp.Call) {
+		if !p.noteGitLock(c) && p.explainer != nil {
+			p.explainer.Observe(c)
+		}
 	}
 	p.s.filter.Supervise(listener, sink)
 }
@@ -166,6 +173,8 @@ func (p *process) Wait() (backend.Status, error) {
 	s.record()
 	s.files.Disk.CommandEnded(status.CPU)
 	errs = append(errs, s.e.setUp.commandEnded(p, status))
+	errs = append(errs, p.landCommits(err == nil))
+	p.explainGit(status.Code != 0)
 	if p.explainer != nil {
 		for _, d := range p.explainer.Denials() {
 			p.denials.Add(d)

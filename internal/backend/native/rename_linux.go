@@ -16,12 +16,15 @@ const gapNoRenames spec.GapID = "no-directory-renames"
 // Call it once the sandbox is sealed.
 func (s *session) assistRenames() (err error) {
 	s.filter = s.e.filter
-	if !s.files.HasOverlay() || !s.filter.Listens() {
+	if !s.filter.Listens() {
 		return nil
 	}
-	s.filter, err = s.filter.WithRenames()
+	s.filter, err = s.filter.With(seccomp.Extras{Renames: s.files.HasOverlay(), Locks: s.watchesGit()})
 	if err != nil {
 		return fmt.Errorf("seccomp: %w", err)
+	}
+	if !s.files.HasOverlay() {
+		return nil
 	}
 	s.renames = rename.New(rename.Sandbox{Helper: s.helper, Become: s.e.user.Become, FromHost: s.files.FromHost})
 	return nil

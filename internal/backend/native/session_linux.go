@@ -121,7 +121,7 @@ func (s *session) clean() error {
 	// If set-up was cut short, nobody has taken the descriptors that it returned.
 	s.adoptReturned()
 	s.files.Stop()
-	err := errors.Join(s.link.Close(), s.cgroup.Remove(), s.files.DropSnapshots())
+	err := errors.Join(s.landLastCommits(), s.link.Close(), s.cgroup.Remove(), s.files.DropSnapshots())
 	if s.inSeries {
 		return err
 	}

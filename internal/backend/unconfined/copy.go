@@ -20,8 +20,7 @@ import (
 // copied is a session whose workspace is a private copy.
 type copied struct {
 	*session
-	files   *workcopy.Copy
-	commits bool // as in spec.Workspace
+	files *workcopy.Copy
 
 	origin checkpoint.Origin
 	store  *checkpoint.Store // nil for one command
@@ -31,11 +30,14 @@ type copied struct {
 
 // openCopied also makes the session's home and temporary directories, beside the copy.
 func (e Engine) openCopied(ctx context.Context, r backend.Request) (*copied, error) {
+	if r.Workspace.Commits {
+		return nil, spec.Conflict(fmt.Sprintf("%s needs Linux, and a program that can start helpers", spec.WorkspaceCommits))
+	}
 	sources, err := workcopy.Everything(r.Workspace.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("workspace: %w", err)
 	}
-	c := &copied{commits: r.Workspace.Commits}
+	c := new(copied)
 	c.origin = checkpoint.Origin{Kind: checkpoint.Copy, Workspace: checkpoint.Path(sources[0].Dir)}
 	if err := c.open(ctx, workcopy.Config{Sources: sources, Reach: workcopy.Unconfined, Portable: true, StateDir: e.StateDir}, r); err != nil {
 		return nil, errors.Join(err, c.remove())

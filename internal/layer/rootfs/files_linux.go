@@ -34,6 +34,7 @@ type Files struct {
 	masks     string // what masksOf made of View
 	shields   int    // how many of the session's are laid
 	snapshots snapshots
+	git       *changes.GitOverlay // see gitOverlay
 
 	mu       sync.Mutex
 	hidden   []string // as in changes.Source; Sync adds to it

@@ -32,6 +32,7 @@ func (f *Files) MarkBaseline() error {
 		return nil
 	}
 	base.SetSince(f.looked)
+	f.markLinkedGit()
 	changes.AwaitFileClock(f.looked)
 	return base.Flush()
 }
@@ -69,6 +70,7 @@ func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, er
 		if upper := f.tree.Uppers[n.Path]; path.Base(upper) == state.GitUpper {
 			source.Git = new(f.written(state.GitUpper))
 			source.Git.Lower = n.Source
+			source.Git.Ledger, source.Git.Since = f.linkedGitLedger()
 		}
 	}
 	return changes.Scan(ctx, source)

@@ -47,6 +47,16 @@ func (c Call) Path(dir, name int) (string, error) {
 	return start + "/" + string(buf[:end]), nil
 }
 
+// LockFile returns the path of the lock file that the call creates, if it does as git does.
+func (c Call) LockFile() (string, bool) {
+	at, opens := lockCalls[c.Name]
+	if !opens || c.Args[at+1]&lockFlagsMask != lockFlags {
+		return "", false
+	}
+	name, err := c.Path(at-1, at) // -1 is NoDir
+	return name, err == nil && path.Ext(name) == ".lock"
+}
+
 // pathOf returns the path of one of the calling thread's descriptors, or of AT_FDCWD.
 func (c Call) pathOf(fd int) (string, error) {
 	if fd == unix.AT_FDCWD {

@@ -51,6 +51,9 @@ type Options struct {
 	Reserve bool
 	// Renames, together with Notify, shows the allowed calls of rename to Sink.Rename.
 	Renames bool
+	// Locks, together with Notify, shows Sink.Observe the calls that may create one of
+	// git's lock files.
+	Locks bool
 	// Notify sends refused calls to Supervise, which reports them.
 	Notify bool
 	// Observe implies Notify, and also sends allowed calls that take a path,
@@ -118,6 +121,9 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 	pol, err := resolve(p.Data(), a)
 	if err != nil {
 		return nil, err
+	}
+	if o.Locks && o.Notify && !p.Data().Libseccomp {
+		pol.observeLocks()
 	}
 	pol.addGuards(o)
 	pol.guardAllocation(o)

@@ -23,9 +23,12 @@ type Filter struct {
 	program *Program
 	flags   uintptr
 	listen  bool
-	// withRenames compiles the variant for WithRenames, which most policies never need.
-	withRenames func() (*Filter, error)
+	// variants compile the filters for With, which most policies never need.
+	variants map[Extras]func() (*Filter, error)
 }
+
+// Extras are the Options that depend on a sandbox's files.
+type Extras struct{ Renames, Locks bool }
 
 // NewFilter compiles a policy's profile, with the rules that cover for the layers
 // that are missing. o holds what other layers ask of the filter, and NewFilter
@@ -61,21 +64,30 @@ func NewFilter(s *spec.Spec, f spec.InForce, o Options) (*Filter, error) {
 		return nil, err
 	}
 	filter := &Filter{program: program, flags: uintptr(program.Flags()) | listenFlags, listen: o.Notify}
-	filter.withRenames = sync.OnceValues(func() (*Filter, error) {
-		o.Renames = true
-		program, err := Compile(s.Seccomp, o)
-		variant := *filter
-		variant.program = program
-		return &variant, err
-	})
+	filter.variants = map[Extras]func() (*Filter, error){}
+	for _, x := range []Extras{{Renames: true}, {Locks: true}, {Renames: true, Locks: true}} {
+		filter.variants[x] = sync.OnceValues(func() (*Filter, error) {
+			o := o
+			o.Renames, o.Locks = x.Renames, x.Locks
+			program, err := Compile(s.Seccomp, o)
+			variant := *filter
+			variant.program = program
+			return &variant, err
+		})
+	}
 	return filter, nil
 }
 
 // Listens reports whether commands under the filter have a supervisor.
 func (f *Filter) Listens() bool { return f != nil && f.listen }
 
-// WithRenames returns the same filter with Options.Renames. f has to listen.
-func (f *Filter) WithRenames() (*Filter, error) { return f.withRenames() }
+// With returns the same filter with some Extras. f has to listen.
+func (f *Filter) With(x Extras) (*Filter, error) {
+	if x == (Extras{}) {
+		return f, nil
+	}
+	return f.variants[x]()
+}
 
 // Load adds the step that puts the filter on a child of the helper. The plan then
 // returns the filter's listener, if it has one, for Supervise. A profile may

@@ -48,6 +48,7 @@ const (
 	byGuest
 	byIOUring
 	byAllocation
+	byLockFile
 )
 
 // visibility says when a refusal is reported to the user.

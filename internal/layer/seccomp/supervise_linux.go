@@ -180,7 +180,7 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 			}
 		}
 	}
-	if v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
+	if v.reason == byLockFile || v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
 		return s.show(Call{PID: int(n.pid), Name: name, Args: n.args, Waiting: func() bool {
 			return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
 		}})

@@ -16,6 +16,7 @@ import (
 
 // advisedNames holds what advice may name: functions, and a value of each type.
 var advisedNames = map[string]reflect.Value{
+	"sandbox.AllowCommits":    reflect.ValueOf(sandbox.AllowCommits),
 	"sandbox.AllowEgress":     reflect.ValueOf(sandbox.AllowEgress),
 	"sandbox.AllowSyscalls":   reflect.ValueOf(sandbox.AllowSyscalls),
 	"sandbox.AllowWrites":     reflect.ValueOf(sandbox.AllowWrites),

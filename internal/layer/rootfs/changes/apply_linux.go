@@ -61,7 +61,7 @@ func (s *Set) applyNative(ctx context.Context, dir string, o Options) error {
 	}
 	defer release()
 	a.Set = merged
-	return a.apply(ctx, o)
+	return a.applyWithCommits(ctx, o)
 }
 
 // applier is one transaction.

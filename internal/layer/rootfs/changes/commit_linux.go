@@ -102,7 +102,7 @@ func (a *applier) placeAll() (placed []int, err error) {
 		err := a.move(st, true)
 		// Even a rename that fails or is undone updates the old file's ctime. The ledger
 		// keeps a later scan from mistaking that for an edit on the host.
-		if st.found.exists() && !st.stale && st.unmerged == nil && st.found.identity == st.old.identity {
+		if st.found.exists() && !st.stale && st.unmerged == nil && !st.history && st.found.identity == st.old.identity {
 			a.ledger.confirm(st.path, st.old, a.content)
 		}
 		if errors.Is(err, unix.EEXIST) {

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"sync"
 
@@ -20,6 +21,9 @@ type Ledger struct {
 	Shield func(save func(dir string) error) error
 	// Applied, if not nil, is called after an Apply has written to the workspace.
 	Applied func()
+
+	// Prefix comes before each path in the baseline, so that two trees can share one.
+	Prefix string
 
 	mu   sync.Mutex
 	dirs map[string]appliedDir
@@ -47,7 +51,7 @@ func (l *Ledger) lookup(name string) (baseline.Record, bool) {
 	if l == nil {
 		return baseline.Record{}, false
 	}
-	return l.baseline().Lookup(name)
+	return l.baseline().Lookup(path.Join(l.Prefix, name))
 }
 
 func (v identity) state() baseline.State {
@@ -78,11 +82,11 @@ func (l *Ledger) set(name string, v version, content *spool, r baseline.Record) 
 	}
 	if v.held && v.mode&typeMask == typeFile && v.size <= baseline.MaxContent {
 		if data, err := content.read(v); err == nil {
-			l.baseline().Keep(name, v.hash, data)
+			l.baseline().Keep(path.Join(l.Prefix, name), v.hash, data)
 		}
 	}
 	r.State = v.state()
-	l.baseline().Set(name, r)
+	l.baseline().Set(path.Join(l.Prefix, name), r)
 }
 
 // applied ends an Apply. If the baseline cannot be written now, a later flush writes it.
@@ -146,5 +150,5 @@ func (l *Ledger) placedIn(dir string) []string {
 	if l == nil {
 		return nil
 	}
-	return slices.Sorted(maps.Keys(l.baseline().In(dir, func(r baseline.Record) bool { return r.Placed && r.Exists() })))
+	return slices.Sorted(maps.Keys(l.baseline().In(path.Join(l.Prefix, dir), func(r baseline.Record) bool { return r.Placed && r.Exists() })))
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 )
 
 // looseFile is content with the path to write it at.
@@ -53,7 +55,7 @@ func (s *Set) LeftOut() *LeftOut {
 		}
 	}
 	for _, dir := range slices.Sorted(maps.Keys(gitDirs)) {
-		l.addGitDir(dir, path.Join(s.source.Lower, s.source.LowerIn, dir), gitDirs[dir])
+		l.addGitDir(dir, path.Join(s.source.Lower, s.source.LowerIn, dir), s.commits.leftOutOf(s, dir, gitDirs[dir]))
 	}
 	if s.git != nil {
 		var files []looseFile
@@ -62,7 +64,7 @@ func (s *Set) LeftOut() *LeftOut {
 				files = append(files, looseFile{"/" + e.path, e.new, s.git.content, e.old.size})
 			}
 		}
-		l.addGitDir("repository.git", s.git.source.Lower, files)
+		l.addGitDir("repository.git", s.git.source.Lower, s.commits.leftOutOf(s.git, ".", files))
 	}
 	return l
 }
@@ -99,7 +101,7 @@ func (l *LeftOut) addGitDir(dir, lower string, files []looseFile) {
 		if match := reflog().FindStringSubmatch(f.path); match != nil {
 			extraRefs[match[1]] = append(extraRefs[match[1]], f.refsFromLog()...)
 		}
-		if match := history().FindStringSubmatch(f.path); match != nil && !f.isLink() && !slices.ContainsFunc(strings.Split(f.path, "/"), meansGit) {
+		if match := history().FindStringSubmatch(f.path); match != nil && !f.isLink() && !slices.ContainsFunc(strings.Split(f.path, "/"), gitdata.MeansGit) {
 			repositories[match[1]] = append(repositories[match[1]], "/"+match[2])
 			f.path = dir + f.path
 		} else {

@@ -80,6 +80,9 @@ func (s *Set) mergeEntry(ctx context.Context, host hostTree, e *entry) error {
 // noteApplied records that the host has a step's change. After a merge the commands still
 // see their own version, so that is what their next edit starts from.
 func (s *Set) noteApplied(host hostTree, ledger *Ledger, st step) {
+	if st.history {
+		return // see gitWork.settle
+	}
 	if st.unmerged == nil {
 		ledger.record(st.path, st.want, s.content)
 		return

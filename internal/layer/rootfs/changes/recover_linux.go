@@ -45,13 +45,15 @@ func Prepare(ctx context.Context, dir, base string) (Recovery, error) {
 }
 
 // recoverIn finishes the interrupted Applies in host, whose path is dir. The caller
-// holds host's lock. It writes in .git only if includeGit is set, because a command that
-// has been granted the state base could forge a journal.
+// holds host's lock. It writes in .git only if includeGit is set or gitLocks vouches for
+// that, because a command that has been granted the state base could forge a journal.
 func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit bool) (r Recovery, err error) {
 	names, err := host.list(".")
 	if err != nil {
 		return r, err
 	}
+	locks := gitLocksIn(host, dir)
+	interrupted := locks.held()
 	for _, name := range names {
 		staging, committed := strings.CutSuffix(name, committedSuffix)
 		if !state.Sweeps(staging) {
@@ -66,7 +68,7 @@ func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit boo
 			continue
 		}
 		j, err := loadJournal(host, staging, base)
-		if j != nil && !includeGit && j.touchesGit(host, dir) {
+		if j != nil && !includeGit && !interrupted && j.touchesGit(host, dir) {
 			j = nil
 		}
 		if j != nil {
@@ -81,6 +83,7 @@ func recoverIn(ctx context.Context, host *tree, dir, base string, includeGit boo
 			r.Finished = true
 		}
 	}
+	locks.release()
 	state.Sweep(fdPath(host.fds[0]))
 	return r, nil
 }

@@ -26,6 +26,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
@@ -166,6 +167,8 @@ type entry struct {
 	ignored bool
 	// unmerged is the commands' version, if new is the result of a merge.
 	unmerged *version
+	// history marks a file of git's that rootfs.Commits has checked and written afresh.
+	history bool
 	// unread marks an ignored path that was skipped, with everything beneath it. Only
 	// its type is known, and no option selects it.
 	unread bool
@@ -184,7 +187,8 @@ type Set struct {
 	gitDir  string // where a .git file or symlink leads, if that is in the workspace
 	// lastWrite is when a command last changed a file of the Set, or zero if that is unknown.
 	lastWrite time.Time
-	git       *Set // the changes of source.Git, or nil
+	git       *Set     // the changes of source.Git, or nil
+	commits   *gitWork // nil without IncludeCommits
 }
 
 type fileID struct{ device, inode uint64 }
@@ -245,25 +249,11 @@ func (s *Set) gitDirOf(name string) string {
 	for end := 0; end < len(name); end++ {
 		part, _, _ := strings.Cut(name[end:], "/")
 		end += len(part)
-		if strings.EqualFold(name[:end], s.gitDir) || slices.ContainsFunc(strings.Split(part, `\`), meansGit) {
+		if strings.EqualFold(name[:end], s.gitDir) || gitdata.MeansGit(part) {
 			return name[:end]
 		}
 	}
 	return ""
-}
-
-// meansGit reports whether name is ".git", or a spelling that NTFS or HFS+ treats as
-// ".git". Git refuses those on every system, and a workspace may be shared from such a
-// disk.
-func meansGit(name string) bool {
-	name, _, _ = strings.Cut(name, ":")
-	name = strings.Map(func(r rune) rune {
-		if r >= 0x200c && r <= 0x200f || r >= 0x202a && r <= 0x202e || r >= 0x206a && r <= 0x206f || r == 0xfeff {
-			return -1
-		}
-		return r
-	}, strings.TrimRight(name, ". "))
-	return strings.EqualFold(name, ".git") || strings.EqualFold(name, "git~1")
 }
 
 // hidden reports whether name is at or beneath a masked path. It ignores case, as some
@@ -296,7 +286,7 @@ func (s *Set) choose(o Options) []bool {
 	chosen := make([]bool, len(s.entries))
 	for i, e := range slices.Backward(s.entries) {
 		if !chosen[i] {
-			chosen[i] = !e.unread && !s.protected(e.path, o) && (!skipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
+			chosen[i] = e.history || !e.unread && !s.protected(e.path, o) && (!skipIgnored || !e.ignored) && (o.Only == nil || named(e.path))
 		}
 		// A new file needs its new directory.
 		if chosen[i] && e.new.exists() {
@@ -350,7 +340,7 @@ func (s *Set) List(o Options) []Change {
 		}
 		list = append(list, Change{e.path, kind, e.new.fileMode(), e.old.fileMode(), e.new.size})
 	}
-	return list
+	return s.withCommits(list, o)
 }
 
 // ConflictError lists the paths that kept Apply from writing anything.

@@ -143,14 +143,15 @@ func FuzzIndex(f *testing.F) {
 }
 
 func FuzzPack(f *testing.F) {
-	blob := append([]byte{kindBlob<<4 | 3}, deflated("abc")...)
+	blob := append([]byte{byte(Blob)<<4 | 3}, deflated("abc")...)
 	delta := deflated("\x03\x03\x90\x02\x01z")
 	f.Add(slices.Concat(blob, []byte{kindOffsetDelta<<4 | 6, byte(len(blob))}, delta), int64(len(blob)))
 	f.Add(slices.Concat([]byte{kindOffsetDelta<<4 | 6, 0}, delta), int64(0)) // its own base
 	f.Fuzz(func(t *testing.T, pack []byte, offset int64) {
 		const budget = 1 << 20
 		store := &Store{Format: SHA1, Budget: new(Budget(budget))}
-		content, _ := store.unpack(bytes.NewReader(pack), bytes.NewReader(pack), offset)
+		object, _ := store.unpack(bytes.NewReader(pack), bytes.NewReader(pack), offset)
+		content := object.Content
 		if spent := budget - int(*store.Budget); len(content) > spent || spent > budget {
 			t.Errorf("%d bytes came of spending %d", len(content), spent)
 		}

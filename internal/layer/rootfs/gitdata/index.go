@@ -1,7 +1,7 @@
-// Package gitdata reads git's index and blobs without running git.
+// Package gitdata reads and writes git's index and objects without running git.
 //
 // A command may have written any of these files. Every size and every chain of deltas is
-// therefore bounded, and a blob is accepted only if it has the requested hash.
+// therefore bounded, and an object is accepted only if it has the requested hash.
 // General-purpose git libraries are not used because they trust the sizes that a
 // repository states.
 package gitdata
@@ -64,7 +64,9 @@ type Entry struct {
 	// Shared says that the entry is stored in the shared part of a split index.
 	Shared bool
 
-	flagsAt int
+	flagsAt         int
+	stat            []byte // the fields before ID
+	flags, extended uint16
 }
 
 // IsFile reports whether the entry is a regular file.
@@ -132,6 +134,7 @@ func scanIndex(index []byte, format Format, visit func(name []byte, e Entry)) (r
 			Unchecked: flags&flagAssumeUnchanged != 0 || extended&extendedSkipWorktree != 0,
 			Pending:   flags&flagStage != 0 || extended&extendedIntentToAdd != 0,
 			flagsAt:   len(index) - len(rest) + flagsOffset,
+			stat:      rest[:idOffset], flags: flags, extended: extended,
 		})
 		rest = rest[at:]
 	}

@@ -14,7 +14,6 @@ const (
 	fanOutSize     = 256 * 4
 	largeOffset    = 1 << 31
 
-	kindBlob        = 3
 	kindOffsetDelta = 6
 	kindIDDelta     = 7
 
@@ -38,7 +37,8 @@ func (s *Store) packed(name string, id []byte) ([]byte, bool) {
 		return nil, false
 	}
 	defer pack.Close()
-	return s.unpack(index, pack, offset)
+	object, ok := s.unpack(index, pack, offset)
+	return object.Content, ok && object.Kind == Blob
 }
 
 // findInPack searches a pack's index of version 2, and returns an object's offset.
@@ -89,9 +89,10 @@ func readOffset(index io.ReaderAt, at, largeTable int64) (int64, bool) {
 	return int64(binary.BigEndian.Uint64(raw[:])), err == nil
 }
 
-// unpack follows deltas down to a blob, and applies them on the way back.
-func (s *Store) unpack(index, pack io.ReaderAt, offset int64) ([]byte, bool) {
+// unpack follows deltas down to an object, and applies them on the way back.
+func (s *Store) unpack(index, pack io.ReaderAt, offset int64) (Object, bool) {
 	var deltas [][]byte
+	var held uint64
 	for len(deltas) <= maxDeltas {
 		if !s.Budget.Spend(stepCost) {
 			break
@@ -100,44 +101,67 @@ func (s *Store) unpack(index, pack io.ReaderAt, offset int64) ([]byte, bool) {
 		if !ok {
 			break
 		}
-		if object.isDelta {
-			deltas, offset = append(deltas, object.data), object.base
+		content, ok := s.readContent(pack, object)
+		if !ok {
+			break
+		}
+		if object.isDelta() {
+			// The deltas of a chain are all in memory at once.
+			held += uint64(len(content))
+			if held > s.maxSize() {
+				break
+			}
+			deltas, offset = append(deltas, content), object.base
 			continue
 		}
-		content := object.data
 		for _, delta := range slices.Backward(deltas) {
 			content, ok = s.applyDelta(content, delta)
 			if !ok {
-				return nil, false
+				return Object{}, false
 			}
 		}
-		return content, true
+		return Object{object.kind, content}, true
 	}
-	return nil, false
+	return Object{}, false
 }
 
-// packObject is a blob, or a delta against the object at the offset base.
+// packedKind is like unpack, but reads only headers.
+func (s *Store) packedKind(index, pack io.ReaderAt, offset int64) (Kind, bool) {
+	for range maxDeltas + 1 {
+		object, ok := s.readObject(index, pack, offset)
+		if !ok || !object.isDelta() {
+			return object.kind, ok
+		}
+		offset = object.base
+	}
+	return 0, false
+}
+
+// packObject is the header of an object, or of a delta against the one at the offset base.
 type packObject struct {
-	data    []byte
-	isDelta bool
+	kind    Kind
+	size    uint64
+	content int64 // its offset
 	base    int64
 }
+
+func (o packObject) isDelta() bool { return o.kind == kindOffsetDelta || o.kind == kindIDDelta }
 
 func (s *Store) readObject(index, pack io.ReaderAt, offset int64) (object packObject, ok bool) {
 	var head [binary.MaxVarintLen64 + 1 + SHA256]byte
 	if n, _ := pack.ReadAt(head[:], offset); n == 0 {
 		return object, false
 	}
-	kind, size, at := head[0]>>4&7, uint64(head[0]&15), 1
+	kind, size, at := Kind(head[0]>>4&7), uint64(head[0]&15), 1
 	if head[0]&0x80 != 0 {
 		high, length := binary.Uvarint(head[1:])
-		if length <= 0 || high > MaxBlob {
+		if length <= 0 || high > math.MaxInt64>>4 {
 			return object, false
 		}
 		size, at = size|high<<4, at+length
 	}
 	switch kind {
-	case kindBlob:
+	case Commit, Tree, Blob, Tag:
 		ok = true
 	case kindOffsetDelta:
 		distance, length := offsetVarint(head[at:])
@@ -147,16 +171,16 @@ func (s *Store) readObject(index, pack io.ReaderAt, offset int64) (object packOb
 		object.base, ok = findInPack(index, head[at:at+int(s.Format)])
 		at += int(s.Format)
 	}
-	if !ok {
-		return object, false
-	}
-	inflated, ok := s.inflate(io.NewSectionReader(pack, offset+int64(at), math.MaxInt32))
-	if !ok {
-		return object, false
-	}
-	object.isDelta = kind != kindBlob
-	object.data, ok = s.read(inflated, size)
+	object.kind, object.size, object.content = kind, size, offset+int64(at)
 	return object, ok
+}
+
+func (s *Store) readContent(pack io.ReaderAt, object packObject) ([]byte, bool) {
+	inflated, ok := s.inflate(io.NewSectionReader(pack, object.content, math.MaxInt32))
+	if !ok {
+		return nil, false
+	}
+	return s.read(inflated, object.size)
 }
 
 // applyDelta builds an object from pieces of its base and of the delta itself.

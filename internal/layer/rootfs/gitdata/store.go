@@ -2,10 +2,9 @@ package gitdata
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
 	"compress/zlib"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"os"
 	"path"
@@ -41,6 +40,8 @@ type Store struct {
 	Dir    string // the objects directory
 	Format Format
 	Budget *Budget
+	// MaxSize bounds an object, and each that it is built from. 0 means MaxBlob.
+	MaxSize uint64
 	// Open decides which files and directories may be read. A repository can name
 	// any path, by a symlink or as an alternate.
 	Open func(name string) (*os.File, error)
@@ -65,10 +66,7 @@ func (s *Store) Blob(id []byte) ([]byte, bool) {
 }
 
 func (s *Store) hasID(content, id []byte) bool {
-	h := s.Format.newHash()
-	fmt.Fprintf(h, "blob %d\x00", len(content))
-	h.Write(content)
-	return bytes.Equal(h.Sum(nil), id)
+	return s.Format.IDOf(Object{Blob, content}) == ID(id)
 }
 
 func (s *Store) open(name string) (*os.File, bool) {
@@ -86,20 +84,24 @@ func (s *Store) loose(dir string, id []byte) ([]byte, bool) {
 		return nil, false
 	}
 	defer f.Close()
-	inflated, ok := s.inflate(f)
+	object, ok := s.readLoose(f)
+	return object.Content, ok && object.Kind == Blob
+}
+
+// looseHeader reads the start of a loose object, and returns a reader of the rest.
+func (s *Store) looseHeader(file io.Reader) (kind Kind, size uint64, content io.Reader, ok bool) {
+	inflated, ok := s.inflate(file)
 	if !ok {
-		return nil, false
+		return 0, 0, nil, false
 	}
 	header, err := inflated.ReadSlice(0)
 	if err != nil {
-		return nil, false
+		return 0, 0, nil, false
 	}
-	digits, isBlob := strings.CutPrefix(string(header[:len(header)-1]), "blob ")
-	size, err := strconv.ParseUint(digits, 10, 64)
-	if !isBlob || err != nil {
-		return nil, false
-	}
-	return s.read(inflated, size)
+	name, digits, _ := strings.Cut(string(header[:len(header)-1]), " ")
+	kind = kindNamed(name)
+	size, err = strconv.ParseUint(digits, 10, 64)
+	return kind, size, inflated, kind != 0 && err == nil
 }
 
 // inflate decompresses r. It charges the compressed input to the budget too, because a
@@ -126,7 +128,9 @@ func (c charged) Read(p []byte) (int, error) {
 
 // admit charges an object's stated size to the budget, and reports whether it is within
 // the limits.
-func (s *Store) admit(size uint64) bool { return size <= MaxBlob && s.Budget.Spend(int64(size)) }
+func (s *Store) admit(size uint64) bool { return size <= s.maxSize() && s.Budget.Spend(int64(size)) }
+
+func (s *Store) maxSize() uint64 { return cmp.Or(s.MaxSize, MaxBlob) }
 
 func (s *Store) read(r io.Reader, size uint64) ([]byte, bool) {
 	if !s.admit(size) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 )
 
 func TestScrub(t *testing.T) {
@@ -27,8 +29,8 @@ func TestScrub(t *testing.T) {
 
 func TestEntries(t *testing.T) {
 	const config = "; note\r\n[User]\r\n\tName = A  B # note\r\n[submodule \"x.y\"]\n path=\" a;b\\\\c \"\n flag\n"
-	want := []entry{{"user", "name", "A  B"}, {"submodule", "path", ` a;b\c `}}
-	if got := slices.Collect(entries([]byte(config))); !slices.Equal(got, want) {
+	want := []gitdata.Setting{{Section: "user", Key: "name", Value: "A  B"}, {Section: "submodule", Key: "path", Value: ` a;b\c `}}
+	if got := slices.Collect(gitdata.Settings([]byte(config))); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -37,9 +39,9 @@ func FuzzGitConfig(f *testing.F) {
 	f.Add("[remote \"o\"]\n\turl = https://a:b@c/d\n[http] extraheader = x\\\ny\n")
 	f.Add("a \"b\" \\ ;#\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		for range entries([]byte(text)) {
+		for range gitdata.Settings([]byte(text)) {
 		}
-		if got := unquote(quote(text)); got != text {
+		if got := slices.Collect(gitdata.Settings([]byte("k=" + quote(text)))); len(got) != 1 || got[0].Value != text {
 			t.Errorf("quoting %q gave %q", text, got)
 		}
 		// A line that starts afresh loses its secret, whatever came before.

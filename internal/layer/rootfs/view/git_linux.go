@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -109,21 +110,21 @@ func (r *gitProtector) protectRepository(dir string, depth int) bool {
 // protectConfig removes credentials from a git configuration file, and guards the hooks
 // directory and the included files that it names.
 func (r *gitProtector) protectConfig(name, worktree string, depth int) {
-	for e := range entries(r.scrub(name)) {
-		hooks := e.section == "core" && e.key == "hookspath"
-		include := (e.section == "include" || e.section == "includeif") && e.key == "path"
+	for e := range gitdata.Settings(r.scrub(name)) {
+		hooks := e.Section == "core" && e.Key == "hookspath"
+		include := (e.Section == "include" || e.Section == "includeif") && e.Key == "path"
 		if !hooks && !include || depth == 0 {
 			continue
 		}
 		if !r.spend() {
 			return
 		}
-		if rest, ok := pathname.CutHome(e.value); ok && rest != "" {
-			e.value = r.CallerHome() + rest
+		if rest, ok := pathname.CutHome(e.Value); ok && rest != "" {
+			e.Value = r.CallerHome() + rest
 		}
 		if hooks {
-			_, _ = r.protect(relativeTo(worktree, e.value))
-		} else if f, err := r.protect(relativeTo(path.Dir(name), e.value)); err == nil && r.inHostile(f.path) {
+			_, _ = r.protect(relativeTo(worktree, e.Value))
+		} else if f, err := r.protect(relativeTo(path.Dir(name), e.Value)); err == nil && r.inHostile(f.path) {
 			r.protectConfig(f.path, worktree, depth-1)
 		}
 	}
@@ -138,14 +139,14 @@ func (r *gitProtector) protectSubmodules(dir string, depth int) {
 	if err != nil {
 		return
 	}
-	for e := range entries(r.read(list.path)) {
-		if e.section != "submodule" || e.key != "path" || !filepath.IsLocal(e.value) {
+	for e := range gitdata.Settings(r.read(list.path)) {
+		if e.Section != "submodule" || e.Key != "path" || !filepath.IsLocal(e.Value) {
 			continue
 		}
 		if !r.spend() {
 			return
 		}
-		f, err := r.find(dir + "/" + e.value)
+		f, err := r.find(dir + "/" + e.Value)
 		if err != nil || len(f.links) > 0 || f.path == dir || !f.info.IsDir() {
 			continue
 		}
@@ -207,9 +208,9 @@ func (r *gitProtector) grantGitDir(gitDir found, common string) bool {
 	if common != gitDir.path {
 		back = path.Dir(relativeTo(gitDir.path, r.firstLine(gitDir.path+"/gitdir")))
 	} else {
-		for e := range entries(r.read(gitDir.path + "/config")) {
-			if e.section == "core" && e.key == "worktree" {
-				back = relativeTo(gitDir.path, e.value)
+		for e := range gitdata.Settings(r.read(gitDir.path + "/config")) {
+			if e.Section == "core" && e.Key == "worktree" {
+				back = relativeTo(gitDir.path, e.Value)
 			}
 		}
 	}
@@ -225,7 +226,7 @@ func (r *gitProtector) grantGitDir(gitDir found, common string) bool {
 	if r.grant.Kind == Overlay {
 		n.Kind = Overlay
 	}
-	r.nodes[n.Path] = n
+	r.nodes[n.Path], r.linkedGitDir = n, n.Path
 	if r.planted(gitDir.links) == nil {
 		r.links = append(r.links, gitDir.links...)
 	}

@@ -73,8 +73,8 @@ func (b *builder) openRepository(top string) *repository {
 	if !b.gitWork.Spend(int64(len(config))) {
 		return r
 	}
-	for e := range entries(config) {
-		if e.section == "extensions" && e.key == "objectformat" && e.value == "sha256" {
+	for e := range gitdata.Settings(config) {
+		if e.Section == "extensions" && e.Key == "objectformat" && e.Value == "sha256" {
 			r.store.Format = gitdata.SHA256
 		}
 	}

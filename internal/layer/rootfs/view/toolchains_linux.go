@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -147,9 +148,9 @@ func gitIdentity(files ...string) []byte {
 			continue
 		}
 		data, _ := readSmall(f.path)
-		for e := range entries(data) {
-			if e.section == "user" && (e.key == "name" || e.key == "email") {
-				lines += "\t" + e.key + " = " + quote(e.value) + "\n"
+		for e := range gitdata.Settings(data) {
+			if e.Section == "user" && (e.Key == "name" || e.Key == "email") {
+				lines += "\t" + e.Key + " = " + quote(e.Value) + "\n"
 			}
 		}
 	}

@@ -35,6 +35,8 @@ type View struct {
 	Tracked []string
 	// Env holds variables that commands need for this view.
 	Env []string
+	// Repository is set under rootfs.Commits, and where that option would help.
+	Repository *Repository
 
 	all, granted Nodes
 	hidden       Nodes
@@ -76,6 +78,8 @@ type builder struct {
 	unmasked map[string]bool // symlinks resolved, except in the last component
 	// filtered lists, by git directory, the masked files that get maskFilter.
 	filtered map[string][]string
+	// linkedGitDir is the git directory outside the workspace that grantGitDir has added.
+	linkedGitDir string
 
 	// Untrusted files decide how much work a Look does, so that work is bounded.
 	bytesRead                      int
@@ -107,6 +111,9 @@ func (p *Policy) Look() (*View, error) {
 	b.maskClosedDirs()
 	b.addLinks()
 	v := &View{hidden: b.hidden, patterns: b.patterns, unmasked: b.unmasked}
+	if err := b.allowCommits(v); err != nil {
+		return nil, err
+	}
 	b.fitMasksToGit(v)
 	b.addGitSettings(v)
 	if err := b.addMasks(v); err != nil {
@@ -399,6 +406,8 @@ func (b *builder) moveWorkspace() {
 		moved[twin.Path] = &twin
 		if !stays {
 			delete(b.nodes, n.Path)
+		} else if n.Kind == Overlay && n != from && !n.Optional {
+			b.nodes[n.Path] = guardInstead(n)
 		}
 	}
 	from.Workspace = false

@@ -57,6 +57,8 @@ func (c *Copy) fill(ctx context.Context, part *snapshot.Writer) error {
 		return err
 	}
 	defer to.Close()
+	began := time.Now()
+	defer changes.AwaitFileClock(began)
 	for _, s := range c.config.Sources {
 		from, err := c.openHost(s)
 		if err != nil {
@@ -65,6 +67,7 @@ func (c *Copy) fill(ctx context.Context, part *snapshot.Writer) error {
 		job := copier{host: from, to: to}
 		if l := c.ledgers[s.Name]; l != nil {
 			job.base = l.Baseline
+			job.base.SetSince(began)
 		}
 		err = job.run(ctx)
 		from.tree.Close()

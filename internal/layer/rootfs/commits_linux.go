@@ -1,0 +1,93 @@
+package rootfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/state"
+)
+
+// LandCommits lands git's new history under rootfs.Commits, if commands write to the
+// workspace directly. Otherwise it does nothing. An error says where the history is kept.
+//
+// It takes no context, because the commits of a command that was cancelled should land too.
+func (f *Files) LandCommits(moment changes.Moment) error {
+	overlay := f.gitOverlay()
+	if overlay == nil {
+		return nil
+	}
+	err := overlay.Land(context.Background(), moment)
+	if err == nil {
+		return nil
+	}
+	if _, kept := errors.AsType[*spec.Kept](err); !kept && moment != changes.BeforeCommand {
+		err = f.keepGitOverlay(err)
+	}
+	return fmt.Errorf("land git's history: %w", err)
+}
+
+// keepGitOverlay is the last resort. It returns cause, with the place of the upper layer.
+func (f *Files) keepGitOverlay(cause error) error {
+	dir := f.liveDir()
+	if !f.store.Lasting() {
+		var err error
+		if dir, _, err = f.keeper.Keep(f.State); err != nil {
+			return errors.Join(cause, err)
+		}
+	}
+	return &spec.Kept{Err: cause, Dir: filepath.Join(dir, state.GitUpper)}
+}
+
+// gitOverlay returns nil unless the git directory alone has an overlay.
+func (f *Files) gitOverlay() *changes.GitOverlay {
+	if f.View == nil || f.View.Repository == nil || !f.View.Repository.Overlaid || f.copyOnWrite() {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.git == nil {
+		r, c := f.View.Repository, &f.root.config
+		f.git = &changes.GitOverlay{GitDir: r.GitDir, Refresh: f.Refresh, Source: changes.Source{
+			Upper: f.tree.Uppers[r.Path], Lower: r.Common, Since: f.looked, Map: c.IDs, Temp: c.Spec.StateDir,
+		}}
+		if f.Lasts {
+			// A lasting session may have history from before a crash. The first Land sets
+			// the real time if it has none.
+			f.git.Source.Since = longAgo
+		}
+	}
+	return f.git
+}
+
+// longAgo is a Since by which the host has changed every file.
+var longAgo = time.Unix(1, 0)
+
+// The git directory of a linked worktree shares the workspace's baseline, and so its
+// checkpoints. Its records lie beneath .git, which in such a workspace is a file. Sync does
+// not reach them, so one more record keeps the time when the session first opened.
+const (
+	linkedGit      = ".git"
+	linkedGitSince = ".git/sandbox-since"
+)
+
+func (f *Files) markLinkedGit() {
+	for _, upper := range f.tree.Uppers {
+		if filepath.Base(upper) == state.GitUpper {
+			f.ledger.Baseline.Set(linkedGitSince, baseline.Record{Stamp: baseline.Stamp{Changed: f.looked.UnixNano()}})
+		}
+	}
+}
+
+func (f *Files) linkedGitLedger() (_ *changes.Ledger, since time.Time) {
+	since = longAgo
+	if r, ok := f.ledger.Baseline.Own(linkedGitSince); ok {
+		since = time.Unix(0, r.Stamp.Changed)
+	}
+	return &changes.Ledger{Baseline: f.ledger.Baseline, Prefix: linkedGit, Applied: f.ledger.Applied}, since
+}
