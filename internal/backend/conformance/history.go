@@ -21,15 +21,10 @@ const (
 
 // history runs on each kind of workspace that the backend has.
 func (f *fixture) history(t *testing.T) {
-	switch {
-	case f.NoHistory:
+	if f.NoHistory {
 		sb := f.New(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
 		_, err := testbox.Open(t, sb).Checkpoint(t.Context())
 		wantConflict(t, "Checkpoint", err)
-		return
-	case f.VirtualMachine: // its checkpoints hold processes too, and have tests of their own
-		_, err := f.sandbox.OpenAt(t.Context(), t.TempDir())
-		wantConflict(t, "OpenAt", err)
 		return
 	}
 	for name, option := range f.workspaceKinds() {
@@ -37,8 +32,10 @@ func (f *fixture) history(t *testing.T) {
 			dir := testbox.MakeTree(t, map[string]string{"f": "host\n", "text": "1\n2\n3\n4\n5\n"})
 			sb := f.New(t, sandbox.WithWorkspace(dir, option), sandbox.WithStateDir(t.TempDir()))
 			t.Run("undo and fork", func(t *testing.T) { undoAndFork(t, sb) })
-			t.Run("reopen", func(t *testing.T) { reopen(t, sb) })
-			t.Run("beside a person", func(t *testing.T) { besideAPerson(t, sb, dir) })
+			if !f.VirtualMachine { // saving its memory is slow, so one test of its own covers this
+				t.Run("reopen", func(t *testing.T) { reopen(t, sb) })
+			}
+			t.Run("beside a person", func(t *testing.T) { f.besideAPerson(t, sb, dir) })
 		})
 	}
 }
@@ -116,7 +113,7 @@ func reopen(t *testing.T, sb *sandbox.Sandbox) {
 	wantChanges(t, s.Changes, "modified f")
 }
 
-func besideAPerson(t *testing.T, sb *sandbox.Sandbox, dir string) {
+func (f *fixture) besideAPerson(t *testing.T, sb *sandbox.Sandbox, dir string) {
 	s := testbox.Open(t, sb)
 	testbox.Output(t, s, `printf 'first\n2\n3\n4\n5\n' >text`)
 	testbox.AddFiles(t, dir, map[string]string{"f": "saved\n", "new/g": "added\n", "text": "1\n2\n3\n4\nlast\n"})
@@ -127,7 +124,14 @@ func besideAPerson(t *testing.T, sb *sandbox.Sandbox, dir string) {
 	if _, ok := errors.AsType[*rootfs.ConflictError](changes.Apply(t.Context())); !ok {
 		t.Error("Apply did not report the conflict")
 	}
-	must(t, changes.Apply(t.Context(), rootfs.Merge()))
+	err := changes.Apply(t.Context(), rootfs.Merge())
+	if f.VirtualMachine { // the host does not have the file that both sides began with
+		if _, ok := errors.AsType[*rootfs.ConflictError](err); !ok {
+			t.Errorf("Apply with Merge: %v", err)
+		}
+		return
+	}
+	must(t, err)
 	if got := testbox.HostFile(dir + "/text"); got != "first\n2\n3\n4\nlast\n" {
 		t.Errorf("the merged file holds %q", got)
 	}

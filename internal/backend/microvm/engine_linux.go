@@ -118,35 +118,41 @@ func (e *Engine) prepareWarm(ctx context.Context) (*Machine, error) {
 
 // Open implements backend.Engine.
 func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
-	if r.At != "" {
-		return nil, errLasting
-	}
 	policy, err := e.policy.with(r)
 	if err != nil {
 		return nil, err
 	}
-	if r.From != nil {
-		s, err := e.launcher.resume(ctx, policy, r.From)
-		if err != nil {
-			return nil, inGuest(err)
-		}
-		return newRestorable(s), nil
+	var s *Session
+	switch {
+	case r.At != "":
+		return e.openAt(ctx, policy, r.At)
+	case r.From != nil:
+		s, err = e.launcher.resume(ctx, policy, r.From, withCommands)
+		err = inGuest(err)
+	default:
+		s, err = e.open(ctx, policy, r.Once)
 	}
-	m, err := e.pool.TakeOr(ctx, e.launcher.Prepare)
 	if err != nil {
-		return nil, err
-	}
-	s, err := m.Open(ctx, policy, r.Once)
-	if err != nil {
-		e.pool.Refill()
 		return nil, err
 	}
 	if !r.Once {
-		e.pool.Refill()
 		return newRestorable(s), nil
 	}
 	// Most such commands are short, and should not have to compete with a restore.
 	return &single{Session: s, engine: e, refill: time.AfterFunc(time.Second, e.pool.Refill)}, nil
+}
+
+// open opens a new guest. If that works and it is for one command, the caller refills the pool.
+func (e *Engine) open(ctx context.Context, policy *Policy, once bool) (*Session, error) {
+	m, err := e.pool.TakeOr(ctx, e.launcher.Prepare)
+	if err != nil {
+		return nil, err
+	}
+	s, err := m.Open(ctx, policy, once)
+	if err != nil || !once {
+		e.pool.Refill()
+	}
+	return s, err
 }
 
 // single is a session for one command.

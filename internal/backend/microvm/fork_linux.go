@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/layer/egress"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -22,6 +20,27 @@ func origin(dir string) checkpoint.Origin {
 	return checkpoint.Origin{Kind: checkpoint.MicroVM, Workspace: checkpoint.Path(dir)}
 }
 
+// origin describes the checkpoints of the policy's sessions.
+func (p *Policy) origin() (checkpoint.Origin, error) {
+	w := p.spec.Workspace
+	if w == nil || w.InImage {
+		return origin(""), nil
+	}
+	dir, err := filepath.EvalSymlinks(w.Dir)
+	if err != nil {
+		err = fmt.Errorf("the workspace: %w", err)
+	}
+	return origin(dir), err
+}
+
+// waking says whether a restored guest keeps the commands that were running.
+type waking bool
+
+const (
+	withCommands    waking = true
+	withoutCommands waking = false
+)
+
 // checkpoint records the session in a new part of store.
 func (s *Session) checkpoint(ctx context.Context, store *checkpoint.Store) (*checkpoint.Checkpoint, error) {
 	m := s.machine
@@ -29,13 +48,11 @@ func (s *Session) checkpoint(ctx context.Context, store *checkpoint.Store) (*che
 	if err != nil {
 		return nil, err
 	}
-	r := &record{Settings: map[string]string{}, Trust: s.trust, Since: s.source.Since}
+	r := &record{Settings: map[string]string{}, Trust: s.trust}
 	for _, setting := range settings {
 		r.Settings[setting.id] = setting.digest
 	}
-	for _, pattern := range s.source.Hidden {
-		r.Hidden = append(r.Hidden, checkpoint.Path(pattern))
-	}
+	r.setWorkspace(s.workspace(), s.copied)
 	part, err := store.NewPart()
 	if err != nil {
 		return nil, err
@@ -57,7 +74,7 @@ func (s *Session) checkpoint(ctx context.Context, store *checkpoint.Store) (*che
 
 // resume starts a guest from a checkpoint. The session does not need the checkpoint
 // afterwards: the disk is copied, and the memory's file is held open.
-func (l *launcher) resume(ctx context.Context, p *Policy, from *checkpoint.Checkpoint) (*Session, error) {
+func (l *launcher) resume(ctx context.Context, p *Policy, from *checkpoint.Checkpoint, wake waking) (*Session, error) {
 	t, err := l.template(ctx)
 	if err != nil {
 		return nil, err
@@ -77,16 +94,9 @@ func (l *launcher) resume(ctx context.Context, p *Policy, from *checkpoint.Check
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{Client: m.client, machine: m, policy: p, trust: r.Trust}
-	s.source = changes.Source{Ledger: new(changes.Ledger), Temp: l.config.StateDir}
-	if workspace := string(from.Origin.Workspace); workspace != "" {
-		s.source.Lower, s.source.Target, s.source.Since = workspace, workspace, r.Since
-		s.source.Opened, _ = os.Stat(workspace)
-		for _, pattern := range r.Hidden {
-			s.source.Hidden = append(s.source.Hidden, string(pattern))
-		}
-	}
-	if err := s.adopt(ctx, r); err != nil {
+	s := &Session{Client: m.client, machine: m, policy: p, trust: r.Trust, copied: r.Copied, source: r.workspace(string(from.Origin.Workspace))}
+	s.source.Temp = l.config.StateDir
+	if err := s.adopt(ctx, r, wake); err != nil {
 		_ = m.Close()
 		return nil, err
 	}
@@ -96,13 +106,11 @@ func (l *launcher) resume(ctx context.Context, p *Policy, from *checkpoint.Check
 // admit checks that a checkpoint's guest is one that the policy could have started, and
 // returns the checkpoint's directory and record.
 func (l *launcher) admit(ctx context.Context, t *template, p *Policy, from *checkpoint.Checkpoint) (dir string, r *record, err error) {
-	var workspace string
-	if w := p.spec.Workspace; w != nil && !w.InImage {
-		if workspace, err = filepath.EvalSymlinks(w.Dir); err != nil {
-			return "", nil, fmt.Errorf("the workspace: %w", err)
-		}
+	own, err := p.origin()
+	if err != nil {
+		return "", nil, err
 	}
-	if err := origin(workspace).Admit("the checkpoint", from.Origin); err != nil {
+	if err := own.Admit("the checkpoint", from.Origin); err != nil {
 		return "", nil, err
 	}
 	parts := from.Parts(checkpoint.Machine)
@@ -129,7 +137,7 @@ func (l *launcher) admit(ctx context.Context, t *template, p *Policy, from *chec
 
 // adopt connects a restored guest to this sandbox's gateway, and only then lets its
 // commands run.
-func (s *Session) adopt(ctx context.Context, r *record) error {
+func (s *Session) adopt(ctx context.Context, r *record, wake waking) error {
 	m, network := s.machine, s.machine.launcher.config.Egress
 	if network.Serves() {
 		if err := m.attach(ctx, r.Told); err != nil {
@@ -154,7 +162,7 @@ func (s *Session) adopt(ctx context.Context, r *record) error {
 	if err != nil {
 		return err
 	}
-	return s.Adopt(ctx, setup, files)
+	return s.Adopt(ctx, setup, files, wake == withoutCommands)
 }
 
 // trustDigest identifies a gateway's trust stores. It is empty for none.

@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,19 +19,15 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-var (
-	// errRestored ends the calls to a guest that Restore has replaced.
-	errRestored = errors.New("the session was restored to a checkpoint meanwhile")
-
-	errLasting = spec.Conflict("a microVM cannot keep a session in a directory, because its files would not survive a crash; " +
-		"save a checkpoint and resume that instead")
-)
+// errRestored ends the calls to a guest that Restore has replaced.
+var errRestored = errors.New("the session was restored to a checkpoint meanwhile")
 
 // restorable is a session that can replace its guest by one from a checkpoint. It
 // implements backend.Session.
 type restorable struct {
-	turn  chan struct{}     // holds one while Checkpoint, Restore, Sync or Close runs
-	store *checkpoint.Store // nil until the first checkpoint
+	turn    chan struct{}     // holds one while Checkpoint, Restore, Sync or Close runs
+	store   *checkpoint.Store // nil until the first checkpoint, unless lasting
+	lasting bool              // it is from OpenAt
 
 	mu      sync.Mutex
 	session *Session
@@ -67,31 +64,53 @@ func (r *restorable) inTurn(ctx context.Context, do func(*Session) error) error 
 // Checkpoint implements backend.History.
 func (r *restorable) Checkpoint(ctx context.Context) (cp *checkpoint.Checkpoint, err error) {
 	err = r.inTurn(ctx, func(s *Session) (err error) {
-		if err := errors.Join(s.Err(), s.CheckSuspend()); err != nil {
-			return err
-		}
-		if r.store == nil {
-			if r.store, err = checkpoint.Temporary(s.machine.launcher.config.StateDir, ids.Map{}); err != nil {
-				return err
-			}
-		}
-		if cp, err = s.checkpoint(ctx, r.store); err != nil {
-			return fmt.Errorf("take a checkpoint: %w", err)
+		if cp, err = r.checkpoint(ctx, s); err != nil {
+			return fmt.Errorf("checkpoint: %w", err)
 		}
 		return nil
 	})
 	return cp, err
 }
 
+func (r *restorable) checkpoint(ctx context.Context, s *Session) (*checkpoint.Checkpoint, error) {
+	err := cmp.Or(s.Err(), s.CheckHistory("Checkpoint"))
+	switch {
+	case err != nil:
+	case r.lasting:
+		// The disk alone then has the files, should the guest never run again.
+		err = s.Flush(ctx)
+	case r.store == nil:
+		r.store, err = checkpoint.Temporary(s.machine.launcher.config.StateDir, ids.Map{})
+	}
+	if err != nil {
+		return nil, err
+	}
+	cp, err := s.checkpoint(ctx, r.store)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.commit(cp); err != nil {
+		return nil, errors.Join(err, cp.Close())
+	}
+	return cp, nil
+}
+
 // Restore implements backend.History. The old guest runs until the new one does, so a
 // failure changes nothing. It also works after the guest has died.
 func (r *restorable) Restore(ctx context.Context, to *checkpoint.Checkpoint) error {
 	return r.inTurn(ctx, func(old *Session) error {
-		s, err := old.machine.launcher.resume(ctx, old.policy, to)
+		s, err := old.machine.launcher.resume(ctx, old.policy, to, withCommands)
 		if err != nil {
-			return err
+			return fmt.Errorf("restore: %w", err)
 		}
-		s.source.Ledger = old.source.Ledger // what was applied stays applied
+		own, err := r.store.Adopt(ctx, to)
+		if err == nil {
+			defer own.Close()
+			err = r.commit(own)
+		}
+		if err != nil {
+			return errors.Join(fmt.Errorf("restore: %w", err), s.Close())
+		}
 		r.mu.Lock()
 		r.session = s
 		r.mu.Unlock()
@@ -105,21 +124,32 @@ func (r *restorable) Restore(ctx context.Context, to *checkpoint.Checkpoint) err
 
 // Sync implements backend.History.
 func (r *restorable) Sync(ctx context.Context) error {
-	return r.inTurn(ctx, func(s *Session) error { return s.sync(ctx) })
+	return r.inTurn(ctx, func(s *Session) error {
+		if err := s.sync(ctx); err != nil {
+			return fmt.Errorf("sync: %w", err)
+		}
+		return nil
+	})
 }
 
 // Close implements backend.Inside.
 func (r *restorable) Close() error {
 	r.mu.Lock()
+	s, first := r.session, !r.closed
 	r.closed = true
-	s := r.session
 	r.mu.Unlock()
-	// This cuts short a call that has the turn. If that is Restore, it may still bring a
-	// new guest.
-	s.Client.Close()
+	if !r.lasting {
+		// This cuts short a call that has the turn. If that is Restore, it may still bring
+		// a new guest.
+		s.Client.Close()
+	}
 	r.turn <- struct{}{}
 	defer func() { <-r.turn }()
-	return errors.Join(r.current().Close(), r.store.Close())
+	var err error
+	if s = r.current(); r.lasting && first {
+		err = inGuest(r.keep(context.Background(), s))
+	}
+	return errors.Join(err, s.Close(), r.store.Close())
 }
 
 // Start implements backend.Inside.
@@ -128,16 +158,23 @@ func (r *restorable) Start(ctx context.Context, cmd backend.Command) (backend.Pr
 	if err != nil {
 		return nil, err
 	}
-	return replaceable{p}, nil
+	return replaceable{p, r}, nil
 }
 
 // replaceable is a command that counts as killed if Restore replaces its guest.
-type replaceable struct{ backend.Process }
+type replaceable struct {
+	backend.Process
+	session *restorable
+}
 
 func (p replaceable) Wait() (backend.Status, error) {
 	status, err := p.Process.Wait()
 	if errors.Is(err, errRestored) {
-		status.Exited, status.Signal, err = true, syscall.SIGKILL, nil
+		status.Exited, status.Signal = true, syscall.SIGKILL
+		return status, nil
+	}
+	if status.Exited {
+		err = errors.Join(err, p.session.commandFinished())
 	}
 	return status, err
 }
@@ -184,4 +221,9 @@ func (r *restorable) Save(ctx context.Context, dir string) (image.Image, error) 
 	return r.current().Save(ctx, dir)
 }
 
-func (r *restorable) Keep(ctx context.Context) (string, func(), error) { return r.current().Keep(ctx) }
+func (r *restorable) Keep(ctx context.Context) (string, func(), error) {
+	if r.lasting {
+		return r.store.Dir(), func() {}, nil
+	}
+	return r.current().Keep(ctx)
+}

@@ -14,6 +14,8 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -21,7 +23,7 @@ import (
 const (
 	recordFile    = "machine.json"
 	recordVersion = 1
-	maxRecord     = 16 << 20
+	maxRecord     = 1 << 30
 )
 
 // record is what a checkpoint holds beside the snapshot's files.
@@ -37,11 +39,47 @@ type record struct {
 	// These are as in changes.Source.
 	Since  time.Time         `json:"since,omitzero"`
 	Hidden []checkpoint.Path `json:"hidden,omitempty"`
+	// Applied is what the host has applied and the guest has not been told of.
+	Applied []applied `json:"applied,omitempty"`
+	Copied  []byte    `json:"copied,omitempty"` // as in Session
+}
+
+type applied struct {
+	Path checkpoint.Path `json:"path"`
+	Mode uint32          `json:"mode"`
+	Size int64           `json:"size"`
+	Hash [32]byte        `json:"hash"`
+}
+
+// setWorkspace records what Changes and Sync need to know.
+func (r *record) setWorkspace(source changes.Source, copied []byte) {
+	r.Since, r.Copied = source.Since, copied
+	for _, pattern := range source.Hidden {
+		r.Hidden = append(r.Hidden, checkpoint.Path(pattern))
+	}
+	for name, state := range source.Ledger.Placed() {
+		r.Applied = append(r.Applied, applied{checkpoint.Path(name), state.Mode, state.Size, state.Hash})
+	}
+}
+
+// workspace undoes setWorkspace. dir is the host's workspace, or empty.
+func (r *record) workspace(dir string) changes.Source {
+	source := changes.Source{Lower: dir, Target: dir, Since: r.Since, Ledger: new(changes.Ledger)}
+	source.Opened, _ = os.Stat(dir)
+	for _, pattern := range r.Hidden {
+		source.Hidden = append(source.Hidden, string(pattern))
+	}
+	placed := map[string]baseline.State{}
+	for _, a := range r.Applied {
+		placed[string(a.Path)] = baseline.State{Mode: a.Mode, Size: a.Size, Hash: a.Hash}
+	}
+	source.Ledger.Accept(placed)
+	return source
 }
 
 func (r *record) write(dir string) error {
 	r.Version = recordVersion
-	data, err := json.MarshalIndent(r, "", "\t")
+	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -122,9 +123,12 @@ type Session struct {
 	*proto.Client
 	machine *Machine
 	policy  *Policy
-	source  changes.Source
+	copied  []byte   // the encoded copyin.Copied of the workspace, if it is the host's
 	trust   string   // as in record
 	env     []string // in a fork, the variables of its own gateway
+
+	mu     sync.Mutex // guards the fields of source that sync changes
+	source changes.Source
 }
 
 // Open copies the grants in, as they are now, and opens the sandbox. The
@@ -151,6 +155,9 @@ func (s *Session) open(ctx context.Context, once bool) error {
 		if !once {
 			changes.AwaitFileClock(since)
 			s.source.Opened, _ = os.Stat(w.Source) // lets Apply notice that the directory was replaced
+			if !p.spec.Workspace.InImage {
+				plan.Tracking = &copyin.Tracking{Top: w.Source, Now: since, After: copyin.Copied{}}
+			}
 		}
 	}
 	inside := p.spec
@@ -172,7 +179,11 @@ func (s *Session) open(ctx context.Context, once bool) error {
 		return err
 	}
 	setup.Once, setup.Image.WorkingDir = once, cmp.Or(p.dir, setup.Image.WorkingDir)
-	return s.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
+	err = s.Open(ctx, setup, func(w io.Writer) error { return copyin.Pack(ctx, w, plan) })
+	if err == nil && plan.Tracking != nil {
+		s.copied, err = plan.Tracking.After.Encode()
+	}
+	return err
 }
 
 // Start implements backend.Session.
@@ -209,7 +220,7 @@ func (s *Session) Changes(ctx context.Context, skipIgnored bool) (set *changes.S
 	if w == nil {
 		return nil, spec.Conflict("Changes needs a workspace")
 	}
-	source := s.source
+	source := s.workspace()
 	source.SkipIgnored = skipIgnored
 	if w.InImage {
 		if source.Lower, err = s.machine.imageDir(ctx, w.Dir); err != nil {

@@ -24,7 +24,10 @@ import (
 // would undo nothing in a workspace that is written directly, unless there is an image too.
 func (r *Root) HasHistory(s *spec.Spec) bool {
 	c := &r.config
-	return r.copies(s) || c.Mounts && s.On(spec.Overlay) && !s.Guest && (c.Image != nil || s.Workspace == nil || s.CopyOnWrite())
+	if s.Guest && (s.Workspace == nil || s.Workspace.InImage) {
+		return false // the host takes a guest's checkpoints, so it needs a history only for Sync
+	}
+	return r.copies(s) || c.Mounts && s.On(spec.Overlay) && (c.Image != nil || s.Workspace == nil || s.CopyOnWrite())
 }
 
 func (r *Root) origin(s *spec.Spec) (checkpoint.Origin, error) {

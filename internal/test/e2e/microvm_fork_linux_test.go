@@ -337,7 +337,7 @@ func checkpointOnAFullDisk(state string) error {
 	if err != nil {
 		return err
 	}
-	const fresh = `head -c 8M /dev/urandom >/dev/shm/%d && md5sum /dev/shm/* >/dev/shm/.sums`
+	const fresh = `head -c 8000000 /dev/urandom >/dev/shm/%d && md5sum /dev/shm/* >/dev/shm/.sums`
 	var last *sandbox.Checkpoint
 	for i, room := range []int64{1 << 20, 1 << 20, 40 << 20} {
 		if res, err := s.Run(ctx, sandbox.Shell(fmt.Sprintf(fresh, i))); err != nil || res.ExitCode != 0 {

@@ -41,11 +41,9 @@ func eachRestore(t *testing.T, test func(*testing.T, firecracker.Config)) {
 }
 
 func TestMicroVMConformance(t *testing.T) {
-	eachRestore(t, func(t *testing.T, vm firecracker.Config) { conformInVM(t, sandbox.WithMicroVM(vm)) })
-}
-
-func conformInVM(t *testing.T, vm sandbox.Option) {
-	conformance.Run(t, conformance.Backend{Options: options{vm}, VirtualMachine: true})
+	eachRestore(t, func(t *testing.T, vm firecracker.Config) {
+		conformance.Run(t, conformance.Backend{Options: options{sandbox.WithMicroVM(vm)}, VirtualMachine: true})
+	})
 }
 
 // With these layers off, commands run directly in the guest, with no native sandbox

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/backend/conformance"
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/seccomp"
 )
@@ -17,7 +18,9 @@ import (
 // The bundle and its guest program were built by commit 3a2d231.
 func TestMicroVMReleasedGuest(t *testing.T) {
 	vm := sandbox.WithMicroVM(vmtest.Released(t))
-	t.Run("conformance", func(t *testing.T) { conformInVM(t, vm) })
+	t.Run("conformance", func(t *testing.T) {
+		conformance.Run(t, conformance.Backend{Options: options{vm}, VirtualMachine: true, NoHistory: true})
+	})
 	t.Run("workspace", func(t *testing.T) { checkVMWorkspace(t, vm) })
 	t.Run("first ring", func(t *testing.T) { checkFirstRing(t, vm) })
 
@@ -34,10 +37,15 @@ func TestMicroVMReleasedGuest(t *testing.T) {
 		wantOutput(t, newSandbox(t, sandbox.WithOverlay(saved)), "kept", `cat /etc/note`)
 	})
 
-	t.Run("Checkpoint", func(t *testing.T) {
-		s := openSession(t, newSandbox(t, vm))
-		if _, err := s.Checkpoint(t.Context()); !errors.Is(err, sandbox.ErrConflict) || !strings.Contains(err.Error(), "sandbox vm build") {
-			t.Errorf("got %v", err)
+	t.Run("history", func(t *testing.T) {
+		sb := newSandbox(t, vm, sandbox.WithWorkspace(t.TempDir()))
+		s := openSession(t, sb)
+		_, errCheckpoint := s.Checkpoint(t.Context())
+		_, errOpenAt := sb.OpenAt(t.Context(), t.TempDir())
+		for _, err := range []error{errCheckpoint, errOpenAt, s.Sync(t.Context())} {
+			if !errors.Is(err, sandbox.ErrConflict) || !strings.Contains(err.Error(), "sandbox vm build") {
+				t.Errorf("got %v", err)
+			}
 		}
 		wantOutput(t, s, "usable", `echo usable`)
 	})

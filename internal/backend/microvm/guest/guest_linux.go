@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -35,7 +37,7 @@ func (g *guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (
 	}
 	if proto.Bare(&setup.Spec) {
 		inner, err := openBare(ctx, setup)
-		return session{inner}, err
+		return &session{Session: inner}, err
 	}
 	e, err := g.engine(ctx, setup)
 	if err != nil {
@@ -56,7 +58,7 @@ func (g *guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (
 	if mayLackDir {
 		_ = inner.MkdirAll(ctx, r.Dir, 0o755) // if this fails, the first command says so
 	}
-	return session{inner}, nil
+	return &session{Session: inner}, nil
 }
 
 // Replace writes each file in place, so that the mounts which show it stay valid.
@@ -70,9 +72,14 @@ func (g *guest) Replace(files map[string][]byte) error {
 }
 
 // session implements proto.Session.
-type session struct{ backend.Session }
+type session struct {
+	backend.Session
 
-func (s session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
+	syncing sync.Mutex
+	ledger  *changes.Ledger // nil until it is needed
+}
+
+func (s *session) Export(ctx context.Context, what proto.Export, w io.Writer) error {
 	switch what {
 	case proto.ExportRoot:
 		return exportRoot(ctx, s, w)

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// suspendVersion is the first version whose guests can be suspended.
+	// suspendVersion is the first version whose guests can be suspended, or synced.
 	suspendVersion = 3
 	// maxInFlight limits the bytes that a guest may say are on their way to the host.
 	maxInFlight = 256 << 20
@@ -97,14 +97,21 @@ func (o *openCalls) suspendedFor() (total time.Duration, still bool) {
 	return o.before + time.Since(o.since), true
 }
 
-// CheckSuspend returns a conflict if the guest is too old for Suspend.
-func (c *Client) CheckSuspend() error {
+// CheckHistory returns a conflict if the guest is too old for Suspend, Adopt, Flush and
+// Update. what names the user's call.
+func (c *Client) CheckHistory(what string) error {
 	if c.version >= suspendVersion {
 		return nil
 	}
 	return spec.Conflict(fmt.Sprintf(
-		"a checkpoint needs a guest of protocol %d, and the bundle's speaks %d; make the bundle again with `sandbox vm build`",
-		suspendVersion, c.version))
+		"%s needs a guest of protocol %d, and the bundle's speaks %d; make the bundle again with `sandbox vm build`",
+		what, suspendVersion, c.version))
+}
+
+// Flush returns once all that commands have written is on the guest's disk.
+func (c *Client) Flush(ctx context.Context) error {
+	_, err := c.ask(ctx, &request{Op: opFlush})
+	return err
 }
 
 // Suspend calls snapshot while the guest's commands are frozen and no connection to
@@ -113,7 +120,7 @@ func (c *Client) CheckSuspend() error {
 //
 // It takes no context, because a guest that is left half suspended is lost.
 func (c *Client) Suspend(snapshot func() error) error {
-	if err := c.CheckSuspend(); err != nil {
+	if err := c.CheckHistory("Checkpoint"); err != nil {
 		return err
 	}
 	open := c.calls.suspend()
@@ -221,13 +228,13 @@ func (c *Client) rejoin(id uint64, p *parkable) error {
 // that came with the grants.
 //
 // The guest drops the output of the commands that were running, and gives them no
-// more input. It ends all other calls.
-func (c *Client) Adopt(ctx context.Context, setup *Setup, files map[string][]byte) error {
-	if err := c.CheckSuspend(); err != nil {
+// more input. It ends all other calls. With endCommands, it kills those commands instead.
+func (c *Client) Adopt(ctx context.Context, setup *Setup, files map[string][]byte, endCommands bool) error {
+	if err := c.CheckHistory("Resume"); err != nil {
 		return err
 	}
 	c.policy = setup.Spec
-	r, err := c.askPromptly(ctx, &request{Op: opAdopt, Entropy: newEntropy(), Files: files})
+	r, err := c.askPromptly(ctx, &request{Op: opAdopt, Entropy: newEntropy(), Files: files, EndCommands: endCommands})
 	if err != nil {
 		return err
 	}

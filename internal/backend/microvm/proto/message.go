@@ -39,12 +39,15 @@ const (
 	opPrepare
 	opQuiesce
 
-	// Protocol 3 adds the calls that surround a snapshot of an open session.
+	// Protocol 3 adds the rest. The first four surround a snapshot of an open session.
 
 	opPark
 	opRejoin // request, reply, and then the rest of a parked call
 	opWake
 	opAdopt
+	opFlush
+	opApplied
+	opSync // request, stream, reply
 )
 
 // parks reports whether a call of this kind is parked during a snapshot, as opposed to
@@ -93,6 +96,9 @@ type request struct {
 	Call  uint64            `cbor:"16,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"` // this call's id; for opRejoin, the parked call's
 	Calls []callCount       `cbor:"17,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"`
 	Files map[string][]byte `cbor:"18,keyasint,omitempty,omitzero" since:"3" setting:"Resume"`
+
+	EndCommands bool          `cbor:"19,keyasint,omitempty,omitzero" since:"3" setting:"OpenAt"`
+	Applied     []appliedFile `cbor:"20,keyasint,omitempty,omitzero" since:"3" setting:"Sync"`
 }
 
 // callCount says how many bytes the host has sent on a call's connection.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -29,6 +30,10 @@ type Guest interface {
 	// is stopped.
 	Freeze() error
 	Thaw() error
+	// EndCommands kills the frozen processes of all commands.
+	EndCommands() error
+	// Flush writes the guest's cached files to its disk.
+	Flush()
 	// Replace gives new content to files that came with Open, by path.
 	Replace(files map[string][]byte) error
 }
@@ -37,6 +42,10 @@ type Guest interface {
 type Session interface {
 	backend.Inside
 	Export(ctx context.Context, what Export, w io.Writer) error
+	// Applied records what the host has applied of the workspace's changes.
+	Applied(ctx context.Context, files map[string]baseline.State) error
+	// Update takes in the host's changes to the workspace.
+	Update(ctx context.Context, files io.Reader) error
 }
 
 // Server is the guest's side. It holds at most one session.
@@ -140,6 +149,9 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return &reply{}, nil
 	case req.Op == opReset:
 		return &reply{}, s.reset()
+	case req.Op == opFlush:
+		s.Guest.Flush()
+		return &reply{}, nil
 	case req.Op == opPark:
 		return s.park(ctx, req.Calls)
 	case req.Op == opWake && req.Entropy != nil:
@@ -165,6 +177,10 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return &reply{}, sendBack(l, func(w io.Writer) error { return session.Export(ctx, req.Export, w) })
 	case opWriteFile:
 		return &reply{}, session.WriteFile(ctx, req.Path, input, req.Perm)
+	case opApplied:
+		return &reply{}, session.Applied(ctx, unpackApplied(req.Applied))
+	case opSync:
+		return &reply{}, session.Update(ctx, input)
 	case opMkdirAll:
 		return &reply{}, session.MkdirAll(ctx, req.Path, req.Perm)
 	case opSymlink:

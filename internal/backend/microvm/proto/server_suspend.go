@@ -182,5 +182,10 @@ func (s *Server) adopt(req *request) (*reply, error) {
 		return nil, spec.ErrClosed
 	}
 	s.calls.abandon()
+	if req.EndCommands {
+		if err := s.Guest.EndCommands(); err != nil {
+			return nil, err
+		}
+	}
 	return &reply{Workdir: session.Workdir()}, errors.Join(s.Guest.Replace(req.Files), s.wake(req.Entropy))
 }

@@ -23,6 +23,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -32,8 +33,9 @@ type localGuest struct {
 	clock time.Time
 	files []byte
 
+	applied      []map[string]baseline.State
 	cannotFreeze error
-	steps        []string // of Reseed, Freeze, Thaw and Replace
+	steps        []string // of Reseed, and of the calls around a snapshot
 }
 
 func (g *localGuest) SetClock(now time.Time) error {
@@ -54,7 +56,7 @@ func (g *localGuest) Open(ctx context.Context, setup *Setup, files io.Reader) (s
 		return nil, spec.Conflict("no workspace")
 	}
 	inner, err := unconfined.Engine{}.Open(ctx, backend.RequestFor(&setup.Spec, false))
-	return localSession{inner}, err
+	return localSession{inner, g}, err
 }
 
 func (*localGuest) Prepare(_ context.Context, setup *Setup) ([]spec.LayerStatus, error) {
@@ -78,7 +80,27 @@ func (g *localGuest) Replace(files map[string][]byte) error {
 	return nil
 }
 
-type localSession struct{ backend.Session }
+func (g *localGuest) EndCommands() error {
+	g.steps = append(g.steps, "end commands")
+	return nil
+}
+
+func (*localGuest) Flush() {}
+
+type localSession struct {
+	backend.Session
+	guest *localGuest
+}
+
+func (s localSession) Applied(_ context.Context, files map[string]baseline.State) error {
+	s.guest.applied = append(s.guest.applied, files)
+	return nil
+}
+
+func (s localSession) Update(_ context.Context, files io.Reader) (err error) {
+	s.guest.files, err = io.ReadAll(files)
+	return err
+}
 
 func (localSession) Export(_ context.Context, what Export, w io.Writer) error {
 	if _, err := w.Write(make([]byte, 3*maxData)); err != nil || what == ExportChanges {

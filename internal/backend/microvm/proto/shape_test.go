@@ -156,7 +156,7 @@ func (s *shape) describeConstants() {
 		s.add(fmt.Sprint("export of what is not ignored ", ExportUnignored))
 	}
 	if s.version >= 3 {
-		s.add(fmt.Sprintf("operations around a snapshot %d", []op{opPark, opRejoin, opWake, opAdopt}))
+		s.add(fmt.Sprintf("operations for checkpoints and Sync %d", []op{opPark, opRejoin, opWake, opAdopt, opFlush, opApplied, opSync}))
 	}
 	s.add(fmt.Sprint("layers ", []spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}))
 	s.add(fmt.Sprint("denials ", []spec.DenialKind{spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath, spec.DeniedMore}))

@@ -8,8 +8,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -22,6 +24,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
@@ -272,7 +275,7 @@ func TestAdoptedCommandsRunOn(t *testing.T) {
 	})
 
 	fork := m.greet(t)
-	if err := fork.Adopt(t.Context(), &m.setup, map[string][]byte{"/f": []byte("new")}); err != nil || fork.Workdir() != dir {
+	if err := fork.Adopt(t.Context(), &m.setup, map[string][]byte{"/f": []byte("new")}, false); err != nil || fork.Workdir() != dir {
 		t.Fatalf("%v, in %q", err, fork.Workdir())
 	}
 	if want := []string{"reseed", "freeze", "reseed", "replace map[/f:new]", "reseed", "thaw"}; !slices.Equal(m.guest.steps, want) {
@@ -293,6 +296,36 @@ func TestAdoptedCommandsRunOn(t *testing.T) {
 	}
 	if _, err := os.Stat(filepath.Join(dir, "input-ended")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a command saw its input end: %v", err)
+	}
+}
+
+func TestCommandsAreEndedBeforeTheyThaw(t *testing.T) {
+	m, _ := newMachine(t)
+	m.guest.steps = nil
+	if err := m.greet(t).Adopt(t.Context(), &m.setup, nil, true); err != nil {
+		t.Fatal(err)
+	}
+	if want := []string{"reseed", "end commands", "replace map[]", "reseed", "thaw"}; !slices.Equal(m.guest.steps, want) {
+		t.Errorf("the guest did %q, want %q", m.guest.steps, want)
+	}
+}
+
+func TestSyncCarriesMoreThanOneRequestCan(t *testing.T) {
+	m, c := newMachine(t)
+	applied := map[string]baseline.State{}
+	for i := range maxRequest/maxPath + 1 {
+		applied[fmt.Sprintf("%0*d", maxPath, i)] = baseline.State{Mode: baseline.TypeFile, Size: int64(i), Hash: [32]byte{31: 1}}
+	}
+	err := c.Update(t.Context(), applied, func(w io.Writer) error {
+		_, err := io.WriteString(w, "archive")
+		return err
+	})
+	got := map[string]baseline.State{}
+	for _, batch := range m.guest.applied {
+		maps.Copy(got, batch)
+	}
+	if err != nil || !maps.Equal(got, applied) || string(m.guest.files) != "archive" {
+		t.Errorf("%d of %d paths, %q, %v", len(got), len(applied), m.guest.files, err)
 	}
 }
 

@@ -27,7 +27,8 @@ import (
 // Version 2 adds ExportUnignored, and lets a stream of changes leave out the holes
 // in files.
 //
-// Version 3 adds the calls that suspend a guest for a snapshot of its session.
+// Version 3 adds the calls that suspend a guest for a snapshot of its session, and
+// those of Sync.
 const Version = 3
 
 // FirstVersion is the version in which a host greets a guest, since every guest

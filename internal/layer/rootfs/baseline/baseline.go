@@ -164,6 +164,19 @@ func (b *Baseline) In(dir string, keep func(Record) bool) map[string]Record {
 	return found
 }
 
+// All returns every record, by path.
+func (b *Baseline) All() map[string]Record {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	all := map[string]Record{}
+	for dir, d := range b.dirs {
+		for name, r := range d.records {
+			all[path.Join(dir, name)] = r
+		}
+	}
+	return all
+}
+
 // Set records a path's baseline. It reaches the journal at the next Flush.
 func (b *Baseline) Set(name string, r Record) {
 	b.mu.Lock()

@@ -66,7 +66,11 @@ func (s *Set) exportOne(ctx context.Context, w io.Writer, e entry, sparse bool) 
 	if err != nil {
 		return err
 	}
-	head, err := binary.Append(nil, binary.BigEndian, record{uint16(len(e.path)), e.new.mode, e.new.size, e.old.mode, oldHash})
+	oldMode := e.old.mode
+	if e.stale {
+		oldMode = typeMask // no file has this type, so the host finds a conflict too
+	}
+	head, err := binary.Append(nil, binary.BigEndian, record{uint16(len(e.path)), e.new.mode, e.new.size, oldMode, oldHash})
 	if err != nil {
 		return err
 	}
