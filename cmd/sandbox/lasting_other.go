@@ -6,26 +6,16 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 
 	"github.com/sandbox/sandbox/internal/sys/lockdir"
 )
 
 // The functions in this file are documented in their versions for Linux.
 
-// lockFile lies beside the directory, which Windows could not remove with an open file
-// in it. It is never removed, since another process may be about to lock it.
-func lockFile(dir string) string {
-	return filepath.Join(filepath.Dir(dir), "."+filepath.Base(dir)+".lock")
-}
-
 func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
-	if _, err := os.Lstat(dir); err != nil {
-		return nil, err
-	}
 	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, errInUse)
 	defer cancel()
-	unlock, err = lockdir.Lock(ctx, lockFile(dir))
+	unlock, err = lockdir.WaitDir(ctx, dir)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, context.Cause(ctx)
 	} else if err != nil {
@@ -40,7 +30,7 @@ func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
 }
 
 func isLocked(dir string) bool {
-	unlock, err := lockdir.TryLock(lockFile(dir))
+	unlock, err := lockdir.TryDir(dir, false)
 	if err == nil {
 		unlock()
 	}
