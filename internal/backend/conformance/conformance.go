@@ -91,6 +91,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("a directory is renamed", f.renameDirectory)
 	t.Run("Save", f.save)
 	t.Run("history", f.history)
+	t.Run("commits", f.commits)
 
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)

@@ -3,15 +3,19 @@ package conformance
 import (
 	"context"
 	"errors"
+	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// These cases cover Checkpoint, Restore, Resume, OpenAt and Sync.
+// These cases cover Checkpoint, Restore, Resume, OpenAt and Sync, and rootfs.Commits beside them.
 
 // Scripts for the file f in the workspace, the home and the temporary directory.
 const (
@@ -138,4 +142,42 @@ func (f *fixture) besideAPerson(t *testing.T, sb *sandbox.Sandbox, dir string) {
 	wantChanges(t, s.Changes, "")
 	must(t, s.Sync(t.Context()))
 	testbox.WantOutput(t, s, "first 2 3 4 last", `echo $(cat text)`)
+}
+
+// commits checks that git's history comes back from a copy, in a clone and in a linked worktree.
+func (f *fixture) commits(t *testing.T) {
+	if f.VirtualMachine || f.NoHistory { // the first may have no git, and the second cannot sync
+		return
+	}
+	testenv.Slow(t)
+	testenv.Program(t, "git")
+	const git = `git() { command git -c user.name=t -c user.email=t@example.test "$@"; }; set -e; `
+	onHost := func(dir, script string) string {
+		t.Helper()
+		cmd := exec.Command("sh", "-c", git+script)
+		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+		out, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("%s: %v\n%s", script, err, out)
+		}
+		return strings.Join(strings.Fields(string(out)), " ")
+	}
+	for _, name := range []string{"clone", "linked"} {
+		top := testbox.MakeTree(t, map[string]string{"clone/f": "0\n"})
+		onHost(top+"/clone", `git init -q; git add f; git commit -qm first; git worktree add -q ../linked`)
+		dir := top + "/" + name
+		s := testbox.Open(t, f.New(t, sandbox.WithWorkspace(dir, rootfs.Copy(), rootfs.Commits())))
+		for round := range 2 {
+			testbox.Output(t, s, git+`echo in >>f; git commit -qam inside; git config core.pager planted`)
+			changes, err := s.Changes(t.Context())
+			must(t, err)
+			must(t, errors.Join(changes.Apply(t.Context()), changes.Close()))
+			got := onHost(dir, `echo out >>f; git commit -qam host; git log --format=%s; git fsck --no-dangling; git status --short
+				git config core.pager || true; find .. -name '*.lock' -o -name '*sandbox-*'`)
+			if want := strings.Repeat("host inside ", round+1) + "first"; got != want {
+				t.Errorf("in the %s, the host has %q, want %q", name, got, want)
+			}
+			must(t, s.Sync(t.Context()))
+		}
+	}
 }

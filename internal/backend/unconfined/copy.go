@@ -86,8 +86,7 @@ func (c *copied) makeState(base string, once bool) error {
 func (c *copied) commit(stacks checkpoint.Stacks) error { return c.store.Commit(c.origin, stacks) }
 
 func (c *copied) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
-	set, err := c.files.Changes(ctx, skipIgnored)
-	return set, err
+	return c.files.Changes(ctx, skipIgnored)
 }
 
 func (c *copied) Keep(context.Context) (dir string, release func(), err error) {

@@ -67,10 +67,17 @@ type finder func() (*file, error)
 // stamp returns the stamp of a host file, unless the file changed so lately that it could
 // change again and keep it.
 func (s *syncer) stamp(f *file) Stamp {
-	if f.info == nil || StampOf(f.info).Changed > s.Now.UnixNano() {
+	if f.info == nil {
 		return Stamp{}
 	}
-	return StampOf(f.info)
+	stamp, latest := StampOf(f.info), s.Now
+	if stamp.Changed%int64(time.Second) == 0 { // the file system may count in seconds, or in pairs of them
+		latest = latest.Add(-2 * time.Second)
+	}
+	if stamp.Changed > latest.UnixNano() {
+		return Stamp{}
+	}
+	return stamp
 }
 
 // unchanged reports whether the host's file is known to be as it was recorded.

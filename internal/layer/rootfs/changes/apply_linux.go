@@ -37,13 +37,13 @@ func (s *Set) applyNative(ctx context.Context, dir string, o Options) error {
 		return err
 	}
 	defer host.close()
-	a := newApplier(s, host)
+	var ledger *Ledger
 	id, err := host.id()
 	switch {
 	case err != nil:
 		return err
 	case id == s.target: // Into names the workspace itself, so all its conflict checks apply
-		o.Into, a.ledger = nil, s.source.Ledger
+		o.Into, ledger = nil, s.source.Ledger
 	case o.Into == nil:
 		return fmt.Errorf("%s is no longer the directory that the sandbox saw", dir)
 	}
@@ -60,8 +60,36 @@ func (s *Set) applyNative(ctx context.Context, dir string, o Options) error {
 		return fmt.Errorf("nothing was applied: %w", err)
 	}
 	defer release()
-	a.Set = merged
-	return a.applyWithCommits(ctx, o)
+	return merged.applyWithCommits(ctx, nativeWriter(ctx, host, ledger, s.source.Temp), o)
+}
+
+func nativeWriter(ctx context.Context, host *tree, ledger *Ledger, temp string) writer {
+	transact := func(s *Set, o Options) error {
+		a := newApplier(s, host)
+		a.ledger = ledger
+		return a.apply(ctx, o)
+	}
+	return writer{host, transact, enterNative(ctx, host.agent, temp)}
+}
+
+func enterNative(ctx context.Context, agent *owner.Agent, temp string) enterFunc {
+	return func(dir string) (w writer, leave func(), err error) {
+		other, err := openTree(agent, dir, "")
+		if err != nil {
+			return w, nil, err
+		}
+		unlock, err := other.lock(ctx)
+		if err != nil {
+			other.close()
+			return w, nil, fmt.Errorf("nothing was applied: lock %s: %w", dir, err)
+		}
+		leave = func() { unlock(); other.close() }
+		if _, err := recoverIn(ctx, other, dir, temp, false); err != nil {
+			leave()
+			return w, nil, err
+		}
+		return nativeWriter(ctx, other, nil, temp), leave, nil
+	}
 }
 
 // applier is one transaction.

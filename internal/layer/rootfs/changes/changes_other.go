@@ -23,7 +23,8 @@ type status struct{}
 func openNative(string, ids.Map) (hostTree, func(), error)      { return nil, nil, spec.ErrUnsupported }
 func (*Set) applyNative(context.Context, string, Options) error { return spec.ErrUnsupported }
 
-func AwaitFileClock(time.Time) {}
+// AwaitFileClock outwaits the 15.6 ms tick of Windows, since it cannot read the files' clock.
+func AwaitFileClock(since time.Time) { time.Sleep(time.Until(since.Add(20 * time.Millisecond))) }
 
 func HoldStill(ctx context.Context, dir string) (release func(), err error) {
 	return lockApplies(ctx, dir)

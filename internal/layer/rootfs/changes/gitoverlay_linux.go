@@ -112,7 +112,7 @@ func (g *GitOverlay) land(ctx context.Context, agent *owner.Agent) (*Set, error)
 	if w.err != nil || len(w.pending) == 0 {
 		return set, w.err
 	}
-	return set, w.landOutside(ctx, agent, func() error { return nil })
+	return set, w.landOutside(ctx, enterNative(ctx, agent, w.from.source.Temp), func() error { return nil })
 }
 
 // setAside writes the history as a repository to fetch from, and returns its path.

@@ -22,6 +22,14 @@ type hostTree interface {
 	id() (fileID, error)
 }
 
+// destination is a hostTree that an Apply writes to.
+type destination interface {
+	hostTree
+	// create writes a small file that must not exist, and remove removes one if it can.
+	create(name, content string) error
+	remove(name string)
+}
+
 // openHost opens a directory for reading, in the way that the Set's Apply would.
 func (s *Set) openHost(dir string) (host hostTree, done func(), err error) {
 	if !s.source.Portable {

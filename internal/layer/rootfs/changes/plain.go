@@ -103,6 +103,28 @@ func (t *plainTree) look(ctx context.Context, name string, into sink) (snapshot,
 	return lookPlain(ctx, func() (nofollow.File, error) { return t.Look(name) }, into)
 }
 
+func (t *plainTree) create(name, content string) error {
+	dir, err := t.Dir(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	f, err := dir.OpenFile(path.Base(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(content)
+	if err = cmp.Or(err, f.Close()); err != nil {
+		t.remove(name)
+	}
+	return err
+}
+
+func (t *plainTree) remove(name string) {
+	if dir, err := t.Dir(path.Dir(name)); err == nil {
+		_ = dir.Remove(path.Base(name))
+	}
+}
+
 // lookPlain reads what open finds. A file that shrinks is read again.
 func lookPlain(ctx context.Context, open func() (nofollow.File, error), into sink) (snapshot, error) {
 	for range 8 {

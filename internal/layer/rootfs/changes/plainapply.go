@@ -23,17 +23,12 @@ import (
 // after a failure, but it keeps no journal. If the process dies, each path has its old file
 // or its new one, and applying the same changes again does the rest.
 func (s *Set) applyPlain(ctx context.Context, dir string, o Options) error {
-	unlock, err := lockApplies(ctx, dir)
-	if err != nil {
-		return fmt.Errorf("nothing was applied: %w", err)
-	}
-	defer unlock()
-	state.Sweep(dir)
-	host, err := openPlain(dir)
+	host, leave, err := enterPlain(ctx, dir)
 	if err != nil {
 		return err
 	}
-	defer host.Close()
+	defer leave()
+	gitLocksIn(host, dir).release() // those of an Apply that was killed
 	var ledger *Ledger
 	switch id, err := host.id(); {
 	case err != nil:
@@ -48,7 +43,29 @@ func (s *Set) applyPlain(ctx context.Context, dir string, o Options) error {
 		return fmt.Errorf("nothing was applied: %w", err)
 	}
 	defer release()
-	return merged.transactPlain(ctx, host, ledger, o)
+	return merged.applyWithCommits(ctx, plainWriter(ctx, host, ledger), o)
+}
+
+// enterPlain locks a directory until leave, and removes what killed Applies have staged there.
+func enterPlain(ctx context.Context, dir string) (host *plainTree, leave func(), err error) {
+	unlock, err := lockApplies(ctx, dir)
+	if err != nil {
+		return nil, nil, fmt.Errorf("nothing was applied: %w", err)
+	}
+	state.Sweep(dir)
+	if host, err = openPlain(dir); err != nil {
+		unlock()
+		return nil, nil, err
+	}
+	return host, func() { host.Close(); unlock() }, nil
+}
+
+func plainWriter(ctx context.Context, host *plainTree, ledger *Ledger) writer {
+	transact := func(s *Set, o Options) error { return s.transactPlain(ctx, host, ledger, o) }
+	return writer{host, transact, func(dir string) (writer, func(), error) {
+		other, leave, err := enterPlain(ctx, dir)
+		return plainWriter(ctx, other, nil), leave, err
+	}}
 }
 
 // plainApplier is one transaction of applyPlain.

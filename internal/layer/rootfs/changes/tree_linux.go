@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"strings"
 
@@ -273,4 +274,27 @@ func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, 
 	}
 	s.copiedUp = owner.CopiedUp(f)
 	return unix.Fstat(int(f.Fd()), &s.stat)
+}
+
+func (t *tree) create(name, content string) error {
+	dir, err := t.dir(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	fd, err := unix.Openat(dir, path.Base(name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), name)
+	_, err = f.WriteString(content)
+	if err = cmp.Or(err, f.Close()); err != nil {
+		t.remove(name)
+	}
+	return err
+}
+
+func (t *tree) remove(name string) {
+	if dir, err := t.dir(path.Dir(name)); err == nil {
+		_ = unix.Unlinkat(dir, path.Base(name), 0)
+	}
 }

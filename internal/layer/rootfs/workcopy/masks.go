@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
@@ -85,7 +86,12 @@ func (c *Copy) fit(ctx context.Context, policy edited) error {
 	})
 	for _, s := range c.config.Sources {
 		if paths := lifted[s.Name]; err == nil && len(paths) > 0 {
-			err = c.syncSource(ctx, s, func(name string) bool {
+			// The other paths stay as old as they are, and so does the time of the last Sync.
+			since := c.ledgers[s.Name].Baseline.Since()
+			if since.IsZero() {
+				since = time.Now().Add(-time.Second)
+			}
+			err = c.syncSource(ctx, s, since, func(name string) bool {
 				return slices.ContainsFunc(paths, func(p string) bool { return pathname.Within(name, p) || pathname.Within(p, name) })
 			})
 		}

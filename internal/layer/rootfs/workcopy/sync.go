@@ -13,9 +13,6 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// coarsestTick is how long a file system can go on giving changes the same timestamp.
-const coarsestTick = 2 * time.Second
-
 // Sync brings in what the host has changed and the session has not. sources has the masks
 // as of now.
 func (c *Copy) Sync(ctx context.Context, sources []Source) error {
@@ -29,8 +26,10 @@ func (c *Copy) Sync(ctx context.Context, sources []Source) error {
 		return err
 	}
 	defer release()
+	now := time.Now()
+	changes.AwaitFileClock(now)
 	for _, s := range c.config.Sources {
-		if err := c.syncSource(ctx, s, func(string) bool { return true }); err != nil {
+		if err := c.syncSource(ctx, s, now, func(string) bool { return true }); err != nil {
 			return err
 		}
 	}
@@ -48,8 +47,8 @@ func (c *Copy) update(sources []Source) {
 	}
 }
 
-// syncSource syncs the paths that wanted accepts.
-func (c *Copy) syncSource(ctx context.Context, s Source, wanted func(name string) bool) error {
+// syncSource syncs the paths that wanted accepts. now is as in baseline.Sides.
+func (c *Copy) syncSource(ctx context.Context, s Source, now time.Time, wanted func(name string) bool) error {
 	h, err := c.openHost(s)
 	if err != nil {
 		return err
@@ -66,7 +65,7 @@ func (c *Copy) syncSource(ctx context.Context, s Source, wanted func(name string
 	}
 	var masked []string
 	err = c.ledgers[s.Name].Baseline.Sync(ctx, baseline.Sides{
-		Host: h.tree.Top(), Session: own, Now: time.Now().Add(-coarsestTick), Readable: h.shows, Made: inheritOwner,
+		Host: h.tree.Top(), Session: own, Now: now, Readable: h.shows, Made: inheritOwner,
 		Skip: func(name string) bool {
 			if !wanted(name) || h.omits(name) {
 				return true

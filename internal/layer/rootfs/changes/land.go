@@ -10,15 +10,25 @@ import (
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
-	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// applyWithCommits is like apply, and also lands the repository's history if o selects it.
-func (a *applier) applyWithCommits(ctx context.Context, o Options) error {
-	if !a.landsCommits(o) {
-		return a.apply(ctx, o)
+// writer is one of the two ways to apply a Set: applyNative's, or applyPlain's.
+type writer struct {
+	host destination
+	// transact applies a Set to host.
+	transact func(*Set, Options) error
+	enter    enterFunc
+}
+
+// enterFunc returns the writer of another directory, which it locks until leave.
+type enterFunc func(dir string) (w writer, leave func(), err error)
+
+// applyWithCommits applies s, and also lands the repository's history if o selects it.
+func (s *Set) applyWithCommits(ctx context.Context, to writer, o Options) error {
+	if !s.landsCommits(o) {
+		return to.transact(s, o)
 	}
-	w, err := a.commits, a.commits.err
+	w, err := s.commits, s.commits.err
 	if err == nil && o.Into != nil {
 		w, err = w.into(*o.Into)
 	}
@@ -26,42 +36,33 @@ func (a *applier) applyWithCommits(ctx context.Context, o Options) error {
 		return fmt.Errorf("nothing was applied: %w", err)
 	}
 	if w.dir == "." {
-		return w.landOutside(ctx, a.host.agent, func() error { return a.apply(ctx, o) })
+		return w.landOutside(ctx, to.enter, func() error { return to.transact(s, o) })
 	}
-	return w.land(ctx, a.host, a.content, o.Into == nil, func(history *Set) error {
-		both := *a.Set
+	return w.land(ctx, to.host, s.content, o.Into == nil, func(history *Set) error {
+		both := *s
 		both.content = history.content
-		both.entries = slices.DeleteFunc(slices.Clone(a.entries), func(e entry) bool { return a.gitDirOf(e.path) == w.dir })
+		both.entries = slices.DeleteFunc(slices.Clone(s.entries), func(e entry) bool { return s.gitDirOf(e.path) == w.dir })
 		both.entries = append(both.entries, history.entries...)
 		slices.SortFunc(both.entries, func(a, b entry) int { return comparePaths(a.path, b.path) })
-		a.Set = &both
-		return a.apply(ctx, o)
+		return to.transact(&both, o)
 	})
 }
 
 // landOutside lands the work in a git directory that is not in the workspace. That takes a
 // transaction of its own. first runs once every check has passed, before the transaction.
-func (w *gitWork) landOutside(ctx context.Context, agent *owner.Agent, first func() error) error {
+func (w *gitWork) landOutside(ctx context.Context, enter enterFunc, first func() error) error {
 	dir := w.repository.Dir
-	host, err := openTree(agent, dir, "")
+	to, leave, err := enter(dir)
 	if err != nil {
 		return err
 	}
-	defer host.close()
-	unlock, err := host.lock(ctx)
-	if err != nil {
-		return fmt.Errorf("nothing was applied: lock %s: %w", dir, err)
-	}
-	defer unlock()
-	if _, err := recoverIn(ctx, host, dir, w.from.source.Temp, false); err != nil {
-		return err
-	}
-	(&gitLocks{host, "."}).release()
-	return w.land(ctx, host, w.from.content, true, func(history *Set) error {
+	defer leave()
+	(&gitLocks{to.host, "."}).release()
+	return w.land(ctx, to.host, w.from.content, true, func(history *Set) error {
 		if err := first(); err != nil {
 			return err
 		}
-		if err := newApplier(history, host).apply(ctx, Options{}); err != nil {
+		if err := to.transact(history, Options{}); err != nil {
 			return fmt.Errorf("%s, unlike the working tree, lacks the new history: %w", dir, err)
 		}
 		return nil
@@ -71,11 +72,12 @@ func (w *gitWork) landOutside(ctx context.Context, agent *owner.Agent, first fun
 // land takes git's locks, checks the work, and has transact write the result. host holds the
 // git directory at w.dir, and the caller holds host's lock. The result's spool extends under.
 // original says that the repository is the one that commands saw.
-func (w *gitWork) land(ctx context.Context, host *tree, under *spool, original bool, transact func(history *Set) error) (err error) {
+func (w *gitWork) land(ctx context.Context, host destination, under *spool, original bool, transact func(history *Set) error) (err error) {
 	locks := &gitLocks{host, w.dir}
 	defer func() {
-		// The locks protect an unfinished transaction until the next Apply finishes it.
-		if !errors.Is(err, ErrUnfinished) {
+		// The locks protect an unfinished transaction until the next Apply finishes it, which
+		// needs a journal.
+		if !errors.Is(err, ErrUnfinished) || errors.Is(err, errPartly) {
 			locks.release()
 		}
 	}()
@@ -118,9 +120,9 @@ func (w *gitWork) settle() {
 }
 
 // plan fills history with the entries that land the work.
-func (w *gitWork) plan(ctx context.Context, host *tree, history *Set) error {
+func (w *gitWork) plan(ctx context.Context, host hostTree, history *Set) error {
 	// New files are as open as the git directory is, which also suits a shared repository.
-	_, top, err := host.statDir(w.dir)
+	top, err := host.look(ctx, w.dir, measure)
 	if err != nil {
 		return err
 	}
@@ -128,7 +130,7 @@ func (w *gitWork) plan(ctx context.Context, host *tree, history *Set) error {
 	want := func(name string, content []byte, perm uint32) (err error) {
 		var v version
 		if content != nil {
-			v, err = history.content.add(ctx, typeFile|top.Mode&perm, bytes.NewReader(content), int64(len(content)))
+			v, err = history.content.add(ctx, typeFile|top.mode&perm, bytes.NewReader(content), int64(len(content)))
 		}
 		wanted[path.Join(w.dir, name)] = v
 		return err
@@ -142,7 +144,7 @@ func (w *gitWork) plan(ctx context.Context, host *tree, history *Set) error {
 			return err
 		}
 	}
-	if err := w.addDirectories(host, wanted, typeDir|top.Mode&0o777); err != nil {
+	if err := w.addDirectories(host, wanted, typeDir|top.mode&0o777); err != nil {
 		return err
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(wanted), comparePaths) {
@@ -162,13 +164,13 @@ func (w *gitWork) plan(ctx context.Context, host *tree, history *Set) error {
 
 // addDirectories adds the parents of the wanted files. It also removes the directories that
 // git leaves behind when it deletes refs, where they are in the way of a file.
-func (w *gitWork) addDirectories(host *tree, wanted map[string]version, mode uint32) error {
+func (w *gitWork) addDirectories(host hostTree, wanted map[string]version, mode uint32) error {
 	var removeBeneath func(dir string) error
 	removeBeneath = func(dir string) error {
 		names, err := host.list(dir)
 		for i := 0; i < len(names) && err == nil; i++ {
 			name := dir + "/" + names[i]
-			if st, _ := host.stat(name); st.Mode&typeMask == typeDir {
+			if host.isDir(name) {
 				wanted[name], err = version{}, removeBeneath(name)
 			}
 		}

@@ -5,16 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
-	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/nofollow"
 )
 
 const (
@@ -32,12 +31,12 @@ const (
 // them after a crash. No command can write that file, so it also shows that an interrupted
 // transaction which writes there is genuine.
 type gitLocks struct {
-	host *tree
+	host destination
 	dir  string // the git directory in host, or "" for none
 }
 
 // gitLocksIn returns the locks of the git directory inside the workspace top.
-func gitLocksIn(host *tree, top string) *gitLocks {
+func gitLocksIn(host destination, top string) *gitLocks {
 	_, common, _ := commits.Locate(top)
 	return &gitLocks{host, dirWithin(top, common)}
 }
@@ -57,44 +56,27 @@ func (l *gitLocks) held() bool {
 
 // take locks files of the git directory. The caller must call release, even after an error.
 func (l *gitLocks) take(ctx context.Context, names []string) error {
-	if err := l.create(l.list(), ownLock+strings.Join(names, "\n")); err != nil {
+	if err := l.host.create(l.list(), ownLock+strings.Join(names, "\n")); err != nil {
 		return fmt.Errorf("%q: %w", l.list(), err)
 	}
 	deadline := time.Now().Add(gitLockPatience)
 	for _, name := range names {
 		lock := path.Join(l.dir, name+".lock")
-		err := l.create(lock, ownLock)
-		for errors.Is(err, unix.EEXIST) && time.Now().Before(deadline) && ctx.Err() == nil {
+		err := l.host.create(lock, ownLock)
+		for errors.Is(err, fs.ErrExist) && time.Now().Before(deadline) && ctx.Err() == nil {
 			time.Sleep(10 * time.Millisecond)
-			err = l.create(lock, ownLock)
+			err = l.host.create(lock, ownLock)
 		}
 		switch {
-		case errors.Is(err, unix.EEXIST):
+		case errors.Is(err, fs.ErrExist):
 			return cmp.Or(ctx.Err(), fmt.Errorf("%q: %w; wait for the host's git to finish, or remove that file if none is running", lock, err))
-		case owner.Gone(err):
+		case nofollow.Gone(err), errors.Is(err, syscall.ELOOP):
 			// The transaction creates the directory, and fails if git gets there first.
 		case err != nil:
 			return fmt.Errorf("%q: %w", lock, err)
 		}
 	}
 	return nil
-}
-
-func (l *gitLocks) create(name, content string) error {
-	dir, err := l.host.dir(path.Dir(name))
-	if err != nil {
-		return err
-	}
-	fd, err := unix.Openat(dir, path.Base(name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
-	if err != nil {
-		return err
-	}
-	f := os.NewFile(uintptr(fd), name)
-	_, err = f.WriteString(content)
-	if err = cmp.Or(err, f.Close()); err != nil {
-		l.remove(name)
-	}
-	return err
 }
 
 // release removes the locks that this or an interrupted transaction took. If it cannot,
@@ -107,14 +89,8 @@ func (l *gitLocks) release() {
 	for name := range strings.SplitSeq(names, "\n") {
 		lock := path.Join(l.dir, name+".lock")
 		if filepath.IsLocal(name) && string(l.host.readFile(lock, int64(len(ownLock)))) == ownLock {
-			l.remove(lock)
+			l.host.remove(lock)
 		}
 	}
-	l.remove(l.list())
-}
-
-func (l *gitLocks) remove(name string) {
-	if dir, err := l.host.dir(path.Dir(name)); err == nil {
-		_ = unix.Unlinkat(dir, path.Base(name), 0)
-	}
+	l.host.remove(l.list())
 }
