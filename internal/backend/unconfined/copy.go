@@ -30,9 +30,6 @@ type copied struct {
 
 // openCopied also makes the session's home and temporary directories, beside the copy.
 func (e Engine) openCopied(ctx context.Context, r backend.Request) (*copied, error) {
-	if r.Workspace.Commits {
-		return nil, spec.Conflict(fmt.Sprintf("%s needs Linux, and a program that can start helpers", spec.WorkspaceCommits))
-	}
 	sources, err := workcopy.Everything(r.Workspace.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("workspace: %w", err)

@@ -126,7 +126,9 @@ func (f *file) read(ctx context.Context) (content []byte, err error) {
 	return buf.Bytes(), err
 }
 
-// isGitIndex reports whether a path is the index of a repository in the workspace.
+// isGitIndex reports whether a path is the index of a repository in the workspace. In the
+// copy of a git directory that lies outside it, a path starts at that directory.
 func isGitIndex(name string) bool {
-	return path.Base(name) == "index" && strings.Contains("/"+name, "/.git/")
+	top, _, _ := strings.Cut(name, "/")
+	return path.Base(name) == "index" && (strings.Contains("/"+name, "/.git/") || top == "index" || top == "worktrees" || top == "modules")
 }
