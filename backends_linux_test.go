@@ -18,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/conformance"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
@@ -106,6 +107,12 @@ type guestSession struct{ backend.Session }
 func (guestSession) Export(context.Context, proto.Export, io.Writer) error {
 	return errors.ErrUnsupported
 }
+
+func (guestSession) Applied(context.Context, map[string]baseline.State) error {
+	return errors.ErrUnsupported
+}
+
+func (guestSession) Update(context.Context, io.Reader) error { return errors.ErrUnsupported }
 
 // hostSession sends commands and file calls through the protocol. Changes, Save and
 // Keep go straight to the native session, because the code that carries them out of
