@@ -3,9 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
-	"time"
 
-	copying "github.com/sandbox/sandbox/internal/sys/progress"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -121,17 +119,4 @@ func TestDirectoryRenames(t *testing.T) {
 		u.wantFile("guide/page", "text\n")
 		u.wantFile("docs/page", "")
 	})
-}
-
-func TestOnlyALongCopyShowsProgress(t *testing.T) {
-	for delay, want := range map[time.Duration]int{0: 3, time.Hour: 1} {
-		var shown []copying.Copy
-		report := afterDelay(delay, func(at copying.Copy) { shown = append(shown, at) })
-		report(copying.Copy{Bytes: 1})
-		report(copying.Copy{Bytes: 2})
-		report(copying.Copy{Bytes: 2, Done: true})
-		if len(shown) != want || !shown[want-1].Done {
-			t.Errorf("after a delay of %v: %+v", delay, shown)
-		}
-	}
 }

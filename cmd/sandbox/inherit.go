@@ -50,7 +50,8 @@ func (l *lasting) checkLayers(p *policy.Policy) error {
 	areOff := p.Disabled || slices.Contains(p.Without, sandbox.Namespaces)
 	switch {
 	case p.VM.Bundle != "" && !slices.Contains(p.Without, sandbox.MicroVM):
-		return errors.New("--session cannot go with --vm, because a microVM's files end with its process")
+		// A guest reopens only with its first variables and grants, which no record holds.
+		return errors.New("--session cannot go with --vm; use --diff or --apply to keep a microVM's work")
 	case r.Draft || wereOff == areOff || r.FromEnv || p.FromEnv || slices.Contains(slices.Concat(r.Optional, p.Optional), sandbox.Namespaces):
 		return nil // where it depends on the host, the library checks it
 	case areOff:

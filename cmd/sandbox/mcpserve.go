@@ -144,7 +144,7 @@ func (t *tools) syncFirst(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		errSync := t.session.Sync(ctx)
 		res, err := next(ctx, method, req)
-		// A sandbox that can never sync, such as an old guest, is as it always was.
+		// A note on every call would only be noise in a sandbox that can never sync.
 		if result, ok := res.(*mcp.CallToolResult); ok && result != nil && errSync != nil && !errors.Is(errSync, errors.ErrUnsupported) {
 			note := fmt.Sprintf("[the user's latest edits may be missing here: %.500s]", message(errSync))
 			result.Content = append(result.Content, &mcp.TextContent{Text: note})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"os"
 	"sync"
 	"time"
@@ -29,20 +30,30 @@ func (p *progress) set(done, total int64) {
 		if !isTerminal(os.Stderr) {
 			return
 		}
-		// Shorten the label, because the bar cannot redraw a line that has wrapped.
-		label := []rune(printable(p.label))
-		if over := len(label) - 24; over > 0 {
-			label = append([]rune("…"), label[over+1:]...)
-		}
-		p.bar = progressbar.NewOptions64(total,
-			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(string(label)),
-			progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionSetWidth(20),
-			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0))
+		p.bar = newBar(os.Stderr, p.label, total)
 	}
 	if total > 0 && total != p.bar.GetMax64() {
 		p.bar.ChangeMax64(total)
 	}
 	_ = p.bar.Set64(done) // a bar that cannot be drawn is no reason to stop
+}
+
+func newBar(w io.Writer, text string, total int64) *progressbar.ProgressBar {
+	// Shorten the label, because the bar cannot redraw a line that has wrapped.
+	label := []rune(printable(text))
+	if over := len(label) - 24; over > 0 {
+		label = append([]rune("…"), label[over+1:]...)
+	}
+	opts := []progressbar.Option{
+		progressbar.OptionSetWriter(w), progressbar.OptionSetDescription(string(label)),
+		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionSetWidth(20),
+		progressbar.OptionThrottle(100 * time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0),
+	}
+	if total < 0 {
+		// Without a count, the bar is not drawn for a step that is a multiple of its width.
+		opts = append(opts, progressbar.OptionShowCount())
+	}
+	return progressbar.NewOptions64(total, opts...)
 }
 
 // finish takes the bar off the screen.
