@@ -45,7 +45,7 @@ type ChangeOption func(*changes.Options)
 
 // IncludeGit includes changes inside .git directories, at any depth. By default they
 // are left out, because git on the host would run hooks and obey settings that a
-// command put there. Diff never includes them.
+// command put there. Diff never includes them. [Commits] brings back only the history.
 func IncludeGit() ChangeOption { return func(o *changes.Options) { o.Git = true } }
 
 // IncludeHidden includes changes at paths that the sandbox hid from its commands. By

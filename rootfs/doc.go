@@ -8,7 +8,7 @@
 //
 // # Place the workspace
 //
-// [At], [CopyOnWrite], [Copy], [InImage] and [WritableGit] are options of
+// [At], [CopyOnWrite], [Copy], [InImage], [Commits] and [WritableGit] are options of
 // sandbox.WithWorkspace.
 //
 // # Review changes before applying them

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"testing"
 
 	"github.com/sandbox/sandbox/internal/test/testenv"
@@ -39,4 +40,26 @@ func TestCommitsLand(t *testing.T) {
 			u.shell(check).want(0).prints("inside\nfirst\n")
 		})
 	}
+}
+
+func TestOnlyCommitsThatDidNotLandAreKept(t *testing.T) {
+	testenv.Slow(t)
+	const commit = "git -c user.name=t -c user.email=t@example.test commit -qam inside --allow-empty"
+	u, state := projectWithFiles(t), t.TempDir()
+	u.shell("git init -q; git add .; git commit -qm first").want(0)
+	wantCommits := func(count string) {
+		t.Helper()
+		u.shell("git status --short; git rev-list --count HEAD").want(0).prints(count + "\n")
+	}
+	u.run("--commits", "-c", "echo z >>edited; "+commit).want(0).silent()
+	u.run("--commits", "--apply", "--state-dir", state, "-c", "echo z >>edited; "+commit+"; git gc -q").want(0).silent()
+	wantCommits("3")
+	if kept, _ := os.ReadDir(state); len(kept) > 0 {
+		t.Errorf("%v was kept, although all has landed", kept)
+	}
+
+	// Commits that were not applied are left out, and there is no patch without files.
+	kept := named(t, u.run("--commits", "--apply", "--state-dir", state, "-c", commit+"; false").want(1, "git fetch").stderr, state)
+	u.shell(`git --git-dir="$1" rev-list --count --all`, kept).want(0).prints("4\n")
+	wantCommits("3")
 }

@@ -88,6 +88,9 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 		d.pointAtSession()
 		return nil
 	}
+	if d.policy.Workspace.Commits && !(*changes.Set)(c).HasFiles(changes.Options{}) {
+		return nil // keepLeftOut keeps the commits
+	}
 	if d.keptDir == "" && ctx.Err() != nil {
 		// A microVM's changes survive in full only as a patch. So ignore the signal that
 		// has already arrived, and stop only at a second one.

@@ -1,6 +1,8 @@
 package changes
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -66,6 +68,7 @@ func newGitWork(from *Set, dir, gitDir, common string) *gitWork {
 	if w.Since.IsZero() { // a copy keeps the time only in its baseline
 		w.Since = from.source.Ledger.baseline().Since()
 	}
+	w.Landed = w.isBaseline
 	for i := range from.entries {
 		e := &from.entries[i]
 		if name, ok := w.relative(e.path); ok && (e.old.isBlob() || e.new.isBlob() || e.base.isBlob()) {
@@ -77,6 +80,13 @@ func newGitWork(from *Set, dir, gitDir, common string) *gitWork {
 		w.pending, w.err = w.repository.Pending(w.Work)
 	}
 	return w
+}
+
+func (w *gitWork) isBaseline(name string, content []byte) bool {
+	name = path.Join(w.dir, name)
+	base, _ := w.from.source.Ledger.lookup(name)
+	v, _ := measure(context.Background(), typeFile, bytes.NewReader(content), int64(len(content))) // memory cannot fail
+	return w.from.source.Ledger.placed(name) && base.Hash == v.hash
 }
 
 // relative translates a path of w.from to one in the git directory.
@@ -165,6 +175,9 @@ func (s *Set) withCommits(list []Change, o Options) []Change {
 	slices.SortStableFunc(list, func(a, b Change) int { return comparePaths(a.Path, b.Path) })
 	return list
 }
+
+// HasFiles reports whether anything but git's history has changed, and so belongs in a patch.
+func (s *Set) HasFiles(o Options) bool { return len(s.List(o)) > len(s.withCommits(nil, o)) }
 
 // leftOutOf returns the files of a git directory that did not reach the host. from and dir
 // say which directory that is, as in gitWork.

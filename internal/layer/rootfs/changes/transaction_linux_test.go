@@ -57,6 +57,7 @@ func TestMain(m *testing.M) {
 	}
 	set, err := Scan(context.Background(), Source{Lower: os.Args[2], Target: os.Args[2], Upper: os.Args[3]})
 	if err == nil {
+		set.IncludeCommits()
 		err = set.Apply(context.Background(), Options{})
 	}
 	if err != nil {

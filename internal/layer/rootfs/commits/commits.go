@@ -49,6 +49,8 @@ type Work struct {
 	// Since is when the commands last took in the host's changes. If it is zero, the
 	// times of the host's files count for nothing.
 	Since time.Time
+	// Landed, if not nil, reports whether the host's file is what commands last landed.
+	Landed func(name string, content []byte) bool
 }
 
 // Change names a file that is to change on the host.
@@ -187,7 +189,16 @@ func (m *merger) changedBeneath(dir string) []string {
 // it when they wrote f.
 func (m *merger) hostWrote(name string, f File) bool {
 	at := m.modified(name)
-	return !m.Since.IsZero() && (at.After(m.Since) || !f.Written.IsZero() && at.After(f.Written))
+	switch {
+	case m.Since.IsZero():
+		return false
+	case !f.Written.IsZero() && at.After(f.Written):
+		return true
+	case !at.After(m.Since):
+		return false
+	}
+	content, _ := m.read(name, maxList)
+	return m.Landed == nil || content == nil || !m.Landed(name, content)
 }
 
 // readAll returns nil only for no file.

@@ -38,6 +38,13 @@ func (m *merger) lastLogged(log *io.SectionReader) (gitdata.ID, bool) {
 	return to, ok && !to.IsZero()
 }
 
+// firstLogged returns the value that a log's first line moved its ref from.
+func (m *merger) firstLogged(log *io.SectionReader) (gitdata.ID, bool) {
+	data, _ := readAll("", log, maxText)
+	from, _, ok := parseLogLine(m.format, string(data[:bytes.IndexByte(data, '\n')+1]))
+	return from, ok && !from.IsZero()
+}
+
 // logChange is what happens to one of the host's logs.
 type logChange struct {
 	path     string

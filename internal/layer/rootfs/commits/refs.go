@@ -201,6 +201,10 @@ func (m *merger) baseOf(name string) (base value, known bool) {
 	case rewritten || base == value{}:
 		return base, true
 	}
+	// The commands' own log is only their word, so it can add a conflict but not lift one.
+	if from, ok := m.firstLogged(log.New); ok && from != base.id {
+		return base, false
+	}
 	return base, !m.hostWrote("packed-refs", loose)
 }
 
