@@ -111,7 +111,7 @@ func (h *series) alone(ctx context.Context, do func(*session) error) error {
 	case s.idle(ctx):
 		err = h.remount(ctx, s, nil)
 	default:
-		err = s.files.AddShields(ctx)
+		err = s.files.CatchUp(ctx)
 	}
 	if err != nil {
 		return err

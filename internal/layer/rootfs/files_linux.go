@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,9 +33,13 @@ type Files struct {
 	Disk Watches
 
 	masks     string // what masksOf made of View
-	shields   int    // how many of the session's are laid
 	snapshots snapshots
 	git       *changes.GitOverlay // see gitOverlay
+
+	// shields counts the session's shields that are laid, and caughtUp those that need no new
+	// sandbox. shielded says that the layer has ever had entries.
+	shields, caughtUp int
+	shielded          atomic.Bool
 
 	mu       sync.Mutex
 	hidden   []string // as in changes.Source; Sync adds to it
@@ -83,9 +88,10 @@ func (f *Files) Look(ctx context.Context, s *spec.Spec) error {
 		return nil
 	}
 	f.tree.Shield, f.masks = true, masksOf(seen)
-	if err := f.layShields(ctx); err != nil {
+	if err := f.layShields(ctx, false); err != nil {
 		return err
 	}
+	f.caughtUp = f.shields
 	return f.dropIdleMasks()
 }
 
@@ -110,6 +116,8 @@ func (f *Files) Refresh() (err error) {
 // Stop lets go of the sandbox's mounts. Call it before the helper is ended, which then takes
 // them apart.
 func (f *Files) Stop() {
+	f.shielding.Lock()
+	defer f.shielding.Unlock()
 	f.mu.Lock()
 	recorder, overlays := f.recorder, f.overlays
 	f.recorder, f.overlays, f.stopped = nil, nil, true

@@ -46,6 +46,9 @@ func (f *Files) Freezes() bool { return f.tree != nil && f.root.canLayer() == ni
 // Freeze turns the upper directories into frozen layers, which copies nothing of them. No
 // process may be running.
 func (f *Files) Freeze(ctx context.Context, open Opener) (Switch, error) {
+	if len(f.parts(checkpoint.Layers)) >= mounts.MaxFrozen {
+		return nil, errTooManyLayers
+	}
 	if err := cmp.Or(f.Record(ctx), f.needStore()); err != nil {
 		return nil, err
 	}
@@ -116,9 +119,6 @@ func (w *Work) commitWith(frozen []*checkpoint.Part, live *checkpoint.Part, copi
 
 func (w *Work) beginFreeze() (Switch, error) {
 	frozen := w.parts(checkpoint.Layers)
-	if len(frozen) >= mounts.MaxFrozen {
-		return nil, errTooManyLayers
-	}
 	if err := w.ledger.Baseline.Flush(); err != nil {
 		return nil, err
 	}
@@ -223,7 +223,7 @@ func (w *Work) checkpointOf(ctx context.Context, frozen []*checkpoint.Part, base
 // Restore goes to a checkpoint's layers. The Switch hands discard the removal of what has
 // been written since, which can take long and which nothing has to wait for.
 func (w *Work) Restore(ctx context.Context, to *checkpoint.Checkpoint, discard func(func() error)) (Switch, error) {
-	if err := cmp.Or(w.head.Origin.Admit("the checkpoint", to.Origin), w.needStore()); err != nil {
+	if err := cmp.Or(w.head.Origin.Admit("the checkpoint", to.Origin), to.CheckPlace(w.current.Load().Policy.Spec), w.needStore()); err != nil {
 		return nil, err
 	}
 	base, err := to.Baseline(checkpoint.Layers)

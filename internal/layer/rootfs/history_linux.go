@@ -80,6 +80,13 @@ func (w *Work) become(head *checkpoint.Checkpoint, base *baseline.Baseline) {
 	}
 	w.attachJournal()
 	w.ledger.Shield = func(save func(dir string) error) error { return w.root.shield(head, save) }
+	// A command that is running must not see the other session's Apply either. After a failure,
+	// this session's next call tries again.
+	head.OnShield(func() {
+		if f := w.current.Load(); f != nil {
+			_ = f.AddShields(context.Background())
+		}
+	})
 	// An overlay leaves a whiteout for a deleted file only if it knows of a lower one.
 	w.ledger.Applied = func() { _ = w.current.Load().Refresh() }
 }
@@ -120,7 +127,7 @@ func (r *Root) shield(own *checkpoint.Checkpoint, save func(dir string) error) e
 func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) {
 	w := r.newWork()
 	origin, err := r.origin(s)
-	if err := cmp.Or(err, r.canLayer(), origin.Admit("the checkpoint", from.Origin)); err != nil {
+	if err := cmp.Or(err, r.canLayer(), origin.Admit("the checkpoint", from.Origin), from.CheckPlace(s)); err != nil {
 		return w, err
 	}
 	base, err := from.Baseline(checkpoint.Layers)

@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,17 +29,18 @@ import (
 
 func (f *Files) shieldDir() string { return filepath.Join(f.State, mounts.ShieldName) }
 
-// LacksShields reports whether another session has applied changes that this sandbox's
-// shield does not cover yet.
+// LacksShields reports whether another session has applied changes since this sandbox last
+// caught up with that.
 func (f *Files) LacksShields() bool {
-	return f.Syncs() && len(f.parts(checkpoint.Shields)) > f.shields
+	return f.Syncs() && len(f.parts(checkpoint.Shields)) > f.caughtUp
 }
 
 // HasShields reports whether the session has any shield.
 func (w *Work) HasShields() bool { return len(w.parts(checkpoint.Shields)) > 0 }
 
 // layShields copies the shields that the sandbox lacks into its layer.
-func (f *Files) layShields(ctx context.Context) error {
+// mounted says that the overlay is already in use.
+func (f *Files) layShields(ctx context.Context, mounted bool) error {
 	if err := os.Mkdir(f.shieldDir(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -65,11 +67,48 @@ func (f *Files) layShields(ctx context.Context) error {
 			return swap(st.Uid, w.UID, uid), swap(st.Gid, w.GID, gid)
 		}
 	}
-	if err := copier.Merge(ctx, f.shieldDir(), dirs...); err != nil {
+	f.shielded.Store(true)
+	var err error
+	if mounted {
+		err = f.graft(ctx, copier, dirs)
+	} else {
+		err = copier.Merge(ctx, f.shieldDir(), dirs...)
+	}
+	if err != nil {
 		return fmt.Errorf("hide what another session has applied: %w", err)
 	}
 	f.shields = len(shields)
 	return nil
+}
+
+// graft adds layers to a shield that is in use. Each file arrives by a rename, so that no
+// command reads half of one.
+func (f *Files) graft(ctx context.Context, copier layers.Copier, dirs []string) error {
+	draft := filepath.Join(f.State, mounts.WorkPrefix+mounts.ShieldName)
+	agent := owner.New(f.root.config.IDs)
+	defer agent.Close()
+	var move func(name string) error
+	move = func(name string) error {
+		from, to := filepath.Join(draft, name), filepath.Join(f.shieldDir(), name)
+		have, err := os.Lstat(to)
+		if errors.Is(err, fs.ErrNotExist) {
+			return agent.Rename(from, to)
+		}
+		// The older shield wins, except that directories are merged.
+		if brought, _ := os.Lstat(from); err != nil || !have.IsDir() || brought == nil || !brought.IsDir() {
+			return err
+		}
+		entries, err := os.ReadDir(from)
+		for _, e := range entries {
+			err = errors.Join(err, move(filepath.Join(name, e.Name())))
+		}
+		return err
+	}
+	err := cmp.Or(agent.RemoveAll(draft), os.Mkdir(draft, 0o700), copier.Merge(ctx, draft, dirs...))
+	if err == nil {
+		err = move(".")
+	}
+	return errors.Join(err, agent.RemoveAll(draft))
 }
 
 func swap(id, from, to uint32) uint32 {
@@ -79,12 +118,40 @@ func swap(id, from, to uint32) uint32 {
 	return id
 }
 
-// AddShields is for a sandbox that LacksShields, and whose processes have to carry on.
+// AddShields lays the shields that a running sandbox lacks. Directories that are in use, and
+// that had no shield when they were first looked up, are not covered.
 func (f *Files) AddShields(ctx context.Context) error {
-	if err := f.layShields(ctx); err != nil {
+	f.shielding.Lock()
+	defer f.shielding.Unlock()
+	f.mu.Lock()
+	stopped := f.stopped
+	f.mu.Unlock()
+	if stopped || !f.Syncs() {
+		return nil
+	}
+	return cmp.Or(f.layShields(ctx, true), f.updateRecorder(), f.Refresh())
+}
+
+// CatchUp is AddShields for a sandbox that LacksShields, and whose processes have to carry on.
+func (f *Files) CatchUp(ctx context.Context) error {
+	count := len(f.parts(checkpoint.Shields))
+	if err := f.AddShields(ctx); err != nil {
 		return err
 	}
-	return errors.Join(f.updateRecorder(), f.Refresh())
+	f.caughtUp = count
+	return nil
+}
+
+// liftShields lets a running sandbox see what others have applied.
+func (f *Files) liftShields() error {
+	if !f.shielded.Load() && !f.HasShields() {
+		return nil
+	}
+	if err := cmp.Or(f.clearShield("."), f.DropShields()); err != nil {
+		return err
+	}
+	f.shields, f.caughtUp = 0, 0
+	return nil
 }
 
 // DropShields lets the session's next sandbox see what others have applied.

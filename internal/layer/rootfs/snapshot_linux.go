@@ -118,7 +118,7 @@ func (f *Files) snapshotMemory(ctx context.Context, dst string, open Opener, las
 			return nil, err
 		}
 		src := fdPath(dir)
-		copier := layers.Copier{Map: f.root.config.IDs, Skip: func(entry string, st *unix.Stat_t) bool {
+		copier := layers.Copier{Map: f.root.config.IDs, InMemory: true, Skip: func(entry string, st *unix.Stat_t) bool {
 			rest := entry[len(name):]
 			return st.Dev != top.Dev || f.setUpMade(n.Path+rest, src+rest, st)
 		}}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -114,7 +115,7 @@ func (f *Files) LookAgain(ctx context.Context) (*Host, error) {
 		unlock()
 		return nil, err
 	}
-	h.Remount = f.HasShields() || masksOf(h.view) != f.masks
+	h.Remount = f.HasShields() || f.shielded.Load() || masksOf(h.view) != f.masks
 	return h, nil
 }
 
@@ -127,11 +128,8 @@ func (f *Files) Sync(ctx context.Context, h *Host, open Opener, inUse []string) 
 		slices.Sort(f.hidden)
 		f.hidden = slices.Compact(f.hidden)
 		f.mu.Unlock()
-		if f.HasShields() {
-			if err := cmp.Or(f.clearShield("."), f.DropShields()); err != nil {
-				return err
-			}
-			f.shields = 0
+		if err := f.liftShields(); err != nil {
+			return err
 		}
 		changes.AwaitFileClock(h.now)
 		if err := f.Refresh(); err != nil {
@@ -175,45 +173,64 @@ func (f *Files) syncMount(ctx context.Context, h *Host, mount string, inUse []st
 		defer done()
 		return stack.Transparent(name)
 	}
-	if err := f.hideNewMasks(h.view, sides); err != nil {
-		return err
-	}
-	var stuck []string
-	for _, name := range inUse {
-		rest, ok := pathname.Cut(name, w.Path)
-		if !ok || rest == "" {
-			continue
-		}
-		dir, err := f.ledger.Baseline.Unpin(sides, rest[1:])
-		if err != nil {
-			return err
-		}
-		if dir != "" && !slices.Contains(stuck, dir) {
-			stuck = append(stuck, dir)
-		}
-	}
+	errMasks := f.hideNewMasks(h.view, sides)
+	pinned, errPins := f.unpin(sides, inUse)
 	stack, done, err := f.openStack()
-	if err != nil {
-		return err
+	if err := cmp.Or(errPins, err); err != nil {
+		return errors.Join(errMasks, err)
 	}
 	defer done()
 	sides.Shared = stack.Transparent
-	if len(stuck) == 0 {
-		return f.ledger.Baseline.Sync(ctx, sides)
+	stuck := slices.DeleteFunc(pinned, func(dir string) bool { return !f.ledger.Baseline.Stuck(sides, dir) })
+	var errStuck error
+	if len(stuck) > 0 {
+		errStuck = fmt.Errorf("the host has replaced the directory %s while a process was running, so commands still see the old one; "+
+			"end the session's processes, and sync again", changes.Some(stuck))
 	}
-	// Commands do not see the host's new files there, so writing one must still be a conflict.
-	skip := sides.Skip
-	sides.Skip = func(name string) bool { return skip(name) || slices.Contains(stuck, name) }
-	sides.Now = source.Since
-	return cmp.Or(f.ledger.Baseline.Sync(ctx, sides), fmt.Errorf(
-		"the host has replaced the directory %s, which a running process is using, so commands still see the old one; end that process, and sync again",
-		changes.Some(stuck)))
+	// A directory that commands made, and that is in use, does not show the host's files in it.
+	next := sides
+	next.Shared = func(name string) bool { return stack.Transparent(name) && sides.Agree(name) }
+	next.Skip = func(name string) bool { return sides.Skip(name) || slices.Contains(stuck, name) }
+	if errStuck != nil {
+		next.Now = source.Since // so that writing a file which commands could not see is a conflict
+	}
+	return errors.Join(errMasks, errStuck, f.ledger.Baseline.Sync(ctx, next))
+}
+
+// unpin withdraws the stale paths that processes are using. It returns the directories that
+// the overlay keeps cached: those on the way to such a path, or to a mount.
+func (f *Files) unpin(sides baseline.Sides, inUse []string) (pinned []string, err error) {
+	relative := func(inside string) (string, bool) {
+		rest, ok := pathname.Cut(inside, f.View.Workspace.Path)
+		return strings.TrimPrefix(rest, "/"), ok && rest != ""
+	}
+	aboveMounts, dirs := map[string]bool{}, map[string]bool{}
+	for _, n := range f.View.Nodes {
+		name, ok := relative(n.Path)
+		for name = path.Dir(name); ok && name != "."; name = path.Dir(name) {
+			aboveMounts[name], dirs[name] = true, true
+		}
+	}
+	for _, inside := range inUse {
+		name, ok := relative(inside)
+		if !ok {
+			continue
+		}
+		if err := f.ledger.Baseline.Unpin(sides, name, func(dir string) bool { return !aboveMounts[dir] }); err != nil {
+			return nil, err
+		}
+		for ; name != "."; name = path.Dir(name) {
+			dirs[name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(dirs)), nil
 }
 
 // hideNewMasks takes out of the workspace the host's files that need a mask and have none.
 // A running sandbox can gain no mount.
 func (f *Files) hideNewMasks(seen *view.View, sides baseline.Sides) error {
 	w := f.View.Workspace
+	var errs []error
 	for _, mask := range seen.Masked {
 		rest, inWorkspace := pathname.Cut(mask.Path, w.Source)
 		if !inWorkspace || rest == "" || f.View.Cover(w.Path+rest) != w {
@@ -230,10 +247,10 @@ func (f *Files) hideNewMasks(seen *view.View, sides baseline.Sides) error {
 			err = errors.New("commands have written beneath it")
 		}
 		if err != nil {
-			return fmt.Errorf("%s has to be hidden, which cannot be done while processes run (%w); end them, and sync again", mask.Path, err)
+			errs = append(errs, fmt.Errorf("%s has to be hidden, which cannot be done while processes run (%w); end them, and sync again", mask.Path, err))
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // asCommandsOwner runs do on a thread whose new files belong to the commands. The host's root

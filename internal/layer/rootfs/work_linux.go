@@ -60,6 +60,8 @@ type Work struct {
 	ledger    *changes.Ledger
 	workspace fs.FileInfo // a copy-on-write workspace's host directory, at the first Look
 	current   atomic.Pointer[Files]
+	// shielding is held while another session's Apply adds to the current sandbox's shield.
+	shielding sync.Mutex
 	// releaseNotifier ends the hold that Begin takes.
 	releaseNotifier func()
 }
@@ -154,6 +156,8 @@ func (w *Work) written(name string) changes.Source {
 	source := changes.Source{Upper: filepath.Join(w.liveDir(), name), Map: w.root.config.IDs, Temp: w.root.config.Spec.StateDir}
 	if dirs := w.stack(name); len(dirs) > 0 {
 		source.Upper, source.Frozen = dirs[0], dirs[1:]
+	} else if w.layered {
+		source.Upper = "" // nothing was written, and no sandbox has started since
 	}
 	return source
 }

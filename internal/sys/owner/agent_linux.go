@@ -152,7 +152,7 @@ func (a *Agent) Opaque(dir int) (bool, error) {
 // CopiedUp reports whether an open file of an upper layer began as a file of
 // the layer below.
 func CopiedUp(file *os.File) bool {
-	_, err := unix.Fgetxattr(int(file.Fd()), "user.overlay.origin", nil)
+	_, err := unix.Fgetxattr(int(file.Fd()), OriginAttr, nil)
 	return err == nil
 }
 

@@ -8,8 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// OpaqueAttr is the attribute that marks a directory of a layer as opaque.
-const OpaqueAttr = "user.overlay.opaque"
+// The attributes by which an overlay marks a directory as opaque, and a file as copied up.
+const (
+	OpaqueAttr = "user.overlay.opaque"
+	OriginAttr = "user.overlay.origin"
+)
 
 // Xattr is an extended attribute.
 type Xattr struct {

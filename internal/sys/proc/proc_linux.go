@@ -175,7 +175,7 @@ func (s Tree) Pause() (resume func()) {
 func (s Tree) InUse() (paths []string) {
 	processes, _ := s.Processes(nil)
 	for _, p := range processes {
-		links := []string{"cwd"}
+		links := []string{"cwd", "exe"}
 		for _, dir := range []string{"fd", "map_files"} {
 			names, _ := p.Names(dir)
 			for _, name := range names {

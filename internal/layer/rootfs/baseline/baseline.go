@@ -83,6 +83,7 @@ type Baseline struct {
 	since int64
 
 	journal journal
+	onDir   func(name string)
 }
 
 // New returns an empty baseline.
@@ -177,12 +178,24 @@ func (b *Baseline) All() map[string]Record {
 	return all
 }
 
+// OnDir has notify called, with the baseline locked, whenever a path's record becomes that of
+// a directory. nil ends that.
+func (b *Baseline) OnDir(notify func(name string)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.onDir = notify
+}
+
 // Set records a path's baseline. It reaches the journal at the next Flush.
 func (b *Baseline) Set(name string, r Record) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if old, ok := b.own(name); ok && old == r {
+	old, ok := b.own(name)
+	if ok && old == r {
 		return
+	}
+	if r.IsDir() && !old.IsDir() && b.onDir != nil {
+		b.onDir(name)
 	}
 	b.set(name, r)
 	b.journal.addRecord(name, r)

@@ -204,7 +204,9 @@ func readFrames(name string, kind, otherKind byte, use func(kind byte, body []by
 		case head[0] == kind || head[0] == otherKind:
 			body := make([]byte, length)
 			_, err = f.ReadAt(body, end+headerLen)
-			err = cmp.Or(err, use(head[0], body))
+			if err := cmp.Or(err, use(head[0], body)); err != nil {
+				return end, err
+			}
 		}
 		end += headerLen + length
 	}
@@ -243,10 +245,11 @@ func (b *Baseline) replay(kind byte, body []byte) error {
 	return nil
 }
 
-// Repair cuts off the unfinished frame that a crash may have left at a journal's end.
+// Repair cuts off what a crash or a power cut has left unfinished at a journal's end. The
+// paths whose records go with it are judged by their timestamps, against an earlier Since.
 func Repair(name string) error {
-	end, err := readFrames(name, 0, 0, nil)
-	if err != nil {
+	end, err := readFrames(name, recordsFrame, sinceFrame, New().replay)
+	if err != nil && !errors.Is(err, errFrame) {
 		return fmt.Errorf("%s is damaged: %w", name, err)
 	}
 	if err := os.Truncate(name, end); !errors.Is(err, fs.ErrNotExist) {

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -50,9 +51,13 @@ func TestJournalFormat(t *testing.T) {
 func TestJournalSurvivesACrashAtAnyByte(t *testing.T) {
 	whole, err := os.ReadFile(sampleJournal(t))
 	must(t, err)
+	tails := [][]byte{make([]byte, 100)} // as a power cut leaves
 	for cut := range len(whole) {
+		tails = append(tails, whole[:cut])
+	}
+	for _, tail := range tails {
 		name := filepath.Join(t.TempDir(), Journal)
-		must(t, os.WriteFile(name, append(whole[:len(whole):len(whole)], whole[:cut]...), 0o600))
+		must(t, os.WriteFile(name, slices.Concat(whole, tail), 0o600))
 		must(t, Repair(name))
 		b, err := Load([]string{name})
 		must(t, err)
@@ -67,7 +72,7 @@ func TestJournalSurvivesACrashAtAnyByte(t *testing.T) {
 		content := ""
 		b.Contents(map[owner.Hash]bool{first.Hash: true}, []string{name}, func(_ owner.Hash, data []byte) { content = string(data) })
 		if first != sampleRecord || !later.Unknown || content != "one" || b.Since().UnixNano() != 7 {
-			t.Fatalf("cut at %d: got %v, %v, %q and %v", cut, first, later, content, b.Since())
+			t.Fatalf("with the tail %x: got %v, %v, %q and %v", tail, first, later, content, b.Since())
 		}
 	}
 }

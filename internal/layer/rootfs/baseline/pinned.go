@@ -5,60 +5,78 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 )
 
-// Unpin prepares a path that a process is using for the next Sync. An overlay keeps such a
-// path, and the directories above it, bound to the host's old files even after the host has
-// replaced them. Unpin withdraws the first that is stale, so that Sync copies it in anew. The
-// process keeps the old file, as it would on the host.
-//
-// An overlay cannot let go of a directory that the host has removed, or that commands have
-// written in. If the host has replaced such a directory, Unpin returns it as stuck.
-func (b *Baseline) Unpin(sides Sides, name string) (stuck string, err error) {
+// An overlay keeps a path that is in use, and the directories above it, bound to the files
+// that it first found, even after the host has replaced them. This file mends that before a
+// Sync, or finds out that it cannot. The Sides' Shared says only what the layers say here:
+// that none of them has the path.
+
+// Unpin withdraws the first stale file or directory on the way to a path that a process is
+// using, so that Sync copies it in anew. The process keeps the old one, as it would on the host.
+func (b *Baseline) Unpin(sides Sides, name string, mayRemove func(dir string) bool) error {
 	for end := 0; end < len(name); end++ {
 		part, _, _ := strings.Cut(name[end:], "/")
 		end += len(part)
 		at := name[:end]
 		own, err := sides.Session.Lstat(at)
 		if err != nil || sides.Skip(at) {
-			return "", nil
+			return nil
 		}
-		host, err := sides.Host.Lstat(at)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", nil
-		}
-		if !sides.Shared(at) {
-			r, _ := b.Own(at)
-			if own.IsDir() && host != nil && !r.Whole && r.Stamp.Inode != 0 && r.Stamp.Inode != StampOf(host).Inode {
-				return at, nil
-			}
-			continue
-		}
-		if host == nil || !sameTimes(host, own) || own.IsDir() && !listable(sides.Session, at) {
-			err := b.Withdraw(sides, at)
-			if _, errStat := sides.Session.Lstat(at); errStat == nil && host != nil {
-				return at, nil
-			}
-			return "", err
+		if sides.Shared(at) && !sides.Agree(at) && (!own.IsDir() || mayRemove(at)) {
+			return b.Withdraw(sides, at)
 		}
 	}
-	return "", nil
+	return nil
 }
 
-// sameTimes stands in for os.SameFile, since an overlay gives files other device and inode numbers.
-func sameTimes(a, b fs.FileInfo) bool {
-	x, y := StampOf(a), StampOf(b)
-	return x.Changed == y.Changed && x.Modified == y.Modified
-}
-
-func listable(root *os.Root, name string) bool {
-	dir, err := root.Open(name)
-	if err == nil {
-		defer dir.Close()
-		_, err = dir.Readdirnames(1)
+// Agree reports whether the session has the host's very file at a path, or both have none. A
+// file that the host has changed during the Sync counts as agreeing, since the next one takes it.
+func (sides Sides) Agree(name string) bool {
+	own, _ := sides.Session.Lstat(name)
+	host, _ := sides.Host.Lstat(name)
+	if host != nil && StampOf(host).Changed > sides.Now.UnixNano() {
+		return true
 	}
-	return !errors.Is(err, fs.ErrNotExist)
+	if own == nil || host == nil {
+		return own == nil && host == nil
+	}
+	// An overlay gives files other device and inode numbers, so os.SameFile cannot tell.
+	a, b := StampOf(own), StampOf(host)
+	return a.Changed == b.Changed && a.Modified == b.Modified && own.Mode() == host.Mode()
+}
+
+// Stuck reports whether a directory that is in use shows other entries than the host's, and
+// Sync cannot mend that. It can if the directory is Whole, by copying.
+func (b *Baseline) Stuck(sides Sides, dir string) bool {
+	host, errHost := sides.Host.Lstat(dir)
+	own, errOwn := sides.Session.Lstat(dir)
+	if errHost != nil || errOwn != nil || !own.IsDir() || sides.Skip(dir) {
+		return false
+	}
+	seen, err := namesAt(sides.Session, dir)
+	if errors.Is(err, fs.ErrNotExist) { // its lower directory has been removed
+		return true
+	}
+	if r, known := b.Lookup(dir); known && (r.Whole || !r.IsDir()) || StampOf(host).Changed > sides.Now.UnixNano() {
+		return false
+	}
+	hosts, _ := namesAt(sides.Host, dir)
+	return slices.ContainsFunc(append(seen, hosts...), func(name string) bool {
+		name = path.Join(dir, name)
+		return !sides.Skip(name) && sides.Shared(name) && !sides.Agree(name)
+	})
+}
+
+func namesAt(root *os.Root, dir string) ([]string, error) {
+	f, err := root.Open(dir + "/.")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Readdirnames(0)
 }
 
 // Withdraw removes a path that the session has not written from its view, without making
@@ -66,7 +84,7 @@ func listable(root *os.Root, name string) bool {
 func (b *Baseline) Withdraw(sides Sides, name string) error {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 		if r, known := b.Own(dir); known {
-			r.Stamp = Stamp{Inode: r.Stamp.Inode} // so that Sync lists it
+			r.Stamp = Stamp{} // so that Sync lists it
 			b.Set(dir, r)
 		} else if info, err := sides.Session.Lstat(dir); err == nil {
 			b.Set(dir, Record{State: State{Mode: ModeOf(info.Mode())}})

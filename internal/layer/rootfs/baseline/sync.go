@@ -96,7 +96,7 @@ func (s *syncer) entries(ctx context.Context, dir string, host *os.Root, find fi
 	}
 	records := s.In(dir, func(r Record) bool { return r.Exists() || r.Unknown })
 	if all && host != nil {
-		names, err := namesIn(host)
+		names, err := namesAt(host, ".")
 		if err != nil {
 			return false, err
 		}
@@ -152,15 +152,6 @@ func closeRoot(dir *os.Root) {
 	if dir != nil {
 		dir.Close()
 	}
-}
-
-func namesIn(dir *os.Root) ([]string, error) {
-	f, err := dir.Open(".")
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return f.Readdirnames(0)
 }
 
 // one syncs a path, and all beneath it.
@@ -226,7 +217,7 @@ func (s *syncer) directories(ctx context.Context, name string, base Record, host
 		}
 	}
 	if gained {
-		base.Stamp = Stamp{Inode: StampOf(host.info).Inode}
+		base.Stamp = Stamp{}
 	}
 	s.Set(name, base)
 	dir, err := host.enter()
@@ -237,7 +228,7 @@ func (s *syncer) directories(ctx context.Context, name string, base Record, host
 	// The stamp spares the next Sync a listing, so it waits until every entry is in.
 	complete, err := s.entries(ctx, name, dir, find, gained)
 	if complete && err == nil {
-		base.Stamp = cmp.Or(s.stamp(host), base.Stamp)
+		base.Stamp = s.stamp(host)
 		s.Set(name, base)
 	}
 	return err

@@ -20,15 +20,14 @@ import (
 type recording struct {
 	*Recorder
 	collector
-	records *baseline.Baseline
-	upper   *written
+	upper *written
 }
 
 // pass records the entries of some directories of the upper layer.
 func (r *Recorder) pass(ctx context.Context, dirs []string) (err error) {
 	src := r.source
 	src.Frozen = nil // they were recorded before they froze
-	p := &recording{Recorder: r, collector: collector{Set: &Set{source: src}, agent: owner.New(src.Map)}, records: src.Ledger.baseline()}
+	p := &recording{Recorder: r, collector: collector{Set: &Set{source: src}, agent: owner.New(src.Map)}}
 	p.Set.source.Since = p.records.Since()
 	defer p.agent.Close()
 	if p.lower, err = openTree(p.agent, src.Lower, ""); err != nil {
@@ -129,9 +128,8 @@ func (p *recording) hosts(name string) baseline.Record {
 	if r.IsBlob() {
 		r.Size = st.Size
 	}
-	r.Stamp = stampOf(&st)
-	if r.IsDir() {
-		r.Stamp = baseline.Stamp{Inode: st.Ino} // with its times, Sync would not look for new entries
+	if !r.IsDir() { // a directory's stamp would keep Sync from looking for new entries
+		r.Stamp = stampOf(&st)
 	}
 	return r
 }

@@ -17,9 +17,10 @@ import (
 // the host's version as soon as a path appears there. It looks only at directories that
 // the host has too, so a new tree costs it one record. A nil Recorder does nothing.
 type Recorder struct {
-	watch  *watch
-	cancel context.CancelFunc
-	done   chan struct{}
+	records *baseline.Baseline
+	watch   *watch
+	cancel  context.CancelFunc
+	done    chan struct{}
 
 	mu      sync.Mutex // held during a pass
 	source  Source
@@ -32,11 +33,15 @@ func NewRecorder(src Source) (*Recorder, error) {
 	r := &Recorder{watch: newWatch(), done: make(chan struct{}), covered: map[string]bool{}}
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
-	go r.follow(ctx)
 	if err := r.Update(src); err != nil {
-		r.Close()
+		r.cancel()
+		r.watch.close()
 		return nil, err
 	}
+	// An Apply or a Sync can make a directory that commands created one that the host has too.
+	r.records = src.Ledger.baseline()
+	r.records.OnDir(r.watch.makeDue)
+	go r.follow(ctx)
 	return r, nil
 }
 
@@ -104,6 +109,7 @@ func (r *Recorder) Close() {
 	if r != nil {
 		r.cancel()
 		<-r.done
+		r.records.OnDir(nil)
 		r.watch.close()
 	}
 }

@@ -55,7 +55,7 @@ var ErrUnfinished = errors.New("applied in part, and the next Apply there will f
 
 // Source describes a copy-on-write directory.
 type Source struct {
-	Upper string
+	Upper string // empty if nothing has been written
 	// Frozen lists the layers between Upper and Lower, top first.
 	Frozen []string
 	// Lower is the lower layer's directory. If LowerIn is set, Lower is an image's root

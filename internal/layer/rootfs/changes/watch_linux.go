@@ -171,6 +171,13 @@ func (w *watch) due() []string {
 	return dirs
 }
 
+// makeDue makes a directory due, whether or not it is watched.
+func (w *watch) makeDue(name string) {
+	notifier.Lock()
+	defer notifier.Unlock()
+	watchedDir{w, name}.mark()
+}
+
 // retry makes directories due again, and all that are watched, since a pass that has failed
 // may have begun to watch one without recording it.
 func (w *watch) retry(dirs []string) {

@@ -20,7 +20,7 @@ type written struct {
 
 func openWritten(agent *owner.Agent, src *Source) (*written, error) {
 	// A stack takes a missing layer for an empty one, which would hide a loss of work.
-	if err := unix.Access(src.Upper, unix.F_OK); err != nil {
+	if err := unix.Access(src.Upper, unix.F_OK); err != nil && src.Upper != "" {
 		return nil, &fs.PathError{Op: "open", Path: src.Upper, Err: err}
 	}
 	stack, err := layers.Open(agent, append([]string{src.Upper}, src.Frozen...)...)

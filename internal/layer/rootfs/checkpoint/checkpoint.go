@@ -63,6 +63,7 @@ type Checkpoint struct {
 	mu       sync.Mutex
 	stacks   Stacks // nil once closed
 	baseline *baseline.Baseline
+	onShield func()
 }
 
 // New returns a checkpoint that holds the parts until Close. The caller keeps its own

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -56,7 +57,7 @@ func (m *manifest) write(name string) error {
 	m.Sum = m.sum()
 	data, err := json.MarshalIndent(m, "", "\t")
 	if err == nil {
-		err = os.WriteFile(name+draftSuffix, append(data, '\n'), 0o600)
+		err = writeDurably(name+draftSuffix, append(data, '\n'))
 	}
 	if err == nil {
 		err = os.Rename(name+draftSuffix, name)
@@ -65,6 +66,17 @@ func (m *manifest) write(name string) error {
 		_ = os.Remove(name + draftSuffix)
 	}
 	return err
+}
+
+// writeDurably waits for the disk, so that a power cut cannot leave an empty manifest in
+// place of the old one.
+func writeDurably(name string, data []byte) error {
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return cmp.Or(err, f.Sync(), f.Close())
 }
 
 func damaged(name string, cause error) error { return fmt.Errorf("%s is damaged: %w", name, cause) }

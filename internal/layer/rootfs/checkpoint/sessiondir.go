@@ -10,7 +10,27 @@ import (
 
 // CheckSessionDir refuses a lasting session's directory that commands could write to, or that
 // an Apply could.
-func CheckSessionDir(s *spec.Spec, dir string) error {
+func CheckSessionDir(s *spec.Spec, dir string) error { return checkOutside(s, "the session's", dir) }
+
+// CheckPlace is CheckSessionDir for a checkpoint's files, which are used where they lie.
+func (c *Checkpoint) CheckPlace(s *spec.Spec) error {
+	checked := map[*Store]bool{}
+	for _, parts := range c.all() {
+		for _, p := range parts {
+			// A temporary store is as safe as the state directory.
+			if checked[p.store] || p.store.temporary {
+				continue
+			}
+			checked[p.store] = true
+			if err := checkOutside(s, "the checkpoint's", p.store.dir); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkOutside(s *spec.Spec, whose, dir string) error {
 	writable := []string{}
 	if w := s.Workspace; w != nil && !w.InImage {
 		writable = append(writable, w.Dir)
@@ -23,7 +43,7 @@ func CheckSessionDir(s *spec.Spec, dir string) error {
 	dir = resolveExisting(dir)
 	for _, name := range writable {
 		if name = resolveExisting(name); pathname.Within(dir, name) || pathname.Within(name, dir) {
-			return spec.Conflict(fmt.Sprintf("the session's directory %s overlaps %s, which commands write to; keep it elsewhere", dir, name))
+			return spec.Conflict(fmt.Sprintf("%s directory %s overlaps %s, which commands write to; keep it elsewhere", whose, dir, name))
 		}
 	}
 	return nil

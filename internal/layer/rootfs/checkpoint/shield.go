@@ -50,15 +50,30 @@ func Others(workspace Path, own *Checkpoint) (others []*Checkpoint) {
 	return others
 }
 
+// OnShield has notify called after c has got a shield, and before the Apply writes anything.
+// Clones do not inherit it.
+func (c *Checkpoint) OnShield(notify func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onShield = notify
+}
+
 // Shield adds a shield to each of the Others.
 func Shield(workspace Path, own *Checkpoint, shield *Part) {
+	var notify []func()
 	shielding.Lock()
-	defer shielding.Unlock()
 	for _, c := range Others(workspace, own) {
 		c.mu.Lock()
 		if c.stacks != nil {
 			c.stacks[Shields] = append(c.stacks[Shields], shield.Hold())
 		}
+		if c.stacks != nil && c.onShield != nil {
+			notify = append(notify, c.onShield)
+		}
 		c.mu.Unlock()
+	}
+	shielding.Unlock()
+	for _, call := range notify {
+		call()
 	}
 }

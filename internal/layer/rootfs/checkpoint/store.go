@@ -21,8 +21,9 @@ const (
 
 // Store is a directory of parts. It is safe for concurrent use.
 type Store struct {
-	dir string
-	ids ids.Map
+	dir       string
+	ids       ids.Map
+	temporary bool
 	// finish runs when the store is closed and its last part is released.
 	finish func() error
 
@@ -61,6 +62,7 @@ func Temporary(base string, m ids.Map) (*Store, error) {
 		return nil, err
 	}
 	s := newStore(dir, m, true, func() error { return state.Remove(dir, m) })
+	s.temporary = true
 	if err := makeSearchable(filepath.Join(dir, partsDir)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -23,6 +23,9 @@ type Copier struct {
 	Skip func(name string, st *unix.Stat_t) bool
 	// Owner, if not nil, chooses each copy's owner.
 	Owner func(st *unix.Stat_t) (uid, gid uint32)
+	// InMemory says that Snapshot reads a tmpfs, where a write through a mapping leaves no
+	// timestamp. It then compares every file's content.
+	InMemory bool
 	// Whiteouts lists, by directory, further names for Merge to hide.
 	Whiteouts map[string][]string
 }
@@ -39,10 +42,11 @@ type fileID struct{ device, inode uint64 }
 
 // target is a directory of the new layer. It is made when it gets its first entry.
 type target struct {
-	parent *target
-	path   string
-	fd     int  // -1 until it is made
-	made   bool // and not found, so that it needs its attributes
+	parent       *target
+	path         string
+	fd           int  // -1 until it is made
+	made         bool // and not found, so that it needs its attributes
+	hasWhiteouts bool
 	// attrs are set last, since the caller may have no access to an entry afterwards.
 	attrs []owner.Attr
 }
@@ -194,6 +198,14 @@ func (r *copying) describe(t *target, name string, st *unix.Stat_t) error {
 func (r *copying) whiteout(t *target, name string) error {
 	if err := r.open(t); err != nil {
 		return err
+	}
+	// An overlay lists the whiteouts of a directory that only one layer has, unless that
+	// directory says that it was copied up.
+	if !t.hasWhiteouts {
+		t.hasWhiteouts = true
+		if err := unix.Fsetxattr(t.fd, owner.OriginAttr, nil, 0); err != nil && !errors.Is(err, unix.ENOTSUP) {
+			return err
+		}
 	}
 	return unix.Mknodat(t.fd, name, unix.S_IFCHR, 0)
 }

@@ -90,7 +90,7 @@ func (s snapshot) dir(ctx context.Context, to *target, from *Dir, st *unix.Stat_
 	} else if names, err = from.Names(); err != nil {
 		return nil, at(to.path, err)
 	}
-	if last.stamp != now.stamp && (depth > 0 || !whole) {
+	if last.stamp != now.stamp && (depth > 0 || !whole) { // an empty layer is left out
 		if err := s.open(to); err != nil {
 			return nil, at(to.path, err)
 		}
@@ -157,7 +157,7 @@ func (s snapshot) see(ctx context.Context, dir int, name string, st *unix.Stat_t
 		return nil, err
 	}
 	defer f.Close()
-	now.racy = now.racy || owner.OpenForWriting(f)
+	now.racy = now.racy || s.InMemory || owner.OpenForWriting(f)
 	if now.racy || hash {
 		now.hash = new(owner.Hash)
 		*now.hash, err = owner.HashOf(ctx, f, st.Size)

@@ -1,0 +1,189 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandbox/sandbox"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
+	"github.com/sandbox/sandbox/internal/test/testenv"
+	"github.com/sandbox/sandbox/rootfs"
+)
+
+// stage is a session and a person on one workspace.
+type stage struct {
+	*testing.T
+	dir string
+	sb  *sandbox.Sandbox
+	s   *sandbox.Session
+}
+
+func newStage(t *testing.T, files map[string]string, hidden ...string) *stage {
+	dir := filepath.Join(t.TempDir(), "workspace")
+	it.Must(t, os.Mkdir(dir, 0o755))
+	addFiles(t, dir, files)
+	t.Chdir(dir)
+	sb := newSandbox(t, sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()), sandbox.WithHidden(hidden...))
+	return &stage{t, dir, sb, openSession(t, sb)}
+}
+
+func (st *stage) inside(script string) { st.Helper(); output(st.T, st.s, script) }
+func (st *stage) person(script string) { st.Helper(); scriptIn(st.T, st.dir, script, nil) }
+func (st *stage) sync()                { st.Helper(); it.Must(st, st.s.Sync(st.Context())) }
+
+func (st *stage) serveIn(dir string) {
+	startReady(st.Context(), st.T, st.s, sandbox.Shell("cd "+dir+" && echo ready && exec sleep 1000"))
+}
+
+func (st *stage) apply(s *sandbox.Session) error {
+	c, err := s.Changes(st.Context())
+	it.Must(st, err)
+	defer c.Close()
+	return c.Apply(st.Context())
+}
+
+func (st *stage) fork() *sandbox.Session { return forkOf(st.T, st.sb, checkpointOf(st.T, st.s)) }
+
+// In each case an overlay could show a stale d/f, or none, after the person has written it.
+// Commands must then either see that edit or be kept from applying over it.
+func TestStaleViewNeverOverwritesAnEdit(t *testing.T) {
+	const replace = "mv d ../old; cp -r ../old d; echo person >>d/f"
+	old := map[string]string{"d/f": "base\n", "d/g": "base\n", "d/key": "secret"}
+	for name, c := range map[string]struct {
+		files   map[string]string
+		hidden  []string
+		prepare func(*stage)
+		stuck   bool
+	}{
+		"a process in an applied directory": {prepare: func(st *stage) {
+			st.inside("mkdir d")
+			st.serveIn("d")
+			it.Must(st, st.apply(st.s))
+			st.person("echo person >d/f")
+		}},
+		"a process in a replaced directory": {files: old, prepare: func(st *stage) {
+			st.serveIn("d")
+			st.person(replace)
+		}},
+		"a mask in a replaced directory": {files: old, hidden: []string{"d/key"}, stuck: true, prepare: func(st *stage) {
+			st.serveIn("/")
+			st.person(replace)
+		}},
+		"a directory that a shield has left": {files: old, stuck: true, prepare: func(st *stage) {
+			fork := st.fork()
+			st.serveIn("/")
+			output(st.T, fork, "echo fork >d/g")
+			it.Must(st, st.apply(fork))
+			st.sync()
+			st.serveIn("d")
+			st.person(replace)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			st := newStage(t, c.files, c.hidden...)
+			c.prepare(st)
+			if err := st.s.Sync(t.Context()); (err != nil) != c.stuck {
+				t.Fatalf("Sync returned %v", err)
+			}
+			st.inside("echo agent >>d/f")
+			err := st.apply(st.s)
+			if _, conflict := errors.AsType[*rootfs.ConflictError](err); conflict != c.stuck {
+				t.Errorf("Apply returned %v", err)
+			}
+			if got := hostFile(st.dir + "/d/f"); !strings.Contains(got, "person") {
+				t.Errorf("the host has %q", got)
+			}
+		})
+	}
+}
+
+func TestBaselineIsKeptInDirectoriesThatBeganAsNew(t *testing.T) {
+	for _, applied := range []bool{false, true} {
+		st := newStage(t, map[string]string{"a": ""})
+		st.inside("mkdir d; echo 1 >d/a")
+		if applied {
+			it.Must(t, st.apply(st.s))
+		}
+		st.person("mkdir -p d/sub; echo base >d/sub/f")
+		st.sync()
+		st.inside("echo agent >>d/sub/f")
+		st.person("echo person >>d/sub/f")
+		st.sync()
+		if _, conflict := errors.AsType[*rootfs.ConflictError](st.apply(st.s)); !conflict {
+			t.Errorf("applied first: %t: no conflict, and the host has %q", applied, hostFile(st.dir+"/d/sub/f"))
+		}
+	}
+}
+
+func TestRunningCommandDoesNotSeeAnotherForksApply(t *testing.T) {
+	st := newStage(t, map[string]string{"d/f": "base\n"})
+	fork := st.fork()
+	wait, release, err := os.Pipe()
+	it.Must(t, err)
+	defer wait.Close()
+	cmd := sandbox.Shell("cat d/f >/dev/null; echo ready; cat; echo $(cat d/f; ls d)")
+	cmd.Stdin = wait
+	_, next := startReady(t.Context(), t, fork, cmd)
+	st.inside("echo other >d/f; touch d/new")
+	it.Must(t, st.apply(st.s))
+	it.Must(t, release.Close())
+	if got := strings.TrimSpace(next()); got != "base f" {
+		t.Errorf("the fork saw %q", got)
+	}
+}
+
+func TestMergedLayersListNoWhiteout(t *testing.T) {
+	idleAndBusy(t, func(t *testing.T, occupy func(*sandbox.Session, string)) {
+		st := newStage(t, map[string]string{"f": ""})
+		occupy(st.s, ".")
+		var last *sandbox.Checkpoint
+		for _, script := range append([]string{"mkdir d; touch d/x d/y", "rm d/x"}, slices.Repeat([]string{"date >>f"}, 16)...) {
+			st.inside(script)
+			last = checkpointOf(t, st.s)
+		}
+		wantOutput(t, forkOf(t, st.sb, last), "y", "ls d")
+	})
+}
+
+func TestChangesWorkAfterACancelledCheckpoint(t *testing.T) {
+	st := newStage(t, map[string]string{"f": ""})
+	for i := range 10 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*time.Millisecond)
+		cp, _ := st.s.Checkpoint(ctx) // either outcome is right
+		cancel()
+		it.Must(t, cp.Close())
+		applyAllOf(t, st.s)
+		st.inside("true")
+	}
+}
+
+func TestCheckpointSeesWritesThroughAMapping(t *testing.T) {
+	testenv.Program(t, "/usr/bin/python3")
+	st := newStage(t, map[string]string{"f": ""})
+	st.serveIn("/")
+	st.inside("printf A | tee m /tmp/m; sleep 0.02")
+	checkpointOf(t, st.s)
+	st.inside(`for f in m /tmp/m; do /usr/bin/python3 -c 'import mmap, sys; f = open(sys.argv[1], "r+b"); m = mmap.mmap(f.fileno(), 0); m[0] += 1' $f; done`)
+	wantOutput(t, st.fork(), "BB", "cat m /tmp/m")
+}
+
+func TestCheckpointInReachOfCommandsIsRefused(t *testing.T) {
+	st := newStage(t, map[string]string{"f": ""})
+	st.inside("echo work >f")
+	it.Must(t, checkpointOf(t, st.s).Save(t.Context(), st.dir+"/saved"))
+	cp, err := sandbox.LoadCheckpoint(st.dir + "/saved")
+	it.Must(t, err)
+	defer cp.Close()
+	_, err = st.sb.Resume(t.Context(), cp)
+	for _, err := range []error{err, st.s.Restore(t.Context(), cp)} {
+		if !errors.Is(err, sandbox.ErrConflict) {
+			t.Errorf("got %v, want ErrConflict", err)
+		}
+	}
+}
