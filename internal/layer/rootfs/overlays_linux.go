@@ -1,12 +1,18 @@
 package rootfs
 
 import (
+	"slices"
+
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// HasOverlay reports whether the sandbox has mounted any overlay. Call it after MountGrants.
-func (f *Files) HasOverlay() bool { return f.tree != nil && (len(f.tree.Uppers) > 0 || f.tree.Private) }
+// HasOverlay reports whether the sandbox has an overlay that holds work. A toolchain's cache
+// does not count, since help with renames would then slow down most sandboxes for little gain.
+func (f *Files) HasOverlay() bool {
+	holdsWork := func(n *view.Node) bool { return n.Kind == view.Overlay && !n.Optional }
+	return f.tree != nil && (f.tree.Private || f.root.config.Image != nil || slices.ContainsFunc(f.View.Nodes, holdsWork))
+}
 
 // FromHost reports whether a path inside leads to the host's own files, with no overlay
 // of the sandbox in between.
