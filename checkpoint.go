@@ -40,6 +40,9 @@ func (sb *Sandbox) OpenAt(ctx context.Context, dir string) (*Session, error) {
 // The fork has this Sandbox's policy, which may be wider or narrower than the one that the
 // checkpoint was taken under. The error matches [ErrConflict] if the workspace, the image
 // or the user differs.
+//
+// In a microVM the fork wakes with the checkpoint's processes running, so only the egress
+// policy and settings that the guest never sees may differ.
 func (sb *Sandbox) Resume(ctx context.Context, cp *Checkpoint) (s *Session, err error) {
 	err = cp.use(func(from *checkpoint.Checkpoint) (err error) {
 		r := sb.request(false)
@@ -74,6 +77,8 @@ func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
 // Restore ends the session's processes, and replaces its files with a checkpoint's. That
 // may be a later one, or another session's, as in [Sandbox.Resume]. Restore does not undo
 // an Apply, or a write to a path that is granted with [WithReadWrite].
+//
+// In a microVM the checkpoint's own processes then run again.
 func (s *Session) Restore(ctx context.Context, cp *Checkpoint) error {
 	return cp.use(func(to *checkpoint.Checkpoint) error {
 		return s.call(ctx, func(ctx context.Context) error { return s.backend.Restore(ctx, to) })
