@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/state"
@@ -67,27 +66,3 @@ func (f *Files) gitOverlay() *changes.GitOverlay {
 
 // longAgo is a Since by which the host has changed every file.
 var longAgo = time.Unix(1, 0)
-
-// The git directory of a linked worktree shares the workspace's baseline, and so its
-// checkpoints. Its records lie beneath .git, which in such a workspace is a file. Sync does
-// not reach them, so one more record keeps the time when the session first opened.
-const (
-	linkedGit      = ".git"
-	linkedGitSince = ".git/sandbox-since"
-)
-
-func (f *Files) markLinkedGit() {
-	for _, upper := range f.tree.Uppers {
-		if filepath.Base(upper) == state.GitUpper {
-			f.ledger.Baseline.Set(linkedGitSince, baseline.Record{Stamp: baseline.Stamp{Changed: f.looked.UnixNano()}})
-		}
-	}
-}
-
-func (f *Files) linkedGitLedger() (_ *changes.Ledger, since time.Time) {
-	since = longAgo
-	if r, ok := f.ledger.Baseline.Own(linkedGitSince); ok {
-		since = time.Unix(0, r.Stamp.Changed)
-	}
-	return &changes.Ledger{Baseline: f.ledger.Baseline, Prefix: linkedGit, Applied: f.ledger.Applied}, since
-}

@@ -44,8 +44,11 @@ type Files struct {
 	mu       sync.Mutex
 	hidden   []string // as in changes.Source; Sync adds to it
 	overlays []int    // handles for mounts.Refresh
-	recorder *changes.Recorder
-	stopped  bool
+
+	recording sync.Mutex
+	recorders []*changes.Recorder // as followed lists them
+
+	stopped atomic.Bool
 }
 
 // NewFiles starts a sandbox's files. A Work has only one at a time that is not stopped.
@@ -118,11 +121,14 @@ func (f *Files) Refresh() (err error) {
 func (f *Files) Stop() {
 	f.shielding.Lock()
 	defer f.shielding.Unlock()
+	f.stopped.Store(true)
+	f.recording.Lock()
+	f.closeRecorders()
+	f.recording.Unlock()
 	f.mu.Lock()
-	recorder, overlays := f.recorder, f.overlays
-	f.recorder, f.overlays, f.stopped = nil, nil, true
+	overlays := f.overlays
+	f.overlays = nil
 	f.mu.Unlock()
-	recorder.Close()
 	for _, handle := range overlays {
 		unix.Close(handle)
 	}

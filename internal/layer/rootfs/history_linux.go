@@ -184,6 +184,7 @@ func (w *Work) reopen(ctx context.Context) error {
 		return err
 	}
 	w.become(w.head, base)
+	w.reopened = true
 	if err := w.recordLast(ctx); err != nil {
 		return err
 	}
@@ -207,10 +208,5 @@ func (w *Work) recordLast(ctx context.Context) error {
 		return nil
 	}
 	source.Lower, source.Ledger = string(w.head.Origin.Workspace), w.ledger
-	recorder, err := changes.NewRecorder(source)
-	if err != nil {
-		return err
-	}
-	defer recorder.Close()
-	return recorder.Record(ctx)
+	return changes.RecordOnce(ctx, source)
 }

@@ -32,7 +32,6 @@ func (f *Files) MarkBaseline() error {
 		return nil
 	}
 	base.SetSince(f.looked)
-	f.markLinkedGit()
 	changes.AwaitFileClock(f.looked)
 	return base.Flush()
 }
@@ -54,6 +53,25 @@ func (f *Files) source() changes.Source {
 	return source
 }
 
+// linkedGit returns the overlay of a git directory that lies outside a copy-on-write
+// workspace, or nil.
+func (f *Files) linkedGit() *view.Node {
+	for _, n := range f.View.Nodes {
+		if n.Kind == view.Overlay && path.Base(f.tree.Uppers[n.Path]) == state.GitUpper {
+			return n
+		}
+	}
+	return nil
+}
+
+// gitSource is source for what linkedGit has returned.
+func (f *Files) gitSource(git *view.Node) changes.Source {
+	source := f.written(state.GitUpper)
+	source.Lower, source.Since = git.Source, f.ledger.Baseline.Since()
+	source.Ledger = &changes.Ledger{Baseline: f.ledger.Baseline.LinkedGit(), Applied: f.ledger.Applied}
+	return source
+}
+
 // Changes compares a copy-on-write workspace with its baseline.
 func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error) {
 	if f.copy != nil {
@@ -66,12 +84,8 @@ func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, er
 	_ = f.Record(ctx)
 	source := f.source()
 	source.SkipIgnored = skipIgnored
-	for _, n := range f.View.Nodes {
-		if upper := f.tree.Uppers[n.Path]; path.Base(upper) == state.GitUpper {
-			source.Git = new(f.written(state.GitUpper))
-			source.Git.Lower = n.Source
-			source.Git.Ledger, source.Git.Since = f.linkedGitLedger()
-		}
+	if git := f.linkedGit(); git != nil {
+		source.Git = new(f.gitSource(git))
 	}
 	return changes.Scan(ctx, source)
 }

@@ -123,10 +123,7 @@ func swap(id, from, to uint32) uint32 {
 func (f *Files) AddShields(ctx context.Context) error {
 	f.shielding.Lock()
 	defer f.shielding.Unlock()
-	f.mu.Lock()
-	stopped := f.stopped
-	f.mu.Unlock()
-	if stopped || !f.Syncs() {
+	if f.stopped.Load() || !f.Syncs() {
 		return nil
 	}
 	return cmp.Or(f.layShields(ctx, true), f.updateRecorder(), f.Refresh())
@@ -176,10 +173,15 @@ func (f *Files) clearShield(dir string) error {
 	return err
 }
 
-// openStack reads all that lies over the host's workspace.
-func (f *Files) openStack() (stack *layers.Stack, done func(), err error) {
+// openStack reads all that lies over the host's directory in the workspace's overlay, or in
+// that of its linked git directory.
+func (f *Files) openStack(overlay *view.Node) (stack *layers.Stack, done func(), err error) {
+	dirs := f.stack(state.GitUpper)
+	if overlay.Workspace {
+		dirs = append(f.stack(state.WorkspaceUpper), f.shieldDir())
+	}
 	agent := owner.New(f.root.config.IDs)
-	stack, err = layers.Open(agent, append(f.stack(state.WorkspaceUpper), f.shieldDir())...)
+	stack, err = layers.Open(agent, dirs...)
 	if err != nil {
 		agent.Close()
 		return nil, nil, err
@@ -193,7 +195,7 @@ func (f *Files) dropIdleMasks() error {
 	if len(f.View.Masked) == 0 || len(f.tree.Frozen)+f.shields == 0 {
 		return nil
 	}
-	stack, done, err := f.openStack()
+	stack, done, err := f.openStack(f.View.Workspace)
 	if err != nil {
 		return err
 	}

@@ -25,65 +25,32 @@ import (
 // host's own files show, and the overlay only has to forget what it has cached. At the others,
 // package baseline copies the host's changes in, through the mount, as a command would.
 
-// Record brings the baseline up to date with what commands have written. The first call
-// also starts to do that in the background.
-func (f *Files) Record(ctx context.Context) error {
-	return f.recordThen(ctx, func() error { return nil })
-}
-
-func (f *Files) recordThen(ctx context.Context, do func() error) (err error) {
-	if f.tree == nil || !f.tree.Shield {
-		return do()
-	}
-	f.mu.Lock()
-	recorder, needed := f.recorder, f.recorder == nil && !f.stopped
-	f.mu.Unlock()
-	if needed {
-		if recorder, err = f.startRecorder(); err != nil {
-			return err
-		}
-	}
-	return recorder.Then(ctx, do)
-}
-
-func (f *Files) startRecorder() (_ *changes.Recorder, err error) {
-	source := f.source()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.recorder == nil && !f.stopped {
-		f.recorder, err = changes.NewRecorder(source)
-	}
-	return f.recorder, err
-}
-
-func (f *Files) updateRecorder() error {
-	f.mu.Lock()
-	recorder := f.recorder
-	f.mu.Unlock()
-	return recorder.Update(f.source())
-}
-
 // Syncs reports whether the sandbox has an overlay to Sync.
 func (f *Files) Syncs() bool { return f.tree != nil && f.tree.Shield }
 
-// masksOf sums up the mounts inside a view's workspace. If two views differ in that, a
-// sandbox of the first cannot show the second. A mount also keeps the directories above it
-// cached, so their identity counts too.
+// masksOf sums up the mounts inside a view's overlays. If two views differ in that, a sandbox
+// of the first cannot show the second. A mount also keeps the directories above it cached, so
+// their identity counts too.
 func masksOf(seen *view.View) string {
 	var sum strings.Builder
-	for _, n := range seen.Nodes {
-		rest, inWorkspace := pathname.Cut(n.Path, seen.Workspace.Path)
-		if !inWorkspace || rest == "" {
+	for _, overlay := range seen.Nodes {
+		if overlay.Kind != view.Overlay || overlay.Optional {
 			continue
 		}
-		fmt.Fprintf(&sum, "%q %d %t %q", rest, n.Kind, n.Mode.IsDir(), n.Content)
-		if !n.Shows() {
-			rest = path.Dir(rest)
-		}
-		for ; rest != "/"; rest = path.Dir(rest) {
-			var st unix.Stat_t
-			_ = unix.Lstat(seen.Workspace.Source+rest, &st) // what is gone counts as inode 0
-			fmt.Fprint(&sum, " ", st.Ino)
+		for _, n := range seen.Nodes {
+			rest, inside := pathname.Cut(n.Path, overlay.Path)
+			if !inside {
+				continue
+			}
+			fmt.Fprintf(&sum, "%q %d %t %q", n.Path, n.Kind, n.Mode.IsDir(), n.Content)
+			if !n.Shows() {
+				rest = path.Dir(rest)
+			}
+			for ; len(rest) > 1; rest = path.Dir(rest) {
+				var st unix.Stat_t
+				_ = unix.Lstat(overlay.Source+rest, &st) // what is gone counts as inode 0
+				fmt.Fprint(&sum, " ", st.Ino)
+			}
 		}
 	}
 	return sum.String()
@@ -135,21 +102,31 @@ func (f *Files) Sync(ctx context.Context, h *Host, open Opener, inUse []string) 
 		if err := f.Refresh(); err != nil {
 			return err
 		}
-		mount, err := open(ctx, f.View.Workspace.Path)
-		if err != nil {
-			return err
+		now := h.now
+		var errs []error
+		for _, overlay := range f.followed() {
+			mount, err := open(ctx, overlay.node.Path)
+			if err == nil {
+				err = f.asCommandsOwner(func() error { return f.syncMount(ctx, overlay, fdPath(mount), now, h.view, inUse) })
+				mount.Close()
+			}
+			if err != nil {
+				errs, now = append(errs, err), overlay.source.Since
+			}
 		}
-		defer mount.Close()
-		return f.asCommandsOwner(func() error { return f.syncMount(ctx, h, fdPath(mount), inUse) })
+		if len(errs) > 0 {
+			f.ledger.Baseline.SetSince(now) // the overlays share it
+		}
+		return errors.Join(append(errs, f.ledger.Baseline.Flush())...)
 	})
 }
 
 // Synced ends a Sync, whether or not that has failed.
 func (f *Files) Synced() error { return f.updateRecorder() }
 
-func (f *Files) syncMount(ctx context.Context, h *Host, mount string, inUse []string) (err error) {
-	w, source := f.View.Workspace, f.source()
-	sides := baseline.Sides{Now: h.now, Skip: func(name string) bool {
+func (f *Files) syncMount(ctx context.Context, overlay followed, mount string, now time.Time, seen *view.View, inUse []string) (err error) {
+	w, source, base := overlay.node, overlay.source, overlay.source.Ledger.Baseline
+	sides := baseline.Sides{Now: now, Skip: func(name string) bool {
 		return source.Hides(name) || f.View.Cover(w.Path+"/"+name) != w
 	}}
 	if _, _, shifted := f.commandsOwner(); shifted {
@@ -166,22 +143,22 @@ func (f *Files) syncMount(ctx context.Context, h *Host, mount string, inUse []st
 	// Withdrawing a path changes the answer for its neighbours, so until that is over each
 	// question opens the stack anew.
 	sides.Shared = func(name string) bool {
-		stack, done, err := f.openStack()
+		stack, done, err := f.openStack(w)
 		if err != nil {
 			return false
 		}
 		defer done()
 		return stack.Transparent(name)
 	}
-	errMasks := f.hideNewMasks(h.view, sides)
-	pinned, errPins := f.unpin(sides, inUse)
-	stack, done, err := f.openStack()
+	errMasks := f.hideNewMasks(overlay, seen, sides)
+	pinned, errPins := f.unpin(overlay, sides, inUse)
+	stack, done, err := f.openStack(w)
 	if err := cmp.Or(errPins, err); err != nil {
 		return errors.Join(errMasks, err)
 	}
 	defer done()
 	sides.Shared = stack.Transparent
-	stuck := slices.DeleteFunc(pinned, func(dir string) bool { return !f.ledger.Baseline.Stuck(sides, dir) })
+	stuck := slices.DeleteFunc(pinned, func(dir string) bool { return !base.Stuck(sides, dir) })
 	var errStuck error
 	if len(stuck) > 0 {
 		errStuck = fmt.Errorf("the host has replaced the directory %s while a process was running, so commands still see the old one; "+
@@ -194,14 +171,14 @@ func (f *Files) syncMount(ctx context.Context, h *Host, mount string, inUse []st
 	if errStuck != nil {
 		next.Now = source.Since // so that writing a file which commands could not see is a conflict
 	}
-	return errors.Join(errMasks, errStuck, f.ledger.Baseline.Sync(ctx, next))
+	return errors.Join(errMasks, errStuck, base.Sync(ctx, next))
 }
 
 // unpin withdraws the stale paths that processes are using. It returns the directories that
 // the overlay keeps cached: those on the way to such a path, or to a mount.
-func (f *Files) unpin(sides baseline.Sides, inUse []string) (pinned []string, err error) {
+func (f *Files) unpin(overlay followed, sides baseline.Sides, inUse []string) (pinned []string, err error) {
 	relative := func(inside string) (string, bool) {
-		rest, ok := pathname.Cut(inside, f.View.Workspace.Path)
+		rest, ok := pathname.Cut(inside, overlay.node.Path)
 		return strings.TrimPrefix(rest, "/"), ok && rest != ""
 	}
 	aboveMounts, dirs := map[string]bool{}, map[string]bool{}
@@ -216,7 +193,7 @@ func (f *Files) unpin(sides baseline.Sides, inUse []string) (pinned []string, er
 		if !ok {
 			continue
 		}
-		if err := f.ledger.Baseline.Unpin(sides, name, func(dir string) bool { return !aboveMounts[dir] }); err != nil {
+		if err := overlay.source.Ledger.Baseline.Unpin(sides, name, func(dir string) bool { return !aboveMounts[dir] }); err != nil {
 			return nil, err
 		}
 		for ; name != "."; name = path.Dir(name) {
@@ -228,8 +205,8 @@ func (f *Files) unpin(sides baseline.Sides, inUse []string) (pinned []string, er
 
 // hideNewMasks takes out of the workspace the host's files that need a mask and have none.
 // A running sandbox can gain no mount.
-func (f *Files) hideNewMasks(seen *view.View, sides baseline.Sides) error {
-	w := f.View.Workspace
+func (f *Files) hideNewMasks(overlay followed, seen *view.View, sides baseline.Sides) error {
+	w := overlay.node
 	var errs []error
 	for _, mask := range seen.Masked {
 		rest, inWorkspace := pathname.Cut(mask.Path, w.Source)
@@ -239,7 +216,7 @@ func (f *Files) hideNewMasks(seen *view.View, sides baseline.Sides) error {
 		name := rest[1:]
 		var err error
 		if sides.Shared(name) {
-			err = f.ledger.Baseline.Withdraw(sides, name)
+			err = overlay.source.Ledger.Baseline.Withdraw(sides, name)
 			if err == nil && mask.Kind == view.File {
 				err = sides.Session.WriteFile(name, mask.Content, mask.Mode.Perm())
 			}

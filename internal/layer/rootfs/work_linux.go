@@ -50,6 +50,8 @@ type Work struct {
 	live *checkpoint.Part
 	// layered says that the home and the temporary directories have moved from memory to disk.
 	layered bool
+	// reopened says that a crash may have left paths of a linked git directory without records.
+	reopened bool
 
 	// copy stands in for the workspace's overlay, from the first Look on. copied is the parts
 	// that a lasting store has committed for it, and copySize its size at that Look.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -185,5 +186,31 @@ func TestCheckpointInReachOfCommandsIsRefused(t *testing.T) {
 		if !errors.Is(err, sandbox.ErrConflict) {
 			t.Errorf("got %v, want ErrConflict", err)
 		}
+	}
+}
+
+// git status rewrites the index inside, which must not keep the person's later commits out.
+func TestGitStaysTruthfulBesideAPersonsCommits(t *testing.T) {
+	testenv.Program(t, "git")
+	const git = "git -c user.name=a -c user.email=a@example.test "
+	for _, workspace := range []string{"main", "linked"} {
+		t.Run(workspace, func(t *testing.T) {
+			top := t.TempDir()
+			scriptIn(t, top, "git init -q main && cd main && echo 0 >f && git add f && "+git+"commit -qm 0 && git worktree add -q ../linked", nil)
+			dir := filepath.Join(top, workspace)
+			sb := newSandbox(t, sandbox.WithWorkspace(dir, rootfs.CopyOnWrite(), rootfs.Commits()))
+			st := &stage{t, dir, sb, openSession(t, sb)}
+			for i := range 3 {
+				n := strconv.Itoa(i + 1)
+				st.inside("touch f; git status")
+				st.person("echo " + n + " >f && " + git + "commit -qam person" + n)
+				st.sync()
+				wantOutput(t, st.s, "person"+n, "git status --porcelain; git log -1 --format=%s")
+				st.inside("echo " + n + " >g && git add g && " + git + "commit -qm agent")
+				it.Must(t, st.apply(st.s))
+				checkpointOf(t, st.s)
+			}
+			st.person(`git fsck 2>/dev/null && test -z "$(git status --porcelain)" && test $(git rev-list --count HEAD) = 7`)
+		})
 	}
 }

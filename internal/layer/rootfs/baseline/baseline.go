@@ -77,17 +77,40 @@ type token struct{ _ byte }
 
 // Baseline is safe for concurrent use. Until [Baseline.Attach] it lives in memory alone.
 type Baseline struct {
+	*shared
+	root string // see LinkedGit; empty for the workspace
+}
+
+// shared is the same for a workspace's baseline and its LinkedGit.
+type shared struct {
 	mu    sync.Mutex
 	dirs  map[string]*directory
 	token *token
 	since int64
 
 	journal journal
-	onDir   func(name string)
+	onDir   map[string]func(name string) // by root
 }
 
 // New returns an empty baseline.
-func New() *Baseline { return &Baseline{dirs: map[string]*directory{}, token: new(token)} }
+func New() *Baseline { return newBaseline(map[string]*directory{}, 0) }
+
+func newBaseline(dirs map[string]*directory, since int64) *Baseline {
+	return &Baseline{shared: &shared{dirs: dirs, token: new(token), since: since, onDir: map[string]func(string){}}}
+}
+
+// LinkedGit returns the baseline of a git directory that lies outside the workspace, as a
+// linked worktree's does. It shares b's journal and Since. Its records are stored beneath a
+// name that no file can have.
+func (b *Baseline) LinkedGit() *Baseline { return &Baseline{b.shared, "\x00/.git"} }
+
+// stored returns the name under which a path's record is kept.
+func (b *Baseline) stored(name string) string {
+	if b.root == "" {
+		return name
+	}
+	return path.Join(b.root, name)
+}
 
 // Fork returns a copy that is attached to no journal, or nil for nil. It costs one
 // pointer for each directory.
@@ -98,7 +121,7 @@ func (b *Baseline) Fork() *Baseline {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.token = new(token)
-	return &Baseline{dirs: maps.Clone(b.dirs), token: new(token), since: b.since}
+	return newBaseline(maps.Clone(b.dirs), b.since)
 }
 
 // Since is when the session opened or last synced, or zero if that was never set.
@@ -127,6 +150,7 @@ func (b *Baseline) Own(name string) (Record, bool) {
 }
 
 func (b *Baseline) own(name string) (r Record, ok bool) {
+	name = b.stored(name)
 	if d := b.dirs[path.Dir(name)]; d != nil {
 		r, ok = d.records[path.Base(name)]
 	}
@@ -155,7 +179,7 @@ func (b *Baseline) In(dir string, keep func(Record) bool) map[string]Record {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	found := map[string]Record{}
-	if d := b.dirs[dir]; d != nil {
+	if d := b.dirs[b.stored(dir)]; d != nil {
 		for name, r := range d.records {
 			if name != "." && keep(r) {
 				found[name] = r
@@ -183,7 +207,7 @@ func (b *Baseline) All() map[string]Record {
 func (b *Baseline) OnDir(notify func(name string)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.onDir = notify
+	b.onDir[b.root] = notify
 }
 
 // Set records a path's baseline. It reaches the journal at the next Flush.
@@ -194,11 +218,11 @@ func (b *Baseline) Set(name string, r Record) {
 	if ok && old == r {
 		return
 	}
-	if r.IsDir() && !old.IsDir() && b.onDir != nil {
-		b.onDir(name)
+	if notify := b.onDir[b.root]; notify != nil && r.IsDir() && !old.IsDir() {
+		notify(name)
 	}
-	b.set(name, r)
-	b.journal.addRecord(name, r)
+	b.set(b.stored(name), r)
+	b.journal.addRecord(b.stored(name), r)
 }
 
 func (b *Baseline) set(name string, r Record) {

@@ -127,7 +127,7 @@ func (b *Baseline) Keep(name string, hash owner.Hash, content []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	j := &b.journal
-	if j.path == "" || len(content) > MaxContent || binaryFile && !isGitIndex(name) {
+	if j.path == "" || len(content) > MaxContent || binaryFile && !isGitIndex(b.stored(name)) {
 		return
 	}
 	j.contents = append(binary.BigEndian.AppendUint32(append(j.contents, hash[:]...), uint32(len(content))), content...)

@@ -123,7 +123,7 @@ func writeDraft(ctx context.Context, dir *os.Root, host *file, content []byte) e
 // timestamps. If that counted as a change, the session would keep an old index beside the
 // host's new HEAD.
 func (s *syncer) indexUntouched(name string, base Record, ours, theirs []byte) (same bool) {
-	if !isGitIndex(name) || ours == nil {
+	if !isGitIndex(s.stored(name)) || ours == nil {
 		return false
 	}
 	s.Contents(map[owner.Hash]bool{base.Hash: true}, nil, func(_ owner.Hash, old []byte) { same = stageSame(ours, old) })

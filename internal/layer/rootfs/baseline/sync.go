@@ -268,7 +268,7 @@ func (s *syncer) files(ctx context.Context, name string, base Record, host, own 
 		return nil
 	}
 	var ours []byte
-	if own.Size == host.Size || own.Size == base.Size || isGitIndex(name) {
+	if own.Size == host.Size || own.Size == base.Size || isGitIndex(s.stored(name)) {
 		if ours, err = own.read(ctx); err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package changes
 
 import (
 	"maps"
-	"path"
 	"slices"
 	"sync"
 
@@ -21,9 +20,6 @@ type Ledger struct {
 	Shield func(save func(dir string) error) error
 	// Applied, if not nil, is called after an Apply has written to the workspace.
 	Applied func()
-
-	// Prefix comes before each path in the baseline, so that two trees can share one.
-	Prefix string
 
 	mu   sync.Mutex
 	dirs map[string]appliedDir
@@ -51,7 +47,7 @@ func (l *Ledger) lookup(name string) (baseline.Record, bool) {
 	if l == nil {
 		return baseline.Record{}, false
 	}
-	return l.baseline().Lookup(path.Join(l.Prefix, name))
+	return l.baseline().Lookup(name)
 }
 
 func (v identity) state() baseline.State {
@@ -82,11 +78,11 @@ func (l *Ledger) set(name string, v version, content *spool, r baseline.Record) 
 	}
 	if v.held && v.mode&typeMask == typeFile && v.size <= baseline.MaxContent {
 		if data, err := content.read(v); err == nil {
-			l.baseline().Keep(path.Join(l.Prefix, name), v.hash, data)
+			l.baseline().Keep(name, v.hash, data)
 		}
 	}
 	r.State = v.state()
-	l.baseline().Set(path.Join(l.Prefix, name), r)
+	l.baseline().Set(name, r)
 }
 
 // applied ends an Apply. If the baseline cannot be written now, a later flush writes it.
@@ -150,5 +146,5 @@ func (l *Ledger) placedIn(dir string) []string {
 	if l == nil {
 		return nil
 	}
-	return slices.Sorted(maps.Keys(l.baseline().In(path.Join(l.Prefix, dir), func(r baseline.Record) bool { return r.Placed && r.Exists() })))
+	return slices.Sorted(maps.Keys(l.baseline().In(dir, func(r baseline.Record) bool { return r.Placed && r.Exists() })))
 }

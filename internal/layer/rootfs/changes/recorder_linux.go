@@ -45,6 +45,16 @@ func NewRecorder(src Source) (*Recorder, error) {
 	return r, nil
 }
 
+// RecordOnce records a layer that nothing writes to.
+func RecordOnce(ctx context.Context, src Source) error {
+	r, err := NewRecorder(src)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return r.Record(ctx)
+}
+
 // Update tells the recorder of other shields or hidden paths.
 func (r *Recorder) Update(src Source) error {
 	if r == nil {
