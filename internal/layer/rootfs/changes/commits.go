@@ -137,7 +137,7 @@ func (s *Set) landsCommits(o Options) bool {
 	named := func(name string) bool {
 		return path.Clean(name) == "." || pathname.Within(path.Clean(name), w.shownDir())
 	}
-	return w != nil && (w.err != nil || len(w.pending) > 0) && !(o.Git && w.dir != ".") &&
+	return w != nil && (w.err != nil || len(w.pending) > 0) && (!o.Git || w.dir == ".") &&
 		(o.Only == nil || slices.ContainsFunc(o.Only, named))
 }
 
