@@ -47,6 +47,18 @@ func TestCommitsOutlastReopening(t *testing.T) {
 	}
 }
 
+// Editors and language servers keep such a process, which has the packs open.
+func TestCommitsLandBesideABackgroundGit(t *testing.T) {
+	testenv.Slow(t)
+	c := newCommitter(t, newRepository(t, "", "git gc -q"))
+	startReady(t.Context(), t, c.Session, sandbox.Shell(`cd .git/refs; (echo HEAD; exec sleep 600) | git cat-file --batch-check=ready`))
+	for range 2 {
+		c.land(`echo i >>a; git commit -qam inside`)
+		onHost(t, c.dir, `echo h >>a; git commit -qam host; git gc -q`)
+	}
+	wantOutput(t, c.Session, "5", `git rev-list --count HEAD; git status --short`)
+}
+
 // After Sync, neither the baseline nor any file's time shows that the host has moved the ref.
 func TestAPackedRefWithAnEmptyLogStaysAConflict(t *testing.T) {
 	testenv.Slow(t)
