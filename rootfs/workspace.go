@@ -66,7 +66,7 @@ func WritableGit() WorkspaceOption {
 // ends, and a failure is an error of that command which says where they are kept. By
 // default .git is read-only, or its changes are left out of Apply.
 //
-// It needs Linux, and a repository at the top of the workspace. Commands cannot add a
+// It needs a repository at the top of the workspace. Commands cannot add a
 // submodule, and commits made in one do not come back. Reftable is not supported.
 func Commits() WorkspaceOption {
 	return func(w *spec.Workspace) error {

@@ -75,7 +75,7 @@ func TestConflicts(t *testing.T) {
 		cases["no namespaces, hidden inside"] = options{bare, lenient, work, sandbox.WithHidden(sub + "/not yet")}
 		cases["no namespaces, read-only inside"] = options{bare, lenient, work, sandbox.WithReadOnly(sub)}
 		cases["no namespaces, image"] = options{bare, lenient, img}
-		cases["no namespaces, copy-on-write"] = options{bare, lenient, cow}
+		cases["copy-on-write with nothing confining"] = options{bare, sandbox.Without(sandbox.Landlock), cow}
 		cases["no namespaces, moved"] = options{bare, lenient, sandbox.WithWorkspace(dir, rootfs.At("/app"))}
 		cases["nothing to hide with"] = options{sandbox.Without(sandbox.Namespaces, sandbox.Landlock), lenient, sandbox.WithHidden(dir)}
 	}

@@ -10,11 +10,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 )
 
 const (
 	savedDir   = "checkpoints"
 	scratchDir = "scratch"
+
+	lockPatience = 100 * time.Millisecond
 )
 
 // ErrInUse says that a directory is open elsewhere.
@@ -50,7 +53,12 @@ func openAt(dir string, origin Origin) (*Store, *Checkpoint, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	// If a process is killed while it starts a helper, that child has its locks until execve.
 	unlock, err := lockDir(dir, true)
+	for deadline := time.Now().Add(lockPatience); errors.Is(err, ErrInUse) && time.Now().Before(deadline); {
+		time.Sleep(2 * time.Millisecond)
+		unlock, err = lockDir(dir, true)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
