@@ -41,9 +41,28 @@ func (s *syncer) replace(ctx context.Context, name string, own, host *file, cont
 	if !host.Exists() {
 		return nil
 	}
-	return inDir(own.dir, func() error {
-		return cmp.Or(s.Flush(), own.dir.Mkdir(own.name, newDirPerm), own.dir.Chmod(own.name, newDirPerm), s.made(own.dir, own.name, host))
-	})
+	if err := s.Flush(); err != nil {
+		return err
+	}
+	return inDir(own.dir, func() error { return s.makeDir(own, host) })
+}
+
+// makeDir gives a directory its mode before its name. After a crash, any other mode would
+// count as the session's own change.
+func (s *syncer) makeDir(own, host *file) error {
+	dir := own.dir
+	_ = dir.Remove(Draft) // if one stays, creating it fails
+	if err := dir.Mkdir(Draft, newDirPerm); err != nil {
+		return err
+	}
+	err := cmp.Or(s.made(dir, Draft, host), dir.Chmod(Draft, host.info.Mode()))
+	if err == nil {
+		err = dir.Rename(Draft, own.name)
+	}
+	if err != nil {
+		_ = dir.Remove(Draft)
+	}
+	return err
 }
 
 func (s *syncer) made(dir *os.Root, name string, host *file) error {

@@ -300,7 +300,7 @@ func SameButSetID(a, b State) bool {
 	return a == b
 }
 
-// fill gives a directory that replace has made its mode and its entries.
+// fill gives a directory that replace has made its entries.
 func (s *syncer) fill(ctx context.Context, name string, host *file, find finder) error {
-	return s.directories(ctx, name, Record{State: State{Mode: TypeDir | newDirPerm}, Whole: true, Placed: true}, host, find)
+	return s.directories(ctx, name, Record{State: host.State, Whole: true, Placed: true}, host, find)
 }
