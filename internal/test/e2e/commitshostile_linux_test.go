@@ -43,6 +43,11 @@ func TestHostileHistoryIsRefused(t *testing.T) {
 		"a link over a directory":  `branch $(tree 120000 x $blob 40000 x $(tree 100644 y $blob))`,
 		"a tree with a gitlink":    `branch $(tree 160000 sub $absent)`,
 		"a new .gitmodules":        `branch $(tree 100644 .gitmodules $blob)`,
+		"a stash that is a branch": `git symbolic-ref refs/stash refs/heads/main`,
+		"a long attribute":         `branch $(tree 100644 .gitattributes $(printf %2048s | object blob))`,
+		"attributes as a tree":     `branch $(tree 40000 .gitattributes $(tree 100644 y $blob))`,
+		"a NUL in a message":       `(git cat-file commit HEAD; printf 'a\0b') | object commit >.git/refs/heads/bad`,
+		"logs over the limit":      `for i in 1 2 3 4 5; do git branch b$i; truncate -s 30M .git/logs/refs/heads/b$i; done`,
 		"a bad stash":              `echo x >n; git stash -qu; echo nonsense >>.git/logs/refs/stash`,
 		"an index with ../x":       `git update-index --add --cacheinfo 100644,$blob,zz/x; sed -i 's|zz/x|../x|' .git/index`,
 		"an index with .git/x":     `git update-index --add --cacheinfo 100644,$blob,zgit/x; sed -i 's|zgit/x|.git/x|' .git/index`,
@@ -62,6 +67,26 @@ func TestHostileHistoryIsRefused(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTreesThatMultiplyAreRefused(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	c := newCommitter(t, newRepository(t, "", ""))
+	const double = `x=$(tree 100644 y $blob); for i in $(seq $levels); do x=$(tree 40000 a $x 40000 b $x); done; branch $x`
+	c.land(forging + "levels=4; " + double)
+	if err := c.try(forging + "levels=30; " + double); !errors.Is(err, commits.ErrRefused) {
+		t.Errorf("got %v, want a refusal", err)
+	}
+	c.want("16", `git ls-tree -r bad | wc -l`)
+}
+
+func TestUsualAttributesAndSymbolicRefsLand(t *testing.T) {
+	testenv.Slow(t)
+	c := newCommitter(t, newRepository(t, "", ""))
+	c.land(`printf '#%2046s\n' a b c >.gitattributes; git add .; git commit -qm attributes`)
+	c.land(`git update-ref refs/remotes/origin/main HEAD; git remote set-head origin main`)
+	c.want("attributes", `git log -1 --format=%s origin`)
 }
 
 // git status runs git in each directory that the index calls a submodule.

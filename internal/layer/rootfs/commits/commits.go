@@ -26,6 +26,8 @@ const (
 	maxBlob = 256 << 20
 	// maxText bounds a commit, a tree, a tag and a log.
 	maxText = 32 << 20
+	// maxLogs bounds the changed logs of all refs together.
+	maxLogs = 128 << 20
 	// maxList bounds the index and packed-refs.
 	maxList = 256 << 20
 	// maxWork bounds all that is read and inflated.
@@ -88,6 +90,9 @@ func (r *Repository) compare(w Work) (*merger, error) {
 		if f.Symlink && r.ComesBack(name) {
 			return nil, refuse(name, errors.New("it is a symlink"))
 		}
+	}
+	if err := m.checkLogSizes(); err != nil {
+		return nil, err
 	}
 	return m, m.findMoves()
 }

@@ -36,6 +36,8 @@ type history struct {
 	submodules map[string]bool           // the paths in the host's index
 	gitmodules map[gitdata.ID]bool       // the versions of .gitmodules there
 	held       int                       // bytes of the trees that are being compared
+	visited    map[gitdata.ID]bool       // the trees of the commit that is being checked
+	repeats    int
 
 	// fatal is a failure that says nothing about any one object.
 	fatal error

@@ -3,11 +3,9 @@ package commits
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
-	"regexp"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 )
@@ -15,19 +13,35 @@ import (
 // stashLog is the list of stashes. It is the only log from which commands can remove a line.
 const stashLog = "logs/refs/stash"
 
-var logLine = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\A(\w+) (\w+) ` + gitdata.Identity + `(?:\t[^\x00\n]*)?\n\z`)
-})
-
 // parseLogLine returns the ids that a ref moved from and to.
 func parseLogLine(format gitdata.Format, line string) (from, to gitdata.ID, ok bool) {
-	match := logLine().FindStringSubmatch(line)
-	if match == nil {
+	line, ended := strings.CutSuffix(line, "\n")
+	first, rest, _ := strings.Cut(line, " ")
+	second, rest, _ := strings.Cut(rest, " ")
+	// The message follows the first tab after the address.
+	address := strings.IndexByte(rest, '>') + 1
+	when, message, _ := strings.Cut(rest[address:], "\t")
+	if !ended || !gitdata.ValidIdentity(rest[:address+len(when)]) || strings.ContainsAny(message, "\n\x00") {
 		return "", "", false
 	}
-	from, okFrom := format.ParseID(match[1])
-	to, okTo := format.ParseID(match[2])
+	from, okFrom := format.ParseID(first)
+	to, okTo := format.ParseID(second)
 	return from, to, okFrom && okTo
+}
+
+// checkLogSizes bounds the logs together, since all are in memory at once. Sparse files and
+// hard links let commands make any number of large ones at no cost.
+func (m *merger) checkLogSizes() error {
+	var total int64
+	for _, name := range m.changedBeneath("logs/refs") {
+		if f := m.Files[name]; f.New != nil {
+			total += f.New.Size()
+		}
+		if total > maxLogs {
+			return refuse("logs", fmt.Errorf("together they are over the limit of %d MiB", maxLogs>>20))
+		}
+	}
+	return nil
 }
 
 // lastLogged returns the value that a log's last line gives its ref.
@@ -96,12 +110,21 @@ func (m *merger) compareLog(name string) (log logChange, changed bool, err error
 		return log, false, err
 	}
 	if name == stashLog {
-		log = logChange{path: name, added: slices.Collect(strings.Lines(string(ours))), conflict: f.Unknown || !bytes.Equal(host, base)}
+		log = logChange{path: name, conflict: f.Unknown || !bytes.Equal(host, base)}
+		for line := range strings.Lines(string(ours)) {
+			log.added = append(log.added, line)
+			if _, _, ok := parseLogLine(m.format, line); !ok {
+				break // planLogs refuses it
+			}
+		}
 		return log, !bytes.Equal(ours, host), nil
 	}
 	log = logChange{path: name, kept: host}
 	inHost, inBase := countLines(host), countLines(base)
 	for line := range strings.Lines(string(ours)) {
+		if _, _, ok := parseLogLine(m.format, line); !ok {
+			continue // millions of short lines would take many times the log's size
+		}
 		if inHost[line] <= 0 && inBase[line] <= 0 {
 			log.added = append(log.added, line)
 		}

@@ -274,12 +274,16 @@ func (m *merger) checkMove(h *history, mv move) error {
 		return err
 	case head && strings.HasPrefix(mv.to.target, "refs/heads/"): // which may have no commit yet
 		return nil
-	case head || id == "" || !sharedRef(mv.to.target) ||
-		strings.HasPrefix(mv.path, "refs/heads/") && !strings.HasPrefix(mv.to.target, "refs/heads/"):
+	// Git writes through a symbolic ref. If refs/stash named a branch, the host's next
+	// git stash clear would delete that branch.
+	case head || id == "" || !sharedRef(mv.to.target) || category(mv.path) != category(mv.to.target):
 		return fmt.Errorf("it may not point to %.100q", mv.to.target)
 	}
 	return nil
 }
+
+// category returns the second component of a valid ref's name, such as "heads".
+func category(ref string) string { return strings.SplitN(ref, "/", 3)[1] }
 
 // refDirectories returns the directories that have a ref beneath them once the moves are
 // made. Git allows no ref of such a name.

@@ -98,7 +98,7 @@ func sharedRef(name string) bool {
 	if !gitdata.ValidRef(name) {
 		return false
 	}
-	switch strings.ToLower(strings.SplitN(name, "/", 3)[1]) {
+	switch strings.ToLower(category(name)) {
 	case "replace", "bisect", "rewritten", "worktree":
 		return false
 	}

@@ -1,6 +1,7 @@
 package commits
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path"
@@ -14,10 +15,14 @@ const (
 	maxPath    = 4095
 	// maxHeld bounds the trees and tags that are in memory at once.
 	maxHeld = 64 << 20
+	// maxRepeats bounds the directories that are the same as another of their commit. Thirty
+	// trees that each name the next one twice make a billion of them.
+	maxRepeats = 50_000
 )
 
 var (
 	errUnsafeName = errors.New("git may not check out a file of this name")
+	errRepeats    = fmt.Errorf("%w: over 50,000 new directories repeat another one of their commit", ErrRefused)
 	// git status runs git in each submodule, which obeys the settings of any .git that a
 	// command put there.
 	errSubmodule = errors.New("submodules and nested repositories cannot be added or reconfigured; remove it with git rm --cached")
@@ -63,6 +68,7 @@ func (h *history) needTree(dir string, id gitdata.ID, earlier []gitdata.ID) erro
 	if slices.Contains(earlier, id) {
 		return nil
 	}
+	h.visit(dir, id)
 	entries, object, err := h.readTree(id)
 	if err != nil {
 		return err
@@ -90,6 +96,20 @@ func (h *history) needTree(dir string, id gitdata.ID, earlier []gitdata.ID) erro
 	return h.admit(id, object)
 }
 
+// visit counts a tree against maxRepeats.
+func (h *history) visit(dir string, id gitdata.ID) {
+	if dir == "" {
+		h.visited = map[gitdata.ID]bool{}
+	}
+	if h.visited[id] {
+		h.repeats++
+	}
+	h.visited[id] = true
+	if h.repeats > maxRepeats {
+		h.fatal = errRepeats
+	}
+}
+
 func (h *history) needEntry(dir string, e gitdata.TreeEntry, before []gitdata.TreeEntry) error {
 	if slices.Contains(before, e) {
 		return nil
@@ -108,7 +128,7 @@ func (h *history) needEntry(dir string, e gitdata.TreeEntry, before []gitdata.Tr
 	switch {
 	case !gitdata.SafeName(e.Name) || len(name) > maxPath:
 		err = errUnsafeName
-	case e.Mode == gitdata.ModeTree && !gitdata.MeansGitmodules(e.Name):
+	case e.Mode == gitdata.ModeTree && !gitdata.MeansGitmodules(e.Name) && !gitdata.MeansGitattributes(e.Name):
 		return h.needTree(name, e.ID, earlier)
 	case e.Mode != gitdata.ModeSubmodule || earlier == nil || e.ID.IsZero():
 		err = h.needFile(name, e.Mode, e.ID)
@@ -132,6 +152,29 @@ func (h *history) needFile(name string, mode uint32, id gitdata.ID) error {
 		return h.step()
 	case mode != gitdata.ModeFile && mode != gitdata.ModeProgram && mode != gitdata.ModeSymlink:
 		return fmt.Errorf("its mode is %o", mode)
+	case gitdata.MeansGitattributes(path.Base(name)):
+		if err := h.checkAttributes(id); err != nil {
+			return err
+		}
 	}
 	return h.need(id, gitdata.Blob)
+}
+
+// checkAttributes applies the limits of git fsck to a .gitattributes file. Older versions of
+// git overflow a buffer on a larger one.
+func (h *history) checkAttributes(id gitdata.ID) error {
+	const maxSize, maxLine = 100 << 20, 2047
+	blob, err := h.read(id, gitdata.Blob)
+	if len(blob.Content) > maxSize {
+		return errors.New("it is over git's limit of 100 MiB")
+	}
+	// Each step skips to the last newline within reach, so that short lines cost little.
+	for rest := blob.Content; len(rest) > maxLine; {
+		end := bytes.LastIndexByte(rest[:maxLine+1], '\n')
+		if end < 0 {
+			return fmt.Errorf("a line is over git's limit of %d bytes", maxLine)
+		}
+		rest = rest[end+1:]
+	}
+	return err
 }

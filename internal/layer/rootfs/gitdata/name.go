@@ -12,8 +12,22 @@ func MeansGit(name string) bool { return means(name, ".git", "git~1") }
 
 // MeansGitmodules is like MeansGit, for ".gitmodules".
 func MeansGitmodules(name string) bool {
-	return means(name, ".gitmodules", "gitmod~1", "gitmod~2", "gitmod~3", "gitmod~4") ||
-		len(name) == len("gi7eba~1") && strings.EqualFold(name[:3], "gi7") && strings.Contains(name, "~")
+	return means(name, ".gitmodules", "gitmod~1", "gitmod~2", "gitmod~3", "gitmod~4") || isShortName(name, "gi7eba")
+}
+
+// MeansGitattributes is like MeansGit, for ".gitattributes".
+func MeansGitattributes(name string) bool {
+	return means(name, ".gitattributes", "gitatt~1", "gitatt~2", "gitatt~3", "gitatt~4") || isShortName(name, "gi7d29")
+}
+
+// isShortName reports whether name is one that NTFS falls back on: the start of a hashed
+// prefix, a tilde and a number, in eight characters.
+func isShortName(name, prefix string) bool {
+	name, _, _ = strings.Cut(name, ":")
+	name = strings.TrimRight(name, ". ")
+	start, number, _ := strings.Cut(name, "~")
+	return len(name) == 8 && strings.HasPrefix(prefix, strings.ToLower(start)) &&
+		number != "" && number[0] != '0' && strings.Trim(number, "0123456789") == ""
 }
 
 func means(name string, spellings ...string) bool {

@@ -5,10 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // Kind is an object's type, with the number that packs give it.
@@ -137,16 +135,47 @@ func (f Format) cutID(content []byte, prefix string) (id ID, rest []byte, ok boo
 	return id, rest, found && ok
 }
 
-// Identity matches a name, an address, a time and a zone that git fsck accepts.
-const Identity = `[^<>\n\x00]* <[^<>\n\x00]*> (?:0|[1-9][0-9]{0,17}) [+-][0-9]{4}`
-
-var headers = sync.OnceValue(func() map[Kind]*regexp.Regexp {
-	const rest = `(?:[^\n\x00]+\n)*(?:\n|\z)`
-	return map[Kind]*regexp.Regexp{
-		Commit: regexp.MustCompile(`\Atree \w+\n(?:parent \w+\n)*author ` + Identity + `\ncommitter ` + Identity + `\n` + rest),
-		Tag:    regexp.MustCompile(`\Aobject \w+\ntype \w+\ntag [^\n\x00]+\n(?:tagger ` + Identity + `\n` + rest + `|\n|\z)`),
-	}
-})
+// ValidIdentity reports whether git fsck accepts a name, an address, a time and a zone, as in
+// "A <a@example.test> 1 +0000".
+//
+// Commands choose how long the text is, and a regular expression would take minutes over
+// what a landing may hold.
+func ValidIdentity(text string) bool {
+	name, rest, _ := strings.Cut(text, "<")
+	address, rest, _ := strings.Cut(rest, "> ")
+	seconds, zone, _ := strings.Cut(rest, " ")
+	digits := func(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+	return strings.HasSuffix(name, " ") && !strings.ContainsAny(name, ">\n\x00") && !strings.ContainsAny(address, "<>\n\x00") &&
+		len(seconds) <= 18 && digits(seconds) && (seconds == "0" || seconds[0] != '0') &&
+		len(zone) == len("+0000") && (zone[0] == '+' || zone[0] == '-') && digits(zone[1:])
+}
 
 // WellFormed reports whether a commit or a tag has the header lines that git fsck asks for.
-func (o Object) WellFormed() bool { return headers()[o.Kind].Match(o.Content) }
+// CommitLinks and TagLink check the values of those that name objects.
+func (o Object) WellFormed() bool {
+	header, message, ended := bytes.Cut(o.Content, []byte("\n\n"))
+	if !ended {
+		header, ended = bytes.CutSuffix(header, []byte("\n"))
+	}
+	if !ended || bytes.IndexByte(header, 0) >= 0 {
+		return false
+	}
+	var value []byte
+	// next takes the next line if it has this key, and sets value.
+	next := func(key string) bool {
+		rest, found := bytes.CutPrefix(header, []byte(key))
+		if found {
+			value, header, _ = bytes.Cut(rest, []byte("\n"))
+		}
+		return found
+	}
+	person := func(key string) bool { return next(key) && ValidIdentity(string(value)) }
+	if o.Kind == Tag {
+		return next("object ") && next("type ") && next("tag ") && len(value) > 0 && (len(header) == 0 || person("tagger "))
+	}
+	hasTree := next("tree ")
+	for bytes.HasPrefix(header, []byte("parent ")) {
+		next("parent ")
+	}
+	return hasTree && person("author ") && person("committer ") && bytes.IndexByte(message, 0) < 0
+}
