@@ -179,7 +179,7 @@ func (s *syncer) one(ctx context.Context, name string, base Record, hostDir *os.
 		return err
 	}
 	if own.IsDir() && host.IsDir() { // both sides have made one
-		return s.directories(ctx, name, Record{State: host.State, Whole: true, Placed: true}, host, find)
+		return s.directories(ctx, name, Record{State: host.State, Unknown: own.Mode != host.Mode, Whole: true, Placed: true}, host, find)
 	}
 	return s.files(ctx, name, base, host, own, find)
 }
@@ -244,6 +244,9 @@ func (s *syncer) takeDeletion(ctx context.Context, name string, base Record, hos
 	if err != nil {
 		return base, err
 	}
+	if own.IsDir() && own.Mode != base.Mode {
+		return base, nil // both sides have changed it
+	}
 	removed := false
 	if own.IsDir() {
 		removed = remove(own) == nil // which fails if the session's own files are in it
@@ -276,7 +279,8 @@ func (s *syncer) files(ctx context.Context, name string, base Record, host, own 
 	if own.State != host.State {
 		untouched := !base.Unknown && !base.Unread() && SameButSetID(own.State, base.State) || s.indexUntouched(name, base, ours, theirs)
 		special := host.Exists() && !host.IsDir() && !host.IsBlob()
-		if !untouched || special || own.dir == nil {
+		// A directory that takeDeletion has left holds the session's own files.
+		if !untouched || special || own.dir == nil || own.IsDir() {
 			return nil
 		}
 		if err := s.replace(ctx, name, own, host, theirs); err != nil {

@@ -22,7 +22,7 @@ func (c *collector) compare(ctx context.Context, name string, now version, mark 
 	untouched := known && now.is(base)
 	switch {
 	case old.identity == now.identity:
-		if known && !untouched && !base.Unread() { // both sides have made the same change
+		if known && !untouched { // both sides have made the same change
 			c.source.Ledger.record(name, now, c.content)
 		}
 		return old, c.forget(mark)

@@ -193,7 +193,7 @@ func (c *copyComparer) readOne(ctx context.Context, e *entry) error {
 		return nil
 	}
 	e.base.identity = identity{base.Mode, base.Size, base.Hash}
-	hostUntouched := old.state() == base.State || old.isDir() && base.IsDir() && !now.isDir()
+	hostUntouched := !base.Unknown && old.state() == base.State || old.isDir() && base.IsDir() && !now.isDir()
 	e.stale = !hostUntouched && (!untouched || old.exists())
 	c.noteWrite(e, now)
 	return nil

@@ -62,7 +62,19 @@ func (v identity) is(base baseline.Record) bool {
 // record makes v, which both the session and the host now have, the baseline of a path.
 func (l *Ledger) record(name string, v version, content *spool) {
 	old, known := l.lookup(name)
+	if old.IsDir() && !v.isDir() {
+		l.clearBeneath(name)
+	}
 	l.set(name, v, content, baseline.Record{Placed: true, Whole: v.isDir() && known && (old.Whole || !old.IsDir())})
+}
+
+// clearBeneath records that a directory's contents are gone on both sides. A record that
+// stayed would count as a deletion by the session, if the host made the directory again.
+func (l *Ledger) clearBeneath(dir string) {
+	for name := range l.baseline().In(dir, func(r baseline.Record) bool { return r.Exists() || r.Unknown }) {
+		l.clearBeneath(dir + "/" + name)
+		l.baseline().Set(dir+"/"+name, baseline.Record{})
+	}
 }
 
 // confirm records the content of a baseline that may have been known only by its stamp.

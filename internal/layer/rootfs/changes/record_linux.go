@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,14 +22,16 @@ type recording struct {
 	*Recorder
 	collector
 	upper *written
+	// early says that commands may be in the middle of a write, and that another pass follows.
+	early bool
 }
 
 // pass records the entries of some directories of the upper layer.
-func (r *Recorder) pass(ctx context.Context, dirs []string) (err error) {
+func (r *Recorder) pass(ctx context.Context, dirs []string, early bool) (err error) {
 	src := r.source
 	src.Frozen = nil // they were recorded before they froze
 	p := &recording{Recorder: r, collector: collector{Set: &Set{source: src}, agent: owner.New(src.Map)}}
-	p.Set.source.Since = p.records.Since()
+	p.Set.source.Since, p.early = p.records.Since(), early
 	defer p.agent.Close()
 	if p.lower, err = openTree(p.agent, src.Lower, ""); err != nil {
 		return err
@@ -77,6 +80,9 @@ func (p *recording) dir(ctx context.Context, dir string, changed bool) error {
 // entry records the baseline of a path that the upper layer has.
 func (p *recording) entry(ctx context.Context, name string) error {
 	r, known := p.records.Lookup(name)
+	if _, own := p.records.Own(name); known && !own {
+		p.newEntry(name)
+	}
 	if known && !r.IsDir() && !r.Unread() {
 		return nil
 	}
@@ -91,6 +97,12 @@ func (p *recording) entry(ctx context.Context, name string) error {
 		r = p.hosts(name)
 		// A directory's stamp also changes with its entries, and only its mode matters here.
 		r.Unknown = r.Unknown && (!r.IsDir() || own.Mode&typeMask == typeDir && own.Mode != r.Mode)
+	}
+	if !known && !r.Exists() && !r.Unknown {
+		var ok bool
+		if r, ok = p.absent(name); !ok {
+			return nil
+		}
 	}
 	if r.Unread() && !r.Unknown && !owner.Whiteout(&own) && r.Size <= baseline.MaxContent {
 		r = p.read(ctx, name, r)
@@ -132,6 +144,59 @@ func (p *recording) hosts(name string) baseline.Record {
 		r.Stamp = stampOf(&st)
 	}
 	return r
+}
+
+// newEntry handles a path that a Whole directory has no record of. If the host has put a file
+// there, commands may have edited that one, so its deletion must not settle the conflict.
+func (p *recording) newEntry(name string) {
+	r, ok := p.hosts(name), true
+	if r.IsBlob() {
+		r.Unknown = true
+	} else {
+		r, ok = p.absent(name)
+	}
+	if _, own := p.records.Own(name); ok && !own { // or this could undo what an Apply has just recorded
+		p.records.Set(name, r)
+	}
+}
+
+// copyUpTime is far longer than a copy-up takes to settle its timestamps.
+const copyUpTime = time.Second
+
+// absent returns the record of a path that the host lacks, or leaves it to the next pass.
+//
+// If the host has just deleted the path, an overlay may still have it cached, and copy it up.
+// That is a conflict. Creating or renaming a file updates the modification time of its
+// directory, and a copy-up does not, so a copy is younger than that time.
+func (p *recording) absent(name string) (r baseline.Record, ok bool) {
+	if hosts, err := p.lower.stat(path.Dir(name)); err != nil || !p.late(hosts.Mtim) {
+		return r, true
+	}
+	dir, own, err := p.upper.stack.Stat(name)
+	var parent unix.Stat_t
+	var birth unix.Statx_t
+	if err != nil || unix.Fstat(dir, &parent) != nil ||
+		unix.Statx(dir, path.Base(name), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME, &birth) != nil || birth.Mask&unix.STATX_BTIME == 0 {
+		return r, true
+	}
+	born := time.Unix(birth.Btime.Sec, int64(birth.Btime.Nsec))
+	// tar sets a directory's time back, and so leaves younger files too. But it does the same
+	// to each file's own time, and its directories lack the mark of a copy-up.
+	switch kind := own.Mode & typeMask; {
+	case born.UnixNano() <= parent.Mtim.Nano():
+	case kind == typeFile:
+		r.Unknown = own.Mtim.Nano() >= born.UnixNano()
+	case kind == typeDir:
+		if fd, err := p.agent.OpenDir(dir, path.Base(name)); err == nil {
+			r.Unknown = p.agent.DirCopiedUp(fd)
+			unix.Close(fd)
+		}
+	}
+	if !r.Unknown && p.early && time.Since(born) < copyUpTime {
+		p.watch.again(path.Dir(name))
+		return r, false
+	}
+	return r, true
 }
 
 // read adds the hash to a record, and keeps the content, if the host's file is still the same.

@@ -85,7 +85,7 @@ func (r *Recorder) follow(ctx context.Context) {
 		case <-r.watch.changed:
 		}
 		start := time.Now()
-		_ = r.Record(ctx) // the directories stay due, so the next call reports a failure that lasts
+		_ = r.then(ctx, true, func() error { return nil }) // the directories stay due, so the next call reports a failure that lasts
 		select {
 		case <-ctx.Done():
 		case <-time.After(rest * time.Since(start)):
@@ -103,10 +103,14 @@ func (r *Recorder) Then(ctx context.Context, do func() error) error {
 	if r == nil {
 		return do()
 	}
+	return r.then(ctx, false, do)
+}
+
+func (r *Recorder) then(ctx context.Context, early bool, do func() error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if dirs := r.watch.due(); len(dirs) > 0 {
-		if err := r.pass(ctx, dirs); err != nil {
+		if err := r.pass(ctx, dirs, early); err != nil {
 			r.watch.retry(dirs)
 			return fmt.Errorf("record the host's version of the written files: %w", err)
 		}

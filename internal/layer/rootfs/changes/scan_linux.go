@@ -206,7 +206,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if len(s.entries) > first {
 		s.entries[first].beingWritten, s.entries[first].written = now.beingWritten, stamp.UnixNano()
 	}
-	if now.copiedUp && !old.exists() && len(s.entries) > first && !s.source.Ledger.placed(name) {
+	if _, recorded := s.source.Ledger.lookup(name); now.copiedUp && !old.exists() && len(s.entries) > first && !recorded {
 		s.orphans = append(s.orphans, first)
 	}
 	if now.isDir() || old.isDir() {
@@ -215,9 +215,9 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	return err
 }
 
-// markHostDeletions marks as conflicts the files that the sandbox edited and the host
-// deleted. Such a file was copied up but has no lower file. A file that the sandbox
-// renamed or hard-linked looks the same, so only the clear case counts: the sandbox
+// markHostDeletions marks as conflicts the files without a baseline that the sandbox edited
+// and the host deleted. Such a file was copied up but has no lower file. A file that the
+// sandbox renamed or hard-linked looks the same, so only the clear case counts: the sandbox
 // deleted nothing, and the host's directory has changed.
 func (s *scanner) markHostDeletions() {
 	if len(s.orphans) == 0 || slices.ContainsFunc(s.entries, func(e entry) bool { return !e.new.exists() }) {

@@ -188,6 +188,13 @@ func (w *watch) retry(dirs []string) {
 	}
 }
 
+// again makes one directory due at the next pass.
+func (w *watch) again(dir string) {
+	notifier.Lock()
+	defer notifier.Unlock()
+	w.dirty[dir] = true
+}
+
 func (w *watch) close() {
 	notifier.Lock()
 	for name := range w.descriptors {

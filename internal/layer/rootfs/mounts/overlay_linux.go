@@ -108,7 +108,7 @@ func (t *Tree) mountWork(ctx context.Context, p *plan.Plan, n *view.Node, name s
 	if t.Lasts {
 		// An overlay that cannot fill its work directory, as on a full disk, is mounted
 		// read-only without an error.
-		p.Call("write to the overlay on "+n.Path, unix.SYS_FACCESSAT, plan.Scratch.Arg(), p.String(at), plan.Int(unix.W_OK)).Tolerate(unix.EACCES)
+		p.Call("write to the overlay on "+n.Path+", whose disk may be full", unix.SYS_FACCESSAT, plan.Scratch.Arg(), p.String(at), plan.Int(unix.W_OK)).Tolerate(unix.EACCES)
 	}
 }
 
