@@ -106,17 +106,24 @@ func hasLinkLoop(dir string) bool {
 	return err != nil
 }
 
-// Pass -rapid.seed=N and -rapid.checks=N for other and more cases.
-func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
-	testenv.Slow(t)
-	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "50", "rapid.nofailfile": "true"}
+// rapidDefaults sets those of rapid's flags that the command line has not. The values
+// in short replace the usual ones under -short, where rapid runs a fifth of the checks.
+func rapidDefaults(t *testing.T, usual, short map[string]string) {
+	defaults := map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"}
+	maps.Copy(defaults, usual)
 	if testing.Short() {
-		defaults["rapid.checks"] = "15" // of which rapid runs a fifth
+		maps.Copy(defaults, short)
 	}
 	flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })
 	for name, value := range defaults {
 		it.Must(t, flag.Lookup(name).Value.Set(value))
 	}
+}
+
+// Pass -rapid.seed=N and -rapid.checks=N for other and more cases.
+func TestCopyOnWriteMatchesDirectEdits(t *testing.T) {
+	testenv.Slow(t)
+	rapidDefaults(t, map[string]string{"rapid.checks": "50"}, map[string]string{"rapid.checks": "15"})
 	it.EachCaller(t, func(t *testing.T) {
 		openOverlaid(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite())).shut()
 		_, noGit := exec.LookPath("git")
