@@ -58,18 +58,34 @@ func (f *Files) useCopy(ctx context.Context, s *spec.Spec) error {
 	defer t.Close()
 	for _, n := range f.View.Copies {
 		n.Copy = filepath.Join(f.copy.Dir(), copyName(n))
-		// Commands may have removed a stand-in's directory, or put something else there.
-		// Nothing could be mounted then, and no secret is left to mask.
-		f.View.Nodes = slices.DeleteFunc(f.View.Nodes, func(mask *view.Node) bool {
-			rest, beneath := pathname.Cut(mask.Path, n.Path)
-			if !beneath || mask.Kind != view.Empty && mask.Kind != view.File {
-				return false
-			}
-			info, err := t.Lstat(copyName(n) + rest)
-			return nofollow.Gone(err) || err == nil && info.IsDir() != mask.Mode.IsDir()
-		})
+		f.View.Nodes = mountable(f.View.Nodes, n, t)
 	}
 	return nil
+}
+
+// mountable drops the masks and grants whose stand-in in a copy is gone, because commands
+// have moved its directory. Nothing could be mounted there, and no secret is left to mask.
+// What lies in a grant is the host's own, so its masks stay for as long as the grant does.
+func mountable(nodes []*view.Node, copied *view.Node, t *nofollow.Tree) []*view.Node {
+	grants, dropped := view.Nodes{}, map[*view.Node]bool{}
+	for _, n := range nodes { // parents first
+		rest, beneath := pathname.Cut(n.Path, copied.Path)
+		if !beneath || rest == "" {
+			continue
+		}
+		if grant := grants.Cover(n.Path); grant != nil {
+			dropped[n] = dropped[grant]
+			continue
+		}
+		if n.Shows() {
+			grants[n.Path] = n
+		}
+		if n.Kind == view.Empty || n.Kind == view.File || n.Kind == view.Bind {
+			info, err := t.Lstat(copyName(copied) + rest)
+			dropped[n] = nofollow.Gone(err) || err == nil && info.IsDir() != n.Mode.IsDir()
+		}
+	}
+	return slices.DeleteFunc(nodes, func(n *view.Node) bool { return dropped[n] })
 }
 
 func copyName(n *view.Node) string {

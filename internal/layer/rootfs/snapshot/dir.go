@@ -81,6 +81,8 @@ func (d *Dir) describe(ctx context.Context, t *nofollow.Tree, name string, info 
 		return Entry{}, err
 	}
 	defer f.Close()
+	// A process that has mapped the file can change it again without changing its stamp.
+	mapped := f.Info.Mode().IsRegular() && owner.OpenForWriting(f.Open)
 	e, c, err := read(ctx, f)
 	switch {
 	case err != nil:
@@ -89,7 +91,7 @@ func (d *Dir) describe(ctx context.Context, t *nofollow.Tree, name string, info 
 	case c.file != nil:
 		e.Hash, err = c.hash(ctx, e.Size)
 	}
-	if err == nil {
+	if err == nil && !mapped {
 		d.learn(name, baseline.StampOf(f.Info), e, seen)
 	}
 	return e, err
