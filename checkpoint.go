@@ -140,5 +140,8 @@ func (cp *Checkpoint) use(do func(*checkpoint.Checkpoint) error) error {
 		return prefix(err)
 	}
 	defer state.Close()
+	if err := state.CheckPresent(); err != nil {
+		return prefix(err)
+	}
 	return do(state)
 }

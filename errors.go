@@ -9,7 +9,8 @@ var (
 	// for. It wraps [errors.ErrUnsupported]. [UnsupportedError] has the details.
 	ErrUnsupported = spec.ErrUnsupported
 	// ErrConflict means that the options contradict each other, or ask for something
-	// that the layers in use cannot enforce.
+	// that the layers in use cannot enforce. A conflict between edits is a
+	// *rootfs.ConflictError instead.
 	ErrConflict = spec.ErrConflict
 	// ErrClosed means that the [Sandbox] or [Session] has been closed.
 	ErrClosed = spec.ErrClosed

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, dir string, g
 		return nil, errors.Join(err, errStart)
 	}
 	if err == nil {
-		err = work.Ready()
+		err = cmp.Or(work.CheckPresent(), work.Ready())
 	}
 	if err != nil {
 		helper.Close()

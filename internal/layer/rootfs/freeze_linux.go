@@ -197,6 +197,9 @@ func (w *Work) removeMountState(dir string) error {
 	return errors.Join(err, w.remove(paths...))
 }
 
+// CheckPresent fails if the directory of a checkpoint that the work builds on has been removed.
+func (w *Work) CheckPresent() error { return w.head.CheckPresent() }
+
 // Ready prepares a Work for its next sandbox, once the last one is gone.
 func (w *Work) Ready() error {
 	if w.live != nil {

@@ -80,6 +80,9 @@ func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, er
 	if !f.copyOnWrite() {
 		return nil, spec.Conflict(fmt.Sprintf("Changes needs a copy-on-write workspace: see %s", spec.WorkspaceCopyOnWrite))
 	}
+	if err := f.CheckPresent(); err != nil {
+		return nil, err
+	}
 	// A path that could not be recorded, as on a full disk, is judged by its timestamps.
 	_ = f.Record(ctx)
 	source := f.source()

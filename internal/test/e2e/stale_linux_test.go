@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -213,4 +214,70 @@ func TestGitStaysTruthfulBesideAPersonsCommits(t *testing.T) {
 			st.person(`git fsck 2>/dev/null && test -z "$(git status --porcelain)" && test $(git rev-list --count HEAD) = 7`)
 		})
 	}
+}
+
+func newGitStage(t *testing.T, opts ...rootfs.WorkspaceOption) *stage {
+	testenv.Program(t, "git")
+	dir := t.TempDir()
+	scriptIn(t, dir, `git init -qb main . && git config user.name a && git config user.email a@example.test &&
+		seq 9 | tee a >b && git add . && git commit -qm first`, nil)
+	sb := newSandbox(t, sandbox.WithWorkspace(dir, append(opts, rootfs.Commits())...))
+	return &stage{t, dir, sb, openSession(t, sb)}
+}
+
+func TestStagedWorkDoesNotUndoAPersonsCommit(t *testing.T) {
+	for name, kind := range map[string]rootfs.WorkspaceOption{"overlay": rootfs.CopyOnWrite(), "copy": rootfs.Copy()} {
+		t.Run(name, func(t *testing.T) {
+			st := newGitStage(t, kind)
+			st.inside("echo agent >>b && git add b")
+			st.person("echo person | tee -a a >new && git add . && git commit -qm person")
+			st.sync()
+			wantOutput(t, st.s, "M  b", "git status --porcelain")
+			st.inside("git commit -qm agent")
+			it.Must(t, st.apply(st.s))
+			st.person(`test "$(git show --format= --name-only)$(git status --porcelain)" = b`)
+
+			st.sync()
+			st.inside("echo agent >>a && git add a")
+			st.person("sed -i 1d a && git commit -qam again")
+			st.sync()
+			wantOutput(t, st.s, "UU a", "git status --porcelain")
+			wantRefused(t, st.s, "git commit -m agent")
+		})
+	}
+}
+
+// These are the steps that docs/commits.md gives.
+func TestCureForAConflictOfBranches(t *testing.T) {
+	st := newGitStage(t, rootfs.CopyOnWrite())
+	began := output(t, st.s, "git rev-parse HEAD")
+	st.inside("echo agent >>b && git commit -qam agent")
+	st.person("echo person >>a && git commit -qam person")
+	st.sync()
+	if _, conflict := errors.AsType[*rootfs.ConflictError](st.apply(st.s)); !conflict {
+		t.Fatal("no conflict")
+	}
+	st.inside("git branch mine && git status && git reset --keep " + began)
+	st.sync()
+	st.inside("git cherry-pick " + began + "..mine && git branch -D mine")
+	it.Must(t, st.apply(st.s))
+	st.person(`test "$(echo $(git log --format=%s) $(git status --porcelain -b))" = "agent person first ## main"`)
+}
+
+func TestRemovedCheckpointIsAnError(t *testing.T) {
+	st, saved := newStage(t, map[string]string{"f": ""}), filepath.Join(t.TempDir(), "saved")
+	st.inside("echo work >f")
+	it.Must(t, checkpointOf(t, st.s).Save(t.Context(), saved))
+	cp, err := sandbox.LoadCheckpoint(saved)
+	it.Must(t, err)
+	defer cp.Close()
+	fork := forkOf(t, st.sb, cp)
+	it.Must(t, os.RemoveAll(saved))
+	_, errResume := st.sb.Resume(t.Context(), cp)
+	for _, err := range []error{errResume, st.s.Restore(t.Context(), cp), fork.Restore(t.Context(), cp)} {
+		if !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("got %v, want ErrNotExist", err)
+		}
+	}
+	wantOutput(t, st.s, "work", "cat f")
 }

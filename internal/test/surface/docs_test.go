@@ -57,6 +57,7 @@ var (
 	t        *testing.T
 	sb       *sandbox.Sandbox
 	session  *sandbox.Session
+	cp       *sandbox.Checkpoint
 	res      *sandbox.Result
 	changes  *rootfs.Changes
 	approved bool

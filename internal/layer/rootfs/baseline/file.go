@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -124,11 +123,4 @@ func (f *file) read(ctx context.Context) (content []byte, err error) {
 	_, err = buf.ReadFrom(io.LimitReader(r, f.Size))
 	f.Size, f.Hash = int64(buf.Len()), hashOf(buf.Bytes())
 	return buf.Bytes(), err
-}
-
-// isGitIndex reports whether a path is the index of a repository in the workspace. In the
-// copy of a git directory that lies outside it, a path starts at that directory.
-func isGitIndex(name string) bool {
-	top, _, _ := strings.Cut(name, "/")
-	return path.Base(name) == "index" && (strings.Contains("/"+name, "/.git/") || top == "index" || top == "worktrees" || top == "modules")
 }

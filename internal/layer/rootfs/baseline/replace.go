@@ -4,17 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
@@ -135,33 +131,4 @@ func writeDraft(ctx context.Context, dir *os.Root, host *file, content []byte) e
 	// Build tools compare modification times, so the copy keeps the host's.
 	mode := host.info.Mode() &^ (fs.ModeSetuid | fs.ModeSetgid)
 	return cmp.Or(f.Chmod(mode), f.Close(), dir.Chtimes(Draft, time.Time{}, host.info.ModTime()))
-}
-
-// indexUntouched reports whether the session's git index stages the same files as the
-// host's, or as its baseline. git status rewrites the index just to refresh its cache of
-// timestamps. If that counted as a change, the session would keep an old index beside the
-// host's new HEAD.
-func (s *syncer) indexUntouched(name string, base Record, ours, theirs []byte) (same bool) {
-	if !isGitIndex(s.stored(name)) || ours == nil {
-		return false
-	}
-	s.Contents(map[owner.Hash]bool{base.Hash: true}, nil, func(_ owner.Hash, old []byte) { same = stageSame(ours, old) })
-	return same || stageSame(ours, theirs)
-}
-
-func stageSame(a, b []byte) bool {
-	return slices.ContainsFunc([]gitdata.Format{gitdata.SHA1, gitdata.SHA256}, func(format gitdata.Format) bool {
-		sumA, okA := staged(a, format)
-		sumB, okB := staged(b, format)
-		return okA && okB && sumA == sumB
-	})
-}
-
-func staged(index []byte, format gitdata.Format) (sum [sha256.Size]byte, ok bool) {
-	h := sha256.New()
-	ok = gitdata.ReadIndex(index, format, func(name []byte, e gitdata.Entry) {
-		fmt.Fprintf(h, "%q %o %x %t %t\n", name, e.Mode, e.ID, e.Unchecked, e.Pending)
-	})
-	h.Sum(sum[:0])
-	return sum, ok
 }

@@ -50,6 +50,9 @@ func (b *Baseline) Sync(ctx context.Context, sides Sides) error {
 		top.State = host.State
 	}
 	err := s.directories(ctx, ".", top, host, func() (*file, error) { return session, nil })
+	for i := 0; i < len(s.indexes) && err == nil; i++ {
+		err = s.mergeIndex(ctx, s.indexes[i])
+	}
 	if err == nil {
 		b.SetSince(sides.Now)
 	}
@@ -59,6 +62,7 @@ func (b *Baseline) Sync(ctx context.Context, sides Sides) error {
 type syncer struct {
 	*Baseline
 	Sides
+	indexes []indexConflict
 }
 
 // finder looks at the session's file. Most paths need no look, and one through an overlay is slow.
@@ -279,6 +283,9 @@ func (s *syncer) files(ctx context.Context, name string, base Record, host, own 
 	if own.State != host.State {
 		untouched := !base.Unknown && !base.Unread() && SameButSetID(own.State, base.State) || s.indexUntouched(name, base, ours, theirs)
 		special := host.Exists() && !host.IsDir() && !host.IsBlob()
+		if !untouched && isGitIndex(s.stored(name)) && ours != nil && theirs != nil && host.Mode&TypeMask == TypeFile {
+			s.indexes = append(s.indexes, indexConflict{name, base, host, ours, theirs})
+		}
 		// A directory that takeDeletion has left holds the session's own files.
 		if !untouched || special || own.dir == nil || own.IsDir() {
 			return nil

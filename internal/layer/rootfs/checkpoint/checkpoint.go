@@ -21,6 +21,7 @@ package checkpoint
 import (
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -119,6 +120,22 @@ func (c *Checkpoint) all() Stacks {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.stacks)
+}
+
+// CheckPresent fails if a part's directory has been removed, which would otherwise look like a
+// part with nothing in it. It may be called on nil.
+func (c *Checkpoint) CheckPresent() error {
+	if c == nil {
+		return nil
+	}
+	for _, parts := range c.all() {
+		for _, p := range parts {
+			if _, err := os.Lstat(p.Dir); err != nil {
+				return fmt.Errorf("a checkpoint's files are gone from %s: %w", p.store.dir, err)
+			}
+		}
+	}
+	return nil
 }
 
 // Journals returns the paths of the baseline's journals in some parts. A part may lack one.
