@@ -7,10 +7,12 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +21,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -28,6 +31,9 @@ type snapshots struct {
 	parts   []*checkpoint.Part // oldest first; together they show what the upper directories did
 	seen    map[string]*layers.Seen
 	journal int64 // how much of the live journal they hold
+	// hidden has the workspace's paths at which they hide an older snapshot's file, and with
+	// that the host's.
+	hidden map[string]bool
 }
 
 // Snapshot takes a checkpoint by copying what has changed since the last one. The caller has
@@ -47,10 +53,11 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 	if err != nil {
 		return nil, err
 	}
-	next := snapshots{parts: append(slices.Clone(f.snapshots.parts), part)}
+	next := snapshots{parts: append(slices.Clone(f.snapshots.parts), part), hidden: map[string]bool{}}
+	maps.Copy(next.hidden, f.snapshots.hidden)
 	var base *baseline.Baseline
 	err = f.recordThen(ctx, func() (err error) {
-		if next.seen, err = f.snapshotUppers(ctx, part.Dir, open); err != nil {
+		if next.seen, err = f.snapshotUppers(ctx, part.Dir, open, next.hidden); err != nil {
 			return err
 		}
 		base = f.ledger.Baseline.Fork()
@@ -63,6 +70,13 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 	if err != nil {
 		return nil, errors.Join(err, checkpoint.Release(part))
 	}
+	if f.showsAny(base, next.hidden) {
+		// No layer can undo a whiteout, so the snapshots start over.
+		if err := errors.Join(checkpoint.Release(part), f.DropSnapshots()); err != nil {
+			return nil, err
+		}
+		return f.Snapshot(ctx, open)
+	}
 	if merged := f.compact(ctx, next.parts); merged != nil {
 		_ = checkpoint.Release(next.parts...) // what is left goes with the store
 		next.parts = merged
@@ -71,21 +85,55 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 	return f.checkpointOf(ctx, slices.Concat(frozen, next.parts), base)
 }
 
-// DropSnapshots lets go of the snapshots, once the sandbox is gone.
+// showsAny reports whether a Sync has let commands see a file of the host's at or beneath one
+// of the paths. A checkpoint that hid it would hold its deletion.
+func (f *Files) showsAny(base *baseline.Baseline, paths map[string]bool) bool {
+	var recorded []string
+	for name := range paths {
+		if r, _ := base.Own(name); r.Exists() {
+			recorded = append(recorded, name)
+		}
+	}
+	if len(recorded) == 0 || !f.Syncs() {
+		return false
+	}
+	agent := owner.New(f.root.config.IDs)
+	defer agent.Close()
+	upper, err := layers.Open(agent, filepath.Join(f.liveDir(), state.WorkspaceUpper))
+	if err != nil {
+		return true
+	}
+	defer upper.Close()
+	for i := 0; i < len(recorded); i++ {
+		if upper.Transparent(recorded[i]) {
+			return true
+		}
+		for name := range base.In(recorded[i], baseline.Record.Exists) {
+			recorded = append(recorded, recorded[i]+"/"+name)
+		}
+	}
+	return false
+}
+
+// DropSnapshots lets go of the snapshots.
 func (f *Files) DropSnapshots() error {
 	parts := f.snapshots.parts
 	f.snapshots = snapshots{}
 	return checkpoint.Release(parts...)
 }
 
-func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener) (seen map[string]*layers.Seen, err error) {
+func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener, hidden map[string]bool) (seen map[string]*layers.Seen, err error) {
 	seen = map[string]*layers.Seen{}
 	if !f.layered {
 		if seen, err = f.snapshotMemory(ctx, dst, open, f.snapshots.seen); err != nil {
 			return nil, err
 		}
 	}
-	copier := layers.Copier{Map: f.root.config.IDs}
+	copier := layers.Copier{Map: f.root.config.IDs, Hid: func(name string) {
+		if rest, ok := strings.CutPrefix(name, state.WorkspaceUpper+"/"); ok {
+			hidden[rest] = true
+		}
+	}}
 	for _, name := range f.uppers() {
 		if seen[name], err = copier.Snapshot(ctx, dst, name, filepath.Join(f.liveDir(), name), f.snapshots.seen[name]); err != nil {
 			return nil, err

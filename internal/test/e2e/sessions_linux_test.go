@@ -19,8 +19,8 @@ type workspaceKind struct {
 }
 
 var (
-	overlayKind    = workspaceKind{name: "overlay"}
-	copyKind       = workspaceKind{name: "copy", private: true}
+	overlayKind  = workspaceKind{name: "overlay"}
+	copyKind     = workspaceKind{name: "copy", private: true}
 	sessionKinds = []workspaceKind{overlayKind, copyKind, {name: "copy without namespaces", private: true, noNamespaces: true}}
 )
 

@@ -198,6 +198,26 @@ func TestSyncKeepsConflictsOfDirectories(t *testing.T) {
 	})
 }
 
+// The first checkpoint has the session's file, so the second has to hide that one, but not the person's.
+func TestPersonReusesTheNameOfARemovedFile(t *testing.T) {
+	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
+		for _, edit := range []string{"rm d", "rm d; mkdir d"} {
+			p := newProject(t, kind, "")
+			s := p.open()
+			s.keepBusy(busy)
+			s.prints("echo mine >d", "")
+			s.checkpoint()
+			s.prints(edit, "")
+			s.checkpoint()
+			p.person("mkdir d; echo theirs >d/f")
+			s.sync()
+			fork := p.resume(s.checkpoint())
+			fork.prints("cat d/f", "theirs")
+			fork.changed("")
+		}
+	})
+}
+
 func TestForksKeepTheirOwnFilesUntilTheySync(t *testing.T) {
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		p := newProject(t, kind, "mkdir d; for f in edited gone d/f; do echo old >$f; done")

@@ -28,6 +28,9 @@ type Copier struct {
 	InMemory bool
 	// Whiteouts lists, by directory, further names for Merge to hide.
 	Whiteouts map[string][]string
+	// Hid, if not nil, is told of each path at which Snapshot hides what an earlier one has.
+	// That also hides the layers beneath, which the source does not.
+	Hid func(name string)
 }
 
 // copying is one run of a Copier.

@@ -80,6 +80,9 @@ func (s snapshot) dir(ctx context.Context, to *target, from *Dir, st *unix.Stat_
 	// A directory that was replaced is written whole, and hides what was there.
 	whole := last == nil || last.children == nil || last.opaque != now.opaque
 	opaque := whole && (now.opaque || last != nil)
+	if opaque && !now.opaque {
+		s.hid(to.path)
+	}
 	if whole {
 		last = &Seen{}
 	}
@@ -107,12 +110,19 @@ func (s snapshot) dir(ctx context.Context, to *target, from *Dir, st *unix.Stat_
 	}
 	for name := range last.children {
 		if now.children[name] == nil {
+			s.hid(path.Join(to.path, name))
 			if err := s.whiteout(to, name); err != nil {
 				return nil, at(path.Join(to.path, name), err)
 			}
 		}
 	}
 	return now, cmp.Or(ctx.Err(), at(to.path, s.finish(to, from.fds[0], st, opaque)))
+}
+
+func (s snapshot) hid(name string) {
+	if s.Hid != nil {
+		s.Hid(name)
+	}
 }
 
 // entry returns nil for an entry that is gone or skipped.
