@@ -36,6 +36,9 @@ type Backend struct {
 	Unconfined bool
 	// NoHistory means that Checkpoint fails with ErrConflict.
 	NoHistory bool
+	// NoDirectoryRename means that renaming one of the host's directories under
+	// copy-on-write fails with EXDEV, so that mv copies it.
+	NoDirectoryRename bool
 	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
 	NoTerminal bool
 	// NoPeakMemory means that Usage.PeakMemory is always zero.

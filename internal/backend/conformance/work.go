@@ -64,8 +64,12 @@ func (f *fixture) renameDirectory(t *testing.T) {
 		return
 	}
 	s := testbox.Open(t, f.New(t, workspace))
-	// If mv had to copy, the open file would no longer be the one in the directory.
-	testbox.WantOutput(t, s, "written", `exec 3>old/open; mv old new; echo written >&3; cat new/open`)
+	// If mv has to copy, the open file is no longer the one in the directory.
+	want := "written"
+	if f.NoDirectoryRename {
+		want = ""
+	}
+	testbox.WantOutput(t, s, want, `exec 3>old/open; mv old new; echo written >&3; cat new/open`)
 	wantChanges(t, s.Changes, "added new, added new/f, added new/open, deleted old, deleted old/f")
 }
 

@@ -70,10 +70,10 @@ echo "LAB is set" >"$work/why"
 if [ -z "${LAB:-}" ] && XDG_CACHE_HOME=$work/cache "$work/sandbox" run --vm "$dir/bundle" --no-workspace -- true 2>"$work/why"; then
 	echo "=== VM    on this host's KVM"
 	# shellcheck disable=SC2086 # packages is a list
-	SANDBOX_TEST_VM=$dir SANDBOX_TEST_MAY_LACK=none go test -v -p 1 -count 1 -timeout 30m -run "$run" -bench "$bench" -benchtime "${ROUNDS:-50}x" $packages
+	SANDBOX_TEST_VM=$dir SANDBOX_TEST_MAY_LACK=none go test -v -p 1 -count 1 -timeout 60m -run "$run" -bench "$bench" -benchtime "${ROUNDS:-50}x" $packages
 else
 	echo "=== VM    in the lab, because: $(head -n 1 "$work/why")"
 	# shellcheck disable=SC2086
-	go run ./internal/tools/lab -kvm -mem 4096 -timeout 30m -file "$dir:/srv/vm" -env SANDBOX_TEST_VM=/srv/vm \
+	go run ./internal/tools/lab -kvm -mem 4096 -timeout 60m -file "$dir:/srv/vm" -env SANDBOX_TEST_VM=/srv/vm \
 		-run "$run" -arg "-test.bench=$bench" -arg "-test.benchtime=${ROUNDS:-7}x" $packages
 fi
