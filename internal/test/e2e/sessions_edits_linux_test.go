@@ -27,7 +27,7 @@ func (e *editor) line() string {
 
 // text returns a new file's content. Its last section is for appending.
 func (e *editor) text() string {
-	return e.line() + sectionBreak + e.line() + sectionBreak + e.line() + sectionBreak
+	return joinSections(e.line(), e.line(), e.line(), "")
 }
 
 // quoted is a word for the shell. The model's names and lines have no quote in them.
@@ -136,9 +136,9 @@ func (e *editor) edit(tree nodes, kinds []string, allowed func(string) bool) str
 		tree[p] = node{fileNode, n.perm, e.text()}
 		return writeScript(p, tree[p].text)
 	}
-	sections := strings.Split(n.text, sectionBreak)
+	sections := splitSections(n.text)
 	sections[rapid.IntRange(0, 2).Draw(e.r, "section")] = e.line()
-	tree[p] = node{fileNode, n.perm, strings.Join(sections, sectionBreak)}
+	tree[p] = node{fileNode, n.perm, joinSections(sections...)}
 	if kind == "edit in place" {
 		return writeScript(p, tree[p].text)
 	}

@@ -323,9 +323,10 @@ func TestSessionOnAFullDisk(t *testing.T) {
 							u.s.keepBusy(busy)
 							u.person("echo new >g~; mv g~ g")
 							u.squeeze(disk, size, operation)
-							if name == "Restore" {
+							switch name {
+							case "Restore":
 								u.s.prints(readAll+"; "+writeAll("later"), "earlier earlier earlier")
-							} else if name == "Sync" {
+							case "Sync":
 								u.s.prints("cat g", "new")
 							}
 							u.stillUsable()

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -31,12 +32,23 @@ func (n node) String() string {
 	if n.kind == noNode {
 		return "nothing"
 	}
-	return fmt.Sprintf("%s %o %q", n.kind, n.perm, strings.ReplaceAll(n.text, sectionBreak, "|"))
+	return fmt.Sprintf("%s %o %q", n.kind, n.perm, n.text)
 }
 
 // sectionBreak parts a file into sections. An edit changes whole sections, so the
-// model can merge files without a diff algorithm.
-const sectionBreak = "--\n==\n..\n"
+// model can merge files without a diff algorithm. The breaks are numbered, since among
+// repeated lines there is more than one right merge.
+var sectionBreak = regexp.MustCompile(`--\d\n`)
+
+func splitSections(text string) []string { return sectionBreak.Split(text, -1) }
+
+func joinSections(sections ...string) string {
+	text := sections[0]
+	for i, section := range sections[1:] {
+		text += fmt.Sprintf("--%d\n%s", i, section)
+	}
+	return text
+}
 
 // nodes is a tree of files, by relative path.
 type nodes map[string]node
@@ -300,11 +312,11 @@ func mergeNodes(base, ours, theirs node) (node, bool) {
 		return node{}, false
 	}
 	perm, ok := threeWay(base.perm, ours.perm, theirs.perm)
-	b, o, t := strings.Split(base.text, sectionBreak), strings.Split(ours.text, sectionBreak), strings.Split(theirs.text, sectionBreak)
+	b, o, t := splitSections(base.text), splitSections(ours.text), splitSections(theirs.text)
 	for i := 0; ok && i < len(b); i++ {
 		b[i], ok = threeWay(b[i], o[i], t[i])
 	}
-	return node{fileNode, perm, strings.Join(b, sectionBreak)}, ok
+	return node{fileNode, perm, joinSections(b...)}, ok
 }
 
 func threeWay[T comparable](base, ours, theirs T) (T, bool) {

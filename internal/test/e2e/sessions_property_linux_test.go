@@ -81,7 +81,7 @@ func (w *world) note(format string, args ...any) {
 
 func (w *world) fail(format string, args ...any) {
 	w.r.Helper()
-	w.r.Fatalf("%s\nafter:\n%s", fmt.Sprintf(format, args...), strings.ReplaceAll(strings.Join(w.history, "\n"), `--\n==\n..\n`, "|"))
+	w.r.Fatalf("%s\nafter:\n%s", fmt.Sprintf(format, args...), strings.Join(w.history, "\n"))
 }
 
 func (w *world) must(err error) {
