@@ -12,8 +12,13 @@ import (
 
 func init() { suites["cow"] = benchCopyOnWrite }
 
-// copyOnWrite returns a copy-on-write workspace of n files, 100 in each directory.
+// copyOnWrite returns a copy-on-write workspace of n files.
 func (f *fixtures) copyOnWrite(n int) sandbox.Option {
+	return sandbox.WithWorkspace(f.tree(n), rootfs.CopyOnWrite())
+}
+
+// tree returns a directory of n empty files, 100 in each subdirectory.
+func (f *fixtures) tree(n int) string {
 	dir := f.disk()
 	for i := 0; i < n && f.err == nil; i++ {
 		f.err = os.MkdirAll(fmt.Sprint(dir, "/w/", i/100), 0o755)
@@ -21,7 +26,7 @@ func (f *fixtures) copyOnWrite(n int) sandbox.Option {
 			f.err = os.WriteFile(fmt.Sprint(dir, "/w/", i/100, "/", i%100), nil, 0o644)
 		}
 	}
-	return sandbox.WithWorkspace(dir+"/w", rootfs.CopyOnWrite())
+	return dir + "/w"
 }
 
 // changes lists the changes of a session that edited n files.

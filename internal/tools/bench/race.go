@@ -23,11 +23,19 @@ const quietTime = 15 * time.Millisecond
 
 // race times each contender n times after a warm-up, in a random order in each
 // round, and prints the medians and 99th percentiles.
-func race(n int, contenders ...contender) (times, error) {
+func race(n int, contenders ...contender) (times, error) { return racePrepared(n, nil, contenders...) }
+
+// racePrepared is race with an untimed step before each run, by the contender's name.
+func racePrepared(n int, prepare map[string]func() error, contenders ...contender) (times, error) {
 	t := times{}
 	for round := -min(n, 10)/2 - 1; round < n; round++ {
 		for _, i := range rand.Perm(len(contenders)) {
 			c := contenders[i]
+			if step := prepare[c.name]; step != nil {
+				if err := step(); err != nil {
+					return nil, fmt.Errorf("before %s: %w", c.name, err)
+				}
+			}
 			time.Sleep(quietTime)
 			start := time.Now()
 			if err := c.run(); err != nil {
