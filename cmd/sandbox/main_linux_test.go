@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -68,6 +69,10 @@ var self = sync.OnceValue(func() string {
 	path, err := os.Executable()
 	if err != nil {
 		panic(err)
+	}
+	// A test that runs itself again as nobody cannot enter the directory of go test's binary.
+	if _, err := os.Stat(path); err != nil {
+		return "/proc/" + strconv.Itoa(os.Getpid()) + "/exe"
 	}
 	return path
 })

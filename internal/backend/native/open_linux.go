@@ -134,6 +134,7 @@ func (s *session) reachable() landlock.Files {
 func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir string) error {
 	e := s.e
 	s.files.Lasts = !s.once
+	s.files.Idle = func() bool { return !s.hasProcesses(context.Background()) }
 	if !s.sealQueued() {
 		if err := s.seal(ctx, opened); err != nil {
 			return err

@@ -52,7 +52,7 @@ func (f *Files) gitOverlay() *changes.GitOverlay {
 	defer f.mu.Unlock()
 	if f.git == nil {
 		r, c := f.View.Repository, &f.root.config
-		f.git = &changes.GitOverlay{GitDir: r.GitDir, Refresh: f.Refresh, Source: changes.Source{
+		f.git = &changes.GitOverlay{GitDir: r.GitDir, Refresh: f.Refresh, Idle: f.Idle, Source: changes.Source{
 			Upper: f.tree.Uppers[r.Path], Lower: r.Common, Since: f.looked, Map: c.IDs, Temp: c.Spec.StateDir,
 		}}
 		if f.Lasts {

@@ -21,6 +21,8 @@ type Files struct {
 	*Work
 	// Lasts says that the sandbox is for more than one command. Set it before Look.
 	Lasts bool
+	// Idle reports whether no process is running. Set it before the first command.
+	Idle func() bool
 
 	// Look sets these. Policy has the sandbox's own workspace and grants.
 	Policy *view.Policy

@@ -259,6 +259,15 @@ func TestCommitsThatCannotLandAreKept(t *testing.T) {
 	c.want("again\nfirst", `git log --format=%s`)
 }
 
+func TestALeftLockHidesNoConflict(t *testing.T) {
+	testenv.Slow(t)
+	c := newCommitter(t, newRepository(t, "", ""))
+	err := c.tryAround(`git commit -q --allow-empty -m inside; touch .git/index.lock`, `git commit -q --allow-empty -m host`)
+	if _, kept := errors.AsType[*spec.Kept](err); !kept {
+		t.Errorf("got %v, want kept work", err)
+	}
+}
+
 func TestCommitsLandFromRunAndAtClose(t *testing.T) {
 	testenv.Slow(t)
 	dir := newRepository(t, "", "")

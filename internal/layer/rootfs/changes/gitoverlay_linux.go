@@ -32,6 +32,9 @@ type GitOverlay struct {
 	GitDir string
 	// Refresh makes the mount forget what it has cached of both layers.
 	Refresh func() error
+	// Idle, if not nil, reports whether no process is running. A lock file is then one that a
+	// killed git has left.
+	Idle func() bool
 
 	mu    sync.Mutex
 	ended bool
@@ -83,7 +86,7 @@ func (g *GitOverlay) Land(ctx context.Context, moment Moment) error {
 	}
 	// Git may be running inside, in the background or for another command.
 	after, _ := upper.survey()
-	busy := moment != AtEnd && (after.locked || !maps.Equal(before.files, after.files))
+	busy := moment != AtEnd && (after.locked && (g.Idle == nil || !g.Idle()) || !maps.Equal(before.files, after.files))
 	switch {
 	case busy || err != nil && moment == BeforeCommand:
 		return g.Refresh()
