@@ -95,8 +95,15 @@ func (f *Files) graft(ctx context.Context, copier layers.Copier, dirs []string) 
 			return agent.Rename(from, to)
 		}
 		// The older shield wins, except that directories are merged.
-		if brought, _ := os.Lstat(from); err != nil || !have.IsDir() || brought == nil || !brought.IsDir() {
+		brought, _ := os.Lstat(from)
+		if err != nil || !have.IsDir() || brought == nil {
 			return err
+		}
+		// What the newer one hides of the host's stays hidden beneath the older one's directory.
+		if _, err := unix.Lgetxattr(from, owner.OpaqueAttr, nil); err == nil || !brought.IsDir() {
+			if err := makeOpaque(to, have.Mode()); err != nil || !brought.IsDir() {
+				return err
+			}
 		}
 		entries, err := os.ReadDir(from)
 		for _, e := range entries {
@@ -109,6 +116,11 @@ func (f *Files) graft(ctx context.Context, copier layers.Copier, dirs []string) 
 		err = move(".")
 	}
 	return errors.Join(err, agent.RemoveAll(draft))
+}
+
+func makeOpaque(dir string, mode fs.FileMode) error {
+	const writable = 0o200 // which setting an attribute needs
+	return cmp.Or(os.Chmod(dir, mode|writable), unix.Lsetxattr(dir, owner.OpaqueAttr, []byte("y"), 0), os.Chmod(dir, mode))
 }
 
 func swap(id, from, to uint32) uint32 {
@@ -159,6 +171,9 @@ func (w *Work) DropShields() error { return w.head.Set(checkpoint.Shields, nil, 
 func (f *Files) clearShield(dir string) error {
 	here := filepath.Join(f.shieldDir(), dir)
 	if err := os.Chmod(here, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Lremovexattr(here, owner.OpaqueAttr); err != nil && !errors.Is(err, unix.ENODATA) {
 		return err
 	}
 	entries, err := os.ReadDir(here)

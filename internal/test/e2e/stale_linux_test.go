@@ -281,3 +281,21 @@ func TestRemovedCheckpointIsAnError(t *testing.T) {
 	}
 	wantOutput(t, st.s, "work", "cat f")
 }
+
+func TestShieldOverARemadeDirectory(t *testing.T) {
+	withAndWithoutProcess(t, func(t *testing.T, busy bool) {
+		p := newProject(t, overlayKind, "mkdir d; echo old >d/f")
+		s, other := p.open(), p.open()
+		s.keepBusy(busy)
+		other.prints("echo one >d/f", "")
+		other.apply("modified d/f")
+		s.prints("touch d/mine", "")
+		other.prints("echo two >d/g", "")
+		p.person("rm -r d")
+		other.apply("added d, added d/g")
+		s.checkpoint()
+		s.prints("test ! -e d/g", "")
+		s.sync()
+		s.prints("cat d/g", "two")
+	})
+}
