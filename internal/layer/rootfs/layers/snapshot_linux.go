@@ -3,9 +3,7 @@ package layers
 import (
 	"cmp"
 	"context"
-	"maps"
 	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -21,8 +19,11 @@ type Seen struct {
 	racy bool
 	hash *owner.Hash
 
-	opaque   bool
-	children map[string]*Seen // nil unless it is a directory
+	opaque bool
+	// children is nil unless it is a directory. It has an element for each of the sorted
+	// names, which is nil if that entry was skipped.
+	names    []string
+	children []*Seen
 }
 
 type stamp struct {
@@ -89,7 +90,7 @@ func (s snapshot) dir(ctx context.Context, to *target, from *Dir, st *unix.Stat_
 	var names []string
 	var err error
 	if last.stamp == now.stamp && !last.racy {
-		names = slices.Collect(maps.Keys(last.children))
+		names = last.names
 	} else if names, err = from.Names(); err != nil {
 		return nil, at(to.path, err)
 	}
@@ -98,25 +99,43 @@ func (s snapshot) dir(ctx context.Context, to *target, from *Dir, st *unix.Stat_
 			return nil, at(to.path, err)
 		}
 	}
-	now.children = make(map[string]*Seen, len(names))
-	for _, name := range names {
-		child, err := s.entry(ctx, to, from, name, last.children[name], depth)
+	now.names, now.children = names, make([]*Seen, len(names))
+	older := 0 // both lists are sorted
+	for i, name := range names {
+		for ; older < len(last.names) && last.names[older] < name; older++ {
+			if err := s.gone(to, last.names[older], last.children[older]); err != nil {
+				return nil, err
+			}
+		}
+		var was *Seen
+		if older < len(last.names) && last.names[older] == name {
+			was = last.children[older]
+			older++
+		}
+		now.children[i], err = s.entry(ctx, to, from, name, was, depth)
+		if err == nil && now.children[i] == nil {
+			err = s.gone(to, name, was)
+		}
 		if err != nil {
 			return nil, err
 		}
-		if child != nil {
-			now.children[name] = child
-		}
 	}
-	for name := range last.children {
-		if now.children[name] == nil {
-			s.hid(path.Join(to.path, name))
-			if err := s.whiteout(to, name); err != nil {
-				return nil, at(path.Join(to.path, name), err)
-			}
+	for ; older < len(last.names); older++ {
+		if err := s.gone(to, last.names[older], last.children[older]); err != nil {
+			return nil, err
 		}
 	}
 	return now, cmp.Or(ctx.Err(), at(to.path, s.finish(to, from.fds[0], st, opaque)))
+}
+
+// gone hides an entry that src no longer has, if an earlier snapshot has it.
+func (s snapshot) gone(to *target, name string, was *Seen) error {
+	if was == nil {
+		return nil
+	}
+	full := path.Join(to.path, name)
+	s.hid(full)
+	return at(full, s.whiteout(to, name))
 }
 
 func (s snapshot) hid(name string) {
