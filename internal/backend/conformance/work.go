@@ -59,7 +59,7 @@ func (f *fixture) wantNothingToGive(t *testing.T, s *sandbox.Session) {
 
 func (f *fixture) renameDirectory(t *testing.T) {
 	workspace := sandbox.WithWorkspace(testbox.MakeTree(t, map[string]string{"old/f": "x"}), rootfs.CopyOnWrite())
-	if f.NoOverlay {
+	if f.Unconfined {
 		f.wantRefusedOption(t, workspace)
 		return
 	}
