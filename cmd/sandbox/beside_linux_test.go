@@ -18,6 +18,7 @@ const (
 )
 
 func TestEachRunSeesThePersonsEdits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.shell(initRepository).want(0)
@@ -29,6 +30,7 @@ func TestEachRunSeesThePersonsEdits(t *testing.T) {
 }
 
 func TestEachToolCallSeesThePersonsEdits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.shell(initRepository).want(0)
@@ -44,6 +46,7 @@ func TestEachToolCallSeesThePersonsEdits(t *testing.T) {
 }
 
 func TestMCPSession(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u, state := sessionUser(t), t.TempDir()
 	for _, name := range []string{"first", "second"} {
@@ -62,6 +65,7 @@ func TestMCPSession(t *testing.T) {
 }
 
 func TestAnAppliedPathIsNoLongerAChange(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.write("a", fiveLines)
@@ -77,6 +81,7 @@ func TestAnAppliedPathIsNoLongerAChange(t *testing.T) {
 }
 
 func TestSessionMergesEditsToDifferentLines(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.write("a", fiveLines)
@@ -96,6 +101,7 @@ func TestSessionMergesEditsToDifferentLines(t *testing.T) {
 }
 
 func TestRunMergesEditsToDifferentLines(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.write("a", fiveLines)

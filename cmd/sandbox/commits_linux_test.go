@@ -43,6 +43,7 @@ func TestCommitsLand(t *testing.T) {
 }
 
 func TestOnlyCommitsThatDidNotLandAreKept(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	const commit = "git -c user.name=t -c user.email=t@example.test commit -qam inside --allow-empty"
 	u, state := projectWithFiles(t), t.TempDir()

@@ -64,6 +64,7 @@ func eachKind(t *testing.T, test func(u *user, kind string)) {
 }
 
 func TestSessionFromFirstRunToRemoval(t *testing.T) {
+	testenv.Heavy(t)
 	eachKind(t, func(u *user, kind string) {
 		u.session("list", "--json").want(0).prints("[]\n")
 		u.in("job", edits+"; echo h > ~/h; echo t > /tmp/t", kind).want(0).prints("noise\n").silent()
@@ -88,6 +89,7 @@ func TestSessionFromFirstRunToRemoval(t *testing.T) {
 }
 
 func TestUndoReachesItsDepth(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u := sessionUser(t)
 	const runs = undoDepth + 2
@@ -108,6 +110,7 @@ func TestUndoReachesItsDepth(t *testing.T) {
 }
 
 func TestForksAreIndependent(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.write("secret", "private\n")
@@ -136,6 +139,7 @@ func TestForksAreIndependent(t *testing.T) {
 }
 
 func TestSessionKeepsItsMasks(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u := sessionUser(t)
 	names := []string{"plain", "deep/a.key", "conf/b.pem", "one/c", "deep/two", "caf\xe9"}
@@ -154,6 +158,7 @@ func TestSessionKeepsItsMasks(t *testing.T) {
 }
 
 func TestSessionAppliesAnUnmaskedFile(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u := sessionUser(t)
 	u.write(".env", "A=1\n")
@@ -164,6 +169,7 @@ func TestSessionAppliesAnUnmaskedFile(t *testing.T) {
 }
 
 func TestSessionKeepsItsWorkspace(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u := sessionUser(t)
 	other := u.elsewhere()
@@ -192,6 +198,7 @@ func TestSessionKeepsItsWorkspace(t *testing.T) {
 }
 
 func TestSessionStoresNoSecretAndInheritsNoGrant(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u := sessionUser(t)
 	const value = "s3cr3t-v4lue"
@@ -217,6 +224,7 @@ func TestSessionStoresNoSecretAndInheritsNoGrant(t *testing.T) {
 }
 
 func TestCommandCannotReachTheSessions(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u := sessionUser(t)
 	u.in("s", "true").want(0)
@@ -229,6 +237,7 @@ func TestCommandCannotReachTheSessions(t *testing.T) {
 }
 
 func TestSessionMistakes(t *testing.T) {
+	testenv.Heavy(t)
 	u := newUser(t)
 	for _, name := range []string{"", "..", ".x", "a/b", "-f", "a b", "é", "a\x1b", strings.Repeat("n", maxNameLength+1)} {
 		u.run("--session="+name, "true").want(125, "cannot name a session")
@@ -257,6 +266,7 @@ func TestSessionMistakes(t *testing.T) {
 }
 
 func TestSessionInUseAndKilled(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.in("s", "echo 1 > first", kind).want(0)
@@ -276,6 +286,7 @@ func TestSessionInUseAndKilled(t *testing.T) {
 }
 
 func TestSessionKeepsWorkInsteadOfAPatch(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	u, state := sessionUser(t), t.TempDir()
 	u.in("s", edits+"; exit 3", "--apply", "--state-dir", state).want(3, "not applied", "stay in session s")
@@ -291,6 +302,7 @@ func TestSessionKeepsWorkInsteadOfAPatch(t *testing.T) {
 }
 
 func TestSessionInAnImage(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	imagetest.EachCaller(t, func(t *testing.T) {
 		u := sessionUser(t)
@@ -323,6 +335,7 @@ func TestSessionInAnImage(t *testing.T) {
 }
 
 func TestSessionWithoutNamespaces(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, weak := range [][]string{{"--without", "namespaces"}, {"--copy", "--disabled"}} {
 		u := sessionUser(t)

@@ -120,6 +120,7 @@ func TestCommitsLand(t *testing.T) {
 }
 
 func TestGitWorksUnderCommits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for name, r := range map[string]struct{ flags, setUp string }{
 		"plain": {}, "packed": {setUp: "git gc -q"}, "sha256": {flags: "--object-format=sha256"},
@@ -149,6 +150,7 @@ func TestGitWorksUnderCommits(t *testing.T) {
 }
 
 func TestOnlyHistoryComesBack(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	const plant = `git commit -q --allow-empty -m second; git replace HEAD~ HEAD; cd .git; mkdir -p hooks rebase-merge info
 		for f in hooks/pre-commit commondir config.worktree objects/info/alternates info/grafts info/attributes shallow \
@@ -175,6 +177,7 @@ func TestOnlyHistoryComesBack(t *testing.T) {
 }
 
 func TestCommitsNeverReplaceWhatTheHostMoved(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	const hostCommit = `git commit -q --allow-empty -m host`
 	const inside = `git commit -q --allow-empty -m inside`
@@ -211,6 +214,7 @@ func TestCommitsNeverReplaceWhatTheHostMoved(t *testing.T) {
 }
 
 func TestCommitsLandBesideTheHostsWork(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for name, r := range map[string]struct{ host, check, want string }{
 		"status":       {`touch d/b; git status`, `git status --short`, ""},
@@ -232,6 +236,7 @@ func TestCommitsLandBesideTheHostsWork(t *testing.T) {
 }
 
 func TestCommandsSeeTheHostsCommits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, "", "", func(c committer) {
 		for _, script := range []string{"", "git gc -q --prune=now", "git status"} {
@@ -247,6 +252,7 @@ func TestCommandsSeeTheHostsCommits(t *testing.T) {
 }
 
 func TestCommitsThatCannotLandAreKept(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	c := newCommitter(t, newRepository(t, "", ""))
 	err := c.tryAround(`git commit -q --allow-empty -m inside`, `touch .git/refs/heads/main.lock`)
@@ -260,6 +266,7 @@ func TestCommitsThatCannotLandAreKept(t *testing.T) {
 }
 
 func TestALeftLockHidesNoConflict(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	c := newCommitter(t, newRepository(t, "", ""))
 	err := c.tryAround(`git commit -q --allow-empty -m inside; touch .git/index.lock`, `git commit -q --allow-empty -m host`)
@@ -269,6 +276,7 @@ func TestALeftLockHidesNoConflict(t *testing.T) {
 }
 
 func TestCommitsLandFromRunAndAtClose(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	dir := newRepository(t, "", "")
 	sb := newSandbox(t, sandbox.WithWorkspace(dir, rootfs.Commits(), rootfs.At("/app")), sandbox.WithReadOnly(dir+"/.."), gitIdentity)
@@ -290,6 +298,7 @@ func TestCommitsLandFromRunAndAtClose(t *testing.T) {
 }
 
 func TestARebaseSpansCommands(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, "", `git branch topic; echo main >a; git commit -qam main`, func(c committer) {
 		c.land(`git checkout -q topic; echo topic >a; git commit -qam topic; echo 2 >d/b; ! git rebase --autostash main`)
@@ -300,6 +309,7 @@ func TestARebaseSpansCommands(t *testing.T) {
 }
 
 func TestChangesListCommits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	c := newCommitter(t, newRepository(t, "", ""), rootfs.CopyOnWrite())
 	wantList := func(want string, opts ...rootfs.ChangeOption) {
@@ -333,6 +343,7 @@ func TestChangesListCommits(t *testing.T) {
 }
 
 func TestRefusedGitAdvisesCommits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for name, setUp := range map[string]string{"clone": "", "linked worktree": toLinked} {
 		for _, extra := range []options{nil, {sandbox.WithExplain()}} {
@@ -357,6 +368,7 @@ func TestRefusedGitAdvisesCommits(t *testing.T) {
 }
 
 func TestCommitsRefusesWhatItCannotDo(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	plain := newRepository(t, "", "")
 	commits := func(dir string, opts ...rootfs.WorkspaceOption) sandbox.Option {

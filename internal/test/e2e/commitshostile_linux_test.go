@@ -22,6 +22,7 @@ const forging = `
 `
 
 func TestHostileHistoryIsRefused(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	const state = `git for-each-ref; git ls-files --stage; cat .git/HEAD; find .git/objects -type f | sort`
 	scripts := map[string]string{
@@ -82,6 +83,7 @@ func TestTreesThatMultiplyAreRefused(t *testing.T) {
 }
 
 func TestUsualAttributesAndSymbolicRefsLand(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	c := newCommitter(t, newRepository(t, "", ""))
 	c.land(`printf '#%2046s\n' a b c >.gitattributes; git add .; git commit -qm attributes`)
@@ -91,6 +93,7 @@ func TestUsualAttributesAndSymbolicRefsLand(t *testing.T) {
 
 // git status runs git in each directory that the index calls a submodule.
 func TestANestedRepositoryCannotMakeTheHostRunAnything(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	const nest = `git init -q sub; git -C sub commit -q --allow-empty -m x; git add sub 2>/dev/null
 		git -C sub config core.fsmonitor 'touch ../ran; false'`
@@ -109,6 +112,7 @@ func TestANestedRepositoryCannotMakeTheHostRunAnything(t *testing.T) {
 }
 
 func TestTheIndexCannotHideAnEdit(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachKind(t, "", "", func(c committer) {
 		c.land(`echo 2 >a; git commit -qam second; git update-index --skip-worktree a; git update-index --assume-unchanged d/b
@@ -118,6 +122,7 @@ func TestTheIndexCannotHideAnEdit(t *testing.T) {
 }
 
 func TestCommitsBesideASubmodule(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for kind, opts := range workspaceKinds {
 		t.Run(kind, func(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 )
 
 func TestCommitsOutlastReopening(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for name, setUp := range map[string]string{"clone": "git gc -q", "linked worktree": toLinked} {
 		for kind, option := range map[string]rootfs.WorkspaceOption{"copy-on-write": rootfs.CopyOnWrite(), "copy": rootfs.Copy()} {
@@ -49,6 +50,7 @@ func TestCommitsOutlastReopening(t *testing.T) {
 
 // Editors and language servers keep such a process, which has the packs open.
 func TestCommitsLandBesideABackgroundGit(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	c := newCommitter(t, newRepository(t, "", "git gc -q"))
 	startReady(t.Context(), t, c.Session, sandbox.Shell(`cd .git/refs; (echo HEAD; exec sleep 600) | git cat-file --batch-check=ready`))
@@ -61,6 +63,7 @@ func TestCommitsLandBesideABackgroundGit(t *testing.T) {
 
 // After Sync, neither the baseline nor any file's time shows that the host has moved the ref.
 func TestAPackedRefWithAnEmptyLogStaysAConflict(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	const forget = `git reflog expire --expire=now --all; git gc -q`
 	c := newCommitter(t, newRepository(t, "", forget), rootfs.CopyOnWrite())
@@ -76,6 +79,7 @@ func TestAPackedRefWithAnEmptyLogStaysAConflict(t *testing.T) {
 }
 
 func TestCommitsLandFromACopyWithoutNamespaces(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, mode := range modes[1:] {
 		for name, setUp := range map[string]string{"clone": "", "linked worktree": toLinked} {

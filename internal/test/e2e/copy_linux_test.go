@@ -95,6 +95,7 @@ func TestCopyOnWriteIsACopyWhereLandlockConfinesAlone(t *testing.T) {
 }
 
 func TestCopyIsMountedInTheWorkspacesPlace(t *testing.T) {
+	testenv.Heavy(t)
 	c := newCopied(t, "mkdir d out; echo host >d/f")
 	s := c.open(nil, sandbox.WithReadWrite(c.host+"/out"))
 	s.prints("pwd; mv d e; echo direct >out/f", c.host)
@@ -106,6 +107,7 @@ func TestCopyIsMountedInTheWorkspacesPlace(t *testing.T) {
 }
 
 func TestCopyLeavesSecretsOut(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "git")
 	eachCopy(t, confinedCopies, func(t *testing.T, opts options) {
 		c := newCopied(t, `git init -q; git remote add origin https://me:SECRET-url@example.test/r; echo public-text >f; git add f; `+commitAll+` one
@@ -137,6 +139,7 @@ func TestCopyLeavesSecretsOut(t *testing.T) {
 }
 
 func TestCopyHidesTrackedFilesFromGit(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "git")
 	eachCopy(t, confinedCopies, func(t *testing.T, opts options) {
 		c := newCopied(t, `git init -q; echo 1 | tee f hidden; git add .; `+commitAll+` one`)
@@ -146,6 +149,7 @@ func TestCopyHidesTrackedFilesFromGit(t *testing.T) {
 }
 
 func TestReopenedCopyDoesNotDropAnEditThatIsNowHidden(t *testing.T) {
+	testenv.Heavy(t)
 	c := newCopied(t, "echo SECRET >f")
 	dir := it.TempDir(t) + "/session"
 	wide, narrow := newSandbox(t, c.options(landlockAlone)...), newSandbox(t, c.options(landlockAlone, sandbox.WithHidden(c.host+"/f"))...)
@@ -162,6 +166,7 @@ func TestReopenedCopyDoesNotDropAnEditThatIsNowHidden(t *testing.T) {
 }
 
 func TestCopyGivesRootsCommandsNoMoreThanTheOriginal(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Root(t)
 	eachCopy(t, confinedCopies, func(t *testing.T, opts options) {
 		const foreign = `mkdir $1; echo SECRET >$1/in; echo SECRET >$1.shut; echo open >$1.open; chown -R 12345:12345 $1*; chmod 700 $1 $1.shut`
@@ -183,6 +188,7 @@ func TestCopyGivesRootsCommandsNoMoreThanTheOriginal(t *testing.T) {
 }
 
 func TestCopyOfALinkedWorktreeLeavesTheRepositoryAlone(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "git")
 	eachCopy(t, allCopies, func(t *testing.T, opts options) {
 		c := newCopied(t, `git init -q ../main; cd ../main; echo 1 >f; git add f; `+commitAll+` one; git worktree add -q -b side ../host`)
@@ -205,6 +211,7 @@ func TestCopyOfALinkedWorktreeLeavesTheRepositoryAlone(t *testing.T) {
 }
 
 func TestCopyOfASubmoduleWritesToItself(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "git")
 	eachCopy(t, allCopies, func(t *testing.T, opts options) {
 		c := newCopied(t, `git init -q ../sub; cd ../sub; echo 1 >f; git add f; `+commitAll+` one
@@ -217,6 +224,7 @@ func TestCopyOfASubmoduleWritesToItself(t *testing.T) {
 }
 
 func TestCopyCanBeCancelledAndReportsProgress(t *testing.T) {
+	testenv.Heavy(t)
 	c := newCopied(t, "for i in 1 2 3 4 5 6; do echo 123 >$i; done")
 	sb := newSandbox(t, c.options(nil)...)
 	var last progress.Copy
@@ -241,6 +249,7 @@ func TestCopyCanBeCancelledAndReportsProgress(t *testing.T) {
 }
 
 func TestCheckpointOfACopyCostsWhatChanged(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachCopy(t, allCopies, func(t *testing.T, opts options) {
 		c := newCopied(t, "head -c 2M /dev/urandom | split -b 4k; head -c 2M /dev/urandom >large; truncate -s 100G sparse")
@@ -262,6 +271,7 @@ func TestCheckpointOfACopyCostsWhatChanged(t *testing.T) {
 }
 
 func TestDiskLimitCountsOnlyWhatIsAddedToACopy(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachCopy(t, confinedCopies, func(t *testing.T, opts options) {
 		s := newCopied(t, "head -c 16M /dev/urandom >large").open(opts, sandbox.WithDiskLimit(8<<20))
@@ -274,6 +284,7 @@ func TestDiskLimitCountsOnlyWhatIsAddedToACopy(t *testing.T) {
 }
 
 func TestCopyWithAnImage(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{}, nil)
@@ -304,6 +315,7 @@ func TestCopyWithAnImage(t *testing.T) {
 
 // Without mounts, commands can replace the copy itself, and the directories beside it.
 func TestReplacedCopyLeadsNowhere(t *testing.T) {
+	testenv.Heavy(t)
 	c := newCopied(t, "echo host >f; mkdir ../outside; echo SECRET >../outside/s")
 	outside, dir := filepath.Dir(c.host)+"/outside", it.TempDir(t)+"/session"
 	sb := newSandbox(t, c.options(landlockAlone)...)
@@ -331,6 +343,7 @@ func TestReplacedCopyLeadsNowhere(t *testing.T) {
 }
 
 func TestCopySkipsTheStateDirectoryInsideIt(t *testing.T) {
+	testenv.Heavy(t)
 	eachCopy(t, allCopies, func(t *testing.T, opts options) {
 		c := newCopied(t, "mkdir state; echo '*.o' >.gitignore; echo data >moved")
 		c.state = c.host + "/state"

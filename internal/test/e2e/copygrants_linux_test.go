@@ -9,6 +9,7 @@ import (
 )
 
 func TestAGrantInACopyKeepsItsMasks(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for name, grant := range map[string]func(...string) sandbox.Option{"read-only": sandbox.WithReadOnly, "writable": sandbox.WithReadWrite} {
 		t.Run(name, func(t *testing.T) {
@@ -21,6 +22,7 @@ func TestAGrantInACopyKeepsItsMasks(t *testing.T) {
 }
 
 func TestACopyReopensAfterAGrantWasMoved(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, then := range []string{`true`, `ln -s moved d`, `touch d`, `mkdir d; ln -s /etc d/grant`} {
 		dir, kept := makeTree(t, map[string]string{"d/grant/secret": "secret"}), makeTree(t, nil)+"/session"

@@ -20,6 +20,7 @@ func wantApplyConflict(t *testing.T, err error, paths ...string) {
 }
 
 func TestMergeBesideAPerson(t *testing.T) {
+	testenv.Heavy(t)
 	s, dir := openCopyOnWrite(t, "seq 7 >f")
 	s.prints("sed -i s/1/ours/ f", "")
 	scriptIn(t, dir, "sed -i s/7/hosts/ f", nil)
@@ -51,6 +52,7 @@ func TestMergeBesideAPerson(t *testing.T) {
 }
 
 func TestMergeOfTwoForks(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, dir := openCopyOnWrite(t, "seq 5 >f")
 	cp := checkpointOf(t, s.Session)
@@ -71,6 +73,7 @@ func TestMergeOfTwoForks(t *testing.T) {
 
 // The session may have read the file before the host's edit, and would then undo it.
 func TestMergeNeedsToKnowWhatBothBeganWith(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, otherApplies := range []bool{false, true} {
 		s, dir := openCopyOnWrite(t, "seq 7 >f")
@@ -90,6 +93,7 @@ func TestMergeNeedsToKnowWhatBothBeganWith(t *testing.T) {
 }
 
 func TestMergeOfAModeAndABinaryFile(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, dir := openCopyOnWrite(t, `printf '\0old' >f; printf '\0old' >g`)
 	s.prints(`chmod 755 f; printf '\0ours' >g`, "")

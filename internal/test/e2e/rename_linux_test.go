@@ -141,6 +141,7 @@ func TestRenameDirectory(t *testing.T) {
 
 // After a checkpoint, the directories that the session made are in a lower layer too.
 func TestRenameAfterACheckpoint(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, dir := openForRenames(t, "mkdir host; echo 0 >host/f")
 	s.prints("for d in . ~ /tmp; do mkdir -p $d/d/sub; echo 1 >$d/d/sub/f; ln $d/d/sub/f $d/d/link; done", "")
@@ -166,6 +167,7 @@ func TestRenameAfterACheckpoint(t *testing.T) {
 }
 
 func TestCheckpointWaitsForARename(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, _ := openForRenames(t, "mkdir -p d/sub; echo 1 >d/f; echo 2 >d/sub/g")
 	taken := make(chan *sandbox.Checkpoint, 1)
@@ -196,6 +198,7 @@ func TestCheckpointWaitsForARename(t *testing.T) {
 }
 
 func TestRenameLosesNoEditOfTheHosts(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for edit, want := range map[string]string{"echo 2 >>d/f": "d/f", "echo 2 >d/new": "d/new"} {
 		s, dir := openForRenames(t, "mkdir d; echo 1 >d/f")
@@ -209,6 +212,7 @@ func TestRenameLosesNoEditOfTheHosts(t *testing.T) {
 }
 
 func TestRenameWithGit(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	testenv.Program(t, "git")
 	s, _ := openForRenames(t, "git init -q; mkdir docs; echo 1 >docs/a; git add .; git -c user.name=t -c user.email=t@example.test commit -qm first")
@@ -274,6 +278,7 @@ const richTree = `mkdir -p d/ro/deep d/plain d/sticky; echo 1 >d/f; echo 2 >d/ro
 	ln -s /etc/passwd d/symlink; mkfifo d/fifo; chmod 750 d; chmod 1777 d/sticky; chmod 555 d/ro/deep d/ro; touch -d 2001-02-03 d/f d/ro d/plain d`
 
 func TestRenameKeepsAttributes(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, dir := openForRenames(t, richTree+"; mkdir d/many; cd d/many; seq 300 | xargs touch")
 	// A default ACL that grants the owner, the group and others rwx, r-x and nothing.
@@ -299,6 +304,7 @@ func wantRenameRefused(t *testing.T, s overlaid, script, why string) {
 }
 
 func TestRenameLeavesNoProcessInADeletedDirectory(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, _ := openForRenames(t, "mkdir -p d/sub; echo 1 >d/sub/f")
 	wantRenameRefused(t, s, "cd d/sub; rename plain ../../d ../../e", "working directory")
@@ -309,6 +315,7 @@ func TestRenameLeavesNoProcessInADeletedDirectory(t *testing.T) {
 }
 
 func TestRenameLiftsNoMask(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, dir := openForRenames(t, "mkdir -p d/sub; echo secret >d/sub/a.key; echo 1 >d/f", sandbox.WithHidden("*.key"))
 	s.prints("cat d/sub/a.key", "")
@@ -323,6 +330,7 @@ func TestRenameLiftsNoMask(t *testing.T) {
 }
 
 func TestRenameObeysTheProfile(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, _ := openForRenames(t, "mkdir d; echo 1 >d/f", sandbox.WithSeccomp(seccomp.Default().Deny("rename", "renameat", "renameat2")))
 	res := runScript(t, s, inRole("rename plain d e; ls"))
@@ -336,6 +344,7 @@ func TestRenameObeysTheProfile(t *testing.T) {
 }
 
 func TestRenameInAnImage(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{}, []it.Entry{
@@ -364,6 +373,7 @@ func TestRenameInAnImage(t *testing.T) {
 }
 
 func TestRenameAsAnImagesOtherUser(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{User: "app"}, []it.Entry{
@@ -437,6 +447,7 @@ func TestRenameThatFailsChangesNothing(t *testing.T) {
 
 // Whenever the sandbox dies, its upper directory is as it was between two plans.
 func TestRenameKeepsEveryFileReachable(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	s, _ := openForRenames(t, "mkdir -p d/sub; echo 1 >d/f; echo 2 >d/sub/g")
 	staging, staged := regexp.MustCompile(`\.renaming-\w{8}`), 0
@@ -487,6 +498,7 @@ func TestRenameKeepsToTheDiskLimit(t *testing.T) {
 }
 
 func TestRenameOnAFullDisk(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.InMountNamespace(t, func(t *testing.T) {
 		state := t.TempDir()
@@ -500,6 +512,7 @@ func TestRenameOnAFullDisk(t *testing.T) {
 
 // A container keeps the host's own files on an overlay, where the kernel's answer stands.
 func TestRenameLeavesTheHostsOverlayAlone(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.InMountNamespace(t, func(t *testing.T) {
 		dir := treeOf(t, "mkdir -p lower/d upper work merged; echo 1 >lower/d/f")

@@ -110,6 +110,7 @@ func TestCheckpointKeepsAttributesInAnImage(t *testing.T) {
 }
 
 func TestCheckpointOfAnImageAlone(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{}, []it.Entry{it.File("d/old", ""), it.File("gone", "")})
@@ -146,6 +147,7 @@ func eachMaskingSetUp(t *testing.T, test func(t *testing.T, p project, busy bool
 }
 
 func TestNothingLiftsAMask(t *testing.T) {
+	testenv.Heavy(t)
 	eachMaskingSetUp(t, func(t *testing.T, p project, busy bool) {
 		s := p.openAt("session")
 		s.keepBusy(busy)
@@ -175,6 +177,7 @@ func TestNothingLiftsAMask(t *testing.T) {
 }
 
 func TestResumeUnderANarrowerPolicyMasks(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, kind := range []workspaceKind{overlayKind, copyKind} {
 		t.Run(kind.name, func(t *testing.T) {
@@ -188,6 +191,7 @@ func TestResumeUnderANarrowerPolicyMasks(t *testing.T) {
 }
 
 func TestPlantedSymlinksLeadNowhere(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		outside := makeTree(t, map[string]string{"f": "outside\n"})
 		p := newProject(t, kind, "mkdir mine theirs; for f in file mine/f theirs/f; do echo old >$f; done")

@@ -82,6 +82,7 @@ func regularFiles(t *testing.T, dir string) (files []string) {
 }
 
 func TestDamagedCheckpointIsRefused(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		u := newProject(t, kind, "echo host >f").startWork()
@@ -117,6 +118,7 @@ func TestDamagedCheckpointIsRefused(t *testing.T) {
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {
+	testenv.Heavy(t)
 	u := newProject(t, overlayKind, "").startWork()
 	saved, session := u.top+"/saved", u.top+"/session"
 	it.Must(t, u.earlier.Save(t.Context(), saved))
@@ -134,6 +136,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 }
 
 func TestCheckpointOfAnotherWorkspaceIsRefused(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		u, other := newProject(t, kind, "").startWork(), newProject(t, kind, "").startWork()
@@ -142,6 +145,7 @@ func TestCheckpointOfAnotherWorkspaceIsRefused(t *testing.T) {
 }
 
 func TestCheckpointOfAnotherImageIsRefused(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	one, _ := pulledImage(t, v1.Config{})
 	two, _ := pulledImage(t, v1.Config{}, []it.Entry{it.File("extra", "")})
@@ -193,6 +197,7 @@ func init() {
 }
 
 func TestSessionOpensOnceAtATime(t *testing.T) {
+	testenv.Heavy(t)
 	u := newProject(t, overlayKind, "").startWork()
 	dir := u.top + "/session"
 	_, err := u.sb.OpenAt(t.Context(), dir)
@@ -201,6 +206,7 @@ func TestSessionOpensOnceAtATime(t *testing.T) {
 }
 
 func TestSessionThatAnotherProcessHasOpen(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	p := newProject(t, overlayKind, "")
 	s, dir := p.openAt("session"), p.top+"/session"
@@ -226,6 +232,7 @@ func TestSessionThatAnotherProcessHasOpen(t *testing.T) {
 }
 
 func TestSessionsLeaveOtherDirectoriesAlone(t *testing.T) {
+	testenv.Heavy(t)
 	u := newProject(t, overlayKind, "").startWork()
 	taken := makeTree(t, map[string]string{"precious": "mine"})
 	_, err := u.sb.OpenAt(t.Context(), taken)
@@ -236,6 +243,7 @@ func TestSessionsLeaveOtherDirectoriesAlone(t *testing.T) {
 }
 
 func TestClosedOrCancelledCallsChangeNothing(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		u := newProject(t, kind, "").startWork()

@@ -164,6 +164,7 @@ func writeAll(text string) string {
 const readAll = placesScript + `cat "$work/f" "$home/f" "$tmp/f"`
 
 func TestCheckpointUndoAndFork(t *testing.T) {
+	testenv.Heavy(t)
 	p := newProject(t, overlayKind, "echo host >f")
 	s := p.open()
 	s.prints(writeAll("one"), "")
@@ -179,6 +180,7 @@ func TestCheckpointUndoAndFork(t *testing.T) {
 }
 
 func TestCheckpointSparesProcessesAndRestoreEndsThem(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		p := newProject(t, kind, "echo old >f")
@@ -210,6 +212,7 @@ func TestCheckpointSparesProcessesAndRestoreEndsThem(t *testing.T) {
 
 // Enough checkpoints make the session merge its layers, with their whiteouts.
 func TestDeletedFilesStayUnlisted(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	it.EachCaller(t, func(t *testing.T) {
 		s := newProject(t, overlayKind, "").open()

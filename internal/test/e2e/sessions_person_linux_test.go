@@ -49,6 +49,7 @@ func TestSyncShowsAPersonsWork(t *testing.T) {
 }
 
 func TestSyncFollowsDirectories(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		p := newProject(t, kind, "mkdir -p gone moved/sub remade shared; for d in gone moved/sub remade shared; do echo $d >$d/f; done; touch swapped")
 		s := p.open()
@@ -66,6 +67,7 @@ func TestSyncFollowsDirectories(t *testing.T) {
 }
 
 func TestAppliedPathIsNoLongerAChange(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		p := newProject(t, kind, "seq 9 >a; echo old >b")
 		s := p.open()
@@ -90,6 +92,7 @@ func TestAppliedPathIsNoLongerAChange(t *testing.T) {
 }
 
 func TestSyncDoesNotSettleAConflict(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		p := newProject(t, kind, "for f in both deleted lost; do echo old >$f; done")
 		s := p.open()
@@ -106,6 +109,7 @@ func TestSyncDoesNotSettleAConflict(t *testing.T) {
 
 // The command may or may not find the person's work, but it has not read it.
 func TestBlindEditsLoseNothingOfThePersons(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		for name, edit := range map[string]string{
@@ -134,6 +138,7 @@ func TestBlindEditsLoseNothingOfThePersons(t *testing.T) {
 }
 
 func TestRenamedFileIsNoConflict(t *testing.T) {
+	testenv.Heavy(t)
 	p := newProject(t, overlayKind, "echo old >f")
 	s := p.open()
 	s.prints("mv f f.bak; echo mine >f", "")
@@ -142,6 +147,7 @@ func TestRenamedFileIsNoConflict(t *testing.T) {
 }
 
 func TestEditOfAFileThatThePersonDeleted(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, name := range []string{"f", "d/f"} {
 		p := newProject(t, overlayKind, "mkdir d; echo old >f; echo old >d/f")
@@ -158,6 +164,7 @@ func TestEditOfAFileThatThePersonDeleted(t *testing.T) {
 }
 
 func TestConflictOutlastsThePersonsDeletion(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	p := newProject(t, overlayKind, "")
 	s := p.open()
@@ -172,6 +179,7 @@ func TestConflictOutlastsThePersonsDeletion(t *testing.T) {
 }
 
 func TestSyncAfterBothRemovedADirectory(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		p := newProject(t, kind, "mkdir d; echo old >d/f")
@@ -186,6 +194,7 @@ func TestSyncAfterBothRemovedADirectory(t *testing.T) {
 }
 
 func TestSyncKeepsConflictsOfDirectories(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		p := newProject(t, kind, "mkdir removed replaced")
@@ -200,6 +209,7 @@ func TestSyncKeepsConflictsOfDirectories(t *testing.T) {
 
 // The first checkpoint has the session's file, so the second has to hide that one, but not the person's.
 func TestPersonReusesTheNameOfARemovedFile(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		for _, edit := range []string{"rm d", "rm d; mkdir d"} {
 			p := newProject(t, kind, "")
@@ -219,6 +229,7 @@ func TestPersonReusesTheNameOfARemovedFile(t *testing.T) {
 }
 
 func TestForksKeepTheirOwnFilesUntilTheySync(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		p := newProject(t, kind, "mkdir d; for f in edited gone d/f; do echo old >$f; done")
 		cp := p.open().checkpoint()
@@ -241,6 +252,7 @@ func TestForksKeepTheirOwnFilesUntilTheySync(t *testing.T) {
 }
 
 func TestForkReachesBackToTheFirstOpening(t *testing.T) {
+	testenv.Heavy(t)
 	eachSetUp(t, func(t *testing.T, kind workspaceKind, busy bool) {
 		p := newProject(t, kind, "echo old >a; echo old >b")
 		s := p.open()
@@ -270,6 +282,7 @@ func changedPaths(t *testing.T, s overlaid) string {
 }
 
 func TestIgnoredTreesAreNotRead(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	eachWorkspaceKind(t, func(t *testing.T, kind workspaceKind) {
 		p := newProject(t, kind, "echo build >.gitignore")

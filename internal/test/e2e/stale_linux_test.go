@@ -106,6 +106,7 @@ func TestStaleViewNeverOverwritesAnEdit(t *testing.T) {
 }
 
 func TestBaselineIsKeptInDirectoriesThatBeganAsNew(t *testing.T) {
+	testenv.Heavy(t)
 	for _, applied := range []bool{false, true} {
 		st := newStage(t, map[string]string{"a": ""})
 		st.inside("mkdir d; echo 1 >d/a")
@@ -154,6 +155,7 @@ func TestMergedLayersListNoWhiteout(t *testing.T) {
 }
 
 func TestChangesWorkAfterACancelledCheckpoint(t *testing.T) {
+	testenv.Heavy(t)
 	st := newStage(t, map[string]string{"f": ""})
 	for i := range 10 {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*time.Millisecond)
@@ -176,6 +178,7 @@ func TestCheckpointSeesWritesThroughAMapping(t *testing.T) {
 }
 
 func TestCheckpointInReachOfCommandsIsRefused(t *testing.T) {
+	testenv.Heavy(t)
 	st := newStage(t, map[string]string{"f": ""})
 	st.inside("echo work >f")
 	it.Must(t, checkpointOf(t, st.s).Save(t.Context(), st.dir+"/saved"))
@@ -192,6 +195,7 @@ func TestCheckpointInReachOfCommandsIsRefused(t *testing.T) {
 
 // git status rewrites the index inside, which must not keep the person's later commits out.
 func TestGitStaysTruthfulBesideAPersonsCommits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "git")
 	const git = "git -c user.name=a -c user.email=a@example.test "
 	for _, workspace := range []string{"main", "linked"} {
@@ -226,6 +230,7 @@ func newGitStage(t *testing.T, opts ...rootfs.WorkspaceOption) *stage {
 }
 
 func TestStagedWorkDoesNotUndoAPersonsCommit(t *testing.T) {
+	testenv.Heavy(t)
 	for name, kind := range map[string]rootfs.WorkspaceOption{"overlay": rootfs.CopyOnWrite(), "copy": rootfs.Copy()} {
 		t.Run(name, func(t *testing.T) {
 			st := newGitStage(t, kind)
@@ -249,6 +254,7 @@ func TestStagedWorkDoesNotUndoAPersonsCommit(t *testing.T) {
 
 // These are the steps that docs/commits.md gives.
 func TestCureForAConflictOfBranches(t *testing.T) {
+	testenv.Heavy(t)
 	st := newGitStage(t, rootfs.CopyOnWrite())
 	began := output(t, st.s, "git rev-parse HEAD")
 	st.inside("echo agent >>b && git commit -qam agent")
@@ -265,6 +271,7 @@ func TestCureForAConflictOfBranches(t *testing.T) {
 }
 
 func TestRemovedCheckpointIsAnError(t *testing.T) {
+	testenv.Heavy(t)
 	st, saved := newStage(t, map[string]string{"f": ""}), filepath.Join(t.TempDir(), "saved")
 	st.inside("echo work >f")
 	it.Must(t, checkpointOf(t, st.s).Save(t.Context(), saved))
@@ -283,6 +290,7 @@ func TestRemovedCheckpointIsAnError(t *testing.T) {
 }
 
 func TestShieldOverARemadeDirectory(t *testing.T) {
+	testenv.Heavy(t)
 	withAndWithoutProcess(t, func(t *testing.T, busy bool) {
 		p := newProject(t, overlayKind, "mkdir d; echo old >d/f")
 		s, other := p.open(), p.open()

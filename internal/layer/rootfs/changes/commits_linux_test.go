@@ -45,6 +45,7 @@ const (
 
 // A guest's changes arrive as a stream, which has no times and no baseline.
 func TestCommitsLandFromAGuest(t *testing.T) {
+	testenv.Heavy(t)
 	for host, want := range map[string]string{
 		"true": afterCommit, "git pack-refs --all": afterCommit, "git commit -q --allow-empty -m host; git gc -q": "host\nfirst",
 	} {
@@ -71,6 +72,7 @@ func TestCommitsLandFromAGuest(t *testing.T) {
 
 // The index that has landed is not the guest's, byte for byte, and no base of it is kept.
 func TestAGuestStagesAfterItsCommitHasLanded(t *testing.T) {
+	testenv.Heavy(t)
 	l, ledger := committed(t), new(Ledger)
 	original := it.TempDir(t)
 	shell(t, l.Lower, `cp -a . `+original)
@@ -91,6 +93,7 @@ func TestAGuestStagesAfterItsCommitHasLanded(t *testing.T) {
 }
 
 func TestCommitsShareApplysTransaction(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for name, stop := range map[string]func(l *overlayDirs, n int) bool{
 		"killed": func(l *overlayDirs, n int) bool { return l.killAt(n, false) },

@@ -33,6 +33,7 @@ func editedByBoth(t *testing.T, base, ours, hosts string) (*overlayDirs, *Set) {
 }
 
 func TestMergeShowsThenApplies(t *testing.T) {
+	testenv.Heavy(t)
 	l, set := editedByBoth(t, original, ourEdit, hostsEdit)
 	conflicts(t, set.Apply(t.Context(), Options{}), "f")
 
@@ -64,6 +65,7 @@ func TestMergeShowsThenApplies(t *testing.T) {
 }
 
 func TestMergeConflictChangesNothing(t *testing.T) {
+	testenv.Heavy(t)
 	for name, c := range map[string][3]string{
 		"the same line":          {original, ourEdit, "uno\n2\n3\n4\n5\n"},
 		"binary":                 {original + "\x00", ourEdit + "\x00", hostsEdit + "\x00"},
@@ -89,6 +91,7 @@ func TestMergeConflictChangesNothing(t *testing.T) {
 }
 
 func TestMergeLimits(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	for _, padding := range []string{strings.Repeat("x", maxText), strings.Repeat("\n", maxLines)} {
 		_, set := editedByBoth(t, original+padding, ourEdit+padding, hostsEdit+padding)
@@ -102,6 +105,7 @@ func TestMergeLimits(t *testing.T) {
 }
 
 func TestMergeModes(t *testing.T) {
+	testenv.Heavy(t)
 	type file struct {
 		content string
 		mode    os.FileMode
@@ -139,6 +143,7 @@ func TestMergeModes(t *testing.T) {
 }
 
 func TestMergeIntoAnotherDirectory(t *testing.T) {
+	testenv.Heavy(t)
 	l := overlay(t, files{"f": original}, files{"f": ourEdit})
 	set := l.scan()
 	for range 2 {
@@ -152,6 +157,7 @@ func TestMergeIntoAnotherDirectory(t *testing.T) {
 
 // A failed merge must not make the host's edit look like one that Apply made.
 func TestMergeThatFailsKeepsTheHostsEdit(t *testing.T) {
+	testenv.Heavy(t)
 	for n, reached := 0, true; reached; n++ {
 		l, set := editedByBoth(t, original, ourEdit, hostsEdit)
 		reached, _ = failAt(n, syscall.EIO, false, func() error { return set.Apply(t.Context(), merging) })
