@@ -30,7 +30,8 @@
 // # Choosing what a command can reach
 //
 // Files: [WithWorkspace], [WithReadOnly], [WithReadWrite], [WithHidden],
-// [WithToolchains], and [WithOverlay] for an image. Variables: [WithEnv].
+// [WithToolchains], [WithOverlay] for an image, and [WithHostScratch] for a host
+// without namespaces. Variables: [WithEnv].
 // Network: [WithEgressPolicy] or [WithHostNetwork]. Resources: [WithCgroup],
 // [WithTimeout], [WithDiskLimit]. A separate kernel: [WithMicroVM].
 //

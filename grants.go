@@ -157,3 +157,21 @@ func WithHostNetwork() Option {
 		return nil
 	}
 }
+
+// WithHostScratch gives commands what most test suites expect of a machine, in a
+// sandbox without namespaces. They share /tmp and /dev/shm with the host, can read
+// /proc, and can make terminals of their own. They can also use routing netlink, and
+// send datagrams to one another where the host allows pidfd_getfd.
+//
+// Commands can then read, change and remove what the caller's other programs keep in
+// /tmp and /dev/shm, and can see the command line of every process. The caller's
+// environment, memory, terminals and sockets stay out of reach.
+//
+// By default, a sandbox without namespaces has none of this. With namespaces or in a
+// microVM the option changes nothing, since the sandbox has its own of each.
+func WithHostScratch() Option {
+	return func(c *config) error {
+		c.HostScratch = true
+		return nil
+	}
+}

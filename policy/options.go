@@ -78,6 +78,7 @@ func (p *Policy) general() []sandbox.Option {
 	}
 	opts.add(p.User != "", sandbox.WithUser(p.User))
 	opts.add(p.Toolchains != nil && *p.Toolchains, sandbox.WithToolchains())
+	opts.add(p.Files.HostScratch, sandbox.WithHostScratch())
 	opts.add(p.Explain, sandbox.WithExplain())
 	opts.add(p.Disabled, sandbox.Disabled())
 	opts.add(p.FromEnv, sandbox.FromEnv())

@@ -97,6 +97,9 @@ type Files struct {
 	// Paths such as ".env" that are hidden by default and should not be. This grants
 	// no access by itself.
 	Unmasked []string `toml:"unmasked"`
+	// Without namespaces, share the host's /tmp and /dev/shm, show /proc, and let the
+	// command make terminals.
+	HostScratch bool `toml:"host_scratch"`
 }
 
 // Limits bounds what a command uses. Zero means the default, which is no limit

@@ -99,6 +99,7 @@ func (f *policyFlags) declareFiles() {
 	f.value("hide", "show `PATH` as empty; takes patterns such as '*.key', and lists with commas",
 		f.pathList(moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite, &files.Unmasked)))
 	f.value("unmask", "show a `PATH` that is hidden by default, such as .env, without granting more access", moveTo(&files.Unmasked, &files.Hidden))
+	f.toggle("host-scratch", "without namespaces, share /tmp and /dev/shm, show /proc and allow new terminals", store(&files.HostScratch))
 	f.toggle("writable-git", "let the command write to the workspace's .git", store(&w.WritableGit))
 	f.toggle("cow", "keep writes out of the workspace (copy-on-write)", store(&w.CopyOnWrite))
 	f.toggle("copy", "like --cow, but with a private copy, which needs no namespaces", store(&w.Copy))

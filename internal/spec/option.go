@@ -22,6 +22,7 @@ var (
 	WithEnv          = Option{"WithEnv", "--env"}
 	WithHidden       = Option{"WithHidden", "--hide"}
 	WithHostNetwork  = Option{"WithHostNetwork", "--host-network"}
+	WithHostScratch  = Option{"WithHostScratch", "--host-scratch"}
 	WithLandlock     = Option{"WithLandlock", "landlock"}
 	WithLogger       = Option{"WithLogger", "--verbose"}
 	WithNamespaces   = Option{"WithNamespaces", "namespaces"}

@@ -27,6 +27,9 @@ type Spec struct {
 	Env         []string // KEY=VALUE
 	User        string
 	HostNetwork bool
+	// HostScratch matters only without namespaces. A guest has them, so it is never
+	// told.
+	HostScratch bool `cbor:"-"`
 
 	Namespaces NamespaceSettings
 	Landlock   LandlockSettings
