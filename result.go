@@ -82,7 +82,7 @@ const (
 	DeniedSyscall DenialKind = spec.DeniedSyscall
 	DeniedHost    DenialKind = spec.DeniedHost
 	DeniedLimit   DenialKind = spec.DeniedLimit
-	DeniedPath    DenialKind = spec.DeniedPath // only with [WithExplain]
+	DeniedPath    DenialKind = spec.DeniedPath // mostly with [WithExplain]
 	DeniedMore    DenialKind = spec.DeniedMore // counts those that did not fit in the list
 )
 

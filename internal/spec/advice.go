@@ -32,6 +32,7 @@ const (
 	RaiseDisk                  // set the disk limit to Amount
 	RaiseTempSize              // set the size of the in-memory directories to Amount
 	AllowCommitting            // let git commit in the workspace
+	ShareScratch               // share the host's /tmp, /dev/shm and /proc, and allow terminals
 )
 
 // Go returns the source of an option that follows the advice, or "".
@@ -68,6 +69,8 @@ func (a Advice) render() (source string, words []string) {
 		return fmt.Sprintf("sandbox.AllowWrites(%q)", a.Name+"/.git"), []string{"--writable-git"}
 	case AllowCommitting:
 		return "sandbox.AllowCommits()", []string{"--commits"}
+	case ShareScratch:
+		return "sandbox.WithHostScratch()", []string{"--host-scratch"}
 	case RaiseMemory:
 		return "sandbox.RaiseLimits(cgroup.Limits{Memory: " + number + " << 20})", []string{"--memory", number + "M"}
 	case RaisePIDs:

@@ -202,6 +202,7 @@ func (e *Engine) compileForCommands(seen *view.View) (err error) {
 		NoSetID:         namespaces.SetIDReachesRoot(&e.Spec, e.inForce),
 		HasEgressPolicy: e.Egress != nil,
 		Reserve:         e.root.MeasuresDisk(),
+		Opens:           e.supervisedOpens(),
 	})
 	if err != nil {
 		return fmt.Errorf("seccomp: %w", err)

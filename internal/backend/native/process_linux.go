@@ -32,6 +32,7 @@ type process struct {
 	denials     spec.Denials
 	explainer   *explain.Explainer
 	gitRefusals atomic.Int32
+	wants       *scratchWants
 
 	stdin, stdout, stderr *os.File // our ends of the pipes
 	terminal, peer        *os.File // the master, and a copy of the command's end
@@ -46,7 +47,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	s.files.Disk.CommandStarts(ctx)
 	s.record()
 	s.showHostCommits()
-	p := &process{Command: c, s: s}
+	p := &process{Command: c, s: s, wants: s.newScratchWants()}
 	s.mu.Lock()
 	s.commands++
 	p.mark = markOf(s.commands)
@@ -87,9 +88,9 @@ func (p *process) start(ctx context.Context) error {
 	if len(fds) > 0 {
 		p.supervise(fds[0])
 	}
-	p.outputs = append(p.outputs, streams.Copy(p.Stdout, cmp.Or(p.terminal, p.stdout)))
+	p.outputs = append(p.outputs, streams.Copy(p.Stdout, cmp.Or(p.terminal, p.stdout), p.wants.tail()))
 	if p.stderr != nil {
-		p.outputs = append(p.outputs, streams.Copy(p.Stderr, p.stderr))
+		p.outputs = append(p.outputs, streams.Copy(p.Stderr, p.stderr, p.wants.tail()))
 	}
 	if p.Stdin != nil {
 		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), p.Stdin, p.terminal != nil)
@@ -130,7 +131,11 @@ func (p *process) supervise(listener int) {
 	if e.Spec.Explain {
 		p.explainer = explain.ForView(files.Policy, files.View, func(path string) bool { return e.setUp.writableUnseen(files, path) })
 	}
+	if e.sharesScratch() {
+		sink.Open = p.s.terminals.Open
+	}
 	sink.Observe = func(c seccomp.Call) {
+		p.wants.observe(c)
 		if !p.noteGitLock(c) && p.explainer != nil {
 			p.explainer.Observe(c)
 		}
@@ -187,6 +192,9 @@ func (p *process) Wait() (backend.Status, error) {
 	p.release()
 	for _, o := range p.outputs {
 		errs = append(errs, o.Finish())
+	}
+	if status.Code != 0 {
+		p.wants.explain(&p.denials)
 	}
 	status.Denials = p.denials.List()
 	if errors.Is(err, spec.ErrClosed) {

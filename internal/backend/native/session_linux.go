@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/layer/seccomp/terminals"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -36,6 +37,8 @@ type session struct {
 	// assistRenames sets these.
 	filter  *seccomp.Filter
 	renames *rename.Assistant
+
+	terminals terminals.Set // those that commands may open, under WithHostScratch
 
 	env     []string
 	workdir string
@@ -118,6 +121,7 @@ func (s *session) clean() error {
 	s.helper.Close()
 	s.files.Disk.Stop()
 	s.users.Wait()
+	s.terminals.Close()
 	// If set-up was cut short, nobody has taken the descriptors that it returned.
 	s.adoptReturned()
 	s.files.Stop()

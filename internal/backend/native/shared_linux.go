@@ -25,6 +25,9 @@ func newShared(e *Engine) (*shared, error) {
 	if err := h.admit(&e.Spec); err != nil {
 		return nil, err
 	}
+	if err := h.chooseStateDir(); err != nil {
+		return nil, err
+	}
 	if e.egress.Serves() {
 		if lack := egress.Check(e.inForce); lack != nil {
 			e.egress.CutOff()
@@ -68,6 +71,12 @@ func (h *shared) connect(ctx context.Context, s *session) (err error) {
 
 // grant adds no step. The grants are in place already, and Landlock takes the rest away.
 func (h *shared) grant(_ context.Context, p *plan.Plan, files *rootfs.Files) {
+	if h.e.sharesScratch() {
+		if err := checkScratchState(files); err != nil {
+			p.Fail(err)
+			return
+		}
+	}
 	if err := files.MakePrivateDirs(h.e.egress.Files(trustDir(files))); err != nil {
 		p.Fail(fmt.Errorf("private directories: %w", err))
 	}
@@ -103,4 +112,5 @@ func (*shared) commandEnded(cmd *process, _ backend.Status) error { return cmd.s
 func (h *shared) describe(row *spec.LayerStatus) {
 	namespaces.Describe(row, &h.e.Spec, h.e.inForce, h.e.root.Unprotected())
 	h.e.root.DescribeDiskLimit(row)
+	h.describeScratch(row)
 }

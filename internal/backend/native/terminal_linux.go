@@ -43,6 +43,11 @@ func (p *process) openTerminalOnHost(steps *plan.Plan) (plan.Arg, error) {
 	if err != nil {
 		return plan.Null, err
 	}
+	if p.s.e.sharesScratch() {
+		if err := p.s.terminals.Adopt(master); err != nil {
+			return plan.Null, err
+		}
+	}
 	peer, err := openPeer(p.terminal)
 	if err != nil {
 		return plan.Null, err

@@ -43,12 +43,19 @@ func (f Files) rules(further []spec.Grant) []Rule {
 	default:
 		rules = append(rules, hostRules()...)
 		rules = append(rules, Rule{Path: f.Private, Rights: Write, Dir: true})
+		if f.Policy.Scratch {
+			// Landlock counts reading a process's environment, memory or descriptors as tracing it,
+			// which it allows only within the sandbox.
+			rules = appendResolved(rules, Read, "/proc")
+		}
 	}
 	for _, n := range nodes {
 		rule := Rule{Path: n.Path, Dir: n.Mode.IsDir(), Optional: n.Optional}
 		switch {
 		case f.View.Cover(n.Path) != n:
 			continue // a grant is mounted over it
+		case n.Scratch:
+			rule.Rights = Write &^ Connect // the host's servers listen there
 		case n.Kind == view.Private || n.Writable && n.Shows():
 			rule.Rights = Write
 		case n.Kind == view.Bind && n.Mode&fs.ModeSocket != 0:
@@ -81,11 +88,16 @@ func appendResolved(rules []Rule, rights Rights, paths ...string) []Rule {
 	return rules
 }
 
+// ProcFiles is what a command without a root of its own may always read of /proc. The rest
+// shows other processes' arguments.
+var ProcFiles = []string{
+	"/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/uptime", "/proc/version",
+	"/proc/filesystems", "/proc/sys/kernel/osrelease",
+}
+
 // hostRules opens the system's directories to a command that has no root of its own.
-// It gets only a few files of /proc, since the rest shows other processes' arguments.
 var hostRules = sync.OnceValue(func() []Rule {
-	rules := appendResolved(nil, Read, "/etc/resolv.conf", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat",
-		"/proc/loadavg", "/proc/uptime", "/proc/version", "/proc/filesystems", "/proc/sys/kernel/osrelease")
+	rules := appendResolved(nil, Read, append([]string{"/etc/resolv.conf"}, ProcFiles...)...)
 	for _, n := range view.SystemDirs() {
 		if n.Path == "/etc" && os.Geteuid() == 0 {
 			// Root without capabilities still owns /etc/shadow.

@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"fmt"
 	"os"
 	"strings"
 
@@ -15,6 +16,7 @@ const (
 	gapNoFileRules    spec.GapID = "no-file-rules"
 	gapFileMetadata   spec.GapID = "file-metadata"
 	gapNoPrivateFiles spec.GapID = "no-private-files"
+	gapHostScratch    spec.GapID = "host-scratch"
 	gapUnprotected    spec.GapID = "unprotected-paths"
 	gapSignals        spec.GapID = "signals"
 	gapTruncation     spec.GapID = "truncation"
@@ -52,7 +54,10 @@ func Describe(row *spec.LayerStatus, s *spec.Spec, f spec.InForce, unprotected [
 func describeAbsence(row *spec.LayerStatus, s *spec.Spec, f spec.InForce, unprotected []string) {
 	if f.Landlock.On() {
 		row.AddGap(gapFileMetadata, "the existence, modes, owners and times of host files are not protected")
-		row.AddGap(gapNoPrivateFiles, "/proc/PID, /dev/shm and new terminals are out of reach, and only TMPDIR is writable in place of /tmp")
+		row.AddGapIf(!s.HostScratch, gapNoPrivateFiles,
+			fmt.Sprintf("/proc/PID, /dev/shm and new terminals are out of reach, and only TMPDIR is writable in place of /tmp; %s opens them", spec.WithHostScratch))
+		row.AddGapIf(s.HostScratch, gapHostScratch,
+			"the command can read, change and remove the caller's files in /tmp and /dev/shm, and /proc shows it every process and its arguments")
 		row.AddGapIf(len(unprotected) > 0, gapUnprotected, "these are neither masked nor read-only: "+strings.Join(unprotected, ", "))
 		row.AddGapIf(!f.Landlock.Signals, gapSignals, "the command can signal the caller's processes")
 		row.AddGapIf(f.TruncationOpen() && !f.Seccomp, gapTruncation, "without seccomp either, the command can empty any file that the caller may write")

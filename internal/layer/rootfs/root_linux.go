@@ -51,7 +51,7 @@ type Root struct {
 // New prepares the layer. Call AddFiles, if at all, and then Survey.
 func New(c Config) *Root {
 	v := view.Config{
-		Spec: viewed(c.Spec), Local: c.Local, Mounts: c.Mounts,
+		Spec: viewed(c.Spec), Local: c.Local, Mounts: c.Mounts, Scratch: c.Spec.HostScratch && !c.Mounts && c.Landlock,
 		Overlays: c.Mounts && c.Spec.On(spec.Overlay), RootCaller: c.IDs.Kind == ids.Shifted,
 	}
 	if c.Image != nil {

@@ -54,6 +54,8 @@ type Options struct {
 	// Locks, together with Notify, shows Sink.Observe the calls that may create one of
 	// git's lock files.
 	Locks bool
+	// Opens, together with Notify, shows some calls to Sink.Observe and Sink.Open.
+	Opens Opens
 	// Notify sends refused calls to Supervise, which reports them.
 	Notify bool
 	// Observe implies Notify, and also sends allowed calls that take a path,
@@ -122,6 +124,7 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
+	pol.selectOpens(o)
 	if o.Locks && o.Notify && !p.Data().Libseccomp {
 		pol.observeLocks()
 	}

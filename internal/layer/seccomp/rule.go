@@ -49,6 +49,7 @@ const (
 	byIOUring
 	byAllocation
 	byLockFile
+	byOpen
 )
 
 // visibility says when a refusal is reported to the user.

@@ -17,6 +17,16 @@ type Sink struct {
 	// Rename is called, under Options.Renames, before each rename that the profile
 	// allows. It returns 0 to let the call run, or the errno with which the call fails.
 	Rename func(Call) syscall.Errno
+	// Open may answer a call that Options.Opens selects. If it returns false, the call runs.
+	Open func(Call) (Opened, bool)
+}
+
+// Opened is the answer to a call that opens a file: a descriptor, which the supervisor closes
+// once the command has a copy, or else an errno.
+type Opened struct {
+	FD          int
+	CloseOnExec bool
+	Errno       syscall.Errno
 }
 
 // Call is a system call that waits for its supervisor.

@@ -28,7 +28,7 @@ type notification struct {
 // response is struct seccomp_notif_resp.
 type response struct {
 	id    uint64
-	_     int64
+	value int64
 	errno int32 // negated
 	flags uint32
 }
@@ -151,6 +151,8 @@ func (s *supervisor) answer(fd uintptr) bool {
 	a := s.judge(fd, &n)
 	if a != actAllow {
 		r = response{id: n.id, errno: -int32(a &^ actErrno)}
+	} else {
+		s.openInstead(fd, &n, &r)
 	}
 	errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
 	return errno == 0 || errno == unix.ENOENT
@@ -180,10 +182,13 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 			}
 		}
 	}
-	if v.reason == byLockFile || v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
-		return s.show(Call{PID: int(n.pid), Name: name, Args: n.args, Waiting: func() bool {
-			return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
-		}})
+	shown := v.reason == byLockFile
+	if v.reason == byOpen {
+		v = pol.ownVerdict(n.nr, &n.args)
+		shown = v.action == actAllow || v.action == actLog
+	}
+	if shown || v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
+		return s.show(s.call(fd, n))
 	}
 	if v.action.kind() != actErrno {
 		v = refused() // the filter did not allow the call, so the supervisor must not either
@@ -192,6 +197,12 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 		s.sink.Denials.Add(s.prog.denial(name, &n.args, v.reason))
 	}
 	return v.action
+}
+
+func (s *supervisor) call(fd uintptr, n *notification) Call {
+	return Call{PID: int(n.pid), Name: s.prog.policy.arch.callName(n.nr), Args: n.args, Waiting: func() bool {
+		return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
+	}}
 }
 
 // show passes a call that the policy allows to the sink, which can only make it fail.

@@ -12,7 +12,14 @@ import (
 
 var roots sync.Map // base as given → *Root
 
-const randomLen = 26 // of rand.Text
+// The lengths of the random part of a name. A state directory may hold TMPDIR, and the path of a
+// Unix socket has only 107 bytes, so it gets the short one.
+const (
+	randomLen = 26 // of rand.Text
+	shortLen  = 8
+)
+
+const randomAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567" // of rand.Text
 
 func prefix() string { return ".sandbox-" + strconv.Itoa(os.Geteuid()) + "-" }
 
@@ -63,11 +70,15 @@ func exists(path string) bool {
 
 // Orphan returns an unused path in base, at which Sweep removes any directory that
 // is not locked.
-func Orphan(base string) string { return filepath.Join(base, prefix()+rand.Text()[:randomLen]) }
+func Orphan(base string) string { return orphan(base, randomLen) }
 
-// Sweeps reports whether name has the form that Orphan gives it for this user, and so is
+func orphan(base string, length int) string {
+	return filepath.Join(base, prefix()+rand.Text()[:length])
+}
+
+// Sweeps reports whether name has the form that Orphan or New gives it for this user, and so is
 // one that Sweep would remove.
 func Sweeps(name string) bool {
 	rest, ok := strings.CutPrefix(name, prefix())
-	return ok && len(rest) == randomLen
+	return ok && (len(rest) == randomLen || len(rest) == shortLen && strings.Trim(rest, randomAlphabet) == "")
 }

@@ -28,13 +28,9 @@ const removePatience = time.Minute
 func defaultBase() (string, error) {
 	fallback := ""
 	for _, dir := range []string{"/var/tmp", os.TempDir(), "/dev/shm"} {
-		var st unix.Stat_t
-		var fs unix.Statfs_t
-		if unix.Stat(dir, &st) != nil || unix.Statfs(dir, &fs) != nil || unix.Access(dir, unix.W_OK|unix.X_OK) != nil {
+		fs, ok := usable(dir)
+		if !ok {
 			continue
-		}
-		if st.Mode&0o002 != 0 && st.Mode&unix.S_ISVTX == 0 {
-			continue // without the sticky bit, any user could replace a directory here
 		}
 		if fs.Type != unix.OVERLAYFS_SUPER_MAGIC && fs.Type != unix.NFS_SUPER_MAGIC {
 			return dir, nil
@@ -44,17 +40,35 @@ func defaultBase() (string, error) {
 		}
 	}
 	if fallback == "" {
-		return "", fmt.Errorf("neither /var/tmp nor the temporary directory is writable; name another with %s", spec.WithStateDir)
+		return "", errNoBase()
 	}
 	return fallback, nil
+}
+
+// usable reports whether dir can be a base, and describes its file system.
+func usable(dir string) (fs unix.Statfs_t, ok bool) {
+	var st unix.Stat_t
+	if unix.Stat(dir, &st) != nil || unix.Statfs(dir, &fs) != nil || unix.Access(dir, unix.W_OK|unix.X_OK) != nil {
+		return fs, false
+	}
+	// Without the sticky bit, any user could replace a directory in a world-writable one.
+	return fs, st.Mode&0o002 == 0 || st.Mode&unix.S_ISVTX != 0
+}
+
+func errNoBase() error {
+	return fmt.Errorf("neither /var/tmp nor the temporary directory is writable; name another with %s", spec.WithStateDir)
 }
 
 // New makes an empty directory of mode 0700, which lasts until Remove or until a
 // sweep after this process has died.
 func (r *Root) New() (string, error) {
 	for {
-		dir := Orphan(r.base)
-		if err := os.Mkdir(dir, 0o700); err != nil {
+		dir := orphan(r.base, shortLen)
+		err := os.Mkdir(dir, 0o700)
+		if errors.Is(err, os.ErrExist) {
+			continue
+		}
+		if err != nil {
 			return "", fmt.Errorf("state directory: %w", err)
 		}
 		held, err := lock(dir)

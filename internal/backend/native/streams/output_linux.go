@@ -45,13 +45,14 @@ func Pipe(commandReads, shared bool) (ours, theirs *os.File, err error) {
 type Output struct {
 	from *os.File
 	to   io.Writer
+	tail *Tail
 	done chan struct{}
 	err  error
 }
 
-// Copy starts copying. It closes from when its last writer has gone.
-func Copy(to io.Writer, from *os.File) *Output {
-	o := &Output{from: from, to: to, done: make(chan struct{})}
+// Copy starts copying. It closes from when its last writer has gone. tail may be nil.
+func Copy(to io.Writer, from *os.File, tail *Tail) *Output {
+	o := &Output{from: from, to: to, tail: tail, done: make(chan struct{})}
 	go func() {
 		defer from.Close()
 		open := o.deliver()
@@ -107,6 +108,7 @@ func (o *Output) deliver() (open bool) {
 }
 
 func (o *Output) write(p []byte) bool {
+	o.tail.add(p)
 	if _, err := o.to.Write(p); err != nil {
 		o.err = fmt.Errorf("write the command's output: %w", err)
 	}

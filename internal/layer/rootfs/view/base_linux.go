@@ -60,6 +60,8 @@ type Config struct {
 	// Mounts says that the sandbox has a mount namespace. Without one, a view has
 	// only what Landlock can express.
 	Mounts bool
+	// Scratch says that a sandbox without mounts shares ScratchDirs with the host.
+	Scratch bool
 	// RootCaller says that the caller is root while its commands are not. A command then
 	// has only the rights of a grant's owner, so the caller can read files that the
 	// command cannot.

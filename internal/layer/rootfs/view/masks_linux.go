@@ -97,6 +97,9 @@ func (b *builder) checkHideable(asked, p string) error {
 	if b.Mounts {
 		return nil
 	}
+	if b.Scratch && ScratchOver(p) != "" {
+		return ScratchConflict("the hidden", p, moveOut)
+	}
 	if n := b.showing(p); n != nil && n.Shows() {
 		return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
 	}

@@ -76,6 +76,8 @@ type Node struct {
 	// UnlessTracked marks a mask that is dropped if git tracks the same content, which a
 	// command could read through git anyway.
 	UnlessTracked bool
+	// Scratch marks a directory that only WithHostScratch grants.
+	Scratch bool
 	// ToGrant says that a Symlink leads to a path that the caller granted.
 	ToGrant bool
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -105,8 +106,9 @@ func (p *Policy) Look() (*View, error) {
 		}
 	}
 	b.protectGit()
-	if b.err != nil {
-		return nil, b.err
+	// protectGit may have granted a git directory outside the workspace.
+	if err := cmp.Or(b.err, b.checkScratch()); err != nil {
+		return nil, err
 	}
 	b.maskClosedDirs()
 	b.addLinks()
@@ -210,6 +212,9 @@ func (b *builder) addGrants() error {
 		if b.Mounts {
 			b.warnOfWriteThrough()
 		}
+	}
+	if err := b.addScratch(); err != nil {
+		return err
 	}
 	for _, r := range routes {
 		if l := b.planted(r.links); l != nil {
