@@ -53,6 +53,17 @@ type InForce struct {
 	// Egress says that the sandbox is connected to a gateway.
 	Egress   bool
 	Landlock LandlockPowers
+	Broker   BrokerPowers
+}
+
+// BrokerPowers says how the caller makes socket calls for the commands of a sandbox without
+// namespaces. The zero value means that it does not.
+type BrokerPowers struct {
+	On bool
+	// MakesSockets says that it also creates the sockets, since it cannot copy theirs.
+	MakesSockets bool
+	// Datagrams says that it also sends their messages, so they may have datagram sockets.
+	Datagrams bool
 }
 
 // LandlockPowers says what Landlock can restrict, beyond opening files. The zero

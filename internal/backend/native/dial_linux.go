@@ -93,8 +93,16 @@ func parseEndpoints(network, address string) ([]endpoint, error) {
 	return endpoints, nil
 }
 
-// dial has a child connect, so that Landlock and the file modes judge it as a command.
+// dial has a child connect, so that Landlock and the file modes judge it as a command. Where a
+// broker connects for commands, it does so here too.
 func (s *session) dial(ctx context.Context, address string, to endpoint) (net.Conn, error) {
+	if s.sockets != nil {
+		if err := s.use(); err != nil {
+			return nil, err
+		}
+		s.users.Done() // closing the broker ends its calls
+		return s.sockets.Dial(ctx, to.raw, s.workdir)
+	}
 	reply, err := s.asCommand(ctx, "dial", address, func(p *plan.Plan) {
 		p.Call("dial", unix.SYS_SOCKET, plan.Int(to.domain), plan.Int(unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)).Opens(plan.A)
 		p.Call("dial", unix.SYS_CONNECT, plan.A.Arg(), p.Bytes(to.raw), plan.Int(len(to.raw))).Tolerate(unix.EINPROGRESS)

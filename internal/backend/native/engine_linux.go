@@ -65,6 +65,7 @@ type compiled struct {
 	landlock  *landlock.Policy
 	filter    *seccomp.Filter
 	coreDumps *seccomp.CoreDumps
+	noBroker  error // why a sandbox without namespaces has no broker of sockets
 	env       []string
 }
 

@@ -143,6 +143,7 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 	if err := s.assistRenames(); err != nil {
 		return err
 	}
+	s.brokerSockets()
 	s.env = spec.MergeEnv(e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
 	s.workdir = s.files.Workdir(dir)
 	if !s.once {

@@ -37,7 +37,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 	case sealStage:
 		e.setUp.grant(ctx, p, s.files)
 		// Landlock forbids mounting, so it follows the last mount.
-		e.landlock.Enforce(p, s.reachable(), s.link.Ports())
+		e.landlock.Enforce(p, s.reachable(), s.landlockPorts())
 	case spawnStage:
 		// Joining a cgroup needs the helper's ids, and hiding it needs capabilities.
 		cmd.cgroup.Join(p)

@@ -127,7 +127,7 @@ func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 // supervise answers the calls that the command's seccomp filter hands over.
 func (p *process) supervise(listener int) {
 	e, files := p.s.e, p.s.files
-	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve, Rename: p.renameSink()}
+	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve, Rename: p.renameSink(), Socket: p.socketSink()}
 	if e.Spec.Explain {
 		p.explainer = explain.ForView(files.Policy, files.View, func(path string) bool { return e.setUp.writableUnseen(files, path) })
 	}

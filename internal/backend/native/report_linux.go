@@ -8,6 +8,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/seccomp/sockets"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -35,6 +36,7 @@ func (e *Engine) Report() []spec.LayerStatus {
 		case spec.Seccomp:
 			e.filter.Describe(&row, &e.Spec, e.inForce)
 			e.coreDumps.Describe(&row, &e.Spec, e.inForce)
+			sockets.Describe(&row, &e.Spec, e.inForce.Broker, e.noBroker)
 		case spec.Egress:
 			e.egress.Describe(&row, &e.Spec, e.inForce)
 		case spec.EBPF:

@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/terminals"
+	"github.com/sandbox/sandbox/internal/layer/seccomp/sockets"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -30,9 +31,10 @@ type session struct {
 	inSeries bool              // its work outlives it
 
 	// This sandbox's share of the layers.
-	files  *rootfs.Files
-	cgroup cgroup.Sandbox
-	link   *egress.Link
+	files   *rootfs.Files
+	cgroup  cgroup.Sandbox
+	link    *egress.Link
+	sockets *sockets.Broker // nil with namespaces
 
 	// assistRenames sets these.
 	filter  *seccomp.Filter
@@ -119,6 +121,7 @@ func (s *session) clean() error {
 	s.renames.Stop()
 	s.files.Stop()
 	s.helper.Close()
+	s.sockets.Close()
 	s.files.Disk.Stop()
 	s.users.Wait()
 	s.terminals.Close()

@@ -11,6 +11,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/namespaces"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/layer/seccomp/sockets"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -27,6 +29,9 @@ func newShared(e *Engine) (*shared, error) {
 	}
 	if err := h.chooseStateDir(); err != nil {
 		return nil, err
+	}
+	if e.inForce.Seccomp {
+		e.inForce.Broker, e.noBroker = sockets.Check(&e.Spec, seccomp.CanListen())
 	}
 	if e.egress.Serves() {
 		if lack := egress.Check(e.inForce); lack != nil {
@@ -97,10 +102,10 @@ func (*shared) openTerminal(p *plan.Plan, cmd *process) (plan.Arg, error) {
 }
 
 func (h *shared) checkDial(network string) error {
-	if s := &h.e.Spec; s.Disabled || s.HostNetwork && network != "unix" {
+	if s := &h.e.Spec; s.Disabled || h.e.inForce.Broker.On || s.HostNetwork && network != "unix" {
 		return nil
 	}
-	return fmt.Errorf("without namespaces, commands can listen only on TCP, and only with %s", spec.WithHostNetwork)
+	return fmt.Errorf("without namespaces, commands on this host can listen only on TCP, and only with %s", spec.WithHostNetwork)
 }
 
 func (h *shared) writableUnseen(files *rootfs.Files, path string) bool {

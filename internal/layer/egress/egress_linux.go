@@ -149,7 +149,7 @@ func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny f
 }
 
 // Listen is Attach for a sandbox on the host's network. The gateway is then a proxy
-// on a loopback port, and Landlock has to close all ports but the link's Ports.
+// on a loopback port, and the other layers have to close all but the link's Addresses.
 func (l *Layer) Listen(deny func(spec.Denial)) (*Link, error) {
 	if !l.Serves() {
 		return nil, nil
@@ -167,6 +167,18 @@ func (k *Link) Ports() []uint16 {
 		return nil
 	}
 	return k.ports
+}
+
+// Addresses is Ports, with the addresses at which those ports have to be reached.
+func (k *Link) Addresses() []netip.AddrPort {
+	var list []netip.AddrPort
+	for i, port := range k.Ports() {
+		list = append(list, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port))
+		if i > 0 { // the proxy's own port may be another program's over IPv6
+			list = append(list, netip.AddrPortFrom(netip.IPv6Loopback(), port))
+		}
+	}
+	return list
 }
 
 // Env returns the variables that lead tools to the link.

@@ -32,7 +32,7 @@ func (p *policy) guardAllocation(o Options) {
 // reserve returns the verdict on a call that guardAllocation sent to the supervisor.
 // The profile still applies, and is consulted first.
 func (p *policy) reserve(ask Reserver, pid, nr uint32, args *[6]uint64) verdict {
-	if v := p.ownVerdict(nr, args); v.action != actAllow && v.action != actLog {
+	if v := p.decideWithout(byAllocation, nr, args); v.action != actAllow && v.action != actLog {
 		return v
 	}
 	errno := ask(int(pid), int(int32(args[0])), int64(args[2]), int64(args[3]))

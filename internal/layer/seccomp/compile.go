@@ -36,6 +36,11 @@ type Options struct {
 	// KeepCoreLimit keeps RLIMIT_CORE as it is when the filter is loaded.
 	KeepCoreLimit bool
 	Sockets       Sockets
+	// Broker, together with Notify, also allows the sockets that Sink.Socket can keep from
+	// the host's, and hands it their calls.
+	Broker spec.BrokerPowers
+	// HostScratch lets a command with a broker list the host's addresses.
+	HostScratch bool
 	// HasEgressPolicy keeps denials from advising the host's network, which
 	// would bypass that policy. It changes no verdict.
 	HasEgressPolicy bool

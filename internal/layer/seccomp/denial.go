@@ -28,8 +28,11 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) spec.Denial {
 		because("at any other limit on core files, a crash would start the host's core handler")
 	case bySockets:
 		because("without a network namespace this could reach the host; run with the namespaces layer")
-		if p.options.Sockets == SocketsNone && !p.options.HasEgressPolicy && openedByHostNetwork(name, args) {
+		switch o := p.options; {
+		case o.Sockets == SocketsNone && !o.HasEgressPolicy && openedByHostNetwork(name, args):
 			d.Advice = spec.Advice{Kind: spec.ShareNetwork}
+		case !o.HostScratch && openedByHostScratch(o.Broker, args):
+			d.Advice = spec.Advice{Kind: spec.ShareScratch}
 		}
 	case byHostIPC:
 		because("without an IPC namespace this would reach the host's objects; run with the namespaces layer")
@@ -49,6 +52,14 @@ func openedByHostNetwork(name string, args *[6]uint64) bool {
 	return name == "socket" && is(0, afInet, afInet6).holds(args) &&
 		masked(1, sockTypeMask, sockStream, sockDgram).holds(args) &&
 		is(2, 0, protoTCP, protoUDP).holds(args)
+}
+
+// openedByHostScratch reports whether WithHostScratch would allow a call of socket or socketpair.
+// A UDP socket is left out, since it is more likely meant for a name server.
+func openedByHostScratch(broker spec.BrokerPowers, args *[6]uint64) bool {
+	routes := is(0, afNetlink).holds(args) && is(2, netlinkRoute).holds(args)
+	datagrams := is(0, afUnix).holds(args) && masked(1, sockTypeMask, sockDgram).holds(args)
+	return broker.On && (routes || datagrams && !broker.MakesSockets)
 }
 
 // describe names the arguments that tell one use of a call from another.

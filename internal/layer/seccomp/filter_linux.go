@@ -42,6 +42,7 @@ func NewFilter(s *spec.Spec, f spec.InForce, o Options) (*Filter, error) {
 	o.KeepCoreLimit = true
 	o.NoTruncate = f.TruncationOpen()
 	o.NoHostIPC = !f.Namespaces
+	o.Broker, o.HostScratch = f.Broker, s.HostScratch
 	o.Guest = s.Guest
 	o.Observe, o.ObserveExec = s.Explain, s.Explain
 	if o.Observe && !o.Notify {

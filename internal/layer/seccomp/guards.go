@@ -9,7 +9,6 @@ const (
 	openWriteOnly = 0x1
 	openReadWrite = 0x2
 	openTruncates = 0x200
-	msgFastOpen   = 0x20000000
 
 	rlimitCore       = 4
 	prioProcess      = 0
@@ -29,16 +28,18 @@ func (p *policy) addGuards(o Options) {
 	if o.NoTruncate {
 		p.guardTruncate()
 	}
-	if o.Sockets != SocketsByProfile {
+	switch {
+	case o.Sockets == SocketsByProfile:
+	case o.Broker.On && o.Notify:
+		p.guardBrokeredSockets(o)
+	default:
 		p.guardSockets(o.Sockets)
 	}
 	if o.NoHostIPC {
 		p.guardHostIPC()
 	}
 	if o.KeepCoreLimit {
-		// guard puts later rules first, so this must follow guardHostIPC. The
-		// supervisor lifts that guard's rule for a process that names itself, and
-		// must not lift this.
+		// guard puts later rules first, and this one has to precede guardHostIPC's.
 		p.guardCoreLimit()
 	}
 	if o.Guest {
@@ -136,41 +137,6 @@ func (p *policy) guardCoreLimit() {
 		// A skipped call could not fill in the old limit.
 		when(verdict{action: actEPERM, reason: byCoreLimit}, core, sets, gets),
 		when(skipped, core, sets))
-}
-
-// guardSockets refuses the sockets through which a command without a network
-// namespace could reach the host. Attempts that ordinary programs make and survive
-// are routine.
-func (p *policy) guardSockets(s Sockets) {
-	no := verdict{action: actEPERM, reason: bySockets}
-	probe := verdict{actEPERM, bySockets, routine}
-	// One end of a datagram pair can send to any socket on the host by path.
-	p.guard("socketpair", when(no, not(is(0, afUnix))), when(no, not(masked(1, sockTypeMask, sockStream, sockSeqpacket))))
-
-	inet := is(0, afInet, afInet6)
-	// Every look-up of a user or a host in glibc first tries nscd this way.
-	nscd := when(probe, is(0, afUnix), is(1, sockStream|sockNonblock|sockCloexec))
-	// getaddrinfo asks for the host's addresses.
-	addresses := when(probe, is(0, afNetlink))
-	// Landlock's port rules do not see MPTCP.
-	mptcp := when(verdict{actEPROTONOSUPPORT, bySockets, routine}, is(2, protoMPTCP))
-	switch s {
-	case SocketsTCP:
-		p.guard("socket", nscd, addresses, when(no, not(inet)), mptcp,
-			when(no, not(masked(1, sockTypeMask, sockStream))), when(no, not(is(2, 0, protoTCP))))
-		// Landlock's port rules also miss a connection made by sending (TCP Fast
-		// Open), and the port that listen picks for an unbound socket.
-		p.guard("sendto sendmmsg", when(no, anyBit(3, msgFastOpen)))
-		p.guard("sendmsg", when(no, anyBit(2, msgFastOpen)))
-		p.guard("listen", when(no))
-	case SocketsInet:
-		p.guard("socket", nscd, when(no, not(is(0, afInet, afInet6, afNetlink))), mptcp,
-			when(no, is(0, afNetlink), not(is(2, netlinkRoute))),
-			when(no, inet, not(masked(1, sockTypeMask, sockStream, sockDgram))),
-			when(no, not(is(2, 0, protoTCP, protoUDP))))
-	default:
-		p.guard("socket", nscd, addresses, when(no))
-	}
 }
 
 // guardHostIPC is for sandboxes without IPC and PID namespaces. It keeps a command

@@ -38,10 +38,3 @@ func (p *policy) selectOpens(o Options) {
 		p.guard("ioctl", when(selected, is(1, tiocgptpeer)))
 	}
 }
-
-// ownVerdict is what the profile says of a call, without the guards.
-func (p *policy) ownVerdict(nr uint32, args *[6]uint64) verdict {
-	profile := p.calls[nr]
-	profile.front = nil
-	return profile.decide(args)
-}

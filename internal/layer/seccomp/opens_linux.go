@@ -16,35 +16,20 @@ func (c Call) Opened() (name string, flags int, err error) {
 	return name, int(int32(c.Args[at+1])), err
 }
 
-// openInstead lets Sink.Open answer an allowed call, in place of the kernel.
-func (s *supervisor) openInstead(listener uintptr, n *notification, r *response) {
-	pol := s.prog.policy
-	if s.sink.Open == nil || pol.decide(n.audit, n.nr, &n.args).reason != byOpen {
-		return
+// openInstead lets Sink.Open answer an allowed call in place of the kernel, and reports whether it has.
+func (s *supervisor) openInstead(n *notification) bool {
+	if s.sink.Open == nil || s.prog.policy.decide(n.audit, n.nr, &n.args).reason != byOpen {
+		return false
 	}
-	opened, ok := s.sink.Open(s.call(listener, n))
-	if !ok {
-		return
+	c := s.call(n)
+	opened, ok := s.sink.Open(c)
+	if ok && opened.Errno == 0 {
+		defer unix.Close(opened.FD)
+		_, err := c.ReplyWithFile(opened.FD, opened.CloseOnExec)
+		errors.As(err, &opened.Errno)
 	}
-	*r = response{id: n.id, errno: -int32(opened.Errno)}
 	if opened.Errno != 0 {
-		return
+		c.Reply(0, opened.Errno)
 	}
-	defer unix.Close(opened.FD)
-	// SECCOMP_ADDFD_FLAG_SEND would save a step. But if a signal then interrupts this thread, the
-	// command's call returns 0 without a descriptor.
-	add := struct { // struct seccomp_notif_addfd
-		id                            uint64
-		flags, from, to, targetsFlags uint32
-	}{id: n.id, from: uint32(opened.FD)}
-	if opened.CloseOnExec {
-		add.targetsFlags = unix.O_CLOEXEC
-	}
-	for {
-		fd, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&add)))
-		if errno != unix.EINTR {
-			r.value, r.errno = int64(fd), -int32(errno)
-			return
-		}
-	}
+	return ok
 }

@@ -18,6 +18,7 @@ const (
 	actEPERM           = actErrno | 1
 	actEBUSY           = actErrno | 16
 	actENOSYS          = actErrno | 38
+	actENOPROTOOPT     = actErrno | 92
 	actEPROTONOSUPPORT = actErrno | 93
 	actEOPNOTSUPP      = actErrno | 95
 )
@@ -50,6 +51,7 @@ const (
 	byAllocation
 	byLockFile
 	byOpen
+	byBroker
 )
 
 // visibility says when a refusal is reported to the user.
@@ -206,6 +208,14 @@ func (p *policy) decide(audit, nr uint32, args *[6]uint64) verdict {
 		return p.unlisted
 	}
 	return p.calls[nr].decide(args)
+}
+
+// decideWithout is the verdict on a call without the guards that have one reason. The
+// supervisor uses it for a call that those guards only sent there.
+func (p *policy) decideWithout(lifted reason, nr uint32, args *[6]uint64) verdict {
+	c := p.calls[nr]
+	c.front = slices.DeleteFunc(slices.Clone(c.front), func(r rule) bool { return r.reason == lifted })
+	return c.decide(args)
 }
 
 func allowed() verdict { return verdict{action: actAllow} }

@@ -17,6 +17,9 @@ type Sink struct {
 	// Rename is called, under Options.Renames, before each rename that the profile
 	// allows. It returns 0 to let the call run, or the errno with which the call fails.
 	Rename func(Call) syscall.Errno
+	// Socket is called, under Options.Broker, with each call that the broker has to make.
+	// That call never runs in the command, and waits until Socket has replied to it.
+	Socket func(Call)
 	// Open may answer a call that Options.Opens selects. If it returns false, the call runs.
 	Open func(Call) (Opened, bool)
 }
@@ -38,4 +41,11 @@ type Call struct {
 	// Waiting reports whether the call is still suspended. If it is not, PID may
 	// now be another process, and whatever was read through it must be discarded.
 	Waiting func() bool
+
+	// Reply ends the call, and is for Sink.Socket alone. The call fails if errno is not 0, and
+	// otherwise returns value. Reply reports whether the call was still waiting.
+	Reply func(value int, errno syscall.Errno) bool
+	// ReplyWithFile is Reply for a call that returns a copy of fd. It returns the number of
+	// that copy. After an error the call has no reply yet.
+	ReplyWithFile func(fd int, closeOnExec bool) (int, error)
 }

@@ -1,17 +1,17 @@
 package seccomp
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/proc"
 )
 
 // notification is struct seccomp_notif.
@@ -39,6 +39,9 @@ type supervisor struct {
 
 	mu   sync.Mutex
 	file *os.File // nil once closed
+	// current is file, for the replies that come later. They cannot take mu, because
+	// closing a file waits for its users.
+	current atomic.Pointer[os.File]
 }
 
 // Supervise answers the notifications on prog's listener, and takes ownership of
@@ -49,6 +52,7 @@ type supervisor struct {
 // ENOSYS. stop waits for the end, and may be called more than once.
 func Supervise(listener *os.File, prog *Program, sink Sink) (stop func()) {
 	s := &supervisor{prog: prog, sink: sink, file: listener}
+	s.current.Store(listener)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -107,9 +111,10 @@ func (s *supervisor) tryRegister() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.file.Close()
+	defer s.file.Close()
 	err = unix.SetNonblock(fd, true)
 	s.file = os.NewFile(uintptr(fd), "seccomp listener")
+	s.current.Store(s.file)
 	err = errors.Join(err, s.file.SetReadDeadline(time.Time{}))
 	if err != nil {
 		return nil, err
@@ -148,20 +153,23 @@ func (s *supervisor) answer(fd uintptr) bool {
 		return errno == unix.ENOENT // a signal interrupted the call, so there is nothing to answer
 	}
 	r := response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-	a := s.judge(fd, &n)
-	if a != actAllow {
+	switch a := s.judge(&n); {
+	case a == actNotify:
+		s.sink.Socket(s.call(&n))
+		return true
+	case a != actAllow:
 		r = response{id: n.id, errno: -int32(a &^ actErrno)}
-	} else {
-		s.openInstead(fd, &n, &r)
+	case s.openInstead(&n):
+		return true
 	}
 	errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
 	return errno == 0 || errno == unix.ENOENT
 }
 
-// judge returns actAllow or an errno action. It decides by the call's registers,
-// which the command cannot change while it waits, and never by its memory, which it
-// can.
-func (s *supervisor) judge(fd uintptr, n *notification) action {
+// judge returns actAllow, an errno action, or actNotify for a call that Sink.Socket has to
+// make. It decides by the call's registers, which the command cannot change while it waits,
+// and never by its memory, which it can.
+func (s *supervisor) judge(n *notification) action {
 	pol := s.prog.policy
 	v := pol.decide(n.audit, n.nr, &n.args)
 	name := pol.arch.callName(n.nr)
@@ -171,12 +179,15 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 			return actAllow
 		}
 	}
+	if v.reason == byBroker && s.sink.Socket != nil {
+		if v = pol.decideWithout(byBroker, n.nr, &n.args); v.action == actAllow || v.action == actLog {
+			return actNotify
+		}
+	}
 	if v.reason == byOtherProcess {
 		if target, ok := targetOf(name, &n.args); ok && belongsTo(int(target), int(n.pid)) {
 			// The target is the command's own, so only the profile's rules apply.
-			c := pol.calls[n.nr]
-			c.front = nil
-			v = c.decide(&n.args)
+			v = pol.decideWithout(byOtherProcess, n.nr, &n.args)
 			if v.action == actAllow || v.action == actLog {
 				return actAllow
 			}
@@ -184,11 +195,11 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 	}
 	shown := v.reason == byLockFile
 	if v.reason == byOpen {
-		v = pol.ownVerdict(n.nr, &n.args)
+		v = pol.decideWithout(byOpen, n.nr, &n.args)
 		shown = v.action == actAllow || v.action == actLog
 	}
 	if shown || v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
-		return s.show(s.call(fd, n))
+		return s.show(s.call(n))
 	}
 	if v.action.kind() != actErrno {
 		v = refused() // the filter did not allow the call, so the supervisor must not either
@@ -197,12 +208,6 @@ func (s *supervisor) judge(fd uintptr, n *notification) action {
 		s.sink.Denials.Add(s.prog.denial(name, &n.args, v.reason))
 	}
 	return v.action
-}
-
-func (s *supervisor) call(fd uintptr, n *notification) Call {
-	return Call{PID: int(n.pid), Name: s.prog.policy.arch.callName(n.nr), Args: n.args, Waiting: func() bool {
-		return ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == 0
-	}}
 }
 
 // show passes a call that the policy allows to the sink, which can only make it fail.
@@ -219,10 +224,15 @@ func (s *supervisor) show(c Call) action {
 }
 
 func ioctl(fd, request uintptr, arg unsafe.Pointer) unix.Errno {
+	_, errno := ioctlValue(fd, request, arg)
+	return errno
+}
+
+func ioctlValue(fd, request uintptr, arg unsafe.Pointer) (int, unix.Errno) {
 	for {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg))
+		value, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg))
 		if errno != unix.EINTR {
-			return errno
+			return int(value), errno
 		}
 	}
 }
@@ -245,12 +255,6 @@ func belongsTo(target, caller int) bool {
 // processAndParent returns the pids of a thread's process and of that process's
 // parent, or zeros if the thread is gone.
 func processAndParent(tid int) (process, parent int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", tid))
-	field := func(key string) int {
-		_, rest, _ := bytes.Cut(status, []byte("\n"+key+":\t"))
-		value, _, _ := bytes.Cut(rest, []byte("\n"))
-		n, _ := strconv.Atoi(string(value))
-		return n
-	}
-	return field("Tgid"), field("PPid")
+	status := proc.Process(tid).Status()
+	return status.Number("Tgid"), status.Number("PPid")
 }

@@ -14,6 +14,9 @@ import (
 // Check is this layer's probe. It says why the kernel cannot load a filter, or is nil.
 func Check() error { return kernelSupport().err }
 
+// CanListen reports whether a filter can have a supervisor.
+func CanListen() bool { return kernelSupport().listenFlags != 0 }
+
 type support struct {
 	err error
 	// listenFlags are the flags that give a filter a listener, through which the

@@ -54,6 +54,28 @@ func (p Process) children() ([]Process, error) {
 	return children, nil
 }
 
+// Status is the text of /proc/PID/status. See proc_pid_status(5).
+type Status string
+
+// Status returns the status of a process or a thread, which is empty if it is gone.
+func (p Process) Status() Status {
+	text, _ := os.ReadFile(p.Path("status"))
+	return Status(text)
+}
+
+// Field returns the value of any field but the first, Name.
+func (s Status) Field(key string) string {
+	_, rest, _ := strings.Cut(string(s), "\n"+key+":\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
+}
+
+// Number returns the value of a decimal field, or 0.
+func (s Status) Number(key string) int {
+	n, _ := strconv.Atoi(s.Field(key))
+	return n
+}
+
 // Process states, as letters in /proc/PID/stat. See proc_pid_stat(5).
 const (
 	Stopped = "Tt"

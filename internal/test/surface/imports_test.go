@@ -19,6 +19,7 @@ var rootModules = []string{
 	"github.com/fxamacker/cbor/v2",
 	"github.com/landlock-lsm/go-landlock",
 	"github.com/moby/profiles/seccomp",
+	"github.com/moby/sys/mountinfo",
 	"github.com/moby/sys/user",
 	"github.com/opencontainers/runtime-spec",
 	"github.com/rogpeppe/go-internal",
