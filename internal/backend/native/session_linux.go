@@ -14,8 +14,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
-	"github.com/sandbox/sandbox/internal/layer/seccomp/terminals"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/sockets"
+	"github.com/sandbox/sandbox/internal/layer/seccomp/terminals"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 

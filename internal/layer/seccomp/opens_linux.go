@@ -1,7 +1,7 @@
 package seccomp
 
 import (
-	"unsafe"
+	"errors"
 
 	"golang.org/x/sys/unix"
 )
