@@ -64,3 +64,13 @@ func TestPackageClosure(t *testing.T) {
 		t.Errorf("a host without the required packages: %v", err)
 	}
 }
+
+func TestFailuresKeepsOnlyWhatFailed(t *testing.T) {
+	const output = "=== RUN   TestA\n    a_test.go:1: fine\n--- PASS: TestA (0.1s)\n" +
+		"=== RUN   TestB\n    b_test.go:2: got 1\n--- FAIL: TestB (0.1s)\n    --- PASS: TestB/x (0s)\n    --- FAIL: TestB/y (0s)\n" +
+		"FAIL\nFAIL\tb\t1s\nPASS\nok  \tc\t1s\n"
+	const want = "    b_test.go:2: got 1\n--- FAIL: TestB (0.1s)\n    --- FAIL: TestB/y (0s)\nFAIL\nFAIL\tb\t1s\n"
+	if got := failures(output); got != want {
+		t.Errorf("got\n%s", got)
+	}
+}

@@ -43,6 +43,7 @@ func runAll(ctx context.Context, boots []config) error {
 		wg      sync.WaitGroup
 		mu      sync.Mutex
 		failed  bool
+		recap   string
 		summary = make([]string, len(machines))
 		cores   = make(chan struct{}, runtime.GOMAXPROCS(0))
 	)
@@ -53,7 +54,7 @@ func runAll(ctx context.Context, boots []config) error {
 			var held bytes.Buffer
 			var out io.Writer = &held
 			if len(machines) == 1 {
-				out = os.Stdout
+				out = io.MultiWriter(&held, os.Stdout)
 			}
 			fmt.Fprintf(out, "=== LAB   %v\n%s", m.config, strings.Join(m.broken, ""))
 			start, word := time.Now(), "ok  "
@@ -65,13 +66,16 @@ func runAll(ctx context.Context, boots []config) error {
 			defer mu.Unlock()
 			if !passed || len(m.broken) > 0 {
 				failed, word = true, "FAIL"
+				recap += fmt.Sprintf("=== LAB   what failed on %v\n%s", m.config, failures(held.String()))
 			}
 			summary[i] = fmt.Sprintf("%s\tlab: %v\t%.0fs\n", word, m.config, time.Since(start).Seconds())
-			_, _ = held.WriteTo(os.Stdout)
+			if len(machines) > 1 {
+				_, _ = held.WriteTo(os.Stdout)
+			}
 		})
 	}
 	wg.Wait()
-	fmt.Print(strings.Join(summary, ""))
+	fmt.Print(strings.Join(summary, ""), recap)
 	if failed {
 		return errFailed
 	}
