@@ -19,7 +19,7 @@ const (
 )
 
 func init() {
-	if os.Getenv(egressClientVar) != "" {
+	if os.Getenv(egressClientVar) != "" && os.Getenv(loopbackVar) == "" {
 		serveEgressOrders()
 		os.Exit(0)
 	}
