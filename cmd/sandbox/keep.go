@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ func stateDir(p *policy.Policy) string {
 // why the work has to be kept.
 func (d *delivery) inStateDir(try func(*state.Root) error) error {
 	var errs []error
-	for _, base := range slices.Compact([]string{stateDir(d.policy), "", os.TempDir()}) {
+	for _, base := range slices.Compact([]string{cmp.Or(stateDir(d.policy), state.Lasting()), state.Lasting(), "", os.TempDir()}) {
 		root, err := state.Open(base)
 		if err == nil {
 			err = try(root)

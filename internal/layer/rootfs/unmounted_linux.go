@@ -10,8 +10,10 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/nofollow"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
+	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 // PrivateDir holds all that the commands of a sandbox without mounts have to themselves.
@@ -36,6 +38,7 @@ func (f *Files) MakePrivateDirs(generated map[string][]byte) error {
 			return err
 		}
 	}
+	f.shortenTemp()
 	for name, content := range generated {
 		rest, _ := pathname.Cut(name, f.PrivateDir())
 		dir, err := makeDir(t, path.Dir(rest[1:]))
@@ -54,6 +57,26 @@ func (f *Files) MakePrivateDirs(generated map[string][]byte) error {
 		}
 	}
 	return nil
+}
+
+// maxTempPath leaves programs 59 of the 107 bytes that the path of a Unix socket may have.
+const maxTempPath = 48
+
+func (w *Work) tempDir() string { return w.PrivateDir() + "/" + workcopy.Temp }
+
+// shortenTemp gives the temporary directory a second name if its own is long, as in a lasting
+// session. On a host that has no place for one, the long name still serves most programs.
+func (w *Work) shortenTemp() {
+	if w.tempAlias == "" && len(w.tempDir()) > maxTempPath {
+		w.tempAlias, _ = state.Alias(w.tempDir())
+	}
+}
+
+func (w *Work) removeTempAlias() error {
+	if w.tempAlias == "" {
+		return nil
+	}
+	return state.Remove(path.Dir(w.tempAlias), ids.Map{})
 }
 
 // makeInHome leaves a generated file as commands have edited it. What is in the way of a
@@ -105,7 +128,7 @@ func makeDir(t *nofollow.Tree, name string) (*os.Root, error) {
 
 // PrivateEnv returns the variables that lead commands to the private directories.
 func (f *Files) PrivateEnv() []string {
-	return []string{"HOME=" + f.Home(), "TMPDIR=" + f.PrivateDir() + "/" + workcopy.Temp}
+	return []string{"HOME=" + f.Home(), "TMPDIR=" + cmp.Or(f.tempAlias, f.tempDir())}
 }
 
 // InState reports whether a host path lies in PrivateDir.

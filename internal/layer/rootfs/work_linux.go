@@ -42,6 +42,9 @@ type Work struct {
 	// keeping is held while the frozen layers are copied for the keeper.
 	keeping sync.Mutex
 
+	// tempAlias is a short path to the temporary directory of a sandbox without mounts, or empty.
+	tempAlias string
+
 	// head holds the frozen layers and the shields. It is nil without Begin.
 	head *checkpoint.Checkpoint
 	// store takes new layers. It is nil until the first is made, unless it is lasting.
@@ -200,7 +203,7 @@ func (w *Work) remove(paths ...string) (err error) {
 // sandbox has to be dead.
 func (w *Work) Close() error {
 	defer w.releaseNotifier()
-	err := w.copy.Close()
+	err := errors.Join(w.copy.Close(), w.removeTempAlias())
 	if w.store.Lasting() {
 		// An overlay's work directory has mode 0, which would get in the way of rm -r.
 		err = errors.Join(err, w.ledger.Baseline.Flush(), w.Ready())

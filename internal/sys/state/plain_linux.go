@@ -1,11 +1,18 @@
 package state
 
 import (
+	"crypto/sha256"
+	"encoding/base32"
+	"errors"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/ids"
 )
+
+const varTmp = "/var/tmp"
 
 // roomy is the size of file system below which a build cache alone may fill it.
 const roomy = 1 << 30
@@ -14,7 +21,7 @@ const roomy = 1 << 30
 // and run programs in it, so it should be large and allow execution, and any kind of file system
 // will do. It passes over the user's cache directory if commands could reach that, as granted says.
 func PlainBase(granted func(dir string) bool) (string, error) {
-	dirs := []string{"/var/tmp"}
+	dirs := []string{varTmp}
 	// This comes before the temporary directory, which a sandbox may share with the host.
 	if cache, err := os.UserCacheDir(); err == nil && ownedByCaller(cache) {
 		if cache, err = filepath.EvalSymlinks(cache); err == nil && !granted(cache) {
@@ -39,6 +46,37 @@ func PlainBase(granted func(dir string) bool) (string, error) {
 		return "", errNoBase()
 	}
 	return filepath.EvalSymlinks(best)
+}
+
+// Lasting returns /var/tmp if it can be a base, and otherwise "", the default. In a container the
+// default may be in memory, which is no place for work that the user has yet to fetch.
+func Lasting() string {
+	if _, ok := usable(varTmp); ok {
+		return varTmp
+	}
+	return ""
+}
+
+// Alias returns a short path that leads to target. It is a symlink in a new state directory, which
+// the caller removes. The same target gets the same path where possible, since programs record it.
+func Alias(target string) (string, error) {
+	if Lasting() == "" {
+		return "", errNoBase()
+	}
+	root, err := Open(varTmp)
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256([]byte(target))
+	dir, err := root.newAt(filepath.Join(root.base, prefix()+base32.StdEncoding.EncodeToString(sum[:])[:shortLen]))
+	if err != nil {
+		return "", err
+	}
+	link := filepath.Join(dir, filepath.Base(target))
+	if err := os.Symlink(target, link); err != nil {
+		return "", errors.Join(err, Remove(dir, ids.Map{}))
+	}
+	return link, nil
 }
 
 func ownedByCaller(dir string) bool {

@@ -61,9 +61,11 @@ func errNoBase() error {
 
 // New makes an empty directory of mode 0700, which lasts until Remove or until a
 // sweep after this process has died.
-func (r *Root) New() (string, error) {
-	for {
-		dir := orphan(r.base, shortLen)
+func (r *Root) New() (string, error) { return r.newAt(orphan(r.base, shortLen)) }
+
+// newAt is New, and tries the path dir first.
+func (r *Root) newAt(dir string) (string, error) {
+	for ; ; dir = orphan(r.base, shortLen) {
 		err := os.Mkdir(dir, 0o700)
 		if errors.Is(err, os.ErrExist) {
 			continue

@@ -17,6 +17,8 @@ import (
 
 func defaultBase() (string, error) { return os.TempDir(), nil }
 
+func Lasting() string { return "" }
+
 func (r *Root) New() (string, error) {
 	for {
 		dir := Orphan(r.base)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -11,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,43 +28,70 @@ const (
 	reruns = 2
 )
 
-type bench struct{ dir, goroot string }
+type bench struct {
+	dir, goroot string
+	setUp       setUp
+	outside     *sync.Map // suite → its outcomes, which serve every set-up
+}
+
+// tally counts tests.
+type tally struct{ all, intended, unintended int }
 
 func compareAll(dir, goroot string) error {
-	suites, err := chosenSuites()
-	if err != nil {
+	suites, errSuites := chosenSuites()
+	setUps, errSetUps := chosenSetUps()
+	if err := cmp.Or(errSuites, errSetUps); err != nil {
 		return err
 	}
+	var errs []error
+	outside := new(sync.Map)
+	for _, setUp := range setUps {
+		fmt.Printf("== %s\n", setUp.name)
+		if err := (bench{dir, goroot, setUp, outside}).compareEach(suites); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", setUp.name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (b bench) compareEach(suites []suite) error {
 	var group errgroup.Group
 	group.SetLimit(3) // the suites mostly sleep
-	var unintended atomic.Int64
+	var mu sync.Mutex
+	var sum tally
 	for _, s := range suites {
 		group.Go(func() error {
 			var report strings.Builder
-			n, err := bench{dir, goroot}.compare(s, &report)
+			n, err := b.compare(s, &report)
 			if err != nil {
 				return fmt.Errorf("%s: %w", s.name, err)
 			}
+			mu.Lock()
+			defer mu.Unlock()
 			fmt.Print(report.String())
-			unintended.Add(int64(n))
+			sum = tally{sum.all + n.all, sum.intended + n.intended, sum.unintended + n.unintended}
 			return nil
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if n := unintended.Load(); n > 0 {
-		return fmt.Errorf("%d differences are not listed as intended", n)
+	fmt.Printf("%s: %d of %d tests differ\n", b.setUp.name, sum.intended+sum.unintended, sum.all)
+	switch {
+	case sum.unintended > 0:
+		return fmt.Errorf("%d differences are not listed as intended", sum.unintended)
+	case sum.intended > maxIntended:
+		return fmt.Errorf("%d tests differ, and the limit is %d", sum.intended, maxIntended)
 	}
 	return nil
 }
 
-// compare reports on one suite, and returns its number of unintended differences.
-func (b bench) compare(s suite, report *strings.Builder) (int, error) {
+// compare reports on one suite.
+func (b bench) compare(s suite, report *strings.Builder) (tally, error) {
 	started := time.Now()
-	outside, inside, err := b.runBoth(s)
+	outside, inside, err := b.runFirst(s)
 	if err != nil {
-		return 0, err
+		return tally{}, err
 	}
 	passed := 0
 	for name, o := range outside {
@@ -73,7 +100,7 @@ func (b bench) compare(s suite, report *strings.Builder) (int, error) {
 		}
 	}
 	if end := outside[wholeSuite]; passed == 0 || end.status != "PASS" {
-		return 0, fmt.Errorf("outside, %d tests passed and the suite's end is %s\n%s", passed, end.status, tail(end.log))
+		return tally{}, fmt.Errorf("outside, %d tests passed and the suite's end is %s\n%s", passed, end.status, tail(end.log))
 	}
 
 	var details strings.Builder
@@ -83,7 +110,7 @@ func (b bench) compare(s suite, report *strings.Builder) (int, error) {
 	var suspects []string
 	known := 0
 	for _, name := range differing(outside, inside) {
-		if why := intendedFor(s.name, name); why == "" {
+		if why := intendedFor(b.setUp.name, s.name, name); why == "" {
 			suspects = append(suspects, name)
 		} else {
 			known++
@@ -93,7 +120,7 @@ func (b bench) compare(s suite, report *strings.Builder) (int, error) {
 	for i := 0; i < reruns && len(suspects) > 0; i++ {
 		again, againInside, err := b.runBoth(s.narrowed(suspects))
 		if err != nil {
-			return 0, err
+			return tally{}, err
 		}
 		suspects = slices.DeleteFunc(suspects, func(name string) bool {
 			agree := again[name].status != "" && again[name].status == againInside[name].status
@@ -113,12 +140,27 @@ func (b bench) compare(s suite, report *strings.Builder) (int, error) {
 	}
 	fmt.Fprintf(report, "%-38s %4d tests, %4d pass outside, %3d differ as intended, %d otherwise (%v)\n%s",
 		s.name, len(outside)-1, passed, known, len(suspects), time.Since(started).Round(time.Second), &details)
-	return len(suspects), nil
+	return tally{len(outside) - 1, known, len(suspects)}, nil
 }
 
 func tail(log string) string {
 	lines := strings.Split(strings.TrimSpace(log), "\n")
 	return "        " + strings.Join(lines[max(0, len(lines)-8):], "\n        ")
+}
+
+// runFirst is runBoth, but runs a suite outside only for the first set-up.
+func (b bench) runFirst(s suite) (outside, inside map[string]outcome, err error) {
+	known, ok := b.outside.Load(s)
+	if !ok {
+		if outside, inside, err = b.runBoth(s); err == nil {
+			b.outside.Store(s, outside)
+		}
+		return outside, inside, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), suiteTimeout)
+	defer cancel()
+	inside, err = b.runInside(ctx, s)
+	return known.(map[string]outcome), inside, err
 }
 
 func (b bench) runBoth(s suite) (outside, inside map[string]outcome, err error) {
@@ -127,6 +169,9 @@ func (b bench) runBoth(s suite) (outside, inside map[string]outcome, err error) 
 	var halves sync.WaitGroup
 	var outsideErr error
 	halves.Go(func() { outside, outsideErr = b.runOutside(ctx, s) })
+	if b.setUp.sharesHost {
+		halves.Wait()
+	}
 	inside, err = b.runInside(ctx, s)
 	halves.Wait()
 	return outside, inside, cmp.Or(err, outsideErr)
@@ -154,7 +199,7 @@ func (b bench) runInside(ctx context.Context, s suite) (map[string]outcome, erro
 	if err != nil {
 		return nil, err
 	}
-	sb, err := sandbox.New(sandbox.WithWorkspace(workspace), sandbox.WithReadOnly(b.dir+"/bin", b.goroot))
+	sb, err := sandbox.New(append([]sandbox.Option{sandbox.WithWorkspace(workspace), sandbox.WithReadOnly(b.dir+"/bin", b.goroot)}, b.setUp.options...)...)
 	if err != nil {
 		return nil, err
 	}

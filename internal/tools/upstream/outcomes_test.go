@@ -31,7 +31,7 @@ func TestEveryIntendedDifferenceIsDocumented(t *testing.T) {
 		if !strings.Contains(string(page), "| "+row.cause+" |") {
 			t.Errorf("the page has no row %q", row.cause)
 		}
-		if intendedFor(row.suite, wholeSuite) != "" {
+		if intendedFor(row.setUp, row.suite, wholeSuite) != "" {
 			t.Errorf("a crash of %s would count as intended", row.suite)
 		}
 	}

@@ -38,11 +38,15 @@ func prepare() error {
 	if err != nil {
 		return err
 	}
+	if _, err := chosenSetUps(); err != nil {
+		return err
+	}
 	goroot, err := exec.Command("go", "env", "GOROOT").Output()
 	if err != nil {
 		return fmt.Errorf("go env GOROOT: %w", err)
 	}
-	dir, err := os.MkdirTemp("", "upstream")
+	// WithHostScratch could not keep the suites read-only in /tmp.
+	dir, err := os.MkdirTemp("/var/tmp", "upstream")
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,12 @@ func ScratchConflict(what, p, remedy string) error {
 		spec.WithHostScratch, ScratchOver(p), what, p, remedy))
 }
 
+// readsOwnProc reports whether a read-only grant of p is met by the sandbox's own /proc. A policy
+// with optional namespaces needs such a grant for the hosts that lack them.
+func (b *builder) readsOwnProc(p string) bool {
+	return b.Mounts && !b.ForGuest && b.Spec.MayDrop(spec.Namespaces) && pathname.Within(p, "/proc")
+}
+
 // addScratch adds ScratchDirs as writable grants. So what lies in them is as untrusted as in any
 // other, and a default protection there is reported as lost.
 func (b *builder) addScratch() error {

@@ -201,6 +201,9 @@ func (b *builder) addGrants() error {
 		if g.Access == spec.Hidden {
 			continue
 		}
+		if g.Access == spec.ReadOnly && b.readsOwnProc(g.Path) {
+			continue
+		}
 		for _, p := range b.expand(g.Path) {
 			if _, err := add(p, g.Access == spec.ReadWrite); err != nil {
 				return fmt.Errorf("%s path: %w", g.Access, err)
