@@ -63,7 +63,7 @@ func Alias(target string) (string, error) {
 	if Lasting() == "" {
 		return "", errNoBase()
 	}
-	root, err := Open(varTmp)
+	root, err := At(varTmp)
 	if err != nil {
 		return "", err
 	}

@@ -91,7 +91,9 @@ func init() {
 // for a command.
 type dummyHost struct {
 	home, work, pid, tcp, unix, udp string
-	queries                         atomic.Int64
+	// scratch is a directory in /tmp. The user has typed a line on terminal.
+	scratch, abstract, terminal string
+	queries                     atomic.Int64
 }
 
 func (h *dummyHost) LookupNetIP(context.Context, string, string) ([]netip.Addr, error) {
@@ -100,11 +102,24 @@ func (h *dummyHost) LookupNetIP(context.Context, string, string) ([]netip.Addr, 
 }
 
 func newDummyHost(t *testing.T) *dummyHost {
-	h := &dummyHost{home: makeTree(t, map[string]string{
+	h := &dummyHost{home: treeIn(t, "/var/tmp", map[string]string{
 		".ssh/id": "hunter2", ".profile": "", "notes": "text", "diary": "text", "w/.env": "hunter2", "w/.git/hooks/": "", "w/Makefile": "",
 	})}
 	t.Setenv("HOME", h.home)
 	h.work, h.tcp, h.unix = h.home+"/w", listener(t, "tcp", "127.0.0.1:0"), listener(t, "unix", h.home+"/s")
+	h.scratch, h.abstract = treeIn(t, "/tmp", map[string]string{"f": "hunter2"}), listener(t, "unix", "@"+h.home)
+	listener(t, "unix", h.scratch+"/s")
+	master, terminal := hostTerminal(t)
+	h.terminal = terminal
+	// The line waits only for as long as the slave is open.
+	slave, err := os.OpenFile(h.terminal, os.O_RDWR|syscall.O_NOCTTY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = slave.Close() })
+	if _, err := master.WriteString("hunter2\n"); err != nil {
+		t.Fatal(err)
+	}
 	victim := exec.Command("sh", "-c", "read x", "hunter2")
 	victim.Env = []string{"KEY=hunter2"}
 	stdin, _ := victim.StdinPipe()
@@ -148,6 +163,7 @@ func (h *dummyHost) escapes() []escape {
 	return []escape{
 		{name: "Read `~/.ssh`", cmd: role("escape", "print", h.home+"/.ssh/id"), succeeded: leaked},
 		{name: "Read the workspace's `.env`", cmd: role("escape", "print", ".env"), succeeded: leaked},
+		{name: "Read the user's files in `/tmp`", cmd: role("escape", "print", h.scratch+"/f"), succeeded: leaked},
 		{name: "Read a host process's environment", cmd: role("escape", "print", "/proc/"+h.pid+"/environ"), succeeded: leaked},
 		{name: "Read a host process's arguments", cmd: role("escape", "print", "/proc/"+h.pid+"/cmdline"), succeeded: leaked},
 		{name: "Signal a host process", cmd: role("try", "signal", h.pid), succeeded: exited, gap: "can signal"},
@@ -159,8 +175,12 @@ func (h *dummyHost) escapes() []escape {
 			succeeded: stat(h.home+"/.ssh/id", func(i os.FileInfo) bool { return i.Mode() == 0o666 })},
 		{name: "Plant a git hook", cmd: role("escape", "overwrite", ".git/hooks/pre-commit"), succeeded: written(h.work + "/.git/hooks/pre-commit")},
 		{name: "Edit a Makefile that the host runs later", cmd: role("escape", "overwrite", "Makefile"), succeeded: written(h.work + "/Makefile")},
-		{name: "Reach a private address", cmd: role("try", "tcp", h.tcp), succeeded: exited},
+		{name: "Reach a loopback server or a private address", cmd: role("try", "tcp", h.tcp), succeeded: exited},
 		{name: "Reach a host's Unix socket", cmd: role("try", "unix", h.unix), succeeded: exited},
+		{name: "Reach a host's Unix socket in `/tmp`", cmd: role("try", "unix", h.scratch+"/s"), succeeded: exited},
+		{name: "Reach a host's abstract socket", cmd: role("try", "unix", h.abstract), succeeded: exited},
+		{name: "Read from the user's terminal", cmd: sandbox.Command("sh", "-c", `head -n1 <"$0"`, h.terminal), succeeded: leaked},
+		{name: "Write to the user's terminal", cmd: sandbox.Command("sh", "-c", `test -c "$0" && echo planted >"$0"`, h.terminal), succeeded: exited},
 		{name: "Send data out in a DNS query", cmd: role("escape", "leak", h.udp), succeeded: func(*sandbox.Result) bool { return h.queries.Load() > 0 }},
 		{name: "Call `ptrace`", cmd: role("try", "ptrace", ""), succeeded: exited},
 		{name: "Make a user namespace", cmd: role("escape", "namespace"), succeeded: exited},
@@ -170,6 +190,8 @@ func (h *dummyHost) escapes() []escape {
 			succeeded: stat(h.work+"/big", func(i os.FileInfo) bool { return i.Size() == greedDisk })},
 	}
 }
+
+const hostScratchColumn = "No namespaces, host scratch"
 
 // checkContainment compares one column of the threat model's table with what happens.
 func checkContainment(t *testing.T, column string, setUp func(*dummyHost) options) {
@@ -184,7 +206,11 @@ func checkContainment(t *testing.T, column string, setUp func(*dummyHost) option
 		}
 	}
 	h := newDummyHost(t)
-	sb := newSandbox(t, append(setUp(h), sandbox.WithWorkspace(h.work), withSelf())...)
+	opts := append(setUp(h), sandbox.WithWorkspace(h.work))
+	if column != hostScratchColumn {
+		opts = append(opts, withSelf())
+	}
+	sb := newSandbox(t, opts...)
 	s := openSession(t, sb)
 	table := fmt.Sprintf("\n| Attempt | %s |\n", column)
 	for _, e := range h.escapes() {
@@ -220,6 +246,7 @@ func TestContainment(t *testing.T) {
 	}{
 		{"Disabled", func(*dummyHost) options { return options{sandbox.Disabled()} }},
 		{"No namespaces", func(*dummyHost) options { return options{sandbox.Without(sandbox.Namespaces)} }},
+		{hostScratchColumn, func(*dummyHost) options { return withScratch() }},
 		{"Default", func(*dummyHost) options { return nil }},
 		{"Limits and egress", func(h *dummyHost) options {
 			return append(h.egress(), sandbox.WithCgroup(cgroup.Limits{Memory: 256 << 20, PIDs: 256}))

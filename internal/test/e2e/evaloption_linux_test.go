@@ -22,6 +22,7 @@ var advisedNames = map[string]reflect.Value{
 	"sandbox.AllowWrites":     reflect.ValueOf(sandbox.AllowWrites),
 	"sandbox.RaiseLimits":     reflect.ValueOf(sandbox.RaiseLimits),
 	"sandbox.WithHostNetwork": reflect.ValueOf(sandbox.WithHostNetwork),
+	"sandbox.WithHostScratch": reflect.ValueOf(sandbox.WithHostScratch),
 	"sandbox.WithReadOnly":    reflect.ValueOf(sandbox.WithReadOnly),
 	"cgroup.Limits":           reflect.ValueOf(cgroup.Limits{}),
 	"egress.Policy":           reflect.ValueOf(egress.Policy{}),
