@@ -6,19 +6,19 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/native"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
-	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // newEngine chooses the backend, and has it compile the policy.
 func newEngine(ctx context.Context, c *config) (backend.Engine, error) {
-	switch {
-	case c.Disabled && client.Usable() != nil:
-		return unconfined.Engine{StateDir: c.StateDir}, nil
-	case c.vm != nil:
+	if c.vm != nil {
 		return newMicroVM(ctx, c)
 	}
-	return newNative(ctx, c)
+	e, err := newNative(ctx, c)
+	if c.Disabled && spec.Lacks(err, "") { // no helper can run a command here
+		return unconfined.Engine{StateDir: c.StateDir}, nil
+	}
+	return e, err
 }
 
 func newNative(ctx context.Context, c *config) (backend.Engine, error) {

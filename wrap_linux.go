@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
@@ -38,7 +39,7 @@ type standIns struct {
 }
 
 func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
-	if client.Usable() != nil {
+	if _, direct := sb.engine.(unconfined.Engine); direct {
 		return sb.wrapUnconfined(cmd)
 	}
 	if len(cmd.Args) > 0 && cmd.Args[0] == wire.ArgStandIn {

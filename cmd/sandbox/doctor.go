@@ -2,25 +2,43 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/firecracker"
+	"github.com/sandbox/sandbox/internal/sys/host"
+	"github.com/sandbox/sandbox/policy"
 )
 
 func init() {
 	register(command{
 		name: "doctor", summary: "Show which layers this host can enforce, and how to enable the others", setup: doctor,
-		help: "The exit status is 0 when a default sandbox works here, and with --vm a microVM too. Otherwise it is 1.",
+		help: "It also runs a command in the current directory, as `sandbox run` would.\n" +
+			"The exit status is 0 when a default sandbox works here, and with --vm a microVM too. Otherwise it is 1.",
 	})
 }
 
+// defaultLayers are those that a default sandbox must have.
+var defaultLayers = []sandbox.Layer{sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp}
+
 // verdict is what `sandbox doctor --json` prints besides the report.
 type verdict struct {
-	OK bool `json:"ok"`
+	OK       bool             `json:"ok"`
+	Host     string           `json:"host"`
+	Error    string           `json:"error,omitempty"` // why a default sandbox ran no command
+	Fallback *fallbackVerdict `json:"fallback,omitempty"`
+}
+
+// fallbackVerdict says whether a command runs with the missing layers made optional.
+type fallbackVerdict struct {
+	OK    bool     `json:"ok"`
+	Flags []string `json:"flags"`
+	Error string   `json:"error,omitempty"`
 }
 
 func doctor(set *pflag.FlagSet) action {
@@ -29,47 +47,77 @@ func doctor(set *pflag.FlagSet) action {
 	f.value("vm", "also check `BUNDLE`, and boot it", text(&f.p.VM.Bundle))
 	f.value("state-dir", "test overlay mounts beneath `DIR` (default /var/tmp)", text(&f.p.StateDir))
 	f.value("cgroup-parent", "test limits beneath the cgroup `GROUP`", text(&f.p.Limits.CgroupParent))
+	profile := set.Bool("apparmor-profile", false, "only print the AppArmor profile that lets this binary use namespaces on Ubuntu")
 	return func(ctx context.Context, _ []string) error {
+		if *profile && set.NFlag() > 1 {
+			return errors.New("--apparmor-profile takes no other flag")
+		}
+		if *profile {
+			return printProfile()
+		}
 		ctx, stop := interruptible(ctx)
 		defer stop()
 		p, err := f.load()
 		if err != nil {
 			return err
 		}
-		needed := []sandbox.Layer{sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp}
-		if p.VM.Bundle != "" {
-			// Really boot: restoring a stored snapshot would succeed even if the kernel no
-			// longer boots.
-			p.VM.Start, needed = firecracker.Boot, append(needed, sandbox.MicroVM)
-		}
-		opts, err := p.Options(ctx)
-		if err != nil {
-			return err
-		}
-		report, err := sandbox.Probe(ctx, opts...)
-		if err != nil {
-			return err
-		}
-		var missing []string
-		for _, l := range needed {
-			if !report.Layer(l).Enforced {
-				missing = append(missing, string(l))
-			}
-		}
-		ok := len(missing) == 0
-		if *asJSON {
-			err = printMerged(verdict{ok}, report)
-		} else {
-			printDiagnosis(report, missing)
-		}
-		if err == nil && !ok {
-			return exitStatus(1)
-		}
-		return err
+		return diagnose(ctx, p, *asJSON)
 	}
 }
 
-func printDiagnosis(report sandbox.Report, missing []string) {
+func diagnose(ctx context.Context, p *policy.Policy, asJSON bool) error {
+	needed := slices.Clone(defaultLayers)
+	if p.VM.Bundle != "" {
+		// Really boot: restoring a stored snapshot would succeed even if the kernel no
+		// longer boots.
+		p.VM.Start, needed = firecracker.Boot, append(needed, sandbox.MicroVM)
+	}
+	opts, err := p.Options(ctx)
+	if err != nil {
+		return err
+	}
+	report, err := sandbox.Probe(ctx, opts...)
+	if err != nil {
+		return err
+	}
+	x := examine(ctx, &report, p.StateDir)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	missing := notEnforced(report, needed)
+	v := verdict{OK: len(missing) == 0 && x.plain.err == nil, Host: host.Observe().String(), Error: errorText(x.plain.err)}
+	if t := x.fallback; t != nil {
+		v.Fallback = &fallbackVerdict{OK: t.err == nil, Flags: t.flags, Error: errorText(t.err)}
+	}
+	if asJSON {
+		err = printMerged(v, report)
+	} else {
+		printLayers(report)
+		printVerdict(v, x, missing)
+	}
+	if err == nil && !v.OK {
+		return exitStatus(1)
+	}
+	return err
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+func notEnforced(report sandbox.Report, layers []sandbox.Layer) (names []string) {
+	for _, l := range layers {
+		if !report.Layer(l).Enforced {
+			names = append(names, string(l))
+		}
+	}
+	return names
+}
+
+func printLayers(report sandbox.Report) {
 	// A detail can have several lines, such as the console output of a guest that
 	// failed to boot.
 	row := func(layer sandbox.Layer, state, detail string) {
@@ -79,7 +127,11 @@ func printDiagnosis(report sandbox.Report, missing []string) {
 		}
 	}
 	row("LAYER", "STATE", "DETAIL")
-	for _, l := range report.Layers {
+	for i, l := range report.Layers {
+		if l.Cause != "" && l.Cause == report.Layers[0].Cause && i > 0 {
+			row(l.Layer, "unavailable", "as for "+string(report.Layers[0].Layer)) // one obstacle stops every layer
+			continue
+		}
 		switch {
 		case l.Enforced:
 			row(l.Layer, "enforced", l.How)
@@ -95,9 +147,20 @@ func printDiagnosis(report sandbox.Report, missing []string) {
 			row("", "", "remedy: "+l.Remedy)
 		}
 	}
-	if len(missing) == 0 {
-		fmt.Println("\nSandboxes work here.")
-	} else {
-		fmt.Printf("\nNot enforced here: %s. See the remedies above.\n", strings.Join(missing, ", "))
+}
+
+func printVerdict(v verdict, x examination, missing []string) {
+	fmt.Printf("\nHost: %s\n", printable(v.Host))
+	if x.noWorkspace != nil {
+		fmt.Printf("Tried without a workspace, because %s.\n", message(x.noWorkspace))
+	}
+	fmt.Println(x.describe(x.plain))
+	if x.fallback != nil {
+		fmt.Println(x.describe(x.fallback))
+	}
+	if v.OK {
+		fmt.Println("Sandboxes work here.")
+	} else if len(missing) > 0 {
+		fmt.Printf("Not enforced here: %s.\n", strings.Join(missing, ", "))
 	}
 }

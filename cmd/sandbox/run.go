@@ -33,6 +33,7 @@ The exit status is the command's own, 128+n after signal n, 124 after a timeout,
 			set.BoolVar(&r.noTTY, "no-tty", false, "give the command pipes, even on a terminal")
 			set.BoolVar(&r.json, "json", false, "capture the output, and print the result as one JSON object")
 			r.sandboxFlags = newSandboxFlags(set)
+			r.commandNext = true
 			return r.main
 		},
 	})
@@ -157,6 +158,11 @@ func (r *run) execute(ctx context.Context, args []string) error {
 		}
 	}
 	res, err := r.signals.during(ctx, start, cmd)
+	// A disabled sandbox has no terminals where no helper can start, as under gVisor.
+	if res == nil && cmd.TTY != nil && !r.tty && errors.Is(err, sandbox.ErrUnsupported) {
+		cmd.TTY = nil
+		res, err = r.signals.during(ctx, r.delivery.session.Run, cmd)
+	}
 	r.report.result = res
 	if l := r.review.lasting; l != nil {
 		l.endRun(res != nil)

@@ -23,6 +23,8 @@ type sandboxFlags struct {
 	review         review
 	session        string
 	quiet, verbose bool
+	// commandNext says that one command runs as soon as the sandbox is made.
+	commandNext bool
 }
 
 func newSandboxFlags(set *pflag.FlagSet) *sandboxFlags {
@@ -104,7 +106,11 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	if f.verbose {
 		opts = append(opts, sandbox.WithLogger(slog.New(slog.NewTextHandler(ownStderr, &slog.HandlerOptions{Level: slog.LevelDebug}))))
 	}
-	sb, err := sandbox.New(append(watchHosts(p), opts...)...)
+	making := context.Background()
+	if f.commandNext {
+		making = spec.WithCommandNext(making)
+	}
+	sb, err := sandbox.NewContext(making, append(watchHosts(p), opts...)...)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
@@ -38,6 +37,8 @@ const maxCleanups = 64
 // Engine implements backend.Engine.
 type Engine struct {
 	Config
+
+	probing bool // the engine is Probe's, and opens no sandbox
 
 	// lacks says why the host cannot enforce a layer that was left out.
 	lacks map[spec.Layer]error
@@ -89,8 +90,8 @@ func newEngine(c Config) *Engine {
 }
 
 func (e *Engine) init(ctx context.Context) error {
-	if err := client.Usable(); err != nil {
-		return &spec.UnsupportedError{Cause: fmt.Errorf("helper: %w", err), Remedy: "run the sandbox command as a program of its own"}
+	if err := checkHelper(); err != nil {
+		return err
 	}
 	// These remove what dead processes have left. Close waits for the first, or a
 	// short program would exit before it ends.
@@ -112,7 +113,7 @@ func (e *Engine) init(ctx context.Context) error {
 		e.root.Close()
 	}
 	err := e.compile(ctx, false)
-	if lack := e.lacks[spec.Namespaces]; err != nil && lack != nil {
+	if lack := e.lacks[spec.Namespaces]; err != nil && lack != nil && !spec.Lacks(err, "") {
 		return fmt.Errorf("%w (this host lacks %s)", err, lack.Error())
 	}
 	return err
@@ -193,7 +194,10 @@ func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
 		return err
 	}
 	e.inForce.Egress = e.egress.Serves()
-	return e.setUp.compile(ctx, e.compileForCommands)
+	if err := e.setUp.compile(ctx, e.compileForCommands); err != nil {
+		return err
+	}
+	return e.rehearse(ctx)
 }
 
 // compileForCommands compiles what the prepare and seal stages do not read.

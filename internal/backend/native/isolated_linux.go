@@ -58,6 +58,9 @@ func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) err
 		errMaps = namespaces.DiagnoseStart(errMaps)
 	}
 	trying.Wait()
+	if errors.Is(errTrial, client.ErrHelperGone) {
+		errTrial = i.e.blameStart(ctx, errTrial)
+	}
 	// A host that has no namespaces at all should say that, and not that it cannot map ids.
 	return cmp.Or(errRest, errTrial, errMaps)
 }

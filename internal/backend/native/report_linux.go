@@ -54,6 +54,7 @@ func (e *Engine) Report() []spec.LayerStatus {
 func Probe(ctx context.Context, c backend.Config) ([]spec.LayerStatus, error) {
 	c.Spec.Optional, c.Pool = spec.Layers(), 0
 	e := newEngine(Config{Config: c})
+	e.probing = true
 	defer e.Close()
 	if err := e.init(ctx); err != nil {
 		return e.probeAfter(ctx, err)

@@ -16,6 +16,9 @@ import (
 // ErrHelperGone says that the helper ended without being asked to.
 var ErrHelperGone = errors.New("the sandbox's helper process ended")
 
+// ErrForbiddenCall is why a helper is gone that an outer seccomp filter has killed.
+var ErrForbiddenCall = errors.New("a seccomp filter killed it for a system call")
+
 // Helper is a running helper process. It is safe for concurrent use.
 type Helper struct {
 	pid    int
@@ -111,6 +114,9 @@ func (h *Helper) listen() {
 	h.pidfd = -1
 	if !stopped && status.Exited() && status.ExitStatus() != 0 {
 		h.err = fmt.Errorf("%w (exit status %d)", h.err, status.ExitStatus())
+	}
+	if !stopped && status.Signaled() && status.Signal() == unix.SIGSYS {
+		h.err = fmt.Errorf("%w: %w", h.err, ErrForbiddenCall)
 	}
 	h.pending = nil
 	h.mu.Unlock()

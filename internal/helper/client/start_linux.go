@@ -21,6 +21,9 @@ import (
 // deleted or replaced.
 const Self = "/proc/self/exe"
 
+// ErrStart marks the failure to create a helper's process.
+var ErrStart = errors.New("start the helper")
+
 // Config says where a helper starts. The zero value is a plain child.
 type Config struct {
 	// Namespaces holds CLONE_NEW flags. With CLONE_NEWUSER, Map is the namespace's
@@ -135,14 +138,31 @@ func spawn(c Config, socket int) (pid, pidfd int, err error) {
 	if c.Warden {
 		role = wire.ArgWarden
 	}
-	pid, err = syscall.ForkExec(Self, []string{role}, &syscall.ProcAttr{
+	attr := &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   Environ(),
 		Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), uintptr(socket)},
 		Sys:   sys,
-	})
+	}
+	pid, err = syscall.ForkExec(Self, []string{role}, attr)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
+		// It may be CLONE_PIDFD that is refused, which would pass for a lack of namespaces.
+		sys.PidFD = nil
+		if pid, err = syscall.ForkExec(Self, []string{role}, attr); err == nil {
+			pidfd, err = openChild(pid)
+		}
+	}
 	if err != nil {
-		return 0, 0, fmt.Errorf("start the helper: %w", err)
+		return 0, 0, fmt.Errorf("%w: %w", ErrStart, err)
 	}
 	return pid, pidfd, nil
+}
+
+// openChild returns a pidfd for a child that has not been reaped. If it cannot, it ends the child.
+func openChild(pid int) (pidfd int, err error) {
+	if pidfd, err = unix.PidfdOpen(pid, 0); err != nil {
+		_ = unix.Kill(pid, unix.SIGKILL)
+		_, _ = unix.Wait4(pid, nil, unix.WALL, nil)
+	}
+	return pidfd, err
 }

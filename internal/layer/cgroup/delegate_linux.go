@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/host"
 )
 
 // callerLeaf is the child group into which the caller moves itself on v2. A v2
@@ -64,7 +65,7 @@ func (p place) enable(h *hierarchy, mayChange bool) error {
 		time.Sleep(time.Duration(try) * time.Millisecond)
 	}
 	if err != nil {
-		return unsupported(fmt.Errorf("cannot enable %s in %q: %w", join(missing, "", ", "), p.dir, err), remedyDelegate())
+		return unsupported(fmt.Errorf("cannot enable %s in %q: %w", join(missing, "", ", "), p.dir, err), remedyDelegate(host.Observe()))
 	}
 	return nil
 }
@@ -73,7 +74,7 @@ func (p place) enable(h *hierarchy, mayChange bool) error {
 func (p place) absentFrom(file string) ([]controller, error) {
 	text, err := read(p.dir, file)
 	if err != nil {
-		return nil, unsupported(err, remedyMount)
+		return nil, unsupported(err, remedyMount(host.Observe()))
 	}
 	listed := strings.Fields(text)
 	return slices.DeleteFunc(slices.Clone(p.uses), func(c controller) bool { return slices.Contains(listed, string(c)) }), nil
@@ -82,7 +83,11 @@ func (p place) absentFrom(file string) ([]controller, error) {
 // remedyAbsent says how to give the group controllers that its parent did not pass
 // on.
 func (p place) remedyAbsent(absent []controller, top bool) string {
-	switch {
+	switch f := host.Observe(); {
+	case f.InContainer() && !f.Systemd:
+		return "have the container's engine pass it on, or limit the container itself"
+	case top && f.Kernel == host.WSL2:
+		return wslUnified + ", and run `wsl --shutdown`"
 	case top:
 		return "boot a kernel that has it, with cgroup_enable=" + join(absent, "", ",")
 	case !strings.Contains(p.dir, ".slice/"):
@@ -90,7 +95,7 @@ func (p place) remedyAbsent(absent []controller, top bool) string {
 	case strings.Contains(p.dir, "/user@") && !managerHas(p.dir, absent):
 		return remedyEnable
 	}
-	return remedyDelegate()
+	return remedyDelegate(host.Observe())
 }
 
 // managerHas reports whether the user's systemd, whose group is above dir, was
@@ -109,7 +114,7 @@ func managerHas(dir string, list []controller) bool {
 func (p place) vacate(h *hierarchy) error {
 	members, err := processes(p.dir)
 	if err != nil {
-		return unsupported(err, remedyDelegate())
+		return unsupported(err, remedyDelegate(host.Observe()))
 	}
 	if len(members) == 0 {
 		return nil
@@ -120,19 +125,19 @@ func (p place) vacate(h *hierarchy) error {
 	if !isDelegated(p.dir) && h.home() != "/" { // "/" is a container's own root
 		if os.Geteuid() == 0 && isUnit(p.dir) {
 			// systemd would take the controllers back at its next reload.
-			return unsupported(fmt.Errorf("systemd has not delegated the group %q", p.dir), remedyDelegate())
+			return unsupported(fmt.Errorf("systemd has not delegated the group %q", p.dir), remedyDelegate(host.Observe()))
 		}
 		if i := slices.IndexFunc(members, isUnrelated); i >= 0 {
-			return unsupported(fmt.Errorf("the caller shares its group %q with process %d, so it cannot limit groups beneath", p.dir, members[i]), remedyDelegate())
+			return unsupported(fmt.Errorf("the caller shares its group %q with process %d, so it cannot limit groups beneath", p.dir, members[i]), remedyDelegate(host.Observe()))
 		}
 	}
 	leaf := p.dir + "/" + callerLeaf
 	if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
-		return unsupported(err, remedyDelegate())
+		return unsupported(err, remedyDelegate(host.Observe()))
 	}
 	for _, pid := range members {
 		if err := write(leaf, "cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
-			return unsupported(err, remedyDelegate())
+			return unsupported(err, remedyDelegate(host.Observe()))
 		}
 	}
 	return nil

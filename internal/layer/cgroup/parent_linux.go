@@ -3,7 +3,6 @@ package cgroup
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/host"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -94,7 +94,7 @@ func find(l Limits, mayChange bool) (*Parent, error) {
 	for _, c := range controllersFor(l) {
 		h := all.holder(c)
 		if h == nil || len(h.mounts) == 0 {
-			return nil, unsupported(fmt.Errorf("the %s controller is not mounted", c), remedyMount)
+			return nil, unsupported(fmt.Errorf("the %s controller is not mounted", c), remedyMount(host.Observe()))
 		}
 		dir, err := locate(h, l.Parent)
 		if err != nil {
@@ -139,12 +139,12 @@ func locate(h *hierarchy, named string) (string, error) {
 	}
 	dir, ok := h.directory(group)
 	if !ok {
-		return "", unsupported(fmt.Errorf("no cgroup mount shows the group %q", group), remedyMount)
+		return "", unsupported(fmt.Errorf("no cgroup mount shows the group %q", group), remedyMount(host.Observe()))
 	}
 	if exists(dir, "cgroup.procs") {
 		return dir, nil
 	}
-	remedy := remedyMount
+	remedy := remedyMount(host.Observe())
 	if named != "" {
 		remedy = fmt.Sprintf("create it, or leave out %s to use the caller's own group", spec.CgroupParent)
 	}
@@ -159,11 +159,11 @@ func (p place) checkAccess() error {
 	cause := fmt.Errorf("cannot make groups in %q: %w", p.dir, err)
 	switch {
 	case errors.Is(err, unix.EROFS):
-		return unsupported(cause, remedyReadOnly)
+		return unsupported(cause, remedyMount(host.Observe()))
 	case p.v2:
-		return unsupported(cause, remedyDelegate())
+		return unsupported(cause, remedyDelegate(host.Observe()))
 	}
-	return unsupported(cause, remedyV1(p.dir))
+	return unsupported(cause, remedyV1(host.Observe(), p.dir))
 }
 
 // tryLimits makes a trial group, records in p what its files allow, and sets each
@@ -171,7 +171,7 @@ func (p place) checkAccess() error {
 func (p *Parent) tryLimits(l Limits) error {
 	g, err := makeGroup(p.places)
 	if err != nil {
-		return unsupported(err, remedyDelegate())
+		return unsupported(err, remedyDelegate(host.Observe()))
 	}
 	defer func() { _ = g.Remove() }() // what stays is swept later
 	if m, ok := g.place(memory); ok {
@@ -254,7 +254,7 @@ func Unified() (*Group, error) {
 	}
 	h := all.unified()
 	if h == nil || len(h.mounts) == 0 {
-		return nil, unsupported(errors.New("cgroup v2 is not mounted"), remedyMount)
+		return nil, unsupported(errors.New("cgroup v2 is not mounted"), remedyMount(host.Observe()))
 	}
 	dir, err := locate(h, "")
 	if err != nil {
@@ -272,24 +272,4 @@ var sweptUnified sync.Once
 
 func unsupported(cause error, remedy string) error {
 	return &spec.UnsupportedError{Layer: spec.Cgroup, Cause: cause, Remedy: remedy}
-}
-
-const (
-	remedyMount    = "mount cgroup2 at /sys/fs/cgroup, writable"
-	remedyReadOnly = "give the container a writable /sys/fs/cgroup (Docker 28: `--security-opt writable-cgroups=true`), or limit the container itself"
-	remedySwap     = "boot with swapaccount=1, or turn swap off"
-	remedyEnable   = "as root, run `systemctl edit user@.service`, set `Delegate=cpu memory pids` under [Service], and log in again"
-)
-
-func remedyDelegate() string {
-	user := " --user"
-	if os.Geteuid() == 0 {
-		user = ""
-	}
-	return "run under `systemd-run" + user + " --scope -p Delegate=yes`, or set Delegate=yes in the program's service"
-}
-
-func remedyV1(dir string) string {
-	return fmt.Sprintf("systemd delegates no v1 controller to users: run as root, boot with systemd.unified_cgroup_hierarchy=1, "+
-		"or have root make a group under %q, chown it to uid %d and name it in %s", dir, os.Geteuid(), spec.CgroupParent)
 }

@@ -3,8 +3,6 @@ package namespaces
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +10,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/sys/kernel"
+	"github.com/sandbox/sandbox/internal/sys/host"
 )
 
 // Trial is a kind of set-up. Hosts differ in which step they refuse, so the only
@@ -51,7 +49,7 @@ func (n *Set) DiagnoseStep(step *client.StepError) error {
 	if !refused || step.Tag == mounts.TagOpenSource || n.Trial(false).Passed() {
 		return nil
 	}
-	return unsupported(step)
+	return Unsupported(step)
 }
 
 // DiagnoseStart turns the error of starting a helper into an UnsupportedError, if
@@ -59,14 +57,30 @@ func (n *Set) DiagnoseStep(step *client.StepError) error {
 func DiagnoseStart(err error) error {
 	for _, errno := range []unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EINVAL, unix.EUSERS} {
 		if errors.Is(err, errno) {
-			return unsupported(err)
+			return Unsupported(err)
 		}
 	}
 	return err
 }
 
-func unsupported(cause error) error {
-	why, remedy := diagnose(cause)
+// Unsupported is the error for a set-up that the host has refused.
+func Unsupported(cause error) error {
+	var r refusal
+	errors.As(cause, &r.errno)
+	if errors.Is(cause, client.ErrForbiddenCall) {
+		r = refusal{atSetUp, unix.EPERM}
+	}
+	if step, ok := errors.AsType[*client.StepError](cause); ok {
+		switch step.Tag {
+		case mounts.TagMountProc:
+			r.at = atProc
+		case mounts.TagPivotRoot:
+			r.at = atPivot
+		default:
+			r.at = atSetUp
+		}
+	}
+	why, remedy := diagnose(host.Observe(), r)
 	if why != "" {
 		cause = fmt.Errorf("%s (%w)", why, cause)
 	}
@@ -74,40 +88,4 @@ func unsupported(cause error) error {
 		Layer: spec.Namespaces, Cause: cause,
 		Remedy: fmt.Sprintf("%s, or pass %s to confine with Landlock and seccomp alone", remedy, spec.Optional(spec.Namespaces)),
 	}
-}
-
-// diagnose looks for the host's setting that explains a refusal.
-func diagnose(cause error) (why, remedy string) {
-	is := func(file, value string) bool {
-		data, _ := os.ReadFile("/proc/sys/" + file)
-		return strings.TrimSpace(string(data)) == value
-	}
-	filtered, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
-	step, started := errors.AsType[*client.StepError](cause)
-	switch {
-	case !kernel.Running().AtLeast(5, 12):
-		return "the kernel is too old", "use Linux 5.12 or later"
-	case is("user/max_user_namespaces", "0"):
-		return "user namespaces are switched off", "run `sysctl -w user.max_user_namespaces=65536`"
-	case errors.Is(cause, unix.ENOSPC) || errors.Is(cause, unix.EUSERS):
-		return "this user has reached a limit on namespaces", "close some sandboxes or raise the user.max_*_namespaces sysctls"
-	case is("kernel/unprivileged_userns_clone", "0") && os.Geteuid() != 0:
-		return "user namespaces are switched off for ordinary users", "run `sysctl -w kernel.unprivileged_userns_clone=1`"
-	case is("kernel/apparmor_restrict_unprivileged_userns", "1") && os.Geteuid() != 0:
-		return "AppArmor restricts user namespaces", "give this program an AppArmor profile with `userns,` (see docs/hosts.md)"
-	case started && step.Tag == mounts.TagMountProc:
-		return "this container hides parts of /proc, so a fresh one is refused", "start it with `--security-opt systempaths=unconfined`"
-	case started && step.Tag == mounts.TagPivotRoot:
-		return "the root is an initramfs or a chroot", "run from a real root file system"
-	case !started && errors.Is(cause, unix.EACCES) && !runnableByAll():
-		return "the helper runs this program's file again without root's rights, and its mode forbids that", "run `chmod a+x` on the program"
-	case filtered != 0:
-		return "a container's seccomp filter refuses new namespaces", "relax that filter (see docs/hosts.md)"
-	}
-	return "", "allow user namespaces on this host (see docs/hosts.md)"
-}
-
-func runnableByAll() bool {
-	info, err := os.Stat(client.Self)
-	return err != nil || info.Mode()&0o001 != 0
 }

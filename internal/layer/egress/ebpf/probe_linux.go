@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/host"
 )
 
 // Probe says whether this process can confine sockets, by doing it once. The
@@ -20,7 +21,11 @@ func Probe() error { return probed() }
 
 var probed = sync.OnceValue(func() error {
 	if err := probe(); err != nil {
-		return &spec.UnsupportedError{Layer: spec.EBPF, Cause: err, Remedy: "run as root, on Linux 5.9 or later with cgroup v2 mounted and writable"}
+		remedy := "run as root, on Linux 5.9 or later with cgroup v2 mounted and writable"
+		if f := host.Observe(); f.InContainer() && !f.SysAdmin {
+			remedy = "do without it, or run as root in a privileged container with cgroup v2"
+		}
+		return &spec.UnsupportedError{Layer: spec.EBPF, Cause: err, Remedy: remedy}
 	}
 	return nil
 })

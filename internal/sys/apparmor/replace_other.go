@@ -1,0 +1,6 @@
+//go:build !linux
+
+package apparmor
+
+// Replaceable is empty, since only Linux has AppArmor.
+func Replaceable(string) string { return "" }
