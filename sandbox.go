@@ -31,9 +31,9 @@ type Sandbox struct {
 	closeErr error
 }
 
-// New checks a policy, and proves that this host can enforce it. Probes are
-// shared by the process, so a New for each task is cheap. Paths are bound anew
-// whenever a sandbox opens.
+// New checks a policy, and proves that this host can enforce it and start a
+// command. Probes are shared by the process, so a New for each task is cheap.
+// Paths are bound anew whenever a sandbox opens.
 //
 // The error matches [ErrUnsupported] when the host lacks a layer, and
 // [ErrConflict] when the options cannot all hold.

@@ -274,7 +274,11 @@ func TestHostWithoutNamespaces(t *testing.T) {
 	}
 	nested("run", "-w", ".", "true").want(125, "--optional namespaces")
 	nested("run", "-w", ".", "--optional", "namespaces", "echo", "ran").want(0, "running without namespaces").prints("ran\n")
-	if o := nested("doctor").want(1); !strings.Contains(o.stdout, "--optional namespaces") {
+	if o := nested("doctor").want(1); !strings.Contains(o.stdout, "--optional namespaces` works") {
 		t.Errorf("no remedy in %v", o)
+	}
+	v := decode[verdict](nested("doctor", "--json").want(1))
+	if v.OK || v.Error == "" || v.Fallback == nil || !v.Fallback.OK || !slices.Equal(v.Fallback.Flags, []string{"--optional", "namespaces"}) {
+		t.Errorf("got %+v, with the fallback %+v", v, v.Fallback)
 	}
 }

@@ -106,8 +106,11 @@ func (e *Engine) init(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if err := e.leaveOut(spec.Namespaces, err); err != nil {
+		if !spec.Lacks(err, spec.Namespaces) {
 			return err
+		}
+		if err := e.leaveOut(spec.Namespaces, err); err != nil {
+			return cmp.Or(e.checkWithoutNamespaces(ctx), err)
 		}
 		e.pool.Close() // it may hold the sandbox that tried the namespaces
 		e.root.Close()

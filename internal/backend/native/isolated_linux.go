@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
@@ -58,7 +59,7 @@ func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) err
 		errMaps = namespaces.DiagnoseStart(errMaps)
 	}
 	trying.Wait()
-	if errors.Is(errTrial, client.ErrHelperGone) {
+	if errors.Is(errTrial, client.ErrHelperGone) || errors.Is(errTrial, syscall.ENOSYS) {
 		errTrial = i.e.blameStart(ctx, errTrial)
 	}
 	// A host that has no namespaces at all should say that, and not that it cannot map ids.

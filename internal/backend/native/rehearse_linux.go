@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/layer/namespaces"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -100,6 +102,11 @@ func (s *session) rehearse(ctx context.Context) (err error) {
 		}
 	}
 	p := &process{Command: backend.Command{Args: []string{""}, Dir: "/"}, s: s, mark: markOf(1)}
+	if !s.sealQueued() {
+		if _, err := s.helper.Run(ctx, s.sealCalls()); err != nil {
+			return s.blameSetUp(ctx, err)
+		}
+	}
 	steps := s.steps(ctx, spawnStage, p)
 	defer p.stdout.Close()
 	_, err = s.helper.Do(ctx, wire.Spawn, steps)
@@ -109,33 +116,50 @@ func (s *session) rehearse(ctx context.Context) (err error) {
 	return s.blameSetUp(ctx, err)
 }
 
+// sealCalls tries the calls that only the seal stage makes, which has to wait for
+// Open. Their arguments are invalid, so they change nothing.
+func (s *session) sealCalls() *plan.Plan {
+	p := new(plan.Plan)
+	if s.e.inForce.Namespaces {
+		p.Call("detach a mount", unix.SYS_UMOUNT2, p.String(""), plan.Int(unix.MNT_DETACH)).Tolerate(unix.ENOENT)
+	}
+	if s.e.inForce.Landlock.On() {
+		p.Call("enforce Landlock", unix.SYS_LANDLOCK_RESTRICT_SELF, plan.Int(-1)).Tolerate(unix.EBADF)
+	}
+	return p
+}
+
 // blameStart turns the failure of a trial into an UnsupportedError, if the host is to blame.
 func (e *Engine) blameStart(ctx context.Context, err error) error {
 	if errors.Is(err, spec.ErrUnsupported) || ctx.Err() != nil {
 		return err
 	}
-	f := host.Observe()
-	refused := isRefusal(err)
+	f, refused := host.Observe(), isRefusal(err)
 	// A helper may also end for lack of memory or threads, which can pass.
-	if !refused && (!errors.Is(err, client.ErrHelperGone) || !f.Filtered && f.Kernel != host.GVisor) {
-		return err
-	}
-	if !e.inForce.Namespaces {
-		return noCommands(f, err)
-	}
-	// Optional(Namespaces) is a remedy only if a command starts without them.
-	without := spec.Spec{Off: append(slices.Clone(e.Spec.Off), spec.Namespaces), Optional: spec.Layers(), StateDir: e.Spec.StateDir}
-	other, errOther := New(ctx, Config{Config: backend.Config{Spec: without}})
-	if errOther == nil {
-		_ = other.Close()
-	}
+	suspect := errors.Is(err, client.ErrHelperGone) && (f.Filtered || f.Kernel == host.GVisor)
 	switch {
-	case spec.Lacks(errOther, ""):
-		return errOther
+	case !refused && !suspect:
+		return err
+	case !e.inForce.Namespaces:
+		return noCommands(f, err)
 	case refused:
 		return namespaces.Unsupported(err)
 	}
-	return err
+	return cmp.Or(e.checkWithoutNamespaces(ctx), err)
+}
+
+// checkWithoutNamespaces returns the error of noCommands, if the host has that
+// trouble too. To blame namespaces would then send the user to a remedy that fails.
+func (e *Engine) checkWithoutNamespaces(ctx context.Context) error {
+	s := spec.Spec{Off: append(slices.Clone(e.Spec.Off), spec.Namespaces), Optional: spec.Layers(), StateDir: e.Spec.StateDir}
+	other, err := New(ctx, Config{Config: backend.Config{Spec: s}})
+	if err == nil {
+		_ = other.Close()
+	}
+	if spec.Lacks(err, "") {
+		return err
+	}
+	return nil
 }
 
 // isRefusal reports whether the host will fail in this way every time.
@@ -144,6 +168,8 @@ func isRefusal(err error) bool {
 		// EINTR says that the process was killed at this step, as a filter may do.
 		return slices.Contains([]unix.Errno{unix.ENOSYS, unix.EPERM, unix.EINVAL, unix.EOPNOTSUPP, unix.EINTR}, step.Errno)
 	}
-	return errors.Is(err, client.ErrForbiddenCall) || errors.Is(err, client.ErrStart) && (errors.Is(err, unix.ENOSYS) ||
-		errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT))
+	if errors.Is(err, client.ErrStart) && (errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.EINVAL)) {
+		return true
+	}
+	return errors.Is(err, unix.ENOSYS) || errors.Is(err, client.ErrForbiddenCall)
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/host"
 )
 
 // The first ABI, that is the first version of Landlock, with each feature.
@@ -34,13 +35,16 @@ func configs() []landlock.Config {
 // ABI returns the highest ABI that the kernel and go-landlock share.
 var ABI = sync.OnceValues(func() (int, error) {
 	abi, err := ll.LandlockGetABIVersion()
+	if err == nil {
+		err = checkCalls()
+	}
 	switch {
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return 0, unsupported(errors.New("the kernel has Landlock, but it was not switched on at boot"),
-			"add landlock to the lsm= list on the kernel's command line")
+			"add landlock to the lsm= list on the kernel's command line"+host.Observe().Outside())
 	case err != nil:
-		return 0, unsupported(fmt.Errorf("the kernel lacks Landlock, or a container's filter refuses it: %w", err),
-			"use Linux 5.13 or later with CONFIG_SECURITY_LANDLOCK")
+		why, remedy := diagnose(host.Observe(), err)
+		return 0, unsupported(fmt.Errorf("%s: %w", why, err), remedy)
 	}
 	// Without this fix, signal scoping breaks threads, and go-landlock counts the kernel as ABI 5.
 	const signalErratum = 1 << 1

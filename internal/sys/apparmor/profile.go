@@ -60,18 +60,14 @@ func (p Profile) header() string {
 	return "profile " + p.Name + ` "` + escape(p.program) + `" flags=(unconfined)`
 }
 
-// File is where the profile belongs, so that it is loaded at each boot.
-func (p Profile) File() string { return "/etc/apparmor.d/" + p.Name }
-
 // String is the text of the profile's file.
 func (p Profile) String() string {
-	return "# Save this as " + p.File() + ", and load it with:\n#   " + p.load() + "\n" +
+	return "# Save this in /etc/apparmor.d, and load that file with `apparmor_parser -r`.\n" +
 		"abi <abi/4.0>,\n\n" + p.header() + " {\n  userns,\n}\n"
 }
 
-func (p Profile) load() string { return "sudo apparmor_parser -r " + p.File() }
-
 // Install is one shell line that writes the profile's file and loads it.
 func (p Profile) Install() string {
-	return `printf '%s\n' 'abi <abi/4.0>, ` + p.header() + " { userns, }' | sudo tee " + p.File() + " && " + p.load()
+	file := "/etc/apparmor.d/" + p.Name
+	return `printf '%s\n' 'abi <abi/4.0>, ` + p.header() + " { userns, }' | sudo tee " + file + " && sudo apparmor_parser -r " + file
 }

@@ -17,8 +17,8 @@ import (
 func Observe() Facts {
 	p := process{root: os.DirFS("/"), getenv: os.Getenv, kernel: kernel.Running(), uid: os.Geteuid()}
 	// Landlock may keep a process from its own /proc/self/status, but not from these calls.
-	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
-	p.filtered = mode > 0
+	mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
+	p.filtered = mode > 0 || err != nil && !errors.Is(err, unix.EINVAL) // EINVAL says that the kernel has no seccomp
 	var caps [2]unix.CapUserData
 	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
 	p.sysAdmin = caps[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0

@@ -132,7 +132,7 @@ func TestHostThatRefusesOneCall(t *testing.T) {
 		{"sethostname, as Podman does", outerRule{call: unix.SYS_SETHOSTNAME, action: answerEPERM}, noNamespaces, "seccomp filter"},
 		{"mount, fatally", outerRule{call: unix.SYS_MOUNT, action: unix.SECCOMP_RET_KILL_PROCESS}, noNamespaces, "seccomp filter"},
 		{"umount2", outerRule{call: unix.SYS_UMOUNT2, action: answerEPERM}, noNamespaces, "seccomp filter"},
-		{"landlock_restrict_self", outerRule{call: unix.SYS_LANDLOCK_RESTRICT_SELF, action: answerENOSYS}, "lacks:landlock works works", "filter"},
+		{"landlock_restrict_self", outerRule{call: unix.SYS_LANDLOCK_RESTRICT_SELF, action: answerEPERM}, "lacks:landlock works works", "filter"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			cmd := roleOnHost("under an outer filter", fmt.Sprint(c.rule), t.TempDir())
