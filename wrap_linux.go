@@ -39,7 +39,7 @@ type standIns struct {
 }
 
 func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
-	if _, direct := sb.engine.(unconfined.Engine); direct {
+	if _, direct := sb.engine.(unconfined.Engine); direct || client.Usable() != nil {
 		return sb.wrapUnconfined(cmd)
 	}
 	if len(cmd.Args) > 0 && cmd.Args[0] == wire.ArgStandIn {
