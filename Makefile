@@ -1,6 +1,7 @@
 FUZZTIME ?= 3m
+HOSTS ?= all
 
-.PHONY: test test-all lint test-lab test-vm soak upstream fuzz bench bench-vm kernel api
+.PHONY: test test-all lint test-lab test-hosts test-vm soak upstream fuzz bench bench-vm kernel api
 
 test:
 	go test ./...
@@ -19,6 +20,9 @@ lint:
 
 test-lab:
 	go run ./internal/tools/lab -matrix
+
+test-hosts:
+	go run ./internal/tools/lab -hosts $(HOSTS)
 
 test-vm:
 	internal/backend/microvm/test.sh

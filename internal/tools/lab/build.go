@@ -15,30 +15,31 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// stage is a directory that holds what all the boots of a run share: the checkout,
+// stage is a directory that holds what the boots of one architecture share: the checkout,
 // the test binaries and the guest's runner.
 type stage struct {
 	dir    string
+	arch   string           // as in GOARCH
 	module string           // the checkout's directory
 	built  map[string]error // by import path
 }
 
-func goTool(ctx context.Context, args ...string) (string, error) {
+func goTool(ctx context.Context, arch string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
 	return output(cmd)
 }
 
-func newStage(ctx context.Context, dir string) (*stage, error) {
-	module, err := goTool(ctx, "list", "-m", "-f", "{{.Dir}}")
+func newStage(ctx context.Context, dir, arch string) (*stage, error) {
+	module, err := goTool(ctx, arch, "list", "-m", "-f", "{{.Dir}}")
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{dir: dir, module: module, built: map[string]error{}}
+	s := &stage{dir: dir, arch: arch, module: module, built: map[string]error{}}
 	if err := os.MkdirAll(s.path(job.KernelDir), 0o755); err != nil {
 		return nil, err
 	}
-	if _, err := goTool(ctx, "build", "-buildvcs=false", "-o", s.path(job.Dir+"/guest"), filepath.Join(module, "internal/tools/lab/guest")); err != nil {
+	if err := s.build(ctx, s.path(job.Dir+"/guest"), filepath.Join(module, "internal/tools/lab/guest")); err != nil {
 		return nil, err
 	}
 	return s, filepath.WalkDir(module, func(path string, d fs.DirEntry, err error) error {
@@ -55,6 +56,11 @@ func newStage(ctx context.Context, dir string) (*stage, error) {
 	})
 }
 
+func (s *stage) build(ctx context.Context, program, source string) error {
+	_, err := goTool(ctx, s.arch, "build", "-buildvcs=false", "-ldflags=-w", "-o", program, source)
+	return err
+}
+
 // path returns where a path of the guest is staged.
 func (s *stage) path(guest string) string { return s.dir + strings.TrimPrefix(guest, job.Dir) }
 
@@ -65,7 +71,7 @@ func (s *stage) tests(ctx context.Context, patterns []string) (tests []job.Test,
 		return nil, nil, nil
 	}
 	const format = "{{if or .TestGoFiles .XTestGoFiles .Error}}{{.ImportPath}}\t{{.Dir}}{{end}}"
-	list, err := goTool(ctx, append([]string{"list", "-e", "-f", format}, patterns...)...)
+	list, err := goTool(ctx, s.arch, append([]string{"list", "-e", "-f", format}, patterns...)...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -80,7 +86,7 @@ func (s *stage) tests(ctx context.Context, patterns []string) (tests []job.Test,
 			Dir:     job.Source + strings.TrimPrefix(dir, s.module),
 		}
 		if _, tried := s.built[pkg]; !tried {
-			_, s.built[pkg] = goTool(ctx, "test", "-c", "-vet=off", "-ldflags=-w", "-o", s.path(test.Binary), pkg)
+			_, s.built[pkg] = goTool(ctx, s.arch, "test", "-c", "-vet=off", "-ldflags=-w", "-o", s.path(test.Binary), pkg)
 		}
 		if err := s.built[pkg]; err != nil {
 			broken = append(broken, fmt.Sprintf("%v\nFAIL\t%s [build failed]\n", err, pkg))

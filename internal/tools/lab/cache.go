@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,16 +66,22 @@ func cached(name string, build func(dir string) error) (string, error) {
 
 // hostTools maps each program that the lab runs to its Debian package.
 var hostTools = map[string]string{
-	"qemu-system-x86_64": "qemu-system-x86", "busybox": "busybox-static", "cpio": "cpio",
+	"busybox": "busybox-static", "cpio": "cpio",
 	"depmod": "kmod", "modprobe": "kmod", "mke2fs": "e2fsprogs", "apt-get": "apt", "dpkg-deb": "dpkg",
 }
 
-func checkTools() error {
+func checkTools(boots []config) error {
 	// An ordinary user's PATH lacks the directories of mke2fs and depmod.
 	if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin"); err != nil {
 		return err
 	}
-	for program, pkg := range hostTools {
+	needed := maps.Clone(hostTools)
+	for _, c := range boots {
+		if emulator := emulators[c.arch()]; !hosts[c.host].local {
+			needed[emulator.program] = emulator.pkg
+		}
+	}
+	for program, pkg := range needed {
 		if _, err := exec.LookPath(program); err != nil {
 			return fmt.Errorf("%s is missing: the lab needs Debian 12 with the package %s", program, pkg)
 		}

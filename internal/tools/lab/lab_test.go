@@ -34,12 +34,14 @@ func TestMatrix(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"-kernel 5.4 .": "want 6.12, 6.1 or all",
-		"-user me .":    "want root, nobody or all",
-		"-host mac .":   "-host",
-		"-mem 2 .":      "at least 256",
-		"-timeout 0 .":  "positive",
-		"-short":        "name the packages",
+		"-kernel 5.4 .":                    "want 6.1, 6.1-arm64, 6.12, 6.12-arm64-16k or all",
+		"-hosts runc,mac":                  `"mac": want all, or some of docker`,
+		"-kernel 6.1-arm64 -host docker .": "amd64",
+		"-user me .":                       "want root, nobody or all",
+		"-host mac .":                      "-host",
+		"-mem 2 .":                         "at least 256",
+		"-timeout 0 .":                     "positive",
+		"-short":                           "name the packages",
 	} {
 		if _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

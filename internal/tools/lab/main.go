@@ -11,6 +11,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"path"
@@ -40,8 +41,23 @@ type config struct {
 }
 
 func (c config) String() string {
+	if hosts[c.host].local {
+		return "this machine, " + c.host
+	}
 	words := append([]string{"Linux " + c.kernel, "as " + c.user, c.host, c.cmdline}, c.sysctls...)
 	return strings.Join(slices.DeleteFunc(words, func(w string) bool { return w == "" }), ", ")
+}
+
+func (c config) arch() string { return kernelBuilds[c.kernel].arch }
+
+func (c config) rootDisk(ctx context.Context) (rootDisk, error) {
+	if c.arch() == "arm64" {
+		return arm64System.makeRoot(ctx)
+	}
+	if s := hosts[c.host].system; s != nil {
+		return s.makeRoot(ctx)
+	}
+	return makeRoot(ctx)
 }
 
 var errFailed = errors.New("tests failed")
@@ -64,11 +80,13 @@ func main() {
 
 func parse(args []string) ([]config, error) {
 	var c config
+	special := strings.Join(slices.Sorted(maps.Keys(hosts))[1:], ", ")
 	f := flag.NewFlagSet("go run ./internal/tools/lab [flags] PACKAGES", flag.ExitOnError)
 	whole := f.Bool("matrix", false, "run the whole matrix of kernels, users and restricted hosts")
-	f.StringVar(&c.kernel, "kernel", "6.12", "6.12, 6.1 or all")
+	chosen := f.String("hosts", "", "run the tests of these `hosts`, separated by commas, or of all")
+	f.StringVar(&c.kernel, "kernel", "6.12", "6.12, 6.1, all for both, 6.1-arm64 or 6.12-arm64-16k")
 	f.StringVar(&c.user, "user", "root", "root, nobody or all")
-	f.StringVar(&c.host, "host", "", "boot a special `host`: no-userns, no-landlock or systemd")
+	f.StringVar(&c.host, "host", "", "boot a special `host`: "+special)
 	f.StringVar(&c.run, "run", "", "run only the tests that match this `regexp`")
 	f.StringVar(&c.skip, "skip", "", "skip the tests that match this `regexp`")
 	f.BoolVar(&c.short, "short", false, "pass -short to the tests")
@@ -103,11 +121,15 @@ func parse(args []string) ([]config, error) {
 	_, knownHost := hosts[c.host]
 	switch {
 	case !knownHost:
-		return nil, fmt.Errorf("-host %q: want no-userns, no-landlock or systemd", c.host)
+		return nil, fmt.Errorf("-host %q: want one of %s", c.host, special)
 	case c.memory < 256:
 		return nil, fmt.Errorf("-mem %d: want at least 256 MiB", c.memory)
 	case c.timeout <= 0:
 		return nil, fmt.Errorf("-timeout %v: want a positive time", c.timeout)
+	case c.host != "" && c.arch() == "arm64":
+		return nil, fmt.Errorf("-host %s needs a kernel for amd64", c.host)
+	case *chosen != "":
+		return chooseHosts(c, *chosen)
 	case *whole:
 		return matrix(c), nil
 	case len(c.packages) == 0 && c.script == "":

@@ -22,9 +22,12 @@ const e2e = "./internal/test/e2e"
 type host struct {
 	cmdline string
 	sysctls []string
+	system  *system  // the guest's root file system, if not the usual one
+	local   bool     // it runs on this machine, without a guest
+	tools   []string // keys of providers
 
-	pkg, tests string // what the matrix runs there
-	users      []string
+	pkg, tests string   // what runs there
+	users      []string // as whom the matrix runs that
 }
 
 var hosts = map[string]host{
@@ -32,6 +35,12 @@ var hosts = map[string]host{
 	"no-userns":   {sysctls: []string{"user.max_user_namespaces=0"}, pkg: e2e, tests: "^TestHostWithoutUserNamespaces", users: users},
 	"no-landlock": {cmdline: "lsm=lockdown,yama", pkg: e2e, tests: "^TestHostWithoutLandlock", users: []string{"nobody"}},
 	"systemd":     {pkg: "./internal/layer/cgroup", tests: "^TestSystemd", users: []string{"root"}},
+
+	"runc":       {local: true, tools: []string{"bin", "gocache", "runc"}, pkg: hostTests, tests: "^TestContainer"},
+	"gvisor":     {local: true, tools: []string{"bin", "runsc"}, pkg: hostTests, tests: "^TestGVisor"},
+	"docker":     {system: containerSystem, tools: []string{"bin", "gocache"}, pkg: hostTests, tests: "^TestContainer"},
+	"kubernetes": {system: containerSystem, tools: []string{"bin", "containerd", "kubelet"}, pkg: hostTests, tests: "^TestPod"},
+	"ubuntu":     {system: containerSystem, tools: []string{"bin"}, pkg: hostTests, tests: "^TestUbuntu"},
 }
 
 // expand returns a boot for each kernel and user that c names.
@@ -45,8 +54,10 @@ func expand(c config) ([]config, error) {
 		}
 		return []string{value}, nil
 	}
-	someKernels, err := pick("kernel", c.kernel, kernels)
-	if err != nil {
+	someKernels := []string{c.kernel}
+	if c.kernel == "all" {
+		someKernels = kernels
+	} else if _, err := pick("kernel", c.kernel, slices.Sorted(maps.Keys(kernelBuilds))); err != nil {
 		return nil, err
 	}
 	someUsers, err := pick("user", c.user, users)
@@ -82,7 +93,7 @@ func matrix(c config) []config {
 	c.packages, c.run = []string{e2e}, rootless
 	boots = append(boots, cross(c, kernels, []string{"nobody"})...)
 	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {
-		if h := hosts[c.host]; h.tests != "" {
+		if h := hosts[c.host]; len(h.users) > 0 {
 			c.packages, c.run = []string{h.pkg}, h.tests
 			boots = append(boots, cross(c, kernels[:1], h.users)...)
 		}

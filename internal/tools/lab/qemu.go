@@ -19,13 +19,16 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// These settings turn off processor and kernel features that are slow to emulate and
-// that no test depends on. For example, with address randomisation QEMU has to
-// translate a program's code again each time that it starts.
-const (
-	processor   = "max,-erms,-fsrm,-la57,-smap"
-	quickKernel = "norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests"
-)
+// quickKernel turns off kernel features that are slow to emulate and that no test
+// depends on. For example, with address randomisation QEMU has to translate a program's
+// code again each time that it starts.
+const quickKernel = "norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests"
+
+// emulators holds what differs between the architectures.
+var emulators = map[string]struct{ program, pkg, board, console string }{
+	"amd64": {"qemu-system-x86_64", "qemu-system-x86", "pc", "ttyS0"},
+	"arm64": {"qemu-system-aarch64", "qemu-system-arm", "virt", "ttyAMA0"},
+}
 
 // steadyTick holds kernel arguments for a guest that runs nested guests. QEMU 7.2
 // can leave an interrupt pending while a nested guest runs, and a one-shot timer
@@ -37,6 +40,8 @@ type machine struct {
 	config
 	kernel kernel
 	root   rootDisk
+	stage  *stage
+	job    job.Job
 	dir    string   // its scratch directory
 	broken []string // reports of packages that did not build
 }
@@ -45,13 +50,14 @@ func (m *machine) file(name string) string { return filepath.Join(m.dir, name) }
 
 func (m *machine) qemuArgs() []string {
 	escape := func(path string) string { return strings.ReplaceAll(path, ",", ",,") }
-	cmdline := "console=ttyS0 quiet panic=-1 oops=panic no_timer_check " + quickKernel + " " + hosts[m.host].cmdline + " " + m.cmdline
+	emulator := emulators[m.arch()]
+	cmdline := "console=" + emulator.console + " quiet panic=-1 oops=panic no_timer_check " + quickKernel + " " + hosts[m.host].cmdline + " " + m.cmdline
 	if m.kvm {
 		cmdline += " " + steadyTick
 	}
 	args := []string{
 		// Debian's 6.12 crashes with two emulated processors under QEMU 7.2.
-		"-accel", "tcg", "-cpu", processor, "-smp", "1", "-m", strconv.Itoa(m.memory),
+		"-accel", "tcg", "-machine", emulator.board, "-cpu", kernelBuilds[m.config.kernel].processor, "-smp", "1", "-m", strconv.Itoa(m.memory),
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", m.kernel.file("vmlinuz"), "-initrd", m.kernel.file("initrd"),
 		"-append", cmdline,
@@ -71,6 +77,9 @@ func (m *machine) qemuArgs() []string {
 // boot runs the guest until it powers off. It returns an error if the guest gave no
 // verdict.
 func (m *machine) boot(ctx context.Context, out io.Writer) (passed bool, err error) {
+	if hosts[m.host].local {
+		return m.runHere(ctx, out)
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	// The runner in the guest kills a package that exceeds the timeout, and reports it.
@@ -79,7 +88,7 @@ func (m *machine) boot(ctx context.Context, out io.Writer) (passed bool, err err
 	watchdog := time.AfterFunc(limit, func() { cancel(fmt.Errorf("the guest hung: no output for %v", limit)) })
 	defer watchdog.Stop()
 
-	cmd := exec.CommandContext(ctx, "qemu-system-x86_64", m.qemuArgs()...)
+	cmd := exec.CommandContext(ctx, emulators[m.arch()].program, m.qemuArgs()...)
 	cmd.Stdout = writerFunc(func(p []byte) (int, error) {
 		watchdog.Reset(limit)
 		return out.Write(p)

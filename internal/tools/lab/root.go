@@ -82,6 +82,15 @@ func fillRoot(ctx context.Context, tree string, packages []string) error {
 	if err := copyAlternatives(tree); err != nil {
 		return err
 	}
+	if err := furnishRoot(tree); err != nil {
+		return err
+	}
+	_, err = tool(ctx, "", "ldconfig", "-r", tree)
+	return err
+}
+
+// furnishRoot adds what a guest needs besides its packages.
+func furnishRoot(tree string) error {
 	for name, text := range rootFiles {
 		if err := writeFile(filepath.Join(tree, name), text, 0o644); err != nil {
 			return err
@@ -100,8 +109,7 @@ func fillRoot(ctx context.Context, tree string, packages []string) error {
 			return err
 		}
 	}
-	_, err = tool(ctx, "", "ldconfig", "-r", tree)
-	return err
+	return nil
 }
 
 // hostFiles returns the paths to copy, given the output of dpkg-query -L. Each

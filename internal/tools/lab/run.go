@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
@@ -26,7 +28,7 @@ import (
 // until that guest ends.
 func runAll(ctx context.Context, boots []config) error {
 	syscall.Umask(0o022) // the user "nobody" must be able to read the staged files
-	if err := checkTools(); err != nil {
+	if err := checkTools(boots); err != nil {
 		return err
 	}
 	scratch, err := os.MkdirTemp("", "sandbox-lab-")
@@ -83,28 +85,32 @@ func runAll(ctx context.Context, boots []config) error {
 }
 
 func prepareAll(ctx context.Context, scratch string, boots []config) ([]*machine, error) {
-	root, err := makeRoot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s, err := newStage(ctx, filepath.Join(scratch, "stage"))
-	if err != nil {
-		return nil, err
-	}
-	fetched := map[string]kernel{}
+	stages := map[string]*stage{}
 	var machines []*machine
 	for i, c := range boots {
-		if fetched[c.kernel] == "" {
-			fetched[c.kernel], err = fetchKernel(ctx, c.kernel)
-			if err != nil {
-				return nil, err
-			}
+		m := &machine{config: c, stage: stages[c.arch()], dir: filepath.Join(scratch, strconv.Itoa(i))}
+		// Downloading and unpacking leave a core free for the compiler.
+		group, ctx := errgroup.WithContext(ctx)
+		if !hosts[c.host].local {
+			group.Go(func() (err error) { m.root, err = c.rootDisk(ctx); return err })
+			group.Go(func() (err error) { m.kernel, err = fetchKernel(ctx, c.kernel); return err })
 		}
-		m := &machine{config: c, kernel: fetched[c.kernel], root: root, dir: filepath.Join(scratch, strconv.Itoa(i))}
-		if err := m.prepare(ctx, s); err != nil {
+		if m.stage == nil {
+			group.Go(func() (err error) {
+				m.stage, err = newStage(ctx, filepath.Join(scratch, c.arch()), c.arch())
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
 			return nil, err
 		}
+		stages[c.arch()] = m.stage
 		machines = append(machines, m)
+	}
+	for _, m := range machines {
+		if err := m.prepare(ctx, m.stage); err != nil {
+			return nil, err
+		}
 	}
 	return machines, nil
 }
@@ -139,7 +145,7 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 		Nobody:  m.user == "nobody",
 		KVM:     m.kvm,
 		Systemd: m.host == "systemd",
-		Env:     append([]string{"SANDBOX_LAB_HOST=" + m.host}, m.env...),
+		Env:     append([]string{"SANDBOX_LAB_HOST=" + m.host, job.ToolsVar + "=" + job.Tools}, m.env...),
 		Sysctls: slices.Concat(hosts[m.host].sysctls, m.sysctls),
 		Lacks:   m.mayLack(m.root),
 		Script:  m.script,
@@ -150,6 +156,10 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 	}
 	j.Files, err = s.files(ctx, m.config)
 	if err != nil {
+		return err
+	}
+	m.job = j
+	if err := s.provide(ctx, hosts[m.host].tools); err != nil || hosts[m.host].local {
 		return err
 	}
 	spec, err := json.Marshal(j)

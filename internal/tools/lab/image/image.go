@@ -9,8 +9,11 @@ import (
 	"path/filepath"
 )
 
+// GoRoot is where the image has Go.
+const GoRoot = "/usr/local/go"
+
 // Path is the image's PATH.
-const Path = "/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const Path = GoRoot + "/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // User is the id of the image's ordinary user, and of that user's group.
 const User = 1000

@@ -10,7 +10,13 @@ const (
 	KernelDir = "/lab/kernel" // the unpacked kernel package
 	Source    = "/lab/src"    // the checkout
 	Spec      = "/lab/job.json"
+	Tools     = "/lab/tools" // what the tests of a special host need, one directory each
+	ImageDir  = "/image"     // on a container host, the system files of the containers' image
 )
+
+// ToolsVar names the variable that tells the tests where Tools is, since some hosts run
+// without a guest.
+const ToolsVar = "SANDBOX_LAB_TOOLS"
 
 // The guest talks to the host through two virtio serial ports. Its last act is to
 // write Passed or Failed to VerdictPort, so a guest that panics or hangs leaves no

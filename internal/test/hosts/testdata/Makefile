@@ -1,0 +1,2 @@
+test:
+	@echo built >product && echo make test has run
