@@ -3,9 +3,13 @@ package seccomp
 const (
 	msgFastOpen = 0x20000000
 
-	levelIP, ipMinTTL          = 0, 21
-	levelIPv6, ipv6MinHopCount = 41, 73
-	tcpFastOpenConnect         = 30
+	levelIP, levelSocket, levelIPv6 = 0, 1, 41
+
+	soBindToDevice, soBindToIfindex                                                       = 25, 62
+	tcpFastOpenConnect                                                                    = 30
+	ipOptions, ipMinTTL, ipAddMembership, ipAddSourceMembership                           = 4, 21, 35, 39
+	mcastJoinGroup, mcastJoinSourceGroup                                                  = 42, 46
+	ipv6PacketOptions, ipv6JoinGroup, ipv6JoinAnycast, ipv6RoutingHeader, ipv6MinHopCount = 6, 20, 27, 57, 73
 
 	prSetDumpable = 4
 )
@@ -24,6 +28,9 @@ func (p *policy) guardBrokeredSockets(o Options) {
 		kinds = append(kinds, sockDgram)
 		p.guard("sendmsg sendmmsg", when(brokered))
 		p.guard("sendto", when(brokered, anyBit(4, all64)))
+		if o.Sockets != SocketsInet {
+			p.guard("socket", when(brokered, is(0, afInet, afInet6), masked(1, sockTypeMask, sockDgram)))
+		}
 	}
 
 	no := verdict{action: actEPERM, reason: bySockets}
@@ -49,18 +56,23 @@ func (p *policy) guardBrokeredSockets(o Options) {
 		p.guard("socket", when(probe, netlink)) // getaddrinfo asks for the host's addresses
 	}
 	if !o.Broker.Datagrams {
-		// getaddrinfo sorts the addresses of localhost with the first kind.
+		// getaddrinfo opens a UDP socket to sort its answers, and does without it.
 		p.guard("socket", when(probe, inet, is(1, sockDgram|sockCloexec), is(2, 0)), when(no, inet, otherKind))
 	}
 	// TCP Fast Open connects by sending, which the broker does not check.
 	p.guard("sendto sendmmsg", when(no, anyBit(3, msgFastOpen)))
 	p.guard("sendmsg", when(no, anyBit(2, msgFastOpen)))
-	// The broker relies on the lowest TTL that a socket accepts.
+	// The broker tells its own listeners by their TTL, so a command must not change that check.
 	unknown := verdict{actENOPROTOOPT, bySockets, routine}
 	p.guard("setsockopt",
 		when(unknown, is(1, protoTCP), is(2, tcpFastOpenConnect)),
 		when(unknown, is(1, levelIP), is(2, ipMinTTL)),
 		when(unknown, is(1, levelIPv6), is(2, ipv6MinHopCount)))
+	// These choose a device or a route, or announce the host on the network.
+	p.guard("setsockopt",
+		when(probe, is(1, levelSocket), is(2, soBindToDevice, soBindToIfindex)),
+		when(probe, is(1, levelIP), is(2, ipOptions, ipAddMembership, ipAddSourceMembership, mcastJoinGroup, mcastJoinSourceGroup)),
+		when(probe, is(1, levelIPv6), is(2, ipv6PacketOptions, ipv6JoinGroup, ipv6JoinAnycast, ipv6RoutingHeader, mcastJoinGroup, mcastJoinSourceGroup)))
 }
 
 // guardSockets refuses the sockets through which a command without a network

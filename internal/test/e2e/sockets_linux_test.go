@@ -161,6 +161,12 @@ u.sendmsg([b"t", b"", b"wo"], [], 0, peer); print(data, v.recv(9))
 v.connect(u.getsockname()); v.send(b"three"); print(u.recv(9), attempt(v.sendmsg, [bytes(70000)]))
 d = socket(AF_UNIX, SOCK_DGRAM); d.bind("d"); print(socket(AF_UNIX, SOCK_DGRAM).sendto(b"four", "d"), d.recv(9))
 
+import ctypes
+words = [ctypes.create_string_buffer(w, len(w)) for w in (b"five", b"sixteen")]
+vectors = [ctypes.create_string_buffer(struct.pack("PN", ctypes.addressof(w), len(w))) for w in words]
+headers = ctypes.create_string_buffer(b"".join(struct.pack("PIPNPNi4xI4x", 0, 0, ctypes.addressof(i), 1, 0, 0, 0, 0) for i in vectors))
+print(ctypes.CDLL(None).sendmmsg(v.fileno(), headers, 2, 0), struct.unpack_from("56xI60xI", headers), u.recv(9), u.recv(9))
+
 a, b = socketpair(); r, w = os.pipe(); send_fds(a, [b"x"], [w]); os.close(w)
 with open(recv_fds(b, 9, 1)[1][0], "w") as f: f.write("passed")
 print(open(r).read(), attempt(send_fds, a, [b"x"], [999]), attempt(send_fds, a, [b"x"], [-1]))

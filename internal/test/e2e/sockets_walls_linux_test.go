@@ -147,6 +147,68 @@ print(server(("0.0.0.0", 0)).getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16))`
 	}
 }
 
+func TestDatagramsStayOnLoopback(t *testing.T) {
+	// A connected socket hears one source address, and a sender can pick its own.
+	peer := &net.UDPAddr{IP: net.IPv4(127, 0, 0, 2), Port: freeUDPPort(t)}
+	connected, err := net.DialUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}, peer)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer connected.Close()
+	host := hostServer{connected, strconv.Itoa(connected.LocalAddr().(*net.UDPAddr).Port)}
+	const script = `
+import ctypes
+def udp(): return socket(type=SOCK_DGRAM)
+def device(s): return s.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16).rstrip(b"\0").decode() or "any"
+s = udp(); attempt(s.send, b"x"); print(device(s))
+s.connect(("127.0.0.1", s.getsockname()[1])); ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16); print(device(s))
+print(attempt(s.setsockopt, SOL_SOCKET, SO_BINDTODEVICE, b"lo"))
+print(attempt(udp().setsockopt, IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton("239.1.1.1") + inet_aton("127.0.0.1")))
+s = udp(); s.bind(("", int(sys.argv[2]))); print(attempt(s.sendto, b"x", ("127.0.0.3", int(sys.argv[2]))))
+IP_PKTINFO = 8
+source = [(IPPROTO_IP, IP_PKTINFO, bytes(4) + inet_aton("127.0.0.2") + bytes(4))]
+print(attempt(s.sendmsg, [b"x"], source, 0, ("127.0.0.1", int(sys.argv[1]))))`
+	results := func(sb *sandbox.Sandbox) string {
+		return strings.Join(strings.Fields(string(socketScript(t, sb, script, host.address, strconv.Itoa(peer.Port)).Stdout)), " ")
+	}
+	if got := results(withoutNamespaces(t, sandbox.WithHostScratch())); got != "lo lo EPERM EPERM ENETUNREACH EACCES" || host.reached() {
+		t.Errorf("inside: %s; the host's socket was reached: %v", got, host.reached())
+	}
+	if got := results(withoutTheBroker(t)); got != "any any ok ok ok ok" {
+		t.Errorf("outside: %s", got)
+	}
+	eventually(t, "the socket is reached without the sandbox", host.reached)
+}
+
+func freeUDPPort(t *testing.T) int {
+	t.Helper()
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	return conn.LocalAddr().(*net.UDPAddr).Port
+}
+
+func TestWaitingSendsHoldFewOfTheCallersDescriptors(t *testing.T) {
+	testenv.Heavy(t)
+	s := openSession(t, withoutNamespaces(t, sandbox.WithHostScratch()))
+	needInside(t, s, "python3")
+	startReady(t.Context(), t, s, sandbox.Command("python3", "-uS", "-c", socketPrelude+`
+a, b = socketpair()
+while attempt(a.send, bytes(65536), MSG_DONTWAIT) == "ok": pass
+passed = os.open("passed", os.O_CREAT)
+for _ in range(4): threading.Thread(target=send_fds, args=(a, [b"x"], [passed] * 200)).start()
+time.sleep(0.3); print("ready")`))
+	eventually(t, "the caller holds no copy of the passed file", func() bool {
+		links, _ := filepath.Glob("/proc/self/fd/*")
+		return !slices.ContainsFunc(links, func(link string) bool {
+			target, _ := os.Readlink(link)
+			return filepath.Base(target) == "passed"
+		})
+	})
+}
+
 // The kernel repeats a SYN that met a full backlog, long after the broker's check.
 func TestLocalSocketsDoNotReachALaterServer(t *testing.T) {
 	testenv.Slow(t)
@@ -222,7 +284,7 @@ func TestLocalSocketsIgnoreAChangedAddress(t *testing.T) {
 	host := serveOnHost(t, "tcp4", "127.0.0.1:0")
 	race := role("race-connect", host.address, rounds)
 	race.Env = append(race.Env, "GOMAXPROCS=4")
-	res := runCmd(t, withoutNamespaces(t, withSelf(), sandbox.WithHostScratch()), race)
+	res := runCmd(t, withoutNamespaces(t, sandbox.WithHostScratch()), race)
 	var connected, refused int
 	if _, err := fmt.Sscan(string(res.Stdout), &connected, &refused); err != nil || connected == 0 || refused == 0 {
 		t.Errorf("the broker did not see both addresses: %s%s", res.Stdout, res.Stderr)

@@ -48,7 +48,8 @@ type Broker struct {
 	waiting chan struct{}
 	own     own
 	held    held
-	// connecting keeps one handshake from lifting the TTL that another requires.
+	// Two threads may connect one socket. Without this lock, the end of one's handshake
+	// could remove the TTL check (see ownTTL) that the other has just set.
 	connecting sync.Mutex
 
 	mu     sync.Mutex
@@ -80,7 +81,8 @@ func (b *Broker) Close() {
 	b.cancel()
 	b.held.close()
 	b.own.diag.close()
-	// A call can be stuck in the kernel, if a command made its socket block just in time.
+	// The wait is bounded, because a command can clear O_NONBLOCK between the broker's setting
+	// it and making its call. That call then waits in the kernel.
 	for start := time.Now(); len(b.waiting) > 0 && time.Since(start) < time.Second; {
 		time.Sleep(time.Millisecond)
 	}
@@ -181,6 +183,8 @@ func (r *request) listen(s socket) error {
 
 func (r *request) connect(s socket, address []byte) error {
 	switch {
+	case familyOf(address) == unix.AF_UNSPEC && s.isInet() && !s.isTCP():
+		return r.disconnectUDP(s, address)
 	case familyOf(address) == unix.AF_UNSPEC: // this only disconnects
 	case s.family == unix.AF_UNIX:
 		return r.connectUnix(s, address)

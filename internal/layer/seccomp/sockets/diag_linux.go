@@ -26,7 +26,8 @@ var native = binary.NativeEndian
 
 // found is a socket that the kernel has described.
 type found struct {
-	cookie uint64 // never reused, unlike an inode number
+	cookie  uint64     // never reused, unlike an inode number
+	address netip.Addr // of an IP socket
 	// The rest is for a Unix socket.
 	kind int
 	name string // starts with a zero byte if it is abstract
@@ -64,22 +65,22 @@ func unixQuery(states uint32) []byte {
 	return q
 }
 
-// receiver returns the cookie of the socket that would get a packet on loopback, or 0 if
-// none would. from may be zero.
-func (d *diag) receiver(protocol uint8, from, to netip.AddrPort) (uint64, error) {
-	q := inetQuery(unix.AF_INET6, protocol, anyState)
-	if to.Addr().Is4() {
+// udpSockets returns the UDP sockets that have a port.
+func (d *diag) udpSockets(family uint8, port uint16) ([]found, error) {
+	q := inetQuery(family, unix.IPPROTO_UDP, anyState)
+	binary.BigEndian.PutUint16(q[8:], port)
+	return d.dump(q)
+}
+
+// listener returns the cookie of the socket that would accept a TCP connection on loopback,
+// or 0 if none would.
+func (d *diag) listener(at netip.AddrPort) (uint64, error) {
+	q := inetQuery(unix.AF_INET6, unix.IPPROTO_TCP, anyState)
+	if at.Addr().Is4() {
 		q[0] = unix.AF_INET
 	}
-	// A TCP query starts with the receiver's address, and a UDP query with the sender's.
-	first, second := to, from
-	if protocol == unix.IPPROTO_UDP {
-		first, second = from, to
-	}
-	binary.BigEndian.PutUint16(q[8:], first.Port())
-	binary.BigEndian.PutUint16(q[10:], second.Port())
-	copy(q[12:28], first.Addr().AsSlice())
-	copy(q[28:44], second.Addr().AsSlice())
+	binary.BigEndian.PutUint16(q[8:], at.Port())
+	copy(q[12:28], at.Addr().AsSlice())
 	native.PutUint32(q[44:], loopbackIndex)
 	list, err := d.ask(q, 0)
 	if errors.Is(err, unix.ENOENT) {
@@ -146,8 +147,11 @@ func (d *diag) read() ([]syscall.NetlinkMessage, error) {
 
 func parseFound(data []byte) found {
 	cookieAt := func(i int) uint64 { return uint64(native.Uint32(data[i:])) | uint64(native.Uint32(data[i+4:]))<<32 }
-	if data[0] != unix.AF_UNIX {
-		return found{cookie: cookieAt(44)}
+	switch data[0] {
+	case unix.AF_INET:
+		return found{cookie: cookieAt(44), address: netip.AddrFrom4([4]byte(data[8:]))}
+	case unix.AF_INET6:
+		return found{cookie: cookieAt(44), address: netip.AddrFrom16([16]byte(data[8:])).Unmap()}
 	}
 	f := found{cookie: cookieAt(8), kind: int(data[1])}
 	for attrs := data[16:]; len(attrs) >= unix.NLA_HDRLEN; {

@@ -43,11 +43,10 @@ type heldSocket struct {
 	seenAt string
 }
 
-// makeSocket answers socket(2).
+// makeSocket answers socket(2), for a broker that holds sockets and for every UDP socket.
 func (r *request) makeSocket() error {
 	family, flags, protocol := int(int32(r.Args[0])), int(int32(r.Args[1])), int(int32(r.Args[2]))
 	s := socket{family: family, kind: flags &^ (unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC)}
-	var status unix.Stat_t
 	err := unprivileged(func() (err error) {
 		s.fd, err = unix.Socket(family, flags|unix.SOCK_CLOEXEC, protocol)
 		return err
@@ -56,11 +55,13 @@ func (r *request) makeSocket() error {
 		return err
 	}
 	r.opened = append(r.opened, s.fd)
-	if err := unix.Fstat(s.fd, &status); err != nil {
-		return err
+	if r.b.Powers.MakesSockets {
+		s.inode, err = r.b.held.add(s)
+	} else {
+		// Even a send without an address gives a UDP socket a port, and the broker does not see that call.
+		err = keepToLoopback(s)
 	}
-	s.inode = status.Ino
-	if err := r.b.held.add(s); err != nil {
+	if err != nil {
 		return err
 	}
 	theirs, err := r.ReplyWithFile(s.fd, flags&unix.SOCK_CLOEXEC != 0)
@@ -120,18 +121,24 @@ func duplicate(s socket) (_ socket, err error) {
 	return s, err
 }
 
-func (h *held) add(s socket) error {
+// add keeps a copy of s, and returns its inode.
+func (h *held) add(s socket) (uint64, error) {
+	var status unix.Stat_t
+	if err := unix.Fstat(s.fd, &status); err != nil {
+		return 0, err
+	}
+	s.inode = status.Ino
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.sockets) == maxHeld {
 		h.sweepLocked()
 	}
 	if h.closed || len(h.sockets) == maxHeld {
-		return unix.ENOBUFS
+		return 0, unix.ENOBUFS
 	}
 	s, err := duplicate(s)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if h.sockets == nil {
 		h.sockets = map[uint64]*heldSocket{}
@@ -140,7 +147,7 @@ func (h *held) add(s socket) error {
 	if h.timer == nil {
 		h.timer = time.AfterFunc(sweepEvery, h.sweepOnTime)
 	}
-	return nil
+	return s.inode, nil
 }
 
 func (h *held) sawAt(inode uint64, link string) {

@@ -129,7 +129,7 @@ func (r *request) prepareLocal(s socket, at netip.AddrPort) error {
 	// With SO_REUSEPORT, or SO_REUSEADDR for UDP, the kernel would let the socket share a
 	// port with the host's server, and take its clients.
 	for _, ip := range overlapping {
-		switch whose, err := r.b.ownerOf(s, netip.AddrPort{}, netip.AddrPortFrom(ip, at.Port())); {
+		switch whose, err := r.b.ownerOf(s, netip.AddrPortFrom(ip, at.Port())); {
 		case err != nil:
 			return err
 		case whose == theHost:
@@ -157,12 +157,11 @@ const (
 )
 
 // ownerOf says whose socket would get what a socket like s sends to an address.
-func (b *Broker) ownerOf(s socket, from, to netip.AddrPort) (owner, error) {
-	protocol := uint8(unix.IPPROTO_UDP)
-	if s.isTCP() {
-		protocol = unix.IPPROTO_TCP
+func (b *Broker) ownerOf(s socket, to netip.AddrPort) (owner, error) {
+	if !s.isTCP() {
+		return b.udpOwner(to)
 	}
-	cookie, err := b.own.diag.receiver(protocol, from, to)
+	cookie, err := b.own.diag.listener(to)
 	switch {
 	case err != nil || cookie == 0:
 		return nobody, err
@@ -173,12 +172,14 @@ func (b *Broker) ownerOf(s socket, from, to netip.AddrPort) (owner, error) {
 }
 
 // reach says whose socket has a destination. It refuses the host's, and the network.
-func (r *request) reach(s socket, from, to netip.AddrPort) (owner, error) {
+func (r *request) reach(s socket, to netip.AddrPort) (owner, error) {
 	denial := spec.Denial{Kind: spec.DeniedHost, Name: to.String()}
 	if !r.b.InForce.Egress {
 		denial.Advice = spec.Advice{Kind: spec.ShareNetwork}
 	}
-	if !to.Addr().IsLoopback() {
+	// A NAT rule can lead from an address where nothing listens to a host's server, as from
+	// 127.0.0.11 to Docker's resolver. TCP has ownTTL against that, and UDP has nothing.
+	if ip := to.Addr(); !ip.IsLoopback() || !s.isTCP() && ip != loopbackLike(ip) {
 		denial.Detail = "the sandbox has no network"
 		if r.b.InForce.Egress {
 			denial.Detail = "without namespaces, only a client that uses the proxy in HTTPS_PROXY can reach the allowed hosts"
@@ -190,7 +191,7 @@ func (r *request) reach(s socket, from, to netip.AddrPort) (owner, error) {
 		}
 		return nobody, unix.ENETUNREACH
 	}
-	whose, err := r.b.ownerOf(s, from, to)
+	whose, err := r.b.ownerOf(s, to)
 	if whose != theHost {
 		return whose, err
 	}
@@ -200,32 +201,4 @@ func (r *request) reach(s socket, from, to netip.AddrPort) (owner, error) {
 	}
 	r.denials.Add(denial)
 	return whose, unix.EACCES
-}
-
-// checkUDP returns nil if s may connect or send to an address.
-func (r *request) checkUDP(s socket, address []byte) error {
-	if r.b.Spec.HostNetwork {
-		return nil
-	}
-	to, err := parseDestination(address)
-	if err == nil {
-		err = r.b.adopt(s)
-	}
-	if err != nil {
-		return err
-	}
-	// The sender's address matters, because a connected socket hears only its peer.
-	from := netip.AddrPortFrom(loopbackLike(to.Addr()), 0)
-	var ip netip.Addr
-	switch name, _ := unix.Getsockname(s.fd); name := name.(type) {
-	case *unix.SockaddrInet4:
-		ip, from = netip.AddrFrom4(name.Addr), netip.AddrPortFrom(from.Addr(), uint16(name.Port))
-	case *unix.SockaddrInet6:
-		ip, from = netip.AddrFrom16(name.Addr).Unmap(), netip.AddrPortFrom(from.Addr(), uint16(name.Port))
-	}
-	if ip.IsLoopback() {
-		from = netip.AddrPortFrom(ip, from.Port())
-	}
-	_, err = r.reach(s, from, to)
-	return err
 }

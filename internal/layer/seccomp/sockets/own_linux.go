@@ -20,8 +20,8 @@ type own struct {
 }
 
 type ownSocket struct {
-	inode  uint64 // as in socket
-	missed bool   // by the last pruning
+	inode  uint64 // set only if the broker holds sockets
+	missed bool   // the last pruning did not find it
 }
 
 // add records a socket.

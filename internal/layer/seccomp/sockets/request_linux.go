@@ -37,6 +37,7 @@ type request struct {
 
 	value   int // what the call returns, unless it fails
 	replied bool
+	moved   time.Time // when the call began to wait, or last sent something
 	// rest is set by a call that has to wait. It runs on a goroutine of its own, so that
 	// the command's other calls are answered meanwhile.
 	rest func() error
@@ -141,8 +142,9 @@ func (r *request) retry(s socket, timedOut error, attempt func() error) error {
 		return err
 	}
 	deadline := s.deadline()
+	r.moved = time.Now()
 	r.rest = func() error {
-		return r.b.poll(func() error {
+		return r.b.poll(&r.moved, func() error {
 			if err := attempt(); !errors.Is(err, errNotYet) {
 				return err
 			}
@@ -158,8 +160,8 @@ func (r *request) retry(s socket, timedOut error, attempt func() error) error {
 	return nil
 }
 
-// interruption returns the error with which a waiting signal ends the call, or errNotYet.
-// The kernel does not interrupt a call that a supervisor has taken up.
+// interruption returns errNotYet, unless the thread has a signal pending. Once the broker has
+// received a call, signals do not interrupt it, so the broker has to end it with this error.
 func (r *request) interruption() error {
 	status := r.thread().Status()
 	signals := func(field string) uint64 {
@@ -171,21 +173,22 @@ func (r *request) interruption() error {
 	case forThread != 0, forProcess != 0 && status.Field("Threads") == "1":
 		return errRestart
 	case forProcess != 0 && status.Field("Tgid") == status.Field("Pid"):
-		// The kernel prefers this thread, but may have chosen another. It would then
-		// pass errRestart on to the program.
+		// A signal to a process usually goes to its first thread. If it went to another,
+		// the program would see errRestart as an errno, which no program expects.
 		return unix.EINTR
 	}
 	return errNotYet
 }
 
 // poll calls attempt until that returns anything but errNotYet. It sleeps in between,
-// because poll(2) would take one of the caller's threads for each call that waits.
-func (b *Broker) poll(attempt func() error) error {
-	for start := time.Now(); ; {
+// because poll(2) would take one of the caller's threads for each call that waits. The
+// sleeps grow with the time since the last progress, which attempt may update.
+func (b *Broker) poll(progress *time.Time, attempt func() error) error {
+	for {
 		select {
 		case <-b.ctx.Done():
 			return errAbandoned
-		case <-time.After(min(shortestWait+time.Since(start)/4, longestWait)):
+		case <-time.After(min(shortestWait+time.Since(*progress)/4, longestWait)):
 		}
 		if err := attempt(); !errors.Is(err, errNotYet) {
 			return err

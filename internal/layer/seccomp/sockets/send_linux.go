@@ -3,6 +3,8 @@ package sockets
 import (
 	"errors"
 	"os"
+	"slices"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +25,7 @@ type message struct {
 	name, control []byte
 	data          []unix.RemoteIovec // what is still to be sent, in the command's memory
 	sent          int
+	blocked       bool // an attempt has found the socket full
 }
 
 func (r *request) sendto(s socket) error {
@@ -35,7 +38,7 @@ func (r *request) sendto(s socket) error {
 }
 
 func (r *request) sendmsg(s socket) error {
-	m, err := r.readMessage(s, r.Args[1])
+	m, err := r.readMessage(r.Args[1])
 	if err != nil {
 		return err
 	}
@@ -50,34 +53,35 @@ func (r *request) sendOne(s socket, m *message, flags int) error {
 }
 
 func (r *request) sendmmsg(s socket) error {
-	// Unlike a process id, an open file cannot come to mean another process.
+	// Each message's length is written back through this file. A write by process id could
+	// hit another process, if this one died and its id were reused.
 	memory, err := unix.Open(r.thread().Path("mem"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	r.opened = append(r.opened, memory)
-	count, keep := int(min(uint32(r.Args[2]), maxVectors)), len(r.opened)
+	done, count := 0, int(min(uint32(r.Args[2]), maxVectors))
 	var m *message
 	return r.reportProgress(r.retry(s, unix.EAGAIN, func() (err error) {
-		for r.value < count {
-			header := r.Args[1] + uint64(r.value)*sizeofMmsghdr
+		for ; done < count; done++ {
+			header := r.Args[1] + uint64(done)*sizeofMmsghdr
 			if m == nil {
-				if m, err = r.readMessage(s, header); err != nil {
+				if m, err = r.readMessage(header); err != nil {
 					return err
 				}
 			}
-			if err = r.send(s, m, int(int32(r.Args[3]))); err != nil && (m.sent == 0 || errors.Is(err, errNotYet)) {
+			if err = r.send(s, m, int(int32(r.Args[3]))); err != nil && m.sent == 0 {
 				return err
 			}
+			// A message that is partly sent counts, in case a signal or a timeout ends the call.
 			if _, err := unix.Pwrite(memory, native.AppendUint32(nil, uint32(m.sent)), int64(header+unix.SizeofMsghdr)); err != nil {
 				return unix.EFAULT
 			}
-			r.value++
+			r.value = done + 1
 			if err != nil {
 				return err
 			}
 			m = nil
-			r.closeFrom(keep)
 		}
 		return nil
 	}))
@@ -99,7 +103,7 @@ func (r *request) reportProgress(err error) error {
 }
 
 // readMessage copies a struct msghdr, and all that it points to but the data.
-func (r *request) readMessage(s socket, address uint64) (m *message, err error) {
+func (r *request) readMessage(address uint64) (m *message, err error) {
 	var header [unix.SizeofMsghdr]byte
 	if err := r.read(address, header[:]); err != nil {
 		return nil, err
@@ -131,10 +135,7 @@ func (r *request) readMessage(s socket, address uint64) (m *message, err error) 
 		m.data = append(m.data, unix.RemoteIovec{Base: uintptr(native.Uint64(list)), Len: length})
 	}
 	m.control = make([]byte, control)
-	if err := r.read(field(unsafe.Offsetof(layout.Control)), m.control); err != nil {
-		return nil, err
-	}
-	return m, r.translateControl(s, m.control)
+	return m, r.read(field(unsafe.Offsetof(layout.Control)), m.control)
 }
 
 // translateControl makes the command's control messages fit to come from the broker. It
@@ -191,7 +192,20 @@ func leavesLoopback(level, kind uint32, data []byte) bool {
 // send sends as much of a message as it can without waiting.
 func (r *request) send(s socket, m *message, flags int) error {
 	if flags&unix.MSG_ZEROCOPY != 0 {
-		return unix.ENOBUFS // programs then send without it
+		if on, _ := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_ZEROCOPY); on != 0 {
+			return unix.ENOBUFS // programs then send without it
+		}
+		flags &^= unix.MSG_ZEROCOPY
+	}
+	if m.blocked && !s.writable() {
+		return errNotYet
+	}
+	// The copies of passed descriptors are made anew for each attempt. Calls that wait
+	// could otherwise use up the caller's descriptors.
+	defer r.closeFrom(len(r.opened))
+	control := slices.Clone(m.control)
+	if err := r.translateControl(s, control); err != nil {
+		return err
 	}
 	for {
 		chunk, whole, err := r.readChunk(m)
@@ -203,12 +217,13 @@ func (r *request) send(s socket, m *message, flags int) error {
 		}
 		var n int
 		write := func(name []byte) (err error) {
-			n, err = s.sendmsg(name, chunk, m.control, flags|unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+			n, err = s.sendmsg(name, chunk, control, flags|unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 			return err
 		}
 		err = r.withDestination(s, m.name, write)
 		switch {
 		case errors.Is(err, unix.EAGAIN) && flags&unix.MSG_DONTWAIT == 0 && s.blocks():
+			m.blocked = true
 			return errNotYet
 		case errors.Is(err, unix.EPIPE) && s.kind == unix.SOCK_STREAM && flags&unix.MSG_NOSIGNAL == 0 && m.sent == 0:
 			if process := r.process(); r.Waiting() {
@@ -219,6 +234,7 @@ func (r *request) send(s socket, m *message, flags int) error {
 			return err
 		}
 		m.advance(n)
+		control, r.moved = nil, time.Now()
 		if whole && n == len(chunk) {
 			return nil
 		}

@@ -34,6 +34,12 @@ func (s socket) blocks() bool {
 	return flags&unix.O_NONBLOCK == 0
 }
 
+// writable reports whether a send could make progress, or fail.
+func (s socket) writable() bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, 0)
+	return n > 0 || err != nil
+}
+
 // deadline returns when a blocking call that starts now times out, or zero for never.
 func (s socket) deadline() time.Time {
 	timeout, err := unix.GetsockoptTimeval(s.fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO)

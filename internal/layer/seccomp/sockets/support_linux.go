@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	gapNoBroker     spec.GapID = "no-local-sockets"
-	gapSharedPorts  spec.GapID = "shared-ports"
-	gapNoDatagrams  spec.GapID = "no-datagrams"
-	gapConnectedUDP spec.GapID = "connected-udp"
+	gapNoBroker    spec.GapID = "no-local-sockets"
+	gapSharedPorts spec.GapID = "shared-ports"
+	gapNoDatagrams spec.GapID = "no-datagrams"
+	gapUDP         spec.GapID = "shared-udp"
 )
 
 // Check says what a broker can do for a policy on this host. The error says why there can
@@ -27,7 +27,8 @@ func Check(s *spec.Spec, listens bool) (spec.BrokerPowers, error) {
 		return spec.BrokerPowers{}, errors.New("an outer sandbox holds the only seccomp listener")
 	}
 	powers, err := hostPowers()
-	powers.Datagrams = err == nil && s.HostScratch && !powers.MakesSockets && findsUDP()
+	// Before Linux 5.19, a signal can make a command miss the result of a send.
+	powers.Datagrams = err == nil && s.HostScratch && !powers.MakesSockets && kernel.Running().AtLeast(5, 19) && findsUDP()
 	return powers, err
 }
 
@@ -78,6 +79,6 @@ func Describe(row *spec.LayerStatus, s *spec.Spec, p spec.BrokerPowers, lack err
 		return
 	}
 	row.AddGap(gapSharedPorts, "loopback ports and abstract socket names are the host's, so a command can take a free one, and the host's programs can connect to it")
-	row.AddGapIf(p.Datagrams, gapConnectedUDP, "a UDP socket that is connected to a free loopback port reaches a host program that binds that port later")
-	row.AddGapIf(s.HostScratch && !p.Datagrams, gapNoDatagrams, "UDP and Unix datagram sockets are refused, because they need pidfd_getfd and the udp_diag module")
+	row.AddGapIf(p.Datagrams, gapUDP, "a UDP socket can reach a host program that later binds its peer's port, and can share a port that the kernel picks with a host program that allows sharing")
+	row.AddGapIf(s.HostScratch && !p.Datagrams, gapNoDatagrams, "UDP and Unix datagram sockets are refused, because they need Linux 5.19, pidfd_getfd and the udp_diag module")
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -66,7 +67,7 @@ func (h *handshake) prepare(r *request, address []byte) error {
 	if err := h.b.checkPort(h.b.Spec.Landlock.Connect, to.Port()); err != nil || h.b.Spec.HostNetwork {
 		return err
 	}
-	switch whose, err := r.reach(h.s, netip.AddrPort{}, to); {
+	switch whose, err := r.reach(h.s, to); {
 	case err != nil:
 		return err
 	case whose == nobody:
@@ -93,8 +94,9 @@ func (h *handshake) advance() error {
 		if !h.toOwn.IsValid() {
 			return errNotYet
 		}
-		// The client would never hear a refusal, which has the usual TTL.
-		if whose, _ := h.b.ownerOf(h.s, netip.AddrPort{}, h.toOwn); whose == theSandbox {
+		// If the listener has closed, the kernel's refusal has the usual TTL, and the client
+		// drops it. So the broker ends the handshake.
+		if whose, _ := h.b.ownerOf(h.s, h.toOwn); whose == theSandbox {
 			return errNotYet
 		}
 		h.s.disconnect()
@@ -105,7 +107,7 @@ func (h *handshake) advance() error {
 	if !h.toOwn.IsValid() {
 		return nil
 	}
-	// Nor would it hear the reset that follows a write to a closed peer.
+	// Later resets have the usual TTL too, and the client has to hear those.
 	return requireTTL(h.s, 0)
 }
 
@@ -121,7 +123,7 @@ func (h handshake) watch() bool {
 	}
 	started := h.b.inBackground(func() {
 		defer unix.Close(h.s.fd)
-		_ = h.b.poll(h.advance)
+		_ = h.b.poll(new(time.Now()), h.advance)
 	})
 	if !started {
 		_ = unix.Close(h.s.fd)

@@ -40,8 +40,10 @@ func isPath(name string) bool { return name != "" && name[0] != 0 }
 // inCommand returns a path that means to any process what name means to the command.
 // Programs go through /proc/self/fd to shorten a path.
 func (r *request) inCommand(name string) string {
-	if rest, ok := strings.CutPrefix(name, "/proc/self/"); ok && r.PID != 0 {
-		return r.thread().Path(rest)
+	for prefix, within := range map[string]string{"/proc/self/": "", "/proc/thread-self/": "", "/dev/fd/": "fd/"} {
+		if rest, ok := strings.CutPrefix(name, prefix); ok && r.PID != 0 {
+			return r.thread().Path(within + rest)
+		}
 	}
 	return name
 }
