@@ -101,6 +101,9 @@ func checkHost(ctx context.Context, c *machineConfig) (jail.Binaries, error) {
 	if !ids.Root() {
 		return jail.Binaries{}, unsupported(errors.New("the jailer needs root"), "run as root")
 	}
+	if err := checkStart(c.Start); err != nil {
+		return jail.Binaries{}, err
+	}
 	late := unsupported(errors.New("firecracker or its jailer did not tell its version in time"), "install them again")
 	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, late)
 	defer cancel()

@@ -64,6 +64,10 @@ type Machine struct {
 // launch brings a guest up in the way that start names. outputs are the files
 // for a template's snapshot of it, or nil.
 func (l *launcher) launch(ctx context.Context, t *template, start firecracker.Start, outputs []jail.File) (*Machine, error) {
+	// The sysctl may have changed since New, and a refusal must not pass for a corrupt snapshot.
+	if err := checkStart(start); err != nil {
+		return nil, err
+	}
 	m := &Machine{launcher: l, template: t}
 	m.client = proto.NewClient(m.dialGuest, l.config.Timeout, m.explain)
 	err := m.startVMM(ctx, start, outputs)

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,7 +64,8 @@ func boot() error {
 	s.enter("/disk")
 	s.mount("proc", "/proc", "proc", inert, "")
 	s.mount("sysfs", "/sys", "sysfs", inert, "")
-	s.mount("cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "favordynmods")
+	// The option makes it quicker to move a process between cgroups, since Linux 6.0.
+	s.mountPreferring("cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "favordynmods")
 	s.mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666")
 	s.mount(rootDisk, imageDir, "erofs", unix.MS_RDONLY|unix.MS_NODEV, "")
 	s.do("make "+stateDir, func() error { return os.Mkdir(stateDir, 0o755) })
@@ -118,6 +120,19 @@ func (s *steps) mount(source, target, kind string, flags uintptr, options string
 		}
 		return unix.Mount(source, target, kind, flags, options)
 	})
+}
+
+// mountPreferring is mount with options that only make things faster. It leaves them out on a
+// kernel that does not know them.
+func (s *steps) mountPreferring(source, target, kind string, flags uintptr, options string) {
+	if s.err != nil {
+		return
+	}
+	s.mount(source, target, kind, flags, options)
+	if errors.Is(s.err, unix.EINVAL) {
+		s.err = nil
+		s.mount(source, target, kind, flags, "")
+	}
 }
 
 // enter makes the mount at dir the whole process's root.
