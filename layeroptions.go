@@ -17,9 +17,14 @@ func WithNamespaces(opts ...namespaces.Option) Option {
 	return namedOption(spec.WithNamespaces, func(c *config) error { return applyAll(&c.Namespaces, opts) })
 }
 
-// WithLandlock adjusts the Landlock layer, which is on by default.
+// WithLandlock adjusts the Landlock layer, which is on by default. It also keeps the
+// layer on at ABI 1, where a sandbox with namespaces would leave it out; see package
+// landlock.
 func WithLandlock(opts ...landlock.Option) Option {
-	return namedOption(spec.WithLandlock, func(c *config) error { return applyAll(&c.Landlock, opts) })
+	return namedOption(spec.WithLandlock, func(c *config) error {
+		c.Landlock.MinABI = max(c.Landlock.MinABI, 1)
+		return applyAll(&c.Landlock, opts)
+	})
 }
 
 // WithSeccomp sets the system call filter. The default is [seccomp.Default]. A

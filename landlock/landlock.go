@@ -23,6 +23,11 @@
 //	9    7.1    Unix sockets with a path
 //	10   7.2    UDP ports
 //
+// ABI 1, which Ubuntu 22.04 has, refuses every rename and link between directories
+// with EXDEV. That breaks cargo and git mv. So a sandbox with namespaces, whose
+// mounts enforce the same view, leaves Landlock out there unless the policy has
+// sandbox.WithLandlock. Without namespaces Landlock stays, and those calls fail.
+//
 // Below ABI 3, Landlock cannot stop a command from truncating a file. With
 // namespaces, read-only mounts stop it. Without them, seccomp refuses truncate(2)
 // for every path, and ftruncate(2) still works.

@@ -95,7 +95,9 @@ func (p *Policy) layers() []sandbox.Option {
 	ns.add(p.Namespaces.TempSize != 0, namespaces.TempSize(int64(p.Namespaces.TempSize)))
 
 	l := p.Landlock
-	rules := list[landlock.Option]{landlock.ReadOnly(l.ReadOnly...), landlock.ReadWrite(l.ReadWrite...)}
+	var rules list[landlock.Option]
+	rules.add(len(l.ReadOnly) > 0, landlock.ReadOnly(l.ReadOnly...))
+	rules.add(len(l.ReadWrite) > 0, landlock.ReadWrite(l.ReadWrite...))
 	// An empty list is passed on, so that the option rejects it. Dropping it here
 	// would allow every port.
 	rules.add(l.ConnectTCP != nil, landlock.ConnectTCP(l.ConnectTCP...))
@@ -103,7 +105,9 @@ func (p *Policy) layers() []sandbox.Option {
 	rules.add(l.MinABI != 0, landlock.MinABI(l.MinABI))
 
 	limits := cgroup.Limits{Memory: int64(p.Limits.Memory), CPUs: p.Limits.CPUs, PIDs: p.Limits.PIDs, Parent: p.Limits.CgroupParent}
-	return []sandbox.Option{sandbox.WithNamespaces(ns...), sandbox.WithLandlock(rules...), sandbox.WithCgroup(limits)}
+	opts := list[sandbox.Option]{sandbox.WithNamespaces(ns...), sandbox.WithCgroup(limits)}
+	opts.add(len(rules) > 0, sandbox.WithLandlock(rules...)) // naming the layer has a meaning of its own
+	return opts
 }
 
 func (w Workspace) option() (sandbox.Option, error) {

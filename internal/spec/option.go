@@ -40,6 +40,7 @@ var (
 	CgroupParent         = Option{"Limits.Parent", "--cgroup-parent"}
 	EgressAllowAddrs     = Option{"AllowAddrs (--allow-addr)", "--allow-addr"}
 	EgressHosts          = Option{"Hosts (--resolve)", "--resolve"}
+	LandlockMinABI       = Option{"WithLandlock", "landlock.min_abi = 1 in a policy file"}
 	VMMemory             = Option{"firecracker.Config.Memory", "vm.memory in a policy file"}
 	WorkspaceAt          = Option{"rootfs.At", "workspace.at"}
 	WorkspaceCommits     = Option{"rootfs.Commits", "--commits"}

@@ -110,7 +110,8 @@ type NamespaceSettings struct {
 type LandlockSettings struct {
 	Paths         []Grant
 	Connect, Bind []uint16
-	MinABI        int
+	// MinABI is at least 1 if the policy names the layer, and otherwise 0.
+	MinABI int
 }
 
 // MaxPaths bounds the grants of one sandbox. Each is a mount, and the kernel's

@@ -51,7 +51,12 @@ func Lacking(l Layer, err error) LayerStatus {
 type InForce struct {
 	Namespaces, Seccomp bool
 	// Egress says that the sandbox is connected to a gateway.
-	Egress   bool
+	Egress bool
+	// RootID says that commands can have the uid of the host's root, despite namespaces.
+	RootID bool
+	// NoUppers says that the state directory cannot hold an overlay's upper layer, so
+	// that a copy-on-write workspace is a copy, despite namespaces.
+	NoUppers bool
 	Landlock LandlockPowers
 	Broker   BrokerPowers
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -44,10 +45,12 @@ type Engine struct {
 	lacks map[spec.Layer]error
 
 	// The probes find these.
-	landlockABI int          // 0 when Landlock is not in force
+	landlockABI int          // 0 when Landlock is off or lacking
 	askedCgroup cgroup.Layer // with only the limits that the policy asks for
 	image       *image.Lease
 	egress      *egress.Layer
+	// borrowed is the host ids of a root caller's commands, if it has no idmapped mounts.
+	borrowed *ids.Owner
 
 	compiled
 
@@ -102,7 +105,7 @@ func (e *Engine) init(ctx context.Context) error {
 		return err
 	}
 	if e.uses(spec.Namespaces) {
-		err := e.compile(ctx, true)
+		err := e.compileIsolated(ctx)
 		if err == nil {
 			return nil
 		}
@@ -112,8 +115,7 @@ func (e *Engine) init(ctx context.Context) error {
 		if err := e.leaveOut(spec.Namespaces, err); err != nil {
 			return cmp.Or(e.checkWithoutNamespaces(ctx), err)
 		}
-		e.pool.Close() // it may hold the sandbox that tried the namespaces
-		e.root.Close()
+		e.discard()
 	}
 	err := e.compile(ctx, false)
 	if lack := e.lacks[spec.Namespaces]; err != nil && lack != nil && !spec.Lacks(err, "") {
@@ -158,11 +160,6 @@ func (e *Engine) probeLayers(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if e.Image != nil {
-		if e.image, err = e.Image.Acquire(ctx, e.Spec.User); err != nil {
-			return fmt.Errorf("image: %w", err)
-		}
-	}
 	// Outside a microVM, eBPF is a second wall where the host has it, and never required.
 	if e.Egress != nil && e.Spec.On(spec.EBPF) {
 		e.lacks[spec.EBPF] = egress.CheckEBPF()
@@ -185,7 +182,9 @@ func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
 	e.compiled = compiled{inForce: spec.InForce{
 		Namespaces: withNamespaces, Seccomp: e.uses(spec.Seccomp), Landlock: landlock.Powers(e.landlockABI),
 	}}
-	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce)
+	if e.leavesLandlockOut() {
+		e.inForce.Landlock = spec.LandlockPowers{}
+	}
 	e.landlock = landlock.New(&e.Spec, e.inForce)
 	e.coreDumps = seccomp.PrepareCoreDumps(&e.Spec)
 	if withNamespaces {
@@ -201,6 +200,19 @@ func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
 		return err
 	}
 	return e.rehearse(ctx)
+}
+
+func (e *Engine) leavesLandlockOut() bool {
+	return e.inForce.Namespaces && landlock.InTheWay(e.landlockABI, e.Spec.Landlock)
+}
+
+// discard undoes a compile that has failed.
+func (e *Engine) discard() {
+	e.pool.Close() // it may hold the sandbox that tried the namespaces
+	e.pool = backend.NewPool(0, e.prepareAndWait)
+	if e.root != nil {
+		e.root.Close()
+	}
 }
 
 // compileForCommands compiles what the prepare and seal stages do not read.

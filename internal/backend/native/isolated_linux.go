@@ -15,6 +15,8 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 // isolated is the set-up with namespaces. A sandbox has a root, processes and a
@@ -24,15 +26,19 @@ type isolated struct {
 	namespaces *namespaces.Set
 }
 
-// newIsolated also sets the engine's user and root.
+// newIsolated also sets the engine's user and root, and adds to its inForce.
 func newIsolated(e *Engine) (*isolated, error) {
-	user, err := namespaces.FindUser(&e.Spec, e.image)
+	user, err := namespaces.FindUser(&e.Spec, e.image, e.borrowed)
 	if err != nil {
 		return nil, err
 	}
+	e.inForce.RootID = user.ReachesRoot() && ids.Root()
+	e.inForce.NoUppers = !state.HoldsUppers(e.Spec.StateDir)
+	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce)
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
 	root := rootfs.New(rootfs.Config{
 		Spec: &e.Spec, Local: e.Local, Image: e.image, ImageName: e.imageName(), Mounts: true, UID: user.UID, GID: user.GID, IDs: user.IDs,
+		Privileged: user.Privileged(), NoUppers: e.inForce.NoUppers,
 	})
 	root.AddFiles(set.NetworkFiles())
 	if e.image == nil {
@@ -54,7 +60,7 @@ func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) err
 	var trying sync.WaitGroup
 	trying.Go(func() { errTrial = i.try(ctx) })
 	errRest := rest(seen)
-	errMaps := i.e.root.CheckIDMaps(ctx, seen)
+	errMaps := i.e.root.CheckGrants(ctx, seen)
 	if errors.Is(errMaps, client.ErrUserNamespace) {
 		errMaps = namespaces.DiagnoseStart(errMaps)
 	}
@@ -162,4 +168,5 @@ func (*isolated) commandEnded(cmd *process, status backend.Status) error {
 
 func (i *isolated) describe(row *spec.LayerStatus) {
 	namespaces.Describe(row, &i.e.Spec, i.e.inForce, nil)
+	i.e.user.Describe(row, i.e.inForce, i.e.image != nil)
 }

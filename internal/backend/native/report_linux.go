@@ -8,6 +8,8 @@ import (
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/sockets"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -33,6 +35,9 @@ func (e *Engine) Report() []spec.LayerStatus {
 			e.cgroup.Describe(&row, &e.Spec)
 		case spec.Landlock:
 			e.landlock.Describe(&row)
+			if e.leavesLandlockOut() {
+				landlock.DescribeLeftOut(&row)
+			}
 		case spec.Seccomp:
 			e.filter.Describe(&row, &e.Spec, e.inForce)
 			e.coreDumps.Describe(&row, &e.Spec, e.inForce)
@@ -122,6 +127,9 @@ func (e *Engine) try(ctx context.Context, l spec.Layer) error {
 func (e *Engine) tryOverlay(ctx context.Context) error {
 	if !e.inForce.Namespaces {
 		return &spec.UnsupportedError{Layer: spec.Overlay, Cause: errors.New("it needs namespaces"), Remedy: "see the remedy for namespaces"}
+	}
+	if e.inForce.NoUppers {
+		return rootfs.NoUppers("an image or a checkpoint", &e.Spec)
 	}
 	dir, err := os.MkdirTemp(e.Spec.StateDir, "sandbox-probe-")
 	if err != nil {

@@ -41,6 +41,7 @@ func newShared(e *Engine) (*shared, error) {
 			}
 		}
 	}
+	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce)
 	e.user = namespaces.Caller(&e.Spec)
 	e.root = rootfs.New(rootfs.Config{Spec: &e.Spec, Local: e.Local, Landlock: e.inForce.Landlock.On()})
 	return h, nil

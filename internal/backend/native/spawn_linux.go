@@ -67,6 +67,10 @@ func (p *process) connectStreams(steps *plan.Plan) {
 	}
 	if p.Stdin != nil {
 		p.stdin = pipe(0)
+	} else if p.s.e.user.Privileged() {
+		// The helper's /dev/null is on the host's writable mount, where its owner could change its mode.
+		steps.Open("open /dev/null", plan.A, plan.CWD, "/dev/null", unix.OpenHow{Flags: unix.O_RDWR, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		assign(plan.A.Arg(), 0)
 	}
 	if p.Stderr == nil {
 		p.stdout = pipe(1, 2)

@@ -53,7 +53,8 @@ func (l Layer) WithCeiling(s *spec.Spec, f spec.InForce) Layer {
 		return l
 	}
 	// Since Linux 5.14, RLIMIT_NPROC counts the processes of each user namespace apart.
-	l.rlimit = f.Namespaces && kernel.Running().AtLeast(5, 14)
+	// It does not bind the host's root.
+	l.rlimit = f.Namespaces && !f.RootID && kernel.Running().AtLeast(5, 14)
 	if l.rlimit || l.HasGroups() {
 		return l
 	}

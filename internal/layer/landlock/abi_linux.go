@@ -73,6 +73,19 @@ func Check(s spec.LandlockSettings) (int, error) {
 	return abi, nil
 }
 
+// InTheWay reports whether a sandbox with namespaces should leave Landlock out. The first ABI
+// refuses every rename and link between directories, which ordinary builds need, and the mounts
+// enforce the same view of the files. A policy that names the layer keeps it.
+func InTheWay(abi int, s spec.LandlockSettings) bool {
+	return abi > 0 && abi < ABIRefer && s.MinABI == 0
+}
+
+// DescribeLeftOut fills in the row of a layer that was InTheWay.
+func DescribeLeftOut(row *spec.LayerStatus) {
+	row.How = fmt.Sprintf("left out, because ABI 1 refuses renames between directories and the mounts enforce the same view; %s keeps it", spec.LandlockMinABI)
+	row.AddGap("devices", "a device in a read-only grant can be written to")
+}
+
 // Powers tells the other layers what Landlock restricts at an ABI, which is 0 if
 // Landlock is not in force.
 func Powers(abi int) spec.LandlockPowers {
@@ -90,7 +103,7 @@ func (p *Policy) Describe(row *spec.LayerStatus) {
 		id   spec.GapID
 		text string
 	}{
-		{ABIRefer, "reparenting", "renaming or linking between directories is always refused"},
+		{ABIRefer, "reparenting", "renaming or linking between directories always fails with EXDEV, which breaks cargo and git mv"},
 		{ABITruncate, "truncation", "truncating files is not restricted"},
 		{ABITCP, "tcp", "TCP ports cannot be limited"},
 		{ABIIoctl, "ioctl", "device ioctls are not restricted"},

@@ -18,6 +18,7 @@ import (
 type Trial struct {
 	ownNetwork bool
 	overlay    bool
+	privileged bool   // which takes further mounts
 	stateDir   string // which holds an overlay's upper directory
 }
 
@@ -25,7 +26,7 @@ var passed sync.Map // of Trial
 
 // Trial returns the trial that covers this set, with or without an overlay mount.
 func (n *Set) Trial(overlay bool) Trial {
-	t := Trial{ownNetwork: !n.Spec.HostNetwork}
+	t := Trial{ownNetwork: !n.Spec.HostNetwork, privileged: n.User.Privileged()}
 	if overlay {
 		t.overlay, t.stateDir = true, n.Spec.StateDir
 	}

@@ -35,7 +35,7 @@ func TestCloneFlags(t *testing.T) {
 }
 
 func TestDiagnosisGoesByTagAndNotByLabel(t *testing.T) {
-	set := Set{Spec: new(spec.Spec)}
+	set := Set{Spec: new(spec.Spec), User: &User{}}
 	for _, c := range []struct {
 		name        plan.Name
 		errno       unix.Errno

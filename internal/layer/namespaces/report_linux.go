@@ -13,6 +13,8 @@ const (
 	gapSetID          spec.GapID = "set-id-files"
 	gapHostNetwork    spec.GapID = "host-network"
 	gapNestedRoot     spec.GapID = "nested-root"
+	gapBorrowedID     spec.GapID = "borrowed-id"
+	gapReadOnlyProc   spec.GapID = "read-only-proc"
 	gapNoFileRules    spec.GapID = "no-file-rules"
 	gapFileMetadata   spec.GapID = "file-metadata"
 	gapNoPrivateFiles spec.GapID = "no-private-files"
@@ -29,7 +31,7 @@ const hostNetworkOpen = "the host's network is open, its loopback services inclu
 // SetIDReachesRoot reports whether a set-id file that a command made could land on
 // the host and belong to root there. Seccomp then has to refuse those modes.
 func SetIDReachesRoot(s *spec.Spec, f spec.InForce) bool {
-	return ids.AnyRoot() && (s.WritesHost() || s.Copies() || !f.Namespaces)
+	return ids.AnyRoot() && (s.WritesHost() || s.Copies() || s.CopyOnWrite() && f.NoUppers || !f.Namespaces)
 }
 
 // Describe fills in this layer's row of a report. Without namespaces, the row
@@ -47,8 +49,23 @@ func Describe(row *spec.LayerStatus, s *spec.Spec, f spec.InForce, unprotected [
 	}
 	row.Enforce("user, PID, mount, IPC, UTS" + network + " and cgroup; private root")
 	row.AddGapIf(s.HostNetwork, gapHostNetwork, hostNetworkOpen)
-	row.AddGapIf(os.Geteuid() == 0 && !ids.Root(), gapNestedRoot,
-		"the caller is root only of a user namespace, and the command keeps that id, so it can read root's files in the system's directories")
+}
+
+// Describe adds to the namespaces row what a root caller's commands can do with the ids that they have.
+func (u *User) Describe(row *spec.LayerStatus, f spec.InForce, hasImage bool) {
+	stranger, _ := ids.Stranger()
+	const rights = "in the grants, and towards any socket that it can reach"
+	switch {
+	case u.Borrowed == nil:
+		row.AddGapIf(os.Geteuid() == 0 && !u.IDs.ByRoot() && !hasImage, gapNestedRoot,
+			"the caller is root only of a user namespace, and the command keeps that id, so it can read root's files in the system's directories")
+	case u.ReachesRoot():
+		row.AddGap(gapBorrowedID, "without idmapped mounts the command can act as the caller's uid 0, without its capabilities, "+rights)
+		row.AddGapIf(!f.Seccomp, gapRootID, "without seccomp, that uid also opens root's keyrings and cgroups")
+	case *u.Borrowed != stranger:
+		row.AddGap(gapBorrowedID, fmt.Sprintf("without idmapped mounts the command acts as the host's %s %s", u.Borrowed, rights))
+	}
+	row.AddGapIf(u.Privileged(), gapReadOnlyProc, "to protect the kernel's settings from that id, all of /proc is read-only, /proc/self included")
 }
 
 func describeAbsence(row *spec.LayerStatus, s *spec.Spec, f spec.InForce, unprotected []string) {

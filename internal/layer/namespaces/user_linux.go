@@ -32,6 +32,8 @@ type User struct {
 	UID, GID uint32
 	// IDs maps the ids inside to the host's. It is zero without namespaces.
 	IDs ids.Map
+	// Borrowed is the host ids of a user whose map is ids.Borrowed, and otherwise nil.
+	Borrowed *ids.Owner
 
 	groups      []uint32
 	caps        uint32 // the capabilities that commands keep, as a bit mask
@@ -46,10 +48,11 @@ func Caller(s *spec.Spec) *User {
 }
 
 // FindUser returns the user of a sandbox with namespaces. That is the image's, if
-// img is not nil, or else the one that the policy names, or else the caller.
-func FindUser(s *spec.Spec, img *image.Lease) (*User, error) {
+// img is not nil, or else the one that the policy names, or else the caller. borrowed
+// is nil, or the host ids that the user is to have. img must have been acquired with it.
+func FindUser(s *spec.Spec, img *image.Lease, borrowed *ids.Owner) (*User, error) {
 	if img != nil {
-		u := &User{Name: cmp.Or(img.Name, defaultName), UID: img.UID, GID: img.GID, IDs: img.Map, groups: img.Groups, inNamespace: true}
+		u := &User{Name: cmp.Or(img.Name, defaultName), UID: img.UID, GID: img.GID, IDs: img.Map, Borrowed: borrowed, groups: img.Groups, inNamespace: true}
 		if u.UID == 0 {
 			u.caps = imageRootCaps
 		}
@@ -65,11 +68,20 @@ func FindUser(s *spec.Spec, img *image.Lease) (*User, error) {
 	case account.UID == 0:
 		account = ids.Account{UID: unprivilegedID, GID: unprivilegedID}
 	}
-	return &User{
-		Name: cmp.Or(account.Name, defaultName), UID: account.UID, GID: account.GID,
-		IDs: ids.For(account.UID, account.GID, false), inNamespace: true,
-	}, nil
+	u := &User{Name: cmp.Or(account.Name, defaultName), UID: account.UID, GID: account.GID, Borrowed: borrowed, inNamespace: true}
+	if borrowed != nil {
+		u.IDs = ids.Borrow(u.UID, u.GID, *borrowed)
+	} else {
+		u.IDs = ids.For(u.UID, u.GID, false)
+	}
+	return u, nil
 }
+
+// ReachesRoot reports whether commands have a root caller's own uid, or can switch to it.
+func (u *User) ReachesRoot() bool { return u.Borrowed != nil && (u.Borrowed.UID == 0 || u.caps != 0) }
+
+// Privileged reports whether the commands' ids could open private files of the system.
+func (u *User) Privileged() bool { return u.ReachesRoot() || u.Borrowed != nil && u.Borrowed.System() }
 
 // AccountFiles returns a passwd and a group file that name none of the host's
 // users, by their paths inside.
@@ -121,7 +133,7 @@ func (u *User) Become(p *plan.Plan) {
 	if u.keepsRights {
 		return
 	}
-	if u.IDs.Kind == ids.Shifted || u.IDs.Kind == ids.Subordinate {
+	if u.IDs.ByRoot() || u.IDs.Kind == ids.Subordinate {
 		groups := p.Bytes(make([]byte, 4*len(u.groups)))
 		for i, g := range u.groups {
 			p.Store(groups.Plus(uintptr(4*i)), plan.Int(g))
@@ -143,13 +155,13 @@ func (u *User) Become(p *plan.Plan) {
 func (u *User) AsOwner(p *plan.Plan, build func()) {
 	callersUmask := plan.Temp(0)
 	p.Call("clear the umask", unix.SYS_UMASK).Into(callersUmask)
-	if u.IDs.Kind == ids.Shifted {
+	if u.IDs.ByRoot() {
 		p.Call("take the command's group", unix.SYS_SETFSGID, plan.Int(u.GID))
 		p.Call("take the command's user", unix.SYS_SETFSUID, plan.Int(u.UID))
 	}
 	build()
-	if u.IDs.Kind == ids.Shifted {
-		// The host's root has no id in this namespace, so setfsuid cannot name it.
+	if u.IDs.ByRoot() {
+		// The host's root may have no id in this namespace for setfsuid to name.
 		// This call changes nothing else, but resets the file system uid.
 		p.Call("return to the caller's user", unix.SYS_SETREUID, plan.Int(-1), plan.Int(-1))
 		p.Prctl("stay undumpable", unix.PR_SET_DUMPABLE, 0)

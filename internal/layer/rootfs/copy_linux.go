@@ -14,7 +14,6 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/nofollow"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
@@ -26,14 +25,22 @@ import (
 
 // copies reports whether a session with the paths of s has a copy of its workspace.
 func (r *Root) copies(s *spec.Spec) bool {
-	return s.Copies() || s.CopyOnWrite() && !r.config.Mounts
+	return s.Copies() || s.CopyOnWrite() && (!r.config.Mounts || r.config.NoUppers)
 }
 
 // Copied reports whether the session's workspace is a copy. Call it after Look.
 func (w *Work) Copied() bool { return w.copy != nil }
 
-// canLayer refuses checkpoints to a copy whose home would need an overlay, and may not have one.
-func (r *Root) canLayer() error {
+// canLayer refuses checkpoints to a session whose home would need an overlay, and cannot have one.
+func (w *Work) canLayer() error {
+	if c := &w.root.config; c.NoUppers && c.Spec.On(spec.Overlay) && !w.store.Lasting() {
+		return NoUppers("a checkpoint", c.Spec)
+	}
+	return w.root.mayLayer()
+}
+
+// mayLayer is the part of canLayer that does not depend on where the layers go.
+func (r *Root) mayLayer() error {
 	if c := &r.config; c.Mounts && !c.Spec.On(spec.Overlay) {
 		return spec.Conflict(fmt.Sprintf("with namespaces, a checkpoint needs the overlay layer for the home and /tmp; turn that on, or pass %s", spec.Without(spec.Namespaces)))
 	}
@@ -142,7 +149,7 @@ func (f *Files) sourcesOf(s *spec.Spec, seen *view.View) (sources []workcopy.Sou
 	}
 	for _, n := range seen.Copies {
 		source := workcopy.Source{Name: copyName(n), Dir: n.Source, Masks: masksIn(seen, n)}
-		if f.root.config.IDs.Kind == ids.Shifted {
+		if f.root.config.IDs.ByRoot() {
 			source.Reader = &workcopy.Account{UID: n.UID, GID: n.GID}
 		} else if os.Geteuid() == 0 {
 			source.Reader = &workcopy.Account{GID: uint32(os.Getegid())} // root without capabilities
@@ -216,7 +223,7 @@ func (w *Work) addCopy(ctx context.Context, c *checkpoint.Checkpoint) error {
 	if w.copy == nil {
 		return nil
 	}
-	if err := w.root.canLayer(); err != nil {
+	if err := w.canLayer(); err != nil {
 		return err
 	}
 	parts, err := w.copy.Checkpoint(ctx, w.commitCopy)
@@ -229,7 +236,7 @@ func (w *Work) addCopy(ctx context.Context, c *checkpoint.Checkpoint) error {
 func (w *Work) restoreCopy(head *checkpoint.Checkpoint, live *checkpoint.Part, finish Switch) (Switch, error) {
 	abandon := func(err error) error { return errors.Join(err, head.Close(), checkpoint.Release(live)) }
 	sources, err := w.current.Load().sourcesNow()
-	if err := cmp.Or(err, w.root.canLayer()); err != nil {
+	if err := cmp.Or(err, w.canLayer()); err != nil {
 		return nil, abandon(err)
 	}
 	return func(ctx context.Context) error {

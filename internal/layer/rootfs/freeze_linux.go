@@ -41,7 +41,7 @@ var errTooManyLayers = fmt.Errorf("the session has %d layers that could not be m
 type Opener func(ctx context.Context, name string) (*os.File, error)
 
 // Freezes reports whether the sandbox can have upper directories.
-func (f *Files) Freezes() bool { return f.tree != nil && f.root.canLayer() == nil }
+func (f *Files) Freezes() bool { return f.tree != nil && f.canLayer() == nil }
 
 // Freeze turns the upper directories into frozen layers, which copies nothing of them. No
 // process may be running.

@@ -127,7 +127,7 @@ func (r *Root) shield(own *checkpoint.Checkpoint, save func(dir string) error) e
 func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) {
 	w := r.newWork()
 	origin, err := r.origin(s)
-	if err := cmp.Or(err, r.canLayer(), origin.Admit("the checkpoint", from.Origin), from.CheckPlace(s)); err != nil {
+	if err := cmp.Or(err, w.canLayer(), origin.Admit("the checkpoint", from.Origin), from.CheckPlace(s)); err != nil {
 		return w, err
 	}
 	base, err := from.Baseline(checkpoint.Layers)
@@ -150,7 +150,7 @@ func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) 
 func (r *Root) OpenAt(ctx context.Context, s *spec.Spec, dir string) (*Work, error) {
 	w := r.newWork()
 	origin, err := r.origin(s)
-	if err := cmp.Or(err, r.canLayer(), checkpoint.CheckSessionDir(s, dir)); err != nil {
+	if err := cmp.Or(err, r.mayLayer(), checkpoint.CheckSessionDir(s, dir), r.checkSessionDisk(dir)); err != nil {
 		return w, err
 	}
 	w.store, w.head, err = checkpoint.OpenAt(dir, origin)
@@ -163,6 +163,14 @@ func (r *Root) OpenAt(ctx context.Context, s *spec.Spec, dir string) (*Work, err
 		return w, fmt.Errorf("open the session in %s: %w", dir, err)
 	}
 	return w, nil
+}
+
+// checkSessionDisk refuses a lasting session's directory if its overlays could not be mounted there.
+func (r *Root) checkSessionDisk(dir string) error {
+	if !r.config.Mounts || state.HoldsUppers(dir) {
+		return nil
+	}
+	return errNoUppers("a lasting session", dir, "mount a volume there, or keep the session in a directory on a local disk")
 }
 
 // reopen freezes what the last opening wrote, however that ended.

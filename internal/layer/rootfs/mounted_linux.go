@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
-	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
 // MountBase adds the steps that build the part of the root that depends on no
@@ -48,29 +48,15 @@ func (f *Files) MountGrants(ctx context.Context, p *plan.Plan) {
 // DetachHost adds the steps that put the host's root out of reach for good.
 func (f *Files) DetachHost(p *plan.Plan) { f.tree.DetachHost(p) }
 
-// CheckIDMaps finds out whether a root caller's grants can be mounted. It does so
-// ahead of the first sandbox, while an optional layer can still be left out. seen
-// is from Survey.
-func (r *Root) CheckIDMaps(ctx context.Context, seen *view.View) error {
-	if r.config.IDs.Kind != ids.Shifted {
-		return nil
-	}
-	for _, n := range seen.Nodes {
-		if !n.Shows() || n.Kind == view.System || n.Optional || slices.Contains(seen.Copies, n) {
-			continue
-		}
-		tree, err := r.mounts.OpenTree(ctx, n)
-		if err != nil {
-			return err
-		}
-		_ = tree.Close()
-	}
-	return nil
-}
-
 // DiagnoseStep returns an UnsupportedError if a step failed because the host cannot
 // mount an overlay, and otherwise nil.
 func DiagnoseStep(step *client.StepError) error {
+	if step.Tag == mounts.TagScreen && (step.Errno == unix.EINVAL || step.Errno == unix.ENODEV || step.Errno == unix.EPERM) {
+		return &spec.UnsupportedError{
+			Layer: spec.Namespaces, Cause: fmt.Errorf("without idmapped mounts, it takes an overlay to keep root's private files from commands: %w", step),
+			Remedy: fmt.Sprintf("load the overlay module, run as an ordinary user, or pass %s", spec.Optional(spec.Namespaces)),
+		}
+	}
 	if step.Tag != mounts.TagOverlay || step.Errno != unix.EINVAL && step.Errno != unix.ENODEV && step.Errno != unix.EPERM {
 		return nil
 	}
@@ -78,5 +64,19 @@ func DiagnoseStep(step *client.StepError) error {
 		Layer: spec.Overlay, Cause: step,
 		Remedy: fmt.Sprintf("load the overlay module, keep the state directory (%s) on a local file system "+
 			"such as ext4 or XFS, and leave no mount point inside the overlaid directory", spec.WithStateDir),
+	}
+}
+
+// NoUppers is the error for something that needs an overlay, where the state directory of s cannot
+// hold its upper layer.
+func NoUppers(what string, s *spec.Spec) error {
+	dir := cmp.Or(s.StateDir, "/var/tmp")
+	return errNoUppers(what, dir, fmt.Sprintf("mount a volume there, or name a directory on a local disk with %s", spec.WithStateDir))
+}
+
+func errNoUppers(what, dir, remedy string) error {
+	return &spec.UnsupportedError{
+		Layer: spec.Overlay, Remedy: remedy,
+		Cause: fmt.Errorf("%s needs an overlay, whose changes cannot be stored in %s, because that is on overlayfs or NFS", what, dir),
 	}
 }

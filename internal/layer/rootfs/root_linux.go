@@ -35,6 +35,10 @@ type Config struct {
 	// UID and GID are the commands' ids inside, and IDs maps them to the host's.
 	UID, GID uint32
 	IDs      ids.Map
+	// Privileged is as in mounts.Host.
+	Privileged bool
+	// NoUppers says that the state directory cannot hold an overlay's upper layer.
+	NoUppers bool
 }
 
 // Root is the part of the layer that does not change between sandboxes.
@@ -52,18 +56,23 @@ type Root struct {
 func New(c Config) *Root {
 	v := view.Config{
 		Spec: viewed(c.Spec), Local: c.Local, Mounts: c.Mounts, Scratch: c.Spec.HostScratch && !c.Mounts && c.Landlock,
-		Overlays: c.Mounts && c.Spec.On(spec.Overlay), RootCaller: c.IDs.Kind == ids.Shifted,
+		Overlays: c.Mounts && c.Spec.On(spec.Overlay) && !c.NoUppers, RootCaller: c.IDs.ByRoot(), NoUppers: c.NoUppers,
+	}
+	if c.IDs.Kind == ids.Borrowed {
+		v.Borrowed = new(c.commandsOwner())
 	}
 	if c.Image != nil {
 		v.Image, v.Dirs = c.Image.Dir, []string{c.Image.WorkingDir, c.Image.Home}
 	}
-	r := &Root{config: c, view: view.New(v)}
+	r := &Root{config: c}
 	if c.Mounts {
 		r.mounts = &mounts.Host{
-			Map: c.IDs, UID: c.UID, GID: c.GID, Image: v.Image,
+			Map: c.IDs, UID: c.UID, GID: c.GID, Image: v.Image, Privileged: c.Privileged,
 			TempSize: cmp.Or(c.Spec.Namespaces.TempSize, c.Spec.DiskLimit),
 		}
 	}
+	v.WritesCache = r.writesCache
+	r.view = view.New(v)
 	return r
 }
 
@@ -98,6 +107,9 @@ func (r *Root) Survey() (*view.View, error) {
 	seen, err := r.view.Look()
 	if err != nil {
 		return nil, err
+	}
+	if git := seen.Repository; r.config.NoUppers && git != nil && git.Overlaid {
+		return nil, NoUppers(fmt.Sprintf("%s without %s", spec.WorkspaceCommits, spec.WorkspaceCopyOnWrite), r.config.Spec)
 	}
 	r.unprotected = seen.Lost
 	r.needsState = !r.config.Mounts || r.config.Image != nil || hasOverlay(seen)
@@ -153,7 +165,10 @@ func (r *Root) Describe(row *spec.LayerStatus) {
 	if c.Image != nil {
 		uses = append(uses, "the image's root")
 	}
-	const copied = "the workspace is a copy"
+	copied := "the workspace is a copy"
+	if c.NoUppers && !c.Spec.Copies() {
+		copied += ", because the state directory cannot hold an overlay's changes"
+	}
 	if c.Spec.CopyOnWrite() && !r.copies(c.Spec) {
 		uses = append(uses, "the workspace")
 	}

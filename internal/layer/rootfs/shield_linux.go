@@ -18,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
@@ -62,9 +63,10 @@ func (f *Files) layShields(ctx context.Context, mounted bool) error {
 		return source.Hides(name) || gitSettings || f.Policy.IsCredential(w.Source+"/"+name) && path.Dir(name) == "."
 	}}
 	// The workspace's own mount makes its owner's files the commands'.
-	if uid, gid, shifted := f.commandsOwner(); shifted {
+	if c := &f.root.config; c.IDs.Kind == ids.Shifted {
+		commands := c.commandsOwner()
 		copier.Owner = func(st *unix.Stat_t) (uint32, uint32) {
-			return swap(st.Uid, w.UID, uid), swap(st.Gid, w.GID, gid)
+			return swap(st.Uid, w.UID, commands.UID), swap(st.Gid, w.GID, commands.GID)
 		}
 	}
 	f.shielded.Store(true)

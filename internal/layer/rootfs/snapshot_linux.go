@@ -39,6 +39,9 @@ type snapshots struct {
 // Snapshot takes a checkpoint by copying what has changed since the last one. The caller has
 // paused the sandbox's processes.
 func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoint, error) {
+	if err := f.canLayer(); err != nil {
+		return nil, err
+	}
 	if err := f.needStore(); err != nil {
 		return nil, err
 	}

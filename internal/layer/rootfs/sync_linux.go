@@ -129,7 +129,7 @@ func (f *Files) syncMount(ctx context.Context, overlay followed, mount string, n
 	sides := baseline.Sides{Now: now, Skip: func(name string) bool {
 		return source.Hides(name) || f.View.Cover(w.Path+"/"+name) != w
 	}}
-	if _, _, shifted := f.commandsOwner(); shifted {
+	if f.root.config.IDs.ByRoot() {
 		sides.Readable = w.Readable
 	}
 	if sides.Host, err = os.OpenRoot(w.Source); err != nil {
@@ -233,9 +233,10 @@ func (f *Files) hideNewMasks(overlay followed, seen *view.View, sides baseline.S
 // asCommandsOwner runs do on a thread whose new files belong to the commands. The host's root
 // has no id in a sandbox, so an overlay there would refuse to make files for it.
 func (w *Work) asCommandsOwner(do func() error) error {
-	uid, gid, shifted := w.commandsOwner()
-	if !shifted {
+	c := &w.root.config
+	if !c.IDs.ByRoot() {
 		return do()
 	}
-	return ids.AsFileOwner(uid, gid, do)
+	commands := c.commandsOwner()
+	return ids.AsFileOwner(commands.UID, commands.GID, do)
 }

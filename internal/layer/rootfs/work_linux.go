@@ -98,18 +98,16 @@ func (w *Work) makeState() error {
 	return nil
 }
 
-// commandsOwner returns the host ids that a root caller's commands run under.
-func (w *Work) commandsOwner() (uid, gid uint32, shifted bool) {
-	c := &w.root.config
-	uid, _ = c.IDs.UIDs.ToHost(c.UID)
-	gid, _ = c.IDs.GIDs.ToHost(c.GID)
-	return uid, gid, c.IDs.Kind == ids.Shifted
-}
-
 // giveToCommands lets the helper make entries in dir under the commands' ids.
 func (w *Work) giveToCommands(dir string) error {
-	if uid, gid, shifted := w.commandsOwner(); shifted {
-		return os.Chown(dir, int(uid), int(gid))
+	c := &w.root.config
+	switch commands := c.commandsOwner(); c.IDs.Kind {
+	case ids.Shifted:
+		return os.Chown(dir, int(commands.UID), int(commands.GID))
+	case ids.Borrowed:
+		// Those ids may be a real user's, who must stay out. The helper's capabilities let it
+		// in, as long as the directory's group is mapped too.
+		return os.Chown(dir, -1, int(commands.GID))
 	}
 	return nil
 }

@@ -18,6 +18,9 @@ const (
 	Subordinate Kind = "subordinate"
 	// Shifted maps every id to an unused range of host ids. Only root can do that.
 	Shifted Kind = "shifted"
+	// Borrowed maps one user and group to those that own the command's files on the host. It is
+	// for a root caller who cannot have idmapped mounts, as in a container.
+	Borrowed Kind = "borrowed"
 )
 
 // Count is the number of ids in a map that is not Single.
@@ -34,6 +37,10 @@ type Map struct {
 	Kind       Kind
 	UIDs, GIDs Ranges
 }
+
+// ByRoot reports whether the map is one of those that only root can make. A helper then has
+// other ids than its commands.
+func (m Map) ByRoot() bool { return m.Kind == Shifted || m.Kind == Borrowed }
 
 // ToHost translates an id of the sandbox.
 func (rs Ranges) ToHost(id uint32) (uint32, bool) {
@@ -76,3 +83,12 @@ func around(id, host, rest uint32) Ranges {
 	}
 	return rs
 }
+
+// Owner is a user and a group of the host.
+type Owner struct{ UID, GID uint32 }
+
+func (o Owner) String() string { return fmt.Sprintf("%d:%d", o.UID, o.GID) }
+
+// System reports whether either id is root's or a system account's, and so may open
+// private files in the system's directories. See UID_MIN in login.defs(5).
+func (o Owner) System() bool { return o.UID < 1000 || o.GID < 1000 }

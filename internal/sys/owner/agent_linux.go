@@ -51,7 +51,7 @@ func (a *Agent) Close() {
 // helperFor returns the helper if a call that failed with err is worth repeating there.
 // Otherwise it returns nil and the error to report.
 func (a *Agent) helperFor(err error) (*helper, error) {
-	if !errors.Is(err, os.ErrPermission) || a.m.Kind != ids.Single && a.m.Kind != ids.Subordinate {
+	if !errors.Is(err, os.ErrPermission) || a.m.Kind == "" || a.m.Kind == ids.Shifted {
 		return nil, err
 	}
 	if a.helper == nil && a.failed == nil {

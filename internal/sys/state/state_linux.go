@@ -24,7 +24,8 @@ var locks sync.Map // directory made by New → *flock.Lock
 const removePatience = time.Minute
 
 // defaultBase picks the default base directory. It prefers a file system that can hold
-// an overlay's upper layer, which NFS and a container's own overlay root cannot.
+// an overlay's upper layer, which NFS and a container's own overlay root cannot. But it does
+// not leave those for a small tmpfs, such as Docker's /dev/shm.
 func defaultBase() (string, error) {
 	fallback := ""
 	for _, dir := range []string{"/var/tmp", os.TempDir(), "/dev/shm"} {
@@ -32,7 +33,7 @@ func defaultBase() (string, error) {
 		if !ok {
 			continue
 		}
-		if fs.Type != unix.OVERLAYFS_SUPER_MAGIC && fs.Type != unix.NFS_SUPER_MAGIC {
+		if holdsUppers(&fs) && (fallback == "" || !cramped(&fs)) {
 			return dir, nil
 		}
 		if fallback == "" {

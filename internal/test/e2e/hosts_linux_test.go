@@ -1,16 +1,12 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
 	landlocklayer "github.com/sandbox/sandbox/internal/layer/landlock"
@@ -136,36 +132,12 @@ func TestHostLandlockSaysWhatItsABILacks(t *testing.T) {
 	}
 }
 
-func init() {
-	roles["hosts-ramfs"] = func(args []string) error {
-		if err := unix.Mount("ramfs", args[0], "ramfs", 0, ""); err != nil {
-			return err
-		}
-		workspace := sandbox.WithWorkspace(args[0])
-		if _, err := sandbox.New(workspace); !errors.Is(err, sandbox.ErrUnsupported) {
-			return fmt.Errorf("without Optional: %w", err)
-		}
-		sb, err := sandbox.New(workspace, sandbox.Optional(sandbox.Namespaces))
-		if err != nil {
-			return err
-		}
-		defer sb.Close()
-		res, err := sb.Run(context.Background(), sandbox.Shell("touch file"))
-		if err != nil {
-			return err
-		}
-		return res.Err()
-	}
-}
-
-// Namespaces work on this host, so New finds out only by trying that it cannot mount
-// this workspace.
+// ramfs cannot be idmapped, and New finds that out only by trying.
 func TestHostWorkspaceWithoutIDMappedMounts(t *testing.T) {
-	testenv.Root(t)
-	newSandbox(t)
-	cmd := roleOnHost("hosts-ramfs", t.TempDir())
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // Go also makes its mounts private
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Errorf("%v: %s", err, out)
-	}
+	onOwnHost(t, ownHost{script: "mkdir /run/ramfs; mount -t ramfs ramfs /run/ramfs"}, func(t *testing.T) {
+		sb := newSandbox(t, sandbox.WithWorkspace("/run/ramfs"))
+		output(t, sb, "touch file")
+		wantRefused(t, sb, "cat /etc/shadow")
+		wantOwner(t, "/run/ramfs", "0:0")
+	})
 }

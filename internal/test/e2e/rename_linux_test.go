@@ -521,11 +521,6 @@ func TestRenameLeavesTheHostsOverlayAlone(t *testing.T) {
 			testenv.Lacks(t, "overlay", err.Error())
 		}
 		t.Cleanup(func() { it.Must(t, syscall.Unmount(dir+"/merged", syscall.MNT_DETACH)) })
-		trial, err := sandbox.New(sandbox.WithReadWrite(dir + "/merged"))
-		if err != nil {
-			testenv.Lacks(t, "idmapped-overlay", err.Error())
-		}
-		it.Must(t, trial.Close())
 		s, _ := openForRenames(t, "true", sandbox.WithReadWrite(dir+"/merged"))
 		wantOutput(t, s, "EXDEV", inRole(`rename plain "$1/d" "$1/e"`), dir+"/merged")
 		hostPrints(t, dir, "ls -A upper", "")

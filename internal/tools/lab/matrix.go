@@ -102,7 +102,6 @@ func matrix(c config) []config {
 }
 
 var neverInGuest = []string{
-	"idmapped-overlay", // newer than the lab's kernels
 	"cgroup-v1",
 	"debian",                        // an image that is made on the host
 	"go", "cargo", "rustc", "javac", // too slow under emulation

@@ -30,10 +30,16 @@ func unlimited() Limits { return Limits{math.MaxInt64, math.MaxInt} }
 // means the image's own. It costs a few system calls, unless the tree must
 // first be copied with other owners.
 func (im Image) Acquire(ctx context.Context, user string) (*Lease, error) {
+	return im.AcquireAs(ctx, user, nil)
+}
+
+// AcquireAs is Acquire for a root caller who has no idmapped mounts, unless borrowed is nil.
+// The user then has those ids on the host.
+func (im Image) AcquireAs(ctx context.Context, user string, borrowed *ids.Owner) (*Lease, error) {
 	if im.path == "" {
 		return nil, ErrZero
 	}
-	l := &Lease{}
+	l := &Lease{borrowed: borrowed}
 	if err := l.acquire(ctx, im, user); err != nil {
 		l.Release()
 		return nil, fmt.Errorf("image %s: %w", im.path, err)
@@ -83,11 +89,14 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	}
 	l.Map = ids.For(l.UID, l.GID, true)
 	l.source = tree{filepath.Join(dir, treeName), filepath.Join(dir, ownersName), l.Map}
+	if l.borrowed != nil {
+		l.Map = l.usableMap()
+	}
 	if ownedByCaller(held) {
 		l.Dir = suitableTree(dir, m, l.Map)
 		if l.Dir == "" {
-			// mapFor has to try the map out, which is too slow for the common case above.
-			l.Map = mapFor(l.User)
+			// usableMap has to try the map out, which is too slow for the common case above.
+			l.Map = l.usableMap()
 			l.Dir = suitableTree(dir, m, l.Map)
 		}
 		if l.Dir != "" {
@@ -100,6 +109,13 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 		}
 	}
 	return l.copyPrivately(ctx)
+}
+
+func (l *Lease) usableMap() ids.Map {
+	if l.borrowed != nil {
+		return ids.BorrowMany(l.UID, l.GID, *l.borrowed)
+	}
+	return mapFor(l.User)
 }
 
 func ownedByCaller(dir *flock.Lock) bool { return int(dir.Stat.Uid) == os.Geteuid() }
@@ -160,7 +176,7 @@ func (l *Lease) addVariant(ctx context.Context, dir string) error {
 // copyPrivately makes a temporary copy that lasts as long as the lease. It is for a tree
 // that the caller can neither use as it is nor store a variant in.
 func (l *Lease) copyPrivately(ctx context.Context) error {
-	l.Map = mapFor(l.User)
+	l.Map = l.usableMap()
 	b, err := l.copyTo(ctx, "")
 	if err != nil {
 		return err
@@ -199,7 +215,7 @@ func (l *Lease) acquirePlain(ctx context.Context, dir string, held *flock.Lock, 
 		return err
 	}
 	l.source = plainTree(dir)
-	if !ownedByCaller(held) && !ids.Root() {
+	if !ownedByCaller(held) && !ids.Root() || l.borrowed != nil {
 		return l.copyPrivately(ctx)
 	}
 	l.Dir, l.Map = dir, mapFor(l.User)

@@ -79,10 +79,11 @@ type Lease struct {
 	Map    ids.Map // the map that Dir's owners suit
 	Digest string  // empty for a plain directory: see Key
 
-	source  tree
-	config  Config
-	once    sync.Once
-	cleanup []func()
+	borrowed *ids.Owner // see AcquireAs
+	source   tree
+	config   Config
+	once     sync.Once
+	cleanup  []func()
 }
 
 // Release ends the lease. It may be called more than once.

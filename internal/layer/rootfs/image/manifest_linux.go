@@ -52,13 +52,13 @@ type totals struct {
 // a tree.
 type layout struct {
 	Kind ids.Kind `json:"kind"`
-	// For Subordinate, the ranges as in /proc/PID/uid_map.
+	// For Subordinate and Borrowed, the ranges as in /proc/PID/uid_map.
 	UIDs string `json:"uids,omitempty"`
 	GIDs string `json:"gids,omitempty"`
 }
 
 func layoutOf(m ids.Map) layout {
-	if m.Kind == ids.Subordinate {
+	if m.Kind == ids.Subordinate || m.Kind == ids.Borrowed {
 		return layout{m.Kind, m.UIDs.String(), m.GIDs.String()}
 	}
 	return layout{Kind: m.Kind}

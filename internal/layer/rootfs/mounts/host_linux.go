@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
+	"github.com/sandbox/sandbox/internal/sys/kernel"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -23,10 +24,16 @@ type Host struct {
 	UID, GID uint32 // the command's, inside
 	Image    string // the root's lower directory, or empty
 	TempSize int64  // of the scratch; 0 for the default
+	// Privileged says that commands have, or can take, the host ids of root or of a system
+	// account. The mounts then have to withhold what those ids would open.
+	Privileged bool
 
 	mu     sync.Mutex
 	idmaps map[owner]*os.File
 }
+
+// ErrNoIDMap marks a path that a root caller cannot give to its commands by an idmapped mount.
+var ErrNoIDMap = errors.New("no idmapped mount")
 
 // owner is the key of a cached id map: the host user and group whose files the mount
 // gives to the command. An image's mount instead keeps each file's own owner.
@@ -40,6 +47,13 @@ type owner struct {
 // idmapped mount: the source owner's files appear as the command's, and the files that
 // the command creates belong to that owner. See mount_setattr(2).
 func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
+	if n.Kind == view.Overlay && !n.Optional && !IDMappedLayers() {
+		return nil, &spec.UnsupportedError{
+			Layer:  spec.Namespaces,
+			Cause:  fmt.Errorf("%w of %s can be an overlay's layer on this kernel", ErrNoIDMap, n.Source),
+			Remedy: "use Linux 5.19 or later, or run as an ordinary user",
+		}
+	}
 	at, err := unix.Openat2(unix.AT_FDCWD, n.Source, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: n.Source, Err: err}
@@ -49,7 +63,7 @@ func (h *Host) OpenTree(ctx context.Context, n *view.Node) (*os.File, error) {
 	if errors.Is(err, unix.EPERM) {
 		return nil, &spec.UnsupportedError{
 			Layer:  spec.Namespaces,
-			Cause:  fmt.Errorf("root without CAP_SYS_ADMIN cannot give %s to a command that is not root: %w", n.Source, err),
+			Cause:  fmt.Errorf("%w of %s, which root may not mount: %w", ErrNoIDMap, n.Source, err),
 			Remedy: fmt.Sprintf("run as an ordinary user, or pass %s", spec.Without(spec.Namespaces)),
 		}
 	} else if err != nil {
@@ -80,12 +94,11 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 			return nil
 		}
 		// Without an id map, a command has only the permissions for "others". That is
-		// enough for reading, and for devices.
-		_, device := pathname.Cut(n.Source, "/dev")
-		if (n.Writable || n.FromImage) && !n.Optional && !device {
+		// enough for devices, and for reading what is public.
+		if (n.Writable || n.FromImage || n.Mode&0o004 == 0) && !n.Optional && !IsDevice(n.Source) {
 			return &spec.UnsupportedError{
 				Layer: spec.Namespaces,
-				Cause: fmt.Errorf("a root caller's commands write through idmapped mounts, which the file system of %s does not offer: %w", n.Source, err),
+				Cause: fmt.Errorf("%w of %s, whose file system does not offer them: %w", ErrNoIDMap, n.Source, err),
 				Remedy: fmt.Sprintf("keep that directory on ext4, XFS or Btrfs, run as an ordinary user, or pass %s",
 					spec.Without(spec.Namespaces)),
 			}
@@ -96,6 +109,12 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 	}
 	return nil
 }
+
+// IDMappedLayers reports whether an overlay's layer can be an idmapped mount.
+var IDMappedLayers = func() bool { return kernel.Running().AtLeast(5, 19) }
+
+// IsDevice reports whether a host path is a device, or a directory of devices.
+func IsDevice(p string) bool { return pathname.Within(p, "/dev") && !pathname.Within(p, "/dev/shm") }
 
 // idmap returns the user namespace that defines the id map for a node's mount.
 func (h *Host) idmap(ctx context.Context, n *view.Node) (*os.File, error) {

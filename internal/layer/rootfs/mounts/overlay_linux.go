@@ -125,7 +125,7 @@ func (t *Tree) mountLayers(ctx context.Context, p *plan.Plan, n *view.Node, dir,
 	if n.FromImage && t.Map.Kind != ids.Single {
 		// The root directory of an overlay gets its owner from the upper layer.
 		uid, gid := n.UID, n.GID
-		if t.Map.Kind == ids.Subordinate && n.Path != "/" {
+		if t.Map.Kind != ids.Shifted && n.Path != "/" {
 			uid, _ = t.Map.UIDs.ToInside(uid)
 			gid, _ = t.Map.GIDs.ToInside(gid)
 		}

@@ -37,6 +37,7 @@ type Tree struct {
 // The tags of the steps whose failure has a diagnosis of its own.
 const (
 	TagOverlay    plan.Tag = "mount-overlay"
+	TagScreen     plan.Tag = "mount-screen"
 	TagMountProc  plan.Tag = "mount-proc"
 	TagPivotRoot  plan.Tag = "pivot-root"
 	TagOpenSource plan.Tag = "open-source" // of a granted host path
@@ -48,6 +49,10 @@ const (
 	skeleton = "root"
 	merged   = "merged"
 )
+
+// scratchAt is the scratch's mount point until the pivot. The host's /proc always exists and
+// cannot be granted, so covering it hides nothing that a later step needs.
+const scratchAt = "/proc"
 
 var deviceLinks = [][2]string{
 	{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
@@ -64,14 +69,12 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	// The mount namespace belongs to a new user namespace, so the kernel has already
 	// turned its shared mounts into slaves: no mount made here propagates to the host.
 	p.Open("open the host's root", plan.HostRoot, plan.CWD, "/", unix.OpenHow{Flags: unix.O_PATH})
-	// The scratch needs a mount point. The host's /proc always exists and cannot be
-	// granted, so covering it hides nothing that a later step needs.
 	size := "25%"
 	if t.TempSize > 0 {
 		size = strconv.FormatInt(t.TempSize, 10)
 	}
-	mount(p, "mount the scratch file system", "tmpfs", "/proc", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755,size="+size)
-	p.Open("open the scratch file system", plan.Scratch, plan.CWD, "/proc", unix.OpenHow{Flags: unix.O_PATH})
+	mount(p, "mount the scratch file system", "tmpfs", scratchAt, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755,size="+size)
+	p.Open("open the scratch file system", plan.Scratch, plan.CWD, scratchAt, unix.OpenHow{Flags: unix.O_PATH})
 	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
 
 	t.mkdirAll(p, skeleton+"/proc")
@@ -89,7 +92,7 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 		root = merged
 		t.imageRoot(ctx, p, nodes)
 	}
-	mount(p, "mount /proc", "proc", root+"/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "").Tagged(TagMountProc)
+	t.mountProc(p, root)
 	mount(p, "mount /dev/pts", "devpts", root+"/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256")
 
 	p.Open("open the new root", plan.Root, plan.CWD, root, unix.OpenHow{Flags: unix.O_PATH})
@@ -103,15 +106,15 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 // hostRoot mounts the system's directories on the skeleton, and returns the other nodes.
 func (t *Tree) hostRoot(p *plan.Plan, nodes []*view.Node) (rest []*view.Node) {
 	bind(p, "mount the new root", skeleton, skeleton)
+	var system []*view.Node
 	for _, n := range nodes {
-		if n.Kind != view.System {
+		if n.Kind == view.System {
+			system = append(system, n)
+		} else {
 			rest = append(rest, n)
-			continue
 		}
-		t.makeTarget(p, n)
-		bind(p, "mount "+n.Path, n.Source, skeleton+n.Path)
-		t.backing[n.Path] = ""
 	}
+	t.mountSystem(p, system, rest)
 	bindDevices(p, skeleton)
 	restrict(p, "make the root read-only", plan.CWD, skeleton, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
 	return rest
@@ -235,6 +238,15 @@ func (t *Tree) touch(p *plan.Plan, at string) {
 	t.made[at] = true
 }
 
+// closed makes a file or a directory of mode 0. Nobody can open it once its mount is read-only.
+func closed(p *plan.Plan, at string, dir bool) {
+	if dir {
+		mkdir(p, at, 0)
+	} else {
+		p.Call("make a mount point", unix.SYS_MKNODAT, plan.Scratch.Arg(), p.String(at), plan.Int(unix.S_IFREG))
+	}
+}
+
 func mkdir(p *plan.Plan, at string, mode fs.FileMode) {
 	bits := uint32(mode.Perm())
 	if mode&fs.ModeSticky != 0 {
@@ -259,8 +271,8 @@ func mount(p *plan.Plan, label, source, target, kind string, flags int, options 
 
 // bind uses mount(2), which follows symlinks, so it is only for paths that no command
 // can have written to.
-func bind(p *plan.Plan, label, source, target string) {
-	p.Call(label, unix.SYS_MOUNT, p.String(source), p.String(target), plan.Null, plan.Int(unix.MS_BIND|unix.MS_REC), plan.Null)
+func bind(p *plan.Plan, label, source, target string) plan.Step {
+	return p.Call(label, unix.SYS_MOUNT, p.String(source), p.String(target), plan.Null, plan.Int(unix.MS_BIND|unix.MS_REC), plan.Null)
 }
 
 // restrict sets mount flags on a whole tree of mounts. It also makes them private, so

@@ -21,10 +21,12 @@ const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 const DefaultWorkspace = "/workspace"
 
 // systemDirs hold programs and their settings, and every sandbox without an image sees
-// them. /opt is left out, because services keep their secrets there.
+// them. /opt is left out, because services keep their secrets there. The profiles of
+// NixOS, Guix and Nix are symlinks into a store, which scripts and settings name.
 var systemDirs = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc",
-	"/nix/store", "/gnu/store", "/sys/devices/system/cpu",
+	"/nix/store", "/gnu/store", "/run/current-system", "/nix/var/nix/profiles/default",
+	"/sys/devices/system/cpu",
 }
 
 // Devices names the host's devices that every sandbox has in /dev.
@@ -66,8 +68,15 @@ type Config struct {
 	// has only the rights of a grant's owner, so the caller can read files that the
 	// command cannot.
 	RootCaller bool
-	// Overlays says that caches can be copy-on-write.
-	Overlays bool
+	// Borrowed, if not nil, is whose rights such a command has in every grant, in place of
+	// the rights of that grant's owner.
+	Borrowed *ids.Owner
+	// Overlays says that caches can be copy-on-write. WritesCache, if not nil, says whether
+	// commands could then write to one.
+	Overlays    bool
+	WritesCache func(*Node) bool
+	// NoUppers makes a copy-on-write workspace a copy, as it is without mounts.
+	NoUppers bool
 	// Image is the host directory of the root's lower layer, or empty.
 	Image string
 	// Dirs lists directories to create if the image lacks them.
@@ -182,7 +191,8 @@ func (p *Policy) Env() []string {
 	return p.toolchains.env
 }
 
-// Path returns those entries of the caller's PATH that exist in the view.
+// Path returns those entries of the caller's PATH that exist in the view. An entry that gets
+// there through a symlink which the view lacks, as a user's Nix profile does, gives way to its target.
 func (v *View) Path() string {
 	parents := map[string]bool{}
 	for name, n := range v.all {
@@ -192,14 +202,17 @@ func (v *View) Path() string {
 	}
 	var kept []string
 	for entry := range strings.SplitSeq(os.Getenv("PATH"), ":") {
-		if !path.IsAbs(entry) || slices.Contains(kept, entry) {
+		if !path.IsAbs(entry) {
 			continue
 		}
 		f, err := resolve(entry)
 		if err != nil || !f.info.IsDir() || !v.shows(f.path) && !parents[f.path] {
 			continue
 		}
-		if !slices.ContainsFunc(f.links, func(l *Node) bool { return !v.shows(l.Path) && v.all[l.Path] == nil }) {
+		if slices.ContainsFunc(f.links, func(l *Node) bool { return !v.shows(l.Path) && v.all[l.Path] == nil }) {
+			entry = f.path
+		}
+		if !slices.Contains(kept, entry) {
 			kept = append(kept, entry)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // copies reports whether the workspace is a private copy rather than an overlay.
 func (b *builder) copies() bool {
-	return b.workspace != nil && b.Spec.CopyOnWrite() && (b.Spec.Copies() || !b.Mounts)
+	return b.workspace != nil && b.Spec.CopyOnWrite() && (b.Spec.Copies() || !b.Mounts || b.NoUppers)
 }
 
 // isCopy reports whether a node is the workspace's copy, or that of its git directory.

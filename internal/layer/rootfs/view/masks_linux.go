@@ -219,7 +219,7 @@ func (b *builder) scrub(p string) []byte {
 	if !changed && f.info.Size() <= maxSmallFile {
 		return data
 	}
-	if b.RootCaller && !mayUse(grant, f.info, 0o4) {
+	if b.RootCaller && !b.mayUse(grant, f.info, 0o4) {
 		clean = nil
 	}
 	mask := b.replace(f.path, clean)

@@ -105,11 +105,11 @@ func (b *builder) commandsCanRead(f found) bool {
 	}
 	grant := b.nodes.grantOver(f.path)
 	for dir := path.Dir(f.path); pathname.Within(dir, grant.Path); dir = path.Dir(dir) {
-		if info, err := os.Lstat(dir); err != nil || !mayUse(grant, info, 0o1) {
+		if info, err := os.Lstat(dir); err != nil || !b.mayUse(grant, info, 0o1) {
 			return false
 		}
 	}
-	return mayUse(grant, f.info, 0o4)
+	return b.mayUse(grant, f.info, 0o4)
 }
 
 func (r *repository) open(name string) (*os.File, error) {

@@ -66,6 +66,14 @@ func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	return info.Mode()&right != 0
 }
 
+// mayUse is the function of that name, for any root caller's commands.
+func (b *builder) mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
+	if b.Borrowed != nil {
+		grant = &Node{Kind: grant.Kind, UID: b.Borrowed.UID, GID: b.Borrowed.GID}
+	}
+	return mayUse(grant, info, right)
+}
+
 // Readable reports whether a root caller's command may read a file beneath the grant n, or
 // list and enter a directory.
 func (n *Node) Readable(info fs.FileInfo) bool {
@@ -86,7 +94,7 @@ func (b *builder) maskClosedDirs() {
 		}
 		for dir := path.Dir(n.Path); dir != grant.Path && !checked[dir]; dir = path.Dir(dir) {
 			checked[dir] = true
-			if info, err := os.Lstat(dir); err == nil && !mayUse(grant, info, 0o1) && b.hidden[dir] == nil {
+			if info, err := os.Lstat(dir); err == nil && !b.mayUse(grant, info, 0o1) && b.hidden[dir] == nil {
 				b.hidden[dir] = &Node{Path: dir, Source: dir, Kind: Empty, Mode: info.Mode(), Optional: true, Implied: true}
 			}
 		}

@@ -48,10 +48,10 @@ func (p *Policy) findToolchains() *toolchains {
 
 	// add grants the directory that a variable names, or else its usual location. It
 	// also sets the variable, because a tool's default depends on HOME, which differs in
-	// the sandbox.
+	// the sandbox. It leaves out a cache that commands could not write to.
 	add := func(variable, usual string, cache bool) string {
 		dir := path.Clean(cmp.Or(os.Getenv(variable), usual))
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() || !path.IsAbs(dir) || p.tooWide(dir) {
+		if info, err := os.Stat(dir); err != nil || !info.IsDir() || !path.IsAbs(dir) || p.tooWide(dir) || cache && !p.canCache(dir) {
 			return ""
 		}
 		t.toolDirs = append(t.toolDirs, toolDir{path: dir, cache: cache})
@@ -65,7 +65,7 @@ func (p *Policy) findToolchains() *toolchains {
 	add("", goPath+"/bin", false)
 	add("RUSTUP_HOME", inHome("/.rustup"), false)
 	// pyenv rewrites its shims after each pip install, which fails if it cannot.
-	if dir := add("PYENV_ROOT", inHome("/.pyenv"), false); dir != "" && p.Overlays {
+	if dir := add("PYENV_ROOT", inHome("/.pyenv"), false); dir != "" {
 		add("", dir+"/shims", true)
 	}
 	add("NVM_DIR", inHome("/.nvm"), false)
@@ -75,20 +75,22 @@ func (p *Policy) findToolchains() *toolchains {
 	add("", inHome("/.local/bin"), false)
 	// Go can read a module cache that it cannot write to. The other caches are of
 	// no use read-only.
-	if dir := add("GOMODCACHE", goPath+"/pkg/mod", p.Overlays); dir != "" {
-		t.credentials = append(t.credentials, dir+"/cache/vcs") // clones, whose URLs may hold tokens
+	modules := add("GOMODCACHE", goPath+"/pkg/mod", true)
+	if modules == "" {
+		modules = add("GOMODCACHE", goPath+"/pkg/mod", false)
 	}
-	if p.Overlays {
-		add("GOCACHE", cacheHome+"/go-build", true)
-		add("UV_CACHE_DIR", cacheHome+"/uv", true)
-		add("PIP_CACHE_DIR", cacheHome+"/pip", true)
-		if dir := add("npm_config_cache", inHome("/.npm"), true); dir != "" {
-			t.credentials = append(t.credentials, dir+"/_logs")
-		}
-		if dir := add("CARGO_HOME", inHome("/.cargo"), true); dir != "" {
-			t.credentials = append(t.credentials, dir+"/credentials", dir+"/credentials.toml")
-			t.settings = append(t.settings, dir+"/config", dir+"/config.toml")
-		}
+	if modules != "" {
+		t.credentials = append(t.credentials, modules+"/cache/vcs") // clones, whose URLs may hold tokens
+	}
+	add("GOCACHE", cacheHome+"/go-build", true)
+	add("UV_CACHE_DIR", cacheHome+"/uv", true)
+	add("PIP_CACHE_DIR", cacheHome+"/pip", true)
+	if dir := add("npm_config_cache", inHome("/.npm"), true); dir != "" {
+		t.credentials = append(t.credentials, dir+"/_logs")
+	}
+	if dir := add("CARGO_HOME", inHome("/.cargo"), true); dir != "" {
+		t.credentials = append(t.credentials, dir+"/credentials", dir+"/credentials.toml")
+		t.settings = append(t.settings, dir+"/config", dir+"/config.toml")
 	} else {
 		add("", cmp.Or(os.Getenv("CARGO_HOME"), inHome("/.cargo"))+"/bin", false)
 	}
@@ -100,6 +102,20 @@ func (p *Policy) findToolchains() *toolchains {
 	t.toolDirs = append(t.toolDirs, p.findPrograms()...)
 	t.gitIdentity = gitIdentity(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), inHome("/.config"))+"/git/config", inHome("/.gitconfig"))
 	return t
+}
+
+// canCache reports whether dir can be a copy-on-write cache.
+func (p *Policy) canCache(dir string) bool {
+	if !p.Overlays || p.WritesCache == nil {
+		return p.Overlays
+	}
+	f, err := resolve(dir)
+	if err != nil {
+		return false
+	}
+	n := f.node(Overlay)
+	n.Writable = true
+	return p.WritesCache(n)
 }
 
 // tooWide reports whether granting dir would expose much more than a toolchain.
