@@ -21,6 +21,10 @@ var intended = []struct{ setUp, cause, suite, tests string }{
 	{both, "Only common protocols", "python/test_socket", `UDPLITE|SCTP`},
 	{withNamespaces, "Other users do not exist", "python/test_subprocess", `\.test_(user|group)$`},
 	{withNamespaces, "Other users do not exist", "python/test_os", `\.test_chown_without_permission$`},
+	{withoutNamespaces, "The root directory cannot be opened", "go/os", `^TestChdirAndGetwd$`},
+	{withoutNamespaces, "The root directory cannot be opened", "go/path/filepath", `^TestEvalSymlinks$`},
+	{withoutNamespaces, "The root directory cannot be opened", "python/test_os", `\.Pep383Tests\.test_listdir$`},
+	{withoutNamespaces, "The broker sends the credentials", "go/syscall", `^TestSCMCredentials$`},
 }
 
 // intendedFor returns the cause of an intended difference, or "" if the difference
