@@ -218,6 +218,12 @@ func (m *model) sync(host nodes) {
 			m.base[p] = host[p]
 		}
 	}
+	for p, n := range m.work {
+		// Both sides have made this directory. They still disagree on its mode, so the base has none.
+		if n.kind == dirNode && host[p].kind == dirNode && m.base[p].kind != dirNode {
+			m.base[p] = node{kind: dirNode}
+		}
+	}
 	needed := map[string]bool{}
 	for _, p := range differences(m.work, m.base) {
 		if m.work[p].kind != noNode && m.work[p] != host[p] {
