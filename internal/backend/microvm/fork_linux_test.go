@@ -59,7 +59,7 @@ func TestEveryFieldOfTheSpecHasToMatch(t *testing.T) {
 			change(reflect.ValueOf(&s).Elem().FieldByIndex(field.Index))
 		}
 		_, settings := recordOf(t, s)
-		mayDiffer := field.Name == "Optional" || field.Name == "StateDir"
+		mayDiffer := field.Name == "Optional" || field.Name == "StateDir" || field.Name == "HostScratch"
 		if err := r.admit(settings); errors.Is(err, spec.ErrConflict) == mayDiffer {
 			t.Errorf("another %s: %v", field.Name, err)
 		}
