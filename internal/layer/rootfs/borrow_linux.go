@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/moby/sys/mountinfo"
@@ -95,34 +96,86 @@ func (r *Root) checkBorrowed(nodes []*view.Node) error {
 	if err != nil {
 		return fmt.Errorf("list the host's mounts: %w", err)
 	}
-	commands := r.config.commandsOwner()
 	for _, n := range nodes {
-		if n.FromImage || mounts.IsDevice(n.Source) {
+		if n.FromImage {
 			continue
 		}
-		if !n.Writable {
-			if warn := r.config.Local.Warn; warn != nil && !permits(n, commands, 0o4) {
-				warn(fmt.Sprintf("commands cannot read %s, because they run as %s and it cannot be idmapped", n.Source, commands))
-			}
-			continue
-		}
-		if m := kernelMountIn(mounted, n.Source); m != nil && r.config.Privileged {
-			return &spec.UnsupportedError{
-				Layer:  spec.Namespaces,
-				Cause:  fmt.Errorf("without idmapped mounts commands run as %s, and could change the kernel's settings in %s", commands, m.Mountpoint),
-				Remedy: fmt.Sprintf("grant %s read-only", n.Source),
+		if r.config.Privileged {
+			if err := r.checkPrivileged(n, mounted); err != nil {
+				return err
 			}
 		}
-		if !permits(n, commands, 0o2) {
-			return &spec.UnsupportedError{
-				Layer: spec.Namespaces,
-				Cause: fmt.Errorf("without idmapped mounts commands can write as only one owner, which is %s, and %s belongs to %s",
-					commands, n.Source, ids.Owner{UID: n.UID, GID: n.GID}),
-				Remedy: fmt.Sprintf("run `chown -R %s` on it", commands),
-			}
+		if err := r.checkOwner(n); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// checkOwner finds out whether the one borrowed owner is enough for a grant.
+func (r *Root) checkOwner(n *view.Node) error {
+	switch commands, warn := r.config.commandsOwner(), r.config.Local.Warn; {
+	case mounts.IsDevice(n.Source):
+	case n.Writable && !permits(n, commands, 0o2):
+		return errBorrowed(fmt.Sprintf("run `chown -R %s` on it", commands),
+			"commands can write as only one owner, which is %s, and %s belongs to %s", commands, n.Source, ids.Owner{UID: n.UID, GID: n.GID})
+	case !n.Writable && !permits(n, commands, 0o4) && warn != nil:
+		warn(fmt.Sprintf("commands cannot read %s, because they run as %s and it cannot be idmapped", n.Source, commands))
+	}
+	return nil
+}
+
+// checkPrivileged refuses a grant in which the ids of root or of a system account would open
+// more than the grant does to the unused ids of other root callers' commands.
+func (r *Root) checkPrivileged(n *view.Node, mounted []*mountinfo.Info) error {
+	commands, kernels := r.config.commandsOwner(), kernelMountIn(mounted, n.Source)
+	switch {
+	case kernels != nil && n.Writable:
+		return errBorrowed(fmt.Sprintf("grant %s read-only", n.Source),
+			"commands run as %s, and could change the kernel's settings in %s", commands, kernels.Mountpoint)
+	case !ids.Root():
+		// The root of a user namespace owns neither the kernel's files nor the devices.
+	case mounts.IsDevice(n.Source):
+		if device := firstIn(n.Source, isDevice); device != "" && n.Mode.IsDir() {
+			return errBorrowed("grant each device that they need by its own path",
+				"commands run as %s, and could use every device in %s, such as %s", commands, n.Source, device)
+		}
+	case kernels != nil:
+		// Such a tree is never idmapped, so elsewhere it shows only what is public.
+		if private := firstIn(n.Source, isPrivate); private != "" {
+			return errBorrowed("grant only the paths in it that they need",
+				"commands run as %s, and could read the private files in %s, such as %s", commands, n.Source, private)
+		}
+	case r.config.Image != nil && r.config.UID == 0 && n.Kind == view.Bind && n.Writable:
+		// tar does so unasked.
+		return errBorrowed(fmt.Sprintf("make it a workspace with %s, or name another user with %s", spec.WorkspaceCopyOnWrite, spec.WithUser),
+			"an image's root could give the files in %s to other owners", n.Source)
+	}
+	return nil
+}
+
+func errBorrowed(remedy, format string, args ...any) error {
+	return &spec.UnsupportedError{Layer: spec.Namespaces, Cause: fmt.Errorf("without idmapped mounts "+format, args...), Remedy: remedy}
+}
+
+func isDevice(mode fs.FileMode) bool { return mode&fs.ModeDevice != 0 }
+
+// isPrivate reports whether the owner or the group may read a file that others may not.
+func isPrivate(mode fs.FileMode) bool { return mode&0o440 != 0 && mode&0o004 == 0 }
+
+// firstIn returns the first path in a tree whose mode matches, or "".
+func firstIn(tree string, matches func(fs.FileMode) bool) (found string) {
+	_ = filepath.WalkDir(tree, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil // what root cannot list, its commands cannot either
+		}
+		if info, err := entry.Info(); err == nil && matches(info.Mode()) {
+			found = name
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
 }
 
 // kernelMountIn returns a mount of the kernel's settings that holds dir or lies in it, or nil.

@@ -113,6 +113,9 @@ func TestContainerRootKeepsItsPrivateFiles(t *testing.T) {
 		wantOutput(t, s, "", `find /proc -path '/proc/[0-9]*' -prune -o ! -type l -writable -print 2>/dev/null; find /sys ! -type l -writable 2>/dev/null; :`)
 		wantOutput(t, s, "", `find /proc /sys \( -path '/proc/[0-9]*' -o -path /proc/sys/net \) -prune -o ! -perm -o=r -readable -print 2>/dev/null; :`)
 		wantRefused(t, s, `chmod 666 /proc/self/fd/0 || chmod 666 /dev/null`) // the mode that it has
+		// The first process has the same uid.
+		noLandlock := newSandbox(t, sandbox.WithWorkspace(dir), sandbox.Without(sandbox.Landlock))
+		wantRefused(t, noLandlock, `ls /proc/1/root/ || readlink /proc/1/fd/0 || true </proc/1/mem`)
 	})
 }
 
@@ -156,11 +159,22 @@ func TestContainerRootRunsImages(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onOwnHost(t, containers[name], func(t *testing.T) {
 				img, _ := pulledImage(t, v1.Config{})
-				for _, c := range []struct{ owner, user string }{{"0:0", "0"}, {"1234:1234", "0"}, {"0:0", "7:7"}} {
-					dir := imageWorkspace(t, c.owner)
-					s := openOverlaid(t, sandbox.WithOverlay(img), sandbox.WithWorkspace(dir), sandbox.WithUser(c.user))
-					s.prints(`touch new; echo more >>sub/f; stat -c %u /bin/busybox; grep -c '^proc /proc proc ro' /proc/mounts`, "0 1")
-					wantOwner(t, dir, c.owner)
+				for owner, readOnlyProc := range map[string]string{"0:0": "1", "1234:1234": "0"} {
+					const script = `touch new; echo more >>sub/f; stat -c %u /bin/busybox; grep -c '^proc /proc proc ro' /proc/mounts || :`
+					dir := imageWorkspace(t, owner)
+					openOverlaid(t, sandbox.WithOverlay(img), sandbox.WithWorkspace(dir), sandbox.WithUser("7:7")).prints(script, "0 "+readOnlyProc)
+					wantOwner(t, dir, owner)
+
+					// The image's root may change owners, so its writes reach the host only through Apply.
+					_, err := sandbox.New(sandbox.WithOverlay(img), sandbox.WithWorkspace(dir))
+					_ = wantUnsupported(t, err, sandbox.Namespaces, "other owners")
+					s := openSession(t, newSandbox(t, sandbox.WithOverlay(img), sandbox.WithWorkspace(dir, rootfs.CopyOnWrite())))
+					wantOutput(t, s, "5:6", `grep -q '^proc /proc proc ro' /proc/mounts && touch added && echo last >sub/f && chown 5:6 added sub/f && stat -c %u:%g added`)
+					applyChanges(t, s)
+					wantOwner(t, dir, owner)
+					if got := hostFile(dir + "/sub/f"); got != "last\n" {
+						t.Errorf("after Apply: %q", got)
+					}
 				}
 				s := openOverlaid(t, sandbox.WithOverlay(img))
 				s.prints(`touch /f; chown 5:6 /f`, "")
@@ -207,6 +221,12 @@ func TestContainerRootIsToldWhatItCannotHave(t *testing.T) {
 		_ = wantUnsupported(t, err, sandbox.Namespaces, "only one owner")
 		_, err = sandbox.New(workspace, sandbox.WithReadWrite("/sys/kernel"))
 		_ = wantUnsupported(t, err, sandbox.Namespaces, "kernel's settings")
+		for grant, cause := range map[string]string{"/": "private files", "/sys": "private files", "/dev": "every device"} {
+			_, err = sandbox.New(workspace, sandbox.WithReadOnly(grant))
+			_ = wantUnsupported(t, err, sandbox.Namespaces, cause)
+		}
+		const public = "/sys/class/net/lo/mtu"
+		output(t, newSandbox(t, workspace, sandbox.WithReadOnly(public)), `cat "$1"`, public)
 
 		// RLIMIT_NPROC does not bind the host's root.
 		if row := newSandbox(t, workspace).Report().Layer(sandbox.Cgroup); strings.Contains(row.How, "RLIMIT_NPROC") {
@@ -216,6 +236,19 @@ func TestContainerRootIsToldWhatItCannotHave(t *testing.T) {
 		if gaps := newSandbox(t).Report().Layer(sandbox.Namespaces).Gaps; len(gaps) > 0 {
 			t.Errorf("gaps: %q", gaps)
 		}
+	})
+}
+
+func TestContainerRootUsesADeviceButKeepsItsMode(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	const ownDev = `mkdir /run/dev; mount -t tmpfs -o mode=755 tmpfs /run/dev; cp -a /dev/null /dev/zero /dev/full /dev/*random /dev/tty /run/dev
+		mknod -m 600 /run/dev/sink c 1 3; mount --bind /run/dev /dev`
+	onOwnHost(t, ownHost{script: containerScript(0) + ownDev, caps: dockerCaps}, func(t *testing.T) {
+		sb := newSandbox(t, sandbox.WithWorkspace(imageWorkspace(t, "0:0")), sandbox.WithReadWrite("/dev/sink"))
+		output(t, sb, `echo text >/dev/sink`)
+		wantRefused(t, sb, `chmod 666 /dev/sink`)
+		output(t, newSandbox(t, sandbox.Without(sandbox.Namespaces, sandbox.Landlock, sandbox.Seccomp)), `chmod 666 /dev/sink`)
 	})
 }
 

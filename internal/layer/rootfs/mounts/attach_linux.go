@@ -3,6 +3,7 @@ package mounts
 import (
 	"cmp"
 	"context"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -113,7 +114,12 @@ func (t *Tree) hostTree(ctx context.Context, p *plan.Plan, n *view.Node) plan.Ar
 	p.Open(label, source, plan.HostRoot.Arg(), relative(n.Source), unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_SYMLINKS}).
 		Tagged(TagOpenSource)
 	p.Call(label, unix.SYS_OPEN_TREE, source.Arg(), p.String(""), plan.Int(cloneTree)).Opens(source).Tagged(TagOpenSource)
-	restrict(p, "set the mount flags of "+n.Source, source.Arg(), "", flagsOf(n))
+	flags := flagsOf(n)
+	if t.Privileged && n.Mode&fs.ModeDevice != 0 {
+		// A device still takes writes on a read-only mount, but its owner cannot change its mode.
+		flags |= unix.MOUNT_ATTR_RDONLY
+	}
+	restrict(p, "set the mount flags of "+n.Source, source.Arg(), "", flags)
 	return source.Arg()
 }
 
