@@ -89,7 +89,7 @@ func TestHostNetwork(t *testing.T) {
 	u.run(get...).want(1)
 	u.run(append(get, "--host-port", port)...).want(0)
 	u.run(append(get, "--host-network")...).want(0)
-	u.run(append(get, "--without", "namespaces")...).want(1, "--host-network")
+	u.run(append(get, "--without", "namespaces")...).want(1, "--host-port "+port)
 	u.run(append(get, "--without", "namespaces", "--host-network")...).want(0)
 }
 
