@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/host"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -65,7 +66,7 @@ func TestArrangingAV2Group(t *testing.T) {
 	})
 	t.Run("with a stranger", func(t *testing.T) {
 		g := home(t)
-		expect(t, shell(g, `"$SELF" find; true`), "refused:", "shares its group", "-p Delegate=yes")
+		expect(t, shell(g, `"$SELF" find; true`), "refused:", "shares its group", remedyDelegate(host.Observe()))
 		untouched(t, g)
 	})
 	t.Run("delegated, twice", func(t *testing.T) {
