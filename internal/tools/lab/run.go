@@ -23,9 +23,9 @@ import (
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
-// runAll boots the guests, as many at a time as the host has cores. With a single
-// guest, output is shown as it comes. With several, each guest's output is held back
-// until that guest ends.
+// runAll boots the guests, as many at a time as the host has cores, and prepares each
+// while those before it run. With a single guest, output is shown as it comes. With
+// several, each guest's output is held back until that guest ends.
 func runAll(ctx context.Context, boots []config) error {
 	syscall.Umask(0o022) // the user "nobody" must be able to read the staged files
 	if err := checkTools(boots); err != nil {
@@ -36,26 +36,29 @@ func runAll(ctx context.Context, boots []config) error {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	machines, err := prepareAll(ctx, scratch, boots)
-	if err != nil {
-		return err
-	}
 
 	var (
 		wg      sync.WaitGroup
 		mu      sync.Mutex
 		failed  bool
 		recap   string
-		summary = make([]string, len(machines))
+		summary = make([]string, len(boots))
+		stages  = map[string]*stage{} // by architecture
 		cores   = make(chan struct{}, runtime.GOMAXPROCS(0))
 	)
-	for i, m := range machines {
+	for i, c := range boots {
+		m := &machine{config: c, stage: stages[c.arch()], dir: filepath.Join(scratch, strconv.Itoa(i))}
+		if err = m.prepare(ctx, filepath.Join(scratch, c.arch())); err != nil {
+			err = fmt.Errorf("%v: %w", c, err)
+			break // the guests that have started still report
+		}
+		stages[c.arch()] = m.stage
 		cores <- struct{}{}
 		wg.Go(func() {
 			defer func() { <-cores }()
 			var held bytes.Buffer
 			var out io.Writer = &held
-			if len(machines) == 1 {
+			if len(boots) == 1 {
 				out = io.MultiWriter(&held, os.Stdout)
 			}
 			fmt.Fprintf(out, "=== LAB   %v\n%s", m.config, strings.Join(m.broken, ""))
@@ -71,48 +74,17 @@ func runAll(ctx context.Context, boots []config) error {
 				recap += fmt.Sprintf("=== LAB   what failed on %v\n%s", m.config, failures(held.String()))
 			}
 			summary[i] = fmt.Sprintf("%s\tlab: %v\t%.0fs\n", word, m.config, time.Since(start).Seconds())
-			if len(machines) > 1 {
+			if len(boots) > 1 {
 				_, _ = held.WriteTo(os.Stdout)
 			}
 		})
 	}
 	wg.Wait()
 	fmt.Print(strings.Join(summary, ""), recap)
-	if failed {
+	if err == nil && failed {
 		return errFailed
 	}
-	return nil
-}
-
-func prepareAll(ctx context.Context, scratch string, boots []config) ([]*machine, error) {
-	stages := map[string]*stage{}
-	var machines []*machine
-	for i, c := range boots {
-		m := &machine{config: c, stage: stages[c.arch()], dir: filepath.Join(scratch, strconv.Itoa(i))}
-		// Downloading and unpacking leave a core free for the compiler.
-		group, ctx := errgroup.WithContext(ctx)
-		if !hosts[c.host].local {
-			group.Go(func() (err error) { m.root, err = c.rootDisk(ctx); return err })
-			group.Go(func() (err error) { m.kernel, err = fetchKernel(ctx, c.kernel); return err })
-		}
-		if m.stage == nil {
-			group.Go(func() (err error) {
-				m.stage, err = newStage(ctx, filepath.Join(scratch, c.arch()), c.arch())
-				return err
-			})
-		}
-		if err := group.Wait(); err != nil {
-			return nil, err
-		}
-		stages[c.arch()] = m.stage
-		machines = append(machines, m)
-	}
-	for _, m := range machines {
-		if err := m.prepare(ctx, m.stage); err != nil {
-			return nil, err
-		}
-	}
-	return machines, nil
+	return err
 }
 
 // These are the scripts that the guest's PID 1, a shell, runs. The "exit" in
@@ -133,10 +105,10 @@ exec /lib/systemd/systemd --unit=lab.service
 `
 )
 
-// prepare makes the disks that belong to this boot alone: the job's disk and the
-// swap.
-func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
-	j := job.Job{
+// prepare gets all that the boot needs. If the machine has no stage yet, it makes one
+// in stageDir.
+func (m *machine) prepare(ctx context.Context, stageDir string) error {
+	m.job = job.Job{
 		Args: append([]string{
 			"-test.v", "-test.paniconexit0", "-test.run=" + m.run, "-test.skip=" + m.skip,
 			"-test.short=" + strconv.FormatBool(m.short), "-test.timeout=" + m.timeout.String(),
@@ -147,21 +119,46 @@ func (m *machine) prepare(ctx context.Context, s *stage) (err error) {
 		Systemd: m.host == "systemd",
 		Env:     append([]string{"SANDBOX_LAB_HOST=" + m.host, job.ToolsVar + "=" + job.Tools}, m.env...),
 		Sysctls: slices.Concat(hosts[m.host].sysctls, m.sysctls),
-		Lacks:   m.mayLack(m.root),
 		Script:  m.script,
 	}
-	j.Tests, m.broken, err = s.tests(ctx, m.packages)
-	if err != nil {
+	local := hosts[m.host].local
+	// Downloading and unpacking leave a core free for the compiler.
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return m.fillStage(groupCtx, stageDir) })
+	if !local {
+		group.Go(func() (err error) { m.root, err = m.rootDisk(groupCtx); return err })
+		group.Go(func() (err error) { m.kernel, err = fetchKernel(groupCtx, m.config.kernel); return err })
+	}
+	if err := group.Wait(); err != nil {
 		return err
 	}
-	j.Files, err = s.files(ctx, m.config)
-	if err != nil {
+	m.job.Lacks = m.mayLack(m.root)
+	if local {
+		return nil
+	}
+	return m.makeDisks(ctx)
+}
+
+// fillStage stages the boot's tests, files and tools.
+func (m *machine) fillStage(ctx context.Context, dir string) (err error) {
+	if m.stage == nil {
+		if m.stage, err = newStage(ctx, dir, m.arch()); err != nil {
+			return err
+		}
+	}
+	if m.job.Tests, m.broken, err = m.stage.tests(ctx, m.packages); err != nil {
 		return err
 	}
-	m.job = j
-	if err := s.provide(ctx, hosts[m.host].tools); err != nil || hosts[m.host].local {
+	if m.job.Files, err = m.stage.files(ctx, m.config); err != nil {
 		return err
 	}
+	return m.stage.provide(ctx, hosts[m.host].tools)
+}
+
+// makeDisks makes the disks that belong to this boot alone: the job's disk and the
+// swap.
+func (m *machine) makeDisks(ctx context.Context) error {
+	s, j := m.stage, m.job
 	spec, err := json.Marshal(j)
 	if err != nil {
 		return err
