@@ -37,6 +37,7 @@ func daemon(t *testing.T, args ...string) string {
 		t.Fatal(err)
 	}
 	defer log.Close()
+	t.Log(strings.TrimSpace(run(t, args[0], "--version")))
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {

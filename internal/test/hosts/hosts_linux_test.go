@@ -14,9 +14,8 @@ import (
 
 	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
-	"github.com/sandbox/sandbox/internal/tools/lab/job"
-
 	"github.com/sandbox/sandbox/internal/tools/lab/image"
+	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
 // needHost returns the lab's host, which must be one of those named.

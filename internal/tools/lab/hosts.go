@@ -16,13 +16,18 @@ const hostTests = "./internal/test/hosts"
 // the helper's assembly, and the supervisor's reading of a command's memory.
 const onArm64 = "^Test(EachWallHoldsAlone|NoPrivileges|SeccompNamesARefusalAndItsRemedyWorks|CopyOnWriteReviewThenApply)$"
 
+// onLargePages adds tests that depend on the size of a page, and those of the socket
+// broker and of terminals, which decode the kernel's structures. They take too long for CI.
+const onLargePages = onArm64 + "|^Test(Containment|LimitMemory|RenameDirectory|" +
+	"LocalSocketsBehaveAsOutside|DatagramsBehaveAsOutside|HostScratchLetsCommandsMakeTerminals)$"
+
 // userHosts lists the runs of `make test-hosts`, with the longest first.
 var userHosts = []struct {
 	name string
 	config
 }{
 	{"docker", config{host: "docker"}},
-	{"arm64-16k", config{kernel: "6.12-arm64-16k", user: "nobody", packages: []string{e2e}, run: onArm64 + "|^Test(Containment|LimitMemory|RenameDirectory)$"}},
+	{"arm64-16k", config{kernel: "6.12-arm64-16k", user: "nobody", packages: []string{e2e}, run: onLargePages}},
 	{"kubernetes", config{host: "kubernetes"}},
 	{"arm64", config{kernel: "6.1-arm64", packages: []string{e2e}, run: onArm64}},
 	{"ubuntu", config{host: "ubuntu"}},
