@@ -128,7 +128,7 @@ exec /busybox switch_root /root /bin/sh /lab/init
 `
 
 func makeInitrd(ctx context.Context, file, stage, tree, release, busybox string) error {
-	plan, err := tool(ctx, "", "modprobe", "-d", tree, "-S", release, "-C", os.DevNull, "--show-depends", "-a", "virtio_pci", "virtio_blk", "virtio_console")
+	plan, err := tool(ctx, "", "modprobe", "-d", tree, "-S", release, "-C", os.DevNull, "--show-depends", "-a", "virtio_pci", "virtio_blk", "virtio_console", "ext4")
 	if err != nil {
 		return err
 	}
