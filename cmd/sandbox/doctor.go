@@ -92,7 +92,7 @@ func diagnose(ctx context.Context, p *policy.Policy, asJSON bool) error {
 	if asJSON {
 		err = printMerged(v, report)
 	} else {
-		printLayers(report)
+		printLayers(report, x.oneObstacle)
 		printVerdict(v, x, missing)
 	}
 	if err == nil && !v.OK {
@@ -117,7 +117,8 @@ func notEnforced(report sandbox.Report, layers []sandbox.Layer) (names []string)
 	return names
 }
 
-func printLayers(report sandbox.Report) {
+// printLayers prints the table. An obstacle to every layer is given in the first row only.
+func printLayers(report sandbox.Report, oneObstacle bool) {
 	// A detail can have several lines, such as the console output of a guest that
 	// failed to boot.
 	row := func(layer sandbox.Layer, state, detail string) {
@@ -128,8 +129,9 @@ func printLayers(report sandbox.Report) {
 	}
 	row("LAYER", "STATE", "DETAIL")
 	for i, l := range report.Layers {
-		if l.Cause != "" && l.Cause == report.Layers[0].Cause && i > 0 {
-			row(l.Layer, "unavailable", "as for "+string(report.Layers[0].Layer)) // one obstacle stops every layer
+		// A microVM is probed apart from the other layers, so its cause may differ.
+		if oneObstacle && i > 0 && l.Cause != "" && l.Layer != sandbox.MicroVM {
+			row(l.Layer, "unavailable", "as for "+string(report.Layers[0].Layer))
 			continue
 		}
 		switch {

@@ -62,6 +62,8 @@ type examination struct {
 	noWorkspace error
 	plain       *trial
 	causeListed bool // the report has the cause of plain's failure
+	// oneObstacle says that something other than a layer, such as gVisor, stops them all.
+	oneObstacle bool
 	// fallback makes the missing layers optional. It is nil if none is missing.
 	fallback *trial
 }
@@ -83,11 +85,12 @@ func examine(ctx context.Context, report *sandbox.Report, stateDir string) exami
 	}
 	// A layer may work on this host and fail on this directory.
 	if lack, ok := errors.AsType[*sandbox.UnsupportedError](x.plain.err); ok {
+		x.oneObstacle = lack.Layer == "" && len(notEnforced(*report, defaultLayers)) == len(defaultLayers)
+		x.causeListed = x.oneObstacle || lack.Layer != ""
 		for i, l := range report.Layers {
 			if l.Layer == lack.Layer && l.Cause == "" {
 				report.Layers[i] = sandbox.LayerReport{Layer: l.Layer, Cause: lack.Cause.Error(), Remedy: lack.Remedy}
 			}
-			x.causeListed = x.causeListed || report.Layers[i].Cause == lack.Cause.Error()
 		}
 	}
 	// With every layer missing, a command would only run unconfined.

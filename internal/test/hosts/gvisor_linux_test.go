@@ -31,6 +31,8 @@ func TestGVisorIsRefusedByName(t *testing.T) {
 	for _, text := range out {
 		says(t, text, "gVisor")
 	}
+	t.Log(out[4])
+	says(t, out[4], "as for namespaces", "for the cause above")
 	omits(t, out[4], " enforced  ", "Sandboxes work here")
 }
 
