@@ -19,7 +19,8 @@ type trial struct {
 	flags []string // beyond those that every trial has
 	err   error
 	// noShell says that the sandbox did all but find a shell, as in a distroless image.
-	noShell bool
+	noShell  bool
+	warnings []string
 }
 
 // tryCommand runs a command through the same code as `sandbox run`.
@@ -44,6 +45,7 @@ func (t *trial) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer closeSandbox(sb)
+	t.warnings = sb.Report().Warnings
 	cmd := sandbox.Shell("true")
 	cmd.Timeout = time.Minute
 	res, err := sb.Run(ctx, cmd)
@@ -124,5 +126,9 @@ func (x examination) describe(t *trial) string {
 	case t.noShell:
 		return line + " works" + where + ", but finds neither bash nor sh for -c."
 	}
-	return line + " works" + where + "."
+	line += " works" + where + "."
+	for _, text := range t.warnings {
+		line += "\n  warning: " + printable(text)
+	}
+	return line
 }

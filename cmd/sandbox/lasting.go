@@ -70,7 +70,7 @@ func lockSession(ctx context.Context, name string, create bool) (*lasting, error
 	for {
 		if create {
 			if err := os.MkdirAll(l.dir, 0o700); err != nil {
-				return nil, l.failed(err)
+				return nil, l.failed(fmt.Errorf("%w; XDG_STATE_HOME names another place for sessions", err))
 			}
 		}
 		l.unlock, err = lockDir(ctx, l.dir)

@@ -41,6 +41,7 @@ var (
 	EgressAllowAddrs     = Option{"AllowAddrs (--allow-addr)", "--allow-addr"}
 	EgressHosts          = Option{"Hosts (--resolve)", "--resolve"}
 	LandlockMinABI       = Option{"WithLandlock", "landlock.min_abi = 1 in a policy file"}
+	SessionDir           = Option{"OpenAt", "XDG_STATE_HOME"}
 	VMMemory             = Option{"firecracker.Config.Memory", "vm.memory in a policy file"}
 	WorkspaceAt          = Option{"rootfs.At", "workspace.at"}
 	WorkspaceCommits     = Option{"rootfs.Commits", "--commits"}

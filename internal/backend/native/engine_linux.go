@@ -118,8 +118,9 @@ func (e *Engine) init(ctx context.Context) error {
 		e.discard()
 	}
 	err := e.compile(ctx, false)
-	if lack := e.lacks[spec.Namespaces]; err != nil && lack != nil && !spec.Lacks(err, "") {
-		return fmt.Errorf("%w (this host lacks %s)", err, lack.Error())
+	if lack, ok := errors.AsType[*spec.UnsupportedError](e.lacks[spec.Namespaces]); ok && err != nil && !spec.Lacks(err, "") {
+		// The lack's own remedy would advise the option that has led here.
+		return fmt.Errorf("%w (this host lacks namespaces: %s; `sandbox doctor` says how to get them)", err, lack.Cause.Error())
 	}
 	return err
 }

@@ -73,7 +73,7 @@ func (h *shared) granted(dir string) bool {
 // the sandboxes which this host puts there by default. It does so where /var/tmp does not suit them.
 func checkScratchState(files *rootfs.Files) error {
 	if dir, err := filepath.EvalSymlinks(files.PrivateDir()); err == nil && view.ScratchOver(dir) != "" {
-		return view.ScratchConflict("the session's own", dir, "keep the session elsewhere")
+		return view.ScratchConflict("the session's own", dir, fmt.Sprintf("point %s elsewhere", spec.SessionDir))
 	}
 	var bases []string
 	if root, err := state.At(""); err == nil {

@@ -52,6 +52,7 @@ func (h *shared) compile(_ context.Context, rest func(*view.View) error) error {
 	if err != nil {
 		return err
 	}
+	h.e.root.WarnWithoutMounts(seen, h.e.lacks[spec.Namespaces] != nil)
 	return rest(seen)
 }
 

@@ -170,7 +170,7 @@ func (r *Root) checkSessionDisk(dir string) error {
 	if !r.config.Mounts || state.HoldsUppers(dir) {
 		return nil
 	}
-	return errNoUppers("a lasting session", dir, "mount a volume there, or keep the session in a directory on a local disk")
+	return errNoUppers("a lasting session", dir, fmt.Sprintf("point %s at a volume or a local disk", spec.SessionDir))
 }
 
 // reopen freezes what the last opening wrote, however that ended.

@@ -102,6 +102,25 @@ func TestContainerFailureNamesHostScratch(t *testing.T) {
 	})
 }
 
+func TestContainerFallbackSaysWhatItLoses(t *testing.T) {
+	needHost(t, "runc", "docker")
+	out := container(t, 0).steps(t,
+		"echo KEY=hidden >.env; "+fallback+"-c true",
+		fallback+"--diff -c true",
+		"fails "+fallback+"--hide .env -c true",
+		"chmod 755 .; chown -R 1234:1235 .; fails "+fallback+"-- touch new",
+		"fails "+fallback+"--diff -- touch new",
+		"fails sandbox doctor",
+	)
+	says(t, out[0], "neither masked nor read-only", "/.env", "--cow")
+	omits(t, out[1], "neither masked")
+	says(t, out[2], "seccomp filter")
+	omits(t, out[2], "--optional")
+	for _, text := range out[3:] {
+		says(t, text, "--user 1234:1235")
+	}
+}
+
 func TestContainerReadOnlyProc(t *testing.T) {
 	eachContainer(t, nil, func(t *testing.T, h host) {
 		says(t, h(t, fallback+"--ro /proc -- cat /proc/self/status"), "NoNewPrivs:\t1")

@@ -75,7 +75,7 @@ func (b *builder) checkScratch() error {
 	return nil
 }
 
-const moveOut = "move that elsewhere, such as to /var/tmp"
+const moveOut = "move that elsewhere, such as to /var/tmp, or do without that option"
 
 // AdmitsScratch returns the error that the policy would have with Scratch.
 func (p *Policy) AdmitsScratch() error {
