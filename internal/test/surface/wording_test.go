@@ -24,8 +24,6 @@ import (
 // "directory.Function", each with the reason why no type can replace the text.
 var mayHandleText = map[string]string{
 	"internal/backend/microvm/proto.Printable": "it removes control characters from an untrusted guest's text, whatever the wording",
-	"cmd/sandbox.printLayers":                  "it prints a cause once if several layers have the same one, whatever the wording",
-	"cmd/sandbox.examine":                      "it keeps doctor from repeating a cause that its table has, whatever the wording",
 }
 
 // Rewording a message must never change behaviour, so code tells errors, plan
