@@ -202,7 +202,6 @@ func TestTempDirWithoutNamespacesIsShortAndExecutable(t *testing.T) {
 
 func TestHostScratchRunsOrdinaryTools(t *testing.T) {
 	testenv.Slow(t)
-	testenv.Heavy(t)
 	s := openSession(t, newSandbox(t, withScratch()...))
 	needInside(t, s, "python3", "script", "ps")
 	wantOutput(t, s, "[1]", `python3 -c 'import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1]))'`)

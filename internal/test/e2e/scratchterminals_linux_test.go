@@ -191,7 +191,6 @@ func TestHostScratchKeepsOtherTerminalsClosed(t *testing.T) {
 
 func TestHostScratchBoundsTerminals(t *testing.T) {
 	testenv.Slow(t)
-	testenv.Heavy(t)
 	sb := newSandbox(t, withScratch()...)
 	wantWords(t, runCmd(t, sb, role("terminal", "count")), fmt.Sprint(terminals.Max, terminals.Max))
 	if err := sb.Close(); err != nil {

@@ -145,7 +145,6 @@ print("many that were never used", echo(other, client(other)))
 func TestLocalSocketsBehaveAsOutside(t *testing.T) {
 	sameAsOutside(t, streamCases)
 	t.Run("with the host's network", func(t *testing.T) {
-		testenv.Heavy(t)
 		sameAsOutside(t, streamCases+`
 u = socket(type=SOCK_DGRAM); u.bind(("127.0.0.1", 0)); v = socket(type=SOCK_DGRAM)
 for i in range(2): v.connect(u.getsockname()); v.send(b"udp"); print(u.recv(9))

@@ -109,9 +109,6 @@ func TestLocalSocketsLeaveTheHostsAlone(t *testing.T) {
 			if c.name != "loopback" {
 				testenv.Slow(t)
 			}
-			if c.name != "loopback" && c.name != "a socket in the workspace" && c.name != "UDP" {
-				testenv.Heavy(t)
-			}
 			if os.Getenv(likeDockerVar) != "" && (c.network == "udp4" || c.network == "unixgram") {
 				c.want = "EPERM" // it cannot have such a socket
 			}
@@ -191,7 +188,6 @@ func freeUDPPort(t *testing.T) int {
 }
 
 func TestWaitingSendsHoldFewOfTheCallersDescriptors(t *testing.T) {
-	testenv.Heavy(t)
 	s := openSession(t, withoutNamespaces(t, sandbox.WithHostScratch()))
 	needInside(t, s, "python3")
 	startReady(t.Context(), t, s, sandbox.Command("python3", "-uS", "-c", socketPrelude+`
@@ -324,14 +320,19 @@ func TestLocalSocketsFollowThePolicy(t *testing.T) {
 		want(t, withoutNamespaces(t, sandbox.WithReadOnly(host.address)), "ok", `print(attempt(socket(AF_UNIX).connect, sys.argv[1]))`, host.address)
 	})
 	t.Run("a profile that refuses connect", func(t *testing.T) {
-		testenv.Heavy(t)
 		want(t, withoutNamespaces(t, sandbox.WithSeccomp(seccomp.Default().Deny("connect"))), "EPERM", `print(attempt(client, server()))`)
 	})
 	t.Run("Landlock's port rules", func(t *testing.T) {
-		testenv.Heavy(t)
 		allowed, other := serveOnHost(t, "tcp4", "127.0.0.1:0"), serveOnHost(t, "tcp4", "127.0.0.1:0")
 		port, _ := strconv.Atoi(allowed.address)
-		sb := withoutNamespaces(t, sandbox.WithHostNetwork(), sandbox.WithLandlock(landlock.ConnectTCP(uint16(port))))
+		rule := sandbox.WithLandlock(landlock.ConnectTCP(uint16(port)))
+		if abi, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi < 4 {
+			if _, err := sandbox.New(sandbox.Without(sandbox.Namespaces), sandbox.WithHostNetwork(), rule); !errors.Is(err, sandbox.ErrUnsupported) {
+				t.Errorf("a port rule at ABI %d: got %v, want ErrUnsupported", abi, err)
+			}
+			return
+		}
+		sb := withoutNamespaces(t, sandbox.WithHostNetwork(), rule)
 		want(t, sb, "ok", connect, "127.0.0.1", allowed.address)
 		want(t, sb, "EACCES", connect, "127.0.0.1", other.address)
 	})
