@@ -10,8 +10,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/tools/lab/job"
 )
 
@@ -66,7 +68,7 @@ func (s *stage) path(guest string) string { return s.dir + strings.TrimPrefix(gu
 
 // tests builds the packages' test binaries. As with go test, a package that does not
 // build counts as a failure, and the others still run.
-func (s *stage) tests(ctx context.Context, patterns []string) (tests []job.Test, broken []string, err error) {
+func (s *stage) tests(ctx context.Context, patterns, omit []string) (tests []job.Test, broken []string, err error) {
 	if len(patterns) == 0 {
 		return nil, nil, nil
 	}
@@ -80,6 +82,9 @@ func (s *stage) tests(ctx context.Context, patterns []string) (tests []job.Test,
 	}
 	for line := range strings.SplitSeq(list, "\n") {
 		pkg, dir, _ := strings.Cut(line, "\t")
+		if slices.ContainsFunc(omit, func(top string) bool { return pathname.Within(dir, filepath.Join(s.module, top)) }) {
+			continue
+		}
 		test := job.Test{
 			Package: pkg,
 			Binary:  filepath.Join(job.Dir, "bin", pkg+".test"),

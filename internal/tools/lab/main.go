@@ -38,6 +38,7 @@ type config struct {
 	sysctls, env, files, lacks, testArgs []string
 
 	packages []string // import paths or patterns
+	omit     []string // directories of the module whose packages are left out
 }
 
 func (c config) String() string {

@@ -82,14 +82,26 @@ func cross(c config, kernels, users []string) []config {
 // root runs them they repeat themselves as nobody.
 const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
 
-// matrix returns the boots of `make test-lab`: every test as root on each kernel,
+// leftToTheOther lists the directories whose tests each kernel leaves to the other. They
+// depend little on the kernel's version, and the two lists take about equally long.
+var leftToTheOther = map[string][]string{
+	"6.1": {"cmd"},
+	"6.12": {
+		"examples", "firecracker", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
+		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata",
+	},
+}
+
+// matrix returns the boots of `make test-lab`: the tests as root on each kernel,
 // then the rootless tests as nobody, then the tests that need a special host.
 func matrix(c config) []config {
 	c.short = true
-	if len(c.packages) == 0 {
-		c.packages = []string{"./..."}
-	}
 	boots := cross(c, kernels, []string{"root"})
+	if len(c.packages) == 0 {
+		for i := range boots {
+			boots[i].packages, boots[i].omit = []string{"./..."}, leftToTheOther[boots[i].kernel]
+		}
+	}
 	c.packages, c.run = []string{e2e}, rootless
 	boots = append(boots, cross(c, kernels, []string{"nobody"})...)
 	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {

@@ -146,7 +146,7 @@ func (m *machine) fillStage(ctx context.Context, dir string) (err error) {
 			return err
 		}
 	}
-	if m.job.Tests, m.broken, err = m.stage.tests(ctx, m.packages); err != nil {
+	if m.job.Tests, m.broken, err = m.stage.tests(ctx, m.packages, m.omit); err != nil {
 		return err
 	}
 	if m.job.Files, err = m.stage.files(ctx, m.config); err != nil {
