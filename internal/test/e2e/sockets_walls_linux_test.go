@@ -280,7 +280,7 @@ func TestLocalSocketsIgnoreAChangedAddress(t *testing.T) {
 	host := serveOnHost(t, "tcp4", "127.0.0.1:0")
 	race := role("race-connect", host.address, rounds)
 	race.Env = append(race.Env, "GOMAXPROCS=4")
-	res := runCmd(t, withoutNamespaces(t, sandbox.WithHostScratch(), withSelf()), race)
+	res := runCmd(t, newSandbox(t, withScratch()...), race)
 	var connected, refused int
 	if _, err := fmt.Sscan(string(res.Stdout), &connected, &refused); err != nil || connected == 0 || refused == 0 {
 		t.Errorf("the broker did not see both addresses: %s%s", res.Stdout, res.Stderr)
