@@ -84,6 +84,7 @@ func parse(args []string) ([]config, error) {
 	special := strings.Join(slices.Sorted(maps.Keys(hosts))[1:], ", ")
 	f := flag.NewFlagSet("go run ./internal/tools/lab [flags] PACKAGES", flag.ExitOnError)
 	whole := f.Bool("matrix", false, "run the whole matrix of kernels, users and restricted hosts")
+	quick := f.Bool("quick", false, "with -matrix, run each of root's tests on only one kernel, and leave out some packages")
 	chosen := f.String("hosts", "", "run the tests of these `hosts`, separated by commas, or of all")
 	f.StringVar(&c.kernel, "kernel", "6.12", "6.12, 6.1, all for both, 6.1-arm64 or 6.12-arm64-16k")
 	f.StringVar(&c.user, "user", "root", "root, nobody or all")
@@ -95,7 +96,7 @@ func parse(args []string) ([]config, error) {
 	f.StringVar(&c.cmdline, "append", "", "further kernel `arguments`")
 	f.StringVar(&c.script, "sh", "", "run this shell `script` before the tests, as their user")
 	f.IntVar(&c.memory, "mem", 2048, "the guest's memory in `MiB`")
-	f.DurationVar(&c.timeout, "timeout", 20*time.Minute, "time limit for each package")
+	f.DurationVar(&c.timeout, "timeout", 40*time.Minute, "time limit for each package")
 	repeated := func(list *[]string, name, usage string, valid func(string) bool) {
 		f.Func(name, usage+"; may be repeated", func(s string) error {
 			if !valid(s) {
@@ -132,7 +133,7 @@ func parse(args []string) ([]config, error) {
 	case *chosen != "":
 		return chooseHosts(c, *chosen)
 	case *whole:
-		return matrix(c), nil
+		return matrix(c, *quick), nil
 	case len(c.packages) == 0 && c.script == "":
 		return nil, errors.New("name the packages to test, such as ./..., or pass -matrix")
 	}

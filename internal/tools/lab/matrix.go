@@ -82,24 +82,27 @@ func cross(c config, kernels, users []string) []config {
 // root runs them they repeat themselves as nobody.
 const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
 
-// leftToTheOther lists the directories whose tests each kernel leaves to the other. They
-// depend little on the kernel's version, and the two lists take about equally long.
-var leftToTheOther = map[string][]string{
-	"6.1": {"cmd"},
-	"6.12": {
-		"examples", "firecracker", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
+// A quick matrix runs each of root's tests on only one kernel, and leaves out the
+// directories that depend little on the kernel. The two boots take about equally long.
+var (
+	quickSkip = map[string]string{"6.12": "^Test[G-Z]", "6.1": "^Test[A-F]"}
+	quickOmit = []string{
+		"cmd", "examples", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
 		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata",
-	},
-}
+	}
+)
 
-// matrix returns the boots of `make test-lab`: the tests as root on each kernel,
+// matrix returns the boots of `make test-lab`: every test as root on each kernel,
 // then the rootless tests as nobody, then the tests that need a special host.
-func matrix(c config) []config {
+func matrix(c config, quick bool) []config {
 	c.short = true
-	boots := cross(c, kernels, []string{"root"})
 	if len(c.packages) == 0 {
+		c.packages = []string{"./..."}
+	}
+	boots := cross(c, kernels, []string{"root"})
+	if quick {
 		for i := range boots {
-			boots[i].packages, boots[i].omit = []string{"./..."}, leftToTheOther[boots[i].kernel]
+			boots[i].skip, boots[i].omit = quickSkip[boots[i].kernel], quickOmit
 		}
 	}
 	c.packages, c.run = []string{e2e}, rootless
