@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -17,7 +16,6 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
-	"github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -205,12 +203,6 @@ func TestEgressWithoutNamespacesIsAProxy(t *testing.T) {
 	w, seen := egressWorld(t), new(egressLog)
 	plain, secure := w.HTTP(seen), w.HTTPS(seen)
 	p := egressBind(w.Policy("ok.test:"+plain, "ok.test:"+secure, "api.test:"+secure), "api.test")
-	if abi, _ := landlock.ABI(); abi < landlock.ABITCP {
-		if _, err := sandbox.New(sandbox.WithEgressPolicy(p), sandbox.Without(sandbox.Namespaces)); !errors.Is(err, sandbox.ErrUnsupported) {
-			t.Errorf("at Landlock ABI %d, which has no port rules: %v", abi, err)
-		}
-		return
-	}
 	b := newEgressBox(t, p, sandbox.Without(sandbox.Namespaces))
 	b.works(fmt.Sprintf(`curl -fsS -u "me:$TOKEN" http://ok.test:%s https://ok.test:%s https://api.test:%[2]s`, plain, secure), "hellohellohello")
 	seen.want(t, "me:"+egressKey)
