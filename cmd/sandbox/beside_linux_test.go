@@ -105,7 +105,8 @@ func TestRunMergesEditsToDifferentLines(t *testing.T) {
 	testenv.Slow(t)
 	eachKind(t, func(u *user, kind string) {
 		u.write("a", fiveLines)
-		running := u.pause("sed -i s/1/one/ a", kind, "--apply", "--merge")
+		// While a command runs, the common version is read a moment after its write.
+		running := u.pause("sed -i s/1/one/ a; sleep 1", kind, "--apply", "--merge")
 		u.shell("sed -i s/5/five/ a").want(0)
 		running.resume()
 		running.finish().want(0)
