@@ -147,7 +147,7 @@ func (r *Root) checkPrivileged(n *view.Node, mounted []*mountinfo.Info) error {
 				"commands run as %s, and could read the private files in %s, such as %s", commands, n.Source, private)
 		}
 	case r.config.Image != nil && r.config.UID == 0 && n.Kind == view.Bind && n.Writable:
-		// tar does so unasked.
+		// Even a well-meaning command does that: tar restores owners when root runs it.
 		return errBorrowed(fmt.Sprintf("make it a workspace with %s, or name another user with %s", spec.WorkspaceCopyOnWrite, spec.WithUser),
 			"an image's root could give the files in %s to other owners", n.Source)
 	}

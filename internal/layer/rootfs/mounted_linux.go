@@ -51,13 +51,16 @@ func (f *Files) DetachHost(p *plan.Plan) { f.tree.DetachHost(p) }
 // DiagnoseStep returns an UnsupportedError if a step failed because the host cannot
 // mount an overlay, and otherwise nil.
 func DiagnoseStep(step *client.StepError) error {
-	if step.Tag == mounts.TagScreen && (step.Errno == unix.EINVAL || step.Errno == unix.ENODEV || step.Errno == unix.EPERM) {
+	if step.Errno != unix.EINVAL && step.Errno != unix.ENODEV && step.Errno != unix.EPERM {
+		return nil
+	}
+	if step.Tag == mounts.TagScreen {
 		return &spec.UnsupportedError{
 			Layer: spec.Namespaces, Cause: fmt.Errorf("without idmapped mounts, it takes an overlay to keep root's private files from commands: %w", step),
 			Remedy: fmt.Sprintf("load the overlay module, run as an ordinary user, or pass %s", spec.Optional(spec.Namespaces)),
 		}
 	}
-	if step.Tag != mounts.TagOverlay || step.Errno != unix.EINVAL && step.Errno != unix.ENODEV && step.Errno != unix.EPERM {
+	if step.Tag != mounts.TagOverlay {
 		return nil
 	}
 	return &spec.UnsupportedError{

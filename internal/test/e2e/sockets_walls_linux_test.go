@@ -21,6 +21,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/egress"
+	landlocklayer "github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/landlock"
 	"github.com/sandbox/sandbox/seccomp"
@@ -326,7 +327,7 @@ func TestLocalSocketsFollowThePolicy(t *testing.T) {
 		allowed, other := serveOnHost(t, "tcp4", "127.0.0.1:0"), serveOnHost(t, "tcp4", "127.0.0.1:0")
 		port, _ := strconv.Atoi(allowed.address)
 		rule := sandbox.WithLandlock(landlock.ConnectTCP(uint16(port)))
-		if abi, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi < 4 {
+		if abi, _ := landlocklayer.ABI(); abi < landlocklayer.ABITCP {
 			if _, err := sandbox.New(sandbox.Without(sandbox.Namespaces), sandbox.WithHostNetwork(), rule); !errors.Is(err, sandbox.ErrUnsupported) {
 				t.Errorf("a port rule at ABI %d: got %v, want ErrUnsupported", abi, err)
 			}

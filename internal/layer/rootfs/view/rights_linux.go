@@ -66,7 +66,8 @@ func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	return info.Mode()&right != 0
 }
 
-// mayUse is the function of that name, for any root caller's commands.
+// mayUse reports whether a root caller's commands have a right to a file in a grant. Commands
+// with borrowed ids have those in every grant, and not the ids of that grant's owner.
 func (b *builder) mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	if b.Borrowed != nil {
 		grant = &Node{Kind: grant.Kind, UID: b.Borrowed.UID, GID: b.Borrowed.GID}

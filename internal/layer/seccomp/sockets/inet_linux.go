@@ -178,7 +178,8 @@ func (r *request) reach(s socket, to netip.AddrPort) (owner, error) {
 		denial.Advice = spec.Advice{Kind: spec.ShareNetwork}
 	}
 	// A NAT rule can lead from an address where nothing listens to a host's server, as from
-	// 127.0.0.11 to Docker's resolver. TCP has ownTTL against that, and UDP has nothing.
+	// 127.0.0.11 to Docker's resolver. The check of ownTTL stops that for TCP. UDP has no such
+	// check, so it may go only to 127.0.0.1 and ::1.
 	if ip := to.Addr(); !ip.IsLoopback() || !s.isTCP() && ip != loopbackLike(ip) {
 		denial.Detail = "the sandbox has no network"
 		if r.b.InForce.Egress {

@@ -43,7 +43,7 @@ func (b *Broker) udpOwner(at netip.AddrPort) (whose owner, err error) {
 		}
 		for _, f := range list {
 			switch {
-			case f.address != at.Addr() && f.address != netip.IPv6Unspecified() && (f.address != netip.IPv4Unspecified() || at.Addr().Is6()):
+			case !hears(f.address, at.Addr()):
 			case !b.own.has(f.cookie):
 				return theHost, nil
 			default:
@@ -52,4 +52,9 @@ func (b *Broker) udpOwner(at netip.AddrPort) (whose owner, err error) {
 		}
 	}
 	return whose, nil
+}
+
+// hears reports whether a socket that is bound to one address may get what is sent to another.
+func hears(bound, to netip.Addr) bool {
+	return bound == to || bound == netip.IPv6Unspecified() || bound == netip.IPv4Unspecified() && !to.Is6()
 }
