@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -17,7 +16,6 @@ type toolchains struct {
 	env         []string
 	credentials []string
 	settings    []string
-	gitIdentity []byte
 }
 
 type toolDir struct {
@@ -100,7 +98,6 @@ func (p *Policy) findToolchains() *toolchains {
 		}
 	}
 	t.toolDirs = append(t.toolDirs, p.findPrograms()...)
-	t.gitIdentity = gitIdentity(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), inHome("/.config"))+"/git/config", inHome("/.gitconfig"))
 	return t
 }
 
@@ -153,27 +150,6 @@ func isToolPrefix(dir string) bool {
 		_, err := os.Stat(dir + "/" + name)
 		return err == nil
 	})
-}
-
-// gitIdentity returns a git configuration with only the user's name and email.
-func gitIdentity(files ...string) []byte {
-	var lines string
-	for _, name := range files {
-		f, err := resolve(name)
-		if err != nil {
-			continue
-		}
-		data, _ := readSmall(f.path)
-		for e := range gitdata.Settings(data) {
-			if e.Section == "user" && (e.Key == "name" || e.Key == "email") {
-				lines += "\t" + e.Key + " = " + quote(e.Value) + "\n"
-			}
-		}
-	}
-	if lines == "" {
-		return nil
-	}
-	return []byte("[user]\n" + lines)
 }
 
 // addToolchains adds the toolchain directories. It never overrides a grant, and follows

@@ -129,6 +129,7 @@ func (p *Policy) Look() (*View, error) {
 	b.pin()
 	b.moveWorkspace()
 	b.addHomeLinks()
+	b.addSettings()
 	if p.Image != "" {
 		if err := b.fitImage(); err != nil {
 			return nil, err
@@ -432,8 +433,5 @@ func (b *builder) addHomeLinks() {
 	}
 	if n := b.granted[b.CallerHome()]; n != nil && n.Writable && !b.Spec.Disabled && !b.ForGuest {
 		b.warnOf([]string{b.CallerHome()}, "~ inside is a private directory, so what a command writes there does not reach %s; have it use that path")
-	}
-	if p := b.Home + "/.gitconfig"; b.toolchains != nil && b.toolchains.gitIdentity != nil && free(p) {
-		b.nodes[p] = &Node{Path: p, Kind: File, Mode: 0o644, Content: b.toolchains.gitIdentity}
 	}
 }
