@@ -80,7 +80,14 @@ func configure(opts []Option) (*config, error) {
 
 // forBackend returns the part of the policy that a backend enforces.
 func (c *config) forBackend() backend.Config {
-	return backend.Config{Spec: c.Spec, Local: c.local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
+	local := c.local
+	if p := c.egress; p != nil {
+		local.OwnTrust = len(p.Secrets)+len(p.Requests)+len(p.UpstreamCA) > 0
+		for _, secret := range p.Secrets {
+			local.SecretVariables = append(local.SecretVariables, secret.Env)
+		}
+	}
+	return backend.Config{Spec: c.Spec, Local: local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
 }
 
 // extras describes the settings outside the spec for its conflict rules.

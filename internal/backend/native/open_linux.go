@@ -144,7 +144,7 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 		return err
 	}
 	s.brokerSockets()
-	s.env = spec.MergeEnv(e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
+	s.env = spec.MergeEnv(s.files.SettingsEnv(), e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
 	s.workdir = s.files.Workdir(dir)
 	if !s.once {
 		if err := s.files.MarkBaseline(); err != nil {

@@ -180,6 +180,7 @@ func (p *process) Wait() (backend.Status, error) {
 	errs = append(errs, s.e.setUp.commandEnded(p, status))
 	errs = append(errs, p.landCommits(err == nil))
 	p.explainGit(status.Code != 0)
+	p.explainEnclosing(status.Code)
 	if p.explainer != nil {
 		for _, d := range p.explainer.Denials() {
 			p.denials.Add(d)

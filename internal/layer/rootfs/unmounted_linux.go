@@ -7,7 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"strings"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/settings"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -51,7 +53,7 @@ func (f *Files) MakePrivateDirs(generated map[string][]byte) error {
 	}
 	for _, n := range f.View.Nodes {
 		if rest, inHome := pathname.Cut(n.Path, f.Policy.Home); inHome && (n.Kind == view.File || n.Kind == view.Symlink) {
-			if err := makeInHome(t, workcopy.Home+rest, n); err != nil {
+			if err := f.makeInHome(t, workcopy.Home+rest, n); err != nil {
 				return err
 			}
 		}
@@ -81,7 +83,7 @@ func (w *Work) removeTempAlias() error {
 
 // makeInHome leaves a generated file as commands have edited it. What is in the way of a
 // symlink is moved aside, or MendHomeLinks would write it over the grant.
-func makeInHome(t *nofollow.Tree, name string, n *view.Node) error {
+func (f *Files) makeInHome(t *nofollow.Tree, name string, n *view.Node) error {
 	dir, err := makeDir(t, path.Dir(name))
 	if err != nil {
 		return err
@@ -91,7 +93,7 @@ func makeInHome(t *nofollow.Tree, name string, n *view.Node) error {
 	exists := err == nil
 	switch target, _ := dir.Readlink(name); {
 	case n.Kind == view.File && !exists:
-		return dir.WriteFile(name, n.Content, 0o600)
+		return dir.WriteFile(name, []byte(f.inRealHome(string(n.Content))), n.Mode&0o700)
 	case n.Kind == view.File, target == n.Source:
 		return nil
 	case exists:
@@ -129,6 +131,21 @@ func makeDir(t *nofollow.Tree, name string) (*os.Root, error) {
 // PrivateEnv returns the variables that lead commands to the private directories.
 func (f *Files) PrivateEnv() []string {
 	return []string{"HOME=" + f.Home(), "TMPDIR=" + cmp.Or(f.tempAlias, f.tempDir())}
+}
+
+// SettingsEnv returns the caller's variables that carry over.
+func (f *Files) SettingsEnv() []string {
+	var env []string
+	for _, entry := range f.View.SettingsEnv {
+		env = append(env, f.inRealHome(entry))
+	}
+	return env
+}
+
+// inRealHome corrects the paths of the files that settings name. Without mounts, the home of a
+// view is only a placeholder.
+func (f *Files) inRealHome(text string) string {
+	return strings.ReplaceAll(text, f.Policy.Home+"/"+settings.Dir+"/", f.Home()+"/"+settings.Dir+"/")
 }
 
 // InState reports whether a host path lies in PrivateDir.

@@ -187,7 +187,8 @@ func (w *gitWork) leftOutOf(from *Set, dir string, files []looseFile) []looseFil
 	}
 	return slices.DeleteFunc(files, func(f looseFile) bool {
 		name := strings.TrimPrefix(f.path, "/")
-		return w.repository.ComesBack(name) || strings.HasPrefix(name, "objects/") && !strings.HasPrefix(name, "objects/info/")
+		return w.repository.ComesBack(name) || commits.IsLargeFile(name) ||
+			strings.HasPrefix(name, "objects/") && !strings.HasPrefix(name, "objects/info/")
 	})
 }
 

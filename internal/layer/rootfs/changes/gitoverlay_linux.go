@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -272,11 +273,14 @@ func (u gitUpper) opaque(name string) bool {
 	return opaque
 }
 
-func inObjects(name string) bool { return name == "objects" || strings.HasPrefix(name, "objects/") }
+// inObjects reports whether a path is in the store of git or of Git LFS, or leads to one.
+func inObjects(name string) bool {
+	return pathname.Within(name, "objects") || name == "lfs" || pathname.Within(name, "lfs/objects")
+}
 
 func isLooseObject(name string) bool {
 	parts := strings.Split(name, "/")
-	return len(parts) == 3 && !slices.Contains([]string{"info", "pack"}, parts[1])
+	return len(parts) == 3 && parts[0] == "objects" && !slices.Contains([]string{"info", "pack"}, parts[1]) || commits.IsLargeFile(name)
 }
 
 func exists(name string) bool {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"path"
 	"slices"
@@ -136,6 +137,13 @@ func (w *gitWork) plan(ctx context.Context, host hostTree, history *Set) error {
 		return err
 	}
 	files, err := w.repository.Plan(ctx, w.Work, func(name string, content []byte) error { return want(name, content, 0o444) })
+	if err != nil {
+		return err
+	}
+	err = w.repository.LargeFiles(ctx, w.Work, func(name string, content *io.SectionReader) (err error) {
+		wanted[path.Join(w.dir, name)], err = history.content.add(ctx, typeFile|top.mode&0o666, content, content.Size())
+		return err
+	})
 	if err != nil {
 		return err
 	}

@@ -81,7 +81,7 @@ var (
 	// The first group is a submodule's own git directory. Beneath objects/ only git's
 	// own names match. If any name did, a command could declare such a directory a
 	// submodule and have its settings treated as history.
-	history      = pattern(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
+	history      = pattern(`^(/modules/.+?)??/(objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|idx))|lfs/objects/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{64}|(?:refs|logs)/.+|HEAD|packed-refs|shallow)$`)
 	reflog       = pattern(`^(?:(/modules/.+?)|/worktrees/[^/]+)?/logs/(?:HEAD|refs/stash)$`)
 	reflogLine   = pattern(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)`)
 	sha256Object = pattern(`^/objects/.*[0-9a-f]{62}`)

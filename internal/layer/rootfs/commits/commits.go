@@ -1,5 +1,5 @@
 // Package commits decides what comes back from a git directory that commands wrote to:
-// objects, refs, HEAD, the index and logs, and nothing else.
+// objects, refs, HEAD, the index, logs and the files of Git LFS, and nothing else.
 //
 // No file is copied. Each is parsed as hostile input, compared with what the commands began
 // with and with what the host has now, and written afresh. The package only reads the host.
@@ -33,6 +33,8 @@ const (
 	// maxWork bounds all that is read and inflated.
 	maxWork = 8 << 30
 	maxRefs = 100_000
+	// maxLargeFiles bounds the files of Git LFS, which may be sparse.
+	maxLargeFiles = 64 << 30
 )
 
 // File is a file that commands wrote or deleted.

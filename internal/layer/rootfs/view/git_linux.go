@@ -96,6 +96,7 @@ func (r *gitProtector) protectRepository(dir string, depth int) bool {
 			return true
 		}
 	}
+	r.gitDirs = append(r.gitDirs, common)
 	r.protectConfig(common+"/config", dir, maxGitNesting)
 	r.protectConfig(gitDir.path+"/config.worktree", dir, maxGitNesting)
 	if depth == maxGitNesting {

@@ -15,6 +15,10 @@ type Local struct {
 	Patterns []glob.Pattern
 	// Unmasked lists the host paths that no default mask applies to.
 	Unmasked []string
+	// SecretVariables names the variables that hold the placeholders of egress secrets.
+	SecretVariables []string
+	// OwnTrust says that the egress gateway gives commands its own trust stores.
+	OwnTrust bool
 	// Warn, if not nil, is called when the view differs from what the caller would
 	// expect. Every Look repeats its warnings.
 	Warn func(text string)

@@ -33,9 +33,9 @@ var credentials = []string{
 	".bash_history", ".zsh_history", ".mozilla", ".config/google-chrome", ".config/chromium",
 }
 
-// settings lists files, relative to a home directory, that tools need but that may also
+// scrubbed lists files, relative to a home directory, that tools need but that may also
 // hold credentials. They are scrubbed instead of hidden.
-var settings = []string{".gitconfig", ".config/git/config", ".cargo/config.toml", ".config/pip/pip.conf"}
+var scrubbed = []string{".gitconfig", ".config/git/config", ".cargo/config.toml", ".config/pip/pip.conf"}
 
 // IsCredential reports whether a host path is, or lies in, a well-known place
 // for the caller's credentials.
@@ -138,7 +138,7 @@ func (b *builder) maskCredentials() error {
 		for _, name := range credentials {
 			paths = append(paths, home+"/"+name)
 		}
-		for _, name := range settings {
+		for _, name := range scrubbed {
 			b.scrub(home + "/" + name)
 		}
 	}

@@ -95,7 +95,7 @@ func (b *builder) addGitSettings(v *View) {
 			fmt.Fprintf(&attributes, "%s filter=sandbox-mask -text -ident\n", quote(gitPattern(name)))
 		}
 		count++
-		list := add(fmt.Sprint(count, ".attributes"), attributes.String())
+		list := add(fmt.Sprint(count, ".attributes"), b.globalAttributes()+attributes.String())
 		own := add(fmt.Sprint(count, ".config"), "[core]\n\tattributesFile = "+list+"\n")
 		if at := b.workspaceAt(); at != "" && pathname.Within(gitDir, b.workspace.Path) {
 			gitDir = at + gitDir[len(b.workspace.Path):]

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/settings"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
@@ -36,6 +37,8 @@ type View struct {
 	Tracked []string
 	// Env holds variables that commands need for this view.
 	Env []string
+	// SettingsEnv holds the caller's variables that carry over. Any other value outranks them.
+	SettingsEnv []string
 	// Repository is set under rootfs.Commits, and where that option would help.
 	Repository *Repository
 
@@ -81,6 +84,8 @@ type builder struct {
 	filtered map[string][]string
 	// linkedGitDir is the git directory outside the workspace that grantGitDir has added.
 	linkedGitDir string
+	gitDirs      []string          // those that protectGit has found
+	settings     *settings.Carried // nil without toolchains
 
 	// Untrusted files decide how much work a Look does, so that work is bounded.
 	bytesRead                      int
@@ -110,12 +115,15 @@ func (p *Policy) Look() (*View, error) {
 	if err := cmp.Or(b.err, b.checkScratch()); err != nil {
 		return nil, err
 	}
+	v := &View{hidden: b.hidden, patterns: b.patterns, unmasked: b.unmasked}
+	b.readSettings(v)
+	b.letGitLookUp(v)
 	b.maskClosedDirs()
 	b.addLinks()
-	v := &View{hidden: b.hidden, patterns: b.patterns, unmasked: b.unmasked}
 	if err := b.allowCommits(v); err != nil {
 		return nil, err
 	}
+	b.overlayLFS()
 	b.fitMasksToGit(v)
 	b.addGitSettings(v)
 	if err := b.addMasks(v); err != nil {
