@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/settings"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/nofollow"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
@@ -138,6 +139,12 @@ func (f *Files) SettingsEnv() []string {
 	var env []string
 	for _, entry := range f.View.SettingsEnv {
 		env = append(env, f.inRealHome(entry))
+	}
+	// Java takes the home from the user's account and not from HOME, and only mounts can
+	// change that account. Maven's launcher splits its options at spaces.
+	if f.tree == nil && f.Policy.Spec.Toolchains && !strings.ContainsAny(f.Home(), " \t\n") {
+		options, _ := spec.Getenv(env, "MAVEN_OPTS")
+		env = append(env, "MAVEN_OPTS="+strings.TrimSpace(options+" -Duser.home="+f.Home()), "GRADLE_USER_HOME="+f.Home()+"/.gradle")
 	}
 	return env
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -22,7 +23,7 @@ func settingsHome(t *testing.T, files map[string]string) string {
 	home := makeTree(t, files)
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		if slices.ContainsFunc([]string{"GO", "GIT_", "NPM_", "PIP_", "UV_", "CARGO_", "XDG_", "MAVEN_", "GRADLE_", "GNUPG"}, func(prefix string) bool {
+		if slices.ContainsFunc([]string{"GO", "GIT_", "NPM_", "PIP_", "UV_", "CARGO_", "XDG_", "MAVEN_", "GRADLE_", "GNUPG", "REQUESTS_", "CURL_"}, func(prefix string) bool {
 			return strings.HasPrefix(strings.ToUpper(name), prefix)
 		}) {
 			t.Setenv(name, "")
@@ -151,7 +152,7 @@ func TestSettingsCarryNoCredential(t *testing.T) {
 			sb := withSettings(t, slices.Concat(opts, network, []sandbox.Option{sandbox.WithExplain()})...)
 			wantOutput(t, sb, "", `grep -Rs hunter2 ~ "$1" "$1/.cargo" /.sandbox; env | grep hunter2; true`, home)
 			wantOutput(t, sb, fmt.Sprint(want, "\n7"), `grep -Rls kept.test ~ | wc -l; env | grep -c kept.test`)
-			if warnsOf(sb, "hunter2") || !warnsOf(sb, "kept.test, a.test may answer 401") {
+			if warnsOf(sb, "hunter2") || !warnsOf(sb, "kept.test may answer 401") {
 				t.Errorf("the warnings are %q", sb.Report().Warnings)
 			}
 		}
@@ -251,7 +252,7 @@ func TestRealToolsUseTheCallersRegistries(t *testing.T) {
 	testenv.Heavy(t)
 	plain, secure := newRegistry(t, (*httptest.Server).Start), newRegistry(t, (*httptest.Server).StartTLS)
 	at := func(r *registry) string { return strings.Replace(r.URL, "://", "://me:hunter2@", 1) }
-	pyenv := os.Getenv("HOME") + "/.pyenv"
+	pyenv := cmp.Or(os.Getenv("PYENV_ROOT"), os.Getenv("HOME")+"/.pyenv") // which may be where pip is
 	settingsHome(t, map[string]string{
 		"ca.pem":         string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})),
 		".gitconfig":     "[url \"" + at(secure) + "/git/\"]\ninsteadOf = mine:\n[http]\nsslCAInfo = ~/ca.pem\nproxy = http://127.0.0.1:1\n",
@@ -263,13 +264,14 @@ func TestRealToolsUseTheCallersRegistries(t *testing.T) {
 			"<mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>" + plain.URL + "/maven</url></mirror></mirrors></settings>",
 	})
 	t.Setenv("PYENV_ROOT", pyenv)
+	t.Setenv("MAVEN_OPTS", "-XX:TieredStopAtLevel=1")
 	eachConfinedMode(t, func(t *testing.T, opts ...sandbox.Option) {
 		sb := withSettings(t, append(opts, sandbox.WithEgressPolicy(egress.Policy{HostPorts: []int{plain.port(), secure.port()}}))...)
 		for _, c := range []struct{ program, script, path string }{
 			{"git", `git ls-remote mine:r`, "/git/r/"},
 			{"go", `go mod download a.test/m@v1.0.0`, "/go/a.test/m/"},
 			{"npm", `npm config set fund false && npm view a`, "/npm/a"},
-			{"pip", `pip download a`, "/pip/a/"},
+			{"pip", `pip download --retries 0 a`, "/pip/a/"},
 			{"mvn", `mvn -B -q a.test:b:1:c`, "/maven/a/test/b/1/"},
 		} {
 			t.Run(c.program, func(t *testing.T) {

@@ -52,36 +52,36 @@ func everything(c *Carried) string {
 func TestURLs(t *testing.T) {
 	const invalid = "https://removed.invalid/"
 	for in, want := range map[string]string{
-		"https://a.test:8443/repository/npm-proxy-eu-west-1/":            "",
-		"https://a.test/@scope/x http://[::1]:80/ ssh://git@a.test/r":    "",
-		"https://proxy.golang.org,direct":                                "",
-		"sparse+https://a.test/index/":                                   "",
-		"file:///tmp/TestSomething1234567890/001/wheels":                 "",
-		"https://pypi.fury.io/me/":                                       "",
-		"https://pkgs.dev.azure.com/o/_packaging/feed@Local/npm/":        "",
-		"https://my-123456789012.d.codeartifact.test/pypi/MyTeamStore/":  "",
-		"https://me:pw@a.test/r":                                         "https://a.test/r",
-		"https://pw@a.test":                                              "https://a.test",
-		"https://me:p@w@a.test":                                          "https://a.test",
-		"https://me%40x.test:p%2Fw@a.test/":                              "https://a.test/",
-		"https://me%3Apw%40a.test/":                                      "https://a.test/",
-		"ssh://me:pw@a.test/r":                                           "ssh://a.test/r",
-		"https://a.test/simple?t=pw#pw":                                  "https://a.test/simple",
-		"https://me:p,w@a.test,https://me:p|w@b.test?t=pw|direct":        "https://a.test,https://b.test|direct",
-		"https://a.test/t/pw/channel":                                    "https://a.test/t/removed/channel",
-		"https://a.test/x;jsessionid=pw/":                                "https://a.test/removed/",
-		"https://pypi.fury.io/pw/me/":                                    "https://pypi.fury.io/removed/me/",
-		"https://dl.cloudsmith.io/pw/me/r/":                              "https://dl.cloudsmith.io/removed/me/r/",
-		"https://a.test/0f8fad5b-d9cb-469f-a165-70867728950e/npm/":       "https://a.test/removed/npm/",
-		"https://a.test/aB3dE5fG7hJ9kL1m/":                               "https://a.test/removed/",
-		"https://a.test/%67hp_dummydummydummy/":                          "https://a.test/removed/",
-		"https://me:p/w@a.test/":                                         invalid,
-		"https://me:123/w@a.test/":                                       invalid,
-		"https://p/w@a.test/":                                            invalid,
-		"https://me:p#w@a.test/":                                         invalid,
-		"https://me:p w@a.test/":                                         invalid,
-		"https://me:p@s w@a.test/":                                       invalid,
-		"https://mirror.test/https://pw@a.test/":                         invalid,
+		"https://a.test:8443/repository/npm-proxy-eu-west-1/":           "",
+		"https://a.test/@scope/x http://[::1]:80/ ssh://git@a.test/r":   "",
+		"https://proxy.golang.org,direct":                               "",
+		"sparse+https://a.test/index/":                                  "",
+		"file:///tmp/TestSomething1234567890/001/wheels":                "",
+		"https://pypi.fury.io/me/":                                      "",
+		"https://pkgs.dev.azure.com/o/_packaging/feed@Local/npm/":       "",
+		"https://my-123456789012.d.codeartifact.test/pypi/MyTeamStore/": "",
+		"https://me:pw@a.test/r":                                        "https://a.test/r",
+		"https://pw@a.test":                                             "https://a.test",
+		"https://me:p@w@a.test":                                         "https://a.test",
+		"https://me%40x.test:p%2Fw@a.test/":                             "https://a.test/",
+		"https://me%3Apw%40a.test/":                                     "https://a.test/",
+		"ssh://me:pw@a.test/r":                                          "ssh://a.test/r",
+		"https://a.test/simple?t=pw#pw":                                 "https://a.test/simple",
+		"https://me:p,w@a.test,https://me:p|w@b.test?t=pw|direct":       "https://a.test,https://b.test|direct",
+		"https://a.test/t/pw/channel":                                   "https://a.test/t/removed/channel",
+		"https://a.test/x;jsessionid=pw/":                               "https://a.test/removed/",
+		"https://pypi.fury.io/pw/me/":                                   "https://pypi.fury.io/removed/me/",
+		"https://dl.cloudsmith.io/pw/me/r/":                             "https://dl.cloudsmith.io/removed/me/r/",
+		"https://a.test/0f8fad5b-d9cb-469f-a165-70867728950e/npm/":      "https://a.test/removed/npm/",
+		"https://a.test/aB3dE5fG7hJ9kL1m/":                              "https://a.test/removed/",
+		"https://a.test/%67hp_dummydummydummy/":                         "https://a.test/removed/",
+		"https://me:p/w@a.test/":                                        invalid,
+		"https://me:123/w@a.test/":                                      invalid,
+		"https://p/w@a.test/":                                           invalid,
+		"https://me:p#w@a.test/":                                        invalid,
+		"https://me:p w@a.test/":                                        invalid,
+		"https://me:p@s w@a.test/":                                      invalid,
+		"https://mirror.test/https://pw@a.test/":                        invalid,
 	} {
 		if want == "" {
 			want = in
@@ -276,7 +276,7 @@ func FuzzPasswords(f *testing.F) {
 		f.Add(middle)
 	}
 	f.Fuzz(func(t *testing.T, middle string) {
-		if strings.ContainsFunc(middle, func(r rune) bool { return r < ' ' || r > '~' }) {
+		if strings.ContainsFunc(middle, func(r rune) bool { return r < ' ' || r > '~' }) || strings.Contains(middle, "hunter2") {
 			return
 		}
 		password := "hunter2" + middle + "hunter2"

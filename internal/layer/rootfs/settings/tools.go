@@ -29,7 +29,7 @@ var tools = sync.OnceValue(func() *managers {
 			"nobinarypackage nobuildpackage nobuildisolationpackage progressbar format upgradestrategy usefeature usedeprecated " +
 			"rootuseraction existsaction platform pythonversion implementation abi name url indexstrategy resolution prerelease " +
 			"forkstrategy excludenewer linkmode pythonpreference pythondownloads pythonplatform pythoninstallmirror pypyinstallmirror " +
-			"requiredversion annotationstyle torchbackend addbounds python uploadedpriorto",
+			"requiredversion annotationstyle torchbackend addbounds python uploadedpriorto projectenvironment",
 		location: "cachedir src target prefix root log",
 		certs:    "cert",
 		patterns: "constraint buildconstraint",

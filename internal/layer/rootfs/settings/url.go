@@ -25,8 +25,11 @@ func cleanURLs(text string) (clean, rest string, hosts []string) {
 		scheme, address, _ := strings.Cut(text[start:end], "://")
 		cleaned, host := cleanAddress(scheme, address)
 		// An "@" that follows may end a password with a space in it.
-		if next, _ := nextURL(text[end:]); host == "" && scheme != "file" && strings.Contains(text[end:], "@") ||
-			strings.Contains(address, ":") && (next < 0 && strings.Contains(text[end:], "@") || next >= 0 && strings.Contains(text[end:end+next], "@")) {
+		following := text[end:]
+		if next, _ := nextURL(following); next >= 0 && (host != "" || cleaned == address) {
+			following = following[:next]
+		}
+		if (hosts != nil || cleaned != address || strings.Contains(address, ":")) && strings.Contains(following, "@") {
 			cleaned, host, end = removed+".invalid/", "", len(text)
 		}
 		if cleaned != address {

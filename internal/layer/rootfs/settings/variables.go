@@ -38,7 +38,7 @@ var others = map[kind]string{
 	plain: "gitconfignosystem gitattrnosystem gitsslnoverify gitlfsskipsmudge gitallowprotocol gitdefaulthash corepacknpmregistry " +
 		"rustupdistserver rustupupdateroot rustcwrapper nvmnodejsorgmirror nodejsorgmirror mvnwrepourl",
 	public: "gitauthorname gitauthoremail gitcommittername gitcommitteremail",
-	flags:  "rustflags rustdocflags",
+	flags:  "rustflags rustdocflags mavenopts gradleopts",
 	certs:  "sslcertfile gitsslcainfo nodeextracacerts requestscabundle curlcabundle",
 }
 
