@@ -50,7 +50,8 @@ func rewriteNpmrc(f *filter, text string) (string, bool) {
 		if !assigns && strings.Contains(key, "-") && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz-") == "" {
 			value = "true" // any other lone word may be a stray token
 		}
-		if key == "" || value == "" || line[0] == '#' || line[0] == ';' {
+		// A stray token in base64 ends with "=".
+		if key == "" || strings.Trim(value, "=") == "" || line[0] == '#' || line[0] == ';' {
 			continue
 		}
 		if value, ok := f.npmEntry(key, value); ok {
