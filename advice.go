@@ -62,11 +62,17 @@ func RaiseLimits(limits cgroup.Limits) Option {
 // AllowEgress adds more.Allow, more.AllowAddrs and more.HostPorts to the policy of
 // [WithEgressPolicy], or to an empty policy if there is none. The Deny rules,
 // request rules and secrets of that policy still apply. The other fields of more
-// must be empty. The position of this option among the others does not matter.
+// must be empty, except for Secrets that have only Env and Params, which add to that
+// variable's secret. The position of this option among the others does not matter.
 func AllowEgress(more egress.Policy) Option {
 	return amend(spec.AllowEgress, func(c *config) error {
 		others := more
 		others.Allow, others.AllowAddrs, others.HostPorts = nil, nil, nil
+		if !slices.ContainsFunc(more.Secrets, func(s egress.Secret) bool {
+			return !reflect.DeepEqual(s, egress.Secret{Env: s.Env, Params: s.Params})
+		}) {
+			others.Secrets = nil
+		}
 		if !reflect.ValueOf(others).IsZero() {
 			return fmt.Errorf("only Allow, AllowAddrs and HostPorts can be added; give the rest to %s", spec.WithEgressPolicy)
 		}
@@ -75,6 +81,7 @@ func AllowEgress(more egress.Policy) Option {
 		policy.Allow = slices.Concat(policy.Allow, more.Allow)
 		policy.AllowAddrs = slices.Concat(policy.AllowAddrs, more.AllowAddrs)
 		policy.HostPorts = slices.Concat(policy.HostPorts, more.HostPorts)
+		policy.Secrets = slices.Concat(policy.Secrets, more.Secrets)
 		c.egress = &policy
 		return nil
 	})

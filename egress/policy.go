@@ -18,7 +18,9 @@ const Direct = "direct"
 // A host pattern is a name ("example.com"), every name beneath one
 // ("*.example.com", which leaves out example.com itself) or every name ("*"),
 // with an optional port ("example.com:22"). Case and a final dot do not
-// matter, and a URL without a path stands for its host and port.
+// matter, and a URL without a path stands for its host and port. A pattern
+// that ends in a directory and "/*" ("example.com/dist/*") covers only the HTTP
+// requests beneath that directory.
 type Policy struct {
 	// Allow lists the host patterns that the command may connect to. A pattern without
 	// a port allows ports 80 and 443.

@@ -8,20 +8,32 @@ import (
 // PyPI returns the hosts that pip, uv and Poetry download from.
 func PyPI() []string { return []string{"pypi.org", "files.pythonhosted.org"} }
 
-// NPM returns the hosts that npm, pnpm and Yarn download from.
-func NPM() []string { return []string{"registry.npmjs.org", "registry.yarnpkg.com"} }
+// NPM returns the hosts that npm, pnpm, Yarn and Corepack download from.
+func NPM() []string {
+	return []string{"registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com"}
+}
 
 // GoModules returns the hosts of Go's module proxy and checksum database. The
-// proxy redirects some large downloads to storage.googleapis.com, which is
-// left out because anyone can own a bucket there.
-func GoModules() []string { return []string{"proxy.golang.org", "sum.golang.org"} }
+// proxy redirects large modules and toolchains to storage.googleapis.com. Anyone
+// can own a bucket there, so only the proxy's own is allowed, by its path.
+func GoModules() []string {
+	return []string{"proxy.golang.org", "sum.golang.org", "storage.googleapis.com/proxy-golang-org-prod/*"}
+}
 
-// Crates returns the hosts that Cargo downloads from.
-func Crates() []string { return []string{"crates.io", "index.crates.io", "static.crates.io"} }
+// Crates returns the hosts that Cargo and rustup download from.
+func Crates() []string {
+	return []string{"crates.io", "index.crates.io", "static.crates.io", "static.rust-lang.org"}
+}
 
-// Maven returns the hosts of Maven Central and of Gradle's plugins.
+// Maven returns the hosts of Maven Central, and of Gradle's plugins and wrapper.
+// The wrapper is redirected to the releases of one repository on GitHub, which are
+// allowed by their paths.
 func Maven() []string {
-	return []string{"repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org"}
+	return []string{
+		"repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org",
+		"services.gradle.org", "downloads.gradle.org", "github.com/gradle/gradle-distributions/releases/download/*",
+		"release-assets.githubusercontent.com/github-production-release-asset/696192900/*", // that repository's id
+	}
 }
 
 // RubyGems returns the hosts that gem and Bundler download from.
@@ -38,10 +50,13 @@ func Ubuntu() []string {
 // Alpine returns the host of Alpine's package archive.
 func Alpine() []string { return []string{"dl-cdn.alpinelinux.org"} }
 
-// GitHub returns the hosts for clones, archives and releases over HTTPS, and
+// GitHub returns the hosts for clones, archives, releases and LFS over HTTPS, and
 // for the API. Anyone can own a repository there, so they also let data out.
 func GitHub() []string {
-	return []string{"github.com", "api.github.com", "codeload.github.com", "*.githubusercontent.com"}
+	return []string{
+		"github.com", "api.github.com", "codeload.github.com", "*.githubusercontent.com",
+		"lfs.github.com", "github-cloud.s3.amazonaws.com",
+	}
 }
 
 // Preset returns the hosts of a preset by its name: pypi, npm, go, crates,

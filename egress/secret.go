@@ -9,6 +9,9 @@ import (
 // Secret is a credential that stays outside the sandbox. The command sees only a
 // placeholder, in the environment variable Env. When it sends the placeholder in a
 // header of an HTTPS request to one of Hosts, the server receives Value instead.
+//
+// A Secret with only Env, and Params or Prefix, adds those to the policy's other
+// secrets of that variable.
 type Secret struct {
 	// Env names the variable that holds the placeholder.
 	Env string
@@ -24,6 +27,15 @@ type Secret struct {
 	// Headers lists the request headers in which the placeholder is replaced.
 	// The default is all of them.
 	Headers []string
+
+	// Params lists the parameters in which the placeholder is replaced too, in a URL's
+	// query or in a form. The default is none.
+	Params []string
+
+	// Prefix is how the placeholder starts, for a client that checks the shape of its
+	// key, as in "xoxb-". Commands can read it, and it is never taken from Value. It may
+	// have up to 64 letters, digits, "_", "-" and ".".
+	Prefix string
 }
 
 // NewSecret returns a secret for the variable env, bound to hosts.

@@ -167,7 +167,7 @@ func (p place) suggest(word string) string {
 		return "write " + word
 	}
 	if p.typ == reflect.TypeFor[Secret]() {
-		return "a secret has env (the name of a variable, never the value), hosts and headers"
+		return "a secret has env (the name of a variable, never the value), hosts, headers, params and prefix"
 	}
 	top := place{typ: reflect.TypeFor[Policy]()}.keys()
 	for _, table := range top {

@@ -47,7 +47,7 @@ func (n Network) option() (sandbox.Option, error) {
 		if err != nil {
 			return nil, err
 		}
-		e.Secrets = append(e.Secrets, egress.Secret{Env: s.Env, Value: value, Hosts: s.Hosts, Headers: s.Headers})
+		e.Secrets = append(e.Secrets, egress.Secret{Env: s.Env, Value: value, Hosts: s.Hosts, Headers: s.Headers, Params: s.Params, Prefix: s.Prefix})
 		for _, host := range s.Hosts {
 			e.Allow = allowForSecret(e.Allow, host)
 		}
@@ -72,6 +72,9 @@ func allowForSecret(allow []string, host string) []string {
 }
 
 func (s Secret) value() (egress.Value, error) {
+	if len(s.Hosts) == 0 && (len(s.Params) > 0 || s.Prefix != "") {
+		return egress.Value{}, nil // it adds to another entry for its variable
+	}
 	if value := os.Getenv(s.Env); value != "" {
 		return egress.NewValue(value), nil
 	}

@@ -129,6 +129,7 @@ type Network struct {
 	// Share the host's whole network.
 	Host bool `toml:"host"`
 	// Hosts to allow: "example.com", "*.example.com" or "*", with an optional port.
+	// "example.com/dist/*" allows one directory.
 	Allow []string `toml:"allow"`
 	// Package registries to allow: pypi, npm, go, crates, maven, rubygems, debian,
 	// ubuntu, alpine or github.
@@ -175,6 +176,10 @@ type Secret struct {
 	Hosts []string `toml:"hosts"`
 	// The headers in which it is sent. The default is any.
 	Headers []string `toml:"headers"`
+	// The parameters of a query or a form in which it is sent too. The default is none.
+	Params []string `toml:"params"`
+	// How the placeholder starts, such as "xoxb-", for a client that checks its key.
+	Prefix string `toml:"prefix"`
 }
 
 // Image is the root file system. By default it is the host's system directories.

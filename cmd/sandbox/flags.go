@@ -158,6 +158,22 @@ func (f *policyFlags) declareNetwork() {
 		n.Secrets = append(n.Secrets, policy.Secret{Env: env, Hosts: strings.Split(host, ",")})
 		return nil
 	})
+	f.value("secret-param", "let a secret go in a parameter of a query or a form too: `ENVNAME=PARAM`", func(s string) error {
+		env, params, _ := strings.Cut(s, "=")
+		if env == "" || params == "" {
+			return errors.New("want ENVNAME=PARAM")
+		}
+		n.Secrets = append(n.Secrets, policy.Secret{Env: env, Params: strings.Split(params, ",")})
+		return nil
+	})
+	f.value("secret-prefix", "start a secret's placeholder as its client expects: `ENVNAME=PREFIX`", func(s string) error {
+		env, prefix, _ := strings.Cut(s, "=")
+		if env == "" || prefix == "" {
+			return errors.New("want ENVNAME=PREFIX")
+		}
+		n.Secrets = append(n.Secrets, policy.Secret{Env: env, Prefix: prefix})
+		return nil
+	})
 	f.value("resolve", "give a name a fixed address: `HOST=ADDR`", func(s string) error {
 		host, addr, _ := strings.Cut(s, "=")
 		if host == "" || addr == "" {

@@ -1,6 +1,9 @@
 package spec
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Advice is the change of policy that would lift a denial. The zero value
 // advises nothing.
@@ -18,21 +21,22 @@ type AdviceKind int
 
 // The kinds of Advice.
 const (
-	NoAdvice        AdviceKind = iota
-	AllowSyscall               // allow the system call Name
-	ShareNetwork               // use the host's network
-	AllowHost                  // allow the host Name, with or without a port
-	AllowAddr                  // let names resolve into the range Name
-	AllowHostPort              // forward port Amount of the caller's localhost
-	AllowRead                  // grant the path Name read-only
-	AllowWrite                 // grant the path Name writable
-	AllowGitWrite              // make .git writable in the workspace Name
-	RaiseMemory                // set the memory limit to Amount
-	RaisePIDs                  // set the process limit to Amount
-	RaiseDisk                  // set the disk limit to Amount
-	RaiseTempSize              // set the size of the in-memory directories to Amount
-	AllowCommitting            // let git commit in the workspace
-	ShareScratch               // share the host's /tmp, /dev/shm and /proc, and allow terminals
+	NoAdvice         AdviceKind = iota
+	AllowSyscall                // allow the system call Name
+	ShareNetwork                // use the host's network
+	AllowHost                   // allow the host Name, with or without a port
+	AllowAddr                   // let names resolve into the range Name
+	AllowHostPort               // forward port Amount of the caller's localhost
+	AllowRead                   // grant the path Name read-only
+	AllowWrite                  // grant the path Name writable
+	AllowGitWrite               // make .git writable in the workspace Name
+	RaiseMemory                 // set the memory limit to Amount
+	RaisePIDs                   // set the process limit to Amount
+	RaiseDisk                   // set the disk limit to Amount
+	RaiseTempSize               // set the size of the in-memory directories to Amount
+	AllowCommitting             // let git commit in the workspace
+	ShareScratch                // share the host's /tmp, /dev/shm and /proc, and allow terminals
+	AllowSecretParam            // let a secret go in a parameter; Name is VARIABLE=PARAMETER
 )
 
 // Go returns the source of an option that follows the advice, or "".
@@ -61,6 +65,10 @@ func (a Advice) render() (source string, words []string) {
 		return fmt.Sprintf("sandbox.AllowEgress(egress.Policy{AllowAddrs: []string{%q}})", a.Name), []string{"--allow-addr", a.Name}
 	case AllowHostPort:
 		return "sandbox.AllowEgress(egress.Policy{HostPorts: []int{" + number + "}})", []string{"--host-port", number}
+	case AllowSecretParam:
+		env, param, _ := strings.Cut(a.Name, "=")
+		return fmt.Sprintf("sandbox.AllowEgress(egress.Policy{Secrets: []egress.Secret{{Env: %q, Params: []string{%q}}}})", env, param),
+			[]string{"--secret-param", a.Name}
 	case AllowRead:
 		return fmt.Sprintf("sandbox.WithReadOnly(%q)", a.Name), []string{"--ro", a.Name}
 	case AllowWrite:

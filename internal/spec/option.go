@@ -40,6 +40,7 @@ var (
 	CgroupParent         = Option{"Limits.Parent", "--cgroup-parent"}
 	EgressAllowAddrs     = Option{"AllowAddrs (--allow-addr)", "--allow-addr"}
 	EgressHosts          = Option{"Hosts (--resolve)", "--resolve"}
+	EgressUpstreamCA     = Option{"UpstreamCA (--upstream-ca)", "--upstream-ca"}
 	LandlockMinABI       = Option{"WithLandlock", "landlock.min_abi = 1 in a policy file"}
 	SessionDir           = Option{"OpenAt", "XDG_STATE_HOME"}
 	VMMemory             = Option{"firecracker.Config.Memory", "vm.memory in a policy file"}

@@ -86,7 +86,7 @@ func (e *Engine) init(ctx context.Context, c backend.Config, vm firecracker.Conf
 // startEgress starts the gateway. Unlike a native sandbox, a guest can send any frame
 // that it likes, so it gets no network without the eBPF filter on its device.
 func (e *Engine) startEgress(c backend.Config) (err error) {
-	e.egress, err = egress.Start(c.Egress, true, c.Logger)
+	e.egress, err = egress.Start(c.Egress, true, c.Spec.Namespaces.Hostname, c.Logger)
 	if err != nil || !e.egress.Serves() {
 		return err
 	}

@@ -29,7 +29,7 @@ import (
 // testLauncher has a network, so that all of these tests share one snapshot.
 func testLauncher(t *testing.T, start firecracker.Start) *launcher {
 	v := vmtest.Config(t, "")
-	g, err := egress.Start(&public.Policy{}, false, nil)
+	g, err := egress.Start(&public.Policy{}, false, "", nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -58,7 +58,9 @@ func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 // unless the guest is a fork.
 func (m *Machine) attach(ctx context.Context, told gateway.Told) (err error) {
 	n := m.network
-	n.link, err = m.launcher.config.Egress.Reattach(ctx, m.jail.Helper().Socket, n.running.Deny, told)
+	// The host cannot see which of the guest's processes has a socket.
+	deny := func(d spec.Denial, _ gateway.Source) { n.running.Deny(d) }
+	n.link, err = m.launcher.config.Egress.Reattach(ctx, m.jail.Helper().Socket, deny, told)
 	m.undo = append(m.undo, n.link.Close)
 	return err
 }

@@ -27,6 +27,8 @@ type Config struct {
 	backend.Config
 	// Files are generated inside, by path, over the sandbox's own.
 	Files map[string][]byte
+	// Roots is as in rootfs.Config, for a guest, whose gateway is on the host.
+	Roots func() [][]byte
 	// PathsLater says that requests will bring paths which the spec does not have. A
 	// guest compiles its engine before the host has sent any.
 	PathsLater bool
@@ -165,7 +167,7 @@ func (e *Engine) probeLayers(ctx context.Context) (err error) {
 	if e.Egress != nil && e.Spec.On(spec.EBPF) {
 		e.lacks[spec.EBPF] = egress.CheckEBPF()
 	}
-	e.egress, err = egress.Start(e.Egress, e.uses(spec.EBPF), e.Logger)
+	e.egress, err = egress.Start(e.Egress, e.uses(spec.EBPF), e.Spec.Namespaces.Hostname, e.Logger)
 	return err
 }
 

@@ -36,15 +36,23 @@ func newIsolated(e *Engine) (*isolated, error) {
 	e.inForce.NoUppers = !state.HoldsUppers(e.Spec.StateDir)
 	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce)
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
+	roots := e.Roots
+	if e.egress.HasFiles() {
+		roots = e.egress.Roots
+	}
 	root := rootfs.New(rootfs.Config{
 		Spec: &e.Spec, Local: e.Local, Image: e.image, ImageName: e.imageName(), Mounts: true, UID: user.UID, GID: user.GID, IDs: user.IDs,
-		Privileged: user.Privileged(), NoUppers: e.inForce.NoUppers,
+		Privileged: user.Privileged(), NoUppers: e.inForce.NoUppers, Roots: roots,
 	})
 	root.AddFiles(set.NetworkFiles())
 	if e.image == nil {
 		root.AddFiles(user.AccountFiles(root.Home()))
 	}
-	root.AddFiles(e.egress.Files(egress.TrustDir))
+	top := ""
+	if e.image != nil {
+		top = e.image.Dir
+	}
+	root.AddFiles(e.egress.FilesOver(top, egress.TrustDir))
 	root.AddFiles(e.Files)
 	e.user, e.root = user, root
 	return &isolated{e, set}, nil
@@ -128,7 +136,7 @@ func (i *isolated) connect(ctx context.Context, s *session) (err error) {
 	if err := s.sealEarly(ctx); err != nil {
 		return err
 	}
-	s.link, err = i.e.egress.Attach(ctx, s.helper.Socket, s.running.Deny)
+	s.link, err = i.e.egress.Attach(ctx, s.helper.Socket, s.denyEgress)
 	if err != nil {
 		return s.blameSetUp(ctx, err)
 	}

@@ -24,14 +24,24 @@ var inheritedMark = sync.OnceValue(func() uint64 {
 // the caller's own limit. Each range is wide enough to hold the marks of a sandbox
 // that is nested in the command.
 func markOf(n uint64) mark {
-	top, width := inheritedMark(), uint64(1)
-	if top > 1<<62 {
-		top, width = 1<<62, 1<<28
-	}
+	top, width := markRange()
 	if n*width >= top {
 		return mark{0, 1}
 	}
 	return mark{top - n*width - width + 1, top - n*width}
+}
+
+// commandOf returns the n whose markOf holds limit, or 0.
+func commandOf(limit uint64) uint64 {
+	top, width := markRange()
+	return (top - min(limit, top)) / width
+}
+
+func markRange() (top, width uint64) {
+	if top = inheritedMark(); top > 1<<62 {
+		return 1 << 62, 1 << 28
+	}
+	return top, 1
 }
 
 // set adds the step that marks a command.

@@ -51,8 +51,8 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	s.mu.Lock()
 	s.commands++
 	p.mark = markOf(s.commands)
+	s.running.AddNumbered(s.commands, &p.denials)
 	s.mu.Unlock()
-	s.running.Add(&p.denials)
 	if err := p.start(ctx); err != nil {
 		for _, f := range []*os.File{p.stdin, p.stdout, p.stderr, p.terminal} {
 			_ = f.Close() // a nil one only returns an error

@@ -70,7 +70,7 @@ func (*shared) isolate(context.Context, *plan.Plan, *rootfs.Files) {}
 
 // connect seals last, because Landlock's rules name the gateway's port.
 func (h *shared) connect(ctx context.Context, s *session) (err error) {
-	if s.link, err = h.e.egress.Listen(s.running.Deny); err != nil {
+	if s.link, err = h.e.egress.Listen(s.denyEgress); err != nil {
 		return err
 	}
 	return s.sealEarly(ctx)

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,8 @@ import (
 	public "github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/ebpf"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway/trust"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 )
 
 // TrustDir is where a sandbox that has a root of its own finds Layer.Files.
@@ -26,13 +28,14 @@ type Layer struct {
 }
 
 // Start starts the gateway of a policy, which may be nil. With hooks, the gateway's
-// outgoing sockets are confined by eBPF, which CheckEBPF has to have allowed.
-func Start(policy *public.Policy, hooks bool, logger *slog.Logger) (*Layer, error) {
+// outgoing sockets are confined by eBPF, which CheckEBPF has to have allowed. hostname is the
+// sandboxes' own, or empty for the default.
+func Start(policy *public.Policy, hooks bool, hostname string, logger *slog.Logger) (*Layer, error) {
 	if policy == nil {
 		return nil, nil
 	}
 	l := new(Layer)
-	options := gateway.Options{Logger: logger}
+	options := gateway.Options{Logger: logger, Hostname: cmp.Or(hostname, "sandbox")}
 	if hooks {
 		l.upstream = new(ebpf.Upstream)
 		options.Upstream = l.upstream
@@ -94,11 +97,37 @@ func (l *Layer) Files(dir string) map[string][]byte {
 	if !l.HasFiles() {
 		return nil
 	}
+	return inDir(dir, l.gateway.Files(nil))
+}
+
+// FilesOver is Files for a sandbox whose root is a directory of the host's, or the host's own
+// for "". They then also hold what the stores in that root trust.
+func (l *Layer) FilesOver(root, dir string) map[string][]byte {
+	if !l.HasFiles() {
+		return nil
+	}
+	var own trust.Own
+	own.System, own.Java = truststore.Trusted(truststore.Stack{root})
+	if root == "" {
+		own.System = nil // the caller's SSL_CERT_FILE may have replaced them on purpose
+	}
+	return inDir(dir, trust.Files(trust.HostRoots(), own, l.Roots()))
+}
+
+func inDir(dir string, byName map[string][]byte) map[string][]byte {
 	files := map[string][]byte{}
-	for name, content := range l.gateway.Files(nil) {
+	for name, content := range byName {
 		files[dir+"/"+name] = content
 	}
 	return files
+}
+
+// Roots returns the certificates, in DER, that Files adds to the system's.
+func (l *Layer) Roots() [][]byte {
+	if !l.HasFiles() {
+		return nil
+	}
+	return l.gateway.Roots()
 }
 
 // Env returns the variables that point tools to the Files in dir, and those that
@@ -132,12 +161,12 @@ type Link struct {
 // Attach has the gateway listen inside a sandbox's network namespace, on sockets
 // that the sandbox's helper makes. deny hears of each refused connection. The link
 // is nil unless l Serves.
-func (l *Layer) Attach(ctx context.Context, sockets gateway.SocketFunc, deny func(spec.Denial)) (*Link, error) {
+func (l *Layer) Attach(ctx context.Context, sockets gateway.SocketFunc, deny gateway.DenyFunc) (*Link, error) {
 	return l.Reattach(ctx, sockets, deny, gateway.Told{})
 }
 
 // Reattach is Attach for a fork, whose programs rely on what another link has told them.
-func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny func(spec.Denial), told gateway.Told) (*Link, error) {
+func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny gateway.DenyFunc, told gateway.Told) (*Link, error) {
 	if !l.Serves() {
 		return nil, nil
 	}
@@ -150,7 +179,7 @@ func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny f
 
 // Listen is Attach for a sandbox on the host's network. The gateway is then a proxy
 // on a loopback port, and the other layers have to close all but the link's Addresses.
-func (l *Layer) Listen(deny func(spec.Denial)) (*Link, error) {
+func (l *Layer) Listen(deny gateway.DenyFunc) (*Link, error) {
 	if !l.Serves() {
 		return nil, nil
 	}

@@ -57,7 +57,7 @@ type Files struct {
 func (w *Work) NewFiles() *Files {
 	f := &Files{Work: w}
 	if w.root.mounts != nil {
-		f.tree = &mounts.Tree{Host: w.root.mounts, Layers: w.layers()}
+		f.tree = &mounts.Tree{Host: w.root.mounts, Layers: w.layers(), Trust: w.root.hostTrust}
 	}
 	return f
 }
@@ -86,6 +86,11 @@ func (f *Files) Look(ctx context.Context, s *spec.Spec) error {
 		return nil
 	}
 	f.tree.State, f.tree.Lasts = f.State, f.Lasts
+	if f.root.config.Image != nil {
+		if err := f.trustInImage(); err != nil {
+			return err
+		}
+	}
 	if f.copyOnWrite() {
 		f.hidden = policy.HiddenInWorkspace(seen)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
@@ -169,6 +170,7 @@ func (w *Work) takeLayers(ctx context.Context, frozen []*checkpoint.Part, newest
 	err := w.head.Set(checkpoint.Layers, frozen, nil)
 	w.attachJournal()
 	if newest != nil {
+		truststore.Strip(filepath.Join(newest.Dir, state.RootUpper))
 		for _, name := range w.uppers() {
 			_ = unix.Rmdir(filepath.Join(newest.Dir, name)) // succeeds only if the layer is empty
 		}

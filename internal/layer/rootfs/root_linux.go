@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -39,6 +40,9 @@ type Config struct {
 	Privileged bool
 	// NoUppers says that the state directory cannot hold an overlay's upper layer.
 	NoUppers bool
+	// Roots, if not nil, returns certificates in DER for the system's trust stores. With an
+	// image it is called for each sandbox.
+	Roots func() [][]byte
 }
 
 // Root is the part of the layer that does not change between sandboxes.
@@ -46,6 +50,8 @@ type Root struct {
 	config Config
 	view   *view.Policy
 	mounts *mounts.Host // nil without a mount namespace
+
+	hostTrust []truststore.File // empty with an image
 
 	// Survey sets these.
 	unprotected []string
@@ -73,6 +79,9 @@ func New(c Config) *Root {
 	}
 	v.WritesCache = r.writesCache
 	r.view = view.New(v)
+	if c.Roots != nil && c.Image == nil {
+		r.trustOnHost()
+	}
 	return r
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/owner"
 	"github.com/sandbox/sandbox/internal/sys/state"
@@ -142,6 +143,7 @@ func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener, hid
 			return nil, err
 		}
 	}
+	truststore.Strip(filepath.Join(dst, state.RootUpper))
 	return seen, nil
 }
 

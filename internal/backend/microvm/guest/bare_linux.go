@@ -69,6 +69,7 @@ func openBare(ctx context.Context, setup *proto.Setup) (backend.Session, error) 
 			return writeFile(name, content)
 		})
 	}
+	s.do("trust the gateway", trustGateway)
 	s.do("set the host name", func() error { return unix.Sethostname([]byte(cmp.Or(policy.Namespaces.Hostname, "sandbox"))) })
 	if s.err != nil {
 		return nil, s.err

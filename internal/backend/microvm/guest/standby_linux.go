@@ -46,7 +46,7 @@ func (g *guest) engine(ctx context.Context, setup *proto.Setup) (*native.Engine,
 	if e := g.engines[string(key)]; e != nil {
 		return e, nil
 	}
-	c.Image = new(image.Dir(imageDir))
+	c.Image, c.Roots = new(image.Dir(imageDir)), gatewayRoots
 	e, err := native.New(ctx, c)
 	if err != nil {
 		return nil, err

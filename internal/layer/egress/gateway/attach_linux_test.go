@@ -112,7 +112,7 @@ func attached(t *testing.T, p egress.Policy) (*rig, namespace) {
 	t.Helper()
 	n, r := newNamespace(t), newRig(t, p, nil)
 	var err error
-	if r.a, err = r.g.Attach(t.Context(), n.Socket, r.denials.Add); err != nil {
+	if r.a, err = r.g.Attach(t.Context(), n.Socket, r.deny); err != nil {
 		t.Fatal(err)
 	}
 	r.useTransport(&http.Transport{DialContext: n.dial})
@@ -287,14 +287,14 @@ func FuzzDNS(f *testing.F) {
 	}
 	g, _ := New(egress.Policy{}, Options{})
 	f.Fuzz(func(t *testing.T, query []byte) {
-		a, _ := g.newAttachment(func(d spec.Denial) {
+		a, _ := g.newAttachment(func(d spec.Denial, _ Source) {
 			if strings.ContainsFunc(d.Name+d.Detail, func(c rune) bool { return !strconv.IsPrint(c) }) {
 				t.Errorf("a denial holds %q", d.Name+d.Detail)
 			}
 		})
 		defer a.Close()
 		n := &names{a: a, sockets: func(context.Context, int, int, int) (*os.File, error) { return nil, os.ErrInvalid }}
-		reply := n.answer(query)
+		reply := n.answer(Source{}, query)
 		var m dnsmessage.Message
 		if reply != nil && (m.Unpack(reply) != nil || len(m.Answers) > 0 && !strings.EqualFold(m.Questions[0].Name.String(), egress.HostName+".")) {
 			t.Errorf("the zero policy answered %q", reply)

@@ -1,8 +1,10 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net"
@@ -37,7 +39,7 @@ const (
 // connections and goroutines that serve the sandbox, and Close ends them all.
 type Attachment struct {
 	g      *Gateway
-	deny   func(spec.Denial)
+	deny   DenyFunc
 	ctx    context.Context
 	cancel context.CancelFunc
 	names  *names      // set by Attach
@@ -52,19 +54,24 @@ type Attachment struct {
 	conns, requests, upstreams atomic.Int32
 	tasks                      sync.WaitGroup
 
-	mu        sync.Mutex
-	open      map[io.Closer]struct{} // what Close has to close; nil once closed
-	questions map[target]*question   // calls of Policy.Ask, with their answers
-	web       *web                   // made for the first HTTP connection
+	mu         sync.Mutex
+	open       map[io.Closer]struct{}    // what Close has to close; nil once closed
+	questions  map[target]*question      // calls of Policy.Ask, with their answers
+	handshakes map[*client]chan struct{} // of TLS that the gateway terminates; each is closed at its end
+	web        *web                      // made for the first HTTP connection
 }
 
-func (g *Gateway) newAttachment(deny func(spec.Denial)) (*Attachment, error) {
+func (g *Gateway) newAttachment(deny DenyFunc) (*Attachment, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.attached == nil {
 		return nil, spec.ErrClosed
 	}
 	a := &Attachment{g: g, deny: deny, secrets: g.secrets, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
+	a.handshakes = map[*client]chan struct{}{}
+	if deny == nil {
+		a.deny = func(spec.Denial, Source) {}
+	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.peers = peers{a: a, sockets: hostSocket}
 	g.attached[a] = struct{}{}
@@ -146,7 +153,7 @@ func (a *Attachment) accept(l net.Listener, t target, serve func(*client)) {
 			return
 		} else if err != nil {
 			// The process is probably out of descriptors, which may be temporary.
-			a.failed(t, err)
+			a.failed(Source{}, t, worded("the gateway cannot accept a connection: "+cmp.Or(errors.Unwrap(err), err).Error()))
 			select {
 			case <-a.ctx.Done():
 				return
@@ -157,7 +164,7 @@ func (a *Attachment) accept(l net.Listener, t target, serve func(*client)) {
 		conns := a.conns.Add(1)
 		if conns > maxConns {
 			a.conns.Add(-1)
-			a.refuse(overLimit(t, maxConns, "connections"))
+			a.refuse(Source{client: &client{a: a, tcp: conn.(*net.TCPConn)}}, overLimit(t, maxConns, "connections"))
 			conn.Close()
 			continue
 		}
@@ -209,7 +216,11 @@ func (c *client) watchIdle(quiet time.Duration) {
 		switch {
 		case c.active.Swap(false):
 			c.watchIdle(0)
-		case quiet+period >= c.a.g.idle || c.gone():
+		case c.gone():
+			c.abort()
+		case quiet+period >= c.a.g.idle:
+			// c.target may be changing, so the denial names no host.
+			c.a.failed(c.source(), target{}, worded(fmt.Sprintf("the gateway closed a connection that was idle for %v", c.a.g.idle)))
 			c.abort()
 		default:
 			c.watchIdle(quiet + period)

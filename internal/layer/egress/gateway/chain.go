@@ -112,7 +112,7 @@ func (g *Gateway) dialThrough(ctx context.Context, proxy *url.URL, t target) (ne
 	}
 	tcp, err := g.dialProxy(ctx, net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), port)))
 	if err != nil {
-		return nil, fmt.Errorf("proxy %s: %w", proxy.Host, err)
+		return nil, proxyError{proxy.Host, err}
 	}
 	conn := tcp
 	if proxy.Scheme == "https" {
@@ -126,10 +126,19 @@ func (g *Gateway) dialThrough(ctx context.Context, proxy *url.URL, t target) (ne
 	}
 	if err != nil {
 		tcp.Close()
-		return nil, fmt.Errorf("proxy %s: %w", proxy.Host, err)
+		return nil, proxyError{proxy.Host, err}
 	}
 	return conn, nil
 }
+
+// proxyError is a failure at the caller's proxy.
+type proxyError struct {
+	host string
+	error
+}
+
+func (e proxyError) Error() string { return "proxy " + e.host + ": " + e.error.Error() }
+func (e proxyError) Unwrap() error { return e.error }
 
 func requestTunnel(conn net.Conn, user *url.Userinfo, t target) error {
 	request := fmt.Sprintf("CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n", t)

@@ -64,29 +64,19 @@ func printable(s string) string {
 }
 
 // refuse logs r and adds it to the sandbox's denials.
-func (a *Attachment) refuse(r *refusal) {
+func (a *Attachment) refuse(from Source, r *refusal) {
 	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress refused",
 		slog.String("host", r.name), slog.Int("port", int(r.port)), slog.String("rule", r.rule), slog.String("reason", r.why))
 	d := spec.Denial{Kind: spec.DeniedHost, Name: r.String(), Count: 1, Detail: r.why, Advice: r.advice}
 	if r.limit {
 		d.Kind, d.Name = spec.DeniedLimit, "egress"
 	}
-	if a.deny != nil {
-		a.deny(d)
-	}
+	a.deny(d, from)
 }
 
 func (a *Attachment) allowed(t target, rule string, more ...slog.Attr) {
 	a.g.log.LogAttrs(a.ctx, slog.LevelInfo, "egress allowed",
 		append([]slog.Attr{slog.String("host", t.name), slog.Int("port", int(t.port)), slog.String("rule", rule)}, more...)...)
-}
-
-// failed logs an error that is not a refusal. err must contain no secret.
-func (a *Attachment) failed(t target, err error) {
-	if a.ctx.Err() == nil {
-		a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress failed",
-			slog.String("host", t.name), slog.Int("port", int(t.port)), slog.String("error", err.Error()))
-	}
 }
 
 // question is one call of Policy.Ask.
@@ -99,9 +89,18 @@ type question struct {
 // allows it. If no rule covers t, it asks Policy.Ask, once for each target.
 func (a *Attachment) authorize(ctx context.Context, t target) (rule string, r *refusal) {
 	rule, r = a.g.match(t)
-	if r == nil || !r.unlisted || a.g.ask == nil {
-		return rule, r
+	if r == nil {
+		return rule, nil
 	}
+	return a.askAbout(ctx, r)
+}
+
+// askAbout lets Policy.Ask overrule a refusal that no rule has made.
+func (a *Attachment) askAbout(ctx context.Context, r *refusal) (rule string, _ *refusal) {
+	if !r.unlisted || a.g.ask == nil {
+		return "", r
+	}
+	t := r.target
 	a.mu.Lock()
 	q := a.questions[t]
 	if q == nil && len(a.questions) < maxQuestions {

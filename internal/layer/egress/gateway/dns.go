@@ -1,9 +1,12 @@
 package gateway
 
 import (
+	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"strings"
+	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 
@@ -12,15 +15,15 @@ import (
 )
 
 const (
-	dnsTTL    = 60
-	typeHTTPS = 65
+	dnsTTL   = 60
+	maxQuery = 1232 // bytes; one question needs far fewer
 )
 
 // serveDNS is the sandbox's name server. It answers from the policy alone and
 // forwards no query, so a command cannot send data out in the names that it looks
 // up.
 func (n *names) serveDNS(conn net.PacketConn) {
-	query := make([]byte, 1232)
+	query := make([]byte, maxQuery)
 	for {
 		size, from, err := conn.ReadFrom(query)
 		if errors.Is(err, net.ErrClosed) || n.a.ctx.Err() != nil {
@@ -28,15 +31,39 @@ func (n *names) serveDNS(conn net.PacketConn) {
 		} else if err != nil {
 			continue
 		}
-		reply := n.answer(query[:size])
+		reply := n.answer(Source{UDPPort: from.(*net.UDPAddr).AddrPort().Port()}, query[:size])
 		if reply != nil {
 			_, _ = conn.WriteTo(reply, from) // the client will ask again
 		}
 	}
 }
 
+// serveDNSStream is serveDNS for one TCP connection, on which each message follows its
+// length (RFC 7766).
+func (n *names) serveDNSStream(c *client) {
+	defer c.Close()
+	query := make([]byte, maxQuery)
+	for {
+		_ = c.SetDeadline(time.Now().Add(headerTimeout))
+		var size uint16
+		if err := binary.Read(c, binary.BigEndian, &size); err != nil || size > maxQuery {
+			return
+		}
+		if _, err := io.ReadFull(c, query[:size]); err != nil {
+			return
+		}
+		reply := n.answer(c.source(), query[:size])
+		if reply == nil {
+			return
+		}
+		if _, err := c.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)); err != nil {
+			return
+		}
+	}
+}
+
 // answer returns the reply to a query, or nil if it should get none.
-func (n *names) answer(query []byte) []byte {
+func (n *names) answer(from Source, query []byte) []byte {
 	var p dnsmessage.Parser
 	head, err := p.Start(query)
 	if err != nil || head.Response {
@@ -54,7 +81,7 @@ func (n *names) answer(query []byte) []byte {
 		reply.Questions, reply.RCode = []dnsmessage.Question{q}, dnsmessage.RCodeNotImplemented
 	default:
 		reply.Questions = []dnsmessage.Question{q}
-		reply.Answers, reply.RCode = n.lookup(q)
+		reply.Answers, reply.RCode = n.lookup(from, q)
 	}
 	packed, err := reply.Pack()
 	if err != nil {
@@ -63,26 +90,20 @@ func (n *names) answer(query []byte) []byte {
 	return packed
 }
 
-func (n *names) lookup(q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
+func (n *names) lookup(from Source, q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
 	var ports []uint16
 	var r *refusal
 	name, err := rules.Name(q.Name.String())
 	switch {
 	case err != nil:
 		r = badName(q.Name.String(), 0, err)
-	case strings.HasSuffix(name, ".arpa") && q.Type == dnsmessage.TypePTR:
-		// Servers and ssh make reverse lookups by themselves, and work without an
-		// answer, so these are not reported.
-		return nil, dnsmessage.RCodeNameError
 	case name != egress.HostName:
 		ports, r = n.a.g.ports(name)
 	}
-	if r != nil {
-		// Clients send these two types along with a query for A. Report the name
-		// only once.
-		if q.Type != dnsmessage.TypeAAAA && q.Type != typeHTTPS {
-			n.a.refuse(r)
-		}
+	if told := n.worthTelling(name, q.Type, r); told != nil {
+		n.a.refuse(from, told)
+	}
+	if r != nil || q.Type == dnsmessage.TypePTR && strings.HasSuffix(name, ".arpa") {
 		return nil, dnsmessage.RCodeNameError
 	}
 	if q.Type != dnsmessage.TypeA {
@@ -90,7 +111,7 @@ func (n *names) lookup(q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage
 	}
 	addr, err := n.address(name, ports)
 	if err != nil {
-		n.a.failed(target{name: name}, err)
+		n.a.failed(from, target{name: name}, err)
 		return nil, dnsmessage.RCodeServerFailure
 	}
 	return []dnsmessage.Resource{{

@@ -25,12 +25,13 @@
 //     with a certificate from package trust, and treats it as HTTP.
 //   - HTTP is checked one request at a time (web.go, forward.go). Over TLS, real
 //     secrets replace their placeholders in a request's headers (request.go,
-//     secret.go). They are masked again in the response (response.go, window.go,
-//     package scrub).
+//     secret.go) and chosen parameters (params.go, unfilled.go). They are masked
+//     again in the response (response.go, window.go, package scrub).
 //   - Any other protocol is passed through, except on ports 80 and 443 and to hosts
 //     with request rules.
 //
 // To connect, dial.go resolves the name, refuses private and other special
 // addresses (package rules), and dials through the [Upstream] or the caller's own
-// proxy (chain.go). gone.go ends the connections of clients that have exited.
+// proxy (chain.go). gone.go ends the connections of clients that have exited,
+// and failure.go tells why an allowed one failed.
 package gateway

@@ -1,11 +1,13 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -34,7 +36,7 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	defer w.a.requests.Add(-1)
 	switch {
 	case requests > maxRequests:
-		w.fail(rw, c.target, overLimit(c.target, maxRequests, "requests"))
+		w.fail(rw, c, c.target, overLimit(c.target, maxRequests, "requests"))
 	case c.target == target{}:
 		w.serveProxy(rw, r, c)
 	default:
@@ -59,38 +61,41 @@ func (w *web) judge(r *http.Request, t target) (rule string, refused *refusal) {
 	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
 		return "", &refusal{target: t, why: "an allowed host cannot be used as a proxy"}
 	}
+	byPath, refused := w.a.authorizePath(r, t)
+	if refused != nil {
+		return "", refused
+	}
 	ok, why := w.a.g.requests.For(t.name, t.port).Judge(r.Method, r.URL.Path)
 	if !ok {
 		return "", &refusal{target: t, rule: why, why: printable(r.Method+" "+r.URL.Path) + ": " + why}
 	}
-	if why != "" {
-		rule = why
-	}
-	return rule, nil
+	return cmp.Or(why, byPath, rule), nil
 }
 
 // exchange is one request on its way to a server, and its response.
 type exchange struct {
-	g      *Gateway
-	client *client
-	target target
-	secure bool
-	masks  scrub.Set // the secrets to hide in the response
-	window *window   // nil without a byte range
-	proxy  *url.URL  // the caller's proxy, if the request goes to it as plain HTTP
+	g       *Gateway
+	client  *client
+	target  target
+	secure  bool
+	secrets []secret  // those that are bound to the request's host and path
+	masks   scrub.Set // the secrets to hide in the response
+	window  *window   // nil without a byte range
+	proxy   *url.URL  // the caller's proxy, if the request goes to it as plain HTTP
 }
 
 // forward checks a request, sends it to t and copies the response back.
 func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t target) {
 	rule, refused := w.judge(r, t)
 	if refused != nil {
-		w.fail(rw, t, refused)
+		w.fail(rw, c, t, refused)
 		return
 	}
 	w.a.allowed(t, rule, slog.String("method", printable(r.Method)), slog.String("path", printable(r.URL.Path)))
 	// r.TLS cannot be trusted for this: over HTTP/2, the client's :scheme decides
 	// whether it is set.
 	x := &exchange{g: w.a.g, client: c, target: t, secure: c.secure, masks: w.masksFor(t.name)}
+	x.secrets = w.a.secretsFor(t, r.URL)
 	transport := w.http1
 	if r.ProtoMajor == 2 {
 		transport = w.http2
@@ -99,7 +104,7 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 	if !c.secure {
 		var err error
 		if hint.route, err = c.routePlain(r.Context(), t); err != nil {
-			w.fail(rw, t, dialError{err})
+			w.fail(rw, c, t, dialError{err})
 			return
 		}
 		x.proxy = hint.route.proxy
@@ -108,6 +113,14 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 		}
 	}
 	r = r.WithContext(context.WithValue(r.Context(), hintKey{}, hint))
+	if c.secure {
+		done, err := w.fillForm(r, x.secrets)
+		defer done()
+		if err != nil {
+			w.fail(rw, c, t, err)
+			return
+		}
+	}
 	// A server may answer while the request's body is still coming.
 	_ = http.NewResponseController(rw).EnableFullDuplex()
 	defer r.Body.Close()
@@ -116,7 +129,7 @@ func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t targ
 		Rewrite:        x.rewrite,
 		Transport:      transport,
 		ModifyResponse: x.modifyResponse,
-		ErrorHandler:   func(rw http.ResponseWriter, _ *http.Request, err error) { w.fail(rw, t, x.safeError(err)) },
+		ErrorHandler:   func(rw http.ResponseWriter, _ *http.Request, err error) { w.fail(rw, c, t, x.safeError(err)) },
 		ErrorLog:       w.quiet,
 		BufferPool:     relay.Buffers{},
 		FlushInterval:  -1,
@@ -137,6 +150,8 @@ func (c *client) routePlain(ctx context.Context, t target) (*route, error) {
 	return c.plainRoute, nil
 }
 
+var errBrokeOff = worded(fmt.Sprintf("the server broke off, or its response is malformed or has over %d KiB of headers", maxResponseHeader>>10))
+
 // safeError replaces an error that might quote a secret. net/http's errors repeat
 // parts of a malformed response, escaped in a way that the masks would not match.
 func (x *exchange) safeError(err error) error {
@@ -152,20 +167,27 @@ func (x *exchange) safeError(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return context.Canceled
 	}
-	return errors.New("the server broke off, or its response is malformed")
+	if alert := alertIn(err); alert != nil {
+		return alert
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return tls.RecordHeaderError{Msg: "the server's answer is not TLS"}
+	}
+	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
+		return context.DeadlineExceeded
+	}
+	return errBrokeOff
 }
 
 // fail answers with the reason for a refusal or an error.
-func (w *web) fail(rw http.ResponseWriter, t target, err error) {
+func (w *web) fail(rw http.ResponseWriter, c *client, t target, err error) {
 	r, ok := errors.AsType[*refusal](err)
 	if !ok {
-		if !errors.Is(err, context.Canceled) {
-			w.a.failed(t, err)
-		}
-		http.Error(rw, fmt.Sprintf("sandbox: cannot reach %s: %v", t, err), http.StatusBadGateway)
+		cause := w.a.failed(c.source(), t, err)
+		http.Error(rw, fmt.Sprintf("sandbox: cannot reach %s: %s", t, cause), http.StatusBadGateway)
 		return
 	}
-	w.a.refuse(r)
+	w.a.refuse(c.source(), r)
 	text, status := "sandbox: the egress policy refused "+r.Error(), http.StatusForbidden
 	if r.limit {
 		status = http.StatusServiceUnavailable

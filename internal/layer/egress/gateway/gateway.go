@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ var (
 	// namespace. It is reserved for benchmarks (RFC 2544), so it hides no real
 	// host.
 	Range = netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 0}), 15)
-	// DNSAddr is the name server, on UDP port 53.
+	// DNSAddr is the name server, on port 53.
 	DNSAddr = netip.AddrFrom4([4]byte{198, 18, 0, 1})
 
 	hostAddr = netip.AddrFrom4([4]byte{198, 18, 0, 2}) // of egress.HostName
@@ -45,6 +46,7 @@ type Upstream interface {
 type Options struct {
 	Logger   *slog.Logger // gets every decision; nil for none
 	Upstream Upstream     // nil for ordinary sockets; the caller closes it
+	Hostname string       // the sandboxes' own
 }
 
 // Gateway serves one policy to any number of sandboxes.
@@ -53,6 +55,7 @@ type Gateway struct {
 	log      *slog.Logger
 	upstream Upstream
 	ca       *trust.CA // nil if the policy intercepts no TLS
+	hostname string
 	own      ownAddrs
 	idle     time.Duration
 	stall    time.Duration
@@ -75,13 +78,14 @@ func New(p egress.Policy, o Options) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{policy: compiled, log: o.Logger, upstream: o.Upstream, idle: idleTimeout, stall: stallTimeout, attached: map[*Attachment]struct{}{}}
+	g.hostname = strings.ToLower(o.Hostname)
 	if g.log == nil {
 		g.log = slog.New(slog.DiscardHandler)
 	}
 	if g.upstream == nil {
 		g.upstream = plainUpstream{}
 	}
-	if len(g.secrets) > 0 || len(g.requests) > 0 {
+	if len(g.secrets) > 0 || g.readsRequests() {
 		if g.ca, err = trust.NewCA(); err != nil {
 			return nil, fmt.Errorf("make a certificate authority: %w", err)
 		}
@@ -138,14 +142,18 @@ func (g *Gateway) Files(systemRoots []byte) map[string][]byte {
 }
 
 func (g *Gateway) files(systemRoots []byte) map[string][]byte {
-	var extra [][]byte
+	return trust.Files(systemRoots, trust.Own{}, g.Roots())
+}
+
+// Roots returns the certificates, in DER, that a sandbox has to trust beside the system's.
+func (g *Gateway) Roots() (extra [][]byte) {
 	for _, cert := range g.upstreamCA {
 		extra = append(extra, cert.Raw)
 	}
 	if g.ca != nil {
 		extra = append(extra, g.ca.DER())
 	}
-	return trust.Files(systemRoots, extra)
+	return extra
 }
 
 // Close closes every attachment, and refuses new ones.

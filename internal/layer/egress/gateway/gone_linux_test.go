@@ -222,7 +222,7 @@ func TestGoneClientIsFoundByProbes(t *testing.T) {
 		return n.Socket(ctx, domain, typ, proto)
 	}
 	var err error
-	if r.a, err = r.g.Attach(t.Context(), noNetlink, r.denials.Add); err != nil {
+	if r.a, err = r.g.Attach(t.Context(), noNetlink, r.deny); err != nil {
 		t.Fatal(err)
 	}
 	freesOnlyTheGone(r, w, s, func() *net.TCPConn {

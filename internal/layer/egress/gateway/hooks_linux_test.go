@@ -62,7 +62,7 @@ func TestHooksStandBehindTheAddressCheck(t *testing.T) {
 					gateway.SkipAddressCheck(g)
 				}
 				var denials spec.Denials
-				a, err := g.Proxy(denials.Add)
+				a, err := g.Proxy(func(d spec.Denial, _ gateway.Source) { denials.Add(d) })
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/egress"
-	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // SocketFunc returns an unbound socket of the sandbox's network namespace.
@@ -22,12 +21,12 @@ type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, err
 // Attach serves a sandbox that has a network namespace, in which Range must be
 // local. sockets creates sockets there, and deny is told of each refusal. Both are
 // called from several goroutines, until Close. ctx limits only this call.
-func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny func(spec.Denial)) (*Attachment, error) {
+func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny DenyFunc) (*Attachment, error) {
 	return g.Reattach(ctx, sockets, deny, Told{})
 }
 
 // Reattach is Attach for a sandbox whose programs began under another attachment.
-func (g *Gateway) Reattach(ctx context.Context, sockets SocketFunc, deny func(spec.Denial), told Told) (*Attachment, error) {
+func (g *Gateway) Reattach(ctx context.Context, sockets SocketFunc, deny DenyFunc, told Told) (*Attachment, error) {
 	if err := told.check(); err != nil {
 		return nil, err
 	}
@@ -51,7 +50,10 @@ type names struct {
 	a       *Attachment
 	sockets SocketFunc
 
-	triedWatch time.Time // only the DNS goroutine uses it
+	missed missed
+
+	watching   sync.Mutex
+	triedWatch time.Time
 	watcher    atomic.Pointer[portWatcher]
 
 	mu        sync.Mutex
@@ -83,6 +85,14 @@ func (n *names) start(ctx context.Context, told Told) error {
 		return err
 	}
 	n.a.spawn(func() { n.serveDNS(conn) })
+	stream, err := listenTCP(ctx, n.sockets, netip.AddrPortFrom(DNSAddr, 53))
+	if err != nil {
+		return fmt.Errorf("listen for DNS: %w", err)
+	}
+	if err := n.a.hold(stream); err != nil {
+		return err
+	}
+	n.a.spawn(func() { n.a.accept(stream, target{}, n.serveDNSStream) })
 
 	host := &lease{name: egress.HostName, addr: hostAddr, ports: n.a.g.hostPorts}
 	n.mu.Lock()
@@ -125,7 +135,7 @@ func (n *names) renew(l *lease) {
 
 // address returns the address of an allowed name, and makes sure that the gateway
 // listens there on ports. It ends the least recently used leases to stay within
-// maxListeners. Only the DNS goroutine calls it.
+// maxListeners.
 func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
 	n.watchPorts()
 	if name == egress.HostName {
@@ -201,6 +211,8 @@ func (n *names) release(l *lease) {
 // kernel refuses those without the gateway hearing of it. If this fails, only the
 // reports are lost, and a later lookup tries again.
 func (n *names) watchPorts() {
+	n.watching.Lock()
+	defer n.watching.Unlock()
 	if n.watcher.Load() != nil || time.Since(n.triedWatch) < time.Second {
 		return
 	}
@@ -227,15 +239,18 @@ func (n *names) sawConnect(to netip.AddrPort) {
 		return
 	}
 	if _, r := n.a.g.match(target{l.name, to.Port()}); r != nil {
-		n.a.refuse(r)
+		// The kernel has already reset the client's socket, which can no longer be looked up.
+		n.a.refuse(Source{}, r)
 	}
 }
 
 // Sync returns once every refusal so far has been passed to deny.
 func (a *Attachment) Sync() {
+	a.awaitHandshakes()
 	if a.names == nil {
 		return
 	}
+	a.names.missed.forget()
 	if w := a.names.watcher.Load(); w != nil {
 		w.sync()
 	}

@@ -13,13 +13,18 @@ import (
 
 // wasReset reports whether the kernel has ended conn, after a reset or a timeout,
 // although the gateway has not closed it.
-func wasReset(conn *net.TCPConn) bool {
+func wasReset(conn *net.TCPConn) bool { return inState(conn, unix.BPF_TCP_CLOSE) }
+
+// isEstablished reports whether neither end has begun to close conn.
+func isEstablished(conn *net.TCPConn) bool { return inState(conn, unix.BPF_TCP_ESTABLISHED) }
+
+func inState(conn *net.TCPConn, state uint8) bool {
 	var info *unix.TCPInfo
 	err := control(conn, func(fd int) (err error) {
 		info, err = unix.GetsockoptTCPInfo(fd, unix.SOL_TCP, unix.TCP_INFO)
 		return err
 	})
-	return err == nil && info.State == unix.BPF_TCP_CLOSE
+	return err == nil && info.State == state
 }
 
 // hostSocket is the SocketFunc of the caller's own network namespace.
@@ -93,11 +98,17 @@ const anyCookie = 1<<64 - 1
 // in no process. Such a socket has the inode 0. One that cannot be found proves
 // nothing, since it may be in a microVM's guest.
 func (p *peers) orphaned(conn *net.TCPConn) bool {
+	inode, found := p.inode(conn)
+	return found && inode == 0
+}
+
+// inode returns the inode of the socket at the other end of conn.
+func (p *peers) inode(conn *net.TCPConn) (inode uint32, found bool) {
 	diag := p.open()
 	peer, ok := conn.RemoteAddr().(*net.TCPAddr)
 	own, okOwn := conn.LocalAddr().(*net.TCPAddr)
 	if diag == nil || !ok || !okOwn {
-		return false
+		return 0, false
 	}
 	request := diagRequest{Family: unix.AF_INET, Protocol: unix.IPPROTO_TCP, ID: diagID{Cookie: anyCookie}}
 	binary.BigEndian.PutUint16(request.ID.SrcPort[:], uint16(peer.Port))
@@ -114,7 +125,10 @@ func (p *peers) orphaned(conn *net.TCPConn) bool {
 		reply, err = askKernel(fd, request)
 		return err
 	})
-	return err == nil && reply.Header.Type == unix.SOCK_DIAG_BY_FAMILY && reply.Inode == 0
+	if err != nil || reply.Header.Type != unix.SOCK_DIAG_BY_FAMILY {
+		return 0, false
+	}
+	return reply.Inode, true
 }
 
 // askKernel sends a request and reads its reply. It never blocks, because the

@@ -16,6 +16,8 @@ type peers struct {
 	sockets SocketFunc
 }
 
-func (*peers) open() *os.File             { return nil }
-func (*peers) orphaned(*net.TCPConn) bool { return false }
-func wasReset(*net.TCPConn) bool          { return false }
+func (*peers) open() *os.File                    { return nil }
+func (*peers) orphaned(*net.TCPConn) bool        { return false }
+func (*peers) inode(*net.TCPConn) (uint32, bool) { return 0, false }
+func isEstablished(*net.TCPConn) bool            { return true }
+func wasReset(*net.TCPConn) bool                 { return false }

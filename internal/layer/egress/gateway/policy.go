@@ -13,7 +13,7 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
-	"github.com/sandbox/sandbox/internal/layer/egress/gateway/trust"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -59,6 +59,14 @@ func compile(in egress.Policy) (p *policy, err error) {
 	if p.deny, err = parsePatterns("deny rule", in.Deny, rules.ParsePattern); err != nil {
 		return nil, err
 	}
+	// To deny one directory of a host is to deny requests.
+	p.deny = slices.DeleteFunc(p.deny, func(host rules.Pattern) bool {
+		if host.Prefix != "" {
+			rule, _ := rules.ParseRequest(host, nil, nil, true) // only methods and paths can be wrong
+			p.requests = append(p.requests, rule)
+		}
+		return host.Prefix != ""
+	})
 	for _, text := range in.AllowAddrs {
 		grant, err := rules.ParseGrant(text)
 		if err != nil {
@@ -179,7 +187,7 @@ func parseHosts(in map[string]string) (map[string]netip.Addr, error) {
 }
 
 func parseRoots(text []byte) (certs []*x509.Certificate, err error) {
-	for _, der := range trust.Certificates(text) {
+	for _, der := range truststore.Certificates(text) {
 		cert, err := x509.ParseCertificate(der)
 		if err != nil {
 			return nil, err
@@ -249,4 +257,6 @@ func (p *policy) intercepts(t target) bool {
 	return p.hasRequestRules(t) || slices.ContainsFunc(p.secrets, func(s secret) bool { return s.boundTo(t) })
 }
 
-func (p *policy) hasRequestRules(t target) bool { return len(p.requests.For(t.name, t.port)) > 0 }
+func (p *policy) hasRequestRules(t target) bool {
+	return len(p.requests.For(t.name, t.port)) > 0 || p.onlyPaths(t) != nil
+}

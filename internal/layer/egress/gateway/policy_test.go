@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/trust"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 )
 
 func TestNewNamesTheBadRule(t *testing.T) {
@@ -56,7 +57,11 @@ func TestNewNamesTheBadRule(t *testing.T) {
 func TestPresetsAreValid(t *testing.T) {
 	all := slices.Concat(egress.PyPI(), egress.NPM(), egress.GoModules(), egress.Crates(), egress.Maven(),
 		egress.RubyGems(), egress.Debian(), egress.Ubuntu(), egress.Alpine(), egress.GitHub())
-	g, err := New(egress.Policy{Allow: all}, Options{})
+	if _, err := New(egress.Policy{Allow: all}, Options{}); err != nil {
+		t.Fatal(err)
+	}
+	whole := slices.DeleteFunc(all, func(rule string) bool { return strings.Contains(rule, "/") })
+	g, err := New(egress.Policy{Allow: whole}, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +79,7 @@ func TestFilesHoldBothRootsAndNoKey(t *testing.T) {
 	}
 	files := g.Files(system)
 	bundle := files[trust.BundleFile]
-	if !bytes.Contains(bundle, system) || !bytes.Contains(bundle, upstream) || len(trust.Certificates(bundle)) != 3 {
+	if !bytes.Contains(bundle, system) || !bytes.Contains(bundle, upstream) || len(truststore.Certificates(bundle)) != 3 {
 		t.Errorf("the bundle is\n%s", bundle)
 	}
 	for name, content := range files {

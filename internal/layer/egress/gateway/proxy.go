@@ -11,7 +11,6 @@ import (
 	"net/http"
 
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
-	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const proxyUser = "sandbox"
@@ -24,7 +23,7 @@ type proxyFront struct {
 
 // Proxy serves a sandbox that shares the host's network, as an HTTP proxy on
 // loopback. deny is called until Close, from several goroutines.
-func (g *Gateway) Proxy(deny func(spec.Denial)) (*Attachment, error) {
+func (g *Gateway) Proxy(deny DenyFunc) (*Attachment, error) {
 	a, err := g.newAttachment(deny)
 	if err != nil {
 		return nil, err
@@ -84,10 +83,10 @@ func (w *web) serveProxy(rw http.ResponseWriter, r *http.Request, c *client) {
 	name, err := rules.Name(host)
 	switch t := (target{name, port}); {
 	case err != nil:
-		w.fail(rw, t, badName(host, port, err))
+		w.fail(rw, c, t, badName(host, port, err))
 	case connect:
 		if err := w.serveConnect(rw, r, c, t); err != nil {
-			w.fail(rw, t, err)
+			w.fail(rw, c, t, err)
 		}
 	default:
 		w.forward(rw, r, c, t)

@@ -64,8 +64,12 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	}
 	askForReadable(h)
 	if x.secure {
-		x.masks = x.client.a.insertSecrets(h, t, x.masks)
+		x.masks = insertSecrets(h, x.secrets, x.masks)
+		if growth(out.URL.RawQuery, x.secrets) <= maxForm {
+			out.URL.RawQuery = fillPairs(out.URL.RawQuery, x.secrets)
+		}
 	}
+	x.tellUnfilled(out)
 	x.window = widenRange(out, x.masks.Longest())
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/scrub"
 )
 
-var errEncoding = errors.New("the response is in an encoding that cannot be searched for secrets")
+const errEncoding worded = "the response is in an encoding that cannot be searched for secrets"
 
 func (x *exchange) modifyResponse(res *http.Response) error {
 	if x.proxy != nil && x.proxy.User != nil && (res.StatusCode >= http.StatusBadRequest || res.Request.Method == http.MethodTrace) {
@@ -47,6 +47,7 @@ func (x *exchange) upgrade(res *http.Response) error {
 
 func (x *exchange) maskHead(res *http.Response) {
 	res.Status = "" // ReverseProxy would pass on a 101's status text, which could hold a secret
+	restoreLinks(res.Header, x.secrets)
 	x.masks.Header(res.Header)
 	x.masks.Header(res.Trailer)
 }
@@ -170,6 +171,16 @@ type maskedBody struct {
 	raw io.Closer
 	res *http.Response
 	x   *exchange
+}
+
+// Read reports an error itself, since all that is left for the proxy to do is to close the
+// connection.
+func (b *maskedBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) && b.res.Request.Context().Err() == nil {
+		b.x.client.a.failed(b.x.client.source(), b.x.target, b.x.safeError(err))
+	}
+	return n, err
 }
 
 func (b *maskedBody) Close() error {

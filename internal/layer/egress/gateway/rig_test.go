@@ -86,9 +86,11 @@ func proxied(t *testing.T, p egress.Policy) *rig {
 	return newRig(t, p, nil).startProxy()
 }
 
+func (r *rig) deny(d spec.Denial, _ Source) { r.denials.Add(d) }
+
 func (r *rig) startProxy() *rig {
 	var err error
-	if r.a, err = r.g.Proxy(r.denials.Add); err != nil {
+	if r.a, err = r.g.Proxy(r.deny); err != nil {
 		r.t.Fatal(err)
 	}
 	proxy, _ := url.Parse(strings.TrimPrefix(r.a.Env()[0], "HTTP_PROXY="))

@@ -87,7 +87,7 @@ func (a *Attachment) serveSilent(c *client, rule string, refused *refusal) (_ *t
 		if r, ok := errors.AsType[*refusal](err); ok {
 			refused = r
 		} else if err != nil {
-			a.failed(c.target, err)
+			a.failed(c.source(), c.target, err)
 			c.abort()
 			return nil, nil, false
 		}
@@ -113,7 +113,7 @@ func (a *Attachment) serveSilent(c *client, rule string, refused *refusal) (_ *t
 }
 
 func (a *Attachment) reject(c *client, r *refusal) {
-	a.refuse(r)
+	a.refuse(c.source(), r)
 	c.abort()
 }
 
@@ -170,7 +170,7 @@ func (a *Attachment) connect(c *client, rule string) *tunnel {
 		a.reject(c, r)
 		return nil
 	} else if err != nil {
-		a.failed(c.target, err)
+		a.failed(c.source(), c.target, err)
 		c.abort()
 		return nil
 	}

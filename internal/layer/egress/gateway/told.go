@@ -48,7 +48,7 @@ func (a *Attachment) Told() Told {
 
 func (t Told) check() error {
 	for placeholder := range t.Placeholders {
-		if len(placeholder) < minPlaceholder || !strings.HasPrefix(placeholder, placeholderPrefix) {
+		if len(placeholder) < minPlaceholder || !strings.Contains(placeholder, placeholderWord) {
 			return errors.New("a placeholder is not one that a gateway makes")
 		}
 	}

@@ -22,6 +22,7 @@ type web struct {
 	conns chan net.Conn
 	quiet *log.Logger // discards net/http's messages, which can quote secrets that a peer sent
 	tls   *tls.Config
+	forms chan struct{} // has an element for each form that is held in memory
 	// A request is forwarded in the HTTP version that the command chose.
 	http1, http2 *http.Transport
 	proxied      *http.Transport // for plain HTTP through the caller's proxy, which would not tunnel it
@@ -61,7 +62,11 @@ func (a *Attachment) serveHTTP(c *client, secure bool) {
 	var conn net.Conn = c
 	c.secure = secure
 	if secure {
-		conn = tls.Server(c, w.tls)
+		server := tls.Server(c, w.tls)
+		if !a.handshake(c, server) {
+			return
+		}
+		conn = server
 	}
 	select {
 	case w.conns <- conn:
@@ -71,6 +76,7 @@ func (a *Attachment) serveHTTP(c *client, secure bool) {
 
 func (a *Attachment) newWeb() *web {
 	w := &web{a: a, conns: make(chan net.Conn), quiet: log.New(io.Discard, "", 0), masks: map[string]scrub.Set{}}
+	w.forms = make(chan struct{}, maxForms)
 	w.tls = &tls.Config{
 		NextProtos: []string{"h2", "http/1.1"},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -130,7 +136,7 @@ func (w *web) run() {
 	w.proxied = w.newTransport(func(ctx context.Context, addr string) (net.Conn, error) {
 		conn, err := a.g.dialProxy(ctx, addr)
 		if err != nil {
-			return nil, err
+			return nil, proxyError{addr, err}
 		}
 		return conn, a.hold(conn)
 	})

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -10,7 +9,7 @@ import (
 	"strings"
 )
 
-var errPart = errors.New("the response is a part that cannot be searched for secrets")
+const errPart worded = "the response is a part that cannot be searched for secrets"
 
 // window is the byte range that a command asked for.
 //

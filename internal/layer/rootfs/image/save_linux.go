@@ -140,7 +140,7 @@ func (b *Builder) addUpper(ctx context.Context, l *Lease, u Upper) error {
 			// With one id, no command can have changed the owner.
 			e.Uid, e.Gid = int(old.uid), int(old.gid)
 		}
-		if err := b.add(ctx, &e.Header, e.content, e.cost()); err != nil || !e.opaque {
+		if err := b.addWritten(ctx, e); err != nil || !e.opaque {
 			return err
 		}
 		return b.clear(e.Name)

@@ -99,6 +99,10 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 // mountWork mounts an overlay that checkpoints hold, with their layers over lowers.
 func (t *Tree) mountWork(ctx context.Context, p *plan.Plan, n *view.Node, name string, lowers []string, at string) {
 	var frozen []string
+	if n.Path == "/" && len(t.Trust) > 0 {
+		t.layTrust(p)
+		frozen = append(frozen, trustLayer)
+	}
 	for _, dir := range t.Frozen {
 		if _, err := os.Lstat(dir + "/" + name); !errors.Is(err, fs.ErrNotExist) {
 			frozen = append(frozen, t.stageOwn(ctx, p, path.Dir(dir), false)+"/"+path.Base(dir)+"/"+name)

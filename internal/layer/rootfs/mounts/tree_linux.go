@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
@@ -21,6 +22,8 @@ type Tree struct {
 	// State is the sandbox's directory on disk. Only overlays need it.
 	State string
 	Layers
+	// Trust is shown over the system's trust stores. Set it before Root.
+	Trust []truststore.File
 
 	// Uppers holds the host path of each overlay's upper directory, by its path
 	// inside.
@@ -71,7 +74,7 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	p.Open("open the host's root", plan.HostRoot, plan.CWD, "/", unix.OpenHow{Flags: unix.O_PATH})
 	size := "25%"
 	if t.TempSize > 0 {
-		size = strconv.FormatInt(t.TempSize, 10)
+		size = strconv.FormatInt(t.TempSize+t.trustSize(), 10)
 	}
 	mount(p, "mount the scratch file system", "tmpfs", scratchAt, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755,size="+size)
 	p.Open("open the scratch file system", plan.Scratch, plan.CWD, scratchAt, unix.OpenHow{Flags: unix.O_PATH})
@@ -115,6 +118,7 @@ func (t *Tree) hostRoot(p *plan.Plan, nodes []*view.Node) (rest []*view.Node) {
 		}
 	}
 	t.mountSystem(p, system, rest)
+	t.mountTrust(p)
 	bindDevices(p, skeleton)
 	restrict(p, "make the root read-only", plan.CWD, skeleton, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
 	return rest
@@ -248,11 +252,19 @@ func closed(p *plan.Plan, at string, dir bool) {
 }
 
 func mkdir(p *plan.Plan, at string, mode fs.FileMode) {
+	p.Call("make a directory", unix.SYS_MKDIRAT, plan.Scratch.Arg(), p.String(at), plan.Int(modeBits(mode)))
+}
+
+// modeBits returns a directory's mode as the kernel has it.
+func modeBits(mode fs.FileMode) uint32 {
 	bits := uint32(mode.Perm())
 	if mode&fs.ModeSticky != 0 {
 		bits |= unix.S_ISVTX
 	}
-	p.Call("make a directory", unix.SYS_MKDIRAT, plan.Scratch.Arg(), p.String(at), plan.Int(bits))
+	if mode&fs.ModeSetgid != 0 {
+		bits |= unix.S_ISGID
+	}
+	return bits
 }
 
 func symlink(p *plan.Plan, target, at string) {

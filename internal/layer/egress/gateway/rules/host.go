@@ -97,13 +97,16 @@ func SplitPort(s string) (host string, port uint16, err error) {
 type Pattern struct {
 	Text string // as written
 	Port uint16 // 0 when the pattern names none
+	// Prefix is a directory such as "/a/b/" to which the pattern is limited, or empty. Only
+	// HasPath looks at it.
+	Prefix string
 
 	name     string // for a wildcard, the suffix with its dot; empty for "*"
 	wildcard bool
 }
 
-// ParsePattern reads "name", "*.suffix" or "*", each with an optional port, or
-// a URL that holds no more than that.
+// ParsePattern reads "name", "*.suffix" or "*", each with an optional port and an
+// optional "/directory/*", or a URL that holds no more than that.
 func ParsePattern(text string) (Pattern, error) {
 	s := strings.TrimSpace(text)
 	if strings.Contains(s, "@") {
@@ -117,8 +120,9 @@ func ParsePattern(text string) (Pattern, error) {
 		return Pattern{}, ErrAddress
 	}
 	s = strings.TrimSuffix(s, "/")
-	if i := strings.IndexAny(s, "/?#"); i >= 0 {
-		return Pattern{}, fmt.Errorf("a host rule cannot limit paths: write %q, and use request rules for paths", s[:i])
+	s, prefix, err := cutPrefix(s)
+	if err != nil {
+		return Pattern{}, err
 	}
 	if strings.ContainsAny(s, ", ") {
 		return Pattern{}, errors.New("give each host as a rule of its own")
@@ -134,7 +138,7 @@ func ParsePattern(text string) (Pattern, error) {
 		}
 	}
 	if host == "*" {
-		return Pattern{Text: text, Port: port, wildcard: true}, nil
+		return Pattern{Text: text, Port: port, Prefix: prefix, wildcard: true}, nil
 	}
 	host, wildcard := strings.CutPrefix(host, "*.")
 	if strings.Contains(host, "*") || strings.HasPrefix(host, ".") {
@@ -147,7 +151,7 @@ func ParsePattern(text string) (Pattern, error) {
 	if wildcard {
 		name = "." + name
 	}
-	return Pattern{Text: text, Port: port, name: name, wildcard: wildcard}, nil
+	return Pattern{Text: text, Port: port, Prefix: prefix, name: name, wildcard: wildcard}, nil
 }
 
 func schemePort(scheme string) uint16 {

@@ -19,7 +19,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 )
@@ -43,9 +42,9 @@ func (s Set) With(secret, placeholder string) Set {
 	quoted, _ := json.Marshal(secret)
 	inJSON := string(quoted[1 : len(quoted)-1])
 	forms := []string{
-		secret, url.QueryEscape(secret), url.PathEscape(secret),
-		inJSON, strings.ReplaceAll(inJSON, "/", `\/`), strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(secret),
+		secret, inJSON, strings.ReplaceAll(inJSON, "/", `\/`), strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(secret),
 	}
+	forms = append(forms, urlForms(secret)...)
 	if len(secret) >= minEncoded {
 		// Base64 encodes three bytes at a time, so inside a longer text a secret
 		// has three possible encodings. The characters at each end also depend on

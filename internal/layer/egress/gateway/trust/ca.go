@@ -7,7 +7,7 @@
 //
 // Programs do not agree on where to find trusted roots. So [Files] (files.go)
 // writes them in several formats, and [Env] sets the variable that each common
-// client reads.
+// client reads. Package truststore serves the clients that read none.
 package trust
 
 import (
@@ -19,6 +19,8 @@ import (
 	"crypto/x509/pkix"
 	"sync"
 	"time"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 )
 
 const (
@@ -47,7 +49,7 @@ func NewCA() (*CA, error) {
 	}
 	template := &x509.Certificate{
 		// Unique, since clients look roots up by name and sandboxes may nest.
-		Subject:               pkix.Name{CommonName: "sandbox egress " + rand.Text()[:10]},
+		Subject:               pkix.Name{CommonName: truststore.Authority + rand.Text()[:10]},
 		NotBefore:             time.Now().Add(-day),
 		NotAfter:              time.Now().Add(3650 * day),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,

@@ -1,14 +1,12 @@
 package trust
 
 import (
-	"crypto/sha1"
-	"encoding/binary"
-	"encoding/pem"
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 )
 
 // The names of the files that Files returns.
@@ -37,33 +35,27 @@ func Env(dir string) []string {
 	return append(env, "NODE_EXTRA_CA_CERTS="+path.Join(dir, ExtraFile), "JAVA_TOOL_OPTIONS="+store)
 }
 
-// Files returns, by name, trust stores for the PEM roots in system and the DER
+// Own is what a sandbox's own stores trust, in DER. The variables hide those stores, so the
+// files have to hold these roots too.
+type Own struct{ System, Java [][]byte }
+
+// Files returns, by name, trust stores for the PEM roots in system, for own, and for the DER
 // certificates in extra.
-func Files(system []byte, extra [][]byte) map[string][]byte {
+func Files(system []byte, own Own, extra [][]byte) map[string][]byte {
 	// Only certificates are copied: a PEM file may hold a key as well.
-	all := slices.Concat(Certificates(system), extra)
-	return map[string][]byte{BundleFile: encode(all), ExtraFile: encode(extra), JavaFile: javaStore(all)}
-}
-
-// Certificates returns the DER of each certificate in a PEM file.
-func Certificates(text []byte) (list [][]byte) {
-	for {
-		var block *pem.Block
-		block, text = pem.Decode(text)
-		if block == nil {
-			return list
-		}
-		if block.Type == "CERTIFICATE" {
-			list = append(list, block.Bytes)
-		}
+	all := distinct(truststore.Certificates(system), own.System, extra)
+	return map[string][]byte{
+		BundleFile: truststore.PEM(all...), ExtraFile: truststore.PEM(extra...), JavaFile: truststore.JKS(distinct(all, own.Java)),
 	}
 }
 
-func encode(certs [][]byte) (text []byte) {
-	for _, der := range certs {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	return text
+func distinct(lists ...[][]byte) [][]byte {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Concat(lists...), func(der []byte) bool {
+		repeated := seen[string(der)]
+		seen[string(der)] = true
+		return repeated
+	})
 }
 
 // HostRoots returns the roots that this machine trusts, in PEM, or nil.
@@ -81,27 +73,4 @@ func HostRoots() []byte {
 		}
 	}
 	return nil
-}
-
-// javaStore returns a key store in Java's JKS format. Every JDK can read one
-// without a password, and unlike with PKCS #12 libraries, writing one does not
-// require parsing the certificates.
-func javaStore(certs [][]byte) []byte {
-	const magic, version, trustedCertificate = 0xfeedfeed, 2, 2
-	be := binary.BigEndian
-	text := func(b []byte, s string) []byte { return append(be.AppendUint16(b, uint16(len(s))), s...) }
-	b := be.AppendUint32(be.AppendUint32(be.AppendUint32(nil, magic), version), uint32(len(certs)))
-	for i, der := range certs {
-		b = text(be.AppendUint32(b, trustedCertificate), "root-"+strconv.Itoa(i))
-		b = text(be.AppendUint64(b, 0), "X.509") // no creation time
-		b = append(be.AppendUint32(b, uint32(len(der))), der...)
-	}
-	// The format's checksum, under the customary password in UTF-16.
-	sum := sha1.New()
-	for _, c := range []byte("changeit") {
-		sum.Write([]byte{0, c})
-	}
-	sum.Write([]byte("Mighty Aphrodite"))
-	sum.Write(b)
-	return sum.Sum(b)
 }
