@@ -80,6 +80,24 @@ func TestSecret(t *testing.T) {
 	}
 }
 
+func TestSecretInAQuery(t *testing.T) {
+	u := userWith(t, sandbox.Egress)
+	world := testhost.New()
+	defer world.Close()
+	port := world.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.FormValue("key") == "the real key") }))
+	u.env = append(u.env, "API_KEY=the real key")
+	args := []string{
+		"--ro", self(), "--secret-prefix", "API_KEY=xoxb-", "--secret", "API_KEY@api.test:" + port, "--resolve", "api.test=127.0.0.1", "--allow-addr", "127.0.0.1",
+		"-c", "echo $API_KEY >&2; " + inside("fetch", "https://api.test:"+port+"/?key=") + "$API_KEY; exit 1",
+	}
+	u.run(args...).want(1, "xoxb-", "unknown authority", "--upstream-ca")
+	args = append(args, "--upstream-ca", u.write("ca.pem", string(world.Root())))
+	o := u.run(args...).want(1)
+	o.prints("false\n")
+	u.run(append(args, strings.Fields(suggested(o))...)...).want(1).prints("true\n")
+	u.run("--secret-param", "UNKNOWN=key", "true").want(125, "no secret")
+}
+
 func TestHostNetwork(t *testing.T) {
 	u := userWith(t, sandbox.Egress)
 	world := testhost.New()

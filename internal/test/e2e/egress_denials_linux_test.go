@@ -68,3 +68,13 @@ func TestEgressAdviceForASecretsParameter(t *testing.T) {
 	}
 	seen.want(t, "?key="+egressKey)
 }
+
+func TestEgressAptsProbeMakesNoDenial(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	b := newEgressBox(t, egress.Policy{Allow: []string{"mirror.test"}})
+	b.need("apt", "test -x /usr/lib/apt/apt-helper")
+	if res := b.works("/usr/lib/apt/apt-helper srv-lookup _https._tcp.mirror.test; RES_OPTIONS=use-vc getent ahostsv4 mirror.test", "198.18."); len(res.Denials) > 0 {
+		t.Errorf("the denials are %v", res.Denials)
+	}
+}
