@@ -17,8 +17,9 @@ func retryForDescriptor(call func() (uintptr, syscall.Errno)) (uintptr, syscall.
 	const tries, pause = 100, 10e6 // nanoseconds
 	for try := 0; ; try++ {
 		result, errno := call()
-		// dup3 gives EBADF for a number beyond the limit.
-		if errno != syscall.EMFILE && errno != syscall.ENFILE && errno != syscall.EBADF {
+		// dup3 gives EBADF for a number beyond the limit. sendmsg gives ETOOMANYREFS if the
+		// user's processes have more descriptors in flight than the limit (unix(7)).
+		if errno != syscall.EMFILE && errno != syscall.ENFILE && errno != syscall.EBADF && errno != syscall.ETOOMANYREFS {
 			return result, errno
 		}
 		if try == tries {

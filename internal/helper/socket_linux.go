@@ -30,7 +30,10 @@ func send(fd int, data []byte, files []int) error {
 		if len(files) > 0 {
 			message.Control, message.Controllen = (*byte)(unsafe.Pointer(&control)), control.Len
 		}
-		n, _, errno := syscall.Syscall(syscall.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), syscall.MSG_NOSIGNAL)
+		n, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
+			n, _, errno := syscall.Syscall(syscall.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), syscall.MSG_NOSIGNAL)
+			return n, errno
+		})
 		if errno == syscall.EINTR {
 			continue
 		}
