@@ -49,6 +49,9 @@ type Options struct {
 	// name its own threads and descendants; it has to be in the supervisor's
 	// PID namespace.
 	NoHostIPC bool
+	// OwnNetwork says that commands share their network namespace with nothing of the host's.
+	// The default profile then lets them list its sockets.
+	OwnNetwork bool
 	// Guest refuses AF_VSOCK.
 	Guest bool
 	// Reserve, together with Notify, lets Sink.Reserve decide on large calls of
@@ -125,7 +128,7 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 		return nil, fmt.Errorf("unknown socket mode %d", o.Sockets)
 	}
 	o.Notify = o.Notify || o.Observe
-	pol, err := resolve(p.Data(), a)
+	pol, err := resolve(p.Data(), a, o.OwnNetwork)
 	if err != nil {
 		return nil, err
 	}

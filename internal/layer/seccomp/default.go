@@ -74,6 +74,7 @@ const (
 	protoUDP     = 17
 	protoMPTCP   = 262
 	netlinkRoute = 0
+	netlinkDiag  = 4
 	netlinkAudit = 9
 
 	tiocsti   = 0x5412
@@ -119,4 +120,12 @@ func defaultPolicy(a arch) *policy {
 		when(lacking, is(0, afNetlink), is(2, netlinkAudit)),
 	))
 	return p
+}
+
+// allowListingSockets allows sock_diag(7), as ss uses it. It shows every socket of a network namespace.
+func (p *policy) allowListingSockets() {
+	for nr := range p.arch.numbers("socket") {
+		c := &p.calls[nr]
+		c.rules = append([]rule{when(allowed(), is(0, afNetlink), is(2, netlinkDiag))}, c.rules...)
+	}
 }

@@ -13,7 +13,7 @@ import (
 func Docker() spec.Profile { return spec.NewProfile(spec.ProfileData{Docker: true}) }
 
 // resolve returns what a profile says about each system call of an architecture.
-func resolve(p spec.ProfileData, a arch) (pol *policy, err error) {
+func resolve(p spec.ProfileData, a arch, ownNetwork bool) (pol *policy, err error) {
 	switch {
 	case p.Custom != nil:
 		var custom *moby.Seccomp
@@ -25,6 +25,9 @@ func resolve(p spec.ProfileData, a arch) (pol *policy, err error) {
 		pol, err = dockerPolicy(dockerDefault(), a)
 	default:
 		pol = defaultPolicy(a)
+		if ownNetwork {
+			pol.allowListingSockets()
+		}
 	}
 	if err != nil {
 		return nil, err
