@@ -46,7 +46,7 @@ func TestEndsWhileNobodyReads(t *testing.T) {
 					must(t, cmd.Process.Signal(c.signal))
 				}
 				defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
-				if err := cmd.Wait(); cmd.ProcessState.ExitCode() != c.status {
+				if err := cmd.Wait(); shellStatus(cmd.ProcessState) != c.status {
 					t.Errorf("got %v, want status %d", err, c.status)
 				}
 			})

@@ -236,7 +236,7 @@ func TestSignalStopsALongDiffAndKeepsTheWork(t *testing.T) {
 	_, err = patch.Read(make([]byte, 1))
 	must(t, errors.Join(err, cmd.Process.Signal(syscall.SIGTERM)))
 	_ = cmd.Wait()
-	if cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
+	if shellStatus(cmd.ProcessState) != 128+int(syscall.SIGTERM) {
 		t.Errorf("%v: %s", cmd.ProcessState, &stderr)
 	}
 	wantContent(t, named(t, stderr.String(), state)+"/work.txt", "work\n")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -25,11 +26,29 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
+// exitSignal is an error that makes the program end by a signal, without a message. A shell
+// leaves its loop or script only if Ctrl-C has ended a program so, and not at a status of 130.
+type exitSignal struct {
+	syscall.Signal
+	// typed says that the signal comes from a key that the terminal passed on as input. It would
+	// otherwise have sent the signal to the rest of the job too, such as a script's shell.
+	typed bool
+}
+
+func (s exitSignal) Error() string { return s.String() }
+
 func main() {
 	spec.SetAudience(spec.CommandLine)
 	err := dispatch(context.Background(), os.Args[1:])
 	if err == nil {
 		return
+	}
+	if end, ok := errors.AsType[exitSignal](err); ok {
+		if end.typed {
+			signalJob(end.Signal)
+		}
+		raise(end.Signal)
+		os.Exit(128 + int(end.Signal))
 	}
 	status := exitStatus(exitFailed)
 	if !errors.As(err, &status) {

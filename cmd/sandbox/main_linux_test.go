@@ -144,7 +144,7 @@ func (u *user) finish(cmd *exec.Cmd) outcome {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		u.t.Fatal(err)
 	}
-	return outcome{u.t, cmd.Args[1:], stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+	return outcome{u.t, cmd.Args[1:], stdout.String(), stderr.String(), shellStatus(cmd.ProcessState)}
 }
 
 func (u *user) sandbox(args ...string) outcome {

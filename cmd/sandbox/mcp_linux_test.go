@@ -144,3 +144,8 @@ func TestMCPEndsWithItsClient(t *testing.T) {
 	must(t, in.Close())
 	must(t, cmd.Wait())
 }
+
+func TestMCPRunsALongScript(t *testing.T) {
+	script := "wc -c <<'END'\n" + strings.Repeat("0123456789abcde\n", 9<<10) + "END\n"
+	userWith(t).agent().call("run", arguments{"command": script}, false, "exit code 0", "147456")
+}

@@ -105,7 +105,7 @@ func TestApplyConflictLosesNothing(t *testing.T) {
 	u.write("added", "the host's\n")
 	must(t, in.Close())
 	_ = cmd.Wait()
-	if cmd.ProcessState.ExitCode() != exitFailed || !strings.Contains(stderr.String(), "would undo") {
+	if shellStatus(cmd.ProcessState) != exitFailed || !strings.Contains(stderr.String(), "would undo") {
 		t.Errorf("%v: %s", cmd.ProcessState, &stderr)
 	}
 	u.wantFile("added", "the host's\n")

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -71,7 +72,17 @@ func (r *run) main(ctx context.Context, args []string) error {
 	if err != nil && status == exitNotFound && len(args) == 1 && strings.ContainsAny(args[0], " ;|&") {
 		r.warn("for a shell line, use -c %s", shellWord(args[0]))
 	}
+	if sig := syscall.Signal(status - 128); sig > 0 && !r.json && r.endedBySignal(err) {
+		return exitSignal{sig, r.signals.keys.typed(sig)}
+	}
 	return exitStatus(status)
+}
+
+// endedBySignal reports whether a status above 128 stands for a signal. It does not if the command
+// chose that status, or ran out of memory.
+func (r *run) endedBySignal(err error) bool {
+	res := r.report.result
+	return errors.Is(err, context.Canceled) || err == nil && (res.Reason == sandbox.Signaled || res.Reason == sandbox.Canceled)
 }
 
 // unreported keeps the session's files after printing the JSON report failed, if

@@ -196,7 +196,7 @@ func TestSignals(t *testing.T) {
 				}
 			}()
 			_ = cmd.Wait()
-			if cmd.ProcessState.ExitCode() != c.status {
+			if shellStatus(cmd.ProcessState) != c.status {
 				t.Errorf("%v, want status %d", cmd.ProcessState, c.status)
 			}
 		})

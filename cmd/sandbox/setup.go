@@ -102,6 +102,7 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	if err != nil {
 		return nil, err
 	}
+	opts = slices.Insert(opts, 0, sandbox.WithEnv(userEnv(p)...))
 	opts = append(opts, sandbox.AllowSyscalls(f.policy.allowedCalls...))
 	if f.verbose {
 		opts = append(opts, sandbox.WithLogger(slog.New(slog.NewTextHandler(ownStderr, &slog.HandlerOptions{Level: slog.LevelDebug}))))

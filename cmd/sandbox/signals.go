@@ -30,6 +30,7 @@ const signalAftermath = 10 * time.Second
 type relay struct {
 	listening chan struct{} // closed once the signal handlers are installed
 	cancel    context.CancelFunc
+	keys      *keyboard // nil unless the caller's terminal has been in raw mode
 
 	mu          sync.Mutex
 	command     chan os.Signal // nil unless a command is running
@@ -131,11 +132,13 @@ func (r *relay) during(ctx context.Context, run runFunc, cmd sandbox.Cmd) (*sand
 func (r *relay) onTerminal(session *sandbox.Session) runFunc {
 	return func(ctx context.Context, cmd sandbox.Cmd) (*sandbox.Result, error) {
 		if cmd.Stdin != nil && isTerminal(os.Stdin) {
+			keys := newKeyboard(os.Stdin)
 			restore, err := rawMode(os.Stdin)
 			if err != nil {
 				return nil, err
 			}
 			defer restore()
+			r.keys, cmd.Stdin = keys, keys
 		}
 		process, err := session.Start(ctx, cmd)
 		if err != nil {

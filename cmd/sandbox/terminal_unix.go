@@ -19,3 +19,10 @@ func inForeground(terminal *os.File) bool {
 	own, _ := unix.Getpgid(0)
 	return err != nil || front == own // the ioctl fails unless this is our controlling terminal, and no other can stop us
 }
+
+// signalJob sends a signal to this process's group, if that is the terminal's foreground job.
+func signalJob(sig syscall.Signal) {
+	if inForeground(os.Stdin) {
+		_ = unix.Kill(0, sig)
+	}
+}

@@ -3,6 +3,7 @@ package backend
 import (
 	"io"
 	"io/fs"
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
@@ -27,6 +28,13 @@ type Command struct {
 	// running is killed before Wait returns. The one command of a Request with Once is
 	// Last, unless it has a grace period, which its children would then not get.
 	Last bool
+}
+
+// WatchedFile is a Stdin that reads a file, and wants to see what is read. A backend may read the
+// file itself, which it can stop doing when the command ends, and then calls Saw in place of Read.
+type WatchedFile interface {
+	File() *os.File
+	Saw(input []byte)
 }
 
 // Size is the size of a terminal, in characters.

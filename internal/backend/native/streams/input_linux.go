@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/backend"
 )
 
 // Input copies from a reader to a pipe or a terminal.
@@ -16,6 +18,7 @@ type Input struct {
 	to       *os.File
 	terminal bool
 	file     *fileReader
+	saw      func([]byte) // may be nil
 
 	mu  sync.Mutex
 	err error
@@ -25,10 +28,14 @@ type Input struct {
 // a terminal.
 func Feed(to *os.File, from io.Reader, terminal bool) *Input {
 	in := &Input{to: to, terminal: terminal}
-	if f, ok := from.(*os.File); ok {
-		in.file = newFileReader(f)
-		if in.file != nil {
+	switch f := from.(type) {
+	case *os.File:
+		if in.file = newFileReader(f); in.file != nil {
 			from = in.file
+		}
+	case backend.WatchedFile:
+		if in.file = newFileReader(f.File()); in.file != nil {
+			from, in.saw = in.file, f.Saw
 		}
 	}
 	go func() {
@@ -51,6 +58,9 @@ func (in *Input) copy(from io.Reader) byte {
 	for buf := make([]byte, 32<<10); ; {
 		n, err := from.Read(buf)
 		if n > 0 {
+			if in.saw != nil {
+				in.saw(buf[:n])
+			}
 			if _, err := in.to.Write(buf[:n]); err != nil {
 				return last // the command need not read all of its input
 			}
