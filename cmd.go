@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
+	"syscall"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -74,7 +77,8 @@ func Command(name string, args ...string) Cmd {
 }
 
 // Shell returns a Cmd that runs a script with bash if the sandbox has it, and
-// otherwise with sh.
+// otherwise with sh. The script may be up to 15 MiB long, whereas Linux limits any
+// other argument or variable to 128 KiB.
 func Shell(script string) Cmd {
 	return Cmd{Args: []string{"sh", "-c", script}, shell: true}
 }
@@ -85,6 +89,8 @@ func (c *Cmd) check() error {
 		return errors.New("Cmd.Args is empty")
 	case c.Args[0] == "":
 		return errors.New("Cmd.Args names no program")
+	case c.shell && len(c.Args) > 2 && len(c.Args[2]) > backend.MaxScript:
+		return fmt.Errorf("the script has %d bytes, and the limit is %d MiB; write it to a file: %w", len(c.Args[2]), backend.MaxScript>>20, syscall.E2BIG)
 	case c.Timeout < 0:
 		return fmt.Errorf("Cmd.Timeout %v is negative", c.Timeout)
 	case c.Grace < 0:
@@ -103,6 +109,30 @@ func (c *Cmd) check() error {
 		}
 	}
 	return spec.CheckText("Cmd.Dir", c.Dir)
+}
+
+// explainLength adds the cause to a start's error, if that is E2BIG. env holds the sandbox's
+// own variables.
+func explainLength(err error, c *backend.Command, env []string) error {
+	if !errors.Is(err, syscall.E2BIG) {
+		return err
+	}
+	tooLong := func(what, text string) error {
+		return fmt.Errorf("%w: %s has %d bytes, and the limit for one is %d; pass it in a file or on standard input", err, what, len(text), backend.MaxArgument)
+	}
+	total := 0
+	for i, arg := range c.Argv(c.Args[0]) {
+		if total += len(arg) + 1; len(arg) > backend.MaxArgument {
+			return tooLong(fmt.Sprintf("argument %d", i), arg)
+		}
+	}
+	for _, entry := range spec.MergeEnv(env, c.Env) {
+		if total += len(entry) + 1; len(entry) > backend.MaxArgument {
+			key, _, _ := strings.Cut(entry, "=")
+			return tooLong(fmt.Sprintf("the variable %.80q", key), entry)
+		}
+	}
+	return fmt.Errorf("%w: the arguments and variables have %d bytes together, which is over the system's ARG_MAX", err, total)
 }
 
 func sameWriter(a, b io.Writer) (same bool) {

@@ -68,7 +68,7 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	p.started = time.Now()
 	p.proc, err = s.backend.Start(ctx, request)
 	if err != nil {
-		return nil, prefix(err)
+		return nil, prefix(explainLength(err, &request, s.sandbox.config.Env))
 	}
 	if len(p.outlets) > 0 {
 		p.unwatch = append(p.unwatch, context.AfterFunc(s.life, func() { p.hurryWriters(ErrClosed) }))

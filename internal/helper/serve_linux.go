@@ -42,6 +42,7 @@ func serve() {
 	closeInherited()
 	syscall.CloseOnExec(wire.Socket)
 	signals := openSignalPipe()
+	must(syscall.Dup3(0, wire.Spare, syscall.O_CLOEXEC))
 	catchSignals()
 	// Orphaned descendants become the helper's children even when it is not PID 1.
 	must(prctl(prSetChildSubreaper, 1))
@@ -86,7 +87,7 @@ func serve() {
 func openSignalPipe() int {
 	var p [2]int
 	must(syscall.Pipe2(p[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK))
-	r, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(p[0]), syscall.F_DUPFD_CLOEXEC, 0)
+	r, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(p[0]), syscall.F_DUPFD_CLOEXEC, wire.Spare+1)
 	if errno != 0 {
 		must(errno)
 	}
@@ -185,15 +186,16 @@ func (s *server) handle(h wire.Header, body []byte, files []int) {
 		// The child put the command's standard streams at 0, 1 and 2 of the shared
 		// descriptor table. While the helper holds them, their readers see no EOF.
 		for fd := range uintptr(3) {
-			s.pointAtNull(fd)
+			s.pointAtNull(fd, 0)
 		}
+		s.pointAtNull(wire.Spare, syscall.O_CLOEXEC)
 	}
 }
 
 // pointAtNull replaces the descriptor fd with /dev/null.
-func (s *server) pointAtNull(fd uintptr) {
+func (s *server) pointAtNull(fd, flags uintptr) {
 	_, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
-		_, _, errno := syscall.RawSyscall(syscall.SYS_DUP3, uintptr(s.null), fd, 0)
+		_, _, errno := syscall.RawSyscall(syscall.SYS_DUP3, uintptr(s.null), fd, flags)
 		return 0, errno
 	})
 	if errno != 0 {

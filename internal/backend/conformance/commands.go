@@ -31,6 +31,52 @@ func (f *fixture) exitCodes(t *testing.T) {
 	testbox.WantOutput(t, s, "tool a b", `./tool "$1"`, "a b")
 }
 
+// A script that is too long for an argument behaves as a short one does.
+func (f *fixture) longScript(t *testing.T) {
+	const body = `read -r line; echo "$0|$#|$1|$line|$LINENO|${BASH_SOURCE-}|${_script-}" 'a\ "$b" é` + "\xff'" + `
+		{ true <&5; } 2>/dev/null && echo a descriptor is left
+		cat <<'END'; exit 3
+$(as it is)\
+END
+`
+	run := func(padding int, args ...string) string {
+		cmd := sandbox.Shell("#" + strings.Repeat("x", padding) + "\n" + body)
+		cmd.Args, cmd.Stdin = append(cmd.Args, args...), strings.NewReader("input\n")
+		res := testbox.Run(t, f.session, cmd)
+		testbox.WantEnd(t, res, sandbox.Exited, 3)
+		return string(res.Stdout) + string(res.Stderr)
+	}
+	longest := 128<<10 - 1 - len("#\n"+body) // that still is an argument
+	for _, args := range [][]string{nil, {"name", "a b"}} {
+		want := run(0, args...)
+		if !strings.Contains(want, "|input|") || strings.Contains(want, "descriptor") {
+			t.Fatalf("a short script printed %q", want)
+		}
+		paddings := []int{longest, longest + 1, 144 << 10}
+		if args == nil && !testing.Short() {
+			paddings = append(paddings, 10<<20)
+		}
+		for _, padding := range paddings {
+			if got := run(padding, args...); got != want {
+				t.Errorf("with %d bytes more, it printed %q, want %q", padding, got, want)
+			}
+		}
+	}
+}
+
+func (f *fixture) longArgument(t *testing.T) {
+	long := strings.Repeat("x", 3<<20) // over the limit of every system
+	for cause, cmd := range map[string]sandbox.Cmd{
+		"argument 2 has":         sandbox.Command("true", "a", long),
+		`the variable "BIG" has`: {Args: []string{"true"}, Env: []string{"BIG=" + long}},
+		"the limit is 15 MiB":    sandbox.Shell(strings.Repeat(" ", 15<<20+1)),
+	} {
+		if _, err := f.session.Run(t.Context(), cmd); !errors.Is(err, syscall.E2BIG) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %.300v, want E2BIG and %q", err, cause)
+		}
+	}
+}
+
 func (f *fixture) cannotStart(t *testing.T) {
 	s := f.session
 	for _, c := range []struct {

@@ -99,6 +99,8 @@ func Run(t *testing.T, b Backend) {
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)
 	t.Run("cannot start", f.cannotStart)
+	t.Run("long script", f.longScript)
+	t.Run("long argument", f.longArgument)
 	t.Run("environment", f.environment)
 	t.Run("streams", f.streams)
 	t.Run("output limit", f.outputLimit)

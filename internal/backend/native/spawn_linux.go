@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/native/streams"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -79,6 +80,25 @@ func (p *process) connectStreams(steps *plan.Plan) {
 	}
 }
 
+// passScript adds the step that gives a shell its script, if that is too long for an argument.
+func (p *process) passScript(steps *plan.Plan) {
+	if !p.HasLongScript() {
+		return
+	}
+	fd, err := unix.MemfdCreate("script", unix.MFD_CLOEXEC)
+	if err == nil {
+		f := os.NewFile(uintptr(fd), "script")
+		steps.Call("pass the script", unix.SYS_DUP3, steps.Give(f), plan.Int(wire.Spare))
+		err = p.WriteScript(f)
+	}
+	if err != nil {
+		steps.Fail(fmt.Errorf("store the script: %w", err))
+	}
+}
+
+// The shell has to look where the helper has room.
+var _ [backend.ScriptFD]struct{} = [wire.Spare]struct{}{}
+
 // environ returns the command's whole environment.
 func (p *process) environ() []string {
 	env := p.s.env
@@ -108,7 +128,7 @@ func (p *process) exec(steps *plan.Plan) {
 	search, _ := spec.Getenv(env, "PATH")
 	envp := steps.Strings(env)
 	for _, name := range names {
-		argv := steps.Strings(append([]string{name}, p.Args[1:]...))
+		argv := steps.Strings(p.Argv(name))
 		if strings.Contains(name, "/") {
 			execve(name, argv, envp)
 			return

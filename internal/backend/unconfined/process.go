@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"runtime"
 	"sync/atomic"
 	"syscall"
 
@@ -40,10 +41,18 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 			name = "bash"
 		}
 	}
-	cmd := exec.Command(name, c.Args[1:]...)
+	cmd := exec.Command(name, c.Argv(name)[1:]...)
 	var err error
 	if cmd.Dir, err = s.path(c.Dir); err != nil {
 		return nil, err
+	}
+	if c.HasLongScript() {
+		script, err := storeScript(&c)
+		if err != nil {
+			return nil, fmt.Errorf("store the script: %w", err)
+		}
+		defer script.Close()
+		cmd.ExtraFiles = append(make([]*os.File, backend.ScriptFD-3), script) // the first is descriptor 3
 	}
 	cmd.Env = spec.MergeEnv(s.env, c.Env)
 	ownGroup(cmd)
@@ -61,6 +70,22 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	maps.DeleteFunc(s.running, func(old *process, _ bool) bool { return old.Ended() && old.SignalTree(0) != nil })
 	s.running[p] = true
 	return p, nil
+}
+
+// storeScript returns a file without a name that holds the command's long script.
+func storeScript(c *backend.Command) (*os.File, error) {
+	if runtime.GOOS == "windows" { // a process inherits only its standard streams
+		return nil, syscall.E2BIG
+	}
+	f, err := os.CreateTemp("", "sandbox-script-")
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Remove(f.Name()), c.WriteScript(f)); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
 // start gives the command pipes that os/exec does not manage, since its Wait would

@@ -28,6 +28,10 @@ const (
 // Socket is the helper's descriptor for the socket to its caller.
 const Socket = 3
 
+// Spare is a descriptor that the helper keeps free. As with 0, 1 and 2, a Spawn's steps may
+// put a file there for the command.
+const Spare = 5
+
 // Limits of one message.
 const (
 	MaxBody = 64 << 20
