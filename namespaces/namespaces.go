@@ -38,8 +38,8 @@ func Hostname(name string) Option {
 }
 
 // TempSize limits the total size, in bytes, of the private in-memory directories:
-// /tmp, /var/tmp, /dev/shm and the home directory. The default is the disk limit if
-// there is one, and otherwise a quarter of the host's memory. A size that is set
+// /tmp, /var/tmp, /dev/shm, /run and the home directory. The default is the disk limit
+// if there is one, and otherwise a quarter of the host's memory. A size that is set
 // here or by the disk limit also limits the number of files and directories, to one
 // per KiB.
 func TempSize(bytes int64) Option {

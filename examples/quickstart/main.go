@@ -18,7 +18,7 @@ const script = `
 try() { if (eval "$2") >/dev/null 2>&1; then echo "allowed  $1"; else echo "refused  $1"; fi; }
 
 try "write to a private home"    'echo hello > ~/note'
-try "list the host's /run"       '[ -n "$(ls /run)" ]'
+try "list the host's /var/log"   'ls /var/log'
 try "signal the calling program" 'kill -0 $CALLER'
 try "make a user namespace"      'unshare --user true'
 `

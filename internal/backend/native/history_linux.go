@@ -141,13 +141,13 @@ func (s *session) hasProcesses(ctx context.Context) bool {
 }
 
 // idle reports whether the sandbox has nothing that would be lost with it: no process, and
-// no file in /dev/shm.
+// no file in /dev/shm or /run.
 func (s *session) idle(ctx context.Context) bool {
 	if s.hasProcesses(ctx) {
 		return false
 	}
 	shared, _ := s.ReadDir(ctx, "/dev/shm")
-	return len(shared) == 0
+	return len(shared) == 0 && !s.files.UsesRun(ctx, s.openPath)
 }
 
 // paused calls do while the sandbox's processes are stopped.

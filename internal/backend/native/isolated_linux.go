@@ -34,7 +34,7 @@ func newIsolated(e *Engine) (*isolated, error) {
 	}
 	e.inForce.RootID = user.ReachesRoot() && ids.Root()
 	e.inForce.NoUppers = !state.HoldsUppers(e.Spec.StateDir)
-	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce)
+	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce).WithMounts()
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
 	roots := e.Roots
 	if e.egress.HasFiles() {
@@ -143,9 +143,16 @@ func (i *isolated) connect(ctx context.Context, s *session) (err error) {
 	return nil
 }
 
-func (i *isolated) grant(ctx context.Context, p *plan.Plan, files *rootfs.Files) {
-	i.e.user.AsOwner(p, func() { files.MountGrants(ctx, p) })
-	files.DetachHost(p)
+func (i *isolated) grant(ctx context.Context, p *plan.Plan, s *session) {
+	user, cgroups := i.e.user, s.cgroup.Shown()
+	if gid, ok := user.IDs.GIDs.ToHost(user.GID); ok && user.IDs.ByRoot() && len(cgroups) > 0 {
+		s.cgroup.LetList(gid)
+	}
+	user.AsOwner(p, func() {
+		s.files.MountGrants(ctx, p)
+		s.files.MountCgroups(p, cgroups)
+	})
+	s.files.DetachHost(p)
 }
 
 func (i *isolated) diagnose(step *client.StepError) error {
@@ -156,8 +163,6 @@ func (i *isolated) diagnose(step *client.StepError) error {
 }
 
 func (i *isolated) env(*rootfs.Files) []string { return i.e.egress.Env(egress.TrustDir) }
-
-func (i *isolated) hideCgroups(p *plan.Plan) { i.namespaces.HideCgroups(p) }
 
 func (*isolated) openTerminal(p *plan.Plan, cmd *process) (plan.Arg, error) {
 	return cmd.openTerminalInside(p), nil

@@ -127,7 +127,7 @@ func (s *session) sealQueued() bool { return s.files.View != nil }
 
 // reachable is what Landlock lets commands reach.
 func (s *session) reachable() landlock.Files {
-	return landlock.Files{Policy: s.files.Policy, View: s.files.View, Private: s.files.PrivateDir()}
+	return landlock.Files{Policy: s.files.Policy, View: s.files.View, Private: s.files.PrivateDir(), Cgroups: s.cgroup.Dirs()}
 }
 
 // finishOpening makes a prepared sandbox ready for its first command.

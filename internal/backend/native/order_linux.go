@@ -35,13 +35,13 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		e.user.LimitPrivileges(p)
 		e.setUp.isolate(ctx, p, s.files)
 	case sealStage:
-		e.setUp.grant(ctx, p, s.files)
+		e.setUp.grant(ctx, p, s)
 		// Landlock forbids mounting, so it follows the last mount.
 		e.landlock.Enforce(p, s.reachable(), s.landlockPorts())
 	case spawnStage:
 		// Joining a cgroup needs the helper's ids, and hiding it needs capabilities.
 		cmd.cgroup.Join(p)
-		e.setUp.hideCgroups(p)
+		e.setUp.hideCgroups(p, s)
 		leaveCallersTerminal(p)
 		e.user.Become(p)
 		// From here on, each step has only the command's own rights. Until execve the
@@ -52,6 +52,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		e.coreDumps.Forbid(p)
 		cmd.cgroup.SetCeiling(p)
 		cmd.connectStreams(p)
+		cmd.passScript(p)
 		// A seccomp profile may refuse any call, so only execve follows the filter.
 		s.filter.Load(p)
 		cmd.exec(p)
@@ -76,14 +77,16 @@ type setUp interface {
 	// or after that.
 	connect(ctx context.Context, s *session) error
 	// grant gives the sandbox its workspace and grants, and takes the rest of the host away.
-	grant(ctx context.Context, p *plan.Plan, files *rootfs.Files)
+	grant(ctx context.Context, p *plan.Plan, s *session)
 	// diagnose returns an UnsupportedError if the host is to blame for a step, or else nil.
 	diagnose(step *client.StepError) error
 	// env returns the variables that depend on the sandbox.
 	env(files *rootfs.Files) []string
 
+	// shareCgroups runs before each command that gets a cgroup beneath the sandbox's.
+	shareCgroups(ctx context.Context, s *session) error
 	// hideCgroups adds the steps that hide the host's cgroups from a command.
-	hideCgroups(p *plan.Plan)
+	hideCgroups(p *plan.Plan, s *session)
 	// openTerminal returns the command's end of a new terminal.
 	openTerminal(p *plan.Plan, cmd *process) (plan.Arg, error)
 	// checkDial says why no command could be listening on a network, or is nil.

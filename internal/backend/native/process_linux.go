@@ -101,6 +101,11 @@ func (p *process) start(ctx context.Context) error {
 // spawn has the helper run the spawn stage, and returns the descriptors of its reply.
 func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 	s := p.s
+	if !s.once {
+		if err := s.e.setUp.shareCgroups(ctx, s); err != nil {
+			return nil, s.blameSetUp(ctx, err)
+		}
+	}
 	if p.cgroup, err = s.cgroup.NewCommand(s.once); err != nil {
 		return nil, err
 	}

@@ -36,6 +36,8 @@ type session struct {
 	link    *egress.Link
 	sockets *sockets.Broker // nil with namespaces
 
+	cgroupNamespace cgroupNamespace
+
 	// assistRenames sets these.
 	filter  *seccomp.Filter
 	renames *rename.Assistant
@@ -125,6 +127,7 @@ func (s *session) clean() error {
 	s.files.Disk.Stop()
 	s.users.Wait()
 	s.terminals.Close()
+	_ = s.cgroupNamespace.file.Close() // a nil one only returns an error
 	// If set-up was cut short, nobody has taken the descriptors that it returned.
 	s.adoptReturned()
 	s.files.Stop()

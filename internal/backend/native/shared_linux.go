@@ -77,7 +77,8 @@ func (h *shared) connect(ctx context.Context, s *session) (err error) {
 }
 
 // grant adds no step. The grants are in place already, and Landlock takes the rest away.
-func (h *shared) grant(_ context.Context, p *plan.Plan, files *rootfs.Files) {
+func (h *shared) grant(_ context.Context, p *plan.Plan, s *session) {
+	files := s.files
 	if h.e.sharesScratch() {
 		if err := checkScratchState(files); err != nil {
 			p.Fail(err)
@@ -97,7 +98,9 @@ func (h *shared) env(files *rootfs.Files) []string {
 	return append(files.PrivateEnv(), h.e.egress.Env(trustDir(files))...)
 }
 
-func (*shared) hideCgroups(*plan.Plan) {}
+func (*shared) shareCgroups(context.Context, *session) error { return nil }
+
+func (*shared) hideCgroups(*plan.Plan, *session) {}
 
 func (*shared) openTerminal(p *plan.Plan, cmd *process) (plan.Arg, error) {
 	return cmd.openTerminalOnHost(p)

@@ -10,6 +10,8 @@
 // a [Layer], which has the row of the report. The Layer makes a [Sandbox] for each
 // sandbox, and that makes a [Command] for each command, which adds the steps.
 //
+// Commands can read their limits: shown_linux.go says which directories they see.
+//
 // Beneath those is the [Group]. The microVM backend and package ebpf use groups
 // directly, for the VMM and for socket hooks. The life of a group:
 //

@@ -32,6 +32,8 @@ type Group struct {
 	dir    *os.File   // the v2 directory, or nil
 	locks  []*os.File // one for each place; none for a leaf
 
+	limits Limits // which its leaves repeat
+
 	parent        *Group // of a leaf
 	refusedBefore int64  // the parent's count of refused forks when the leaf was made
 
@@ -56,6 +58,7 @@ func (p *Parent) Create(l Limits) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cgroup: %w", err)
 	}
+	g.limits = l
 	if err := p.limit(g, l); err != nil {
 		return nil, errors.Join(fmt.Errorf("cgroup: %w", err), g.Remove())
 	}
@@ -130,6 +133,13 @@ func (g *Group) place(c controller) (place, bool) {
 	return place{}, false
 }
 
+func (p place) memoryFile() string {
+	if p.v2 {
+		return "memory.max"
+	}
+	return "memory.limit_in_bytes"
+}
+
 func (p place) swapFile() string {
 	if p.v2 {
 		return "memory.swap.max"
@@ -143,6 +153,11 @@ func (p *Parent) limit(g *Group, l Limits) error {
 			return fmt.Errorf("memory limit: %w", err)
 		}
 	}
+	return g.limitProcesses(l)
+}
+
+// limitProcesses sets the limits on CPU time and on the number of processes.
+func (g *Group) limitProcesses(l Limits) error {
 	if pl, _ := g.place(cpu); l.CPUs != 0 {
 		if err := limitCPU(pl, l.CPUs); err != nil {
 			return fmt.Errorf("CPU limit: %w", err)
@@ -159,11 +174,11 @@ func (p *Parent) limit(g *Group, l Limits) error {
 func (p *Parent) limitMemory(pl place, bytes int64) error {
 	// v1's second limit is on memory and swap together, v2's on swap alone.
 	size := strconv.FormatInt(bytes, 10)
-	file, swap := "memory.limit_in_bytes", size
+	swap := size
 	if pl.v2 {
-		file, swap = "memory.max", "0"
+		swap = "0"
 	}
-	if err := write(pl.dir, file, size); err != nil {
+	if err := write(pl.dir, pl.memoryFile(), size); err != nil {
 		return err
 	}
 	if !p.swapUnlimited {
@@ -233,10 +248,8 @@ func (g *Group) prepareForLeaves() error {
 				return err
 			}
 		}
-		// v2 counts CPU time without the controller.
-		counted := slices.DeleteFunc(slices.Clone(pl.uses), func(c controller) bool { return c == cpu })
-		if len(counted) > 0 {
-			return write(pl.dir, "cgroup.subtree_control", join(counted, "+", " "))
+		if len(pl.uses) > 0 {
+			return write(pl.dir, "cgroup.subtree_control", join(pl.uses, "+", " "))
 		}
 	}
 	return nil
@@ -246,7 +259,7 @@ func (g *Group) prepareForLeaves() error {
 func (g *Group) makeLeaf(name string) error {
 	for _, pl := range g.parent.places {
 		pl.dir += "/" + name
-		if err := os.Mkdir(pl.dir, 0o711); err != nil {
+		if err := os.Mkdir(pl.dir, 0o755); err != nil {
 			return err
 		}
 		g.places = append(g.places, pl)
@@ -255,6 +268,16 @@ func (g *Group) makeLeaf(name string) error {
 				return err
 			}
 		}
+	}
+	// The parent's limits bind the leaf anyway, but most runtimes read only their own group's.
+	limits := g.parent.limits
+	if pl, _ := g.place(memory); limits.Memory != 0 {
+		if err := write(pl.dir, pl.memoryFile(), strconv.FormatInt(limits.Memory, 10)); err != nil {
+			return err
+		}
+	}
+	if err := g.limitProcesses(limits); err != nil {
+		return err
 	}
 	g.refusedBefore = g.parent.refusedByOwnLimit()
 	return g.openJoinFiles()

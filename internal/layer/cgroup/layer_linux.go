@@ -23,6 +23,10 @@ type Layer struct {
 	limits Limits
 	// rlimit says that RLIMIT_NPROC keeps the process ceiling, in place of a cgroup.
 	rlimit bool
+	// onlyCeiling says that the groups serve the process ceiling, and no limit of the policy's.
+	onlyCeiling bool
+	// inherited is nil if sandboxes have no mounts in which to show their limits.
+	inherited func() inherited
 }
 
 // SweepOnce is Sweep, the first time that a process calls it.
@@ -60,8 +64,14 @@ func (l Layer) WithCeiling(s *spec.Spec, f spec.InForce) Layer {
 	}
 	limits := Limits{PIDs: processCeiling}
 	if parent, err := FindReady(limits); err == nil {
-		l.parent, l.limits = parent, limits
+		l.parent, l.limits, l.onlyCeiling = parent, limits, true
 	}
+	return l
+}
+
+// WithMounts returns the layer for sandboxes that mount what Sandbox.Shown lists.
+func (l Layer) WithMounts() Layer {
+	l.inherited = sync.OnceValue(readInherited)
 	return l
 }
 

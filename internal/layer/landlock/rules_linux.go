@@ -5,10 +5,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // Files is what a sandbox's commands may reach.
@@ -18,6 +20,8 @@ type Files struct {
 	// Private is the host directory that holds the home and temporary directories of
 	// a sandbox without mounts.
 	Private string
+	// Cgroups are the host directories of the sandbox's own cgroup.
+	Cgroups []string
 }
 
 // rules turns the files into rules, and adds one for each of the further paths.
@@ -47,6 +51,7 @@ func (f Files) rules(further []spec.Grant) []Rule {
 			// Landlock counts reading a process's environment, memory or descriptors as tracing it,
 			// which it allows only within the sandbox.
 			rules = appendResolved(rules, Read, "/proc")
+			rules = appendResolved(rules, Read, f.Cgroups...) // which /proc leads runtimes to
 		}
 	}
 	for _, n := range nodes {
@@ -56,6 +61,9 @@ func (f Files) rules(further []spec.Grant) []Rule {
 			continue // a grant is mounted over it
 		case n.Scratch:
 			rule.Rights = Write &^ Connect // the host's servers listen there
+		case n.Kind == view.Private && n.Path == view.RunDir:
+			rules = append(rules, runRules(nodes)...)
+			continue
 		case n.Kind == view.Private || n.Writable && n.Shows():
 			rule.Rights = Write
 		case n.Kind == view.Bind && n.Mode&fs.ModeSocket != 0:
@@ -73,6 +81,24 @@ func (f Files) rules(further []spec.Grant) []Rule {
 			rights = Write
 		}
 		rules = appendResolved(rules, rights, g.Path)
+	}
+	return rules
+}
+
+// runRules makes the private /run writable. A rule also holds for the mounts beneath its path,
+// and a read-only mount does not keep commands from the sockets and FIFOs of the host's services.
+// So where such a directory is granted read-only, only the directories beside it are writable.
+func runRules(nodes []*view.Node) (rules []Rule) {
+	for _, dir := range append([]string{view.RunDir}, view.RunDirs()...) {
+		if slices.ContainsFunc(nodes, func(n *view.Node) bool {
+			return n.Kind == view.Bind && !n.Writable && !n.Mode.IsRegular() && n.Mode&fs.ModeSocket == 0 && pathname.Within(n.Path, dir)
+		}) {
+			continue
+		}
+		rules = append(rules, Rule{Path: dir, Rights: Write, Dir: true})
+		if dir == view.RunDir {
+			break
+		}
 	}
 	return rules
 }

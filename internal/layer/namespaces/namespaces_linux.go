@@ -37,11 +37,23 @@ func (n *Set) HelperConfig() client.Config {
 
 // HideCgroups adds the step that gives a command a cgroup namespace. The root of
 // that namespace is the cgroup of the process that makes it, so this has to follow
-// the steps that join the command's cgroup.
-func (n *Set) HideCgroups(p *plan.Plan) {
+// the steps that join the command's cgroup. If shared is not nil, the command moves on
+// to that namespace, which ReturnCgroupNamespace has made.
+func (n *Set) HideCgroups(p *plan.Plan, shared *os.File) {
 	if n.HasCgroup {
 		p.Call("make a cgroup namespace", unix.SYS_UNSHARE, plan.Int(unix.CLONE_NEWCGROUP))
 	}
+	if shared != nil {
+		// A container's filter may refuse the call. The command then keeps the narrower namespace.
+		p.Call("enter the cgroup namespace", unix.SYS_SETNS, p.File(shared), plan.Int(unix.CLONE_NEWCGROUP)).Tolerate(unix.EPERM)
+	}
+}
+
+// ReturnCgroupNamespace adds the steps that make a cgroup namespace and return its descriptor.
+func (n *Set) ReturnCgroupNamespace(p *plan.Plan) {
+	n.HideCgroups(p, nil)
+	p.Open("open the cgroup namespace", plan.A, plan.CWD, "/proc/self/ns/cgroup", unix.OpenHow{Flags: unix.O_RDONLY})
+	p.Return(plan.A)
 }
 
 func (n *Set) hostname() string { return cmp.Or(n.Spec.Namespaces.Hostname, "sandbox") }

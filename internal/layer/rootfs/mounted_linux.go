@@ -45,6 +45,13 @@ func (f *Files) MountGrants(ctx context.Context, p *plan.Plan) {
 	f.tree.Attach(ctx, p, nodes)
 }
 
+// MountCgroups adds the steps that show commands their cgroups. They follow MountGrants.
+func (f *Files) MountCgroups(p *plan.Plan, groups []view.Cgroup) {
+	if f.Policy.ShowsCgroups() {
+		f.tree.AttachCgroups(p, groups)
+	}
+}
+
 // DetachHost adds the steps that put the host's root out of reach for good.
 func (f *Files) DetachHost(p *plan.Plan) { f.tree.DetachHost(p) }
 

@@ -82,6 +82,9 @@ func New(c Config) *Root {
 	if c.Roots != nil && c.Image == nil {
 		r.trustOnHost()
 	}
+	if c.Mounts {
+		r.mounts.Hardware, r.mounts.Network = r.view.Hardware(), r.view.ShowsNetwork()
+	}
 	return r
 }
 

@@ -111,7 +111,7 @@ func TestContainerRootKeepsItsPrivateFiles(t *testing.T) {
 		}
 		// These ask the kernel for permission, and change nothing.
 		wantOutput(t, s, "", `find /proc -path '/proc/[0-9]*' -prune -o ! -type l -writable -print 2>/dev/null; find /sys ! -type l -writable 2>/dev/null; :`)
-		wantOutput(t, s, "", `find /proc /sys \( -path '/proc/[0-9]*' -o -path /proc/sys/net \) -prune -o ! -perm -o=r -readable -print 2>/dev/null; :`)
+		wantOutput(t, s, "", `find /proc /sys \( -path '/proc/[0-9]*' -o -path /proc/sys/net -o -path /sys/fs/cgroup \) -prune -o ! -perm -o=r -readable -print 2>/dev/null; :`)
 		wantRefused(t, s, `chmod 666 /proc/self/fd/0 || chmod 666 /dev/null`) // the mode that it has
 		// The first process has the same uid.
 		noLandlock := newSandbox(t, sandbox.WithWorkspace(dir), sandbox.Without(sandbox.Landlock))

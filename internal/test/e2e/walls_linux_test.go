@@ -159,7 +159,7 @@ func TestNoPrivileges(t *testing.T) {
 			t.Errorf("the %s namespace is the host's", name)
 		}
 	}
-	for _, script := range []string{`touch /x`, `touch /usr/x`, `touch /dev/x`, `echo >>/etc/passwd`, `ls /proc/1/fd`, `ls /proc/1/root/`, `cat /proc/1/mem`, `ls /run`} {
+	for _, script := range []string{`touch /x`, `touch /usr/x`, `touch /dev/x`, `echo >>/etc/passwd`, `ls /proc/1/fd`, `ls /proc/1/root/`, `cat /proc/1/mem`, `ls /sys/firmware`, `find /run -type f -o -type s | grep .`} {
 		wantRefused(t, only(t, []sandbox.Layer{sandbox.Namespaces}), script)
 	}
 }

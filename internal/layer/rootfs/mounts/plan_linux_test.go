@@ -195,7 +195,11 @@ func TestMountFlags(t *testing.T) {
 		}
 		const propagationField = 2 // of struct mount_attr
 		for _, s := range all.only(unix.SYS_MOUNT_SETATTR) {
-			if s.Args[2]&unix.AT_RECURSIVE == 0 || s.field(3, propagationField) != unix.MS_PRIVATE {
+			if s.text(1) == skeleton+view.RunDir {
+				if s.Args[2]&unix.AT_RECURSIVE != 0 {
+					t.Error("the mounts beneath /run become writable with it")
+				}
+			} else if s.Args[2]&unix.AT_RECURSIVE == 0 || s.field(3, propagationField) != unix.MS_PRIVATE {
 				t.Error("flags are set without covering submounts, or without making them private")
 			}
 		}
@@ -244,7 +248,8 @@ func TestOnlyOptionalNodesMayFail(t *testing.T) {
 		}
 		for _, s := range all {
 			cache := s.tag == TagOverlay && strings.Contains(s.text(4), "/cache-")
-			if s.Tolerate != [2]uint64{} && !opensMountPoint(s) && !cache {
+			imageSys := s.Call == unix.SYS_OPENAT2 && s.text(1) == merged+view.SysDir
+			if s.Tolerate != [2]uint64{} && !opensMountPoint(s) && !cache && !imageSys {
 				t.Errorf("system call %d may fail unnoticed", s.Call)
 			}
 		}

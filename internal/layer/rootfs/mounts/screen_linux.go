@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/helper/plan"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
@@ -37,20 +38,19 @@ func (t *Tree) newScreen(p *plan.Plan) *screen {
 // mustRebuild reports whether something is mounted beneath dir, as Docker does in /etc. In a user
 // namespace, such a directory cannot be an overlay's layer.
 func (s *screen) mustRebuild(dir string) bool {
-	return !pathname.Within(dir, sysfs) && slices.ContainsFunc(s.mounts, func(m *mountinfo.Info) bool {
+	return !pathname.Within(dir, view.SysDir) && slices.ContainsFunc(s.mounts, func(m *mountinfo.Info) bool {
 		return m.Mountpoint != dir && pathname.Within(m.Mountpoint, dir)
 	})
 }
 
 // add shows a host directory on the skeleton, where its mount point must exist.
 func (s *screen) add(dir string) {
-	if !pathname.Within(dir, sysfs) {
+	if !pathname.Within(dir, view.SysDir) {
 		s.dirs = append(s.dirs, dir)
 		return
 	}
 	// sysfs cannot be an overlay's layer either, but the kernel alone makes its files.
-	bind(s.p, "mount "+dir, dir, skeleton+dir)
-	s.t.coverPrivate(s.p, skeleton, dir)
+	s.t.bindSys(s.p, skeleton, dir)
 }
 
 // mount mounts the overlays for all that was added.

@@ -113,20 +113,26 @@ func (t *Tree) hostRoot(p *plan.Plan, nodes []*view.Node) (rest []*view.Node) {
 	for _, n := range nodes {
 		if n.Kind == view.System {
 			system = append(system, n)
-		} else {
+		} else if n.Path != view.RunDir {
 			rest = append(rest, n)
 		}
 	}
+	t.mountRun(p)
 	t.mountSystem(p, system, rest)
 	t.mountTrust(p)
+	t.mountNetwork(p, skeleton)
 	bindDevices(p, skeleton)
 	restrict(p, "make the root read-only", plan.CWD, skeleton, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
+	unlockRun(p)
 	return rest
 }
 
 // imageRoot mounts the image over the skeleton. Since the skeleton is the lowest
 // layer, mount points cost no write to disk, and are no part of a saved image.
 func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
+	t.mkdirAll(p, skeleton+view.SysDir)
+	t.mkdirAll(p, imageSys+view.SysDir)
+	t.backing[view.SysDir] = imageSys + view.SysDir
 	// Overlayfs forbids changing a layer while it is mounted, so all mount points are
 	// created first.
 	mounted := view.Nodes{}
@@ -137,6 +143,10 @@ func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) 
 		if n.Kind != view.Dir {
 			mounted[n.Path] = n
 		}
+	}
+	// The image's own layout lies over these.
+	if mounted.Cover(view.RunDir+"/lock") == nil {
+		t.makeTarget(p, &view.Node{Path: view.RunDir + "/lock", Kind: view.Dir, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
 	}
 	t.mkdirAll(p, merged)
 	root := &view.Node{Path: "/", Kind: view.Overlay, Source: t.Image, Mode: fs.ModeDir | 0o755, FromImage: true}
@@ -150,6 +160,7 @@ func (t *Tree) imageRoot(ctx context.Context, p *plan.Plan, nodes []*view.Node) 
 	bind(p, "mount /dev", skeleton+"/dev", merged+"/dev")
 	bindDevices(p, merged)
 	restrict(p, "make /dev read-only", plan.CWD, merged+"/dev", unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
+	t.mountImageSys(p)
 }
 
 func bindDevices(p *plan.Plan, root string) {

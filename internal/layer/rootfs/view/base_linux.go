@@ -26,7 +26,6 @@ const DefaultWorkspace = "/workspace"
 var systemDirs = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc",
 	"/nix/store", "/gnu/store", "/run/current-system", "/nix/var/nix/profiles/default",
-	"/sys/devices/system/cpu",
 }
 
 // Devices names the host's devices that every sandbox has in /dev.
@@ -34,7 +33,7 @@ var Devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
 
 var system = sync.OnceValue(func() Nodes {
 	nodes := Nodes{}
-	for _, dir := range systemDirs {
+	for _, dir := range slices.Concat(systemDirs, hardwareDirs) {
 		f, err := resolve(dir)
 		if err != nil || !f.info.IsDir() {
 			continue
@@ -123,6 +122,7 @@ func New(c Config) *Policy {
 		p.addBase(&Node{Path: "/tmp", Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
 		p.addBase(&Node{Path: "/var/tmp", Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777, Optional: true})
 		p.addBase(&Node{Path: p.Home, Kind: Private, Mode: fs.ModeDir | 0o700})
+		p.addRun()
 	} else {
 		p.addBase(&Node{Path: "/tmp", Kind: Dir, Mode: fs.ModeDir | fs.ModeSticky | 0o777})
 	}
