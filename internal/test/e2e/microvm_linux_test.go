@@ -151,6 +151,7 @@ func checkFirstRing(t *testing.T, vm sandbox.Option) {
 	if out := string(res.Stdout); strings.Contains(out, "ok\n") || strings.Contains(out, "disk") || !strings.HasSuffix(out, "\n1\n") {
 		t.Errorf("with the ring on: %q", out)
 	}
+	wantOutput(t, s, "33554432\n33554432", `cd /sys/fs/cgroup; cat memory.max ".$(cut -d: -f3 /proc/self/cgroup)/memory.max"`)
 	if !slices.ContainsFunc(res.Denials, func(d sandbox.Denial) bool { return d.Name == "ptrace" }) {
 		t.Errorf("denials: %+v", res.Denials)
 	}

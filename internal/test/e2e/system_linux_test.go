@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -31,6 +32,7 @@ func onHostAndInImage(t *testing.T, test func(t *testing.T, opts ...sandbox.Opti
 	t.Run("host", func(t *testing.T) { test(t) })
 	t.Run("image", func(t *testing.T) {
 		testenv.Slow(t)
+		testenv.Heavy(t)
 		test(t, withHostPrograms(t)...)
 	})
 }
@@ -156,4 +158,30 @@ subprocess.run(["ss", "-Hltn"], check=True)`
 	output(t, sb, open)
 	wantRefused(t, newSandbox(t, sandbox.WithHostNetwork()), open)
 	wantRefused(t, newSandbox(t, sandbox.Without(sandbox.Namespaces), sandbox.WithHostScratch()), open)
+}
+
+// The conformance tests have bash, which reads a long script in another way.
+func TestLongScriptWithoutBash(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	img, _ := pulledImage(t, v1.Config{})
+	cmd := sandbox.Shell(strings.Repeat(": 'a b'\n", 20<<10) + `read -r line; echo "$0 $line"; exit 3`)
+	cmd.Stdin = strings.NewReader("input\n")
+	res := runCmd(t, newSandbox(t, sandbox.WithOverlay(img)), cmd)
+	if wantEnd(t, res, sandbox.Exited, 3); string(res.Stdout) != "sh input\n" {
+		t.Errorf("it printed %q", res.Stdout)
+	}
+}
+
+func TestPostgreSQLFindsItsSocketDirectory(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	servers, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
+	if len(servers) == 0 {
+		testenv.Lacks(t, "postgresql", "Debian's server is not installed")
+	}
+	onOwnHost(t, ownHost{script: `install -d -m 2775 -o 70 -g 70 /run/postgresql`}, func(t *testing.T) {
+		wantOutput(t, newSandbox(t), "/var/run/postgresql", `export PATH=$1:$PATH PGDATA=~/data
+			initdb --no-sync >&2 && pg_ctl -w -l ~/log start >&2 && psql -Atc 'show unix_socket_directories' postgres`, filepath.Dir(servers[0]))
+	})
 }
