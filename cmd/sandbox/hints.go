@@ -36,6 +36,14 @@ func (t *tail) looksLikeDenial() bool {
 	}, func(symptom string) bool { return bytes.Contains(text, []byte(symptom)) })
 }
 
+// looksUnauthorized guesses from the command's output whether a server wanted credentials.
+func (t *tail) looksUnauthorized() bool {
+	text := bytes.ToLower(t.data)
+	return slices.ContainsFunc([]string{
+		"unauthorized", "e401", "eneedauth", " 401", "403 forbidden", "authentication failed", "could not read username", "user for ",
+	}, func(symptom string) bool { return bytes.Contains(text, []byte(symptom)) })
+}
+
 // userProgram is a program that the caller's shell would find outside the system
 // directories, such as in ~/bin. If the sandbox cannot see it, the command runs a
 // different program of the same name or fails, and the user gets a warning. If the

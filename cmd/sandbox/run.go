@@ -255,4 +255,7 @@ func (r *run) explain(res *sandbox.Result, p *policy.Policy) {
 	if res.Reason == sandbox.Exited && res.ExitCode != 0 && len(res.Denials) == 0 && !p.Explain && !p.Disabled && r.symptoms.looksLikeDenial() {
 		r.warn("if the sandbox withheld a path or a host, --explain will name it")
 	}
+	if res.ExitCode != 0 && !p.Explain && *p.Toolchains && p.Image.Ref == "" && p.VM.Bundle == "" && r.symptoms.looksUnauthorized() {
+		r.warn("the credentials in your settings stay outside the sandbox; --explain names those that were left out")
+	}
 }

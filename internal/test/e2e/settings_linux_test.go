@@ -163,6 +163,13 @@ func TestSettingsCarryNoCredential(t *testing.T) {
 	})
 }
 
+func TestSettingsInAGrantLoseTheirCredentials(t *testing.T) {
+	home := settingsHome(t, plantedSettings)
+	const script = `cd "$1"; grep -lr hunter2 .m2 .config; grep -c kept.test ~/.m2/settings.xml`
+	wantOutput(t, withSettings(t, sandbox.WithReadOnly(home+"/.m2", home+"/.config/uv")), "1", script, home)
+	wantOutput(t, withSettings(t, sandbox.WithReadOnly(home+"/.gemrc")), "3", `grep -c hunter2 ~/.gemrc`)
+}
+
 func TestSettingsFollowTheirVariables(t *testing.T) {
 	const npm, pip = "registry=https://%s.test\n", "[global]\nindex-url=https://%s.test\n"
 	home := settingsHome(t, map[string]string{

@@ -11,18 +11,18 @@ import (
 type kind uint8
 
 const (
-	unknown   kind = iota
-	plain          // free text
-	public         // text that may look like a token, such as a public key
-	command        // a shell command
-	flags          // a program's arguments
-	location       // a directory that the tool writes to
-	proxy          // how to reach the network
-	certs          // the path of certificates to trust
-	pemText        // such certificates themselves
-	patterns       // the path of a list, one entry a line
-	template       // the path of any other text
-	scripts        // the path of a directory of hooks
+	unknown  kind = iota
+	plain         // free text
+	public        // text that may look like a token, such as a public key
+	command       // a shell command
+	flags         // a program's arguments
+	location      // a directory that the tool writes to
+	proxy         // how to reach the network
+	certs         // the path of certificates to trust
+	pemText       // such certificates themselves
+	patterns      // the path of a list, one entry a line
+	template      // the path of any other text
+	scripts       // the path of a directory of hooks
 	secret
 )
 
@@ -52,7 +52,17 @@ func normal(key string) string {
 }
 
 func listed(list, word string) bool {
-	return word != "" && strings.Contains(" "+list+" ", " "+word+" ")
+	for at := 0; word != ""; at++ {
+		i := strings.Index(list[at:], word)
+		if i < 0 {
+			break
+		}
+		at += i
+		if end := at + len(word); (at == 0 || list[at-1] == ' ') && (end == len(list) || list[end] == ' ') {
+			return !strings.Contains(word, " ")
+		}
+	}
+	return false
 }
 
 func (t *tool) kindOf(key string) kind {
@@ -299,5 +309,5 @@ func (f *filter) report() bool {
 }
 
 func isBoolean(value string) bool {
-	return listed("true false yes no on off", strings.ToLower(value)) && !strings.Contains(value, " ")
+	return listed("true false yes no on off", strings.ToLower(value))
 }

@@ -36,7 +36,7 @@ func newGitTool() *tool {
 			"mintrustlevel missingcommitscheck mode negotiationalgorithm notesref numbered outputdirectory patterntype pretty " +
 			"pruneexpire push pushdefault pushinsteadof pushremote pushurl rebase rebasemerges recursesubmodules recursive " +
 			"reflogexpire reflogexpireunreachable remote renames rewritemode rewriteref safecrlf sharedrepository showuntrackedfiles " +
-			"sort srcprefix dstprefix sslbackend sslcipherlist sslversion status subjectprefix submodule suffix syntaxtheme tag tagopt " +
+			"schedule sort strategy srcprefix dstprefix sslbackend sslcipherlist sslversion status subjectprefix submodule suffix syntaxtheme tag tagopt " +
 			"thread to tool twohead ui untrackedcache update url variant version whitespace wordregex worktreepruneexpire " +
 			"wserrorhighlight xfuncname where ifexists ifmissing separators key allowedsignersfile revocationfile",
 		public:   "name email signingkey pinnedpubkey",
@@ -68,8 +68,11 @@ func (c *carrier) carryGit() {
 	f.gitVariables()
 	f.report()
 	for _, name := range []string{"ignore", "attributes"} {
-		if s, ok := c.readSettings(dir + "/" + name); ok && !s.Credential {
-			c.Files[".config/git/"+name] = File{Content: f.lines(patterns, s.Data)}
+		from := dir + "/" + name
+		err := f.copyOf(patterns, from, ".config/git/"+name, 0)
+		// Unlike a hidden configuration, a hidden list changes what `git add` takes without a word.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && (c.Repository.Writable || !errors.Is(err, ErrHidden)) {
+			c.warn("%s does not apply inside: %v", from, err)
 		}
 	}
 	c.findGitAttributes(f)
@@ -146,7 +149,7 @@ func (f *filter) gitKind(e gitEntry) kind {
 // gitSections lists git's own sections, and those of Git LFS and delta. Other programs keep their
 // tokens in sections of their own.
 const gitSections = "add am apply author blame branch browser checkout clean clone commit committer core delta diff difftool " +
-	"fetch filter format gc gpg grep help http i18n index init interactive lfs log mailmap merge mergetool notes pack protocol " +
+	"fetch filter format gc gpg grep help http i18n index init interactive lfs log mailmap maintenance merge mergetool notes pack protocol " +
 	"pull push rebase remote rerere revert safe sequence ssh stash status submodule tag trailer transfer url user versionsort web worktree"
 
 // gitInclude carries an included file, and returns the entry that includes the copy.

@@ -32,7 +32,7 @@ func rewriteMaven(f *filter, text string) (string, bool) {
 		}
 		text = string(runes)
 	}
-	decoder := xml.NewDecoder(strings.NewReader(text))
+	decoder := xml.NewDecoder(strings.NewReader(withoutComments(text)))
 	decoder.Entity = xml.HTMLEntity
 	decoder.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
 	var root element
@@ -54,6 +54,23 @@ func rewriteMaven(f *filter, text string) (string, bool) {
 		}
 	}
 	return out.String() + "</settings>\n", true
+}
+
+// withoutComments spares the decoder, which is slow, the long comments of Maven's own file.
+func withoutComments(text string) string {
+	if strings.Contains(text, "<![CDATA[") {
+		return text
+	}
+	var out strings.Builder
+	for {
+		before, after, _ := strings.Cut(text, "<!--")
+		_, rest, closed := strings.Cut(after, "-->")
+		if !closed {
+			return out.String() + text
+		}
+		out.WriteString(before)
+		text = rest
+	}
 }
 
 // mavenElement returns what is left of an element.

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -100,10 +101,15 @@ func isPath(word string) bool {
 // commandHoldsSecret is stricter than holdsSecret, because a shell command can pass a
 // credential in any way at all.
 func commandHoldsSecret(text string) bool {
-	if slices.ContainsFunc(strings.FieldsFunc(text, notAlnum), func(word string) bool {
-		return namesSecret(word) && !listed("pwd header headers key bypass", strings.ToLower(word)) || listed("curl wget mysql", word)
-	}) {
-		return true
+	for argument := range strings.FieldsSeq(text) {
+		if isPath(argument) { // its directories' names say nothing
+			argument = path.Base(argument)
+		}
+		for word := range strings.FieldsFuncSeq(argument, notAlnum) {
+			if namesSecret(word) && !listed("pwd header headers key bypass pin", strings.ToLower(word)) || listed("curl wget mysql", word) {
+				return true
+			}
+		}
 	}
 	return strings.Contains(text, "=") && slices.ContainsFunc(assignment().FindAllStringSubmatch(text, -1), func(match []string) bool {
 		name := match[1]
@@ -141,7 +147,8 @@ func hasKnownToken(text string) bool {
 
 // looksRandom reports whether letters and digits alternate more than they do in names.
 func looksRandom(word string) bool {
-	if len(word) < 16 {
+	const emptyTree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904" // which git's sample hook and many aliases name
+	if len(word) < 16 || word == emptyTree {
 		return false
 	}
 	digits, capitals := 0, 0

@@ -245,7 +245,7 @@ func (c *carrier) screen(name string, t *tool) {
 			// Unless it has credentials the file stays as it is, so its faults are no news.
 			warnings, notes, masks := c.Warnings, c.Notes, len(c.Masks)
 			c.rewrite(name, s, t)
-			if !c.Masks[masks].Credential {
+			if !slices.ContainsFunc(c.Masks[masks:], func(m Mask) bool { return m.Credential }) {
 				c.Warnings, c.Notes, c.Masks = warnings, notes, c.Masks[:masks]
 			}
 		}

@@ -57,8 +57,9 @@ func toolOf(name string) (*tool, string) {
 		}
 	}
 	known := func(keys map[kind]string, key string) bool {
+		key = normal(key)
 		for _, list := range keys {
-			if listed(list, normal(key)) {
+			if listed(list, key) {
 				return true
 			}
 		}
