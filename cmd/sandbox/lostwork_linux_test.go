@@ -87,7 +87,7 @@ func (p *paused) finish() outcome {
 	p.resume()
 	_, _ = p.stderr.ReadFrom(p.rest)
 	_ = p.Wait()
-	return outcome{p.t, p.Args[1:], "", p.stderr.String(), p.ProcessState.ExitCode()}
+	return outcome{p.t, p.Args[1:], "", p.stderr.String(), shellStatus(p.ProcessState)}
 }
 
 // watch returns a function that waits for an event in dir.

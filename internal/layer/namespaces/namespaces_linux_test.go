@@ -27,7 +27,7 @@ func TestCloneFlags(t *testing.T) {
 		}
 		// A command gets its cgroup namespace at one time or the other.
 		var p plan.Plan
-		set.HideCgroups(&p)
+		set.HideCgroups(&p, nil)
 		if later := len(p.Names()) > 0; later != c.hasCgroup {
 			t.Errorf("%+v: a step makes the cgroup namespace: %v", c, later)
 		}
