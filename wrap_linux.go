@@ -217,7 +217,7 @@ func (sb *Sandbox) serveStandIn(files []*os.File) {
 	}
 	if res != nil {
 		for _, d := range res.Denials {
-			sb.config.logger.Info("sandbox: refused a wrapped command", "denial", d.String(), "option", d.Option)
+			sb.config.logger.Info("sandbox: refused a wrapped command", "program", cmd.Args[0], "denial", d.String(), "option", d.Option)
 		}
 	}
 	_, _ = stream.Write(end)

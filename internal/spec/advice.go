@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -12,7 +13,7 @@ import (
 // the one thing that it names, and repeats nothing of the policy.
 type Advice struct {
 	Kind   AdviceKind
-	Name   string // a system call, host, range of addresses or path
+	Name   string // system calls with commas between them, or a host, range of addresses or path
 	Amount int64  // a port, a number of processes, or a size in MiB
 }
 
@@ -22,7 +23,7 @@ type AdviceKind int
 // The kinds of Advice.
 const (
 	NoAdvice         AdviceKind = iota
-	AllowSyscall                // allow the system call Name
+	AllowSyscall                // allow the system calls in Name
 	ShareNetwork                // use the host's network
 	AllowHost                   // allow the host Name, with or without a port
 	AllowAddr                   // let names resolve into the range Name
@@ -37,7 +38,17 @@ const (
 	AllowCommitting             // let git commit in the workspace
 	ShareScratch                // share the host's /tmp, /dev/shm and /proc, and allow terminals
 	AllowSecretParam            // let a secret go in a parameter; Name is VARIABLE=PARAMETER
+
+	endOfAdvice // new kinds go above
 )
+
+// AdviceKinds lists every kind but NoAdvice. A test follows each of them.
+func AdviceKinds() (kinds []AdviceKind) {
+	for k := NoAdvice + 1; k < endOfAdvice; k++ {
+		kinds = append(kinds, k)
+	}
+	return kinds
+}
 
 // Go returns the source of an option that follows the advice, or "".
 func (a Advice) Go() string {
@@ -56,7 +67,8 @@ func (a Advice) render() (source string, words []string) {
 	number := fmt.Sprint(a.Amount)
 	switch a.Kind {
 	case AllowSyscall:
-		return fmt.Sprintf("sandbox.AllowSyscalls(%q)", a.Name), []string{"--allow-syscall", a.Name}
+		names := strings.ReplaceAll(strconv.Quote(a.Name), ",", `", "`)
+		return "sandbox.AllowSyscalls(" + names + ")", []string{"--allow-syscall", a.Name}
 	case ShareNetwork:
 		return "sandbox.WithHostNetwork()", []string{"--host-network"}
 	case AllowHost:

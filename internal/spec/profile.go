@@ -34,6 +34,17 @@ type SyscallChange struct {
 	Allow bool   `json:"allow"`
 }
 
+// Nesting is the name that allows every call for making namespaces and mounting in them.
+const Nesting = "@nesting"
+
+// Nests reports whether the profile allows Nesting.
+func (p Profile) Nests() bool { return slices.Contains(p.data.Changes, SyscallChange{Nesting, true}) }
+
+// IsDefault reports whether the profile is the default allowlist, unchanged.
+func (p Profile) IsDefault() bool {
+	return !p.data.Docker && p.data.Custom == nil && len(p.data.Changes) == 0
+}
+
 // NewProfile returns the profile that data describes.
 func NewProfile(data ProfileData) Profile { return Profile{data} }
 

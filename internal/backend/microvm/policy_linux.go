@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/copyin"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
@@ -129,6 +130,7 @@ func linksTo(name string) (links []string) {
 // setup is what the guest is told, for a spec that may differ from the policy's
 // in its paths.
 func (m *Machine) setup(s spec.Spec) (*proto.Setup, error) {
+	laterNames := seccomp.HasLaterNames(s.Seccomp)
 	profile, err := s.Seccomp.MarshalJSON()
 	if err != nil {
 		return nil, fmt.Errorf("seccomp: %w", err)
@@ -138,5 +140,5 @@ func (m *Machine) setup(s spec.Spec) (*proto.Setup, error) {
 		resolver = m.launcher.config.Egress.Address().Addr().String()
 	}
 	files := map[string][]byte{"/etc/resolv.conf": []byte("nameserver " + resolver + "\n")}
-	return &proto.Setup{Spec: s, Seccomp: profile, Image: m.template.config, Files: files}, nil
+	return &proto.Setup{Spec: s, Seccomp: profile, LaterNames: laterNames, Image: m.template.config, Files: files}, nil
 }

@@ -198,6 +198,11 @@ func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
 	if err != nil {
 		return err
 	}
+	if e.nests() {
+		if err := e.checkNesting(); err != nil {
+			return spec.Conflict(fmt.Sprintf("%s cannot be allowed: %v", spec.Nesting, err))
+		}
+	}
 	e.inForce.Egress = e.egress.Serves()
 	if err := e.setUp.compile(ctx, e.compileForCommands); err != nil {
 		return err
@@ -206,7 +211,7 @@ func (e *Engine) compile(ctx context.Context, withNamespaces bool) (err error) {
 }
 
 func (e *Engine) leavesLandlockOut() bool {
-	return e.inForce.Namespaces && landlock.InTheWay(e.landlockABI, e.Spec.Landlock)
+	return e.inForce.Namespaces && landlock.InTheWay(e.landlockABI, e.Spec.Landlock, e.nests())
 }
 
 // discard undoes a compile that has failed.
@@ -226,6 +231,8 @@ func (e *Engine) compileForCommands(seen *view.View) (err error) {
 		HasEgressPolicy: e.Egress != nil,
 		Reserve:         e.root.MeasuresDisk(),
 		Opens:           e.supervisedOpens(),
+		IDs:             e.watchedIDs(),
+		Obstacles:       e.obstacles(),
 	})
 	if err != nil {
 		return fmt.Errorf("seccomp: %w", err)

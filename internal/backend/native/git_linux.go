@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -49,6 +50,19 @@ func (s *session) watchesGit() bool {
 	return r != nil && r.Refuses
 }
 
+// gitRefusals counts a command's writes to the workspace's read-only repository.
+type gitRefusals struct {
+	history atomic.Int32 // rootfs.Commits would allow these
+	others  atomic.Int32 // such as to hooks and configuration
+}
+
+// isHistory reports whether rootfs.Commits is for a path in a git directory, given with a leading slash.
+func isHistory(name string) bool {
+	first, _, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/")
+	first = strings.TrimSuffix(first, ".lock")
+	return strings.HasSuffix(first, "HEAD") || slices.Contains([]string{"objects", "refs", "logs", "index", "packed-refs", "worktrees"}, first)
+}
+
 // noteGitLock records a call that takes a lock for the repository's history, and reports
 // whether it is one.
 func (p *process) noteGitLock(c seccomp.Call) bool {
@@ -57,7 +71,13 @@ func (p *process) noteGitLock(c seccomp.Call) bool {
 	}
 	name, ok := c.LockFile()
 	name, inside := pathname.Cut(path.Clean(name), p.s.files.View.Repository.Path)
-	if !ok || !inside || strings.HasPrefix(path.Base(name), "config") || strings.HasPrefix(name, "/modules/") {
+	if !ok || !inside || strings.HasPrefix(name, "/modules/") {
+		return false
+	}
+	if strings.HasPrefix(path.Base(name), "config") {
+		if !p.s.e.Spec.Explain {
+			p.git.others.Add(1)
+		}
 		return false
 	}
 	// These only try to refresh the index, and do as well without.
@@ -66,17 +86,26 @@ func (p *process) noteGitLock(c seccomp.Call) bool {
 		return arg == "status" || arg == "diff" || arg == "describe"
 	})
 	if !optional || path.Base(name) != "index.lock" {
-		p.gitRefusals.Add(1)
+		p.git.history.Add(1)
 	}
 	return true
 }
 
-// explainGit adds the denial, if the command failed or the caller asked for every denial.
+// explainGit adds the denials. The one for history needs a command that failed, or a caller who
+// asked for every denial.
 func (p *process) explainGit(failed bool) {
-	if count := p.gitRefusals.Load(); count > 0 && (failed || p.s.e.Spec.Explain) {
-		p.denials.Add(spec.Denial{
-			Kind: spec.DeniedPath, Name: p.s.files.View.Repository.Path, Count: int(count),
-			Detail: "write by git", Advice: spec.Advice{Kind: spec.AllowCommitting},
-		})
+	if p.git.others.Load() > 0 {
+		p.denials.Add(p.s.guardDenial(p.s.files.View.Repository.Path))
 	}
+	count := p.git.history.Load()
+	if count == 0 || !failed && !p.s.e.Spec.Explain {
+		return
+	}
+	advice := spec.Advice{Kind: spec.AllowCommitting}
+	for _, d := range p.denials.List() {
+		if d.Advice.Kind == spec.AllowGitWrite {
+			advice = d.Advice // it covers the history too, and the two flags conflict
+		}
+	}
+	p.denials.Add(spec.Denial{Kind: spec.DeniedPath, Name: p.s.files.View.Repository.Path, Count: int(count), Detail: "write by git", Advice: advice})
 }

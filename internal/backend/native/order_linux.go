@@ -38,6 +38,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		e.setUp.grant(ctx, p, s)
 		// Landlock forbids mounting, so it follows the last mount.
 		e.landlock.Enforce(p, s.reachable(), s.landlockPorts())
+		s.watchMasks(p)
 	case spawnStage:
 		// Joining a cgroup needs the helper's ids, and hiding it needs capabilities.
 		cmd.cgroup.Join(p)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/explain"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -28,16 +28,20 @@ type process struct {
 	request *client.Request
 	mark    mark
 
-	cgroup      cgroup.Command
-	denials     spec.Denials
-	explainer   *explain.Explainer
-	gitRefusals atomic.Int32
-	wants       *scratchWants
+	cgroup    cgroup.Command
+	denials   spec.Denials
+	probes    spec.Denials // refusals that the command may have done without
+	explainer *explain.Explainer
+	git       gitRefusals
+	wants     *scratchWants
+	scratch   rootfs.Fullness // of the in-memory directories, when the command ended
 
 	stdin, stdout, stderr *os.File // our ends of the pipes
 	terminal, peer        *os.File // the master, and a copy of the command's end
 	input                 *streams.Input
 	outputs               []*streams.Output
+	// outTail and errTail keep the end of each stream, where that may be evidence of a refusal.
+	outTail, errTail *streams.Tail
 }
 
 func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process, error) {
@@ -53,10 +57,15 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	p.mark = markOf(s.commands)
 	s.running.AddNumbered(s.commands, &p.denials)
 	s.mu.Unlock()
+	if p.wants != nil || s.files.LimitsScratch() || len(s.guarded()) > 0 {
+		p.outTail, p.errTail = new(streams.Tail), new(streams.Tail)
+	}
+	s.masks.enter(p)
 	if err := p.start(ctx); err != nil {
 		for _, f := range []*os.File{p.stdin, p.stdout, p.stderr, p.terminal} {
 			_ = f.Close() // a nil one only returns an error
 		}
+		s.masks.leave(p)
 		p.release()
 		return nil, err
 	}
@@ -88,9 +97,9 @@ func (p *process) start(ctx context.Context) error {
 	if len(fds) > 0 {
 		p.supervise(fds[0])
 	}
-	p.outputs = append(p.outputs, streams.Copy(p.Stdout, cmp.Or(p.terminal, p.stdout), p.wants.tail()))
+	p.outputs = append(p.outputs, streams.Copy(p.Stdout, cmp.Or(p.terminal, p.stdout), p.outTail))
 	if p.stderr != nil {
-		p.outputs = append(p.outputs, streams.Copy(p.Stderr, p.stderr, p.wants.tail()))
+		p.outputs = append(p.outputs, streams.Copy(p.Stderr, p.stderr, p.errTail))
 	}
 	if p.Stdin != nil {
 		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), p.Stdin, p.terminal != nil)
@@ -101,12 +110,14 @@ func (p *process) start(ctx context.Context) error {
 // spawn has the helper run the spawn stage, and returns the descriptors of its reply.
 func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 	s := p.s
-	if !s.once {
+	// A command that can mount can also write to its own cgroup, so the limits stay one level up.
+	alone := s.once && !s.e.nests()
+	if !alone {
 		if err := s.e.setUp.shareCgroups(ctx, s); err != nil {
 			return nil, s.blameSetUp(ctx, err)
 		}
 	}
-	if p.cgroup, err = s.cgroup.NewCommand(s.once); err != nil {
+	if p.cgroup, err = s.cgroup.NewCommand(alone); err != nil {
 		return nil, err
 	}
 	if p.request, err = s.helper.Send(ctx, wire.Spawn, s.steps(ctx, spawnStage, p)); err != nil {
@@ -132,15 +143,19 @@ func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 // supervise answers the calls that the command's seccomp filter hands over.
 func (p *process) supervise(listener int) {
 	e, files := p.s.e, p.s.files
-	sink := seccomp.Sink{Denials: &p.denials, Reserve: files.Disk.Reserve, Rename: p.renameSink(), Socket: p.socketSink()}
+	sink := seccomp.Sink{
+		Denials: &p.denials, Probes: &p.probes, Reserve: files.Disk.Reserver(&p.denials), Rename: p.renameSink(), Socket: p.socketSink(),
+		Done: func() { p.s.masks.leave(p) },
+	}
 	if e.Spec.Explain {
-		p.explainer = explain.ForView(files.Policy, files.View, func(path string) bool { return e.setUp.writableUnseen(files, path) })
+		p.explainer = explain.ForView(files.Policy, files.View, files.Home(), func(path string) bool { return e.setUp.writableUnseen(files, path) })
 	}
 	if e.sharesScratch() {
 		sink.Open = p.s.terminals.Open
 	}
 	sink.Observe = func(c seccomp.Call) {
 		p.wants.observe(c)
+		p.noteID(c)
 		if !p.noteGitLock(c) && p.explainer != nil {
 			p.explainer.Observe(c)
 		}
@@ -184,12 +199,9 @@ func (p *process) Wait() (backend.Status, error) {
 	s.files.Disk.CommandEnded(status.CPU)
 	errs = append(errs, s.e.setUp.commandEnded(p, status))
 	errs = append(errs, p.landCommits(err == nil))
-	p.explainGit(status.Code != 0)
-	p.explainEnclosing(status.Code)
-	if p.explainer != nil {
-		for _, d := range p.explainer.Denials() {
-			p.denials.Add(d)
-		}
+	s.masks.settle()
+	if !s.filter.Listens() {
+		s.masks.leave(p) // nothing will say when its background processes end
 	}
 	s.mu.Lock()
 	s.drained = p.Last && err == nil
@@ -199,9 +211,7 @@ func (p *process) Wait() (backend.Status, error) {
 	for _, o := range p.outputs {
 		errs = append(errs, o.Finish())
 	}
-	if status.Code != 0 {
-		p.wants.explain(&p.denials)
-	}
+	p.explain(status.Code)
 	status.Denials = p.denials.List()
 	if errors.Is(err, spec.ErrClosed) {
 		return status, err

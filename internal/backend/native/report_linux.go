@@ -36,7 +36,7 @@ func (e *Engine) Report() []spec.LayerStatus {
 		case spec.Landlock:
 			e.landlock.Describe(&row)
 			if e.leavesLandlockOut() {
-				landlock.DescribeLeftOut(&row)
+				landlock.DescribeLeftOut(&row, e.nests())
 			}
 		case spec.Seccomp:
 			e.filter.Describe(&row, &e.Spec, e.inForce)

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sandbox/sandbox/internal/backend/native/streams"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -28,8 +27,7 @@ import (
 
 // scratchWants collects the evidence for one command. A nil one collects nothing.
 type scratchWants struct {
-	s      *session
-	output streams.Tail
+	s *session
 
 	mu     sync.Mutex
 	counts map[string]int // by the result of placeOf
@@ -50,13 +48,6 @@ func (s *session) newScratchWants() *scratchWants {
 		return nil
 	}
 	return &scratchWants{s: s, counts: map[string]int{}}
-}
-
-func (w *scratchWants) tail() *streams.Tail {
-	if w == nil {
-		return nil
-	}
-	return &w.output
 }
 
 // observe notes an open of a path that is out of reach. Only explain mode shows it the opens that
@@ -102,14 +93,14 @@ func (w *scratchWants) placeOf(name string) string {
 }
 
 // explain adds the denials. Call it for a command that has failed, once its output has ended.
-func (w *scratchWants) explain(denials *spec.Denials) {
+func (w *scratchWants) explain(output string, denials *spec.Denials) {
 	if w == nil {
 		return
 	}
 	w.mu.Lock()
 	counts := maps.Clone(w.counts)
 	w.mu.Unlock()
-	for _, match := range scratchPaths().FindAllStringSubmatch(w.output.String(), -1) {
+	for _, match := range scratchPaths().FindAllStringSubmatch(output, -1) {
 		if place := w.placeOf(strings.TrimRight(match[1], ".")); place != "" {
 			counts[place] = max(counts[place], 1)
 		}

@@ -37,6 +37,7 @@ type session struct {
 	sockets *sockets.Broker // nil with namespaces
 
 	cgroupNamespace cgroupNamespace
+	masks           *maskWatch // nil if there is none to watch
 
 	// assistRenames sets these.
 	filter  *seccomp.Filter
@@ -128,6 +129,7 @@ func (s *session) clean() error {
 	s.users.Wait()
 	s.terminals.Close()
 	_ = s.cgroupNamespace.file.Close() // a nil one only returns an error
+	s.masks.close()
 	// If set-up was cut short, nobody has taken the descriptors that it returned.
 	s.adoptReturned()
 	s.files.Stop()

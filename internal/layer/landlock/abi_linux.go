@@ -76,14 +76,27 @@ func Check(s spec.LandlockSettings) (int, error) {
 // InTheWay reports whether a sandbox with namespaces should leave Landlock out. The first ABI
 // refuses every rename and link between directories, which ordinary builds need, and the mounts
 // enforce the same view of the files. A policy that names the layer keeps it.
-func InTheWay(abi int, s spec.LandlockSettings) bool {
-	return abi > 0 && abi < ABIRefer && s.MinABI == 0
+//
+// Rules for files also forbid mounting. So where commands nest, only the scopes remain, and an
+// ABI without those has nothing to enforce.
+func InTheWay(abi int, s spec.LandlockSettings, nests bool) bool {
+	return abi > 0 && (abi < ABIRefer && s.MinABI == 0 || nests && abi < ABIScopes)
 }
 
 // DescribeLeftOut fills in the row of a layer that was InTheWay.
-func DescribeLeftOut(row *spec.LayerStatus) {
+func DescribeLeftOut(row *spec.LayerStatus, nests bool) {
+	if nests {
+		row.How = "left out, because it forbids mounting and the mounts enforce the same view"
+		describeNesting(row)
+		return
+	}
 	row.How = fmt.Sprintf("left out, because ABI 1 refuses renames between directories and the mounts enforce the same view; %s keeps it", spec.LandlockMinABI)
 	row.AddGap("devices", "a device in a read-only grant can be written to")
+}
+
+func describeNesting(row *spec.LayerStatus) {
+	row.AddGap("nesting", "under "+spec.Nesting+" only the mounts confine files: a device or a socket in a read-only grant can be used, "+
+		"and a command can mount its cgroup and change what the caller's user owns there")
 }
 
 // Powers tells the other layers what Landlock restricts at an ABI, which is 0 if
@@ -95,6 +108,11 @@ func Powers(abi int) spec.LandlockPowers {
 // Describe fills in this layer's row of a report, with what the ABI is too old for.
 func (p *Policy) Describe(row *spec.LayerStatus) {
 	if p == nil {
+		return
+	}
+	if p.config.HandledAccessFS == 0 {
+		row.Enforce(fmt.Sprintf("ABI %d, for signals and abstract Unix sockets only", p.abi))
+		describeNesting(row)
 		return
 	}
 	row.Enforce(fmt.Sprintf("ABI %d", p.abi))

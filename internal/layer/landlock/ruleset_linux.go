@@ -54,6 +54,9 @@ func New(policy *spec.Spec, f spec.InForce) *Policy {
 	}
 	s, full := policy.Landlock, configs()[f.Landlock.ABI]
 	p := &Policy{abi: f.Landlock.ABI, paths: s.Paths, config: landlock.Config{HandledAccessFS: full.HandledAccessFS, Scoped: full.Scoped}}
+	if f.Namespaces && f.Seccomp && policy.Seccomp.Nests() {
+		p.config.HandledAccessFS = 0 // see InTheWay
+	}
 	if !f.Namespaces && !policy.HostNetwork {
 		// The sandbox is on the host's network and must not use it. So every port is
 		// refused, as far as the ABI goes, except those that Enforce opens.
@@ -102,6 +105,9 @@ func (p *Policy) Enforce(steps *plan.Plan, files Files, connect []uint16) {
 		rights := r.Rights & Rights(p.config.HandledAccessFS)
 		if !r.Dir {
 			rights &= fileRights
+		}
+		if rights == 0 {
+			continue
 		}
 		label := "add a Landlock rule for " + r.Path
 		open := steps.Open(label, plan.A, plan.CWD, r.Path, unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_SYMLINKS})

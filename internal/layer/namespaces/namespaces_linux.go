@@ -2,6 +2,7 @@ package namespaces
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"os"
 
@@ -80,10 +81,17 @@ func (n *Set) Configure(p *plan.Plan) {
 		configure("give the gateway its addresses", "lo:gateway", unix.SIOCSIFADDR, sockaddr(n.Gateway.Addr()))
 		configure("give the gateway its addresses", "lo:gateway", unix.SIOCSIFNETMASK, sockaddr(mask))
 	}
-	// This sysctl belongs to the new network namespace. It lets a server listen on port 80.
-	const lowPorts = "open the low ports"
-	open := p.Open(lowPorts, plan.A, plan.CWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.OpenHow{Flags: unix.O_WRONLY})
-	p.Write(lowPorts, plan.A.Arg(), []byte("0"))
+	setNetwork(p, "open the low ports", "ip_unprivileged_port_start", "0")
+	if !n.Spec.Seccomp.IsDefault() || !n.Spec.On(spec.Seccomp) {
+		// Whether a command may ping is then up to the profile. The default one refuses it.
+		setNetwork(p, "allow ping", "ping_group_range", fmt.Sprint(n.User.GID, n.User.GID))
+	}
+}
+
+// setNetwork adds the steps that set an IPv4 sysctl, which belongs to the new network namespace.
+func setNetwork(p *plan.Plan, label, name, value string) {
+	open := p.Open(label, plan.A, plan.CWD, "/proc/sys/net/ipv4/"+name, unix.OpenHow{Flags: unix.O_WRONLY})
+	p.Write(label, plan.A.Arg(), []byte(value))
 	open.Tolerate(unix.ENOENT, unix.EACCES, unix.EROFS).SkipToHere()
 }
 

@@ -23,7 +23,12 @@ import (
 )
 
 // Watches keeps a sandbox within its limits on disk.
-type Watches []*disklimit.Watch
+type Watches []diskWatch
+
+type diskWatch struct {
+	*disklimit.Watch
+	denial spec.Denial
+}
 
 // CommandStarts is as in disklimit.Watch.
 func (ws Watches) CommandStarts(ctx context.Context) {
@@ -39,12 +44,18 @@ func (ws Watches) CommandEnded(cpu time.Duration) {
 	}
 }
 
-// Reserve is as in disklimit.Watch.
-func (ws Watches) Reserve(pid, fd int, offset, length int64) (errno unix.Errno) {
-	for _, w := range ws {
-		errno = cmp.Or(errno, w.Reserve(pid, fd, offset, length))
+// Reserver returns disklimit.Watch.Reserve for one command, which alone hears of a refusal.
+func (ws Watches) Reserver(denials *spec.Denials) func(pid, fd int, offset, length int64) unix.Errno {
+	return func(pid, fd int, offset, length int64) (first unix.Errno) {
+		for _, w := range ws {
+			errno := w.Reserve(pid, fd, offset, length)
+			if errno == unix.ENOSPC {
+				denials.Add(w.denial)
+			}
+			first = cmp.Or(first, errno)
+		}
+		return first
 	}
-	return errno
 }
 
 // Stop ends the watches.
@@ -70,13 +81,13 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 		if limit == 0 {
 			return
 		}
-		f.Disk = append(f.Disk, disklimit.Start(disklimit.Sandbox{
+		f.Disk = append(f.Disk, diskWatch{denial: denial, Watch: disklimit.Start(disklimit.Sandbox{
 			Limit: limit, State: f.State, Dirs: dirs, Meter: f.meter(), Covers: covers,
 			Tree: f.Processes(helper), Running: running,
 			Reaped: func(ctx context.Context) (int64, error) { return reapedWrites(ctx, helper) },
 			Deny:   func() { deny(denial) },
 			Kill:   func() { killAll(helper) },
-		}))
+		})})
 	}
 	limit := c.Spec.DiskLimit
 	if !c.Mounts {
@@ -148,30 +159,42 @@ func diskDenial(limit int64) spec.Denial {
 	return d
 }
 
-// CheckScratch adds a denial if the private directories in memory have run out of
-// the space or the inodes that the policy allows. The kernel counts no such refusals,
-// so this is called after a command has failed. openPath opens a path inside with O_PATH.
-func (f *Files) CheckScratch(denials *spec.Denials, openPath func(ctx context.Context, name string) (*os.File, error)) {
-	if f.tree == nil || f.tree.TempSize == 0 {
-		return
+// LimitsScratch reports whether the policy limits the private directories in memory.
+func (f *Files) LimitsScratch() bool { return f.tree != nil && f.tree.TempSize != 0 }
+
+// Fullness says whether those directories have run out of space or inodes.
+type Fullness struct {
+	Full bool
+	// Already says that they were full at the previous check too.
+	Already bool
+	Denial  spec.Denial
+}
+
+// CheckScratch is for the end of a command, since the kernel counts no such refusals.
+// openPath opens a path inside with O_PATH.
+func (f *Files) CheckScratch(openPath func(ctx context.Context, name string) (*os.File, error)) Fullness {
+	if !f.LimitsScratch() {
+		return Fullness{}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	shm, err := openPath(ctx, "/dev/shm")
 	if err != nil {
-		return
+		return Fullness{}
 	}
 	defer shm.Close()
 	var scratch unix.Statfs_t
 	err = unix.Fstatfs(int(shm.Fd()), &scratch)
-	if err != nil || scratch.Bavail > 0 && scratch.Ffree > 0 {
-		return
+	full := err == nil && (scratch.Bavail == 0 || scratch.Ffree == 0)
+	already := f.scratchFull.Swap(full)
+	if !full {
+		return Fullness{}
 	}
 	d := f.scratchDenial()
 	if scratch.Bavail > 0 {
 		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(f.tree.TempSize))
 	}
-	denials.Add(d)
+	return Fullness{Full: true, Already: already, Denial: d}
 }
 
 func (f *Files) scratchDenial() spec.Denial {

@@ -32,7 +32,8 @@ type Files struct {
 	tree *mounts.Tree // nil without mounts
 
 	// Disk is empty unless WatchDisk has found something to watch.
-	Disk Watches
+	Disk        Watches
+	scratchFull atomic.Bool // at the last CheckScratch
 
 	masks     string // what masksOf made of View
 	snapshots snapshots

@@ -64,6 +64,10 @@ type Options struct {
 	Locks bool
 	// Opens, together with Notify, shows some calls to Sink.Observe and Sink.Open.
 	Opens Opens
+	// IDs, together with Notify, shows Sink.Observe the calls that name other ids.
+	IDs WatchedIDs
+	// Obstacles keep denials from giving advice that would not help.
+	Obstacles Obstacles
 	// Notify sends refused calls to Supervise, which reports them.
 	Notify bool
 	// Observe implies Notify, and also sends allowed calls that take a path,
@@ -83,6 +87,7 @@ type Program struct {
 	code    []byte
 	policy  *policy
 	options Options
+	changes []spec.SyscallChange
 	role    [tableEnd]role
 }
 
@@ -133,13 +138,14 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 		return nil, err
 	}
 	pol.selectOpens(o)
+	pol.watchIDs(o)
 	if o.Locks && o.Notify && !p.Data().Libseccomp {
 		pol.observeLocks()
 	}
 	pol.addGuards(o)
 	pol.guardAllocation(o)
 
-	prog := &Program{policy: pol, options: o}
+	prog := &Program{policy: pol, options: o, changes: p.Data().Changes}
 	for nr := range a.numbers(unsupervisedCalls) {
 		prog.role[nr] = roleUnsupervised
 	}

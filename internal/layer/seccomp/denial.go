@@ -1,11 +1,26 @@
 package seccomp
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
+// visibility says when to report a refusal. Whoever denied a call by name wants to hear of it.
+func (p *Program) visibility(name string, args *[6]uint64, v verdict) visibility {
+	denied := slices.ContainsFunc(p.changes, func(c spec.SyscallChange) bool {
+		return !c.Allow && (c.Name == name || name == "socket" && strings.HasPrefix(socketName(args)+":", c.Name+":"))
+	})
+	if denied || v.reason == byABI {
+		return v.visibility
+	}
+	return max(v.visibility, visibilityOf(name, args))
+}
+
 // denial describes a refused call, and what would allow it.
-func (p *Program) denial(name string, args *[6]uint64, why reason) spec.Denial {
+func (p *Program) denial(c refusedCall, why reason) spec.Denial {
+	name, args := c.name, c.args
 	d := spec.Denial{Kind: spec.DeniedSyscall, Name: name, Detail: describe(name, args)}
 	because := func(text string) {
 		if d.Detail != "" {
@@ -15,7 +30,12 @@ func (p *Program) denial(name string, args *[6]uint64, why reason) spec.Denial {
 	}
 	switch why {
 	case byProfile:
-		d.Advice = spec.Advice{Kind: spec.AllowSyscall, Name: name}
+		names, cause := p.options.Obstacles.remedy(c)
+		if cause != nil {
+			because(cause.Error())
+			break
+		}
+		d.Advice = spec.Advice{Kind: spec.AllowSyscall, Name: names}
 	case byABI:
 		d.Name, d.Detail = "32-bit call", "only "+p.policy.arch.name+" programs can run under the filter"
 	case bySetID:
@@ -66,7 +86,7 @@ func openedByHostScratch(broker spec.BrokerPowers, args *[6]uint64) bool {
 func describe(name string, args *[6]uint64) string {
 	switch name {
 	case "socket", "socketpair":
-		return describeSocket(uint32(args[0]), uint32(args[1])&sockTypeMask, uint32(args[2]))
+		return describeSocket(args)
 	case "ioctl":
 		switch uint32(args[1]) {
 		case tiocsti:
@@ -75,6 +95,9 @@ func describe(name string, args *[6]uint64) string {
 			return "TIOCLINUX"
 		}
 	case "clone", "unshare":
+		if args[0]&cloneNewMounts != 0 {
+			return "new mount namespace"
+		}
 		if args[0]&cloneNamespaces != 0 {
 			return "new namespace"
 		}
@@ -82,32 +105,25 @@ func describe(name string, args *[6]uint64) string {
 	return ""
 }
 
-func describeSocket(family, kind, protocol uint32) string {
-	families := [...]string{
-		afUnix: "AF_UNIX", afInet: "AF_INET", afInet6: "AF_INET6", 15: "AF_KEY", afNetlink: "AF_NETLINK",
-		17: "AF_PACKET", 21: "AF_RDS", 29: "AF_CAN", 30: "AF_TIPC", 31: "AF_BLUETOOTH", 38: "AF_ALG",
-		afVsock: "AF_VSOCK", 43: "AF_SMC", 44: "AF_XDP",
-	}
-	if family >= uint32(len(families)) || families[family] == "" {
-		// The number is left out, or a command could fill the list of denials with
-		// them.
+func describeSocket(args *[6]uint64) string {
+	family := nameOf(families, args[0])
+	if family == "" {
+		// The number is left out, or a command could fill the list of denials with them.
 		return "another family"
 	}
-	s := families[family]
-	if family != afInet && family != afInet6 {
-		return s
+	protocol := nameOf(protocols[family], args[2])
+	if family == "inet" {
+		switch {
+		case masked(1, sockTypeMask, sockRaw).holds(args):
+			protocol = "SOCK_RAW"
+		case masked(1, sockTypeMask, sockDgram).holds(args) && is(2, 0, protoUDP).holds(args):
+			protocol = "SOCK_DGRAM"
+		case protocol == "tcp":
+			protocol = ""
+		}
+		if is(0, afInet6).holds(args) {
+			family = "inet6"
+		}
 	}
-	switch {
-	case kind == 3:
-		s += " SOCK_RAW"
-	case protocol == 1 || protocol == 58:
-		s += " ICMP"
-	case protocol == 132:
-		s += " SCTP"
-	case protocol == protoMPTCP:
-		s += " MPTCP"
-	case kind == sockDgram:
-		s += " SOCK_DGRAM"
-	}
-	return s
+	return strings.ToUpper(strings.TrimSpace("AF_" + family + " " + protocol))
 }

@@ -31,5 +31,6 @@
 // A filter that returns an errno tells nobody. With Options.Notify it instead
 // suspends the call and notifies a listener descriptor (seccomp_unotify(2)).
 // [Supervise] reads the listener, looks the call up in the same policy, records the
-// denial, and answers with the errno that the filter would have returned.
+// denial, and answers with the errno that the filter would have returned. probes.go
+// says which refusals are worth reporting, and remedy.go what would cure one.
 package seccomp

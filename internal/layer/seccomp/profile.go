@@ -2,7 +2,6 @@ package seccomp
 
 import (
 	"errors"
-	"fmt"
 
 	moby "github.com/moby/profiles/seccomp"
 
@@ -33,17 +32,9 @@ func resolve(p spec.ProfileData, a arch, ownNetwork bool) (pol *policy, err erro
 		return nil, err
 	}
 	for _, c := range p.Changes {
-		if !known(c.Name) {
-			return nil, fmt.Errorf("unknown system call %q", c.Name)
+		if err := pol.change(c); err != nil {
+			return nil, err
 		}
-		v := refused()
-		switch {
-		case c.Allow:
-			v = allowed()
-		case c.Name == "clone3": // glibc falls back to clone only on ENOSYS
-			v = absent()
-		}
-		pol.set(c.Name, call{fallback: v})
 	}
 	if nr, _ := a.number("execve"); len(pol.calls[nr].rules) == 0 && !pol.calls[nr].fallback.action.runs() {
 		return nil, errors.New("the profile refuses execve, so no command could start")

@@ -52,6 +52,7 @@ const (
 	byLockFile
 	byOpen
 	byBroker
+	byID
 )
 
 // visibility says when a refusal is reported to the user.
@@ -59,6 +60,7 @@ type visibility uint8
 
 const (
 	reported visibility = iota // always
+	ifFailed                   // if the command fails, or in explain mode; only visibilityOf returns it
 	routine                    // only in explain mode, since ordinary tools try the call and carry on
 	silent                     // never
 )

@@ -9,6 +9,10 @@ import (
 // Sink receives what a supervisor learns. Any field may be nil.
 type Sink struct {
 	Denials *spec.Denials
+	// Probes takes, in place of Denials, the refusals that a program may well have done without.
+	Probes *spec.Denials
+	// Done is called once no process is left under the filter.
+	Done func()
 	// Observe is called, under Options.Observe, before each of ObservedCalls runs.
 	// The thread that made the call waits until Observe returns.
 	Observe func(Call)
@@ -38,6 +42,8 @@ type Call struct {
 	PID  int
 	Name string
 	Args [6]uint64
+	// NamesOtherID says that Options.IDs selects the call.
+	NamesOtherID bool
 	// Waiting reports whether the call is still suspended. If it is not, PID may
 	// now be another process, and whatever was read through it must be discarded.
 	Waiting func() bool

@@ -1,6 +1,7 @@
 package seccomp
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"strings"
@@ -56,6 +57,9 @@ func Supervise(listener *os.File, prog *Program, sink Sink) (stop func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		if sink.Done != nil {
+			defer sink.Done()
+		}
 		defer s.close()
 		file := listener
 		// Setting a deadline fails on a file that the runtime's poller does not
@@ -193,21 +197,35 @@ func (s *supervisor) judge(n *notification) action {
 			}
 		}
 	}
-	shown := v.reason == byLockFile
-	if v.reason == byOpen {
-		v = pol.decideWithout(byOpen, n.nr, &n.args)
+	shown, selected := v.reason == byLockFile, v.reason
+	if selected == byOpen || selected == byID {
+		v = pol.decideWithout(selected, n.nr, &n.args)
 		shown = v.action == actAllow || v.action == actLog
 	}
 	if shown || v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
-		return s.show(s.call(n))
+		c := s.call(n)
+		c.NamesOtherID = selected == byID
+		return s.show(c)
 	}
 	if v.action.kind() != actErrno {
 		v = refused() // the filter did not allow the call, so the supervisor must not either
 	}
 	if s.sink.Denials != nil && s.prog.reports(v) {
-		s.sink.Denials.Add(s.prog.denial(name, &n.args, v.reason))
+		s.record(n, name, v)
 	}
 	return v.action
+}
+
+// record adds the denial of a refused call to the list that it belongs in, if any.
+func (s *supervisor) record(n *notification, name string, v verdict) {
+	list := s.sink.Denials
+	if seen := s.prog.visibility(name, &n.args, v); seen == routine && !s.prog.options.Observe {
+		return
+	} else if seen != reported {
+		list = cmp.Or(s.sink.Probes, list)
+	}
+	holds := func(capability uint) bool { return proc.Process(n.pid).Status().Capabilities()>>capability&1 != 0 }
+	list.Add(s.prog.denial(refusedCall{name, &n.args, holds}, v.reason))
 }
 
 // show passes a call that the policy allows to the sink, which can only make it fail.

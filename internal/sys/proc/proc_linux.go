@@ -76,6 +76,12 @@ func (s Status) Number(key string) int {
 	return n
 }
 
+// Capabilities returns the effective capabilities, as a bit mask.
+func (s Status) Capabilities() uint64 {
+	mask, _ := strconv.ParseUint(s.Field("CapEff"), 16, 64)
+	return mask
+}
+
 // Process states, as letters in /proc/PID/stat. See proc_pid_stat(5).
 const (
 	Stopped = "Tt"

@@ -12,6 +12,8 @@ type Setup struct {
 	Image   image.Config
 	Files   map[string][]byte // generated inside, by path
 	Once    bool              // as in backend.Request
+	// LaterNames says that Seccomp names something other than a system call.
+	LaterNames bool `cbor:",omitempty,omitzero" since:"4" setting:"AllowSyscalls with socket:FAMILY or @nesting" flag:"--allow-syscall with socket:FAMILY or @nesting"`
 }
 
 // Bare reports whether a spec switches namespaces off in the guest. Commands then run

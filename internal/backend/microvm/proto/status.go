@@ -2,11 +2,11 @@ package proto
 
 import (
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -73,8 +73,8 @@ func (d denial) advice(policy *spec.Spec) spec.Advice {
 	var advice spec.Advice
 	switch {
 	case d.Option == "":
-	case d.Kind == spec.DeniedSyscall && isSyscallName(d.Name):
-		advice = spec.Advice{Kind: spec.AllowSyscall, Name: d.Name}
+	case d.Kind == spec.DeniedSyscall && len(d.Flag) == 2 && seccomp.MayAdvise(d.Name, d.Flag[1]):
+		advice = spec.Advice{Kind: spec.AllowSyscall, Name: d.Flag[1]}
 	case d.Kind != spec.DeniedLimit:
 	case d.Name == spec.MemoryLimit:
 		advice = spec.Double(spec.RaiseMemory, policy.Limits.Memory)
@@ -92,10 +92,6 @@ func (d denial) advice(policy *spec.Spec) spec.Advice {
 		return spec.Advice{}
 	}
 	return advice
-}
-
-func isSyscallName(name string) bool {
-	return strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_") == ""
 }
 
 // layerRow is a spec.LayerStatus on the wire, where a gap has only its text.

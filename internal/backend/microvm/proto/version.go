@@ -29,7 +29,9 @@ import (
 //
 // Version 3 adds the calls that suspend a guest for a snapshot of its session, and
 // those of Sync.
-const Version = 3
+//
+// Version 4 adds the names for kinds of socket and for nesting to seccomp profiles.
+const Version = 4
 
 // FirstVersion is the version in which a host greets a guest, since every guest
 // understands it.

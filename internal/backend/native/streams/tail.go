@@ -27,6 +27,9 @@ func (t *Tail) add(p []byte) {
 }
 
 func (t *Tail) String() string {
+	if t == nil {
+		return ""
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return string(t.text)

@@ -10,7 +10,7 @@ import (
 
 // Reserve decides whether a call of fallocate(2) may run, since one call can fill a disk
 // between two readings of the gauges. It returns 0 to allow the call, or the errno that
-// the call should fail with.
+// the call should fail with. That is ENOSPC if it would pass the limit.
 func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 	if w == nil || offset < 0 || length < 0 || offset+length < 0 {
 		return 0 // the kernel refuses such a range
@@ -40,6 +40,5 @@ func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 		// EOPNOTSUPP programs fall back to writing zeros, which the gauges see.
 		return unix.EOPNOTSUPP
 	}
-	w.sandbox.Deny()
 	return unix.ENOSPC
 }

@@ -51,6 +51,8 @@ type Policy struct {
 	Hides func(path string) bool
 	// Home is the caller's home directory on the host.
 	Home string
+	// PrivateHome is the command's own home directory, if grants beneath Home appear in it.
+	PrivateHome string
 	// Workspace is the workspace's path on the host, if there is one.
 	Workspace string
 	// MovedTo is where the command sees the workspace, if that is another path.
@@ -74,10 +76,12 @@ type Explainer struct {
 	wants  []want // in order of first sight
 	more   int    // calls that did not fit in wants
 	unread int    // calls of processes whose memory could not be read
+	// made has the host paths for what the command made in its private home: true for a file.
+	made map[string]bool
 }
 
 // New returns an Explainer that has seen nothing.
-func New(p Policy) *Explainer { return &Explainer{policy: p} }
+func New(p Policy) *Explainer { return &Explainer{policy: p, made: map[string]bool{}} }
 
 func (e *Explainer) record(w want) {
 	e.mu.Lock()

@@ -32,6 +32,15 @@ type resolvedPath struct {
 // judge records a want for this use of a path, if the use would succeed on the host
 // and fails only because of the policy.
 func (e *Explainer) judge(s resolvedPath, u use) {
+	if onHost, ok := e.inCallersHome(s.path); ok {
+		e.judgeHome(s, onHost, u)
+	} else {
+		e.judgeOnHost(s, u)
+	}
+}
+
+// judgeOnHost is judge for a path that has the same name on the host.
+func (e *Explainer) judgeOnHost(s resolvedPath, u use) {
 	if isSystemPath(s.path) {
 		return
 	}

@@ -22,6 +22,7 @@ const (
 	moved         // the grant would reach the workspace by its host path, without its masks
 	writesThrough // the grant would bypass copy-on-write
 	masked        // a default mask covers it
+	notAtHome     // it is visible at its host path, but not beneath ~
 )
 
 // want is a path that the command tried to use and could not. Each becomes one
@@ -50,7 +51,7 @@ const siblings = 4
 
 // merge returns the wants, less those that another covers.
 func (e *Explainer) merge() []want {
-	wants := slices.Clone(e.wants)
+	wants := e.keepWritable(slices.Clone(e.wants))
 	// Drop each directory that was only looked at on the way to another want.
 	wants = slices.DeleteFunc(wants, func(w want) bool {
 		return w.looked && w.remedy == grant && w.example == w.target && slices.ContainsFunc(e.wants, func(o want) bool {
@@ -85,7 +86,7 @@ func (e *Explainer) crowded(wants []want) (string, bool) {
 		}
 		parent := path.Dir(w.target)
 		children[parent]++
-		if children[parent] == siblings && !e.broad(parent, read) {
+		if children[parent] == siblings && !e.broad(parent, read) && !e.holdsMade(parent) {
 			return parent, true
 		}
 	}
@@ -149,6 +150,8 @@ func (e *Explainer) denial(w want) spec.Denial {
 		}
 	case masked:
 		d.Detail += ": a read-only placeholder for the host's file; " + unmaskAdvice()
+	case notAtHome:
+		d.Detail += ": ~ inside is a private directory; have the command use this path, which it can reach"
 	case hidden:
 		d.Detail += ": hidden by the policy"
 	case tooBroad:

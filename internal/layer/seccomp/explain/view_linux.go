@@ -6,9 +6,12 @@ import (
 
 // ForView returns an Explainer for a sandbox whose commands see seen. open reports
 // whether a path is writable although the view does not show it, which can be so
-// only in a sandbox without mounts.
-func ForView(policy *view.Policy, seen *view.View, open func(path string) bool) *Explainer {
+// only in a sandbox without mounts. home is where they see their home directory.
+func ForView(policy *view.Policy, seen *view.View, home string, open func(path string) bool) *Explainer {
 	p := Policy{Home: policy.CallerHome(), Masked: seen.MaskedByDefault, Hides: seen.Hides}
+	if policy.Home != "" { // an image has its own
+		p.PrivateHome = home
+	}
 	p.Access = func(path string) Access {
 		if open(path) {
 			return ReadWrite

@@ -1,0 +1,50 @@
+package native
+
+import (
+	"syscall"
+
+	"github.com/sandbox/sandbox/internal/spec"
+)
+
+// explain adds the denials that depend on how a command ended, or on what it printed. Call it once
+// the output has ended.
+func (p *process) explain(code int) {
+	failed := code != 0
+	output := p.outTail.String() + "\n" + p.errTail.String()
+	// The standard output of a command that succeeded is data, such as another command's log.
+	messages := p.errTail.String()
+	if failed || p.stderr == nil {
+		messages = output
+	}
+
+	p.addProbes(failed)
+	p.explainEnclosing(code)
+	if p.explainer != nil {
+		for _, d := range p.explainer.Denials() {
+			p.denials.Add(d)
+		}
+	}
+	p.explainGuards(messages)
+	p.explainGit(failed)
+	// Directories that an earlier command filled are no reason for any failure that follows.
+	if full := p.scratch; full.Full && (failed && !full.Already || len(complaints(messages, syscall.ENOSPC)) > 0) {
+		p.denials.Add(full.Denial)
+	}
+	if failed {
+		p.wants.explain(output, &p.denials)
+	}
+}
+
+// addProbes lists the probes of a command that has failed. One that succeeded has done without
+// them, so only explain mode lists those, and advises nothing.
+func (p *process) addProbes(failed bool) {
+	if !failed && !p.s.e.Spec.Explain {
+		return
+	}
+	for _, d := range p.probes.List() {
+		if !failed {
+			d.Advice = spec.Advice{}
+		}
+		p.denials.Add(d)
+	}
+}
