@@ -38,6 +38,8 @@ func TestMain(m *testing.M) {
 		if errors.Is(err, unix.ESRCH) {
 			err = nil // the call reached the kernel
 		}
+	case "socket":
+		err = openSocket(os.Args[1])
 	case "fetch":
 		err = fetch(os.Args[1])
 	}

@@ -161,8 +161,7 @@ func TestDenials(t *testing.T) {
 	want := []spec.Denial{
 		{Kind: spec.DeniedSyscall, Name: "ptrace", Count: 2,
 			Advice: spec.Advice{Kind: spec.AllowSyscall, Name: "ptrace"}},
-		{Kind: spec.DeniedSyscall, Name: "socket", Count: 1, Detail: "AF_PACKET",
-			Advice: spec.Advice{Kind: spec.AllowSyscall, Name: "socket"}},
+		{Kind: spec.DeniedSyscall, Name: "socket", Count: 1, Detail: "AF_PACKET: " + lacks("CAP_NET_RAW").Error()},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

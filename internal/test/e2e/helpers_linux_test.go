@@ -16,6 +16,7 @@ var (
 	makeTree    = testbox.MakeTree
 	addFiles    = testbox.AddFiles
 	hostFile    = testbox.HostFile
+	evalOption  = testbox.EvalOption
 	eventually  = testbox.Eventually
 )
 

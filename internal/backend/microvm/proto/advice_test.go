@@ -29,7 +29,12 @@ func TestGuestsAdviceIsWordedByTheHost(t *testing.T) {
 		{call, "socket", "", "", ""},
 		// As today's does.
 		{limit, "pids", "sandbox.RaiseLimits(cgroup.Limits{PIDs: 16})", "--pids 16", "sandbox.RaiseLimits(cgroup.Limits{PIDs: 16})"},
+		{call, "socket", "x", "--allow-syscall socket:inet:icmp", `sandbox.AllowSyscalls("socket:inet:icmp")`},
+		{call, "clone", "x", "--allow-syscall @nesting", `sandbox.AllowSyscalls("@nesting")`},
+		{call, "keyctl", "x", "--allow-syscall add_key,keyctl,request_key", `sandbox.AllowSyscalls("add_key", "keyctl", "request_key")`},
 		// A hostile one.
+		{call, "ptrace", "x", "--allow-syscall @nesting", ""},
+		{call, "socket", "x", "--allow-syscall socket:alg,ptrace", ""},
 		{call, "ptrace", "sandbox.Disabled()", "--disabled", ""},
 		{call, "ptrace,bpf", "x", "--allow-syscall ptrace,bpf", ""},
 		{limit, "memory", "64", "--memory 64M --disabled", ""},

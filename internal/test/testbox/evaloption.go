@@ -1,4 +1,4 @@
-package e2e
+package testbox
 
 import (
 	"go/ast"
@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/namespaces"
 )
 
 // advisedNames holds what advice may name: functions, and a value of each type.
@@ -24,15 +25,18 @@ var advisedNames = map[string]reflect.Value{
 	"sandbox.WithHostNetwork": reflect.ValueOf(sandbox.WithHostNetwork),
 	"sandbox.WithHostScratch": reflect.ValueOf(sandbox.WithHostScratch),
 	"sandbox.WithReadOnly":    reflect.ValueOf(sandbox.WithReadOnly),
+	"sandbox.WithDiskLimit":   reflect.ValueOf(sandbox.WithDiskLimit),
+	"sandbox.WithNamespaces":  reflect.ValueOf(sandbox.WithNamespaces),
+	"namespaces.TempSize":     reflect.ValueOf(namespaces.TempSize),
 	"cgroup.Limits":           reflect.ValueOf(cgroup.Limits{}),
 	"egress.Policy":           reflect.ValueOf(egress.Policy{}),
 	"[]string":                reflect.ValueOf([]string{}),
 	"[]int":                   reflect.ValueOf([]int{}),
 }
 
-// evalOption evaluates the Go source of an option, without a Go toolchain. It
+// EvalOption evaluates the Go source of an option, without a Go toolchain. It
 // understands calls, composite literals and constants.
-func evalOption(t *testing.T, source string) sandbox.Option {
+func EvalOption(t *testing.T, source string) sandbox.Option {
 	t.Helper()
 	expr, err := parser.ParseExpr(source)
 	if err != nil {
@@ -49,10 +53,15 @@ func evalExpr(t *testing.T, expr ast.Expr) reflect.Value {
 	switch e := expr.(type) {
 	case *ast.CallExpr:
 		var args []reflect.Value
-		for _, arg := range e.Args {
-			args = append(args, evalExpr(t, arg))
+		function := evalExpr(t, e.Fun)
+		for i, arg := range e.Args {
+			value := evalExpr(t, arg)
+			if !function.Type().IsVariadic() {
+				value = value.Convert(function.Type().In(i))
+			}
+			args = append(args, value)
 		}
-		return evalExpr(t, e.Fun).Call(args)[0]
+		return function.Call(args)[0]
 	case *ast.CompositeLit:
 		v := reflect.New(evalExpr(t, e.Type).Type()).Elem()
 		for _, element := range e.Elts {
