@@ -32,7 +32,8 @@ func (c *config) applyAmendments() error {
 	return nil
 }
 
-// AllowSyscalls allows the named system calls, whatever their arguments. The rest of
+// AllowSyscalls allows the named system calls, whatever their arguments. It also takes
+// the other names of seccomp.Profile.Allow, such as "socket:inet:icmp". The rest of
 // the seccomp profile stays in force, whether that is the default, the one given to
 // [WithSeccomp] or the one that [FromEnv] finds. The position of this option among
 // the others does not matter.

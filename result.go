@@ -22,7 +22,8 @@ type Result struct {
 	StdoutDropped, StderrDropped int64
 
 	Usage Usage
-	// Denials lists what the sandbox blocked, in at most 100 entries.
+	// Denials lists what the sandbox blocked, in at most 100 entries. It leaves out
+	// the tries of optional kernel features by a command that succeeded without them.
 	Denials []Denial
 	// Layers lists the layers that were enforced.
 	Layers []Layer
@@ -62,10 +63,10 @@ type Denial struct {
 	Detail string
 	// Option is the Go source of an option that would allow the action. Flag is the
 	// same advice as arguments for the sandbox command, without shell quoting. Both
-	// are empty if no setting would allow it, or none should.
+	// are empty if no setting would allow it, or none should. Detail then says why.
 	//
 	// Append either one to the options or flags already in use. It allows only the
-	// call, host or path that it names, or raises that one limit. All other limits,
+	// calls, host or path that it names, or raises that one limit. All other limits,
 	// rules and secrets stay in force.
 	//
 	// The untrusted command chose what to try, so read the advice before you follow

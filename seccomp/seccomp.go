@@ -72,6 +72,13 @@ func wrap(p spec.Profile, err error) (Profile, error) {
 // Allow returns p with the named calls allowed, whatever their arguments. The last
 // Allow or Deny of a name wins. A call that exists only on another architecture is
 // ignored, and an unknown name is an error from sandbox.New.
+//
+// "socket:FAMILY" and "socket:FAMILY:PROTOCOL" name one kind of socket, as in "socket:alg",
+// "socket:netlink:generic" and, for ping, "socket:inet:icmp".
+//
+// "@nesting" lets a command make namespaces and mount in them, as bubblewrap does. Landlock
+// forbids mounting, so the sandbox's mounts alone then confine files, and its report says
+// what that opens. The name cannot be denied.
 func (p Profile) Allow(names ...string) Profile { return Profile(spec.Profile(p).Allow(names...)) }
 
 // Deny returns p with the named calls failing with EPERM, or ENOSYS for clone3.

@@ -202,7 +202,7 @@ func (f *policyFlags) declareLayers() {
 		})
 	}
 	f.value("seccomp-profile", "filter system calls by a `FILE` in Docker's format, or \"docker\"", text(&s.Profile))
-	f.value("allow-syscall", "allow the system call `NAME`", commas(add(&f.allowedCalls)))
+	f.value("allow-syscall", "allow the system call `NAME`, or one kind of socket, such as socket:inet:icmp", commas(add(&f.allowedCalls)))
 	f.value("deny-syscall", "refuse the system call `NAME`", commas(moveTo(&s.Deny, &s.Allow, &f.allowedCalls)))
 	f.value("vm", "run in a microVM from `BUNDLE`", text(&p.VM.Bundle))
 	f.value("without", "switch layers off: `LAYER,...`", layers(&p.Without))

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/proc"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -109,7 +110,7 @@ func TestKernelEnforces(t *testing.T) {
 		{"setns", Docker(), Options{}, "EBADF", "EPERM", "setns"},
 		{"clone3", spec.Profile{}, Options{}, "EINVAL", "ENOSYS", ""},
 		{"tiocsti", spec.Profile{}, Options{}, "EBADF", "EPERM", "ioctl"},
-		{"uevent", spec.Profile{}, Options{}, "ok", "EPERM", "socket"},
+		{"uevent", spec.Profile{}, Options{}, "ok", "EPERM", ""},
 		{"go-socket", spec.Profile{}, Options{}, "ok", "ok", ""},
 		{"mkdir", spec.Profile{}.Deny("mkdirat"), Options{}, "ok", "EPERM", "mkdirat"},
 		{"mkdir", custom, Options{}, "ok", "EDQUOT", "mkdirat"},
@@ -162,6 +163,9 @@ func TestDenials(t *testing.T) {
 		{Kind: spec.DeniedSyscall, Name: "ptrace", Count: 2,
 			Advice: spec.Advice{Kind: spec.AllowSyscall, Name: "ptrace"}},
 		{Kind: spec.DeniedSyscall, Name: "socket", Count: 1, Detail: "AF_PACKET: " + lacks("CAP_NET_RAW").Error()},
+	}
+	if proc.Process(os.Getpid()).Status().Capabilities()&(1<<capNetRaw) != 0 { // the child keeps it
+		want[1].Detail, want[1].Advice = "AF_PACKET", spec.Advice{Kind: spec.AllowSyscall, Name: "socket:packet"}
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

@@ -207,12 +207,12 @@ func TestImageAptGetInstall(t *testing.T) {
 		it.Must(t, err)
 		s := openOverlaid(t, sandbox.WithOverlay(img))
 		s.prints(`perl -e 'print 6*7'`, "42")
-		// These try the audit socket and a keyring, and do without.
-		if res := runScript(t, s, "useradd app && su - app -c 'id -un'"); string(res.Stdout) == "app\n" == (len(res.Denials) > 0) {
-			t.Errorf("su: got %q, denials %v\n%s", res.Stdout, res.Denials, res.Stderr)
-		}
 		if !manyIDs() {
 			return
+		}
+		// These try the audit socket and a keyring, and do without.
+		if res := runScript(t, s, "useradd app && su - app -c 'id -un'"); string(res.Stdout) != "app\n" || len(res.Denials) > 0 {
+			t.Errorf("su: got %q, denials %v\n%s", res.Stdout, res.Denials, res.Stderr)
 		}
 		deb := it.Deb(t, "tool", it.Dir("./usr/"), it.Dir("./usr/bin/"), it.File("./usr/bin/tool", "#!/bin/sh\necho hello\n").WithMode(0o2755).WithOwner(42, 42))
 		it.Must(t, s.WriteFile(t.Context(), "/tmp/tool.deb", deb, 0o644))
