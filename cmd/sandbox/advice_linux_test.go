@@ -18,3 +18,13 @@ func TestLastSyscallFlagWins(t *testing.T) {
 	u.run("--allow-syscall", "symlinkat", "--deny-syscall", "symlinkat", "ln", "-s", "a", "b").want(1, "denied syscall")
 	u.run("--deny-syscall", "symlinkat", "--allow-syscall", "symlinkat", "ln", "-s", "a", "b").want(0)
 }
+
+func TestLastFlagForAKindOfSocketWins(t *testing.T) {
+	u := userWith(t)
+	for flags, status := range map[string]int{
+		"--allow-syscall socket --deny-syscall socket:alg": 1, "--allow-syscall socket:alg --deny-syscall socket": 1,
+		"--deny-syscall socket --allow-syscall socket:alg": 0, "--allow-syscall socket --deny-syscall socket:can": 0,
+	} {
+		u.shell(`"$0" run --ro "$0" `+flags+` -c "$1"`, inside("socket", "alg")).want(status)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs/oci"
 )
@@ -203,12 +204,27 @@ func (f *policyFlags) declareLayers() {
 	}
 	f.value("seccomp-profile", "filter system calls by a `FILE` in Docker's format, or \"docker\"", text(&s.Profile))
 	f.value("allow-syscall", "allow the system call `NAME`, or one kind of socket, such as socket:inet:icmp", commas(add(&f.allowedCalls)))
-	f.value("deny-syscall", "refuse the system call `NAME`", commas(moveTo(&s.Deny, &s.Allow, &f.allowedCalls)))
+	f.value("deny-syscall", "refuse the system call `NAME`", commas(f.denyCall))
 	f.value("vm", "run in a microVM from `BUNDLE`", text(&p.VM.Bundle))
 	f.value("without", "switch layers off: `LAYER,...`", layers(&p.Without))
 	f.value("optional", "leave out layers that this host lacks: `LAYER,...`", layers(&p.Optional))
 	f.toggle("disabled", "run the command unconfined", store(&p.Disabled))
 	f.toggle("explain", "also report the paths and hosts that the command was denied", store(&p.Explain))
+}
+
+// denyCall is --deny-syscall. An earlier --allow-syscall that may overlap moves into the profile,
+// where a refusal overrides it.
+func (f *policyFlags) denyCall(name string) error {
+	s := &f.p.Seccomp
+	call, _, _ := strings.Cut(name, ":")
+	f.allowedCalls = slices.DeleteFunc(f.allowedCalls, func(allowed string) bool {
+		overlaps := allowed == spec.Nesting || strings.HasPrefix(allowed+":", call+":")
+		if overlaps {
+			s.Allow = append(s.Allow, allowed)
+		}
+		return overlaps
+	})
+	return moveTo(&s.Deny, &s.Allow)(name)
 }
 
 // load returns the policy file, if any, with the flags applied.
