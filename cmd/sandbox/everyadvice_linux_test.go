@@ -101,6 +101,10 @@ func adviceCases(port int64) []adviceCase {
 			name: "another grant's repository", flags: "--rw $TOP/rw", script: "echo >../rw/.git/new",
 			want: spec.Advice{Kind: spec.AllowWrite, Name: "$TOP/rw/.git"},
 		},
+		{
+			name: "git in a subdirectory", flags: "-w $TOP/ws/sub", script: "git rev-parse --git-dir",
+			want: spec.Advice{Kind: spec.AllowRead, Name: "$TOP/ws"}, beyond: "echo >../new || echo >../.git/new",
+		},
 		{name: "git's settings", script: "git config a.b c", want: spec.Advice{Kind: spec.AllowGitWrite, Name: "$TOP/ws"}, opens: "hooks"},
 		{
 			name: "a commit", script: "git -c user.name=t -c user.email=t@example.test commit --allow-empty -m m",
@@ -161,7 +165,7 @@ func newAdviceRig(t *testing.T, c adviceCase, port, otherPort string) *adviceRig
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(top) })
 	testbox.AddFiles(t, top, map[string]string{
-		"ws/.env": "hunter2", "ro/f": "", "rw/.git/HEAD": "", "data/f": "", "outside/f": "",
+		"ws/.env": "hunter2", "ws/sub/f": "", "ro/f": "", "rw/.git/HEAD": "", "data/f": "", "outside/f": "",
 		"home/.ssh/key": "", "home/.config/app/state.json": "", "home/.config/other/f": "",
 		"small.toml": "version = 1\n[namespaces]\nhostname = \"kept\"\ntemp_size = \"2M\"\n",
 	})

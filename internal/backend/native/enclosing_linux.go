@@ -1,6 +1,7 @@
 package native
 
 import (
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -29,6 +30,8 @@ func (p *process) explainEnclosing(code int) {
 	if e.Missing == nil {
 		d.Detail += "; make it the workspace"
 		p.denials.Add(d)
+	} else if _, err := os.Lstat(e.Top + "/.env"); err == nil {
+		d.Detail += "; a grant also shows its .env, which is masked only in a workspace"
 	}
 	for _, d.Name = range e.Missing {
 		d.Advice = spec.Advice{Kind: spec.AllowRead, Name: d.Name}
