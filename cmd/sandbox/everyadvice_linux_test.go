@@ -38,10 +38,12 @@ func openSocket(name string) error {
 }
 
 // adviceCase is a script that is refused something. In its strings, $TOP is the directory of the
-// workspace and its neighbours, and $PORT is a server's on the host's loopback.
+// workspace and its neighbours, and $PORT and $TLS are servers' ports on the host's loopback.
 type adviceCase struct {
 	name, flags, script string
 	want                spec.Advice
+	// inWords is a flag that the denial only mentions, in place of want, and its value.
+	inWords []string
 	// opens lists the walls that the advice is meant to open.
 	opens string
 	// beyond is a script that has to fail even with the advice.
@@ -54,6 +56,7 @@ func adviceCases(port int64) []adviceCase {
 	allow := func(names string) spec.Advice { return spec.Advice{Kind: spec.AllowSyscall, Name: names} }
 	const (
 		network = "--resolve new.test=127.0.0.1 --resolve other.test=127.0.0.1 "
+		secret  = network + "--secret API_KEY@new.test:$TLS --allow-addr 127.0.0.1 "
 		limits  = "--memory 96M --pids 40 --disk 2M"
 	)
 	hog := func(mib int) string { return fmt.Sprintf("dd if=/dev/zero of=/dev/null bs=%dM count=1", mib) }
@@ -91,6 +94,16 @@ func adviceCases(port int64) []adviceCase {
 			name: "a port of the host", flags: network + "--allow new.test", script: inside("fetch") + " http://" + egress.HostName + ":$PORT",
 			want: spec.Advice{Kind: spec.AllowHostPort, Amount: port}, layers: gateway,
 		},
+		{
+			name: "a secret in a query", flags: secret + "--upstream-ca $TOP/ca.pem", script: inside("fetch") + " https://new.test:$TLS/?key=$API_KEY",
+			want: spec.Advice{Kind: spec.AllowSecretParam, Name: "API_KEY=key"}, layers: gateway,
+			beyond: "env | grep the-real-key || " + inside("fetch") + " https://new.test:$TLS/?other=$API_KEY",
+		},
+		{
+			name: "a private authority", flags: secret + "--secret-param API_KEY=key", script: inside("fetch") + " https://new.test:$TLS/?key=$API_KEY",
+			inWords: []string{"--upstream-ca", "$TOP/ca.pem"}, layers: gateway,
+		},
+		{name: "a mask", script: "grep hunter2 .env", inWords: []string{"--unmask", "$TOP/ws/.env"}, opens: "mask"},
 		{name: "a read", flags: "--explain", script: "cat ../data/f", want: spec.Advice{Kind: spec.AllowRead, Name: "$TOP/data"}, beyond: "echo >../data/f"},
 		{name: "a write", flags: "--explain", script: "echo >../data/f", want: spec.Advice{Kind: spec.AllowWrite, Name: "$TOP/data"}},
 		{
@@ -146,16 +159,22 @@ func (r *adviceRig) walls() [][2]string {
 	return walls
 }
 
+// adviceServers are on the host's loopback. No advice is about otherPort.
+type adviceServers struct {
+	port, otherPort, tlsPort string
+	root                     []byte
+}
+
 // adviceRig runs scripts under a case's flags, with or without advice.
 type adviceRig struct {
 	*user
-	expand     func(string) string
-	flags      []string
-	otherPort  string
+	expand func(string) string
+	flags  []string
+	adviceServers
 	hasGateway bool
 }
 
-func newAdviceRig(t *testing.T, c adviceCase, port, otherPort string) *adviceRig {
+func newAdviceRig(t *testing.T, c adviceCase, servers adviceServers) *adviceRig {
 	u := userWith(t, c.layers...)
 	for _, name := range append(c.programs, "git", "unshare") {
 		testenv.Program(t, name)
@@ -167,14 +186,16 @@ func newAdviceRig(t *testing.T, c adviceCase, port, otherPort string) *adviceRig
 	testbox.AddFiles(t, top, map[string]string{
 		"ws/.env": "hunter2", "ws/sub/f": "", "ro/f": "", "rw/.git/HEAD": "", "data/f": "", "outside/f": "",
 		"home/.ssh/key": "", "home/.config/app/state.json": "", "home/.config/other/f": "",
+		"ca.pem":     string(servers.root),
 		"small.toml": "version = 1\n[namespaces]\nhostname = \"kept\"\ntemp_size = \"2M\"\n",
 	})
 	u.dir, u.home = top+"/ws", top+"/home"
-	u.env = append(u.env, "HOME="+u.home)
+	u.env = append(u.env, "HOME="+u.home, "API_KEY=the-real-key")
+	t.Setenv("API_KEY", "the-real-key")
 	t.Setenv("HOME", u.home)
 	u.shell("git init -q").want(0)
-	r := &adviceRig{user: u, otherPort: otherPort, hasGateway: slices.Contains(c.layers, sandbox.Egress)}
-	r.expand = strings.NewReplacer("$TOP", top, "$PORT", port, "$HOSTPID", strconv.Itoa(os.Getpid())).Replace
+	r := &adviceRig{user: u, adviceServers: servers, hasGateway: slices.Contains(c.layers, sandbox.Egress)}
+	r.expand = strings.NewReplacer("$TOP", top, "$PORT", servers.port, "$TLS", servers.tlsPort, "$HOSTPID", strconv.Itoa(os.Getpid())).Replace
 	r.flags = append([]string{"--no-toolchains", "-w", u.dir, "--ro", self(), "--ro", top + "/ro"}, strings.Fields(r.expand(c.flags))...)
 	return r
 }
@@ -242,6 +263,9 @@ func (r *adviceRig) follow(c adviceCase, run adviceRunner, advises func(sandbox.
 		t.Fatalf("without advice: exit %d, denials %#v\n%s", res.ExitCode, res.Denials, res.Stderr)
 	}
 	advice := &res.Denials[i]
+	for _, word := range c.inWords {
+		advice.Flag = append(advice.Flag, r.expand(word))
+	}
 	if res := run(advice, c.script); res.ExitCode != 0 || len(res.Denials) > 0 {
 		t.Errorf("with the advice: exit %d, denials %v\n%s", res.ExitCode, res.Denials, res.Stderr)
 	}
@@ -274,6 +298,11 @@ func TestEveryKindOfAdviceCuresAndOpensNothingElse(t *testing.T) {
 	defer world.Close()
 	empty := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	port, otherPort := world.HTTP(empty), world.HTTP(empty)
+	servers := adviceServers{port, otherPort, world.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.RawQuery, "the-real-key") {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	})), world.Root()}
 	udp, err := net.ListenPacket("udp", "127.0.0.2:"+port)
 	must(t, err)
 	defer udp.Close()
@@ -281,11 +310,11 @@ func TestEveryKindOfAdviceCuresAndOpensNothingElse(t *testing.T) {
 	must(t, err)
 
 	t.Run("each wall can be open", func(t *testing.T) {
-		disabled := newAdviceRig(t, adviceCase{flags: "--disabled"}, port, otherPort)
+		disabled := newAdviceRig(t, adviceCase{flags: "--disabled"}, servers)
 		gateway := newAdviceRig(t, adviceCase{
 			flags:  "--resolve other.test=127.0.0.1 --allow other.test:$PORT --allow-addr 127.0.0.1 --host-port " + otherPort,
 			layers: []sandbox.Layer{sandbox.Egress},
-		}, port, otherPort)
+		}, servers)
 		none := new(sandbox.Denial)
 		open := append(disabled.openWalls(disabled.asFlag, none), gateway.openWalls(gateway.asFlag, none)...)
 		for _, wall := range append(gateway.walls(), [2]string{"hooks"}) {
@@ -295,8 +324,15 @@ func TestEveryKindOfAdviceCuresAndOpensNothingElse(t *testing.T) {
 		}
 	})
 	for _, c := range adviceCases(number) {
+		if c.inWords != nil {
+			t.Run(c.name+" in words", func(t *testing.T) {
+				r := newAdviceRig(t, c, servers)
+				r.follow(c, r.asFlag, func(d sandbox.Denial) bool { return d.Flag == nil && strings.Contains(d.Detail, c.inWords[0]) })
+			})
+			continue
+		}
 		t.Run(c.name+" as an option", func(t *testing.T) {
-			r, want := newAdviceRig(t, c, port, otherPort), c.want
+			r, want := newAdviceRig(t, c, servers), c.want
 			want.Name = r.expand(want.Name)
 			r.follow(c, r.asOption, func(d sandbox.Denial) bool { return d.Option == want.Go() })
 		})
@@ -304,7 +340,7 @@ func TestEveryKindOfAdviceCuresAndOpensNothingElse(t *testing.T) {
 			continue
 		}
 		t.Run(c.name+" as a flag", func(t *testing.T) {
-			r, want := newAdviceRig(t, c, port, otherPort), c.want
+			r, want := newAdviceRig(t, c, servers), c.want
 			want.Name = r.expand(want.Name)
 			r.follow(c, r.asFlag, func(d sandbox.Denial) bool { return slices.Equal(d.Flag, want.Flag()) })
 		})

@@ -30,6 +30,7 @@ var advisedNames = map[string]reflect.Value{
 	"namespaces.TempSize":     reflect.ValueOf(namespaces.TempSize),
 	"cgroup.Limits":           reflect.ValueOf(cgroup.Limits{}),
 	"egress.Policy":           reflect.ValueOf(egress.Policy{}),
+	"[]egress.Secret":         reflect.ValueOf([]egress.Secret{}),
 	"[]string":                reflect.ValueOf([]string{}),
 	"[]int":                   reflect.ValueOf([]int{}),
 }
@@ -63,16 +64,7 @@ func evalExpr(t *testing.T, expr ast.Expr) reflect.Value {
 		}
 		return function.Call(args)[0]
 	case *ast.CompositeLit:
-		v := reflect.New(evalExpr(t, e.Type).Type()).Elem()
-		for _, element := range e.Elts {
-			if pair, ok := element.(*ast.KeyValueExpr); ok {
-				field := v.FieldByName(types.ExprString(pair.Key))
-				field.Set(evalExpr(t, pair.Value).Convert(field.Type()))
-			} else {
-				v.Set(reflect.Append(v, evalExpr(t, element)))
-			}
-		}
-		return v
+		return evalComposite(t, e, evalExpr(t, e.Type).Type())
 	}
 	literal, err := types.Eval(token.NewFileSet(), nil, token.NoPos, source)
 	if err != nil {
@@ -83,4 +75,20 @@ func evalExpr(t *testing.T, expr ast.Expr) reflect.Value {
 	}
 	n, _ := constant.Int64Val(literal.Value)
 	return reflect.ValueOf(int(n))
+}
+
+func evalComposite(t *testing.T, literal *ast.CompositeLit, of reflect.Type) reflect.Value {
+	v := reflect.New(of).Elem()
+	for _, element := range literal.Elts {
+		switch e := element.(type) {
+		case *ast.KeyValueExpr:
+			field := v.FieldByName(types.ExprString(e.Key))
+			field.Set(evalExpr(t, e.Value).Convert(field.Type()))
+		case *ast.CompositeLit: // its type is left out
+			v.Set(reflect.Append(v, evalComposite(t, e, of.Elem())))
+		default:
+			v.Set(reflect.Append(v, evalExpr(t, e)))
+		}
+	}
+	return v
 }
