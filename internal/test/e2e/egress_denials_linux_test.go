@@ -44,6 +44,7 @@ func TestEgressDenialsSpareOtherCommands(t *testing.T) {
 }
 
 func TestEgressAdviceForASecretsParameter(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Program(t, "curl")
 	w, seen := egressWorld(t), new(egressLog)
 	port := w.HTTPS(seen)
