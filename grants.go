@@ -85,11 +85,15 @@ func grantPaths(name spec.Option, access spec.Access, paths []string) Option {
 	})
 }
 
-// WithToolchains gives commands the caller's language toolchains (Go, rustup, pyenv,
-// uv, nvm, and others found on PATH). The toolchains are read-only and their caches
-// are copy-on-write. It also passes the variables that locate them, and git's user
-// name and email, but no credential files. It has no effect with an image or a
-// microVM, which has its own toolchains. It is off by default.
+// WithToolchains makes each program on the caller's PATH the same program inside, with
+// its symlinks, shims, interpreter, libraries and installation, and the variables that
+// locate them. Those are read-only, and the caches of package managers are
+// copy-on-write. The caller's settings for git and package managers carry over.
+// Credentials are left out of all of it. A program that cannot be followed causes a
+// warning in [Report].
+//
+// It has no effect with an image or a microVM, which has its own toolchains. It is off
+// by default.
 func WithToolchains() Option {
 	return func(c *config) error {
 		c.Toolchains = true

@@ -31,6 +31,9 @@ type Policy struct {
 	// Whether the caller's language toolchains are visible. The default is true for
 	// the sandbox command, and false for a Go program.
 	Toolchains *bool `toml:"toolchains"`
+	// Discard the toolchain caches that earlier runs of the sandbox command filled in this
+	// workspace, and keep none. A Go program never keeps any.
+	FreshCaches bool `toml:"fresh_caches"`
 	// Report the paths that a command wanted and the policy withheld.
 	Explain bool `toml:"explain"`
 	// Layers to switch off.

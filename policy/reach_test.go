@@ -13,6 +13,7 @@ import (
 // withoutOption are the keys that no option stands for.
 var withoutOption = []string{
 	"version",         // describes the file
+	"fresh_caches",    // belongs to the sandbox command
 	"limits.grace",    // belongs to a Cmd
 	"workspace.merge", // belongs to an Apply
 }

@@ -107,6 +107,7 @@ func (f *policyFlags) declareFiles() {
 	f.toggle("commits", "let git write, and bring back commits but never hooks or configuration", store(&w.Commits))
 	f.toggle("merge", "when applying changes, merge them with your edits to other lines", store(&w.Merge))
 	f.toggle("no-toolchains", "leave out your language toolchains and their caches", func(on bool) { p.Toolchains = new(!on) })
+	f.toggle("fresh-caches", "discard the caches that earlier runs filled in this workspace, and keep none", store(&p.FreshCaches))
 	f.value("env,e", "set an environment variable, or pass on yours: `KEY[=VALUE]`", add(&p.Env))
 	f.value("user", "run as the user `NAME[:GROUP]` inside the sandbox", text(&p.User))
 	f.value("image", "run in an image: `REF|DIR|TAR`", text(&p.Image.Ref))

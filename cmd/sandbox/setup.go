@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -109,7 +110,7 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 	}
 	making := context.Background()
 	if f.commandNext {
-		making = spec.WithCommandNext(making)
+		making = spec.WithCaches(spec.WithCommandNext(making), f.caches(p))
 	}
 	sb, err := sandbox.NewContext(making, append(watchHosts(p), opts...)...)
 	if err != nil {
@@ -131,6 +132,15 @@ func (f *sandboxFlags) newSandbox(ctx context.Context, p *policy.Policy) (*sandb
 		f.warn("running unconfined: no isolation layer is in force")
 	}
 	return sb, nil
+}
+
+// caches says where `sandbox run` keeps its toolchain caches. Without a cache directory it keeps none.
+func (f *sandboxFlags) caches(p *policy.Policy) spec.Caches {
+	dir, err := os.UserCacheDir()
+	if err != nil || !filepath.IsAbs(dir) {
+		return spec.Caches{}
+	}
+	return spec.Caches{Base: filepath.Join(dir, "sandbox", "workspaces"), Discard: p.FreshCaches, HomeLasts: f.review.lasting != nil}
 }
 
 // watchHosts gives --explain an egress gateway that refuses everything, because only

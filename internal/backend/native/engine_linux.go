@@ -77,6 +77,7 @@ type compiled struct {
 
 // New decides which layers hold, compiles the policy, and shows that it works on this host.
 func New(ctx context.Context, c Config) (*Engine, error) {
+	c.Local.Caches, c.Local.Online = spec.CachesOf(ctx), c.Spec.HostNetwork || c.Spec.Disabled || c.Egress != nil
 	e := newEngine(c)
 	if err := e.init(ctx); err != nil {
 		return nil, errors.Join(err, e.Close())

@@ -133,7 +133,7 @@ func (s *session) reachable() landlock.Files {
 // finishOpening makes a prepared sandbox ready for its first command.
 func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir string) error {
 	e := s.e
-	s.files.Lasts = !s.once
+	s.files.Lasts, s.files.Warm = !s.once, true
 	s.files.Idle = func() bool { return !s.hasProcesses(context.Background()) }
 	if !s.sealQueued() {
 		if err := s.seal(ctx, opened); err != nil {
@@ -144,7 +144,7 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 		return err
 	}
 	s.brokerSockets()
-	s.env = spec.MergeEnv(s.files.SettingsEnv(), e.env, e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
+	s.env = spec.MergeEnv(s.files.SettingsEnv(), e.env, s.files.ToolEnv(), e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
 	s.workdir = s.files.Workdir(dir)
 	if !s.once {
 		if err := s.files.MarkBaseline(); err != nil {

@@ -21,6 +21,8 @@ type Files struct {
 	*Work
 	// Lasts says that the sandbox is for more than one command. Set it before Look.
 	Lasts bool
+	// Warm says that the sandbox is for commands, and so gets the lasting caches. Set it before Look.
+	Warm bool
 	// Idle reports whether no process is running. Set it before the first command.
 	Idle func() bool
 
@@ -86,7 +88,7 @@ func (f *Files) Look(ctx context.Context, s *spec.Spec) error {
 	if f.tree == nil {
 		return nil
 	}
-	f.tree.State, f.tree.Lasts = f.State, f.Lasts
+	f.tree.State, f.tree.Lasts, f.tree.Caches = f.State, f.Lasts, f.warmUppers()
 	if f.root.config.Image != nil {
 		if err := f.trustInImage(); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/truststore"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/warm"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -50,6 +51,7 @@ type Root struct {
 	config Config
 	view   *view.Policy
 	mounts *mounts.Host // nil without a mount namespace
+	caches *warm.Caches // nil unless they last
 
 	hostTrust []truststore.File // empty with an image
 
@@ -77,7 +79,7 @@ func New(c Config) *Root {
 			TempSize: cmp.Or(c.Spec.Namespaces.TempSize, c.Spec.DiskLimit),
 		}
 	}
-	v.WritesCache = r.writesCache
+	v.WritesCache, v.OwnCaches, v.Unconfined = r.writesCache, r.openCaches(), !c.Mounts && !c.Landlock
 	r.view = view.New(v)
 	if c.Roots != nil && c.Image == nil {
 		r.trustOnHost()
@@ -160,13 +162,17 @@ func (r *Root) Env(seen *view.View, user string, f spec.InForce) []string {
 	default:
 		env[0] = "PATH=" + seen.Path()
 	}
-	return spec.MergeEnv(env, r.view.Env())
+	return env
 }
 
 // Close frees what the root holds.
 func (r *Root) Close() {
 	if r.mounts != nil {
 		r.mounts.Close()
+	}
+	if r.caches != nil {
+		r.caches.Close()
+		r.caches = nil
 	}
 }
 

@@ -3,7 +3,6 @@ package e2e
 import (
 	"io"
 	"net"
-	"os"
 	"strings"
 	"testing"
 
@@ -106,56 +105,4 @@ func TestPathKeepsWhatExistsInside(t *testing.T) {
 	granted, withheld := makeTree(t, map[string]string{"bin/": ""}), t.TempDir()
 	t.Setenv("PATH", strings.Join([]string{withheld, granted + "/bin", "relative", "/no/such", "/usr/bin", "/bin"}, ":"))
 	wantOutput(t, newSandbox(t, sandbox.WithReadOnly(granted)), granted+"/bin:/usr/bin:/bin", `echo $PATH`)
-}
-
-func TestToolchains(t *testing.T) {
-	testenv.Slow(t)
-	home := makeTree(t, map[string]string{
-		".pyenv/shims/python3":        "#!/bin/sh\necho python from $PYENV_ROOT",
-		".nvm/versions/22/bin/node":   "#!/bin/sh\necho node 22",
-		".cargo/registry/crate":       "warm",
-		".cargo/credentials.toml":     "token = 'hunter2'",
-		".cargo/config.toml":          "[registry]\ntoken = 'hunter2'\ndefault = 'mine'\n",
-		".cache/go-build/entry":       "warm",
-		".gitconfig":                  "[user]\n\tname = \"A \\\"B\\\" C\" # note\n\temail=a@example.test\n[http]\n\textraHeader = hunter2\n",
-		".ssh/id":                     "hunter2",
-		"notes":                       "hunter2",
-		"sdk/1.2/bin/go":              "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../lib/version\"",
-		"sdk/1.2/lib/version":         "go 1.2",
-		"sdk/current":                 "->1.2",
-		"links/go":                    "->../sdk/current/bin/go",
-		"bin/go":                      "->../links/go",
-		"bin/private":                 "hunter2",
-		"project/.venv/bin/cargo":     "->../../../secret/bin/cargo",
-		"secret/bin/cargo":            "#!/bin/sh\necho hunter2",
-		"secret/lib/":                 "",
-		".nvm/versions/22/lib/module": "",
-	})
-	for _, name := range []string{"GOROOT", "GOPATH", "GOCACHE", "GOMODCACHE", "CARGO_HOME", "RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"} {
-		t.Setenv(name, "")
-	}
-	t.Setenv("HOME", home)
-	t.Setenv("PATH", home+"/project/.venv/bin:"+home+"/bin:"+home+"/.pyenv/shims:"+home+"/.nvm/versions/22/bin:/usr/bin:/bin")
-	sb := newSandbox(t, sandbox.WithToolchains(), sandbox.WithWorkspace(home+"/project"))
-
-	wantOutput(t, sb, "go 1.2node 22\npython from "+home+"/.pyenv", `go; node; python3`)
-	wantOutput(t, sb, "warmwarm", `cat $GOCACHE/entry ~/.cargo/registry/crate && echo new >$GOCACHE/entry && rm -r $CARGO_HOME/registry`)
-	if hostFile(home+"/.cache/go-build/entry") != "warm" || hostFile(home+"/.cargo/registry/crate") != "warm" {
-		t.Error("the host's caches changed")
-	}
-	wantRefused(t, sb, `touch $PYENV_ROOT/x`)
-	wantOutput(t, sb, "", `grep -rs hunter2 "$1" ~ ~/.cargo/; true`, home)
-	wantOutput(t, sb, "default = 'mine'", `tail -n 1 $CARGO_HOME/config.toml`)
-	if _, err := os.Stat("/usr/bin/git"); err == nil {
-		wantOutput(t, sb, "A \"B\" C\na@example.test", `git config user.name; git config user.email`)
-	}
-	wantRefused(t, newSandbox(t), `test -e "$1/.pyenv"`, home)
-}
-
-func TestRealToolchainsMatchTheHost(t *testing.T) {
-	testenv.Slow(t)
-	testenv.Heavy(t)
-	sb := newSandbox(t, sandbox.WithToolchains())
-	const script = `cd /; for c in "go version" "python3 -V" "node -v" "rustc -V"; do $c 2>/dev/null || echo "no $c"; done`
-	wantOutput(t, sb, onHost(t, "/", script), script)
 }

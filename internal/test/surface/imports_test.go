@@ -31,6 +31,7 @@ var rootModules = []string{
 	"golang.org/x/sys",
 	"golang.org/x/text",
 	"kernel.org/pub/linux/libs/security/libcap/psx",
+	"mvdan.cc/sh/v3",
 }
 
 func TestRootImports(t *testing.T) {

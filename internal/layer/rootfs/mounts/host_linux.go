@@ -85,7 +85,7 @@ func (h *Host) setFlags(ctx context.Context, tree int, n *view.Node) error {
 	// it and the original until it is made private.
 	const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 	attr := unix.MountAttr{Attr_set: flagsOf(n), Propagation: unix.MS_PRIVATE}
-	if n.Kind != view.System {
+	if n.Kind != view.System && !n.Public {
 		userns, err := h.idmap(ctx, n)
 		if err != nil {
 			return err

@@ -25,6 +25,8 @@ import (
 type Layers struct {
 	// Live holds the upper directories, or is empty if the state directory does.
 	Live string
+	// Caches holds the upper directories of toolchain caches, or is empty if the state directory does.
+	Caches string
 	// Frozen holds the layers of earlier checkpoints, top first.
 	Frozen []string
 	// Shield says that the state directory has a layer, ShieldName, to lay directly over the
@@ -75,8 +77,11 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 		// if the overlay fails, commands still have a read-only cache.
 		p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
 		bind(p, "mount "+n.Source, lower, at)
-		name := fmt.Sprintf("cache-%.8x", sha256.Sum256([]byte(n.Path)))
-		t.mountLayers(ctx, p, n, t.State, name, []string{lower}, at).Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
+		dir := t.State
+		if n.Cache != "" {
+			dir = cmp.Or(t.Caches, dir)
+		}
+		t.mountLayers(ctx, p, n, dir, CacheName(n), []string{lower}, at).Tolerate(unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EOPNOTSUPP)
 		return
 	}
 	name, lowers := state.GitUpper, []string{lower}
@@ -95,6 +100,9 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 		p.Return(plan.C)
 	}
 }
+
+// CacheName is the name of the upper directory of a toolchain's overlay.
+func CacheName(n *view.Node) string { return fmt.Sprintf("cache-%.8x", sha256.Sum256([]byte(n.Path))) }
 
 // mountWork mounts an overlay that checkpoints hold, with their layers over lowers.
 func (t *Tree) mountWork(ctx context.Context, p *plan.Plan, n *view.Node, name string, lowers []string, at string) {

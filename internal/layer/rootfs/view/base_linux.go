@@ -6,16 +6,13 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
-
-// DefaultPath is PATH when nothing else gives one.
-const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // DefaultWorkspace is where the workspace goes when it is not at its host path.
 const DefaultWorkspace = "/workspace"
@@ -74,6 +71,10 @@ type Config struct {
 	// commands could then write to one.
 	Overlays    bool
 	WritesCache func(*Node) bool
+	// OwnCaches is a host directory in which commands keep caches for later runs, or empty.
+	OwnCaches string
+	// Unconfined says that commands see all of the host's files, whatever the view has.
+	Unconfined bool
 	// NoUppers makes a copy-on-write workspace a copy, as it is without mounts.
 	NoUppers bool
 	// Image is the host directory of the root's lower layer, or empty.
@@ -91,7 +92,7 @@ type Policy struct {
 
 	base       Nodes
 	homes      []string // the caller's
-	toolchains *toolchains
+	toolchains *toolchain.Found
 	envFiles   *envFileCache
 }
 
@@ -181,43 +182,4 @@ func (p *Policy) Base() []*Node { return p.base.Sorted() }
 // Fixed reports whether Base is the whole view.
 func (p *Policy) Fixed() bool {
 	return p.Spec.Workspace == nil && len(p.Spec.Grants) == 0 && p.toolchains == nil
-}
-
-// Env returns the variables that locate toolchains.
-func (p *Policy) Env() []string {
-	if p.toolchains == nil {
-		return nil
-	}
-	return p.toolchains.env
-}
-
-// Path returns those entries of the caller's PATH that exist in the view. An entry that gets
-// there through a symlink which the view lacks, as a user's Nix profile does, gives way to its target.
-func (v *View) Path() string {
-	parents := map[string]bool{}
-	for name, n := range v.all {
-		if n.Kind == Symlink || n.Kind == Bind {
-			parents[path.Dir(name)] = true
-		}
-	}
-	var kept []string
-	for entry := range strings.SplitSeq(os.Getenv("PATH"), ":") {
-		if !path.IsAbs(entry) {
-			continue
-		}
-		f, err := resolve(entry)
-		if err != nil || !f.info.IsDir() || !v.shows(f.path) && !parents[f.path] {
-			continue
-		}
-		if slices.ContainsFunc(f.links, func(l *Node) bool { return !v.shows(l.Path) && v.all[l.Path] == nil }) {
-			entry = f.path
-		}
-		if !slices.Contains(kept, entry) {
-			kept = append(kept, entry)
-		}
-	}
-	if len(kept) == 0 {
-		return DefaultPath
-	}
-	return strings.Join(kept, ":")
 }

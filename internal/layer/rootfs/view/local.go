@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Local is the part of a policy that is resolved on the caller's host. It is not in the
@@ -19,6 +20,10 @@ type Local struct {
 	SecretVariables []string
 	// OwnTrust says that the egress gateway gives commands its own trust stores.
 	OwnTrust bool
+	// Caches says whether toolchain caches outlast the process.
+	Caches spec.Caches
+	// Online says that commands have a network, whole or under an egress policy.
+	Online bool
 	// Warn, if not nil, is called when the view differs from what the caller would
 	// expect. Every Look repeats its warnings.
 	Warn func(text string)

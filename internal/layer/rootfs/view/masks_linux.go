@@ -143,8 +143,8 @@ func (b *builder) maskCredentials() error {
 		}
 	}
 	if b.toolchains != nil {
-		paths = append(paths, b.toolchains.credentials...)
-		for _, p := range b.toolchains.settings {
+		paths = append(paths, b.toolchains.Secrets...)
+		for _, p := range b.toolchains.Settings {
 			b.scrub(p)
 		}
 	}

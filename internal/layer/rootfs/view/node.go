@@ -78,6 +78,10 @@ type Node struct {
 	UnlessTracked bool
 	// Scratch marks a directory that only WithHostScratch grants.
 	Scratch bool
+	// Cache names the toolchain's cache that the node holds, or is empty.
+	Cache string
+	// Public says that a root caller's commands get only the rights that every user has.
+	Public bool
 	// ToGrant says that a Symlink leads to a path that the caller granted.
 	ToGrant bool
 }

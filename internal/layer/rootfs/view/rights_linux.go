@@ -57,7 +57,7 @@ func (b *builder) noteLocked(err error) {
 // grant. right is the permission's bit for "others": 4 to read, 1 to search.
 func mayUse(grant *Node, info fs.FileInfo, right fs.FileMode) bool {
 	st := info.Sys().(*syscall.Stat_t)
-	switch mapped := grant.Kind != System; {
+	switch mapped := grant.Kind != System && !grant.Public; {
 	case mapped && st.Uid == grant.UID:
 		return true
 	case mapped && st.Gid == grant.GID:

@@ -1,188 +1,193 @@
 package view
 
 import (
-	"cmp"
+	"maps"
 	"os"
 	"path"
 	"slices"
-	"strings"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
+	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// toolchains is what WithToolchains found on the host.
-type toolchains struct {
-	toolDirs    []toolDir
-	env         []string
-	credentials []string
-	settings    []string
+// toolState is what one Look has decided about the toolchains.
+type toolState struct {
+	toolEnv   []string
+	toolLinks map[string]string // as toolchain.Found.HomeLinks, with the caches
+	cold      []toolchain.Cache // those that commands do not get from the host
+	split     []string          // the directories that grantAroundMasks has replaced
+	pnpmStore string
 }
 
-type toolDir struct {
-	path  string
-	cache bool
-	// through is the program on PATH that led to the directory, possibly by symlinks.
-	through string
-}
-
-// programs are looked for along PATH, to find toolchains in unusual places.
-var programs = []string{
-	"go", "gofmt", "cargo", "rustc", "python", "python3", "pip", "uv", "uvx", "node", "npm", "npx", "pnpm", "yarn",
-	"bun", "deno", "java", "javac", "mvn", "gradle", "ruby", "zig", "dotnet", "clang", "gcc", "cmake",
-}
-
-func (p *Policy) findToolchains() *toolchains {
-	t := &toolchains{}
-	home := p.CallerHome()
-	inHome := func(rest string) string {
-		if home == "" {
-			return ""
-		}
-		return home + rest
+func (p *Policy) findToolchains() *toolchain.Found {
+	c := toolchain.Config{Homes: p.homes, IsCredential: p.IsCredential}
+	for _, n := range system() {
+		c.System = append(c.System, n.Path)
 	}
-	cacheHome := cmp.Or(os.Getenv("XDG_CACHE_HOME"), inHome("/.cache"))
-	dataHome := cmp.Or(os.Getenv("XDG_DATA_HOME"), inHome("/.local/share"))
-	goPath, _, _ := strings.Cut(cmp.Or(os.Getenv("GOPATH"), inHome("/go")), ":")
-
-	// add grants the directory that a variable names, or else its usual location. It
-	// also sets the variable, because a tool's default depends on HOME, which differs in
-	// the sandbox. It leaves out a cache that commands could not write to.
-	add := func(variable, usual string, cache bool) string {
-		dir := path.Clean(cmp.Or(os.Getenv(variable), usual))
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() || !path.IsAbs(dir) || p.tooWide(dir) || cache && !p.canCache(dir) {
-			return ""
-		}
-		t.toolDirs = append(t.toolDirs, toolDir{path: dir, cache: cache})
-		if variable != "" {
-			t.env = append(t.env, variable+"="+dir)
-		}
-		return dir
+	if w := p.Spec.Workspace; w != nil {
+		f, _ := resolve(w.Dir)
+		c.Workspace, c.Untrusted = f.path, []string{f.path}
 	}
-	add("GOROOT", "", false)
-	add("GOBIN", "", false)
-	add("", goPath+"/bin", false)
-	add("RUSTUP_HOME", inHome("/.rustup"), false)
-	// pyenv rewrites its shims after each pip install, which fails if it cannot.
-	if dir := add("PYENV_ROOT", inHome("/.pyenv"), false); dir != "" {
-		add("", dir+"/shims", true)
-	}
-	add("NVM_DIR", inHome("/.nvm"), false)
-	add("JAVA_HOME", "", false)
-	add("UV_PYTHON_INSTALL_DIR", dataHome+"/uv/python", false)
-	add("UV_TOOL_DIR", dataHome+"/uv/tools", false)
-	add("", inHome("/.local/bin"), false)
-	// Go can read a module cache that it cannot write to. The other caches are of
-	// no use read-only.
-	modules := add("GOMODCACHE", goPath+"/pkg/mod", true)
-	if modules == "" {
-		modules = add("GOMODCACHE", goPath+"/pkg/mod", false)
-	}
-	if modules != "" {
-		t.credentials = append(t.credentials, modules+"/cache/vcs") // clones, whose URLs may hold tokens
-	}
-	add("GOCACHE", cacheHome+"/go-build", true)
-	add("UV_CACHE_DIR", cacheHome+"/uv", true)
-	add("PIP_CACHE_DIR", cacheHome+"/pip", true)
-	if dir := add("npm_config_cache", inHome("/.npm"), true); dir != "" {
-		t.credentials = append(t.credentials, dir+"/_logs")
-	}
-	if dir := add("CARGO_HOME", inHome("/.cargo"), true); dir != "" {
-		t.credentials = append(t.credentials, dir+"/credentials", dir+"/credentials.toml")
-		t.settings = append(t.settings, dir+"/config", dir+"/config.toml")
-	} else {
-		add("", cmp.Or(os.Getenv("CARGO_HOME"), inHome("/.cargo"))+"/bin", false)
-	}
-	for _, variable := range []string{"GOTOOLCHAIN", "RUSTUP_TOOLCHAIN", "PYENV_VERSION"} {
-		if value, ok := os.LookupEnv(variable); ok {
-			t.env = append(t.env, variable+"="+value)
+	for _, g := range slices.Concat(p.Spec.Grants, p.Spec.Landlock.Paths) {
+		if g.Access == spec.ReadWrite {
+			f, _ := resolve(g.Path)
+			c.Untrusted = append(c.Untrusted, f.path)
 		}
 	}
-	t.toolDirs = append(t.toolDirs, p.findPrograms()...)
-	return t
-}
-
-// canCache reports whether dir can be a copy-on-write cache.
-func (p *Policy) canCache(dir string) bool {
-	if !p.Overlays || p.WritesCache == nil {
-		return p.Overlays
+	if p.Scratch {
+		c.Untrusted = append(c.Untrusted, ScratchDirs()...)
 	}
-	f, err := resolve(dir)
-	if err != nil {
-		return false
-	}
-	n := f.node(Overlay)
-	n.Writable = true
-	return p.WritesCache(n)
+	return toolchain.Find(c)
 }
 
-// tooWide reports whether granting dir would expose much more than a toolchain.
-func (p *Policy) tooWide(dir string) bool {
-	return slices.Contains([]string{"/", "/opt", "/var", "/srv", "/mnt", "/tmp", "/home", "/run"}, dir) ||
-		slices.ContainsFunc(p.homes, func(home string) bool { return pathname.Within(home, dir) || dir == home+"/.local" })
-}
-
-func (p *Policy) findPrograms() []toolDir {
-	var toolDirs []toolDir
-	dirs := strings.Split(os.Getenv("PATH"), ":")
-	for _, name := range programs {
-		for _, dir := range dirs {
-			program := dir + "/" + name
-			if info, err := os.Stat(program); err != nil || !info.Mode().IsRegular() || !path.IsAbs(dir) {
-				continue
-			}
-			if f, err := resolve(program); err == nil {
-				// A program in "bin" needs the libraries beside that directory.
-				prefix := f.path
-				if bin := path.Dir(f.path); path.Base(bin) == "bin" && isToolPrefix(path.Dir(bin)) && !p.tooWide(path.Dir(bin)) {
-					prefix = path.Dir(bin)
-				}
-				toolDirs = append(toolDirs, toolDir{path: prefix, through: program})
-			}
-			break
-		}
-	}
-	return toolDirs
-}
-
-// isToolPrefix tells an installation from a project that merely has a bin directory.
-func isToolPrefix(dir string) bool {
-	return slices.ContainsFunc([]string{"lib", "libexec", "pkg", "share"}, func(name string) bool {
-		_, err := os.Stat(dir + "/" + name)
-		return err == nil
-	})
-}
-
-// addToolchains adds the toolchain directories. It never overrides a grant, and follows
-// no symlink that a command could have created, as in a workspace's own virtual
-// environment on PATH.
+// addToolchains adds what the programs on PATH need. It never overrides a grant.
 func (b *builder) addToolchains() {
 	if b.toolchains == nil {
 		return
 	}
-	for _, t := range b.toolchains.toolDirs {
-		f, err := resolve(t.path)
-		if err != nil {
-			continue
+	b.toolLinks = maps.Clone(b.toolchains.HomeLinks)
+	for _, name := range slices.Sorted(maps.Keys(b.toolchains.Links)) {
+		if !b.inHostile(name) && b.hidden.Cover(name) == nil {
+			b.links = append(b.links, &Node{Path: name, Kind: Symlink, Source: b.toolchains.Links[name]})
 		}
-		if t.through != "" {
-			program, err := resolve(t.through)
-			if err != nil || !pathname.Within(program.path, f.path) {
+	}
+	b.addCaches()
+	for _, place := range b.toolchains.Places {
+		f, ok := b.toolPath(place.Path)
+		switch above := b.nodes.Cover(f.path); {
+		case !ok:
+		case place.Rewritten && !b.granted.has(f.path) && b.canOverlay(f):
+			b.addTool(f, Overlay)
+		case above == nil || !above.Shows():
+			b.addTool(f, Bind)
+		}
+	}
+}
+
+// has reports whether a node is at p, whatever its key.
+func (ns Nodes) has(p string) bool {
+	for _, n := range ns {
+		if n.Path == p {
+			return true
+		}
+	}
+	return false
+}
+
+// toolPath resolves a path of a toolchain, and reports whether it may be shown. The host's files
+// may have changed since they were found.
+func (b *builder) toolPath(name string) (found, bool) {
+	f, err := resolve(name)
+	return f, err == nil && b.planted(f.links) == nil && !b.inHostile(f.path) && b.hidden.Cover(f.path) == nil
+}
+
+func (b *builder) addTool(f found, kind Kind) *Node {
+	n := f.node(kind)
+	n.Optional, n.Writable = true, kind == Overlay
+	// A service in /opt may keep its keys beside its programs.
+	inHome := slices.ContainsFunc(b.homes, func(home string) bool { return pathname.Within(n.Path, home) })
+	n.Public = b.RootCaller && kind == Bind && n.UID == 0 && n.Mode&0o005 == 0o005 && !inHome
+	b.nodes[n.Path] = n
+	return n
+}
+
+// canOverlay reports whether commands could write to an overlay of a directory.
+func (p *Policy) canOverlay(f found) bool { return p.Overlays && p.canWrite(f, Overlay) }
+
+func (p *Policy) canWrite(f found, kind Kind) bool {
+	n := f.node(kind)
+	n.Writable = true
+	return p.WritesCache == nil || p.WritesCache(n)
+}
+
+// grantAroundMasks is for a sandbox without mounts, where nothing can be masked. It replaces each
+// toolchain that holds a credential with the entries beside that credential.
+func (b *builder) grantAroundMasks() {
+	if b.Mounts {
+		return
+	}
+	for _, mask := range b.hidden.Sorted() {
+		for {
+			n := b.nodes.Cover(mask.Path)
+			if n == nil || n.Kind != Bind || !n.Optional || n.Writable {
+				break
+			}
+			delete(b.nodes, n.Path)
+			if n.Path == mask.Path {
 				continue
 			}
-			f.links = program.links
+			b.split = append(b.split, n.Path)
+			entries, _ := os.ReadDir(n.Path)
+			for _, e := range entries {
+				f, err := resolve(n.Path + "/" + e.Name())
+				if err == nil && len(f.links) == 0 && b.nodes[f.path] == nil {
+					b.addTool(f, Bind)
+				}
+			}
 		}
-		if b.planted(f.links) != nil || b.inHostile(f.path) || b.hidden.Cover(f.path) != nil {
+	}
+}
+
+// addToFreeHome adds a node beneath the private home, unless another is in its way.
+func (b *builder) addToFreeHome(name string, n Node) bool {
+	n.Path = b.Home + "/" + name
+	if above := b.nodes.Cover(n.Path); above != nil && above.Kind != Private {
+		return false
+	}
+	for other := range b.nodes {
+		if pathname.Within(other, n.Path) {
+			return false
+		}
+	}
+	b.nodes[n.Path] = &n
+	return true
+}
+
+// addToolsToHome gives the private home what programs look for beneath HOME. Call it after
+// addHomeLinks, so that the caller's grants come first.
+func (b *builder) addToolsToHome(v *View) {
+	if b.toolchains == nil {
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.toolLinks)) {
+		if target := b.toolLinks[name]; b.visible(target) || slices.Contains(b.split, target) {
+			b.addToFreeHome(name, Node{Kind: Symlink, Source: target})
+		}
+	}
+	for name, content := range b.toolchains.HomeFiles {
+		b.addToFreeHome(name, Node{Kind: File, Mode: 0o644, Content: content})
+	}
+	b.addSelectors(v)
+}
+
+// addSelectors adds the files outside the workspace that select a toolchain's version.
+func (b *builder) addSelectors(v *View) {
+	for _, s := range b.toolchains.Selectors {
+		f, ok := b.toolPath(s.Source)
+		if !ok {
 			continue
 		}
-		b.links = append(b.links, f.links...)
-		if n := b.nodes.Cover(f.path); n != nil && n.Shows() && (!t.cache || n.Path == f.path) {
-			continue
+		n := Node{Path: s.Path, Kind: File, Mode: 0o644, Content: s.Content}
+		if at := b.workspaceAt(); at != "" && s.Dir != "" {
+			rest, _ := pathname.Cut(s.Path, s.Dir)
+			n.Path = path.Join(path.Dir(at), rest)
 		}
-		n := f.node(Bind)
-		n.Optional = true
-		if t.cache {
-			n.Kind, n.Writable = Overlay, true
+		above := b.nodes.Cover(n.Path)
+		switch {
+		case s.InHome != "":
+			b.addToFreeHome(s.InHome, n)
+		case above != nil && above.Kind != Private:
+		case b.Mounts:
+			b.nodes[n.Path] = &n
+		case s.Whole:
+			b.addTool(f, Bind)
+		case slices.ContainsFunc(b.toolchains.Selectors, func(o toolchain.Selector) bool { return o.InHome != "" && o.Source == s.Source }):
+			// mise would stop at a file that it cannot read, although it has the copy in the home.
+			const ignored = "MISE_IGNORED_CONFIG_PATHS"
+			v.tools.locations[ignored] = append(v.tools.locations[ignored], s.Path)
+		default:
+			b.warnOf([]string{s.Path}, "without namespaces, commands cannot read %s, which selects versions but has other settings too")
 		}
-		b.nodes[n.Path] = n
 	}
 }

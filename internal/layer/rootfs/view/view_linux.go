@@ -46,6 +46,7 @@ type View struct {
 	hidden       Nodes
 	patterns     []glob.Pattern
 	unmasked     map[string]bool
+	tools        tools
 }
 
 // shows reports whether the host's p is visible at its own path.
@@ -87,6 +88,8 @@ type builder struct {
 	gitDirs      []string          // those that protectGit has found
 	settings     *settings.Carried // nil without toolchains
 
+	toolState
+
 	// Untrusted files decide how much work a Look does, so that work is bounded.
 	bytesRead                      int
 	gitWork, ruleWork, substitutes gitdata.Budget
@@ -126,6 +129,8 @@ func (p *Policy) Look() (*View, error) {
 	b.overlayLFS()
 	b.fitMasksToGit(v)
 	b.addGitSettings(v)
+	b.grantAroundMasks()
+	b.locateTools(v)
 	if err := b.addMasks(v); err != nil {
 		return nil, err
 	}
@@ -137,7 +142,10 @@ func (p *Policy) Look() (*View, error) {
 	b.pin()
 	b.moveWorkspace()
 	b.addHomeLinks()
+	b.addToolsToHome(v)
 	b.addSettings()
+	b.addOwnCaches()
+	b.tellPnpm()
 	if p.Image != "" {
 		if err := b.fitImage(); err != nil {
 			return nil, err
@@ -420,13 +428,6 @@ func (b *builder) addHomeLinks() {
 	for _, g := range b.Spec.Grants {
 		if g.Access != spec.Hidden {
 			paths = append(paths, g.Path)
-		}
-	}
-	if b.toolchains != nil {
-		for _, t := range b.toolchains.toolDirs {
-			if n := b.nodes[t.path]; n != nil && n.Kind == Overlay {
-				paths = append(paths, t.path)
-			}
 		}
 	}
 	slices.Sort(paths)

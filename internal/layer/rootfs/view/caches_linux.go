@@ -1,0 +1,170 @@
+package view
+
+import (
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
+)
+
+// ownCachesAt is where a sandbox with mounts has Config.OwnCaches.
+const ownCachesAt = "/.sandbox/caches"
+
+// addCaches shows each of the host's caches copy-on-write. It leaves the others to addOwnCaches.
+func (b *builder) addCaches() {
+	for _, c := range b.toolchains.Caches {
+		if !b.addHostCache(c) {
+			b.cold = append(b.cold, c)
+			continue
+		}
+		if c.Variable != "" {
+			b.toolEnv = append(b.toolEnv, c.Variable+"="+c.Dir)
+		}
+		f, _ := resolve(c.Dir)
+		b.toolLinks[c.Usual] = f.path
+		if c.Name == toolchain.PnpmStore {
+			b.pnpmStore = c.Dir
+		}
+	}
+}
+
+func (b *builder) addHostCache(c toolchain.Cache) bool {
+	if c.Dir == "" {
+		return false
+	}
+	f, ok := b.toolPath(c.Dir)
+	switch {
+	case b.inHostile(f.path): // commands write to it as they do outside
+		return b.planted(f.links) == nil && (c.Exists || c.Pinned || os.Getenv(c.Variable) != "")
+	case !ok || !c.Exists || b.granted.has(f.path):
+		return ok && c.Exists
+	case b.canOverlay(f):
+		b.addTool(f, Overlay).Cache = c.Name
+	case c.Use == toolchain.Reads || c.Use == toolchain.ReadsOffline && !b.Online:
+		b.addTool(f, Bind)
+	default:
+		return false
+	}
+	return true
+}
+
+// addOwnCaches gives a place to the caches that commands do not get from the host. Most stay in the
+// private home, unless they are to last. Call it once the rest of that home is known.
+func (b *builder) addOwnCaches() {
+	if b.toolchains == nil {
+		return
+	}
+	own := b.openOwnCaches()
+	if own != nil {
+		defer own.Close()
+	}
+	// provide makes a directory among the lasting ones. Commands may have left anything there.
+	provide := func(name string) bool { return own != nil && own.MkdirAll(name, 0o700) == nil }
+	at := ownCachesAt
+	if !b.Mounts {
+		at = b.OwnCaches
+	}
+	links := map[string]string{}
+	for _, c := range b.cold {
+		if c.Pinned && b.addPinnedCache(c, provide(c.Usual)) {
+			b.pnpmStore = c.Dir
+			continue
+		}
+		if c.Name == toolchain.PnpmStore {
+			b.pnpmStore = "~/" + c.Usual // or it would make a store in the workspace
+		}
+		if len(c.Lasting) == 0 {
+			links[c.Usual] = c.Usual
+		}
+		for _, name := range c.Lasting {
+			links[c.Usual+"/"+name] = c.Usual + "/" + name
+		}
+	}
+	if own == nil || b.Caches.HomeLasts {
+		return
+	}
+	f, _ := resolve(b.OwnCaches)
+	n := f.node(Bind)
+	n.Path, n.Writable, n.Optional = at, true, true
+	b.nodes[at] = n
+
+	// All of ~/.cache lasts, for the tools that nobody has listed. The host's caches are then
+	// reached by symlinks that lie in it.
+	inCache := Nodes{}
+	for name, n := range b.nodes {
+		if pathname.Within(name, b.Home+"/.cache") {
+			inCache[name] = n
+		}
+	}
+	if !slices.ContainsFunc(inCache.Sorted(), func(n *Node) bool { return n.ToGrant || n.Kind != Symlink }) && provide(".cache") {
+		for name, n := range inCache {
+			delete(b.nodes, name)
+			keepLink(own, name[len(b.Home)+1:], n.Source)
+		}
+		links[".cache"] = ".cache"
+	}
+	for _, name := range slices.Sorted(maps.Keys(links)) {
+		if _, err := own.Readlink(name); err == nil { // to a cache that the host no longer has
+			_ = own.Remove(name)
+		}
+		if provide(name) {
+			b.addToFreeHome(name, Node{Kind: Symlink, Source: at + "/" + name})
+		}
+	}
+}
+
+// keepLink makes a symlink among the lasting caches. If it fails, a tool only finds its cache cold.
+func keepLink(own *os.Root, name, target string) {
+	if old, _ := own.Readlink(name); old != target {
+		_ = own.MkdirAll(path.Dir(name), 0o700)
+		_ = own.RemoveAll(name)
+		_ = own.Symlink(target, name)
+	}
+}
+
+// openOwnCaches returns nil if the policy has none, or if commands could not write to them.
+func (b *builder) openOwnCaches() *os.Root {
+	if b.OwnCaches == "" {
+		return nil
+	}
+	if f, ok := b.toolPath(b.OwnCaches); !ok || b.Mounts && !b.canWrite(f, Bind) {
+		return nil
+	}
+	own, _ := os.OpenRoot(b.OwnCaches)
+	return own
+}
+
+// addPinnedCache makes a cache that the host lacks so far at the path where the host will have it.
+func (b *builder) addPinnedCache(c toolchain.Cache, lasts bool) bool {
+	f, _ := resolve(c.Dir)
+	if above := b.nodes.Cover(f.path); !b.Mounts || c.Dir == "" || above != nil && above.Kind != Private {
+		return false
+	}
+	n := &Node{Kind: Private, Mode: fs.ModeDir | 0o755, Cache: c.Name}
+	if lasts {
+		if own, err := resolve(b.OwnCaches + "/" + c.Usual); err == nil && len(own.links) == 0 {
+			n = own.node(Bind)
+		}
+	}
+	n.Path, n.Writable, n.Optional = f.path, true, true
+	b.nodes[n.Path] = n
+	return true
+}
+
+// tellPnpm names the store in pnpm's own settings, because npm warns of a variable for it.
+func (b *builder) tellPnpm() {
+	if b.pnpmStore == "" {
+		return
+	}
+	const name = ".config/pnpm/rc"
+	line := "store-dir=" + quote(b.pnpmStore) + "\n"
+	if n := b.nodes[b.Home+"/"+name]; n != nil && n.Kind == File {
+		n.Content = append(slices.Clip(n.Content), "\n"+line...)
+		return
+	}
+	b.addToFreeHome(name, Node{Kind: File, Mode: 0o644, Content: []byte(line)})
+}
