@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -199,6 +200,11 @@ func (d *delivery) keepLeftOut(ctx context.Context, c *rootfs.Changes) error {
 	d.leftOut, d.out.Kept = left.Len(), append(d.out.Kept, dir)
 	for _, repository := range left.Repositories {
 		say("commits and branches made inside are left out, and kept: git fetch %s '+refs/*:refs/sandbox/*'", shellWord(filepath.Join(dir, repository)))
+		// git fetch brings only the pointers.
+		if _, err := os.Stat(filepath.Join(dir, repository, "lfs", "objects")); err == nil {
+			from := url.URL{Scheme: "file", Path: filepath.ToSlash(filepath.Join(dir, repository))}
+			say("so are their files in Git LFS; after that, run: git lfs fetch --all %s", shellWord(from.String()))
+		}
 	}
 	if len(left.Hidden) > 0 {
 		say("files at hidden paths (%s) are left out, and kept in %s", changes.Some(left.Hidden), shellWord(dir))
