@@ -105,3 +105,14 @@ func TestSecondGoBuildCompilesNothing(t *testing.T) {
 func (u *user) runScript(script string, flags ...string) outcome {
 	return u.run(append([]string{"-c", script}, flags...)...)
 }
+
+// Without overlays, Maven's cache is the host's while there is no network, and else the session's own.
+func TestSessionGoesFromTheHostsCacheToItsOwn(t *testing.T) {
+	testenv.Slow(t)
+	u := cacheUser(t)
+	testbox.AddFiles(t, u.home, map[string]string{".m2/repository/jar": "host"})
+	offline := []string{"--session", "s", "--without", "namespaces"}
+	u.runScript(`cat ~/.m2/repository/jar`, offline...).want(0).prints("host")
+	u.runScript(`mkdir -p ~/.m2/repository && printf own >~/.m2/repository/jar`, append(offline, "--allow", "maven.test")...).want(0)
+	u.runScript(`cat ~/.m2/repository/jar`, offline...).want(0).prints("own")
+}

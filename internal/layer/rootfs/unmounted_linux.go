@@ -52,6 +52,13 @@ func (f *Files) MakePrivateDirs(generated map[string][]byte) error {
 			return err
 		}
 	}
+	for name, target := range f.View.Withdrawn {
+		if dir, err := t.Dir(path.Join(workcopy.Home, path.Dir(name))); err == nil {
+			if old, _ := dir.Readlink(path.Base(name)); old == target {
+				_ = dir.Remove(path.Base(name)) // the tool reports a symlink that stays
+			}
+		}
+	}
 	for _, n := range f.View.Nodes {
 		if rest, inHome := pathname.Cut(n.Path, f.Policy.Home); inHome && (n.Kind == view.File || n.Kind == view.Symlink) {
 			if err := f.makeInHome(t, workcopy.Home+rest, n); err != nil {
@@ -82,8 +89,9 @@ func (w *Work) removeTempAlias() error {
 	return state.Remove(path.Dir(w.tempAlias), ids.Map{})
 }
 
-// makeInHome leaves a generated file as commands have edited it. What is in the way of a
-// symlink is moved aside, or MendHomeLinks would write it over the grant.
+// makeInHome leaves a generated file as commands have edited it, and a cache as they have filled it.
+// What is in the way of a symlink to a grant is moved aside, or MendHomeLinks would write it over
+// the grant.
 func (f *Files) makeInHome(t *nofollow.Tree, name string, n *view.Node) error {
 	dir, err := makeDir(t, path.Dir(name))
 	if err != nil {
@@ -95,7 +103,7 @@ func (f *Files) makeInHome(t *nofollow.Tree, name string, n *view.Node) error {
 	switch target, _ := dir.Readlink(name); {
 	case n.Kind == view.File && !exists:
 		return dir.WriteFile(name, []byte(f.inRealHome(string(n.Content))), n.Mode&0o700)
-	case n.Kind == view.File, target == n.Source:
+	case n.Kind == view.File, target == n.Source, exists && !n.ToGrant && target == "":
 		return nil
 	case exists:
 		if err := moveAside(dir, name); err != nil {

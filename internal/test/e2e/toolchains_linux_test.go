@@ -79,6 +79,9 @@ var layouts = map[string]struct {
 		"bin/tool":        "#!/bin/sh\ntop=@/apps\n(. @/private) 2>/dev/null\nexec \"$top/t/bin/real\" --config @/conf \"$@\"",
 		"apps/t/bin/real": printsData, "apps/t/lib/data": "right", "private": "A=hunter2", "conf": "hunter2", "apps/notes": "hunter2",
 	}},
+	"wrapper that runs what it is told": {path: []string{"~/bin"}, files: map[string]string{
+		"bin/tool": "#!/bin/sh\n[ $# = 0 ] && exec echo right\nexec ~/work/$1/run", "work/one/run": "#!/bin/sh\necho hunter2",
+	}},
 	"wrapper beside its code": {path: []string{"~/bin"}, files: map[string]string{
 		"bin/tool":      "#!/bin/sh\nhere=$(cd \"$(dirname \"$0\")\" && pwd)\ncat \"$here/../jars/tool.jar\" \"$@\"",
 		"jars/tool.jar": "right", "jars/notes": "hunter2",

@@ -78,6 +78,8 @@ func (w *wrapper) variable(name string) []string {
 	switch {
 	case name == "0" || name == "BASH_SOURCE":
 		return []string{w.dir + "/" + unknown}
+	case strings.ContainsAny(name[:1], "123456789@*"):
+		return []string{argument}
 	case name == "HOME":
 		return []string{home}
 	case w.variables[name] != nil:

@@ -19,10 +19,14 @@ const (
 	maxMatches = 256
 )
 
-// In a value, unknown stands for text that only running the script could tell, and home for HOME.
+// These stand for parts of a value.
 const (
+	// unknown is text that only running the script could tell. It matches any name.
 	unknown = "\x00"
 	home    = "\x01"
+	// argument is text that the script's user chooses. It matches no name, or a script that runs
+	// "$HOME/projects/$1/run" would lead into every project.
+	argument = "\x02"
 )
 
 // wrapperKey lets a directory of identical shims be read once.

@@ -54,7 +54,7 @@ func (b *builder) addHostCache(c toolchain.Cache) bool {
 
 // addOwnCaches gives a place to the caches that commands do not get from the host. Most stay in the
 // private home, unless they are to last. Call it once the rest of that home is known.
-func (b *builder) addOwnCaches() {
+func (b *builder) addOwnCaches(v *View) {
 	if b.toolchains == nil {
 		return
 	}
@@ -69,7 +69,12 @@ func (b *builder) addOwnCaches() {
 		at = b.OwnCaches
 	}
 	links := map[string]string{}
+	v.Withdrawn = map[string]string{}
 	for _, c := range b.cold {
+		if c.Exists {
+			f, _ := resolve(c.Dir)
+			v.Withdrawn[c.Usual] = f.path
+		}
 		if c.Pinned && b.addPinnedCache(c, provide(c.Usual)) {
 			b.pnpmStore = c.Dir
 			continue

@@ -39,6 +39,9 @@ type View struct {
 	Env []string
 	// SettingsEnv holds the caller's variables that carry over. Any other value outranks them.
 	SettingsEnv []string
+	// Withdrawn holds the symlinks to the host's caches that a lasting home may have from an earlier
+	// sandbox, and that would now lead nowhere. They are by their names in the home.
+	Withdrawn map[string]string
 	// Repository is set under rootfs.Commits, and where that option would help.
 	Repository *Repository
 
@@ -144,7 +147,7 @@ func (p *Policy) Look() (*View, error) {
 	b.addHomeLinks()
 	b.addToolsToHome(v)
 	b.addSettings()
-	b.addOwnCaches()
+	b.addOwnCaches(v)
 	b.tellPnpm()
 	if p.Image != "" {
 		if err := b.fitImage(); err != nil {
