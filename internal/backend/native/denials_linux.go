@@ -48,3 +48,10 @@ func (p *process) addProbes(failed bool) {
 		p.denials.Add(d)
 	}
 }
+
+// namesProtections reports whether the sandbox has masks and guards that the explainer does not
+// name already. It knows only the paths that are the same on the host.
+func (s *session) namesProtections() bool {
+	w := s.files.View.Workspace
+	return s.e.inForce.Namespaces && (!s.e.Spec.Explain || w != nil && w.Path != w.Source)
+}

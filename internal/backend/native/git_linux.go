@@ -75,7 +75,7 @@ func (p *process) noteGitLock(c seccomp.Call) bool {
 		return false
 	}
 	if strings.HasPrefix(path.Base(name), "config") {
-		if !p.s.e.Spec.Explain {
+		if p.s.namesProtections() {
 			p.git.others.Add(1)
 		}
 		return false

@@ -22,8 +22,8 @@ import (
 
 // guarded lists those paths.
 func (s *session) guarded() (nodes []*view.Node) {
-	if !s.e.inForce.Namespaces || s.e.Spec.Explain {
-		return nil // there are none, or the explainer sees every write
+	if !s.namesProtections() {
+		return nil
 	}
 	for _, n := range s.files.View.Nodes {
 		if isMask(n) || n.Kind == view.Guard && !n.Writable && n.Mode&fs.ModeSymlink == 0 || s.isRepository(n.Path) {

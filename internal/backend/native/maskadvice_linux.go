@@ -42,8 +42,8 @@ type maskWatch struct {
 
 // watchMasks adds the steps that start the watch. They have to follow set-up's last open.
 func (s *session) watchMasks(p *plan.Plan) {
-	if !s.e.inForce.Namespaces || s.e.Spec.Explain {
-		return // there are no masks, or the explainer sees every open
+	if !s.namesProtections() {
+		return
 	}
 	w := new(maskWatch)
 	for _, n := range s.files.View.Nodes {

@@ -36,7 +36,7 @@ func (e *Engine) checkNesting() error {
 	case e.user.Privileged():
 		return errors.New("commands that borrow the ids of root or a system account must not mount; run as an ordinary user")
 	case e.Spec.Landlock.MinABI > 0 && e.Spec.On(spec.Landlock):
-		return errors.New("Landlock's rules for files forbid mounting, and the policy's Landlock settings keep those rules")
+		return errors.New("the policy's Landlock settings keep that layer's rules for files, which forbid mounting")
 	case namespaces.SetIDReachesRoot(&e.Spec, e.inForce):
 		return fmt.Errorf("a root caller's command that can mount could leave set-id files on the host; "+
 			"run as an ordinary user, or with %s and no writable grant", spec.WorkspaceCopyOnWrite)

@@ -101,7 +101,7 @@ func (o Obstacles) socketRemedy(c refusedCall) (string, error) {
 	case is(0, afVsock).holds(c.args):
 		return "", errors.New("it would reach the host's hypervisor or its guests")
 	case name == "":
-		return "", errors.New("Linux has no such socket")
+		return "", errors.New("the kernel has no such socket")
 	case name == pingSockets && o.Ping != nil:
 		return name, o.Ping()
 	}

@@ -261,6 +261,9 @@ func TestMaskedFileIsNamed(t *testing.T) {
 			}
 		}
 	}
+	for _, opt := range [][]rootfs.WorkspaceOption{nil, {rootfs.At("/app")}} {
+		wantCause(t, runScript(t, newSandbox(t, sandbox.WithWorkspace(dir, opt...), sandbox.WithExplain()), "cat .env"), "WithUnmasked")
+	}
 	res := runScript(t, newSandbox(t, sandbox.WithWorkspace(dir), sandbox.WithUnmasked(dir+"/.env")), "cat .env")
 	if string(res.Stdout) != "A=1" || len(res.Denials) > 0 {
 		t.Errorf("unmasked: got %q, denials %v", res.Stdout, res.Denials)
