@@ -11,6 +11,7 @@ import (
 
 func TestExplainSeesThroughThePrivateHome(t *testing.T) {
 	testenv.Slow(t)
+	testenv.Heavy(t)
 	for _, m := range modes[:2] {
 		for _, c := range []struct{ script, flags, then string }{
 			{"grep old ~/.config/app/state.json", "--ro ~/.config/app", "old"},
