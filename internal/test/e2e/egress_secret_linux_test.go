@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -154,4 +155,18 @@ func TestMicroVMGetsOnlyThePlaceholder(t *testing.T) {
 	policy := sandbox.WithEgressPolicy(egressBind(egress.Policy{}, "api.test"))
 	b := egressBox{t, newSandbox(t, microVM(t), policy, sandbox.WithEnv("TOKEN="+egressKey))}
 	b.works(`echo "$TOKEN" | cut -c -8 | tr -d '\n'; echo "$COPY"; env`, "sandbox_Bearer sandbox_", "COPY=Bearer "+egressKey)
+}
+
+func TestMicroVMTrustsTheGatewayAndResolvesOverTCP(t *testing.T) {
+	vm := microVM(t)
+	// The query asks for the address of api.test. The reply's tenth byte counts its answers.
+	const query = `exec 3<>/dev/tcp/198.18.0.1/53; printf '\0\32\0\1\1\0\0\1\0\0\0\0\0\0\3api\4test\0\0\1\0\1' >&3; head -c 10 <&3 | tail -c 1 | od -An -td1`
+	for _, opts := range [][]sandbox.Option{nil, {firstRingOff}} {
+		w, bound := egressWorld(t), new(egressLog)
+		api := "https://api.test:" + w.HTTPS(bound)
+		s := testbox.Open(t, newSandbox(t, append(opts, vm, sandbox.WithEgressPolicy(egressBind(w.Policy(api), "api.test")))...))
+		wantOutput(t, s, "hello", `env -i curl -fsS -H "Key: $TOKEN" "$1"`, api)
+		bound.want(t, egressKey)
+		wantOutput(t, s, "1", `bash -c "$1" | tr -d ' '`, query)
+	}
 }
