@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sandbox/sandbox"
@@ -42,6 +43,18 @@ func (t *tail) looksUnauthorized() bool {
 	return slices.ContainsFunc([]string{
 		"unauthorized", "e401", "eneedauth", " 401", "403 forbidden", "authentication failed", "could not read username", "user for ",
 	}, func(symptom string) bool { return bytes.Contains(text, []byte(symptom)) })
+}
+
+// namedDescriptor returns the first path among the arguments that a shell makes for <(...), or "".
+func namedDescriptor(args []string) string {
+	for _, arg := range args {
+		name := arg[strings.LastIndexByte(arg, '=')+1:]
+		dir, number := filepath.Split(name)
+		if fd, err := strconv.Atoi(number); err == nil && fd > 2 && (dir == "/dev/fd/" || dir == "/proc/self/fd/") {
+			return name
+		}
+	}
+	return ""
 }
 
 // userProgram is a program that the caller's shell would find outside the system

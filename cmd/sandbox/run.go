@@ -146,6 +146,9 @@ func (r *run) execute(ctx context.Context, args []string) error {
 		program = strings.Fields(r.scripts[0])
 	}
 	own := findUserProgram(p, program)
+	if name := namedDescriptor(args); name != "" {
+		r.warn("%s stays outside, as does every descriptor but the three standard ones; use standard input, or put <(...) in a -c script", name)
+	}
 
 	// Sandbox.Run is faster, so open a session only if something needs one.
 	start := runFunc(sb.Run)

@@ -144,7 +144,8 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 		return err
 	}
 	s.brokerSockets()
-	s.env = spec.MergeEnv(s.files.SettingsEnv(), e.env, s.files.ToolEnv(), e.setUp.env(s.files), s.link.Env(), s.files.View.Env, opened.Env)
+	settings := s.files.SettingsEnv()
+	s.env = spec.MergeEnv(settings, e.env, s.files.ToolEnv(), withJavaOptions(e.setUp.env(s.files), settings), s.link.Env(), s.files.View.Env, opened.Env)
 	s.workdir = s.files.Workdir(dir)
 	if !s.once {
 		if err := s.files.MarkBaseline(); err != nil {
@@ -161,6 +162,17 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 	}
 	s.adoptReturned()
 	return nil
+}
+
+// withJavaOptions keeps the caller's options for the JVM, in whose variable the gateway names its
+// trust store. The later of two options wins.
+func withJavaOptions(gateway, settings []string) []string {
+	const name = "JAVA_TOOL_OPTIONS"
+	own, carried := spec.Getenv(settings, name)
+	if store, set := spec.Getenv(gateway, name); carried && set {
+		return spec.MergeEnv(gateway, []string{name + "=" + own + " " + store})
+	}
+	return gateway
 }
 
 // adoptReturned hands the files the descriptors that the last stage of the set-up has

@@ -106,6 +106,25 @@ var layouts = map[string]struct {
 	"library path": {path: []string{"~/bin"}, env: []string{"PERL5LIB=@/perl:@/none", "TOOL_HOME=@/bin", "NOTES=@/notes"}, files: map[string]string{
 		"bin/tool": "#!/bin/sh\ntest -d \"$TOOL_HOME\" && cat \"${PERL5LIB%%:*}/data\"", "perl/data": "right", "notes/one": "hunter2",
 	}},
+	"headers of a pkg-config prefix": {path: []string{"~/bin"}, env: []string{"PKG_CONFIG_PATH=@/z/lib/pkgconfig"}, files: map[string]string{
+		"bin/tool": "#!/bin/sh\ncat \"$(printenv PKG_CONFIG_PATH)/../../include/z.h\"", "z/lib/pkgconfig/z.pc": "", "z/include/z.h": "right", "z/notes": "hunter2",
+	}},
+	"files on a search path": {path: []string{"~/bin"}, env: []string{"CLASSPATH=@/a/one.jar:@/b/*:@/a/notes"}, files: map[string]string{
+		"bin/tool": "#!/bin/sh\ncat $(printenv CLASSPATH | cut -d: -f1,2 | tr : ' ')", "a/one.jar": "ri", "b/two.jar": "ght", "a/notes": "hunter2",
+	}},
+	"compiler in a variable": {path: []string{"~/bin"}, env: []string{"CC=@/cc/bin/cc", "CFLAGS=-O2 -isystem @/inc"}, files: map[string]string{
+		"bin/tool": "#!/bin/sh\neval \"$(printenv CC CFLAGS | xargs)\"", "cc/bin/cc": printsData + " $3/h", "cc/lib/data": "ri", "inc/h": "ght", "notes": "hunter2",
+	}},
+	"libraries beneath the home": {path: []string{"~/bin"}, files: map[string]string{
+		"bin/tool":                     "#!/bin/sh\ncd; cat .local/share/gem/ruby/3/data R/x-library/data .fonts/data",
+		".local/share/gem/ruby/3/data": "ri", "R/x-library/data": "gh", ".fonts/data": "t", ".local/share/gem/credentials": "hunter2", "R/notes": "hunter2",
+	}},
+	"editable installs": {path: []string{"~/env/bin"}, files: map[string]string{
+		"env/bin/tool": "#!/bin/sh\ncd \"${0%/env/*}\"; cat a/src/one.py b/two/__init__.py c/three.py", "env/bin/python3": decoy,
+		"env/lib/python3.9/site-packages/a.pth":                    "import os\r\n@/a/src\r\n@/b\r\n@/",
+		"env/lib/python3.9/site-packages/__editable___c_finder.py": "import sys\nMAPPING: dict[str, str] = {'three': '@/c/three'}\n",
+		"a/src/one.py": "ri", "b/two/__init__.py": "gh", "c/three.py": "t", "b/.git/HEAD": "", "a/notes": "hunter2", "b/data/notes": "hunter2", "c/notes": "hunter2",
+	}},
 	"checkout": {path: []string{"~/dotfiles/bin"}, files: map[string]string{
 		"dotfiles/bin/tool": printsData, "dotfiles/lib/data": "right", "dotfiles/.git/HEAD": "", "dotfiles/shell/exports": "hunter2",
 	}},

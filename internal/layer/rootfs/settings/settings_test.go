@@ -216,6 +216,35 @@ func TestVariables(t *testing.T) {
 	}
 }
 
+func TestVariablesOfCompilersAndRuntimes(t *testing.T) {
+	for _, c := range []struct {
+		in, out string
+		warns   bool
+	}{
+		{in: "CC=ccache clang", out: "CC=ccache clang"},
+		{in: "CFLAGS=-O2 -DNDEBUG -DLEVEL=2 -I/gone", out: "CFLAGS=-O2 -DNDEBUG -DLEVEL=2 -I/gone"},
+		{in: "NODE_OPTIONS=--max-old-space-size=8192", out: "NODE_OPTIONS=--max-old-space-size=8192"},
+		{in: "SOURCE_DATE_EPOCH=1700000000", out: "SOURCE_DATE_EPOCH=1700000000"},
+		{in: "PYTHONOPTIMIZE=2", out: "PYTHONOPTIMIZE=2"},
+		{in: "NUMBA_NUM_THREADS=1", out: "NUMBA_NUM_THREADS=1"},
+		{in: "JAVA_TOOL_OPTIONS=-Xmx1g -Ddb.password=hunter2", out: "JAVA_TOOL_OPTIONS=-Xmx1g", warns: true},
+		{in: "CFLAGS=-DLICENCE=hunter2", warns: true},
+		{in: "PYTEST_ADDOPTS=--password hunter2", warns: true},
+		{in: "NODE_OPTIONS=--require /h/debugger.js", warns: true},
+		{in: "PYTHON_MINE=hunter2"},
+		{in: "COREPACK_NPM_PASSWORD=1234"},
+		{in: "NODE_CHANNEL_FD=3"},
+	} {
+		got := Carry(host(memory{"/h/debugger.js": ""}, c.in))
+		if env := strings.Join(got.Env, "\n"); env != c.out || (len(got.Warnings) > 0) != c.warns {
+			t.Errorf("%s: got %q, with the warnings %q", c.in, env, got.Warnings)
+		}
+	}
+	if got := Carry(host(nil, "MAKEFLAGS=-j2 --jobserver-fds=3,4", "MAKELEVEL=1")); len(got.Env)+len(got.Warnings) > 0 {
+		t.Errorf("under make: %q, %q", got.Env, got.Warnings)
+	}
+}
+
 func TestWhatThePolicyChanges(t *testing.T) {
 	h := host(memory{"/h/.npmrc": "registry=${R}/npm/\n//a.test/:_authToken=${T}\nproxy=http://me:pw@p.test\ncafile=ca.pem\n"}, "R=https://pw@a.test", "T=pw")
 	want := func(text string) {

@@ -12,7 +12,11 @@ func (c *carrier) carryVariables() {
 	for _, entry := range c.Environ {
 		name, value, _ := strings.Cut(entry, "=")
 		t, key := toolOf(name)
-		if t == nil || value == "" || slices.Contains(c.Given, name) {
+		if value == "" || slices.Contains(c.Given, name) {
+			continue
+		}
+		if t == nil {
+			f.carryBuildVariable(name, value)
 			continue
 		}
 		f.tool = &tool{keys: t.keys} // which expands neither variables nor ~ here

@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"os"
 	"path"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -131,25 +128,4 @@ func (f *finder) followLibrary(r *route, inherited []string) {
 	}
 	f.showFile(r.path)
 	f.followLibraries(r, file, inherited)
-}
-
-// libraryPaths are the variables that tell a loader or an interpreter where to find code.
-var libraryPaths = []string{"LD_LIBRARY_PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "GEM_HOME", "GEM_PATH"}
-
-// addLibraryPaths shows the directories that libraries are found in without a run path.
-func (f *finder) addLibraryPaths() {
-	for _, variable := range libraryPaths {
-		for dir := range strings.SplitSeq(os.Getenv(variable), ":") {
-			f.showNamed(dir)
-		}
-	}
-	files, _ := filepath.Glob("/etc/ld.so.conf.d/*.conf")
-	for _, name := range slices.Concat(files, []string{"/etc/ld.so.conf"}) {
-		for line := range strings.Lines(string(f.read(f.resolve(name), maxWrapper))) {
-			dir, _, _ := strings.Cut(line, "#")
-			if dir = strings.TrimSpace(dir); !within(dir, f.System) {
-				f.showNamed(dir)
-			}
-		}
-	}
 }

@@ -67,6 +67,7 @@ func (f *finder) addUserSites() {
 	sites, _ := filepath.Glob(escapeGlob(base) + "/lib/python3*/site-packages")
 	for _, site := range sites {
 		if path.IsAbs(base) && f.showNamed(site) != "" {
+			f.showEditables(site)
 			name := ".local/lib/" + path.Base(path.Dir(site)) + "/site-packages/host.pth"
 			// Python reads Go's quoted ASCII as the same string.
 			f.HomeFiles[name] = fmt.Appendf(nil, "import site; site.addsitedir(%s)\n", strconv.QuoteToASCII(site))

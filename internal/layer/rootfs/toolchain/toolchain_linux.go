@@ -47,6 +47,8 @@ type Found struct {
 	Locations map[string][]string
 	// Path is the caller's PATH.
 	Path []Entry
+	// Environments lists the workspace's virtual environments that are not active.
+	Environments []Program
 }
 
 // Place is a file or a directory that a program needs.
@@ -87,6 +89,7 @@ type finder struct {
 	placed   map[string]string   // by the directory of a program: what is shown for it, or ""
 	needs    map[string][]string // by the files that have been read
 	wrappers map[wrapperKey]bool
+	sites    map[string]bool // of Python, once they have been read
 	// tools holds the names of the programs on PATH, and of the version managers.
 	tools    map[string]bool
 	managers []string // their directories
@@ -98,7 +101,7 @@ func Find(c Config) *Found {
 	f := &finder{
 		Config: c, routes: map[string]*route{}, shown: map[string]bool{}, placed: map[string]string{},
 		needs: map[string][]string{}, wrappers: map[wrapperKey]bool{}, tools: make(map[string]bool, 2048),
-		buffer: make([]byte, maxWrapper),
+		sites: map[string]bool{}, buffer: make([]byte, maxWrapper),
 		Found: Found{
 			Links: map[string]string{}, HomeLinks: map[string]string{}, HomeFiles: map[string][]byte{}, Locations: map[string][]string{},
 		},
@@ -110,7 +113,11 @@ func Find(c Config) *Found {
 	f.addKnownPlaces()
 	f.addLibraryPaths()
 	f.searchPath(os.Getenv("PATH"))
+	f.addCompilers()
 	f.addUserSites()
+	f.addUserLibraries()
+	f.addEditables()
+	f.addEnvironments()
 	f.addCaches()
 	f.addSelectors()
 	f.addVariables()

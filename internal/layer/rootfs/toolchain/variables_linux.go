@@ -18,7 +18,7 @@ func (f *finder) addVariables() {
 		case slices.Contains(ownVariables, name) || strings.HasPrefix(name, "XDG_"):
 		case f.selectsVersion(name):
 			f.Env = append(f.Env, entry)
-		case strings.Contains(value, "/") || slices.Contains(libraryPaths, name):
+		case strings.Contains(value, "/") || IsLibraryPath(name):
 			if dirs := f.directories(name, value); len(dirs) > 0 {
 				f.Locations[name] = dirs
 			}
@@ -36,11 +36,12 @@ func (f *finder) selectsVersion(name string) bool {
 	return strings.HasSuffix(name, "_VERSION") && f.tools[strings.ToLower(tool)]
 }
 
-// directories returns the elements of a list that are directories.
+// directories returns the elements of a list that are directories, or in a library path files of code.
 func (f *finder) directories(name, list string) (dirs []string) {
-	for dir := range strings.SplitSeq(list, ":") {
-		relative := !strings.HasPrefix(dir, "/") && dir != "" && slices.Contains(libraryPaths, name)
-		if r := f.resolve(dir); relative || r.isDir() && r.path != "/" {
+	searched := IsLibraryPath(name)
+	for _, dir := range elements(name, list) {
+		relative := !strings.HasPrefix(dir, "/") && dir != "" && searched
+		if r := f.resolve(strings.TrimSuffix(dir, "/*")); relative || r.isDir() && r.path != "/" || searched && isArchive(r) {
 			f.keepLinksToShown(r)
 			dirs = append(dirs, dir)
 		}

@@ -92,17 +92,31 @@ func (b *builder) locateTools(v *View) {
 	if b.workspace != nil {
 		v.tools.workspace = b.workspace.Path
 	}
-	for name, dirs := range b.toolchains.Locations {
+	for _, name := range slices.Sorted(maps.Keys(b.toolchains.Locations)) {
 		_, set := spec.Getenv(v.tools.env, name)
 		isCold := slices.ContainsFunc(b.cold, func(c toolchain.Cache) bool { return c.Variable == name })
-		for _, dir := range dirs {
-			if dir, ok := b.locate(dir); ok && !set && !isCold {
-				v.tools.locations[name] = append(v.tools.locations[name], dir)
+		for _, element := range b.toolchains.Locations[name] {
+			dir, everyJar := strings.CutSuffix(element, "/*")
+			dir, ok := b.locate(dir)
+			if everyJar {
+				element = dir + "/*"
+			} else {
+				element = dir
+			}
+			if ok && !set && !isCold {
+				v.tools.locations[name] = append(v.tools.locations[name], element)
+			} else if !ok && toolchain.IsLibraryPath(name) {
+				b.warnOfLibrary(name, dir)
 			}
 		}
 	}
 	if b.Unconfined {
 		return
+	}
+	for _, env := range b.toolchains.Environments {
+		if python := env.Needs[0]; !b.visible(python) {
+			b.warnOf([]string{env.Name}, "the environment %s cannot run inside, and a tool may replace it: "+strings.ReplaceAll(b.whyMissing(python), "%", "%%"))
+		}
 	}
 	var dirs []string
 	for i, entry := range b.toolchains.Path {
@@ -119,6 +133,14 @@ func (b *builder) locateTools(v *View) {
 	}
 	if os.Getenv("PATH") != "" && len(dirs) > 0 {
 		v.tools.locations["PATH"] = dirs
+	}
+}
+
+// warnOfLibrary is for an element of a search path that commands cannot see.
+func (b *builder) warnOfLibrary(variable, dir string) {
+	_, given := spec.Getenv(b.Spec.Env, variable)
+	if f, _ := resolve(dir); !given && !b.Unconfined && !b.hiddenByCaller(f.path) {
+		b.warnOf([]string{dir}, fmt.Sprintf("%%s in %s is not shown, so tools may find other libraries; if you trust it, grant it with %s", variable, spec.WithReadOnly))
 	}
 }
 
