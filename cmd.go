@@ -132,6 +132,10 @@ func explainLength(err error, c *backend.Command, env []string) error {
 			return tooLong(fmt.Sprintf("the variable %.80q", key), entry)
 		}
 	}
+	if c.HasLongScript() && total < backend.MaxArgument {
+		return fmt.Errorf("%w: the script has %d bytes, and Windows or an older microVM bundle takes at most %d; write it to a file, or run `sandbox vm build` again",
+			err, len(c.Args[2]), backend.MaxArgument)
+	}
 	return fmt.Errorf("%w: the arguments and variables have %d bytes together, which is over the system's ARG_MAX", err, total)
 }
 

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/policy"
 )
 
@@ -71,7 +72,9 @@ func findUserProgram(p *policy.Policy, words []string) *userProgram {
 		return nil
 	}
 	name := words[0]
-	if !filepath.IsAbs(name) && slices.ContainsFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") }) {
+	// With toolchains, the library warns of each program on PATH that it cannot show.
+	setsPath := slices.ContainsFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
+	if !filepath.IsAbs(name) && (setsPath || *p.Toolchains) {
 		return nil
 	}
 	found, err := exec.LookPath(name)
@@ -107,9 +110,12 @@ func isSystemPath(path string) bool {
 	return slices.ContainsFunc([]string{"/usr/", "/bin/", "/sbin/"}, func(dir string) bool { return strings.HasPrefix(path, dir) })
 }
 
-// grantFor returns the path to advise for --ro. That is the program's directory,
-// unless it is the home or a top-level directory, which would expose too much.
+// grantFor returns the path to advise for --ro. That is the program's installation or its
+// directory, unless that is the home or a top-level directory, which would expose too much.
 func grantFor(program string) string {
+	if dir := toolchain.Installation(program); strings.Count(dir, "/") > 1 {
+		return dir
+	}
 	if dir := filepath.Dir(program); dir != hostPath("~") && strings.Count(dir, "/") > 1 {
 		return dir
 	}

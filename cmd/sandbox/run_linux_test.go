@@ -214,10 +214,11 @@ func TestOtherProgramInside(t *testing.T) {
 	u := userWith(t)
 	bin := filepath.Dir(u.write(t.TempDir()+"/bin/uname", "#!/bin/sh\necho own\n"))
 	u.env = append(u.env, "PATH="+bin+":/usr/bin:/bin")
-	u.run("uname").want(0, bin+"/uname outside", "--ro "+bin).prints("Linux\n")
-	u.run("-c", "uname -s").want(0, bin+"/uname outside")
-	u.run(bin+"/uname").want(127, "--ro "+bin)
-	u.run("--ro", bin, "uname").want(0).prints("own\n").silent()
+	u.run("uname").want(0).prints("own\n").silent()
+	u.run("--no-toolchains", "uname").want(0, bin+"/uname outside", "--ro "+bin).prints("Linux\n")
+	u.run("--no-toolchains", "-c", "uname -s").want(0, bin+"/uname outside")
+	u.run("--no-toolchains", bin+"/uname").want(127, "--ro "+bin)
+	u.run("--no-toolchains", "--ro", bin, "uname").want(0).prints("own\n").silent()
 }
 
 func TestPolicyFile(t *testing.T) {

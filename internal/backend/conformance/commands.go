@@ -33,6 +33,13 @@ func (f *fixture) exitCodes(t *testing.T) {
 
 // A script that is too long for an argument behaves as a short one does.
 func (f *fixture) longScript(t *testing.T) {
+	if f.NoLongScript {
+		_, err := f.session.Run(t.Context(), sandbox.Shell(strings.Repeat(" ", 144<<10)))
+		if !errors.Is(err, syscall.E2BIG) || !strings.Contains(err.Error(), "the script has 147456 bytes") {
+			t.Errorf("got %v", err)
+		}
+		return
+	}
 	const body = `read -r line; echo "$0|$#|$1|$line|$LINENO|${BASH_SOURCE-}|${_script-}" 'a\ "$b" é` + "\xff'" + `
 		{ true <&5; } 2>/dev/null && echo a descriptor is left
 		cat <<'END'; exit 3

@@ -39,6 +39,8 @@ type Backend struct {
 	// NoDirectoryRename means that renaming one of the host's directories under
 	// copy-on-write fails with EXDEV, so that mv copies it.
 	NoDirectoryRename bool
+	// NoLongScript means that a script which is too long for an argument fails with E2BIG.
+	NoLongScript bool
 	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
 	NoTerminal bool
 	// NoPeakMemory means that Usage.PeakMemory is always zero.

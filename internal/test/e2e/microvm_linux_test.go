@@ -136,7 +136,11 @@ func checkVMWorkspace(t *testing.T, vm sandbox.Option) {
 	}
 }
 
-func TestMicroVMFirstRing(t *testing.T) { checkFirstRing(t, microVM(t)) }
+func TestMicroVMFirstRing(t *testing.T) {
+	checkFirstRing(t, microVM(t))
+	s := openSession(t, newSandbox(t, microVM(t), sandbox.WithCgroup(cgroup.Limits{Memory: 32 << 20})))
+	wantOutput(t, s, "33554432\n33554432", `cd /sys/fs/cgroup; cat memory.max ".$(cut -d: -f3 /proc/self/cgroup)/memory.max"`)
+}
 
 func checkFirstRing(t *testing.T, vm sandbox.Option) {
 	const script = `probe vsock; probe ptrace; test -e /dev/vda && echo disk; ls /sys/class/net 2>/dev/null; grep -c : /proc/net/dev`
@@ -151,7 +155,6 @@ func checkFirstRing(t *testing.T, vm sandbox.Option) {
 	if out := string(res.Stdout); strings.Contains(out, "ok\n") || strings.Contains(out, "disk") || !strings.HasSuffix(out, "\n1\n") {
 		t.Errorf("with the ring on: %q", out)
 	}
-	wantOutput(t, s, "33554432\n33554432", `cd /sys/fs/cgroup; cat memory.max ".$(cut -d: -f3 /proc/self/cgroup)/memory.max"`)
 	if !slices.ContainsFunc(res.Denials, func(d sandbox.Denial) bool { return d.Name == "ptrace" }) {
 		t.Errorf("denials: %+v", res.Denials)
 	}

@@ -82,6 +82,11 @@ var layouts = map[string]struct {
 	"wrapper that runs what it is told": {path: []string{"~/bin"}, files: map[string]string{
 		"bin/tool": "#!/bin/sh\n[ $# = 0 ] && exec echo right\nexec ~/work/$1/run", "work/one/run": "#!/bin/sh\necho hunter2",
 	}},
+	"sourced functions": {path: []string{"~/bin"}, files: map[string]string{
+		"bin/tool":   "#!/bin/sh\n. \"$HOME/lib/one.sh\"\n. \"$(dirname \"$0\")/../lib/two.sh\"\none; two",
+		"lib/one.sh": "one() { printf ri; }", "lib/two.sh": "two() { echo ght; }", "bin/env.sh": "export T=hunter2",
+		"bin/login.sh": "API_TOKEN=hunter2\nlogin() { :; }",
+	}},
 	"wrapper beside its code": {path: []string{"~/bin"}, files: map[string]string{
 		"bin/tool":      "#!/bin/sh\nhere=$(cd \"$(dirname \"$0\")\" && pwd)\ncat \"$here/../jars/tool.jar\" \"$@\"",
 		"jars/tool.jar": "right", "jars/notes": "hunter2",
@@ -319,4 +324,31 @@ func TestCachesThatSettingsHaveMoved(t *testing.T) {
 	becomeDeveloper(t, home)
 	wantOutput(t, newSandbox(t, sandbox.WithToolchains()), "go npm pnpm maven",
 		`cat "$GOMODCACHE/f" "$npm_config_cache/f" "$1/disk/store/f" ~/.m2/repository/f && touch "$1/disk/store/new"`, home)
+}
+
+// Neither file may be shown, and the script's result must not change without a word.
+func TestFilesThatAScriptDoesNotGetAreNamed(t *testing.T) {
+	home := makeTree(t, map[string]string{
+		"bin/count": "#!/bin/sh\nwc -l <\"$(dirname \"$0\")/words\"", "bin/words": "hunter2\n", ".config/app/conf": "MODE=hunter2",
+		"bin/mode": "#!/bin/sh\n[ -r ~/.config/app/conf ] && . ~/.config/app/conf\necho ${MODE:-default}",
+	})
+	becomeDeveloper(t, home, "~/bin")
+	withAndWithoutMounts(t, func(t *testing.T, opts ...sandbox.Option) {
+		sb := newSandbox(t, opts...)
+		wantRefused(t, sb, "count")
+		if res := testbox.Script(t, sb, "mode"); string(res.Stdout) != "default\n" || !strings.Contains(string(res.Stderr), home+"/.config/app/conf") {
+			t.Errorf("%q, %q", res.Stdout, res.Stderr)
+		}
+		cured := newSandbox(t, append(opts, sandbox.WithUnmasked(home+"/bin/words"), sandbox.WithReadOnly(home+"/.config/app/conf"))...)
+		wantOutput(t, cured, "1\nhunter2", "count; mode 2>&1")
+	})
+}
+
+func TestExplainAdvisesAProgramsWholeInstallation(t *testing.T) {
+	testenv.Slow(t)
+	dir := makeTree(t, map[string]string{"t/bin/tool": printsData, "t/lib/data": "right"})
+	res := testbox.Script(t, newSandbox(t, sandbox.WithExplain()), `"$1/t/bin/tool"`, dir)
+	if len(res.Denials) != 1 || strings.Join(res.Denials[0].Flag, " ") != "--ro "+dir+"/t" {
+		t.Errorf("denials: %v", res.Denials)
+	}
 }

@@ -52,6 +52,9 @@ func TestMiseChoosesTheSameVersion(t *testing.T) {
 				sb := newSandbox(t, append(opts, sandbox.WithWorkspace(home+"/src/project"))...)
 				wantOutput(t, sb, "v20.1.0", "node -v 2>&1")
 				wantNoSecret(t, sb, home)
+				if warnings := strings.Join(sb.Report().Warnings, "\n"); strings.Contains(warnings, "LOGIN") != (name == "global") {
+					t.Errorf("warnings: %q", warnings)
+				}
 			})
 		})
 	}

@@ -113,9 +113,12 @@ func (f *finder) showLoose(dir string) bool {
 	}
 	for _, e := range list(dir) {
 		name := dir + "/" + e.Name()
-		isCode := slices.Contains(codeTypes, path.Ext(name)) || strings.HasSuffix(path.Ext(name), "sh") || strings.Contains(e.Name(), ".so.")
-		if e.Type().IsRegular() && !isCode && !f.resolve(name).isProgram() {
-			f.Secrets = append(f.Secrets, name)
+		isCode := slices.Contains(codeTypes, path.Ext(name)) || strings.Contains(e.Name(), ".so.")
+		if !e.Type().IsRegular() || isCode || f.resolve(name).isProgram() {
+			continue
+		}
+		if _, isLibrary := f.shellLibrary(f.resolve(name)); !isLibrary {
+			f.Closed = append(f.Closed, name)
 		}
 	}
 	return true
@@ -137,9 +140,6 @@ func (f *finder) showAround(dir string) string {
 	f.placed[dir] = root
 	return root
 }
-
-// Beside its programs, an installation has one of these.
-var supportNames = []string{"lib", "lib64", "libexec", "share", "node_modules", "gems", "pyvenv.cfg", "package.json"}
 
 func (f *finder) showInstallation(dir string) string {
 	// A package finds its dependencies in the same tree of packages.

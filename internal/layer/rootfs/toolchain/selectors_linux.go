@@ -2,6 +2,7 @@ package toolchain
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -23,6 +24,8 @@ type Selector struct {
 	// Content is what selects versions. Whole says that the file has nothing else.
 	Content []byte
 	Whole   bool
+	// Variables names those that the file sets, and that Content lacks.
+	Variables []string
 }
 
 // miseFiles are the names of mise's settings in a directory. They may also set variables.
@@ -94,7 +97,7 @@ func (f *finder) addSelector(s Selector) {
 	}
 	s.Source, s.Content, s.Whole = r.path, slices.Clone(f.read(r, maxWrapper)), true
 	if !isSelector(path.Base(s.Path)) {
-		s.Content, s.Whole = miseVersions(s.Content)
+		s.keepMiseVersions()
 	}
 	f.Selectors = append(f.Selectors, s)
 }
@@ -102,23 +105,24 @@ func (f *finder) addSelector(s Selector) {
 // table is a table of a TOML file, whose values may have any type.
 type table = map[string]any
 
-// miseVersions keeps the parts of mise's settings that select versions. Its variables and its
+// keepMiseVersions keeps the parts of mise's settings that select versions. Its variables and its
 // tasks often hold credentials. A file that does not parse stays one, so that mise fails as it
 // does outside.
-func miseVersions(text []byte) (kept []byte, whole bool) {
+func (s *Selector) keepMiseVersions() {
 	var all table
-	if toml.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &all) != nil {
-		return []byte("the file on the host is not valid TOML\n"), false
+	if toml.Unmarshal(bytes.TrimPrefix(s.Content, []byte("\ufeff")), &all) != nil {
+		s.Content, s.Whole = []byte("the file on the host is not valid TOML\n"), false
+		return
 	}
-	whole = !bytes.Contains(text, []byte("#"))
+	variables, _ := all["env"].(table)
+	s.Variables, s.Whole = slices.Sorted(maps.Keys(variables)), !bytes.Contains(s.Content, []byte("#"))
 	for key, value := range all {
-		if !slices.Contains([]string{"tools", "alias", "tool_alias", "settings", "min_version"}, key) || !dropSecrets(value, &whole) {
+		if !slices.Contains([]string{"tools", "alias", "tool_alias", "settings", "min_version"}, key) || !dropSecrets(value, &s.Whole) {
 			delete(all, key)
-			whole = false
+			s.Whole = false
 		}
 	}
-	kept, _ = toml.Marshal(all) // it encodes whatever it has decoded
-	return kept, whole
+	s.Content, _ = toml.Marshal(all) // it encodes whatever it has decoded
 }
 
 // dropSecrets removes from a value's tables what could be a credential, and then clears whole. It

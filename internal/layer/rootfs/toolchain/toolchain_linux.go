@@ -35,6 +35,11 @@ type Found struct {
 	HomeFiles map[string][]byte
 	// Secrets lists the paths in a place that look like credentials.
 	Secrets []string
+	// Closed lists the other files that might be private. A program may need one, so it has to fail
+	// to read it rather than find it empty.
+	Closed []string
+	// Withheld lists the files that scripts source and do not get.
+	Withheld []Withheld
 	// Settings lists the files in a place that a tool needs, and that may hold credentials.
 	Settings []string
 	// Selectors lists the files outside the workspace that select a version, nearest first.

@@ -96,7 +96,13 @@ func (w *wrapper) call(c *syntax.CallExpr) {
 		words = append(words, w.values(word))
 	}
 	w.mentioned = append(w.mentioned, slices.Concat(words...)...)
-	if len(words) == 0 || words[0][0] == "." || words[0][0] == "source" {
+	if len(words) == 0 {
+		return
+	}
+	if len(words) > 1 && (words[0][0] == "." || words[0][0] == "source") {
+		for _, value := range words[1] {
+			w.source(value)
+		}
 		return
 	}
 	handsOn := words[0][0] == "exec" || slices.ContainsFunc(c.Args, passesArguments)

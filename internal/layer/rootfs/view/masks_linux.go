@@ -153,6 +153,11 @@ func (b *builder) maskCredentials() error {
 			return err
 		}
 	}
+	if b.toolchains != nil {
+		if err := b.closeFiles(); err != nil {
+			return err
+		}
+	}
 	return b.maskEnvFiles()
 }
 

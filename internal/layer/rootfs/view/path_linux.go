@@ -188,10 +188,13 @@ func (b *builder) checkPrograms(programs []toolchain.Program, dir string) (found
 }
 
 // stub returns a script that prints a message and fails as a missing program does.
-func stub(message string) []byte {
+func stub(message string) []byte { return fmt.Appendf(nil, "#!/bin/sh\n%sexit 127\n", notice(message)) }
+
+// notice returns a shell command that prints a message.
+func notice(message string) []byte {
 	escaped := strconv.Quote(message)
 	word, _ := syntax.Quote(escaped[1:len(escaped)-1], syntax.LangPOSIX) // fails only on what is not printable
-	return []byte("#!/bin/sh\nprintf 'sandbox: %s\\n' " + word + " >&2\nexit 127\n")
+	return []byte("printf 'sandbox: %s\\n' " + word + " >&2\n")
 }
 
 func (b *builder) whyMissing(name string) string {
@@ -201,11 +204,6 @@ func (b *builder) whyMissing(name string) string {
 	case mask != nil || b.IsCredential(name):
 		return name + " lies among credentials"
 	}
-	dir := name
-	if bin := path.Dir(name); path.Base(bin) == "bin" && !slices.ContainsFunc(b.homes, func(home string) bool {
-		return pathname.Within(home+"/.local", path.Dir(bin))
-	}) {
-		dir = path.Dir(bin)
-	}
+	dir := cmp.Or(toolchain.Installation(name), name)
 	return fmt.Sprintf("%s is named only by a file that commands could have written; if you trust it, grant %s with %s", name, dir, spec.WithReadOnly)
 }

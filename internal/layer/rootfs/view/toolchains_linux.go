@@ -1,10 +1,12 @@
 package view
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -159,6 +161,7 @@ func (b *builder) addToolsToHome(v *View) {
 		b.addToFreeHome(name, Node{Kind: File, Mode: 0o644, Content: content})
 	}
 	b.addSelectors(v)
+	b.addWithheld()
 }
 
 // addSelectors adds the files outside the workspace that select a toolchain's version.
@@ -168,6 +171,7 @@ func (b *builder) addSelectors(v *View) {
 		if !ok {
 			continue
 		}
+		b.warnOfVariables(s)
 		n := Node{Path: s.Path, Kind: File, Mode: 0o644, Content: s.Content}
 		if at := b.workspaceAt(); at != "" && s.Dir != "" {
 			rest, _ := pathname.Cut(s.Path, s.Dir)
@@ -190,4 +194,50 @@ func (b *builder) addSelectors(v *View) {
 			b.warnOf([]string{s.Path}, "without namespaces, commands cannot read %s, which selects versions but has other settings too")
 		}
 	}
+}
+
+// warnOfVariables names what a selector sets outside, and commands will find unset.
+func (b *builder) warnOfVariables(s toolchain.Selector) {
+	unset := slices.DeleteFunc(slices.Clone(s.Variables), func(name string) bool {
+		_, given := spec.Getenv(b.Spec.Env, name)
+		return given || slices.Contains(b.SecretVariables, name)
+	})
+	if !b.visible(s.Source) && !b.Unconfined {
+		b.warnOf(unset, fmt.Sprintf("mise does not set %%s inside, since its variables may be secret; %s with %s shows them all",
+			spec.WithReadOnly, strings.ReplaceAll(s.Source, "%", "%%")))
+	}
+}
+
+// addWithheld stands in for each file that a script sources and does not get. Many scripts would
+// otherwise go on with their defaults, and say nothing.
+func (b *builder) addWithheld() {
+	for _, w := range b.toolchains.Withheld {
+		if b.visible(w.Path) && w.InHome == "" || b.hiddenByCaller(w.Path) {
+			continue
+		}
+		n := Node{Path: w.Path, Kind: File, Mode: 0o644}
+		n.Content = notice(fmt.Sprintf("a script goes on without %s, which may hold credentials; %s with that path shows it", w.Path, spec.WithReadOnly))
+		if b.visible(w.Path) {
+			n = Node{Kind: Symlink, Source: w.Path}
+		}
+		if above := b.nodes.Cover(w.Path); w.InHome != "" {
+			b.addToFreeHome(w.InHome, n)
+		} else if b.Mounts && (above == nil || above.Kind == Private) {
+			b.nodes[n.Path] = &n
+		}
+	}
+}
+
+// closeFiles masks the files that might be private, so that reading one fails.
+func (b *builder) closeFiles() error {
+	for _, name := range b.toolchains.Closed {
+		if b.hidden[name] != nil {
+			continue
+		}
+		// The mask's mount is read-only, so the permission to write gives nothing.
+		if err := b.hide(name, Node{Implied: true, Credential: true, Perm: 0o200}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -89,6 +90,8 @@ func (e *Explainer) judgeOnHost(s resolvedPath, u use) {
 			}
 			w.remedy = tooBroad
 		}
+	case onHost && u <= read && toolchain.Installation(s.path) != "" && !e.broad(toolchain.Installation(s.path), u):
+		w.target = toolchain.Installation(s.path)
 	case !e.broad(path.Dir(s.path), u):
 		w.target = path.Dir(s.path)
 	case !onHost || u == remove: // creating or removing needs a grant of the directory

@@ -144,7 +144,7 @@ func (e *Explainer) denial(w want) spec.Denial {
 	case writesThrough:
 		d.Detail += ": a writable grant here would write through the copy-on-write workspace to the host"
 	case credential:
-		d.Detail += ": a credential, kept out on purpose"
+		d.Detail += ": kept out on purpose, since it may be a credential"
 		if e.masked(w.target) {
 			d.Detail += "; " + unmaskAdvice()
 		}
