@@ -82,6 +82,7 @@ func configure(opts []Option) (*config, error) {
 func (c *config) forBackend() backend.Config {
 	local := c.local
 	if p := c.egress; p != nil {
+		local.HostPorts = p.HostPorts
 		local.OwnTrust = len(p.Secrets)+len(p.Requests)+len(p.UpstreamCA) > 0
 		for _, secret := range p.Secrets {
 			local.SecretVariables = append(local.SecretVariables, secret.Env)

@@ -35,6 +35,7 @@ func (t *tail) looksLikeDenial() bool {
 	return slices.ContainsFunc([]string{
 		"no such file", "not found", "permission denied", "not permitted", "read-only file system", "enoent", "eacces", "erofs",
 		"resolve host", "name resolution", "no such host", "network is unreachable", "eai_again", "unknownhost", "dial udp",
+		"econnrefused", "connection refused",
 	}, func(symptom string) bool { return bytes.Contains(text, []byte(symptom)) })
 }
 

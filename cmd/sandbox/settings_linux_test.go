@@ -22,6 +22,16 @@ func TestMissingCredentialsAreExplained(t *testing.T) {
 	}
 }
 
+func TestSettingsAdviseFlags(t *testing.T) {
+	u := userWith(t)
+	u.write(u.home+"/.npmrc", "registry=http://localhost:4873/\n")
+	u.run("--explain", "true").want(0, "--host-port 4873")
+	u.run("--explain", "--host-port", "4873", "true").want(0).silent()
+	cmd := u.command("run", "true")
+	cmd.Env = append(cmd.Env, "CFLAGS=-O2 -DNAME=text")
+	u.finish(cmd).want(0, "--env CFLAGS")
+}
+
 func TestKeptCommitsKeepTheirLFSFiles(t *testing.T) {
 	testenv.Slow(t)
 	testenv.Heavy(t)

@@ -39,6 +39,7 @@ var (
 
 	CgroupParent         = Option{"Limits.Parent", "--cgroup-parent"}
 	EgressAllowAddrs     = Option{"AllowAddrs (--allow-addr)", "--allow-addr"}
+	EgressHostPorts      = Option{"egress.Policy.HostPorts", "--host-port"}
 	EgressHosts          = Option{"Hosts (--resolve)", "--resolve"}
 	EgressUpstreamCA     = Option{"UpstreamCA (--upstream-ca)", "--upstream-ca"}
 	LandlockMinABI       = Option{"WithLandlock", "landlock.min_abi = 1 in a policy file"}

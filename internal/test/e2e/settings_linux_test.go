@@ -152,7 +152,7 @@ func TestSettingsCarryNoCredential(t *testing.T) {
 			sb := withSettings(t, slices.Concat(opts, network, []sandbox.Option{sandbox.WithExplain()})...)
 			wantOutput(t, sb, "", `grep -Rs hunter2 ~ "$1" "$1/.cargo" /.sandbox; env | grep hunter2; true`, home)
 			wantOutput(t, sb, fmt.Sprint(want, "\n7"), `grep -Rls kept.test ~ | wc -l; env | grep -c kept.test`)
-			if warnsOf(sb, "hunter2") || !warnsOf(sb, "kept.test may answer 401") {
+			if warnsOf(sb, "hunter2") || !warnsOf(sb, "kept.test") || !warnsOf(sb, "may answer 401") {
 				t.Errorf("the warnings are %q", sb.Report().Warnings)
 			}
 		}

@@ -55,6 +55,57 @@ func TestGitBehavesAsOutside(t *testing.T) {
 	wantOutput(t, withSettings(t, sandbox.WithWorkspace(dir, rootfs.At("/src"))), "me@work.test\nMe", `git config user.email; git config user.name`)
 }
 
+func TestGrantedSettingsKeepWhatTheyName(t *testing.T) {
+	testenv.Program(t, "git")
+	const script = `cd $(mktemp -d); git init -q --template=; touch a b.private; git add -A; git commit -qm m; git log --format=%B --name-only | xargs`
+	for name, c := range map[string]struct {
+		hooks, include string
+		grants         []string
+		needsMounts    bool
+	}{
+		"by ~":                  {"~/hooks", "~/more", []string{"/.gitconfig"}, false},
+		"a granted include":     {"~/hooks", "more", []string{"/.gitconfig", "/more"}, false},
+		"by host paths":         {"HOME/hooks", "HOME/more", []string{"/.gitconfig"}, true},
+		"the home":              {"~/hooks", "more", []string{""}, false},
+		"the home and the file": {"~/hooks", "HOME/more", []string{"", "/.gitconfig"}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			home := settingsHome(t, map[string]string{
+				"more": "[core]\nexcludesFile = ~/lists/ignored\n", "lists/ignored": "*.private\n", "hooks/commit-msg": "#!/bin/sh\necho hooked >>\"$1\"\n",
+			})
+			config := gitUser + "[core]\nhooksPath = " + c.hooks + "\n[include]\npath = " + c.include + "\n"
+			addFiles(t, home, map[string]string{".gitconfig": strings.ReplaceAll(config, "HOME", home)})
+			var grants []sandbox.Option
+			for _, p := range c.grants {
+				grants = append(grants, sandbox.WithReadOnly(home+p))
+			}
+			for i, m := range modes[:2] {
+				sb := withSettings(t, slices.Concat(m.opts, grants)...)
+				lost := c.needsMounts && i == 1
+				if !lost {
+					wantOutput(t, sb, "m hooked a", script)
+				}
+				if warnsOf(sb, "core.hookspath") != lost || warnsOf(sb, "include.path") != lost {
+					t.Errorf("%s: the warnings are %q", m.name, sb.Report().Warnings)
+				}
+			}
+		})
+	}
+}
+
+func TestGrantedSettingsThatCannotWorkAreSaid(t *testing.T) {
+	testenv.Program(t, "git")
+	home := settingsHome(t, map[string]string{
+		".gitconfig": "[includeIf \"gitdir:~/r/\"]\npath = at-work\n", "at-work": gitUser, "r/": "", ".config/git/ignore": "->../../list", "list": "a\n",
+	})
+	asCaller(t, home+"/r", `git init -q`)
+	sb := withSettings(t, sandbox.WithWorkspace(home+"/r"), sandbox.WithReadOnly(home+"/.gitconfig", home+"/.config/git"))
+	wantOutput(t, sb, "", "true")
+	if !warnsOf(sb, home+"/at-work") || !warnsOf(sb, home+"/list") {
+		t.Errorf("the warnings are %q", sb.Report().Warnings)
+	}
+}
+
 func TestSigningThatCannotWorkIsSaid(t *testing.T) {
 	testenv.Program(t, "git")
 	home := settingsHome(t, map[string]string{".gitconfig": gitUser + "[commit]\ngpgSign\n", "r/": ""})

@@ -165,11 +165,11 @@ func TestPlaceholderPrefix(t *testing.T) {
 	}
 
 	for want, bad := range map[string]egress.Secret{
-		"whole secret":       {Env: "KEY", Prefix: key},
-		"up to 64":           {Env: "KEY", Prefix: "a b"},
-		"parameter's name":   {Env: "KEY", Params: []string{"a=b"}},
-		"no secret with":     {Env: "OTHER", Params: []string{"key"}},
-		"its value is empty": {Env: "KEY"},
+		"whole secret":             {Env: "KEY", Prefix: key},
+		"up to 64":                 {Env: "KEY", Prefix: "a b"},
+		"parameter's name":         {Env: "KEY", Params: []string{"a=b"}},
+		"no secret is named OTHER": {Env: "OTHER", Params: []string{"key"}},
+		"its value is empty":       {Env: "KEY"},
 	} {
 		p := withKey(egress.Policy{}, "api.test")
 		p.Secrets = append(p.Secrets, bad)

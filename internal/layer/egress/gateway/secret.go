@@ -48,7 +48,7 @@ func compileSecrets(in []egress.Secret) (list []secret, err error) {
 		}
 		if onlyAdds(given) {
 			if !slices.ContainsFunc(in, func(s egress.Secret) bool { return s.Env == given.Env && !onlyAdds(s) }) {
-				return nil, fmt.Errorf("secret number %d: it has a prefix or parameters, but no secret with a value and hosts has that variable", i+1)
+				return nil, fmt.Errorf("no secret is named %s, so it cannot have a prefix or parameters", given.Env)
 			}
 			continue
 		}

@@ -16,6 +16,7 @@ func (f *filter) bring(k kind, key, value string) (string, bool) {
 		return f.entryOf(plain, key, value)
 	}
 	if at, _ := f.Inside(name); at != "" {
+		f.refer(Reference{Key: key, Written: value, Path: name, Target: at})
 		return at, true
 	}
 	to := copyName(name)
@@ -27,6 +28,7 @@ func (f *filter) bring(k kind, key, value string) (string, bool) {
 		f.warn("%s in %s does not apply inside, where %s is not visible: %v", key, f.origin, name, err)
 		return "", false
 	}
+	f.refer(Reference{Key: key, Written: value, Path: name, Target: to})
 	return f.inHome(to), true
 }
 
@@ -127,11 +129,14 @@ func (f *filter) script(name string, s Source) []byte {
 	var out []byte
 	for line := range strings.Lines(string(s.Data)) {
 		_, rest, hosts := cleanURLs(line)
+		if isSearch(line) || !strings.Contains(line, "-----") { // it names a kind of key, and holds none
+			rest = strings.ReplaceAll(rest, "PRIVATE KEY", "")
+		}
 		switch code := strings.TrimSpace(line); {
 		case !holdsSecret(rest) && !hasURLCredential(line, hosts):
 			out = append(out, line...)
 		case !strings.HasPrefix(code, "#"):
-			f.lostCredential = true
+			f.dropCommand("the hook " + f.short(name))
 			if s.Mode&0o100 == 0 {
 				return nil
 			}

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // buildKeys holds the variables of compilers and runtimes. Without one, a build or a test usually
@@ -45,7 +47,8 @@ func isSwitch(name string) bool {
 func (f *filter) carryOptions(k kind, name, value string) {
 	// An editor's debugger puts its own script in NODE_OPTIONS, and Node would not start without it.
 	if k == flags && slices.ContainsFunc(strings.FieldsFunc(value, endsPath), f.isOutOfSight) {
-		f.warn("%s is left out, because it names a path that commands cannot see: grant that path, or set the variable for the sandbox", name)
+		f.warn("%s is left out, because it names a path that commands cannot see: allow that path with %s, or pass the variable with %s",
+			name, spec.WithReadOnly, passing(name))
 		return
 	}
 	clean, ok := f.entryOf(k, name, value)
@@ -53,8 +56,13 @@ func (f *filter) carryOptions(k kind, name, value string) {
 		f.Env = append(f.Env, name+"="+clean)
 	}
 	if clean != value {
-		f.warn("all or part of %s is left out, because it might be secret or cannot work inside: to keep it, set the variable for the sandbox", name)
+		f.warn("all or part of %s is left out, because it might be secret or cannot work inside: keep it with %s", name, passing(name))
 	}
+}
+
+// passing is the option that gives commands a variable as it is.
+func passing(name string) spec.Option {
+	return spec.Option{Go: spec.WithEnv.Go, CLI: spec.WithEnv.CLI + " " + name}
 }
 
 func endsPath(r rune) bool { return strings.ContainsRune(" \t\n\"'=,:", r) }

@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -11,18 +10,19 @@ import (
 type kind uint8
 
 const (
-	unknown  kind = iota
-	plain         // free text
-	public        // text that may look like a token, such as a public key
-	command       // a shell command
-	flags         // a program's arguments
-	location      // a directory that the tool writes to
-	proxy         // how to reach the network
-	certs         // the path of certificates to trust
-	pemText       // such certificates themselves
-	patterns      // the path of a list, one entry a line
-	template      // the path of any other text
-	scripts       // the path of a directory of hooks
+	unknown   kind = iota
+	plain          // free text
+	public         // text that may look like a token, such as a public key
+	command        // a shell command
+	flags          // a program's arguments
+	location       // a directory that the tool writes to
+	installed      // one that it also reads what is installed from
+	proxy          // how to reach the network
+	certs          // the path of certificates to trust
+	pemText        // such certificates themselves
+	patterns       // the path of a list, one entry a line
+	template       // the path of any other text
+	scripts        // the path of a directory of hooks
 	secret
 )
 
@@ -98,8 +98,7 @@ type filter struct {
 	hostile bool
 
 	lostCredential bool
-	hosts          []string // whose credentials were left out
-	others         []string // the keys that were left out for another reason
+	others         []string // the keys that were left out and can be named
 }
 
 // entry returns the value that a key has inside, or false if it has none.
@@ -121,14 +120,14 @@ func (f *filter) entryOf(k kind, key, value string) (string, bool) {
 	case k == pemText:
 		value = string(certificates([]byte(strings.ReplaceAll(value, `\n`, "\n"))))
 		return value, value != ""
-	case k == location:
-		return f.location(key, value)
+	case k == location, k == installed:
+		return f.location(k, key, value)
 	case k == certs, k == patterns, k == template, k == scripts:
 		return f.bring(k, key, value)
 	case k == public && !strings.Contains(value, "://") && !hasKnownToken(value):
 		return value, true
 	case k == command && commandHoldsSecret(value):
-		return f.dropCredential()
+		return f.dropCommand(key)
 	case k == flags:
 		value = f.dropSecretFlags(value)
 	case k == proxy && !strings.Contains(value, "://"):
@@ -141,9 +140,13 @@ func (f *filter) entryOf(k kind, key, value string) (string, bool) {
 		return f.dropOther(key)
 	}
 	clean, ok := f.text(value)
-	if !ok || k == command && clean != value {
+	switch {
+	case k == command && (!ok || clean != value):
+		return f.dropCommand(key)
+	case !ok:
 		return f.dropCredential()
 	}
+	f.noteLocalPorts(clean)
 	return clean, true
 }
 
@@ -159,6 +162,7 @@ func (f *filter) text(text string) (string, bool) {
 // heading cleans a name that the user chose, such as that of a section.
 func (f *filter) heading(name string) (string, bool) {
 	if clean, ok := f.text(name); ok {
+		f.noteLocalPorts(clean)
 		return clean, true
 	}
 	return f.dropCredential()
@@ -247,65 +251,19 @@ func (f *filter) dropSecretFlags(value string) string {
 	return strings.Join(kept, " ")
 }
 
-// location keeps a directory only if commands can write to it. Otherwise the tool does better
-// with its default, in the private home.
-func (f *filter) location(key, value string) (string, bool) {
+// location keeps a cache only if commands can write to it. Otherwise the tool does better with its
+// default, in the private home. An installation need only be visible, since the default would
+// list other packages.
+func (f *filter) location(k kind, key, value string) (string, bool) {
 	at, writable := f.Inside(f.onHost(value))
 	switch {
-	case writable:
+	case writable, k == installed && at != "":
+		f.refer(Reference{Key: key, Written: value, Path: f.onHost(value), Target: at, Optional: true})
 		return at, true
 	case path.IsAbs(value) || strings.Contains(strings.TrimPrefix(value, "${HOME}"), "${"):
 		return f.dropOther(key)
 	}
 	return f.entryOf(plain, key, value)
-}
-
-func (f *filter) dropCredential() (string, bool) {
-	f.lostCredential = true
-	return "", false
-}
-
-func (f *filter) dropOther(key string) (string, bool) {
-	f.others = addFew(f.others, key)
-	return "", false
-}
-
-func (f *filter) noteHost(host string) {
-	f.lostCredential = true
-	if isHost(host) && !hasKnownToken(host) {
-		f.hosts = addFew(f.hosts, host)
-	}
-}
-
-// noteHostOf takes a URL, which may lack its scheme.
-func (f *filter) noteHostOf(url string) {
-	if _, address, ok := strings.Cut(url, "//"); ok {
-		_, host := cleanAddress("https", address)
-		f.noteHost(host)
-	}
-}
-
-func addFew(list []string, name string) []string {
-	if len(list) >= 30 || len(name) > 100 || slices.Contains(list, name) {
-		return list
-	}
-	return append(list, name)
-}
-
-// report adds the notes on what was left out, and reports whether anything was.
-func (f *filter) report() bool {
-	if f.lostCredential {
-		note := "the credentials in " + f.origin + " are left out"
-		if f.hosts != nil {
-			note += ", so " + strings.Join(f.hosts, ", ") + " may answer 401 or 403"
-		}
-		f.Notes = append(f.Notes, note)
-	}
-	if f.others != nil {
-		f.Notes = append(f.Notes, fmt.Sprintf("these settings in %s are left out, because they cannot work inside or might be secret: %s",
-			f.origin, strings.Join(f.others, ", ")))
-	}
-	return f.lostCredential || f.others != nil
 }
 
 func isBoolean(value string) bool {

@@ -74,6 +74,10 @@ func (c *carrier) carryGit() {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && (c.Repository.Writable || !errors.Is(err, ErrHidden)) {
 			c.warn("%s does not apply inside: %v", from, err)
 		}
+		if err == nil {
+			s, _ := c.read(from)
+			c.Originals = append(c.Originals, Original{s.Path, ".config/git/" + name})
+		}
 	}
 	c.findGitAttributes(f)
 	c.warnOfSigning()
@@ -100,6 +104,10 @@ func (f *filter) gitEntry(e gitEntry) []gitEntry {
 	}
 	var ok bool
 	if e.subsection, ok = f.heading(e.subsection); !ok || !isPlainKey(e.section) {
+		return nil
+	}
+	if e.section == "alias" && guess(e.key) == secret && isPlainKey(e.key) && passesSecret(e.key+" "+e.value) {
+		f.dropCommand(e.name())
 		return nil
 	}
 	k := f.gitKind(e)
@@ -129,8 +137,6 @@ func (f *filter) gitEntry(e gitEntry) []gitEntry {
 
 func (f *filter) gitKind(e gitEntry) kind {
 	switch k := f.kindOf(e.key); {
-	case e.section == "alias" && guess(e.key) == secret:
-		return secret
 	case e.section == "alias", e.section == "pager":
 		return command
 	case listed("color pretty fsck column", e.section):
@@ -158,8 +164,9 @@ func (f *filter) gitInclude(e gitEntry) []gitEntry {
 	if !path.IsAbs(name) {
 		name = path.Dir(f.origin) + "/" + name
 	}
-	applies := true
+	applies, unmet := true, false
 	if condition, pattern, _ := strings.Cut(e.subsection, ":"); condition == "gitdir" || condition == "gitdir/i" {
+		unmet = strings.HasPrefix(pattern, "~/") || f.Repository.Moved && (path.IsAbs(pattern) || strings.HasPrefix(pattern, "./"))
 		pattern = f.gitDirPattern(pattern)
 		e.subsection, applies = condition+":"+pattern, matchesGitDir(pattern, f.Repository.GitDir, condition == "gitdir/i")
 		if applies && f.Repository.Moved { // git inside would test the other path
@@ -182,6 +189,7 @@ func (f *filter) gitInclude(e gitEntry) []gitEntry {
 	}
 	before := f.git
 	f.git.depth, f.git.elsewhere = f.git.depth+1, f.git.elsewhere || !applies
+	f.refer(Reference{Key: e.name(), Written: e.value, Path: name, Target: copyName(name), Includes: s.Path, Unmet: unmet})
 	s.Hostile = s.Hostile || f.hostile
 	f.Files[copyName(name)] = File{Content: f.rewrite(name, s, f.tool)}
 	f.git = before

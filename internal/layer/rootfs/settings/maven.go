@@ -44,8 +44,8 @@ func rewriteMaven(f *filter, text string) (string, bool) {
 	for _, e := range root.Children {
 		switch name := e.XMLName.Local; {
 		case name == "servers":
-			for _, server := range e.Children {
-				f.noteHost(server.child("id"))
+			for _, server := range e.Children[:min(len(e.Children), maxFiles)] {
+				f.noteServer(root, server.child("id"), 0)
 			}
 		case name == "proxies" && !f.HostNetwork:
 			f.dropOther(name)
@@ -54,6 +54,17 @@ func rewriteMaven(f *filter, text string) (string, bool) {
 		}
 	}
 	return out.String() + "</settings>\n", true
+}
+
+// noteServer notes the hosts of the mirrors and repositories that have a server's id.
+func (f *filter) noteServer(e element, id string, depth int) {
+	f.lostCredential = true
+	if e.child("id") == id {
+		f.noteHostOf(e.child("url"))
+	}
+	for i := 0; i < len(e.Children) && depth < maxDepth; i++ {
+		f.noteServer(e.Children[i], id, depth+1)
+	}
 }
 
 // withoutComments spares the decoder, which is slow, the long comments of Maven's own file.

@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,10 +45,8 @@ func pattern(expr string) func() *regexp.Regexp {
 var (
 	// account matches "user:password@host" outside a URL.
 	account = pattern(`[\w.-]:[^\s@]+@[A-Za-z0-9]`)
-	// argument matches a name that is given a literal value: NAME=x, "name": "x" or --name x.
-	argument = pattern(`(?:^|\s)-+([\w.-]+)\s+["']?[^\s"'$-]|([\w.-]+)["']?\s*[=:]\s*["']?[^\s"'$=:]`)
 	// login matches the usual ways to pass a credential without naming it.
-	login = pattern(`(?i)\b(?:bearer\s+[^\s$]|sshpass\b)|\s(?:-u|--user)[\s=]*["']?[^\s:$]+:[^\s$]`)
+	login = pattern(`(?i)\b(?:bearer\s+["']?[\w+/~-]|sshpass\b)|\s(?:-u|--user)[\s=]*["']?[^\s:$]+:[^\s$]`)
 	// assignment matches a shell variable in capitals that is given a literal value.
 	assignment = pattern(`\b([A-Z][A-Z0-9_]+)=["']?[A-Za-z0-9]`)
 )
@@ -74,20 +71,7 @@ func holdsSecret(text string) bool {
 	if containsAny(strings.ToLower(text), "bearer sshpass -u") && login().MatchString(text) {
 		return true
 	}
-	if !slices.ContainsFunc(strings.FieldsFunc(text, notAlnum), namesSecret) {
-		return false
-	}
-	// A match ends with the first byte of a value, which may start the next name.
-	for at := 0; ; {
-		match := argument().FindStringSubmatchIndex(text[at:])
-		if match == nil {
-			return false
-		}
-		if namesSecret(text[at+max(match[2], match[4]) : at+max(match[3], match[5])]) {
-			return true
-		}
-		at += match[1] - 1
-	}
+	return slices.ContainsFunc(strings.FieldsFunc(text, notAlnum), namesSecret) && assignsSecret(text)
 }
 
 // isPath reports whether a word is a local path, perhaps as an option's value.
@@ -101,15 +85,10 @@ func isPath(word string) bool {
 // commandHoldsSecret is stricter than holdsSecret, because a shell command can pass a
 // credential in any way at all.
 func commandHoldsSecret(text string) bool {
-	for argument := range strings.FieldsSeq(text) {
-		if isPath(argument) { // its directories' names say nothing
-			argument = path.Base(argument)
-		}
-		for word := range strings.FieldsFuncSeq(argument, notAlnum) {
-			if namesSecret(word) && !listed("pwd header headers key bypass pin", strings.ToLower(word)) || listed("curl wget mysql", word) {
-				return true
-			}
-		}
+	parts := strings.FieldsFunc(strings.Join(commandWords(text), " "), notAlnum)
+	if slices.ContainsFunc(parts, func(word string) bool { return listed("curl wget mysql", word) }) ||
+		slices.ContainsFunc(parts, namesSecret) && passesSecret(text) {
+		return true
 	}
 	return strings.Contains(text, "=") && slices.ContainsFunc(assignment().FindAllStringSubmatch(text, -1), func(match []string) bool {
 		name := match[1]

@@ -74,6 +74,8 @@ type Host struct {
 	Prefixes []string
 	// HostNetwork says that commands can reach the caller's proxies.
 	HostNetwork bool
+	// HostPorts lists the ports of the caller's localhost that commands can reach without that.
+	HostPorts []int
 	// OwnTrust says that the egress gateway chooses the certificates that commands trust.
 	OwnTrust bool
 	// Repository is the workspace's, or the zero value.
@@ -110,6 +112,9 @@ type Carried struct {
 	Files map[string]File
 	Env   []string
 	Masks []Mask
+	// Originals and References serve the files that commands get as they are.
+	Originals  []Original
+	References []Reference
 	// GitAttributes is the content of the global attributes file for Host.Repository.
 	GitAttributes []byte
 	// Warnings say where a tool would silently give another result. Notes say what else was
@@ -121,6 +126,7 @@ type Carried struct {
 type carrier struct {
 	Host
 	Carried
+	omissions
 	files, bytes int
 	git          gitState
 }
@@ -131,6 +137,7 @@ func Carry(h Host) *Carried {
 	c.carryGit()
 	c.carryPackageManagers()
 	c.carryVariables()
+	c.writeNotes()
 	return &c.Carried
 }
 
@@ -226,6 +233,7 @@ func (c *carrier) carry(name, to string, t *tool) bool {
 	s, ok := c.readSettings(name)
 	if ok {
 		c.Files[to] = File{Content: c.rewrite(name, s, t)}
+		c.Originals = append(c.Originals, Original{s.Path, to})
 	}
 	return ok
 }
@@ -243,10 +251,12 @@ func (c *carrier) screen(name string, t *tool) {
 	if s, err := c.read(name); err == nil && !s.Mode.IsDir() {
 		if at, _ := c.Inside(name); at != "" {
 			// Unless it has credentials the file stays as it is, so its faults are no news.
-			warnings, notes, masks := c.Warnings, c.Notes, len(c.Masks)
+			warnings, omitted, masks := c.Warnings, c.omissions, len(c.Masks)
+			c.Originals = append(c.Originals, Original{s.Path, name})
 			c.rewrite(name, s, t)
 			if !slices.ContainsFunc(c.Masks[masks:], func(m Mask) bool { return m.Credential }) {
-				c.Warnings, c.Notes, c.Masks = warnings, notes, c.Masks[:masks]
+				omitted.localPorts = c.localPorts
+				c.Warnings, c.omissions, c.Masks = warnings, omitted, c.Masks[:masks]
 			}
 		}
 	}

@@ -18,11 +18,12 @@ var tools = sync.OnceValue(func() *managers {
 			"registry replaceregistryhost reporter resolutionmode saveprefix saveworkspaceprotocol linkworkspacepackages scope " +
 			"scriptshell shell tag tagversionprefix minimumreleaseageexclude onlybuiltdependencies ignoredbuiltdependencies " +
 			"verifydepsbeforerun catalogmode trustpolicy versiontagprefix versiongitmessage nodeoptions",
-		public:   "initauthorname initauthoremail initauthorurl",
-		location: "cache prefix logsdir tmp storedir cachedir statedir globaldir globalbindir virtualstoredir cachefolder globalfolder yarnofflinemirror",
-		certs:    "cafile",
-		pemText:  "ca",
-		secret:   "cert certfile keyfile",
+		public:    "initauthorname initauthoremail initauthorurl",
+		location:  "cache logsdir tmp storedir cachedir statedir virtualstoredir cachefolder",
+		installed: "prefix globaldir globalbindir globalfolder yarnofflinemirror",
+		certs:     "cafile",
+		pemText:   "ca",
+		secret:    "cert certfile keyfile",
 	}
 	pythonKeys := map[kind]string{
 		plain: "indexurl extraindexurl index defaultindex findlinks trustedhost allowinsecurehost insecurehost nobinary onlybinary " +
@@ -30,10 +31,11 @@ var tools = sync.OnceValue(func() *managers {
 			"rootuseraction existsaction platform pythonversion implementation abi name url indexstrategy resolution prerelease " +
 			"forkstrategy excludenewer linkmode pythonpreference pythondownloads pythonplatform pythoninstallmirror pypyinstallmirror " +
 			"requiredversion annotationstyle torchbackend addbounds python uploadedpriorto projectenvironment",
-		location: "cachedir src target prefix root log",
-		certs:    "cert",
-		patterns: "constraint buildconstraint",
-		secret:   "clientcert",
+		location:  "cachedir src log",
+		installed: "target prefix root",
+		certs:     "cert",
+		patterns:  "constraint buildconstraint",
+		secret:    "clientcert",
 	}
 	return &managers{
 		golang: &tool{name: "Go", format: rewriteGoEnv, keys: map[kind]string{
@@ -55,7 +57,7 @@ var tools = sync.OnceValue(func() *managers {
 			secret:   "httpscertfilepath httpskeyfilepath",
 		}},
 		bun: &tool{name: "Bun", format: rewriteTOML, keys: map[kind]string{
-			plain: "registry url auto linker loglevel shell print minimumreleaseageexcludes", location: "dir globaldir globalbindir",
+			plain: "registry url auto linker loglevel shell print minimumreleaseageexcludes", location: "dir", installed: "globaldir globalbindir",
 			certs: "cafile", pemText: "ca",
 		}},
 		pip:    &tool{name: "pip", format: rewritePip, keys: pythonKeys},
@@ -66,10 +68,11 @@ var tools = sync.OnceValue(func() *managers {
 				"rustdoc rustcwrapper rustcworkspacewrapper vcs color when frequency autocleanfrequency incompatiblerustversions " +
 				"sslversion min max jobs optlevel debug splitdebuginfo strip lto panic inherits codegenbackend buildstd buildstdfeatures " +
 				"browser registrydefault buildtarget buildrustcwrapper termcolor registriescratesioprotocol",
-			public:   "rev",
-			flags:    "rustflags rustdocflags runner buildrustflags",
-			location: "targetdir builddir root",
-			certs:    "cainfo httpcainfo",
+			public:    "rev",
+			flags:     "rustflags rustdocflags runner buildrustflags",
+			location:  "targetdir builddir",
+			installed: "root installroot",
+			certs:     "cainfo httpcainfo",
 		}},
 		maven: &tool{name: "Maven", format: rewriteMaven, empty: "<settings/>\n", keys: map[kind]string{
 			plain: "id name url mirrorof mirroroflayouts layout updatepolicy checksumpolicy activeprofile plugingroup jdk family arch " +
@@ -78,20 +81,22 @@ var tools = sync.OnceValue(func() *managers {
 		}},
 		gradle: &tool{name: "Gradle", format: rewriteProperties},
 		gem: &tool{name: "RubyGems", format: rewriteYAML, keys: map[kind]string{
-			plain: "sources", flags: "gem install update", location: "gemhome", certs: "sslcacert", secret: "sslclientcert",
+			plain: "sources", flags: "gem install update", installed: "gemhome", certs: "sslcacert", secret: "sslclientcert",
 		}},
 		bundler: &tool{name: "Bundler", format: rewriteYAML, keys: map[kind]string{
-			plain:    "bundlewith bundlewithout bundleonly bundlegemtest bundlegemci bundlegemlinter bundleversion",
-			location: "bundlepath bundlebin bundlecachepath",
-			certs:    "bundlesslcacert",
-			secret:   "bundlesslclientcert",
+			plain:     "bundlewith bundlewithout bundleonly bundlegemtest bundlegemci bundlegemlinter bundleversion",
+			location:  "bundlebin bundlecachepath",
+			installed: "bundlepath",
+			certs:     "bundlesslcacert",
+			secret:    "bundlesslclientcert",
 		}},
 		conda: &tool{name: "conda", format: rewriteYAML, expands: true, tilde: true, keys: map[kind]string{
 			plain: "channels defaultchannels channelalias channelpriority allowlistchannels denylistchannels solver subdir " +
 				"createdefaultpackages pinnedpackages disallowedpackages aggressiveupdatepackages repodatafns safetychecks pathconflict",
-			location: "envsdirs pkgsdirs rootprefix",
-			certs:    "sslverify",
-			secret:   "clientsslcert",
+			location:  "pkgsdirs",
+			installed: "envsdirs rootprefix",
+			certs:     "sslverify",
+			secret:    "clientsslcert",
 		}},
 	}
 })
@@ -170,7 +175,7 @@ func (c *carrier) noteGradleScripts(home string) {
 	for _, name := range []string{"/init.gradle", "/init.gradle.kts", "/init.d"} {
 		if s, err := c.read(home + name); err == nil && len(s.Data)+len(s.Names) > 0 {
 			if at, _ := c.Inside(home + name); at == "" {
-				c.Notes = append(c.Notes, "Gradle does not run "+home+name+" inside, unless you grant it")
+				c.otherSettings = append(c.otherSettings, c.short(home+name))
 			}
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// carryVariables carries the variables that are settings. Those that name a directory are left to
+// carryVariables carries the variables that are settings. Those that name a cache are left to
 // the toolchains, and those that name a settings file are dealt with beside that file.
 func (c *carrier) carryVariables() {
 	f := &filter{carrier: c, origin: "the environment"}
@@ -22,6 +22,12 @@ func (c *carrier) carryVariables() {
 		f.tool = &tool{keys: t.keys} // which expands neither variables nor ~ here
 		k := f.kindOf(key)
 		if k == location || (k == unknown && strings.HasPrefix(value, "/")) {
+			continue
+		}
+		if k == installed {
+			if at, _ := c.Inside(c.onHost(value)); at != "" {
+				c.Env = append(c.Env, name+"="+at)
+			}
 			continue
 		}
 		var ok bool

@@ -18,6 +18,8 @@ type Local struct {
 	Unmasked []string
 	// SecretVariables names the variables that hold the placeholders of egress secrets.
 	SecretVariables []string
+	// HostPorts lists the ports of the caller's localhost that the egress policy opens.
+	HostPorts []int
 	// OwnTrust says that the egress gateway gives commands its own trust stores.
 	OwnTrust bool
 	// Caches says whether toolchain caches outlast the process.

@@ -28,7 +28,7 @@ func (b *builder) readSettings(v *View) {
 	host := settings.Host{
 		Disk: settingsFiles{b}, Environ: os.Environ(), Home: b.CallerHome(), RealHome: home.path, PrivateHome: b.Home,
 		Given: slices.Clone(b.SecretVariables), HostNetwork: b.Spec.HostNetwork || b.Spec.Disabled, OwnTrust: b.OwnTrust,
-		Repository: b.settingsRepository(),
+		HostPorts: b.HostPorts, Repository: b.settingsRepository(),
 	}
 	for _, entry := range b.Spec.Env {
 		name, _, _ := strings.Cut(entry, "=")
@@ -40,8 +40,22 @@ func (b *builder) readSettings(v *View) {
 		}
 	}
 	b.settings = settings.Carry(host)
+	b.shownSettings, b.rewritten = map[string]bool{}, map[string]bool{}
 	for _, mask := range b.settings.Masks {
 		b.maskSettings(mask)
+	}
+	// Later steps move the nodes, or drop them.
+	note := func(source string) {
+		grant := b.nodes.grantOver(source)
+		b.shownSettings[source] = grant != nil && grant.Shows()
+	}
+	for _, o := range b.settings.Originals {
+		note(o.Source)
+	}
+	for _, r := range b.settings.References {
+		if r.Includes != "" {
+			note(r.Includes)
+		}
 	}
 	v.SettingsEnv = b.settings.Env
 	texts := b.settings.Warnings
@@ -96,6 +110,7 @@ func (b *builder) maskSettings(m settings.Mask) {
 	}
 	mask := b.replace(m.Source, m.Content)
 	mask.Credential, mask.UnlessTracked = true, !emptied
+	b.rewritten[m.Source] = b.Mounts
 }
 
 // addSettings puts the settings in the private home, except where a grant shows the host's own.
@@ -119,6 +134,7 @@ func (b *builder) addSettings() {
 			b.nodes[p].Mode = 0o755
 		}
 	}
+	b.serveOriginals()
 }
 
 // globalAttributes returns the caller's attributes for git, to go before those of the masks.

@@ -90,6 +90,8 @@ type builder struct {
 	linkedGitDir string
 	gitDirs      []string          // those that protectGit has found
 	settings     *settings.Carried // nil without toolchains
+	// Of the settings files, these hold those that a grant covers, and those masked by their copy.
+	shownSettings, rewritten map[string]bool
 
 	toolState
 
