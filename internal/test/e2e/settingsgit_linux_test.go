@@ -93,6 +93,13 @@ func TestGrantedSettingsKeepWhatTheyName(t *testing.T) {
 	}
 }
 
+func TestSettingsInTheRealHomeKeepWhatTheyName(t *testing.T) {
+	testenv.Program(t, "git")
+	team := makeTree(t, map[string]string{"config": gitUser})
+	home := settingsHome(t, map[string]string{".gitconfig": "[include]\npath = " + team + "/config\n"})
+	wantOutput(t, withSettings(t, sandbox.WithReadOnly(home), sandbox.WithEnv("HOME="+home)), "Me", `git config user.name`)
+}
+
 func TestGrantedSettingsThatCannotWorkAreSaid(t *testing.T) {
 	testenv.Program(t, "git")
 	home := settingsHome(t, map[string]string{

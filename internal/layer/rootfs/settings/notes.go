@@ -56,7 +56,7 @@ func (c *carrier) noteLocalPorts(text string) {
 	for start, end := nextURL(text); start >= 0 && !c.HostNetwork; start, end = nextURL(text) {
 		u, err := url.Parse(text[start:end])
 		text = text[end:]
-		if err != nil || !isLocalhost(strings.ToLower(u.Hostname())) {
+		if err != nil || !isLocalhost(u) {
 			continue
 		}
 		port, err := strconv.Atoi(u.Port())
@@ -69,9 +69,10 @@ func (c *carrier) noteLocalPorts(text string) {
 	}
 }
 
-func isLocalhost(host string) bool {
-	addr, _ := netip.ParseAddr(host)
-	return host == "localhost" || addr.IsLoopback() || addr.IsUnspecified()
+// isLocalhost is false for http://0.0.0.0/ without a port, with which Maven blocks repositories.
+func isLocalhost(u *url.URL) bool {
+	addr, _ := netip.ParseAddr(u.Hostname())
+	return strings.EqualFold(u.Hostname(), "localhost") || addr.IsLoopback() || addr.IsUnspecified() && u.Port() != ""
 }
 
 func addFew(list []string, name string) []string {

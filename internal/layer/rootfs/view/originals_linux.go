@@ -16,7 +16,11 @@ import (
 // a granted ~/.gitconfig. Git passes over missing hooks, lists and includes without a word, so each
 // gets a symlink to its copy, or else a warning.
 func (b *builder) serveOriginals() {
-	opened := b.openedOriginals()
+	home := b.Home
+	if given, _ := spec.Getenv(b.Spec.Env, "HOME"); path.Clean(given) == b.CallerHome() {
+		home = b.CallerHome()
+	}
+	opened := b.openedOriginals(home)
 	if len(opened) == 0 {
 		return
 	}
@@ -28,11 +32,11 @@ func (b *builder) serveOriginals() {
 		}
 		if r.Unmet {
 			b.warnOf([]string{fmt.Sprintf("the settings in %s do not apply inside, because %s is shown as it is, and its gitdir condition "+
-				"goes by a path that differs there; write that path in full, and leave the workspace at it", r.Path, r.From)}, "%s")
+				"goes by a path that differs there; spell the condition with the path that commands see", r.Path, r.From)}, "%s")
 			continue
 		}
 		if rest, ok := strings.CutPrefix(r.Written, "~/"); ok {
-			r.Written = path.Join(b.Home, rest)
+			r.Written = path.Join(home, rest)
 		} else if !path.IsAbs(r.Written) {
 			r.Written = path.Join(b.throughHomeLink(path.Dir(from)), r.Written)
 		}
@@ -60,17 +64,17 @@ func (b *builder) serveOriginals() {
 }
 
 // openedOriginals returns the paths by which tools open the host's own settings files.
-func (b *builder) openedOriginals() map[string]string {
+func (b *builder) openedOriginals(home string) map[string]string {
 	opened := map[string]string{}
 	for _, o := range b.settings.Originals {
-		at := b.Home + "/" + o.Name
+		at := home + "/" + o.Name
 		switch {
 		case path.IsAbs(o.Name):
 			opened[o.Source] = o.Name
-		case b.throughHomeLink(at) == at:
+		case home == b.Home && b.throughHomeLink(at) == at: // the tool reads the copy
 		case b.shownSettings[o.Source]:
 			opened[o.Source] = at
-		default:
+		case home == b.Home:
 			b.warnOf([]string{fmt.Sprintf("~/%s does not apply inside, because it leads to %s, which is not visible; allow with %s",
 				o.Name, o.Source, spec.WithReadOnly)}, "%s")
 		}
