@@ -18,6 +18,13 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
+// settingsState is the part of a builder that concerns the caller's settings.
+type settingsState struct {
+	settings *settings.Carried // nil without toolchains
+	// Of the host's settings files, these hold those that a grant covers, and those masked by their copy.
+	shownSettings, rewritten map[string]bool
+}
+
 // readSettings reads the caller's settings for git and package managers, and masks the originals
 // that commands can see. Call it once the grants and the other masks are known.
 func (b *builder) readSettings(v *View) {

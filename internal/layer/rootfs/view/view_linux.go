@@ -11,7 +11,6 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/settings"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
@@ -88,11 +87,9 @@ type builder struct {
 	filtered map[string][]string
 	// linkedGitDir is the git directory outside the workspace that grantGitDir has added.
 	linkedGitDir string
-	gitDirs      []string          // those that protectGit has found
-	settings     *settings.Carried // nil without toolchains
-	// Of the settings files, these hold those that a grant covers, and those masked by their copy.
-	shownSettings, rewritten map[string]bool
+	gitDirs      []string // those that protectGit has found
 
+	settingsState
 	toolState
 
 	// Untrusted files decide how much work a Look does, so that work is bounded.
