@@ -196,7 +196,11 @@ func newAdviceRig(t *testing.T, c adviceCase, servers adviceServers) *adviceRig 
 	u.shell("git init -q").want(0)
 	r := &adviceRig{user: u, adviceServers: servers, hasGateway: slices.Contains(c.layers, sandbox.Egress)}
 	r.expand = strings.NewReplacer("$TOP", top, "$PORT", servers.port, "$TLS", servers.tlsPort, "$HOSTPID", strconv.Itoa(os.Getpid())).Replace
-	r.flags = append([]string{"--no-toolchains", "-w", u.dir, "--ro", self(), "--ro", top + "/ro"}, strings.Fields(r.expand(c.flags))...)
+	grantSelf := "--ro"
+	if c.want.Kind == spec.ShareScratch {
+		grantSelf = "--rw" // go test keeps this program in /tmp, where nothing can then be read-only
+	}
+	r.flags = append([]string{"--no-toolchains", "-w", u.dir, grantSelf, self(), "--ro", top + "/ro"}, strings.Fields(r.expand(c.flags))...)
 	return r
 }
 

@@ -95,7 +95,7 @@ func TestUnmaskDoesNotWriteThrough(t *testing.T) {
 	u.write(".env", "A=1\n")
 	u.write(".env.prod", "hunter2\n")
 	u.run("--cow", "--explain", "-c", `echo x >>.env`).want(1, "--unmask")
-	o := u.run("--diff", "--unmask", ".env", "-c", `cat .env.prod && echo x >>.env`).want(0).silent()
+	o := u.run("--diff", "--unmask", ".env", "-c", `cat .env.prod && echo x >>.env`).want(0, ".env.prod")
 	if !strings.HasSuffix(o.stdout, " A=1\n+x\n") {
 		t.Errorf("the diff lacks the edit: %v", o)
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -79,10 +80,15 @@ func (r *run) main(ctx context.Context, args []string) error {
 }
 
 // endedBySignal reports whether a status above 128 stands for a signal. It does not if the command
-// chose that status, or ran out of memory.
+// chose that status, or the sandbox killed it at a limit.
 func (r *run) endedBySignal(err error) bool {
 	res := r.report.result
-	return errors.Is(err, context.Canceled) || err == nil && (res.Reason == sandbox.Signaled || res.Reason == sandbox.Canceled)
+	if err != nil {
+		return errors.Is(err, context.Canceled)
+	}
+	atLimit := res.ExitCode == 128+int(syscall.SIGKILL) &&
+		slices.ContainsFunc(res.Denials, func(d sandbox.Denial) bool { return d.Kind == sandbox.DeniedLimit })
+	return res.Reason == sandbox.Signaled && !atLimit || res.Reason == sandbox.Canceled
 }
 
 // unreported keeps the session's files after printing the JSON report failed, if

@@ -26,7 +26,8 @@ func newScreen(t *testing.T, layers ...sandbox.Layer) *screen {
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	s := &screen{userWith(t, layers...), dir + "/socket"}
-	s.env = append(s.env, "SHELL=/bin/sh", "S="+self())
+	// The shell ends after the test, and would write its history while the home is being removed.
+	s.env = append(s.env, "SHELL=/bin/sh", "S="+self(), "HISTFILE=/dev/null")
 	s.tmux("-f", "/dev/null", "new-session", "-d", "-x", "100", "-y", "40", "env PS1='outer> ' bash --norc")
 	t.Cleanup(func() { s.tmux("kill-server") })
 	s.await("outer>")

@@ -23,7 +23,7 @@ func TestEgressDenialsSpareOtherCommands(t *testing.T) {
 		t.Run(m.name, func(t *testing.T) {
 			s := testbox.Open(t, newEgressBox(t, p, m.opts...).Sandbox)
 			// The first command ends, and leaves a process that is refused later.
-			output(t, s, `cd; mkfifo go done; (read x <go; curl -s http://left.test; echo >done) >/dev/null 2>&1 &`)
+			output(t, s, `cd; mkfifo start done; (read x <start; curl -s http://left.test; echo >done) >/dev/null 2>&1 &`)
 			bystander, _ := testbox.StartReady(t.Context(), t, s, sandbox.Shell(`cd; echo ready; read x <done`))
 			for name, script := range map[string]string{
 				"udp.test":                "curl -s http://udp.test",
@@ -35,7 +35,7 @@ func TestEgressDenialsSpareOtherCommands(t *testing.T) {
 					t.Errorf("%s: the denials are %v", script, got)
 				}
 			}
-			output(t, s, `cd; echo >go`)
+			output(t, s, `cd; echo >start`)
 			if res, err := testbox.Wait(t, bystander); err != nil || len(res.Denials) > 0 {
 				t.Errorf("the bystander got %v, %v", res.Denials, err)
 			}

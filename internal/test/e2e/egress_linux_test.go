@@ -168,7 +168,7 @@ func TestEgressPortsInBothDirections(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Close()
-	res, err := s.Run(t.Context(), sandbox.Shell(fmt.Sprintf(`printf inside >own; python3 -m http.server -b 0.0.0.0 %s &
+	res, err := s.Run(t.Context(), sandbox.Shell(fmt.Sprintf(`printf inside >own; python3 -m http.server -b 0.0.0.0 %s >/dev/null &
 		curl -fs --retry 60 --retry-delay 1 --retry-all-errors 127.0.0.1:%[1]s/own && curl -fsS ok.test:%[1]s`, allowed)))
 	if err != nil || string(res.Stdout) != "insidehello" {
 		t.Fatalf("got %+v, %v", res, err)

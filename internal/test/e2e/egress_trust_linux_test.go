@@ -49,7 +49,7 @@ func TestEgressSystemTrustStore(t *testing.T) {
 	}{
 		"curl":             {"curl", `bare curl -fsS $URL`, false},
 		"Go":               {"env", `bare ` + roleVar + `=https-get "$SELF" $URL`, false},
-		"hashed directory": {"openssl", `bare openssl s_client -no-CAfile -no-CAstore -verify_return_error -connect ${URL#*//} </dev/null && echo hello`, true},
+		"hashed directory": {"/usr/bin/openssl", `bare /usr/bin/openssl s_client -no-CAfile -no-CAstore -verify_return_error -connect ${URL#*//} </dev/null && echo hello`, true},
 		"wget":             {"wget", `bare wget -qO- --header "X-Key: $TOKEN" $URL/wget`, true},
 		"Python":           {"python3", `bare python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read())' $URL`, true},
 		"git":              {"git", `bare git ls-remote $URL/git; echo hello`, true},

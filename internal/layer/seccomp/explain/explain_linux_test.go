@@ -93,8 +93,8 @@ func TestSuggestions(t *testing.T) {
 		"files at home":               {[]step{{read, "home/.toolrc", ""}, {read, "home/.config/tool/rc", ""}}, []string{"--ro home/.toolrc", "--ro home/.config/tool"}},
 		"home and above":              {[]step{{read, "home", ""}, {read, "home/.config", ""}, {read, ".", ""}, {read, "data/house", ""}}, nil},
 		"a new file at home":          {[]step{{create, "home/new", ""}}, []string{"home/new its directory"}},
-		"credentials":                 {[]step{{read, "home/.ssh/id", ""}, {read, "home/.ssh/keys/k", ""}}, []string{"home/.ssh a credential,"}},
-		"a symlink to a credential":   {[]step{{read, "data/innocent", ""}}, []string{"data/innocent a credential,"}},
+		"credentials":                 {[]step{{read, "home/.ssh/id", ""}, {read, "home/.ssh/keys/k", ""}}, []string{"home/.ssh kept out"}},
+		"a symlink to a credential":   {[]step{{read, "data/innocent", ""}}, []string{"data/innocent kept out"}},
 		"hidden":                      {[]step{{read, "ws/secret/s", ""}}, []string{"ws/secret hidden by"}},
 		"git":                         {[]step{{create, "ws/.git/index.lock", "parent"}}, []string{"--writable-git"}},
 	} {
