@@ -273,3 +273,14 @@ func (p project) checkSurvivor(operation string, round int, finished bool) {
 	p.hostPrints("ls -A | grep -v unfinished; for d in r r r; do (cd $d; echo only*; cat *); done", "person r synced "+roundOutput(want))
 	s.changed("")
 }
+
+// A random kill rarely falls between the manifest's draft and its rename.
+func TestSaveClearsTheDraftOfAKilledOne(t *testing.T) {
+	dir := makeTree(t, map[string]string{"checkpoint.unfinished": "", "checkpoint.unfinished.new": "{", "parts/": ""})
+	cp, err := openSession(t, newSandbox(t)).Checkpoint(t.Context())
+	it.Must(t, err)
+	it.Must(t, errors.Join(cp.Save(t.Context(), dir), cp.Close()))
+	loaded, err := sandbox.LoadCheckpoint(dir)
+	it.Must(t, err)
+	it.Must(t, loaded.Close())
+}

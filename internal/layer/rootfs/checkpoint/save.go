@@ -69,6 +69,7 @@ func (c *Checkpoint) save(ctx context.Context, dir string) error {
 // clear removes what a Save has written. What it cannot remove keeps the marker.
 func (c *Checkpoint) clear(dir string) {
 	_ = os.Remove(filepath.Join(dir, checkpointFile))
+	_ = os.Remove(filepath.Join(dir, unfinishedFile+draftSuffix))
 	if err := removeTree(filepath.Join(dir, partsDir), c.Origin.IDs); err == nil {
 		_ = os.Remove(filepath.Join(dir, unfinishedFile))
 	}
