@@ -90,7 +90,10 @@ func TestArrangingAV2Group(t *testing.T) {
 		untouched(t, g)
 	})
 	t.Run("without the controllers", func(t *testing.T) {
-		expect(t, shell(leaf(t, home(t)), `exec "$SELF" find`), "refused:", "has no cpu controller")
+		g := home(t)
+		inner := leaf(t, g)
+		must(t, write(g.Path(), "cgroup.subtree_control", "-cpu"))
+		expect(t, shell(inner, `exec "$SELF" find`), "refused:", "has no cpu controller")
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -296,6 +297,9 @@ func TestDenialIsChargedToItsCommand(t *testing.T) {
 			bystander, _ := startReady(t.Context(), t, s, sandbox.Shell("echo ready; read x <~/go; false"))
 			if res := runScript(t, s, c.script); len(res.Denials) != 1 || !strings.Contains(res.Denials[0].Name, c.name) {
 				t.Errorf("the command itself: %v\n%s", res.Denials, res.Stderr)
+			}
+			if counters, _ := filepath.Glob("/sys/fs/cgroup/*/pids.events.local"); c.name == "pids" && counters != nil {
+				return // this kernel counts a refused fork where the limit is, and not where the process is
 			}
 			output(t, s, "echo >~/go")
 			if res, err := bystander.Wait(); err != nil || len(res.Denials) > 0 {
