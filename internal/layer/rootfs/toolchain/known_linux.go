@@ -6,6 +6,8 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
 // A place is where a tool keeps something: the directory that a variable names, or else the usual
@@ -64,7 +66,7 @@ func (f *finder) addKnownPlaces() {
 // the sandbox's own user site, which stays writable.
 func (f *finder) addUserSites() {
 	base := f.locate(place{"PYTHONUSERBASE", ".local"})
-	sites, _ := filepath.Glob(escapeGlob(base) + "/lib/python3*/site-packages")
+	sites, _ := filepath.Glob(glob.Escape(base) + "/lib/python3*/site-packages")
 	for _, site := range sites {
 		if path.IsAbs(base) && f.showNamed(site) != "" {
 			f.showEditables(site)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -190,7 +191,7 @@ func (f *finder) showManager(root string) {
 	}
 	// A version that was installed by other means is a symlink.
 	for _, pattern := range []string{"/versions/*", "/installs/*/*"} {
-		versions, _ := filepath.Glob(escapeGlob(root) + pattern)
+		versions, _ := filepath.Glob(glob.Escape(root) + pattern)
 		for _, version := range versions {
 			if bin := f.resolve(version + "/bin"); bin.isDir() && f.trusted(bin) && f.cover(bin.path) == "" {
 				f.keepLinks(bin)
@@ -231,7 +232,3 @@ func (f *finder) linkFromHome(name string) {
 		}
 	}
 }
-
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
-func escapeGlob(literal string) string { return globEscaper.Replace(literal) }

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
 // libraryPaths are the variables that tell a loader, an interpreter or a compiler where to find
@@ -107,7 +109,7 @@ func (f *finder) addUserLibraries() {
 		if parent == "" {
 			continue
 		}
-		dirs, _ := filepath.Glob(escapeGlob(parent) + "/" + path.Base(library.pattern))
+		dirs, _ := filepath.Glob(glob.Escape(parent) + "/" + path.Base(library.pattern))
 		for _, dir := range dirs {
 			shown := f.showNamed(dir)
 			if shown == "" {

@@ -101,7 +101,7 @@ func (f *finder) follow(r *route) []string {
 			f.showAround(path.Dir(hop))
 		}
 	}
-	if f.packaged(r.path) && len(r.links) == 0 || f.packaged(r.path) && within(r.links[0].path, f.System) {
+	if f.packaged(r.path) && (len(r.links) == 0 || within(r.links[0].path, f.System)) {
 		return nil
 	}
 	if !f.trusted(r) {

@@ -5,6 +5,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
 // addEditables shows the code that `pip install -e` has linked into the Pythons on PATH.
@@ -13,7 +15,7 @@ func (f *finder) addEditables() {
 		if prefix == "" || !f.resolve(dir+"/python3").isProgram() {
 			continue
 		}
-		sites, _ := filepath.Glob(escapeGlob(prefix) + "/lib/python3*/site-packages")
+		sites, _ := filepath.Glob(glob.Escape(prefix) + "/lib/python3*/site-packages")
 		for _, site := range sites {
 			f.showEditables(site)
 		}

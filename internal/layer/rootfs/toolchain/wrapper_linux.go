@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
 const (
@@ -160,7 +162,7 @@ func (w *wrapper) files(value string) (routes []*route) {
 	if start := w.resolve(path.Dir(known)); !w.trusted(start) || w.tooWide(start.path) && strings.Contains(path.Base(value), unknown) {
 		return nil
 	}
-	matches, _ := filepath.Glob(strings.ReplaceAll(escapeGlob(path.Clean(value)), unknown, "*"))
+	matches, _ := filepath.Glob(strings.ReplaceAll(glob.Escape(path.Clean(value)), unknown, "*"))
 	for _, name := range matches[:min(len(matches), maxMatches)] {
 		routes = append(routes, w.resolve(name))
 		w.noteChosen(path.Clean(value), name)

@@ -2,7 +2,6 @@ package view
 
 import (
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"slices"
@@ -68,7 +67,7 @@ func (b *builder) addOwnCaches(v *View) {
 	if !b.Mounts {
 		at = b.OwnCaches
 	}
-	links := map[string]string{}
+	var links []string // beneath the home, and at the same names among the lasting caches
 	v.Withdrawn = map[string]string{}
 	for _, c := range b.cold {
 		if c.Exists {
@@ -83,10 +82,10 @@ func (b *builder) addOwnCaches(v *View) {
 			b.pnpmStore = "~/" + c.Usual // or it would make a store in the workspace
 		}
 		if len(c.Lasting) == 0 {
-			links[c.Usual] = c.Usual
+			links = append(links, c.Usual)
 		}
 		for _, name := range c.Lasting {
-			links[c.Usual+"/"+name] = c.Usual + "/" + name
+			links = append(links, c.Usual+"/"+name)
 		}
 	}
 	if own == nil || b.Caches.HomeLasts {
@@ -110,9 +109,10 @@ func (b *builder) addOwnCaches(v *View) {
 			delete(b.nodes, name)
 			keepLink(own, name[len(b.Home)+1:], n.Source)
 		}
-		links[".cache"] = ".cache"
+		links = append(links, ".cache")
 	}
-	for _, name := range slices.Sorted(maps.Keys(links)) {
+	slices.Sort(links) // parents first
+	for _, name := range links {
 		if _, err := own.Readlink(name); err == nil { // to a cache that the host no longer has
 			_ = own.Remove(name)
 		}

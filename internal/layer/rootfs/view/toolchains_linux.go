@@ -67,7 +67,8 @@ func (b *builder) addToolchains() {
 	}
 }
 
-// has reports whether a node is at p, whatever its key.
+// has reports whether some node has the Path p. Grants are keyed by the paths that were asked for,
+// which may lead there through symlinks.
 func (ns Nodes) has(p string) bool {
 	for _, n := range ns {
 		if n.Path == p {
