@@ -116,3 +116,11 @@ func TestSessionGoesFromTheHostsCacheToItsOwn(t *testing.T) {
 	u.runScript(`mkdir -p ~/.m2/repository && printf own >~/.m2/repository/jar`, append(offline, "--allow", "maven.test")...).want(0)
 	u.runScript(`cat ~/.m2/repository/jar`, offline...).want(0).prints("own")
 }
+
+// Under copy-on-write nothing refuses a set-id mode, and the caches are on the host's disk.
+func TestCachesHoldNoSetIDFileOfRoots(t *testing.T) {
+	testenv.Root(t)
+	u := cacheUser(t)
+	u.runScript(`for f in ~/.cache/t ~/.npm/t; do echo >$f && chmod u+s $f; done`, "--cow").want(0)
+	u.shell(`find ~/.cache -name t -perm -4000 | wc -l; find ~/.cache -perm -4000 -user 0`).want(0).prints("2\n")
+}

@@ -41,6 +41,9 @@ func (r *Root) openCaches() string {
 		return ""
 	}
 	r.caches = caches
+	if c.IDs.Kind == ids.Shifted {
+		return caches.OwnBy(c.commandsOwner())
+	}
 	return caches.Own()
 }
 

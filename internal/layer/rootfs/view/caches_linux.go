@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"syscall"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
@@ -62,7 +63,7 @@ func (b *builder) addOwnCaches(v *View) {
 		defer own.Close()
 	}
 	// provide makes a directory among the lasting ones. Commands may have left anything there.
-	provide := func(name string) bool { return own != nil && own.MkdirAll(name, 0o700) == nil }
+	provide := func(name string) bool { return own != nil && makeOwnDir(own, name) == nil }
 	at := ownCachesAt
 	if !b.Mounts {
 		at = b.OwnCaches
@@ -93,7 +94,7 @@ func (b *builder) addOwnCaches(v *View) {
 	}
 	f, _ := resolve(b.OwnCaches)
 	n := f.node(Bind)
-	n.Path, n.Writable, n.Optional = at, true, true
+	n.Path, n.Writable, n.Optional, n.Public = at, true, true, true
 	b.nodes[at] = n
 
 	// All of ~/.cache lasts, for the tools that nobody has listed. The host's caches are then
@@ -122,10 +123,26 @@ func (b *builder) addOwnCaches(v *View) {
 	}
 }
 
+// makeOwnDir makes a directory among the lasting caches, with the same owner as their top.
+func makeOwnDir(own *os.Root, name string) error {
+	if info, err := own.Stat(name); err == nil && info.IsDir() {
+		return nil
+	}
+	top, err := own.Stat(".")
+	if err == nil {
+		err = own.MkdirAll(name, 0o700)
+	}
+	for ; err == nil && name != "."; name = path.Dir(name) {
+		st := top.Sys().(*syscall.Stat_t)
+		err = own.Lchown(name, int(st.Uid), int(st.Gid))
+	}
+	return err
+}
+
 // keepLink makes a symlink among the lasting caches. If it fails, a tool only finds its cache cold.
 func keepLink(own *os.Root, name, target string) {
 	if old, _ := own.Readlink(name); old != target {
-		_ = own.MkdirAll(path.Dir(name), 0o700)
+		_ = makeOwnDir(own, path.Dir(name))
 		_ = own.RemoveAll(name)
 		_ = own.Symlink(target, name)
 	}
@@ -153,6 +170,7 @@ func (b *builder) addPinnedCache(c toolchain.Cache, lasts bool) bool {
 	if lasts {
 		if own, err := resolve(b.OwnCaches + "/" + c.Usual); err == nil && len(own.links) == 0 {
 			n = own.node(Bind)
+			n.Public = true
 		}
 	}
 	n.Path, n.Writable, n.Optional = f.path, true, true

@@ -80,7 +80,8 @@ type Node struct {
 	Scratch bool
 	// Cache names the toolchain's cache that the node holds, or is empty.
 	Cache string
-	// Public says that a root caller's commands get only the rights that every user has.
+	// Public says that the mount is never idmapped. A root caller's commands then have only the
+	// rights of their own unused ids.
 	Public bool
 	// ToGrant says that a Symlink leads to a path that the caller granted.
 	ToGrant bool

@@ -67,6 +67,16 @@ func Open(base, workspace string) (*Caches, error) {
 // number of runs may use it at once.
 func (c *Caches) Own() string { return c.dir + "/own" }
 
+// OwnBy is like Own, for commands whose host ids are not the caller's. The directory belongs to
+// those ids, so that a set-id file in it is never root's. It returns "" on failure.
+func (c *Caches) OwnBy(commands ids.Owner) string {
+	dir := c.Own() + "-" + strconv.Itoa(int(commands.UID))
+	if os.MkdirAll(dir, 0o700) != nil || os.Lchown(dir, int(commands.UID), int(commands.GID)) != nil {
+		return ""
+	}
+	return dir
+}
+
 // Uppers returns the directory for the upper layers of commands with these host ids. It returns ""
 // while another run has it, since an upper layer can be mounted only once.
 func (c *Caches) Uppers(commands ids.Owner) string {
