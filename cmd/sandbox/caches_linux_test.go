@@ -123,4 +123,7 @@ func TestCachesHoldNoSetIDFileOfRoots(t *testing.T) {
 	u := cacheUser(t)
 	u.runScript(`for f in ~/.cache/t ~/.npm/t; do echo >$f && chmod u+s $f; done`, "--cow").want(0)
 	u.shell(`find ~/.cache -name t -perm -4000 | wc -l; find ~/.cache -perm -4000 -user 0`).want(0).prints("2\n")
+
+	testenv.Program(t, "setpriv") // without CAP_SYS_ADMIN, commands borrow the ids of the workspace's owner
+	u.shell(`setpriv --bounding-set -sys_admin "$0" run --cow -c 'mkdir -p ~/.cache; echo >~/.cache/u && chmod u+s ~/.cache/u' && find ~/.cache -perm -4000 -user 0`).want(0).prints("")
 }

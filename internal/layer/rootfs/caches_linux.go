@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sandbox/sandbox/internal/layer/namespaces"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
@@ -34,6 +35,10 @@ func (r *Root) openCaches() string {
 	// get into the caller's directory.
 	stranger := c.IDs.Kind == ids.Borrowed && c.commandsOwner() != ids.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
 	if !s.Toolchains || c.Image != nil || s.DiskLimit > 0 || stranger || writable(s, realPath(asked.Base), !c.Mounts) {
+		return ""
+	}
+	// Commands that run as root itself could leave a set-id file there, unless seccomp refuses those.
+	if ids.AnyRoot() && c.IDs.Kind != ids.Shifted && !namespaces.SetIDReachesRoot(s, spec.InForce{Namespaces: c.Mounts, NoUppers: c.NoUppers}) {
 		return ""
 	}
 	caches, err := warm.Open(asked.Base, workspace)
