@@ -20,6 +20,7 @@ type Session struct {
 	// After a failure of Changes, UnignoredChanges or Save, these keep the work.
 	allUnread, editsUnread, unsaved rescue
 
+	atClose  closers
 	closing  sync.Once
 	closeErr error
 }
@@ -76,7 +77,38 @@ func (s *Session) Close() error {
 	s.closing.Do(func() {
 		s.end()
 		s.closeErr = prefix(s.backend.Close())
+		s.atClose.run()
 		s.sandbox.forget(s)
 	})
 	return s.closeErr
+}
+
+// closers is what else has to be freed with a session.
+type closers struct {
+	mu   sync.Mutex
+	ran  bool
+	list []func()
+}
+
+// add has run call free. After run, it calls free at once.
+func (c *closers) add(free func()) {
+	c.mu.Lock()
+	ran := c.ran
+	if !ran {
+		c.list = append(c.list, free)
+	}
+	c.mu.Unlock()
+	if ran {
+		free()
+	}
+}
+
+func (c *closers) run() {
+	c.mu.Lock()
+	list := c.list
+	c.ran, c.list = true, nil
+	c.mu.Unlock()
+	for _, free := range list {
+		free()
+	}
 }

@@ -1,0 +1,14 @@
+package sandbox
+
+import "github.com/sandbox/sandbox/internal/bridge"
+
+func init() {
+	bridge.Of = func(h bridge.Handle) *bridge.Session {
+		s := h.(*Session)
+		c := s.sandbox.config
+		return &bridge.Session{
+			Backend: s.backend, Config: c.forBackend(), Timeout: c.timeout,
+			Call: s.call, FileCall: s.fileCall, OnClose: s.atClose.add,
+		}
+	}
+}

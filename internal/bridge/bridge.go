@@ -1,0 +1,32 @@
+// Package bridge gives package agenttools the parts of a sandbox.Session that are not
+// public. It cannot name that type, since the root package imports it to set Of.
+package bridge
+
+import (
+	"context"
+	"time"
+
+	"github.com/sandbox/sandbox/internal/backend"
+)
+
+// Handle is a *sandbox.Session.
+type Handle interface{ Workdir() string }
+
+// Of returns the inner side of a session.
+var Of func(Handle) *Session
+
+// Session is the inner side of a sandbox.Session.
+type Session struct {
+	Backend backend.Session
+	Config  backend.Config
+	// Timeout is that of sandbox.WithTimeout, or zero.
+	Timeout time.Duration
+
+	// Call runs do with a context that also ends when the session closes.
+	Call func(ctx context.Context, do func(context.Context) error) error
+	// FileCall is Call for a path inside, which do gets with its "~" expanded.
+	FileCall func(ctx context.Context, op, name string, do func(context.Context, string) error) error
+	// OnClose has Close call free, once every process is dead. If the session is closed
+	// already, free is called at once.
+	OnClose func(free func())
+}
