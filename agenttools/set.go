@@ -60,9 +60,9 @@ func (s *Set) Tools() []Tool {
 		// The shell and its jobs.
 		[]Tool{},
 		// Reading and editing.
-		[]Tool{},
+		s.fileTools(),
 		// Searching.
-		[]Tool{},
+		s.searchTools(),
 		// Reviewing and undoing.
 		[]Tool{},
 	)
