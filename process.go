@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // Process is a running command, from [Session.Start].
@@ -176,6 +177,24 @@ func (p *Process) finish() {
 func (p *Process) Wait() (*Result, error) {
 	<-p.done
 	return p.result, p.err
+}
+
+// Done returns a channel that is closed once [Process.Wait] would return at once.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Kill sends SIGKILL to the command and to all that it started, even if its own process
+// has exited. The session's other commands carry on. Kill does not wait, and it is no
+// error if nothing was left to kill. A command that dies of it has the Reason [Signaled].
+//
+// A [Disabled] sandbox on a system other than Linux reaches only the command's process
+// group, and on Windows only its own process.
+func (p *Process) Kill() error {
+	err := shortage.Persist(p.session.life, func() error { return p.proc.SignalTree(syscall.SIGKILL) })
+	p.expectEnd(syscall.SIGKILL)
+	if errors.Is(err, os.ErrProcessDone) || p.session.life.Err() != nil {
+		return nil
+	}
+	return prefix(err)
 }
 
 // Signal sends a signal to the command's own process, and not to its children. Once

@@ -103,7 +103,7 @@ func (sb *Sandbox) open(ctx context.Context, r backend.Request) (*Session, error
 		sb.busy.Done()
 		return nil, prefix(err)
 	}
-	s := &Session{sandbox: sb, backend: b, lasting: r.At != ""}
+	s := &Session{sandbox: sb, backend: b, id: newID(), lasting: r.At != ""}
 	s.life, s.end = context.WithCancel(context.Background())
 	sb.mu.Lock()
 	sb.sessions[s] = struct{}{}

@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"sync"
 
@@ -13,6 +15,7 @@ import (
 type Session struct {
 	sandbox *Sandbox
 	backend backend.Session
+	id      string
 	lasting bool            // it is from OpenAt
 	life    context.Context // ends when Close begins
 	end     context.CancelFunc
@@ -61,6 +64,14 @@ func (s *Session) Start(ctx context.Context, cmd Cmd) (*Process, error) {
 	go p.finish()
 	return p, nil
 }
+
+// ID is a random name for the session, which no other has. It lasts until Close, across
+// [Session.Restore] too. A fork gets a new one, and so does each [Sandbox.OpenAt] of a
+// directory.
+func (s *Session) ID() string { return s.id }
+
+// newID returns 128 random bits. An ID grants nothing, so it only has to be unique.
+func newID() string { return fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()) }
 
 // Workdir is the default working directory, as a command sees it.
 func (s *Session) Workdir() string { return s.backend.Workdir() }

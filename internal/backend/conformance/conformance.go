@@ -113,6 +113,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("grace for children", f.graceForChildren)
 	t.Run("cancel", f.cancel)
 	t.Run("signal", f.signal)
+	t.Run("kill", f.kill)
 	t.Run("signal channel", f.signalChannel)
 	t.Run("interactive", f.interactive)
 	t.Run("terminal", f.terminal)

@@ -104,6 +104,47 @@ func (f *fixture) signal(t *testing.T) {
 	}
 }
 
+func (f *fixture) kill(t *testing.T) {
+	s := f.session
+	testbox.Output(t, s, `sleep 300 & echo $! >spared.pid`)
+	for rest, exits := range map[string]bool{"wait": false, "exit 0": true} {
+		p, _ := testbox.StartReady(t.Context(), t, s, sandbox.Shell(`sleep 300 & echo $! >child.pid; echo ready; `+rest))
+		if exits {
+			<-p.Done()
+		}
+		select {
+		case <-p.Done():
+			if !exits {
+				t.Error("a running command is done")
+			}
+		default:
+		}
+		if !f.alive(t, "child.pid") {
+			t.Fatalf("%s: the child died by itself", rest)
+		}
+		if err := p.Kill(); err != nil {
+			t.Fatalf("%s: %v", rest, err)
+		}
+		<-p.Done()
+		res, err := p.Wait()
+		if err != nil {
+			t.Fatalf("%s: %v", rest, err)
+		}
+		if exits {
+			testbox.WantEnd(t, res, sandbox.Exited, 0)
+		} else {
+			testbox.WantEnd(t, res, sandbox.Signaled, 137)
+		}
+		testbox.Eventually(t, "the child is dead", func() bool { return !f.alive(t, "child.pid") })
+		if err := p.Kill(); err != nil {
+			t.Errorf("%s: with nothing left: %v", rest, err)
+		}
+	}
+	if !f.alive(t, "spared.pid") {
+		t.Error("Kill ended another command's child")
+	}
+}
+
 func (f *fixture) signalChannel(t *testing.T) {
 	s := f.session
 	signals := make(chan os.Signal)
