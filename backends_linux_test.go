@@ -86,6 +86,9 @@ func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Ses
 		go server.ServeConn(guest)
 		return host, nil
 	}, testbox.Patience, func(err error) error { return err })
+	if err := client.Hello(ctx); err != nil {
+		return nil, errors.Join(err, inner.Close())
+	}
 	user := strconv.Itoa(cmp.Or(os.Geteuid(), 1000))
 	err = client.Open(ctx, &proto.Setup{Spec: spec.Spec{User: user}}, func(io.Writer) error { return nil })
 	return hostSession{Client: client, Work: inner, guest: inner}, err
@@ -100,7 +103,8 @@ func (g openGuest) Open(context.Context, *proto.Setup, io.Reader) (proto.Session
 	return g.session, nil
 }
 
-func (openGuest) SetClock(time.Time) error { return nil }
+func (openGuest) SetClock(time.Time) error    { return nil }
+func (openGuest) Reseed(*proto.Entropy) error { return nil }
 
 type guestSession struct{ backend.Session }
 

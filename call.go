@@ -42,16 +42,21 @@ func (s *Session) interruption(ctx context.Context) error {
 
 // fileCall is call for a path inside, which do gets with its "~" expanded.
 func (s *Session) fileCall(ctx context.Context, op, name string, do func(context.Context, string) error) error {
-	if len(name) > maxName {
-		return prefix(&fs.PathError{Op: op, Path: name[:64] + "…", Err: syscall.ENAMETOOLONG})
-	}
 	return s.call(ctx, func(ctx context.Context) error {
-		name, err := s.expandHome(ctx, name)
+		name, err := s.resolve(ctx, op, name)
 		if err != nil {
 			return err
 		}
 		return do(ctx, name)
 	})
+}
+
+// resolve returns a path inside as a backend takes it.
+func (s *Session) resolve(ctx context.Context, op, name string) (string, error) {
+	if len(name) > maxName {
+		return "", &fs.PathError{Op: op, Path: name[:64] + "…", Err: syscall.ENAMETOOLONG}
+	}
+	return s.expandHome(ctx, name)
 }
 
 // expandHome replaces a leading "~" as a shell inside would.

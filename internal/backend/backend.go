@@ -112,9 +112,23 @@ type Inside interface {
 	MkdirAll(ctx context.Context, path string, perm fs.FileMode) error
 	// Symlink replaces anything at path but a directory.
 	Symlink(ctx context.Context, target, path string) error
-	// Stat follows symlinks. ReadDir does not, and sorts by name.
+	// Stat follows symlinks. Lstat and ReadDir do not, and ReadDir sorts by name.
 	Stat(ctx context.Context, path string) (FileInfo, error)
+	Lstat(ctx context.Context, path string) (FileInfo, error)
 	ReadDir(ctx context.Context, path string) ([]FileInfo, error)
+	Readlink(ctx context.Context, path string) (string, error)
+	// Chmod follows symlinks, and sets only the nine permission bits.
+	Chmod(ctx context.Context, path string, perm fs.FileMode) error
+	// Remove removes a file, a symlink or an empty directory.
+	Remove(ctx context.Context, path string) error
+	// Rename is rename(2).
+	Rename(ctx context.Context, from, to string) error
+
+	// OpenFile opens a regular file, and CreateFile opens one as WriteFile does. ctx bounds
+	// the file's life. An open file delays no other call. It carries on across Checkpoint
+	// and Sync, and fails after Restore or Close.
+	OpenFile(ctx context.Context, path string) (Reader, error)
+	CreateFile(ctx context.Context, path string, perm fs.FileMode) (io.WriteCloser, error)
 
 	// Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address inside.
 	Dial(ctx context.Context, network, address string) (net.Conn, error)

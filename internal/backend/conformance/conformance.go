@@ -97,6 +97,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("Save", f.save)
 	t.Run("history", f.history)
 	t.Run("commits", f.commits)
+	t.Run("FS", f.fileSystem)
 
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)
@@ -118,6 +119,8 @@ func Run(t *testing.T, b Backend) {
 	t.Run("interactive", f.interactive)
 	t.Run("terminal", f.terminal)
 	t.Run("files", f.files)
+	t.Run("open files", f.openFiles)
+	t.Run("entries", f.entries)
 	t.Run("copy in", f.copyIn)
 	t.Run("concurrent", f.concurrent)
 	t.Run("home", f.home)

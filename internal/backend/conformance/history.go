@@ -44,13 +44,6 @@ func (f *fixture) history(t *testing.T) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // opened returns a function that checks the result of an opening. The session closes with the test.
 func opened(t *testing.T) func(*sandbox.Session, error) *sandbox.Session {
 	return func(s *sandbox.Session, err error) *sandbox.Session {

@@ -19,9 +19,6 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-// errRestored ends the calls to a guest that Restore has replaced.
-var errRestored = errors.New("the session was restored to a checkpoint meanwhile")
-
 // restorable is a session that can replace its guest by one from a checkpoint. It
 // implements backend.Session.
 type restorable struct {
@@ -114,7 +111,7 @@ func (r *restorable) Restore(ctx context.Context, to *checkpoint.Checkpoint) err
 		r.mu.Lock()
 		r.session = s
 		r.mu.Unlock()
-		old.Fail(errRestored)
+		old.Fail(backend.ErrRestored)
 		if err := old.Close(); err != nil {
 			old.machine.launcher.config.Logger.WarnContext(ctx, "sandbox: a replaced microVM was not wholly removed", "error", err)
 		}
@@ -169,7 +166,7 @@ type replaceable struct {
 
 func (p replaceable) Wait() (backend.Status, error) {
 	status, err := p.Process.Wait()
-	if errors.Is(err, errRestored) {
+	if errors.Is(err, backend.ErrRestored) {
 		status.Exited, status.Signal = true, syscall.SIGKILL
 		return status, nil
 	}
@@ -203,6 +200,34 @@ func (r *restorable) Stat(ctx context.Context, path string) (backend.FileInfo, e
 
 func (r *restorable) ReadDir(ctx context.Context, path string) ([]backend.FileInfo, error) {
 	return r.current().ReadDir(ctx, path)
+}
+
+func (r *restorable) Lstat(ctx context.Context, path string) (backend.FileInfo, error) {
+	return r.current().Lstat(ctx, path)
+}
+
+func (r *restorable) Readlink(ctx context.Context, path string) (string, error) {
+	return r.current().Readlink(ctx, path)
+}
+
+func (r *restorable) Chmod(ctx context.Context, path string, perm fs.FileMode) error {
+	return r.current().Chmod(ctx, path, perm)
+}
+
+func (r *restorable) Remove(ctx context.Context, path string) error {
+	return r.current().Remove(ctx, path)
+}
+
+func (r *restorable) Rename(ctx context.Context, from, to string) error {
+	return r.current().Rename(ctx, from, to)
+}
+
+func (r *restorable) OpenFile(ctx context.Context, path string) (backend.Reader, error) {
+	return r.current().OpenFile(ctx, path)
+}
+
+func (r *restorable) CreateFile(ctx context.Context, path string, perm fs.FileMode) (io.WriteCloser, error) {
+	return r.current().CreateFile(ctx, path, perm)
 }
 
 func (r *restorable) Dial(ctx context.Context, network, address string) (net.Conn, error) {

@@ -116,13 +116,15 @@ func (s *session) ReadFile(ctx context.Context, name string, w io.Writer, limit 
 }
 
 func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
-	f, err := s.openRegular(ctx, "write", name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, perm)
+	w, err := s.create(ctx, name, perm)
 	if err != nil {
 		return err
 	}
-	s.record()
-	err = backend.Copy(ctx, f, r)
-	return errors.Join(err, f.Close())
+	if err := backend.Copy(ctx, w, r); err != nil {
+		_ = w.Close()
+		return err
+	}
+	return w.Close()
 }
 
 // parentOf does not clean the path, since ".." after a symlink is for the kernel to resolve.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -140,10 +141,10 @@ func (s *session) hasProcesses(ctx context.Context) bool {
 	return !errors.Is(s.helper.SignalAll(ctx, 0), os.ErrProcessDone)
 }
 
-// idle reports whether the sandbox has nothing that would be lost with it: no process, and
-// no file in /dev/shm or /run.
+// idle reports whether the sandbox has nothing that would be lost with it: no process, no
+// file that the caller has open, and no file in /dev/shm or /run.
 func (s *session) idle(ctx context.Context) bool {
-	if s.hasProcesses(ctx) {
+	if len(s.held.List()) > 0 || s.hasProcesses(ctx) {
 		return false
 	}
 	shared, _ := s.ReadDir(ctx, "/dev/shm")
@@ -153,11 +154,13 @@ func (s *session) idle(ctx context.Context) bool {
 // paused calls do while the sandbox's processes are stopped.
 func (s *session) paused(ctx context.Context, do func(inUse func() []string) error) error {
 	if !s.hasProcesses(ctx) {
-		return do(func() []string { return nil })
+		return do(s.heldPaths)
 	}
 	processes := s.files.Processes(s.helper)
 	defer processes.Pause()()
-	return do(processes.InUse)
+	return do(func() []string {
+		return slices.Compact(slices.Sorted(slices.Values(append(processes.InUse(), s.heldPaths()...))))
+	})
 }
 
 func (h *series) Checkpoint(ctx context.Context) (c *checkpoint.Checkpoint, err error) {
@@ -194,6 +197,7 @@ func (h *series) Restore(ctx context.Context, to *checkpoint.Checkpoint) error {
 	restore, err := h.work.Restore(ctx, to, h.e.cleanups.Go)
 	if err == nil {
 		if s != nil {
+			s.held.End(backend.ErrRestored)
 			s.killAll()
 		}
 		err = errors.Join(h.next(ctx, restore))

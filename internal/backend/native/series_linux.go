@@ -116,6 +116,44 @@ func (h *series) ReadDir(ctx context.Context, name string) ([]backend.FileInfo, 
 	return inside(ctx, h, func(s *session) ([]backend.FileInfo, error) { return s.ReadDir(ctx, name) })
 }
 
+func (h *series) Lstat(ctx context.Context, name string) (backend.FileInfo, error) {
+	return inside(ctx, h, func(s *session) (backend.FileInfo, error) { return s.Lstat(ctx, name) })
+}
+
+func (h *series) Readlink(ctx context.Context, name string) (string, error) {
+	return inside(ctx, h, func(s *session) (string, error) { return s.Readlink(ctx, name) })
+}
+
+func (h *series) Chmod(ctx context.Context, name string, perm fs.FileMode) error {
+	return h.call(ctx, func(s *session) error { return s.Chmod(ctx, name, perm) })
+}
+
+func (h *series) Remove(ctx context.Context, name string) error {
+	return h.call(ctx, func(s *session) error { return s.Remove(ctx, name) })
+}
+
+func (h *series) Rename(ctx context.Context, from, to string) error {
+	return h.call(ctx, func(s *session) error { return s.Rename(ctx, from, to) })
+}
+
+func (h *series) OpenFile(ctx context.Context, name string) (backend.Reader, error) {
+	return inside(ctx, h, func(s *session) (backend.Reader, error) { return s.OpenFile(ctx, name) })
+}
+
+// CreateFile returns a writer that takes the gate for each write, and not in between.
+func (h *series) CreateFile(ctx context.Context, name string, perm fs.FileMode) (io.WriteCloser, error) {
+	w, err := inside(ctx, h, func(s *session) (*writer, error) { return s.create(ctx, name, perm) })
+	if err != nil {
+		return nil, err
+	}
+	leave := func() { h.gate.Release(1) }
+	w.enter = func() (func(), error) {
+		_, err := h.enter(ctx, 1)
+		return leave, err
+	}
+	return w, nil
+}
+
 func (h *series) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return inside(ctx, h, func(s *session) (net.Conn, error) { return s.Dial(ctx, network, address) })
 }

@@ -48,6 +48,7 @@ type session struct {
 	env     []string
 	workdir string
 	running backend.Running
+	held    backend.OpenFiles
 
 	mu       sync.Mutex
 	closed   bool
@@ -109,6 +110,7 @@ func (s *session) Close() error {
 	if already {
 		return nil
 	}
+	s.held.End(spec.ErrClosed)
 	if s.once {
 		s.e.pool.Refill()
 	}

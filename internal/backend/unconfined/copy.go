@@ -128,6 +128,7 @@ func (c *copied) restore(ctx context.Context, to *checkpoint.Checkpoint) error {
 		return err
 	}
 	defer own.Close()
+	c.held.End(backend.ErrRestored)
 	c.killAll()
 	return c.files.Restore(ctx, own, nil, c.commit)
 }

@@ -6,16 +6,12 @@ package unconfined
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
 	"sync"
-	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -85,8 +81,9 @@ type session struct {
 	home, workdir string
 	env           []string
 
-	// starting is held for writing while no command may start.
+	// starting is held for writing while no command may start, and no file be opened.
 	starting sync.RWMutex
+	held     backend.OpenFiles
 
 	mu      sync.Mutex
 	running map[*process]bool // nil once closed
@@ -122,107 +119,13 @@ func (s *session) end() (open bool) {
 	running := s.running
 	s.running = nil
 	s.mu.Unlock()
+	s.held.End(spec.ErrClosed)
 	for p := range running {
 		p.closed.Store(!p.Ended())
 		_ = p.kill()
 		<-p.exited
 	}
 	return running != nil
-}
-
-// openRegular refuses any other kind of file, and does not wait for a FIFO's other end.
-func openRegular(op, name string, flag int, perm fs.FileMode) (*os.File, error) {
-	f, err := os.OpenFile(name, flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, perm)
-	if err != nil {
-		return nil, err
-	}
-	info, err := f.Stat()
-	if err == nil {
-		err = backend.CheckRegular(info)
-	}
-	if err != nil {
-		_ = f.Close()
-		return nil, &fs.PathError{Op: op, Path: name, Err: err}
-	}
-	return f, nil
-}
-
-func (s *session) ReadFile(ctx context.Context, name string, w io.Writer, limit int64) error {
-	name, err := s.path(name)
-	if err != nil {
-		return err
-	}
-	f, err := openRegular("read", name, os.O_RDONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return backend.CopyAtMost(ctx, w, f, name, limit)
-}
-
-func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
-	name, err := s.path(name)
-	if err == nil {
-		err = s.MkdirAll(ctx, filepath.Dir(name), 0o777)
-	}
-	if err != nil {
-		return err
-	}
-	f, err := openRegular("write", name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
-	if err != nil {
-		return err
-	}
-	err = backend.Copy(ctx, f, r)
-	return errors.Join(err, f.Close())
-}
-
-func (s *session) MkdirAll(_ context.Context, name string, perm fs.FileMode) error {
-	name, err := s.path(name)
-	if err != nil {
-		return err
-	}
-	return os.MkdirAll(name, perm)
-}
-
-func (s *session) Symlink(_ context.Context, target, name string) error {
-	name, err := s.path(name)
-	if err != nil {
-		return err
-	}
-	if info, err := os.Lstat(name); err == nil && !info.IsDir() {
-		_ = os.Remove(name) // if this fails, so does the symlink
-	}
-	return os.Symlink(target, name)
-}
-
-func (s *session) Stat(_ context.Context, name string) (backend.FileInfo, error) {
-	name, err := s.path(name)
-	if err != nil {
-		return backend.FileInfo{}, err
-	}
-	info, err := os.Stat(name)
-	if err != nil {
-		return backend.FileInfo{}, err
-	}
-	return backend.Describe(info), nil
-}
-
-func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo, error) {
-	name, err := s.path(name)
-	if err != nil {
-		return nil, err
-	}
-	entries, err := os.ReadDir(name)
-	var infos []backend.FileInfo
-	for _, entry := range entries {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if info, err := entry.Info(); err == nil {
-			infos = append(infos, backend.Describe(info))
-		}
-	}
-	return infos, err
 }
 
 func (s *session) Dial(ctx context.Context, network, address string) (net.Conn, error) {

@@ -58,6 +58,16 @@ func (ws Watches) Reserver(denials *spec.Denials) func(pid, fd int, offset, leng
 	}
 }
 
+// Admit is as in disklimit.Watch. Its error matches ENOSPC.
+func (ws Watches) Admit(path string, size int64) error {
+	for _, w := range ws {
+		if !w.Admit(path, size) {
+			return fmt.Errorf("%w: that would pass the sandbox's limit", unix.ENOSPC)
+		}
+	}
+	return nil
+}
+
 // Stop ends the watches.
 func (ws Watches) Stop() {
 	for _, w := range ws {

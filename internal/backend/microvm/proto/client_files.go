@@ -6,10 +6,14 @@ import (
 	"io"
 	"io/fs"
 	pathpkg "path"
+	"strings"
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
 )
+
+// filesVersion is the first version with open files, trees, and the calls from opLstat to opRename.
+const filesVersion = 5
 
 // pathError gives the guest's errno the shape that a local call would have.
 func pathError(op, path string, err error) error {
@@ -72,6 +76,64 @@ func (c *Client) Stat(ctx context.Context, path string) (backend.FileInfo, error
 	if err != nil {
 		return backend.FileInfo{}, pathError("stat", path, err)
 	}
+	return c.status(path, r)
+}
+
+// Lstat implements backend.Session.
+func (c *Client) Lstat(ctx context.Context, path string) (backend.FileInfo, error) {
+	if c.version < filesVersion {
+		return c.lstatByListing(ctx, path)
+	}
+	r, err := c.ask(ctx, &request{Op: opLstat, Path: path})
+	if err != nil {
+		return backend.FileInfo{}, pathError("lstat", path, err)
+	}
+	return c.status(path, r)
+}
+
+// Readlink implements backend.Session.
+func (c *Client) Readlink(ctx context.Context, path string) (string, error) {
+	r, err := c.askOfFile(ctx, "readlink", &request{Op: opReadlink, Path: path})
+	if err != nil {
+		return "", err
+	}
+	if len(r.Files) != 1 || !isTarget(r.Files[0].Name) {
+		return "", c.rejectReply(violation("an impossible target of a symlink"))
+	}
+	return r.Files[0].Name, nil
+}
+
+func isTarget(s string) bool { return s != "" && len(s) < maxPath && !strings.Contains(s, "\x00") }
+
+// Chmod implements backend.Session.
+func (c *Client) Chmod(ctx context.Context, path string, perm fs.FileMode) error {
+	_, err := c.askOfFile(ctx, "chmod", &request{Op: opChmod, Path: path, Perm: perm})
+	return err
+}
+
+// Remove implements backend.Session.
+func (c *Client) Remove(ctx context.Context, path string) error {
+	_, err := c.askOfFile(ctx, "remove", &request{Op: opRemove, Path: path})
+	return err
+}
+
+// Rename implements backend.Session.
+func (c *Client) Rename(ctx context.Context, from, to string) error {
+	_, err := c.askOfFile(ctx, "rename", &request{Op: opRename, Path: from, Target: to})
+	return err
+}
+
+// askOfFile makes one of the calls for which earlier guests have no substitute.
+func (c *Client) askOfFile(ctx context.Context, op string, req *request) (*reply, error) {
+	if err := c.needs(filesVersion, "that"); err != nil {
+		return nil, &fs.PathError{Op: op, Path: req.Path, Err: err}
+	}
+	r, err := c.ask(ctx, req)
+	return r, pathError(op, req.Path, err)
+}
+
+// status returns the one file that a reply describes.
+func (c *Client) status(path string, r *reply) (backend.FileInfo, error) {
 	if len(r.Files) != 1 || r.Files[0].Size < 0 {
 		return backend.FileInfo{}, c.rejectReply(violation("an impossible file status"))
 	}

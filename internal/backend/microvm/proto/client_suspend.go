@@ -7,8 +7,6 @@ import (
 	"maps"
 	"sync"
 	"time"
-
-	"github.com/sandbox/sandbox/internal/spec"
 )
 
 const (
@@ -99,14 +97,7 @@ func (o *openCalls) suspendedFor() (total time.Duration, still bool) {
 
 // CheckHistory returns a conflict if the guest is too old for Suspend, Adopt, Flush and
 // Update. what names the user's call.
-func (c *Client) CheckHistory(what string) error {
-	if c.version >= suspendVersion {
-		return nil
-	}
-	return spec.Conflict(fmt.Sprintf(
-		"%s needs a guest of protocol %d, and the bundle's speaks %d; make the bundle again with `sandbox vm build`",
-		what, suspendVersion, c.version))
-}
+func (c *Client) CheckHistory(what string) error { return c.needs(suspendVersion, what) }
 
 // Flush returns once all that commands have written is on the guest's disk.
 func (c *Client) Flush(ctx context.Context) error {

@@ -39,7 +39,7 @@ const (
 	opPrepare
 	opQuiesce
 
-	// Protocol 3 adds the rest. The first four surround a snapshot of an open session.
+	// Protocol 3 adds the next seven. The first four surround a snapshot of an open session.
 
 	opPark
 	opRejoin // request, reply, and then the rest of a parked call
@@ -48,6 +48,18 @@ const (
 	opFlush
 	opApplied
 	opSync // request, stream, reply
+
+	// Protocol 5 adds the rest.
+
+	opLstat
+	opReadlink // the reply has the target as its one file's name
+	opChmod
+	opRemove
+	opRename
+	opOpenFile   // request, reply, and then the exchanges in openfile.go
+	opCreateFile // the same
+	opReadTree   // request, stream back, reply
+	opWriteTree  // request, stream, reply
 )
 
 // parks reports whether a call of this kind is parked during a snapshot, as opposed to
@@ -87,7 +99,7 @@ type request struct {
 	Size    *backend.Size  `cbor:"8,keyasint,omitempty"`
 	Stream  kind           `cbor:"9,keyasint,omitempty"`
 	Path    string         `cbor:"10,keyasint,omitempty"` // for opDial, the address
-	Target  string         `cbor:"11,keyasint,omitempty"` // a symlink's target; for opDial, the network
+	Target  string         `cbor:"11,keyasint,omitempty"` // a symlink's target, or a new name; for opDial, the network
 	Perm    fs.FileMode    `cbor:"12,keyasint,omitempty"`
 	Limit   int64          `cbor:"13,keyasint,omitempty"`
 	Export  Export         `cbor:"14,keyasint,omitempty"`

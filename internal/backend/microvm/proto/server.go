@@ -190,6 +190,22 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return &reply{Files: []fileInfo{packInfo(info)}}, err
 	case opReadDir:
 		return sendDir(ctx, l, session, req.Path)
+	case opLstat:
+		info, err := session.Lstat(ctx, req.Path)
+		return &reply{Files: []fileInfo{packInfo(info)}}, err
+	case opReadlink:
+		target, err := session.Readlink(ctx, req.Path)
+		return &reply{Files: []fileInfo{{Name: target}}}, err
+	case opChmod:
+		return &reply{}, session.Chmod(ctx, req.Path, req.Perm)
+	case opRemove:
+		return &reply{}, session.Remove(ctx, req.Path)
+	case opRename:
+		return &reply{}, session.Rename(ctx, req.Path, req.Target)
+	case opOpenFile:
+		return nil, serveReader(ctx, l, session, req.Path, input)
+	case opCreateFile:
+		return serveWriter(ctx, l, session, req, input)
 	case opDial:
 		return nil, splice(ctx, l, session, req, input)
 	}

@@ -31,7 +31,10 @@ import (
 // those of Sync.
 //
 // Version 4 adds the names for kinds of socket and for nesting to seccomp profiles.
-const Version = 4
+//
+// Version 5 adds open files, whole trees in one stream, and the calls from opLstat to
+// opRename.
+const Version = 5
 
 // FirstVersion is the version in which a host greets a guest, since every guest
 // understands it.
@@ -44,6 +47,17 @@ func CheckVersion(guest int) error {
 		return fmt.Errorf("its guest program speaks protocol %d, and this program speaks none later than %d", guest, Version)
 	}
 	return nil
+}
+
+// needs returns a conflict if the guest speaks no version as late as since. what names the
+// user's call.
+func (c *Client) needs(since int, what string) error {
+	if c.version >= since {
+		return nil
+	}
+	return spec.Conflict(fmt.Sprintf(
+		"%s needs a guest of protocol %d, and the bundle's speaks %d; make the bundle again with `sandbox vm build`",
+		what, since, c.version))
 }
 
 // CheckSetup returns the error that Open would return for a setting that the guest

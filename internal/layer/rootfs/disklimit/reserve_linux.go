@@ -24,16 +24,8 @@ func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 		// Blocks that the file has already are not allocated again.
 		need = min(length, max(0, max(offset+length, f.stat.Size)-f.bytes()))
 	}
-	w.enforceIf(func() bool { return need > w.room()-max(w.filled.growth(), w.reserved.growth()) })
-
-	w.mu.Lock()
-	fits := need <= w.room()-w.reserved.growth()
-	if fits {
-		w.reserved.total += need
-	}
-	w.mu.Unlock()
 	switch {
-	case fits:
+	case w.reserve(need):
 		return 0
 	case f == nil:
 		// The file could not be identified, and may lie in a grant that has no limit. On
@@ -41,4 +33,23 @@ func (w *Watch) Reserve(pid, fd int, offset, length int64) unix.Errno {
 		return unix.EOPNOTSUPP
 	}
 	return unix.ENOSPC
+}
+
+// Admit decides whether the caller's process may add size bytes to the file at a path
+// inside. The gauges do not follow that process, and it cannot be killed.
+func (w *Watch) Admit(path string, size int64) bool {
+	return !w.sandbox.Covers(path) || w.reserve(size)
+}
+
+// reserve sets need bytes aside, if there is room for them.
+func (w *Watch) reserve(need int64) bool {
+	w.enforceIf(func() bool { return need > w.room()-max(w.filled.growth(), w.reserved.growth()) })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	fits := need <= w.room()-w.reserved.growth()
+	if fits {
+		w.reserved.total += need
+		w.unsurveyed = true
+	}
+	return fits
 }

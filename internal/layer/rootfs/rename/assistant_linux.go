@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -76,7 +77,9 @@ func (a *Assistant) Stop() {
 // directory has to stay as it is, the kernel answers EXDEV and denials says why.
 func (a *Assistant) Prepare(c seccomp.Call, denials *spec.Denials) unix.Errno {
 	for _, dir := range a.directories(c) {
-		err := a.makeMovable(c, dir)
+		// Before Linux 5.19, any signal interrupts the call and restarts it. If that
+		// ended the rebuild, frequent signals could keep it from ever finishing.
+		err := a.makeMovable(c.PID, dir, func() bool { return c.Waiting() || alive(c.PID) })
 		if err == nil {
 			continue
 		}
@@ -96,9 +99,32 @@ func (a *Assistant) Prepare(c seccomp.Call, denials *spec.Denials) unix.Errno {
 	return 0
 }
 
+// PreparePaths is Prepare for a rename that the caller's process asks for, between two
+// absolute paths. It also works on a nil Assistant.
+func (a *Assistant) PreparePaths(ctx context.Context, from, to string) error {
+	if a == nil {
+		return nil
+	}
+	pid := a.sandbox.Helper.PID()
+	reply, err := a.run(func(p *plan.Plan) {
+		p.Open("open the root", plan.A, plan.CWD, "/", unix.OpenHow{Flags: unix.O_PATH})
+		p.Return(plan.A)
+	})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(reply.FDs[0])
+	for _, dir := range a.moved(reply.FDs[0], strings.TrimRight(from, "/"), strings.TrimRight(to, "/"), 0) {
+		if err := a.makeMovable(pid, dir, func() bool { return ctx.Err() == nil }); err != nil {
+			return fmt.Errorf("an overlay has to rebuild this directory to rename it, but %w", err)
+		}
+	}
+	return nil
+}
+
 // makeMovable rebuilds dir if the kernel would refuse to rename it for being in a lower
-// layer.
-func (a *Assistant) makeMovable(c seccomp.Call, dir string) error {
+// layer. pid is any process of the sandbox. The rebuild stops once it is not wanted.
+func (a *Assistant) makeMovable(pid int, dir string, wanted func() bool) error {
 	release, err := a.Hold(a.stopped)
 	if err != nil {
 		return errAbandoned
@@ -113,14 +139,12 @@ func (a *Assistant) makeMovable(c seccomp.Call, dir string) error {
 		return failedAt(dir, err)
 	}
 	defer parent.Close()
-	if err := checkUnused(c.PID, dir); err != nil {
+	if err := checkUnused(pid, dir); err != nil {
 		return err
 	}
 	r := &rebuilder{
 		Assistant: a, parent: parent, base: path.Dir(dir), copied: map[fileID]string{},
-		// Before Linux 5.19, any signal interrupts the call and restarts it. If that
-		// ended the rebuild, frequent signals could keep it from ever finishing.
-		wanted: func() bool { return a.stopped.Err() == nil && (c.Waiting() || alive(c.PID)) },
+		wanted: func() bool { return a.stopped.Err() == nil && wanted() },
 	}
 	return r.rebuild(parent, path.Base(dir), 0)
 }

@@ -50,10 +50,20 @@ func (a *Assistant) directories(c seccomp.Call) (dirs []string) {
 	if !ok {
 		return nil
 	}
+	dirs = a.moved(root, fromPath, toPath, flags)
+	if !c.Waiting() {
+		return nil
+	}
+	return dirs
+}
+
+// moved is directories for two absolute paths beneath root.
+func (a *Assistant) moved(root int, fromPath, toPath string, flags uint32) (dirs []string) {
+	exchange := flags == unix.RENAME_EXCHANGE
 	from, okFrom := a.locate(root, fromPath)
 	to, okTo := a.locate(root, toPath)
 	switch {
-	case !okFrom || !okTo || from.mount != to.mount || !c.Waiting():
+	case !okFrom || !okTo || from.mount != to.mount:
 		return nil
 	case pathname.Within(to.path, from.path) || pathname.Within(from.path, to.path):
 		return nil

@@ -1,0 +1,117 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"syscall"
+	"testing"
+	"testing/fstest"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/test/testbox"
+)
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, what string, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Errorf("%s: %v, want %v", what, err, want)
+	}
+}
+
+func (f *fixture) fileSystem(t *testing.T) {
+	dir := testbox.MakeTree(t, map[string]string{"a": "one", "d/e f": "two", "d/none": "", "~/x": "tilde", "empty/": "", "link": "->d/e f"})
+	s := testbox.Open(t, f.New(t, sandbox.WithWorkspace(dir)))
+	testbox.Output(t, s, `echo new >d/made`)
+	fsys := s.FS(t.Context())
+	must(t, fstest.TestFS(fsys, "a", "d/e f", "d/made", "d/none", "~/x", "empty", "link"))
+	if target, err := fs.ReadLink(fsys, "link"); target != "d/e f" {
+		t.Errorf("the link leads to %q, %v", target, err)
+	}
+	if info, err := fs.Lstat(fsys, "link"); err != nil || info.Mode().Type() != fs.ModeSymlink {
+		t.Errorf("lstat %v, %v", info, err)
+	}
+	testbox.Output(t, s, `mkfifo fifo`)
+	for name, want := range map[string]error{"missing": fs.ErrNotExist, "/etc": fs.ErrInvalid, "../x": fs.ErrInvalid, "fifo": syscall.EINVAL} {
+		_, err := fsys.Open(name)
+		if e, ok := err.(*fs.PathError); !ok || e.Path != name || !errors.Is(err, want) { //nolint:errorlint // io/fs asks for this very type
+			t.Errorf("open %s: %#v, want %v", name, err, want)
+		}
+	}
+	_, err := fs.ReadLink(fsys, "a")
+	wantError(t, "readlink of a file", err, syscall.EINVAL)
+}
+
+func (f *fixture) openFiles(t *testing.T) {
+	s, ctx := f.session, t.Context()
+	content := bytes.Repeat([]byte("0123456789abcde\n"), 330_000) // more than any one part
+	w, err := s.Create(ctx, "~/streamed/file", 0o400)
+	must(t, err)
+	_, errFirst := w.Write(content[:10])
+	testbox.WantOutput(t, s, "0123456789", `cat ~/streamed/file`)
+	_, errRest := w.Write(content[10:])
+	must(t, errFirst, errRest, w.Close())
+	wantError(t, "second Close", w.Close(), fs.ErrClosed)
+
+	r, err := s.Open(ctx, "~/streamed/file")
+	must(t, err)
+	if info, err := r.Stat(); err != nil || info.Name() != "file" || info.Size() != int64(len(content)) || info.Mode() != 0o400 {
+		t.Errorf("stat %v, %v", info, err)
+	}
+	testbox.Output(t, s, `rm -f ~/streamed/file`)
+	got := make([]byte, len(content))
+	if n, err := r.(io.ReaderAt).ReadAt(got, 7); !errors.Is(err, io.EOF) || !bytes.Equal(got[:n], content[7:]) {
+		t.Errorf("read %d bytes, %v", n, err)
+	}
+	must(t, r.Close())
+	_, err = r.Read(got)
+	wantError(t, "read after Close", err, fs.ErrClosed)
+
+	_, err = s.Open(ctx, "~/streamed")
+	wantError(t, "open a directory", err, syscall.EISDIR)
+	_, err = s.Create(ctx, "~/streamed", 0o644)
+	wantError(t, "create a directory", err, syscall.EISDIR)
+
+	w, err = s.Create(ctx, "~/streamed/lost", 0o644)
+	must(t, err)
+	testbox.Output(t, s, `rm ~/streamed/lost`)
+	wantError(t, "close a removed file", w.Close(), fs.ErrNotExist)
+
+	short, cancel := context.WithCancel(ctx)
+	w, err = s.Create(short, "~/streamed/cancelled", 0o644)
+	must(t, err)
+	cancel()
+	_, err = w.Write(content)
+	wantError(t, "write after a cancel", err, context.Canceled)
+	wantError(t, "close after a cancel", w.Close(), context.Canceled)
+}
+
+func (f *fixture) entries(t *testing.T) {
+	s, ctx := f.session, t.Context()
+	must(t, s.MkdirAll(ctx, "~/e/deep/er", 0o700), s.MkdirAll(ctx, "~/e/deep/er", 0o700), s.MkdirAll(ctx, "~/e/vacant", 0o755))
+	testbox.Output(t, s, `cd ~/e && mkdir ~/kept && echo kept >~/kept/f && echo 1 >one && echo 2 >two && ln -s ~/kept deep/link && ln -s ~/kept link`)
+	wantError(t, "mkdir over a file", s.MkdirAll(ctx, "~/e/one", 0o755), syscall.ENOTDIR)
+
+	must(t, s.Rename(ctx, "~/e/one", "~/e/two"), s.Rename(ctx, "~/e/deep", "~/e/vacant"))
+	testbox.WantOutput(t, s, "1", `cd ~/e && test ! -e one -a ! -e deep -a -d vacant/er && cat two`)
+	wantError(t, "rename nothing", s.Rename(ctx, "~/e/one", "~/e/x"), fs.ErrNotExist)
+	wantError(t, "rename into itself", s.Rename(ctx, "~/e", "~/e/vacant/x"), syscall.EINVAL)
+
+	must(t, s.Remove(ctx, "~/e/two"), s.Remove(ctx, "~/e/vacant/er"), s.RemoveAll(ctx, "~/e/link/"))
+	wantError(t, "remove nothing", s.Remove(ctx, "~/e/two"), fs.ErrNotExist)
+	wantError(t, "remove a full directory", s.Remove(ctx, "~/e"), syscall.ENOTEMPTY)
+	for _, name := range []string{"", ".", "/", "~/e/..", "~/e/./"} {
+		wantError(t, "remove "+name, s.RemoveAll(ctx, name), syscall.EINVAL)
+	}
+	must(t, s.RemoveAll(ctx, "~/e"), s.RemoveAll(ctx, "~/e"))
+	testbox.WantOutput(t, s, "kept", `test ! -e ~/e && cat ~/kept/f`)
+}
