@@ -18,6 +18,8 @@ type Set struct {
 	outputLimit int
 	detachAfter time.Duration
 
+	shell   shell
+	jobs    jobs
 	history history
 }
 
@@ -58,7 +60,7 @@ func (s *Set) Session() *sandbox.Session { return s.session }
 func (s *Set) Tools() []Tool {
 	return slices.Concat(
 		// The shell and its jobs.
-		[]Tool{},
+		s.shellTools(),
 		// Reading and editing.
 		s.fileTools(),
 		// Searching.
