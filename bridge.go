@@ -9,6 +9,7 @@ func init() {
 		return &bridge.Session{
 			Backend: s.backend, Config: c.forBackend(), Timeout: c.timeout,
 			Call: s.call, FileCall: s.fileCall, OnClose: s.atClose.add,
+			Virtual: s.sandbox.report.Layer(MicroVM).Enforced, Epoch: s.epoch.Load,
 		}
 	}
 }

@@ -81,7 +81,11 @@ func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
 // In a microVM the checkpoint's own processes then run again.
 func (s *Session) Restore(ctx context.Context, cp *Checkpoint) error {
 	return cp.use(func(to *checkpoint.Checkpoint) error {
-		return s.call(ctx, func(ctx context.Context) error { return s.backend.Restore(ctx, to) })
+		err := s.call(ctx, func(ctx context.Context) error { return s.backend.Restore(ctx, to) })
+		if err == nil {
+			s.epoch.Add(1)
+		}
+		return err
 	})
 }
 

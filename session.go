@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/backend"
 )
@@ -22,6 +23,8 @@ type Session struct {
 
 	// After a failure of Changes, UnignoredChanges or Save, these keep the work.
 	allUnread, editsUnread, unsaved rescue
+
+	epoch atomic.Uint64 // as in bridge.Session
 
 	atClose  closers
 	closing  sync.Once

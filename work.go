@@ -35,6 +35,9 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 	var set *changes.Set
 	err := s.call(ctx, func(ctx context.Context) (err error) {
 		set, err = s.backend.Changes(ctx, skipIgnored)
+		if err == nil {
+			set.OnLanded(func() { s.epoch.Add(1) })
+		}
 		if err == nil && s.sandbox.config.Workspace.Commits {
 			set.IncludeCommits()
 		}

@@ -66,7 +66,7 @@ func (s *Set) Tools() []Tool {
 		// Searching.
 		s.searchTools(),
 		// Reviewing and undoing.
-		[]Tool{},
+		s.historyTools(),
 	)
 }
 

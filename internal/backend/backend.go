@@ -160,6 +160,12 @@ type Work interface {
 type History interface {
 	// Checkpoint records the present state. Running processes carry on.
 	Checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error)
+	// Mark is Checkpoint for a caller that takes one around every command. Commands cannot tell
+	// that it was taken, even where that costs more.
+	Mark(ctx context.Context) (*checkpoint.Checkpoint, error)
+	// Compare lists what differs between two of the session's checkpoints. In a microVM its
+	// error matches errors.ErrUnsupported.
+	Compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]checkpoint.Difference, error)
 	// Restore ends every process and goes to a state, which stays the caller's to close.
 	Restore(ctx context.Context, to *checkpoint.Checkpoint) error
 	// Sync takes in the host's changes to a copy-on-write workspace, if there is one.
@@ -174,6 +180,14 @@ type NoHistory struct{}
 
 // Checkpoint implements History.
 func (NoHistory) Checkpoint(context.Context) (*checkpoint.Checkpoint, error) {
+	return nil, ErrNoHistory
+}
+
+// Mark implements History.
+func (NoHistory) Mark(context.Context) (*checkpoint.Checkpoint, error) { return nil, ErrNoHistory }
+
+// Compare implements History.
+func (NoHistory) Compare(_ context.Context, _, _ *checkpoint.Checkpoint) ([]checkpoint.Difference, error) {
 	return nil, ErrNoHistory
 }
 

@@ -21,6 +21,10 @@ type Session struct {
 	Config  backend.Config
 	// Timeout is that of sandbox.WithTimeout, or zero.
 	Timeout time.Duration
+	// Virtual says that the session is a microVM.
+	Virtual bool
+	// Epoch grows when the caller restores a checkpoint, or applies the session's changes.
+	Epoch func() uint64
 
 	// Call runs do with a context that also ends when the session closes.
 	Call func(ctx context.Context, do func(context.Context) error) error

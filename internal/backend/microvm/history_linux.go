@@ -69,6 +69,16 @@ func (r *restorable) Checkpoint(ctx context.Context) (cp *checkpoint.Checkpoint,
 	return cp, err
 }
 
+// Mark implements backend.History.
+func (r *restorable) Mark(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	return r.Checkpoint(ctx)
+}
+
+// Compare implements backend.History. The host never reads a guest's disk.
+func (r *restorable) Compare(_ context.Context, _, _ *checkpoint.Checkpoint) ([]checkpoint.Difference, error) {
+	return nil, fmt.Errorf("compare a microVM's checkpoints: %w", errors.ErrUnsupported)
+}
+
 func (r *restorable) checkpoint(ctx context.Context, s *Session) (*checkpoint.Checkpoint, error) {
 	err := cmp.Or(s.Err(), s.CheckHistory("Checkpoint"))
 	switch {

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -163,13 +164,49 @@ func (s *session) paused(ctx context.Context, do func(inUse func() []string) err
 	})
 }
 
-func (h *series) Checkpoint(ctx context.Context) (c *checkpoint.Checkpoint, err error) {
-	err = h.alone(ctx, func(s *session) (err error) {
-		if !s.files.Freezes() || !s.idle(ctx) {
-			return s.paused(ctx, func(func() []string) error {
-				c, err = s.files.Snapshot(ctx, s.openPath)
+// usesIPC reports whether the sandbox has System V objects, which would be lost with it.
+func (s *session) usesIPC(ctx context.Context) bool {
+	return slices.ContainsFunc([]string{"shm", "sem", "msg"}, func(kind string) bool {
+		var table bytes.Buffer
+		_ = s.ReadFile(ctx, "/proc/sysvipc/"+kind, &table, 4096) // a kernel without them has no such file
+		return bytes.Count(table.Bytes(), []byte("\n")) > 1      // the first line is a heading
+	})
+}
+
+func (h *series) Checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	return h.checkpoint(ctx, func(s *session) bool { return s.idle(ctx) })
+}
+
+func (h *series) Mark(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	return h.checkpoint(ctx, func(s *session) bool {
+		return !s.hasProcesses(ctx) && s.files.WorthFreezing(ctx, s.openPath) && s.idle(ctx) && !s.usesIPC(ctx)
+	})
+}
+
+func (h *series) Compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]checkpoint.Difference, error) {
+	if _, err := h.enter(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer h.gate.Release(1)
+	return h.files.Compare(ctx, from, to)
+}
+
+// checkpoint reuses the last checkpoint's layers if nothing was written. Otherwise it freezes
+// the upper directories if mayFreeze agrees, or else copies what has changed in them.
+func (h *series) checkpoint(ctx context.Context, mayFreeze func(*session) bool) (c *checkpoint.Checkpoint, err error) {
+	err = h.alone(ctx, func(s *session) error {
+		err := s.paused(ctx, func(func() []string) (err error) {
+			var written bool
+			if c, written, err = s.files.Reuse(ctx, s.openPath); c != nil || err != nil {
 				return err
-			})
+			}
+			if !written || !s.files.Freezes() || !mayFreeze(s) {
+				c, err = s.files.Snapshot(ctx, s.openPath)
+			}
+			return err
+		})
+		if c != nil || err != nil {
+			return err
 		}
 		freeze, err := s.files.Freeze(ctx, s.openPath)
 		if err != nil {

@@ -107,6 +107,12 @@ func (c *copied) Checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error)
 	return cp, nil
 }
 
+func (c *copied) Mark(ctx context.Context) (*checkpoint.Checkpoint, error) { return c.Checkpoint(ctx) }
+
+func (c *copied) Compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]checkpoint.Difference, error) {
+	return workcopy.Compare(ctx, from, to)
+}
+
 func (c *copied) Restore(ctx context.Context, to *checkpoint.Checkpoint) error {
 	if err := c.restore(ctx, to); err != nil {
 		return fmt.Errorf("restore: %w", err)

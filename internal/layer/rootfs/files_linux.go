@@ -3,6 +3,7 @@ package rootfs
 import (
 	"cmp"
 	"context"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,8 @@ type Files struct {
 	mu       sync.Mutex
 	hidden   []string // as in changes.Source; Sync adds to it
 	overlays []int    // handles for mounts.Refresh
+	// mountPoints are those that openMount keeps open.
+	mountPoints map[string]*os.File
 
 	recording sync.Mutex
 	recorders []*changes.Recorder // as followed lists them
@@ -58,7 +61,7 @@ type Files struct {
 
 // NewFiles starts a sandbox's files. A Work has only one at a time that is not stopped.
 func (w *Work) NewFiles() *Files {
-	f := &Files{Work: w}
+	f := &Files{Work: w, mountPoints: map[string]*os.File{}}
 	if w.root.mounts != nil {
 		f.tree = &mounts.Tree{Host: w.root.mounts, Layers: w.layers(), Trust: w.root.hostTrust}
 	}
@@ -138,6 +141,10 @@ func (f *Files) Stop() {
 	f.mu.Lock()
 	overlays := f.overlays
 	f.overlays = nil
+	for _, dir := range f.mountPoints {
+		_ = dir.Close() // a nil one only returns an error
+	}
+	clear(f.mountPoints)
 	f.mu.Unlock()
 	for _, handle := range overlays {
 		unix.Close(handle)

@@ -119,7 +119,7 @@ func (w *Work) commitWith(frozen []*checkpoint.Part, live *checkpoint.Part, copi
 }
 
 func (w *Work) beginFreeze() (Switch, error) {
-	frozen := w.parts(checkpoint.Layers)
+	frozen, revision := w.parts(checkpoint.Layers), w.ledger.Baseline.Revision()
 	if err := w.ledger.Baseline.Flush(); err != nil {
 		return nil, err
 	}
@@ -129,6 +129,7 @@ func (w *Work) beginFreeze() (Switch, error) {
 	}
 	if !w.store.Lasting() {
 		return func(ctx context.Context) error {
+			w.frozenRevision = revision
 			errMove := w.moveUppers(part)
 			return errors.Join(errMove, w.takeLayers(ctx, append(frozen, part), part))
 		}, nil
@@ -142,7 +143,7 @@ func (w *Work) beginFreeze() (Switch, error) {
 		return nil, errors.Join(err, checkpoint.Release(part))
 	}
 	return func(ctx context.Context) error {
-		w.live = part
+		w.live, w.frozenRevision = part, revision
 		return w.takeLayers(ctx, frozen, last)
 	}, nil
 }
@@ -254,7 +255,8 @@ func (w *Work) Restore(ctx context.Context, to *checkpoint.Checkpoint, discard f
 		w.layered = true
 		w.become(head, base)
 		discard(func() error { return errors.Join(oldHead.Close(), checkpoint.Release(oldLive)) })
-		return errors.Join(err, w.keepFrozen(ctx))
+		// A checkpoint may have the layers of snapshots on top of the frozen ones, so they would add up.
+		return errors.Join(err, w.takeLayers(ctx, head.Parts(checkpoint.Layers), nil))
 	}
 	if w.copy != nil {
 		return w.restoreCopy(head, part, finish)

@@ -79,6 +79,10 @@ func (w *Work) become(head *checkpoint.Checkpoint, base *baseline.Baseline) {
 		return
 	}
 	w.attachJournal()
+	w.frozenRevision = 0
+	if since := base.Since(); !since.IsZero() {
+		base.SetSince(since) // which a checkpoint may have had in memory alone
+	}
 	w.ledger.Shield = func(save func(dir string) error) error { return w.root.shield(head, save) }
 	// A command that is running must not see the other session's Apply either. After a failure,
 	// this session's next call tries again.

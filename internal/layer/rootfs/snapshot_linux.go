@@ -32,6 +32,8 @@ type snapshots struct {
 	parts   []*checkpoint.Part // oldest first; together they show what the upper directories did
 	seen    map[string]*layers.Seen
 	journal int64 // how much of the live journal they hold
+	// revision is that of the baseline in their journals.
+	revision int
 	// hidden has the workspace's paths at which they hide an older snapshot's file, and with
 	// that the host's.
 	hidden map[string]bool
@@ -64,6 +66,7 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 		if next.seen, err = f.snapshotUppers(ctx, part.Dir, open, next.hidden); err != nil {
 			return err
 		}
+		next.revision = f.ledger.Baseline.Revision()
 		base = f.ledger.Baseline.Fork()
 		return f.ledger.Baseline.AtRest(func() (err error) {
 			from, to := filepath.Join(f.liveDir(), baseline.Journal), filepath.Join(part.Dir, baseline.Journal)
@@ -126,6 +129,7 @@ func (f *Files) DropSnapshots() error {
 	return checkpoint.Release(parts...)
 }
 
+// snapshotUppers writes to dst as layers.Copier.Snapshot does, so dst may be empty.
 func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener, hidden map[string]bool) (seen map[string]*layers.Seen, err error) {
 	seen = map[string]*layers.Seen{}
 	if !f.layered {
@@ -134,7 +138,7 @@ func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener, hid
 		}
 	}
 	copier := layers.Copier{Map: f.root.config.IDs, Hid: func(name string) {
-		if rest, ok := strings.CutPrefix(name, state.WorkspaceUpper+"/"); ok {
+		if rest, ok := strings.CutPrefix(name, state.WorkspaceUpper+"/"); ok && dst != "" {
 			hidden[rest] = true
 		}
 	}}
@@ -143,23 +147,25 @@ func (f *Files) snapshotUppers(ctx context.Context, dst string, open Opener, hid
 			return nil, err
 		}
 	}
-	truststore.Strip(filepath.Join(dst, state.RootUpper))
+	if dst != "" {
+		truststore.Strip(filepath.Join(dst, state.RootUpper))
+	}
 	return seen, nil
 }
 
 // snapshotMemory copies the private directories that are still in memory to a layer in dst.
 func (f *Files) snapshotMemory(ctx context.Context, dst string, open Opener, last map[string]*layers.Seen) (map[string]*layers.Seen, error) {
-	seen, layer := map[string]*layers.Seen{}, filepath.Join(dst, state.PrivateUpper)
-	if err := cmp.Or(os.Mkdir(layer, 0o700), os.Chmod(layer, 0o755)); err != nil {
-		return nil, err
-	}
-	defer unix.Rmdir(layer) //nolint:errcheck // succeeds only if the layer is empty
-	for _, n := range f.Policy.Base() {
-		name := mounts.PrivateName(n)
-		if name == "" || f.View.Cover(n.Path) != n {
-			continue
+	seen, layer := map[string]*layers.Seen{}, ""
+	if dst != "" {
+		layer = filepath.Join(dst, state.PrivateUpper)
+		if err := cmp.Or(os.Mkdir(layer, 0o700), os.Chmod(layer, 0o755)); err != nil {
+			return nil, err
 		}
-		dir, err := open(ctx, n.Path)
+		defer unix.Rmdir(layer) //nolint:errcheck // succeeds only if the layer is empty
+	}
+	for _, n := range f.inMemory() {
+		name := mounts.PrivateName(n)
+		dir, err := f.openMount(ctx, open, n.Path)
 		if n.Optional && errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -180,6 +186,14 @@ func (f *Files) snapshotMemory(ctx context.Context, dst string, open Opener, las
 		}
 	}
 	return seen, nil
+}
+
+// inMemory returns the private directories that checkpoints hold, unless they are on disk by now.
+func (f *Files) inMemory() []*view.Node {
+	if f.layered {
+		return nil
+	}
+	return slices.DeleteFunc(f.Policy.Base(), func(n *view.Node) bool { return !checkpointed(n) || f.View.Cover(n.Path) != n })
 }
 
 func fdPath(f *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(f.Fd())) }

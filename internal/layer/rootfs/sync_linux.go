@@ -105,7 +105,7 @@ func (f *Files) Sync(ctx context.Context, h *Host, open Opener, inUse []string) 
 		now := h.now
 		var errs []error
 		for _, overlay := range f.followed() {
-			mount, err := open(ctx, overlay.node.Path)
+			mount, err := f.openMount(ctx, open, overlay.node.Path)
 			if err == nil {
 				err = f.asCommandsOwner(func() error { return f.syncMount(ctx, overlay, fdPath(mount), now, h.view, inUse) })
 				mount.Close()

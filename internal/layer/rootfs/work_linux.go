@@ -47,6 +47,8 @@ type Work struct {
 
 	// head holds the frozen layers and the shields. It is nil without Begin.
 	head *checkpoint.Checkpoint
+	// frozenRevision is that of the baseline in the frozen layers' journals.
+	frozenRevision int
 	// store takes new layers. It is nil until the first is made, unless it is lasting.
 	store *checkpoint.Store
 	// live holds a lasting session's upper directories, in place of State.

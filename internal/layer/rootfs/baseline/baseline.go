@@ -67,6 +67,13 @@ type Record struct {
 	Placed bool
 }
 
+// Overtakes reports whether r, a later baseline than old, has an edit of the host's that a session
+// would not take in if it went back to old and to its own regular file of that time.
+func (r Record) Overtakes(old Record, own State) bool {
+	moved := r.State != old.State && !old.Unread()
+	return moved && r.Mode&TypeMask == TypeFile && own.Mode&TypeMask == TypeFile && !SameButSetID(own, old.State)
+}
+
 // directory holds the records of one directory's entries. Forks share it until one writes.
 type directory struct {
 	owner   *token // who may change it in place
@@ -87,6 +94,8 @@ type shared struct {
 	dirs  map[string]*directory
 	token *token
 	since int64
+	// revision counts the changes of records.
+	revision int
 
 	journal journal
 	onDir   map[string]func(name string) // by root
@@ -140,6 +149,13 @@ func (b *Baseline) SetSince(t time.Time) {
 	defer b.mu.Unlock()
 	b.since = t.UnixNano()
 	b.journal.addSince(b.since)
+}
+
+// Revision grows whenever Set changes a record. It is zero in a new, loaded or forked baseline.
+func (b *Baseline) Revision() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.revision
 }
 
 // Own returns a path's own record.
@@ -221,6 +237,7 @@ func (b *Baseline) Set(name string, r Record) {
 	if notify := b.onDir[b.root]; notify != nil && r.IsDir() && !old.IsDir() {
 		notify(name)
 	}
+	b.revision++
 	b.set(b.stored(name), r)
 	b.journal.addRecord(b.stored(name), r)
 }

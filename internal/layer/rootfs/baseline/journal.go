@@ -224,6 +224,15 @@ func Load(journals []string) (*Baseline, error) {
 	return b, nil
 }
 
+// LastSince returns the Since of some journals in Unix nanoseconds, or 0 if they have none.
+func LastSince(journals []string) int64 {
+	b := New()
+	for i := len(journals) - 1; i >= 0 && b.since == 0; i-- {
+		_, _ = readFrames(journals[i], sinceFrame, sinceFrame, b.replay) // Load reports damage
+	}
+	return b.since
+}
+
 func (b *Baseline) replay(kind byte, body []byte) error {
 	if kind == sinceFrame {
 		_, err := binary.Decode(body, binary.BigEndian, &b.since)

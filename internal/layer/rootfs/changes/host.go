@@ -61,6 +61,17 @@ type snapshot struct {
 
 // Apply makes the chosen changes in the host directory, or makes none.
 func (s *Set) Apply(ctx context.Context, o Options) error {
+	err := s.applyTo(ctx, o)
+	if s.landed != nil && o.Into == nil && (err == nil || errors.Is(err, ErrUnfinished)) {
+		s.landed()
+	}
+	return err
+}
+
+// OnLanded has notify called after each Apply that may have written to the workspace.
+func (s *Set) OnLanded(notify func()) { s.landed = notify }
+
+func (s *Set) applyTo(ctx context.Context, o Options) error {
 	if err := o.validate(); err != nil {
 		return err
 	}

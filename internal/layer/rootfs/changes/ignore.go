@@ -99,6 +99,39 @@ func Ignores(name string, rulesIn func(dir string) []byte) bool {
 	return false
 }
 
+// Ignorer applies git's rules to many paths, and reads each directory's rules once.
+type Ignorer struct {
+	read  func(name string, limit int64) []byte
+	rules map[string][]rule // all that are in force, by directory as in rule
+}
+
+// NewIgnorer returns an Ignorer for the working tree whose files read returns.
+func NewIgnorer(read func(name string, limit int64) []byte) *Ignorer {
+	return &Ignorer{read: read, rules: map[string][]rule{}}
+}
+
+// Outermost returns the shortest ignored path that name is or lies in, or "".
+func (g *Ignorer) Outermost(name string, isDir bool) string {
+	var above []rule
+	dir := ""
+	for part := range strings.SplitSeq(name, "/") {
+		rules, known := g.rules[dir]
+		if !known {
+			if dir == "" {
+				above = parseRules("", g.read(".git/info/exclude", maxRuleFile))
+			}
+			rules = slices.Concat(above, parseRules(dir, g.read(dir+".gitignore", maxRuleFile)))
+			rules = rules[:min(len(rules), maxRules)]
+			g.rules[dir] = rules
+		}
+		if matchRules(rules, dir+part, isDir || dir+part != name) {
+			return dir + part
+		}
+		above, dir = rules, dir+part+"/"
+	}
+	return ""
+}
+
 // trackedPaths reads the names in an index with SHA-1 ids, and reports whether it could.
 func trackedPaths(index []byte, visit func(name []byte)) bool {
 	return gitdata.ReadIndex(index, gitdata.SHA1, func(name []byte, _ gitdata.Entry) { visit(name) })

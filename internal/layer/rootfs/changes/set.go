@@ -189,6 +189,7 @@ type Set struct {
 	lastWrite time.Time
 	git       *Set     // the changes of source.Git, or nil
 	commits   *gitWork // nil without IncludeCommits
+	landed    func()   // see OnLanded
 }
 
 type fileID struct{ device, inode uint64 }
@@ -341,6 +342,17 @@ func (s *Set) List(o Options) []Change {
 		list = append(list, Change{e.path, kind, e.new.fileMode(), e.old.fileMode(), e.new.size})
 	}
 	return s.withCommits(list, o)
+}
+
+// Versions returns a text for each path, git's own included, that differs whenever the file does.
+func (s *Set) Versions() map[string]string {
+	versions := map[string]string{}
+	for i, chosen := range s.choose(Options{Git: true}) {
+		if e := &s.entries[i]; chosen && !e.new.isDir() {
+			versions[e.path] = fmt.Sprintf("%o %x", e.new.mode, e.new.hash)
+		}
+	}
+	return versions
 }
 
 // ConflictError lists the paths that kept Apply from writing anything.

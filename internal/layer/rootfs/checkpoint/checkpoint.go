@@ -160,6 +160,16 @@ func (c *Checkpoint) Baseline(role Role) (*baseline.Baseline, error) {
 	return c.baseline.Fork(), nil
 }
 
+// Record returns a path's own record, if the baseline is in memory.
+func (c *Checkpoint) Record(name string) (r baseline.Record, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.baseline == nil {
+		return r, false
+	}
+	return c.baseline.Own(name)
+}
+
 // Close releases the parts. It may be called more than once, and on nil.
 func (c *Checkpoint) Close() error {
 	if c == nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 )
 
 // unfinishedFile marks a directory that a Save is writing, or was killed in. The next
@@ -92,6 +94,14 @@ func (c *Checkpoint) saveShared(ctx context.Context, dir string, s *Store) error
 	}
 	defer own.Close()
 	stacks := own.all()
+	last, err := c.sincePart(s)
+	if err != nil {
+		return err
+	}
+	defer Release(last...) //nolint:errcheck // it is pinned, so nothing is removed
+	if len(last) > 0 {
+		stacks[Layers] = slices.Concat(stacks[Layers], last)
+	}
 	s.mu.Lock()
 	for _, parts := range stacks {
 		for _, p := range parts {
@@ -129,11 +139,44 @@ func (c *Checkpoint) saveWhole(ctx context.Context, dir string) error {
 			}
 		}
 	}
+	last, err := c.sincePart(newStore(dir, c.Origin.IDs, false, nil))
+	if err != nil {
+		return err
+	}
+	for _, p := range last {
+		m.Parts[Layers] = append(m.Parts[Layers], p.id)
+		if m.Digests[p.id], err = digestTree(ctx, p.Dir, c.Origin.IDs); err != nil {
+			return err
+		}
+	}
 	// The marker becomes the manifest, so no finished checkpoint is ever marked.
 	if err := m.write(marker); err != nil {
 		return err
 	}
 	return os.Rename(marker, filepath.Join(dir, checkpointFile))
+}
+
+// sincePart returns one more layer in s, if c's journals lack the time of its last Sync. A
+// checkpoint that adds nothing else to the one before it has that time in memory alone.
+func (c *Checkpoint) sincePart(s *Store) ([]*Part, error) {
+	if c.Origin.Kind != Overlay || c.baseline == nil || c.baseline.Since().IsZero() {
+		return nil, nil
+	}
+	since := c.baseline.Since()
+	if baseline.LastSince(Journals(c.Parts(Layers))) == since.UnixNano() {
+		return nil, nil
+	}
+	part, err := s.NewPart()
+	if err != nil {
+		return nil, err
+	}
+	b := baseline.New()
+	b.Attach(filepath.Join(part.Dir, baseline.Journal), nil)
+	b.SetSince(since)
+	if err := b.Flush(); err != nil {
+		return nil, errors.Join(err, Release(part))
+	}
+	return []*Part{part}, nil
 }
 
 // Load checks the checkpoint that Save wrote to dir, and opens it in place.

@@ -43,7 +43,8 @@ type Part struct {
 
 	id    string
 	store *Store
-	holds int // guarded by store.mu
+	holds int      // guarded by store.mu
+	sizes sync.Map // see Measured
 }
 
 func newStore(dir string, m ids.Map, removes bool, finish func() error) *Store {

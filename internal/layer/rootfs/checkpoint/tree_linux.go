@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
+	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
 // lockDir locks a directory without waiting, or returns ErrInUse.
@@ -53,4 +54,9 @@ func copyTree(ctx context.Context, dst, src string, m ids.Map) error {
 
 func digestTree(ctx context.Context, dir string, m ids.Map) (string, error) {
 	return layers.Digest(ctx, dir, m)
+}
+
+func treeSize(ctx context.Context, dir string, m ids.Map) (int64, error) {
+	usage, err := state.Meter{Map: m, Upper: true}.Measure(ctx, dir)
+	return usage.Bytes, err
 }

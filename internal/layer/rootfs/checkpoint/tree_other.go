@@ -45,3 +45,13 @@ func copyTree(ctx context.Context, dst, src string, _ ids.Map) error {
 func digestTree(ctx context.Context, dir string, _ ids.Map) (string, error) {
 	return snapshot.DigestPart(ctx, dir)
 }
+
+func treeSize(_ context.Context, dir string, _ ids.Map) (bytes int64, _ error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			bytes += info.Size()
+		}
+	}
+	return bytes, err
+}

@@ -54,7 +54,15 @@ type target struct {
 	attrs []owner.Attr
 }
 
+// errChanged ends a run without a destination, at the first thing that it would write.
+var errChanged = errors.New("it has changed")
+
 func (c Copier) run(dst string, do func(*copying) error) error {
+	if dst == "" {
+		r := &copying{Copier: c, agent: owner.New(c.Map), top: &target{path: ".", fd: -1}}
+		defer r.agent.Close()
+		return do(r)
+	}
 	fd, err := unix.Open(dst, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return &os.PathError{Op: "open", Path: dst, Err: err}
@@ -158,6 +166,9 @@ func (t *target) close() {
 func (r *copying) open(t *target) (err error) {
 	if t.fd >= 0 {
 		return nil
+	}
+	if t.parent == nil {
+		return errChanged
 	}
 	if err := r.open(t.parent); err != nil {
 		return err

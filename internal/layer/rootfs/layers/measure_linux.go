@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +25,19 @@ func walk(ctx context.Context, layer string, m ids.Map, visit visitor) error {
 		return err
 	}
 	defer stack.Close()
-	return stack.dirs[0].walk(ctx, 0, visit)
+	var top unix.Stat_t
+	if fds := stack.dirs[0].fds; len(fds) > 0 {
+		err = unix.Fstat(fds[0], &top)
+	}
+	if err != nil {
+		return err
+	}
+	return stack.dirs[0].walk(ctx, 0, func(d *Dir, name string, st *unix.Stat_t, sub *Dir, depth int) error {
+		if st.Dev != top.Dev && sub != nil { // a mount in a private directory that is still in memory
+			return fs.SkipDir
+		}
+		return visit(d, name, st, sub, depth)
+	})
 }
 
 func (d *Dir) walk(ctx context.Context, depth int, visit visitor) error {
@@ -51,7 +64,9 @@ func (d *Dir) walkEntry(ctx context.Context, name string, depth int, visit visit
 		return err
 	}
 	defer sub.close()
-	if err := visit(d, name, &st, sub, depth); err != nil {
+	if err := visit(d, name, &st, sub, depth); errors.Is(err, fs.SkipDir) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return sub.walk(ctx, depth+1, visit)
@@ -69,6 +84,16 @@ func Smaller(ctx context.Context, layer string, m ids.Map, limit int64) bool {
 		}
 		return nil
 	}) == nil
+}
+
+// HasHardLinks reports whether a layer has a regular file with several names.
+func HasHardLinks(ctx context.Context, layer string, m ids.Map) bool {
+	return errors.Is(walk(ctx, layer, m, func(_ *Dir, _ string, st *unix.Stat_t, _ *Dir, _ int) error {
+		if st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 {
+			return io.EOF
+		}
+		return nil
+	}), io.EOF)
 }
 
 // Digest returns a hash of all that a layer shows to a command, except times. It is stored

@@ -45,6 +45,8 @@ type snapshot struct {
 // the directory name in dst. If nothing has changed it makes no directory. Laid over the
 // earlier snapshots, the new layer shows what src does. last is nil for the first one.
 //
+// If dst is empty it writes nothing, and fails if anything has changed.
+//
 // It reads the status of every entry, and the content of those that changed. Commands
 // should be paused, but one that is not can only spoil its own files.
 func (c Copier) Snapshot(ctx context.Context, dst, name, src string, last *Seen) (now *Seen, err error) {

@@ -100,6 +100,9 @@ func (w *Writer) set(name string, e Entry) {
 	}
 }
 
+// Empty reports whether the part would change nothing.
+func (w *Writer) Empty() bool { return len(w.index.records) == 0 }
+
 // Finish completes the part on disk. The stack changes only at Push.
 func (w *Writer) Finish() error {
 	if w.pack != nil {

@@ -49,6 +49,10 @@ func (c *Copy) freeze(write func(*snapshot.Writer) error, commit Commit) error {
 	if err := write(part); err != nil {
 		return err
 	}
+	revision := c.revision()
+	if part.Empty() && len(c.parts) > 0 && revision == c.frozenRevision {
+		return nil
+	}
 	if err := errors.Join(part.Finish(), c.flush()); err != nil {
 		return err
 	}
@@ -61,9 +65,19 @@ func (c *Copy) freeze(write func(*snapshot.Writer) error, commit Commit) error {
 		return errors.Join(err, checkpoint.Release(tip))
 	}
 	part.Push()
-	c.parts, c.tip = parts, tip
+	c.parts, c.tip, c.frozenRevision = parts, tip, revision
 	c.attach()
 	return nil
+}
+
+// revision grows whenever a baseline changes. A tip that a lasting session reopens may have a
+// journal already, so it starts above any frozenRevision.
+func (p *position) revision() int {
+	sum := 1
+	for _, l := range p.ledgers {
+		sum += l.Baseline.Revision()
+	}
+	return sum
 }
 
 // merge replaces the newest parts with one.

@@ -85,10 +85,12 @@ type Copy struct {
 
 // position is a state that the copy has been at, and what has been noted since.
 type position struct {
-	parts   []*checkpoint.Part
-	tip     *checkpoint.Part
-	stack   *snapshot.Stack
-	ledgers map[string]*changes.Ledger // by the name of a source
+	// frozenRevision is what revision returned when the newest part was made, or zero.
+	frozenRevision int
+	parts          []*checkpoint.Part
+	tip            *checkpoint.Part
+	stack          *snapshot.Stack
+	ledgers        map[string]*changes.Ledger // by the name of a source
 }
 
 // Open makes a copy of the host's files, if from has no parts. Otherwise from is a checkpoint
