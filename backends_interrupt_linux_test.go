@@ -26,9 +26,15 @@ func eachLocalBackend(t *testing.T, test func(*testing.T, *sandbox.Sandbox)) {
 }
 
 func TestLongCopyIsInterrupted(t *testing.T) {
+	testenv.Heavy(t)
 	const size = 1 << 30
 	src := testbox.MakeTree(t, map[string]string{"long": ""}) + "/long"
-	if err := os.Truncate(src, size); err != nil {
+	// A copy would skip a hole, but it reads the zeros of allocated blocks.
+	f, err := os.OpenFile(src, os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(unix.Fallocate(int(f.Fd()), 0, 0, size), f.Close()); err != nil {
 		t.Fatal(err)
 	}
 	eachLocalBackend(t, func(t *testing.T, sb *sandbox.Sandbox) {

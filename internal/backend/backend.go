@@ -25,6 +25,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/filetree"
 )
 
 // Config is a whole policy: its spec, and what cannot be plain data.
@@ -129,6 +130,13 @@ type Inside interface {
 	// and Sync, and fails after Restore or Close.
 	OpenFile(ctx context.Context, path string) (Reader, error)
 	CreateFile(ctx context.Context, path string, perm fs.FileMode) (io.WriteCloser, error)
+
+	// WriteTree makes path a copy of tree, which has no hard links, as MkdirAll, WriteFile and
+	// Symlink would. Its directories stay open to their owner.
+	WriteTree(ctx context.Context, path string, tree filetree.Tree) error
+	// ReadTree visits the file or directory at path. It follows no symlink beneath that, and
+	// leaves out special files. The entries are as hostile as the sandbox.
+	ReadTree(ctx context.Context, path string, visit filetree.Visit) error
 
 	// Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address inside.
 	Dial(ctx context.Context, network, address string) (net.Conn, error)

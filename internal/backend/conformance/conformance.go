@@ -98,6 +98,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("history", f.history)
 	t.Run("commits", f.commits)
 	t.Run("FS", f.fileSystem)
+	t.Run("masks are not copied out", f.masksOut)
 
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)
@@ -122,6 +123,8 @@ func Run(t *testing.T, b Backend) {
 	t.Run("open files", f.openFiles)
 	t.Run("entries", f.entries)
 	t.Run("copy in", f.copyIn)
+	t.Run("copy out", f.copyOut)
+	t.Run("copy in and out", f.roundTrip)
 	t.Run("concurrent", f.concurrent)
 	t.Run("home", f.home)
 	t.Run("too long", f.tooLong)

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"syscall"
 	"testing"
 	"testing/fstest"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
@@ -114,4 +116,42 @@ func (f *fixture) entries(t *testing.T) {
 	}
 	must(t, s.RemoveAll(ctx, "~/e"), s.RemoveAll(ctx, "~/e"))
 	testbox.WantOutput(t, s, "kept", `test ! -e ~/e && cat ~/kept/f`)
+}
+
+func openAcrossHistory(t *testing.T, sb *sandbox.Sandbox, dir string) {
+	s, ctx := testbox.Open(t, sb), t.Context()
+	write := func(w io.Writer, text string) {
+		t.Helper()
+		_, err := io.WriteString(w, text)
+		must(t, err)
+	}
+	w, errCreate := s.Create(ctx, "streamed", 0o644)
+	r, errOpen := s.Open(ctx, "text")
+	must(t, errCreate, errOpen)
+	write(w, "one ")
+	first := checkpoint(t, s)
+	write(w, "two ")
+	must(t, os.WriteFile(dir+"/added", []byte("host"), 0o644), s.Sync(ctx))
+	defer os.Remove(dir + "/added")
+	write(w, "three ")
+	must(t, w.Close())
+	second := checkpoint(t, s)
+	if text, err := io.ReadAll(r); err != nil || string(text) != "1\n2\n3\n4\n5\n" {
+		t.Errorf("read %q, %v", text, err)
+	}
+
+	w, errCreate = s.Create(ctx, "late", 0o644)
+	must(t, errCreate, s.Restore(ctx, first))
+	testbox.WantOutput(t, s, "one", `test ! -e late && cat streamed`)
+	_, errRead := r.(io.ReaderAt).ReadAt(make([]byte, 1), 0)
+	wantError(t, "read after Restore", errRead, backend.ErrRestored)
+	wantError(t, "close after Restore", w.Close(), backend.ErrRestored)
+	must(t, r.Close(), s.Restore(ctx, second))
+	testbox.WantOutput(t, s, "one two three host", `cat streamed added`)
+
+	w, errCreate = s.Create(ctx, "last", 0o644)
+	must(t, errCreate, s.Close())
+	_, err := w.Write([]byte("x"))
+	wantError(t, "write after the session", err, sandbox.ErrClosed)
+	wantError(t, "close after the session", w.Close(), sandbox.ErrClosed)
 }

@@ -39,6 +39,7 @@ func (f *fixture) history(t *testing.T) {
 			if !f.VirtualMachine { // saving its memory is slow, so one test of its own covers this
 				t.Run("reopen", func(t *testing.T) { reopen(t, sb) })
 			}
+			t.Run("open files", func(t *testing.T) { openAcrossHistory(t, sb, dir) })
 			t.Run("beside a person", func(t *testing.T) { f.besideAPerson(t, sb, dir) })
 		})
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/filetree"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
@@ -238,6 +239,14 @@ func (r *restorable) OpenFile(ctx context.Context, path string) (backend.Reader,
 
 func (r *restorable) CreateFile(ctx context.Context, path string, perm fs.FileMode) (io.WriteCloser, error) {
 	return r.current().CreateFile(ctx, path, perm)
+}
+
+func (r *restorable) WriteTree(ctx context.Context, path string, tree filetree.Tree) error {
+	return r.current().WriteTree(ctx, path, tree)
+}
+
+func (r *restorable) ReadTree(ctx context.Context, path string, visit filetree.Visit) error {
+	return r.current().ReadTree(ctx, path, visit)
 }
 
 func (r *restorable) Dial(ctx context.Context, network, address string) (net.Conn, error) {

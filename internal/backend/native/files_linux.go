@@ -151,13 +151,15 @@ func (s *session) MkdirAll(ctx context.Context, name string, perm fs.FileMode) e
 		addMkdirAll(p, name, perm)
 		p.Open("mkdir", plan.A, plan.CWD, name, unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY})
 	})
+	s.record()
 	return err
 }
 
 func (s *session) Symlink(ctx context.Context, target, name string) error {
 	_, err := s.asCommand(ctx, "symlink", name, func(p *plan.Plan) {
-		p.Call("symlink", unix.SYS_UNLINKAT, plan.CWD, p.String(name)).Tolerate(unix.ENOENT)
-		p.Call("symlink", unix.SYS_SYMLINKAT, p.String(target), plan.CWD, p.String(name))
+		entry := addOpenParent(p, plan.A, name)
+		p.Call("symlink", unix.SYS_UNLINKAT, plan.A.Arg(), entry).Tolerate(unix.ENOENT)
+		p.Call("symlink", unix.SYS_SYMLINKAT, p.String(target), plan.A.Arg(), entry)
 	})
 	return err
 }

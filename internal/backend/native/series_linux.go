@@ -16,6 +16,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/filetree"
 )
 
 // series is a backend.Session with checkpoints. An overlay cannot change its layers while it
@@ -152,6 +153,14 @@ func (h *series) CreateFile(ctx context.Context, name string, perm fs.FileMode) 
 		return leave, err
 	}
 	return w, nil
+}
+
+func (h *series) WriteTree(ctx context.Context, name string, tree filetree.Tree) error {
+	return h.call(ctx, func(s *session) error { return s.WriteTree(ctx, name, tree) })
+}
+
+func (h *series) ReadTree(ctx context.Context, name string, visit filetree.Visit) error {
+	return h.call(ctx, func(s *session) error { return s.ReadTree(ctx, name, visit) })
 }
 
 func (h *series) Dial(ctx context.Context, network, address string) (net.Conn, error) {

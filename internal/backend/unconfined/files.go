@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/sys/filetree"
 )
 
 // openRegular refuses any other kind of file, and does not wait for a FIFO's other end.
@@ -183,4 +184,41 @@ func (s *session) Rename(_ context.Context, from, to string) error {
 		return &fs.PathError{Op: "rename", Path: from, Err: err}
 	}
 	return os.Rename(from, to) // only this replaces a file there
+}
+
+func (s *session) ReadTree(ctx context.Context, name string, visit filetree.Visit) error {
+	name, err := s.path(name)
+	if err != nil {
+		return err
+	}
+	return filetree.Read(ctx, name, filetree.Out)(visit)
+}
+
+func (s *session) WriteTree(ctx context.Context, top string, tree filetree.Tree) error {
+	top, err := s.path(top)
+	if err != nil {
+		return err
+	}
+	var topDir fs.FileInfo
+	return tree(func(e *filetree.Entry) error {
+		name := filepath.Join(top, e.Path)
+		switch {
+		case e.Mode.IsDir():
+			err := os.MkdirAll(name, e.Mode.Perm()|0o700)
+			if err == nil && topDir == nil {
+				topDir, err = os.Stat(top)
+			}
+			if err == nil && e.Local != nil && os.SameFile(e.Local, topDir) {
+				err = &fs.PathError{Op: "copy", Path: top, Err: filetree.ErrIntoItself}
+			}
+			return err
+		case !e.Mode.IsRegular():
+			return s.Symlink(ctx, e.Target, name)
+		}
+		f, err := s.create(ctx, name, e.Mode.Perm())
+		if err != nil {
+			return err
+		}
+		return errors.Join(filetree.Fill(ctx, f, e.Content, nil), f.Close())
+	})
 }

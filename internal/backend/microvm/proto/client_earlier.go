@@ -3,6 +3,7 @@ package proto
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -13,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/sys/filetree"
 )
 
 // This file makes the file calls of protocol 5 out of those that every guest has.
@@ -123,4 +125,93 @@ func (f *pipedFile) Close() error {
 	f.PipeWriter.Close()
 	<-f.done
 	return f.err
+}
+
+func (c *Client) writeTreeByFile(ctx context.Context, top string, tree filetree.Tree) error {
+	return tree(func(e *filetree.Entry) error {
+		name := pathpkg.Join(top, e.Path)
+		switch {
+		case e.Mode.IsDir():
+			return c.MkdirAll(ctx, name, e.Mode.Perm()|0o700)
+		case !e.Mode.IsRegular():
+			return c.Symlink(ctx, e.Target, name)
+		}
+		return c.writeFile(ctx, name, e.Mode.Perm(), func(w io.Writer) error { return writeDense(w, e.Content) })
+	})
+}
+
+// writeDense writes a file's holes as zeros.
+func writeDense(w io.Writer, content filetree.Content) error {
+	if content == nil {
+		return nil
+	}
+	var at int64
+	put := func(offset int64, data *io.LimitedReader) error {
+		n, err := io.Copy(w, io.MultiReader(io.LimitReader(hole{}, offset-at), data))
+		at += n
+		return err
+	}
+	length, err := content(put)
+	if err != nil {
+		return err
+	}
+	return put(length, new(io.LimitedReader))
+}
+
+// hole reads as zeros without end.
+type hole struct{}
+
+func (hole) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+// readTreeByFile fails at a symlink, whose target such a guest cannot tell.
+func (c *Client) readTreeByFile(ctx context.Context, top string, visit filetree.Visit) error {
+	var walk func(name string, info backend.FileInfo) error
+	walk = func(name string, info backend.FileInfo) error {
+		path := top
+		if name != "." {
+			path += "/" + name
+		}
+		e := &filetree.Entry{Path: name, Mode: info.Mode, ModTime: info.ModTime}
+		switch {
+		case info.Mode.IsRegular():
+			// Such a guest does not say what is masked, but it shows most masks as empty and read-only.
+			e.Masked = info.Size == 0 && info.Mode&0o222 == 0
+			e.Size, e.Content = info.Size, c.contentOf(ctx, path, info.Size)
+			return visit(e)
+		case info.Mode.Type() == fs.ModeSymlink:
+			return c.needs(filesVersion, fmt.Sprintf("copying the symlink %.200q", path))
+		case !info.Mode.IsDir() && name == ".":
+			return &fs.PathError{Op: "copy", Path: top, Err: backend.ErrNotRegular}
+		case !info.Mode.IsDir():
+			return nil
+		}
+		entries, err := c.ReadDir(ctx, path)
+		if err == nil {
+			err = visit(e)
+		}
+		for i := 0; err == nil && i < len(entries); i++ {
+			err = walk(pathpkg.Join(name, entries[i].Name), entries[i])
+		}
+		return err
+	}
+	info, err := c.Stat(ctx, top)
+	if err != nil {
+		return err
+	}
+	return walk(".", info)
+}
+
+func (c *Client) contentOf(ctx context.Context, path string, size int64) filetree.Content {
+	return func(put func(int64, *io.LimitedReader) error) (length int64, err error) {
+		err = c.download(ctx, &request{Op: opReadFile, Path: path, Limit: size}, func(r io.Reader) error {
+			data := &io.LimitedReader{R: r, N: size}
+			err := put(0, data)
+			length = size - data.N
+			return err
+		})
+		return length, pathError("read", path, err)
+	}
 }

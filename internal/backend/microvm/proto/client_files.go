@@ -43,15 +43,19 @@ func (c *Client) ReadFile(ctx context.Context, path string, w io.Writer, limit i
 
 // WriteFile implements backend.Session.
 func (c *Client) WriteFile(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
+	return c.writeFile(ctx, path, perm, func(w io.Writer) error {
+		_, err := io.Copy(w, r)
+		return err
+	})
+}
+
+func (c *Client) writeFile(ctx context.Context, path string, perm fs.FileMode, produce func(io.Writer) error) error {
 	k, err := c.begin(ctx, &request{Op: opWriteFile, Path: path, Perm: perm})
 	if err != nil {
 		return err
 	}
 	defer k.close()
-	err = k.upload(func(w io.Writer) error {
-		_, err := io.Copy(w, r)
-		return err
-	})
+	err = k.upload(produce)
 	if err == nil {
 		_, err = k.await()
 	}

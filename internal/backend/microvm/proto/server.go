@@ -202,6 +202,10 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return &reply{}, session.Remove(ctx, req.Path)
 	case opRename:
 		return &reply{}, session.Rename(ctx, req.Path, req.Target)
+	case opReadTree:
+		return &reply{}, sendBack(l, func(w io.Writer) error { return session.ReadTree(ctx, req.Path, encodeTree(w)) })
+	case opWriteTree:
+		return &reply{}, session.WriteTree(ctx, req.Path, decodeTree(input))
 	case opOpenFile:
 		return nil, serveReader(ctx, l, session, req.Path, input)
 	case opCreateFile:
@@ -240,7 +244,7 @@ func (s *Server) reset() error {
 // skipStream ends the stream that the host expects before the reply to a refused
 // request, if it expects one.
 func skipStream(l *link, req *request) {
-	if req.Op == opReadFile || req.Op == opExport {
+	if req.Op == opReadFile || req.Op == opReadTree || req.Op == opExport {
 		_ = l.send(kindEnd, nil)
 	}
 }
