@@ -32,6 +32,9 @@ func TestMain(m *testing.M) {
 	case "":
 		os.Exit(m.Run())
 	case "cli":
+		if wait, err := time.ParseDuration(os.Getenv(detachVar)); err == nil {
+			mcpDetachAfter = wait
+		}
 		main()
 	case "trace":
 		err = unix.PtraceCont(1, 0)

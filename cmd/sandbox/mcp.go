@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/pflag"
 
 	"github.com/sandbox/sandbox"
@@ -25,11 +24,16 @@ const (
 	mcpTimeout     = 2 * time.Minute
 )
 
+// mcpDetachAfter leaves a margin below the 60 seconds that many clients wait for a call. Tests
+// shorten it.
+var mcpDetachAfter = 45 * time.Second
+
 func init() {
 	register(command{
 		name: "mcp", summary: "Serve one persistent sandbox over the Model Context Protocol",
-		help: `The server uses standard input and output. Its tools are run, read_file, write_file
-and diff. --apply and --save take effect when the client disconnects. With --cow
+		help: `The server uses standard input and output. Its tools run commands and jobs, read,
+search, edit and patch files, show the changes and undo them.
+--apply and --save take effect when the client disconnects. With --cow
 or --diff but without --apply, the changes are then kept as a patch file. With
 --session they stay in that session, where the server's whole life counts as one run.`,
 		setup: func(set *pflag.FlagSet) action {
@@ -76,6 +80,7 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 	t := newTools(d.session, p)
 	t.applies = d.apply
 	t.serve(serving)
+	t.settleJobs(ctx)
 	if d.lasting != nil {
 		d.lasting.endRun(t.called.Load())
 	}
@@ -104,32 +109,8 @@ func copyOnWrite(p *policy.Policy) bool {
 	return !w.None && (w.CopyOnWrite || w.Copy || w.InImage || p.VM.Bundle != "" && !slices.Contains(p.Without, sandbox.MicroVM))
 }
 
-func (t *tools) server() *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: "sandbox", Version: version()}, &mcp.ServerOptions{Instructions: t.instructions()})
-	server.AddReceivingMiddleware(t.guard, t.syncFirst)
-	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
-	mcp.AddTool(server, &mcp.Tool{
-		Name: "run", OutputSchema: runOutputSchema(),
-		Description: "Run a shell command in the sandbox, and return its exit code, its output and what the sandbox refused it. " +
-			"Each call is a new shell in the working directory, with no input. Files and background processes last between calls.",
-	}, t.run)
-	mcp.AddTool(server, &mcp.Tool{
-		Name: "read_file", Annotations: readOnly,
-		Description: "Read a text file in the sandbox. A long one comes in parts.",
-	}, t.readFile)
-	mcp.AddTool(server, &mcp.Tool{
-		Name: "write_file", Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
-		Description: "Create or replace a file in the sandbox, with its parent directories.",
-	}, t.writeFile)
-	mcp.AddTool(server, &mcp.Tool{
-		Name: "diff", Annotations: readOnly,
-		Description: "Show the workspace's changes as a patch, without files that git ignores. A long one comes in parts.",
-	}, t.diff)
-	return server
-}
-
 func (t *tools) instructions() string {
-	text := fmt.Sprintf("These tools act inside a sandbox whose working directory is %s.", t.session.Workdir())
+	text := fmt.Sprintf("These tools act inside a sandbox whose working directory is %s.", t.set.Session().Workdir())
 	if copyOnWrite(t.policy) {
 		text += " Edits there go to a private copy."
 	}

@@ -23,10 +23,15 @@ type agent struct {
 
 func (u *user) agent(flags ...string) agent {
 	u.t.Helper()
+	return u.agentWith(nil, flags...)
+}
+
+func (u *user) agentWith(opts *mcp.ClientOptions, flags ...string) agent {
+	u.t.Helper()
 	cmd := u.command(append([]string{"mcp"}, flags...)...)
 	cmd.Stderr = u.t.Output()
 	transport := &mcp.CommandTransport{Command: cmd, TerminateDuration: time.Minute}
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(u.t.Context(), transport, nil)
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, opts).Connect(u.t.Context(), transport, nil)
 	must(u.t, err)
 	u.t.Cleanup(func() { _ = session.Close() })
 	return agent{session, u.t}

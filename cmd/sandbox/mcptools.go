@@ -1,259 +1,163 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/agenttools"
+	"github.com/sandbox/sandbox/internal/agent/toolargs"
 	"github.com/sandbox/sandbox/policy"
-	"github.com/sandbox/sandbox/rootfs"
 )
-
-// mcpDenials is how many denials the run tool lists.
-const mcpDenials = 10
 
 // tools are the MCP server's tools, over one session.
 type tools struct {
-	session *sandbox.Session
-	policy  *policy.Policy
-	limit   int // bytes of each stream, and of each part of a text
+	set    *agenttools.Set
+	policy *policy.Policy
 	calls
 }
 
 func newTools(session *sandbox.Session, p *policy.Policy) *tools {
-	return &tools{session: session, policy: p, limit: int(p.Limits.Output)}
+	set := agenttools.New(session, agenttools.WithOutputLimit(int(p.Limits.Output)), agenttools.WithDetachAfter(mcpDetachAfter))
+	return &tools{set: set, policy: p, calls: calls{jobs: map[int]time.Time{}}}
 }
 
-type runInput struct {
-	Command        string  `json:"command" jsonschema:"a script for bash, or for sh where there is no bash"`
-	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"end the command after this long"`
-}
-
-type readInput struct {
-	Path   string `json:"path" jsonschema:"absolute, or relative to the working directory"`
-	Offset int    `json:"offset,omitempty" jsonschema:"the byte to start at, for the next part"`
-}
-
-type writeInput struct {
-	Path    string `json:"path" jsonschema:"absolute, or relative to the working directory"`
-	Content string `json:"content" jsonschema:"the file's whole new text"`
-}
-
-type diffInput struct {
-	Paths  []string `json:"paths,omitempty" jsonschema:"only these files and directories, relative to the working directory"`
-	Offset int      `json:"offset,omitempty" jsonschema:"the byte to start at, for the next part"`
-}
-
-func textResult(text string) *mcp.CallToolResult {
-	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
-}
-
-func (t *tools) execute(ctx context.Context, cmd sandbox.Cmd, seconds float64) (*sandbox.Result, error) {
-	ceiling := time.Duration(t.policy.Limits.Timeout)
-	cmd.Timeout, cmd.Grace = cmp.Or(ceiling, mcpTimeout), time.Duration(t.policy.Limits.Grace)
-	if seconds > 0 {
-		seconds = min(seconds, cmp.Or(ceiling, 24*time.Hour).Seconds())
-		cmd.Timeout = max(time.Millisecond, time.Duration(seconds*float64(time.Second)))
-	}
-	return t.session.Run(ctx, cmd)
-}
-
-func (t *tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*mcp.CallToolResult, sandbox.Result, error) {
-	switch {
-	case strings.TrimSpace(in.Command) == "":
-		return nil, sandbox.Result{}, errors.New("command is empty")
-	case in.TimeoutSeconds < 0:
-		return nil, sandbox.Result{}, errors.New("timeout_seconds is negative")
-	}
-	res, err := t.calls.run(func() (*sandbox.Result, error) { return t.execute(ctx, sandbox.Shell(in.Command), in.TimeoutSeconds) })
-	if err != nil {
-		return nil, sandbox.Result{}, err
-	}
-	if len(res.Denials) > mcpDenials {
-		more := sandbox.Denial{Kind: sandbox.DeniedMore}
-		for _, d := range res.Denials[mcpDenials:] {
-			more.Count += d.Count
-		}
-		res.Denials = append(res.Denials[:mcpDenials], more)
-	}
-	stdout, stderr := t.markGap(res.Stdout, res.StdoutDropped), t.markGap(res.Stderr, res.StderrDropped)
-	res.Stdout, res.Stderr = []byte(stdout), []byte(stderr)
-
-	lines := []string{fmt.Sprintf("exit code %d", res.ExitCode)}
-	if res.Reason != sandbox.Exited {
-		lines[0] += " (" + strings.ReplaceAll(string(res.Reason), "_", " ") + ")"
-	}
-	for _, d := range res.Denials {
-		lines = append(lines, "sandbox: "+describeDenial(d))
-	}
-	for _, stream := range [][2]string{{"stdout", stdout}, {"stderr", stderr}} {
-		if stream[1] != "" {
-			lines = append(lines, stream[0]+":", strings.TrimSuffix(stream[1], "\n"))
+func (t *tools) server() *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "sandbox", Version: version()}, &mcp.ServerOptions{Instructions: t.instructions()})
+	server.AddReceivingMiddleware(t.guard, t.noteCalls)
+	mcp.AddTool(server, &mcp.Tool{
+		Name: "run", OutputSchema: runOutputSchema(), Annotations: t.annotations("run", false),
+		Description: "Run a shell command in the sandbox, and return its exit code, its two output streams and what the sandbox refused it, also as JSON. " +
+			"Each call is a new shell in the working directory, with no input. Prefer the shell tool, which keeps its state and can wait for long commands.",
+	}, t.run)
+	for _, tool := range t.set.Tools() {
+		described := &mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema, Annotations: t.annotations(tool.Name, tool.ReadOnly)}
+		switch tool.Name {
+		case "shell":
+			addTyped(server, described, t.shell, t.commandResult)
+		case "job_output":
+			addTyped(server, described, t.set.JobOutput, t.commandResult)
+		case "job_kill":
+			addTyped(server, described, t.set.JobKill, t.commandResult)
+		case "read_file":
+			addTyped(server, described, t.set.ReadFile, inBlocks)
+		case "write_file":
+			addTyped(server, described, t.writeFile, inBlocks)
+		case "diff":
+			addTyped(server, described, t.set.Diff, inBlocks)
+		default:
+			server.AddTool(described, t.plain(tool))
 		}
 	}
-	return textResult(strings.Join(lines, "\n")), forJSON(*res), nil
+	return server
 }
 
-// runOutputSchema describes what the run tool returns. The SDK would derive a
-// schema from the fields of sandbox.Result, which are not its JSON keys.
-func runOutputSchema() *jsonschema.Schema {
-	schema, err := jsonschema.For[spec.ResultJSON](nil)
-	if err != nil {
-		panic(err) // as mcp.AddTool does for a type that has no schema
+func (t *tools) annotations(name string, readOnly bool) *mcp.ToolAnnotations {
+	runsCommands := name == "run" || name == "shell"
+	return &mcp.ToolAnnotations{
+		ReadOnlyHint: readOnly, DestructiveHint: new(!readOnly),
+		IdempotentHint: name == "write_file" || name == "job_kill",
+		OpenWorldHint:  new(runsCommands && t.hasNetwork()),
 	}
-	// forJSON leaves these out.
-	dropProperties(schema, "stdout_base64", "stderr_base64")
-	dropProperties(schema.Properties["denials"].Items, "option")
-	return schema
 }
 
-func dropProperties(schema *jsonschema.Schema, names ...string) {
-	for _, name := range names {
-		delete(schema.Properties, name)
-	}
-	schema.PropertyOrder = slices.DeleteFunc(schema.PropertyOrder, func(name string) bool { return slices.Contains(names, name) })
+func (t *tools) hasNetwork() bool {
+	n := t.policy.Network
+	return n.Host || t.policy.Disabled || len(n.Allow)+len(n.Presets)+len(n.Secrets)+len(n.HostPorts)+len(n.Requests) > 0
 }
 
-// markGap returns a captured stream as text for a model, with a note where its
-// middle was dropped.
-func (t *tools) markGap(kept []byte, dropped int64) string {
-	text := string(kept)
-	if dropped > 0 {
-		half := min(t.limit/2, len(kept))
-		text = fmt.Sprintf("%s\n[... %d bytes left out ...]\n%s", kept[:half], dropped, kept[half:])
+// addTyped adds a tool of whose reply the server needs more than the text.
+func addTyped[A, R any](server *mcp.Server, tool *mcp.Tool, method func(context.Context, A) (R, error), result func(R) *mcp.CallToolResult) {
+	schema := toolargs.Schema[A]()
+	if tool.Name == "diff" {
+		tool.InputSchema = schema // the released schema lets paths be null
 	}
-	// JSON spends six bytes on a control character, and a model gains nothing from it.
-	return strings.Map(func(r rune) rune {
-		if r < ' ' && !strings.ContainsRune("\t\n\r\x1b", r) {
-			return '?'
+	server.AddTool(tool, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		args, err := toolargs.Decode[A](tool.Name, schema, req.Params.Arguments)
+		if err != nil {
+			return toolError(err), nil
 		}
-		return r
-	}, strings.ToValidUTF8(text, "?"))
+		reply, err := method(ctx, args)
+		if err != nil {
+			return toolError(err), nil
+		}
+		return result(reply), nil
+	})
 }
 
-func (t *tools) readFile(ctx context.Context, _ *mcp.CallToolRequest, in readInput) (*mcp.CallToolResult, any, error) {
-	data, err := t.session.ReadFile(ctx, in.Path)
-	if err != nil {
-		return nil, nil, err
+func (t *tools) plain(tool agenttools.Tool) mcp.ToolHandler {
+	return func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if !tool.ReadOnly {
+			defer t.begin()(ending{})
+		}
+		reply, err := tool.Call(ctx, req.Params.Arguments)
+		if err != nil && tool.Name == "undo" && !copyOnWrite(t.policy) && !t.policy.Workspace.None {
+			err = fmt.Errorf("%w; the user can restart this server with --cow", err)
+		}
+		if err != nil {
+			return toolError(err), nil
+		}
+		return inBlocks(agenttools.Reply{Text: reply}), nil
 	}
-	if bytes.IndexByte(data, 0) >= 0 || !utf8.Valid(data) {
-		return nil, nil, fmt.Errorf("%s is not UTF-8 text (%d bytes); inspect it with the run tool", in.Path, len(data))
-	}
-	w := t.newWindow(in.Offset)
-	_, _ = w.Write(data)
-	return w.result()
 }
 
-func (t *tools) writeFile(ctx context.Context, _ *mcp.CallToolRequest, in writeInput) (*mcp.CallToolResult, any, error) {
-	t.writing.Add(1)
-	defer t.writing.Add(-1)
-	// Do not let a cancel interrupt the write. It is short, and a half-written file
-	// would be worse than a finished one.
-	if err := t.session.WriteFile(context.WithoutCancel(ctx), in.Path, []byte(in.Content), 0o666); err != nil {
-		return nil, nil, err
-	}
-	return textResult(fmt.Sprintf("wrote %d bytes to %s", len(in.Content), in.Path)), nil, nil
+// toolError is an error for the model to read, and not one of the protocol.
+func toolError(err error) *mcp.CallToolResult {
+	res := new(mcp.CallToolResult)
+	res.SetError(err)
+	return res
 }
 
-// gitDiff is the script behind the diff tool when the workspace is not
-// copy-on-write. It shows untracked files without "git add", because .git is
-// read-only.
-const gitDiff = `git rev-parse --git-dir >/dev/null || exit
-base=$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)
-git diff --no-ext-diff --no-color --relative "$base" -- "$@" || exit
-git ls-files -z --others --exclude-standard -- "$@" | xargs -0 -r -n 1 git diff --no-ext-diff --no-color --no-index -- /dev/null
-exit 0`
-
-func (t *tools) diff(ctx context.Context, _ *mcp.CallToolRequest, in diffInput) (*mcp.CallToolResult, any, error) {
-	w := t.newWindow(in.Offset)
-	write := t.diffByGit
-	if copyOnWrite(t.policy) {
-		write = t.diffOfCopy
+// inBlocks gives each note a content block of its own, so that it cannot be mistaken for a file's text.
+func inBlocks(reply agenttools.Reply) *mcp.CallToolResult {
+	res := &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: reply.Text}}}
+	for _, note := range reply.Notes {
+		res.Content = append(res.Content, &mcp.TextContent{Text: "[" + note + "]"})
 	}
-	if err := write(ctx, w, in.Paths); err != nil {
-		return nil, nil, err
-	}
-	if w.total == 0 {
-		return textResult("no changes"), nil, nil
-	}
-	return w.result()
+	return res
 }
 
-func (t *tools) diffOfCopy(ctx context.Context, w *window, paths []string) error {
-	changes, err := t.session.UnignoredChanges(ctx)
-	if err != nil {
-		return err
-	}
-	defer changes.Close()
-	defer context.AfterFunc(ctx, func() { _ = changes.Close() })() // which stops Diff
-	var opts []rootfs.ChangeOption
-	if len(paths) > 0 {
-		opts = append(opts, rootfs.Only(paths...))
-	}
-	return changes.Diff(w, opts...)
+func (t *tools) writeFile(ctx context.Context, args agenttools.WriteFileArgs) (agenttools.Reply, error) {
+	defer t.begin()(ending{})
+	return t.set.WriteFile(ctx, args)
 }
 
-func (t *tools) diffByGit(ctx context.Context, w *window, paths []string) error {
-	res, err := t.execute(ctx, sandbox.Cmd{Args: append([]string{"sh", "-c", gitDiff, "sh"}, paths...), Stdout: w}, 0)
-	if err == nil && res.ExitCode != 0 {
-		err = fmt.Errorf("diff needs a git repository, or a server started with --cow: %.500s", bytes.TrimSpace(res.Stderr))
-	}
-	return err
+func (t *tools) shell(ctx context.Context, args agenttools.ShellArgs) (out agenttools.Output, err error) {
+	ended := t.begin()
+	defer func() {
+		if err == nil && out.Result == nil {
+			ended(ending{job: out.Job})
+		} else {
+			ended(endingOf(out.Result, err))
+		}
+	}()
+	return t.set.Shell(ctx, args)
 }
 
-// window is a writer that keeps at most limit bytes, starting at offset, and counts
-// the total.
-type window struct {
-	offset, limit, total int
-	part                 []byte
-}
-
-func (t *tools) newWindow(offset int) *window {
-	return &window{offset: offset, limit: max(2*t.limit, utf8.UTFMax)}
-}
-
-func (w *window) Write(p []byte) (int, error) {
-	rest := p[min(len(p), max(0, w.offset-w.total)):]
-	w.part = append(w.part, rest[:min(len(rest), w.limit-len(w.part))]...)
-	w.total += len(p)
-	return len(p), nil
-}
-
-// result returns the kept part. If more follows, the part ends at a line break, or
-// failing that at a character boundary. The note on how to get the next part is a
-// separate content block, so that it cannot be mistaken for the file's text.
-func (w *window) result() (*mcp.CallToolResult, any, error) {
-	if w.offset < 0 || w.offset > w.total {
-		return nil, nil, fmt.Errorf("offset %d is not between 0 and %d", w.offset, w.total)
-	}
-	end := len(w.part)
-	if w.offset+end == w.total {
-		return textResult(string(w.part)), nil, nil
-	}
-	if line := bytes.LastIndexByte(w.part, '\n'); line >= 0 {
-		end = line + 1
-	}
-	for start := end - 1; start > 0 && start > end-utf8.UTFMax; start-- {
-		if utf8.RuneStart(w.part[start]) {
-			if !utf8.FullRune(w.part[start:end]) {
-				end = start
-			}
-			break
+// commandResult adds the flags that would lift the command's denials, and records a job's end.
+func (t *tools) commandResult(out agenttools.Output) *mcp.CallToolResult {
+	if out.Result != nil {
+		t.jobEnded(out.Job, out.Result.Reason != sandbox.Exited)
+		if flags := advisedFlags(out.Result.Denials[:min(len(out.Result.Denials), mcpDenials)]); len(flags) > 0 {
+			out.Notes = append(out.Notes, fmt.Sprintf("the user can restart this server with %.2000s", strings.Join(flags, " ")))
 		}
 	}
-	res := textResult(string(w.part[:end]))
-	note := fmt.Sprintf("[%d of %d bytes remain; call again with offset %d]", w.total-w.offset-end, w.total, w.offset+end)
-	res.Content = append(res.Content, &mcp.TextContent{Text: note})
-	return res, nil, nil
+	return inBlocks(agenttools.Reply{Text: out.String()})
+}
+
+// settleJobs records what became of the jobs whose end the client has not read.
+func (t *tools) settleJobs(ctx context.Context) {
+	t.mu.Lock()
+	jobs := slices.Collect(maps.Keys(t.jobs))
+	t.mu.Unlock()
+	for _, job := range jobs {
+		out, err := t.set.JobOutput(ctx, agenttools.JobOutputArgs{Job: job})
+		t.jobEnded(job, err != nil || out.Result == nil || out.Result.Reason != sandbox.Exited)
+	}
 }

@@ -44,15 +44,21 @@ func describeDenial(d sandbox.Denial) string {
 // describeDenials returns a line for each denial. If they advise several flags, a
 // last line gathers those for the user to copy.
 func describeDenials(denials []sandbox.Denial) (lines []string) {
-	var flags []string
 	for _, d := range denials {
 		lines = append(lines, describeDenial(d))
+	}
+	if flags := advisedFlags(denials); len(flags) > 1 {
+		lines = append(lines, "to allow all of these: "+strings.Join(flags, " "))
+	}
+	return lines
+}
+
+// advisedFlags returns each flag that the denials advise once, quoted for a shell.
+func advisedFlags(denials []sandbox.Denial) (flags []string) {
+	for _, d := range denials {
 		if flag := shellWords(d.Flag); flag != "" && !slices.Contains(flags, flag) {
 			flags = append(flags, flag)
 		}
 	}
-	if len(flags) > 1 {
-		lines = append(lines, "to allow all of these: "+strings.Join(flags, " "))
-	}
-	return lines
+	return flags
 }

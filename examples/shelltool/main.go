@@ -1,8 +1,8 @@
-// Shelltool is the shell tool of a coding agent. Commands work on a copy-on-write
+// Shelltool shows what a coding agent does with package agenttools. Commands work on a copy-on-write
 // view of a directory, and nothing is written there until a person has read the diff.
 //
 // Each argument stands for one tool call by a model. It is a script, or the word undo,
-// which takes back the last script that is not yet undone:
+// which takes back the last script that changed files:
 //
 //	go run ./examples/shelltool DIR 'echo hello > greeting' 'rm greeting' undo 'cat greeting'
 package main
@@ -16,10 +16,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/agenttools"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -33,12 +33,7 @@ func main() {
 }
 
 func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io.Writer) error {
-	sb, err := sandbox.New(
-		sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()),
-		sandbox.WithToolchains(),
-		sandbox.WithTimeout(2*time.Minute),
-		sandbox.WithOutputLimit(16<<10), // more would waste the model's context
-	)
+	sb, err := sandbox.New(sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()), sandbox.WithToolchains())
 	if err != nil {
 		return err
 	}
@@ -49,77 +44,26 @@ func run(ctx context.Context, dir string, scripts []string, in io.Reader, out io
 	if err != nil {
 		return err
 	}
-	tool := &shell{session: s}
-	defer tool.close()
+	tools := agenttools.New(s)
 	for _, script := range scripts {
-		reply, err := tool.call(ctx, script)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "$ %s\n%s\n", visible(script), visible(reply))
+		fmt.Fprintf(out, "$ %s\n%s\n\n", visible(script), visible(call(ctx, tools, script)))
 	}
 	return review(ctx, s, in, out)
 }
 
-// shell is the tool that the model calls.
-type shell struct {
-	session *sandbox.Session
-	history []*sandbox.Checkpoint // the files before each script, oldest first
-}
-
-// call answers one tool call. A failed command is reported to the model, and is not
-// an error.
-func (sh *shell) call(ctx context.Context, script string) (string, error) {
+// call answers one tool call. An error is for the model too, and says what to do next.
+func call(ctx context.Context, tools *agenttools.Set, script string) string {
+	var reply fmt.Stringer
+	var err error
 	if script == "undo" {
-		return sh.undo(ctx)
+		reply, err = tools.Undo(ctx)
+	} else {
+		reply, err = tools.Shell(ctx, agenttools.ShellArgs{Command: script})
 	}
-	// The person may have saved a file since the last call.
-	if err := sh.session.Sync(ctx); err != nil {
-		return "", err
-	}
-	before, err := sh.session.Checkpoint(ctx)
 	if err != nil {
-		return "", err
+		return "error: " + err.Error()
 	}
-	sh.history = append(sh.history, before)
-
-	cmd := sandbox.Shell(script)
-	cmd.MergeOutput = true
-	res, err := sh.session.Run(ctx, cmd)
-	if err != nil {
-		return "", err
-	}
-	var reply strings.Builder
-	reply.Write(res.Stdout)
-	if res.StdoutDropped > 0 {
-		fmt.Fprintf(&reply, "[%d bytes left out of the middle]\n", res.StdoutDropped)
-	}
-	// A model that is told what the sandbox refused does not keep trying it.
-	for _, d := range res.Denials {
-		fmt.Fprintf(&reply, "[sandbox: %v]\n", d)
-	}
-	fmt.Fprintf(&reply, "[%s, code %d]\n", res.Reason, res.ExitCode)
-	return reply.String(), nil
-}
-
-// undo puts the files back as they were before the last script.
-func (sh *shell) undo(ctx context.Context) (string, error) {
-	last := len(sh.history) - 1
-	if last < 0 {
-		return "[nothing to undo]\n", nil
-	}
-	before := sh.history[last]
-	if err := sh.session.Restore(ctx, before); err != nil {
-		return "", err
-	}
-	sh.history = sh.history[:last]
-	return "[undone; background processes have ended]\n", before.Close()
-}
-
-func (sh *shell) close() {
-	for _, checkpoint := range sh.history {
-		checkpoint.Close()
-	}
+	return reply.String()
 }
 
 // review shows the changes, and applies them if the user agrees. Changes takes a

@@ -28,7 +28,7 @@ func TestOnlyAYesChangesTheDirectory(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, part := range []string{"NEW\n[exited, code 3]", "-old\n+new\n", `+\x1b[2K`, "Apply 2 changes?"} {
+		for _, part := range []string{"NEW\n[exit code 3", "-old\n+new\n", `+\x1b[2K`, "Apply 2 changes?"} {
 			if !strings.Contains(out.String(), part) {
 				t.Errorf("no %q in:\n%s", part, &out)
 			}
@@ -65,7 +65,7 @@ func TestUndoTakesBackScriptsButNotThePersonsEdit(t *testing.T) {
 		}
 	}
 	save("first\n")
-	scripts := []string{"cat notes; echo 1 > n", "cat notes; echo 2 > n", "rm n notes", "undo", "undo", "cat n notes", "undo", "undo", "undo"}
+	scripts := []string{"cat notes; echo 1 > n", "cat notes; echo 2 > n", "rm n notes", "undo", "undo", "cat n notes", "undo", "undo"}
 	var out strings.Builder
 	err := run(t.Context(), dir, scripts, strings.NewReader(""), &afterReply{&out, func() { save("second\n") }})
 	if errors.Is(err, sandbox.ErrUnsupported) {
@@ -74,7 +74,7 @@ func TestUndoTakesBackScriptsButNotThePersonsEdit(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, part := range []string{"echo 1 > n\nfirst\n", "echo 2 > n\nsecond\n", "cat n notes\n1\nsecond\n", "[nothing to undo]\n\nNo changes.\n"} {
+	for _, part := range []string{"echo 1 > n\nfirst\n", "echo 2 > n\nsecond\n", "cat n notes\n1\nsecond\n", "$ undo\nerror: ", "No changes.\n"} {
 		if !strings.Contains(out.String(), part) {
 			t.Errorf("no %q in:\n%s", part, &out)
 		}
