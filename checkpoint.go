@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
@@ -63,11 +64,12 @@ func (sb *Sandbox) request(once bool) backend.Request {
 // The error matches [ErrConflict] if commands write to the workspace directly and there
 // is no image, since Restore could then undo nothing of their work.
 func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
-	cp := new(Checkpoint)
+	cp, start := new(Checkpoint), time.Now()
 	err := s.call(ctx, func(ctx context.Context) (err error) {
 		cp.state, err = s.backend.Checkpoint(ctx)
 		return err
 	})
+	s.trail.called(ctx, EventCheckpoint, start, err)
 	if err != nil {
 		return nil, err
 	}
@@ -80,13 +82,16 @@ func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
 //
 // In a microVM the checkpoint's own processes then run again.
 func (s *Session) Restore(ctx context.Context, cp *Checkpoint) error {
-	return cp.use(func(to *checkpoint.Checkpoint) error {
+	start := time.Now()
+	err := cp.use(func(to *checkpoint.Checkpoint) error {
 		err := s.call(ctx, func(ctx context.Context) error { return s.backend.Restore(ctx, to) })
 		if err == nil {
 			s.epoch.Add(1)
 		}
 		return err
 	})
+	s.trail.called(ctx, EventRestore, start, err)
+	return err
 }
 
 // Sync brings the host's changes to a copy-on-write workspace into the session. Call it

@@ -32,6 +32,10 @@ type config struct {
 	vm     *firecracker.Config
 	logger *slog.Logger
 
+	observers []func(Event)
+	eventLog  string
+	secrets   []egress.Secret // for events to mask, even if the egress layer is off
+
 	hidden   []string // as they were given
 	local    view.Local
 	warnings warnings
@@ -66,6 +70,9 @@ func configure(opts []Option) (*config, error) {
 	}
 	if err := c.CheckDisabled(c.extras()); err != nil {
 		return nil, err
+	}
+	if c.egress != nil {
+		c.secrets = c.egress.Secrets
 	}
 	c.dropSettings()
 	c.local.Warn = c.warn

@@ -150,7 +150,7 @@ func (r *Report) UnmarshalJSON(data []byte) error {
 
 // marshal does not escape "<", ">" and "&". The encoder that calls MarshalJSON
 // does that afterwards, unless its user has turned escaping off.
-func marshal[T spec.ResultJSON | reportJSON](form T) ([]byte, error) {
+func marshal[T spec.ResultJSON | reportJSON | eventJSON](form T) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

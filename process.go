@@ -19,6 +19,7 @@ import (
 // Process is a running command, from [Session.Start].
 type Process struct {
 	session *Session
+	id      int // as in Event.Command; 0 without observers
 	proc    backend.Process
 	started time.Time
 
@@ -66,10 +67,14 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 		request.TTY = new(cmd.TTY.size())
 	}
 
+	p.id = s.trail.start(ctx, &cmd)
+	request.ID = p.id
 	p.started = time.Now()
 	p.proc, err = s.backend.Start(ctx, request)
 	if err != nil {
-		return nil, prefix(explainLength(err, &request, s.sandbox.config.Env))
+		err = prefix(explainLength(err, &request, s.sandbox.config.Env))
+		s.trail.exit(ctx, p.id, nil, err)
+		return nil, err
 	}
 	if len(p.outlets) > 0 {
 		p.unwatch = append(p.unwatch, context.AfterFunc(s.life, func() { p.hurryWriters(ErrClosed) }))
@@ -170,6 +175,7 @@ func (p *Process) finish() {
 		err = p.ctx.Err()
 	}
 	p.result, p.err = r, prefix(err)
+	p.session.trail.exit(p.ctx, p.id, r, p.err)
 }
 
 // Wait waits for the command's own process to exit. The error is as in

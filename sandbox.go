@@ -19,6 +19,8 @@ type Sandbox struct {
 	report Report
 	layers []Layer // those that are enforced
 
+	audience *audience
+
 	// Wrap uses one of these two.
 	standIns standIns
 	direct   unconfined.Wrapper
@@ -54,6 +56,9 @@ func NewContext(ctx context.Context, opts ...Option) (*Sandbox, error) {
 		return nil, prefix(err)
 	}
 	sb := &Sandbox{config: c, engine: e, report: newReport(c, e.Report()), sessions: map[*Session]struct{}{}}
+	if sb.audience, err = newAudience(c, sb.report); err != nil {
+		return nil, prefix(errors.Join(err, e.Close()))
+	}
 	for _, l := range sb.report.Layers {
 		if l.Enforced {
 			sb.layers = append(sb.layers, l.Layer)
@@ -98,13 +103,17 @@ func (sb *Sandbox) open(ctx context.Context, r backend.Request) (*Session, error
 	sb.busy.Add(1)
 	sb.mu.Unlock()
 
-	b, err := sb.engine.Open(ctx, r)
-	if err != nil {
+	s := &Session{sandbox: sb, id: newID(), lasting: r.At != ""}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.trail = sb.audience.open(ctx, s.id)
+	r.Watch = s.watch()
+	var err error
+	if s.backend, err = sb.engine.Open(ctx, r); err != nil {
+		s.end()
+		s.trail.close(prefix(err))
 		sb.busy.Done()
 		return nil, prefix(err)
 	}
-	s := &Session{sandbox: sb, backend: b, id: newID(), lasting: r.At != ""}
-	s.life, s.end = context.WithCancel(context.Background())
 	sb.mu.Lock()
 	sb.sessions[s] = struct{}{}
 	closed := sb.closed
@@ -140,7 +149,7 @@ func (sb *Sandbox) Close() error {
 		closing.Wait()
 		sb.standIns.close()
 		sb.busy.Wait()
-		sb.closeErr = errors.Join(append(errs, prefix(sb.engine.Close()), prefix(sb.direct.Close()))...)
+		sb.closeErr = errors.Join(append(errs, prefix(sb.engine.Close()), prefix(sb.direct.Close()), prefix(sb.audience.close()))...)
 	})
 	return sb.closeErr
 }

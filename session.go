@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 )
 
 // Session is one sandbox for many commands. Its files and background processes
@@ -17,6 +18,8 @@ type Session struct {
 	sandbox *Sandbox
 	backend backend.Session
 	id      string
+	live    *gateway.Live // nil without an egress policy
+	trail   *trail
 	lasting bool            // it is from OpenAt
 	life    context.Context // ends when Close begins
 	end     context.CancelFunc
@@ -92,6 +95,7 @@ func (s *Session) Close() error {
 		s.end()
 		s.closeErr = prefix(s.backend.Close())
 		s.atClose.run()
+		s.trail.close(s.closeErr)
 		s.sandbox.forget(s)
 	})
 	return s.closeErr

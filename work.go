@@ -41,6 +41,9 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 		if err == nil && s.sandbox.config.Workspace.Commits {
 			set.IncludeCommits()
 		}
+		if err == nil && s.trail != nil {
+			set.OnApply(s.trail.applied)
+		}
 		return err
 	})
 	if !skipIgnored {

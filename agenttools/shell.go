@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/agent/shellstate"
+	"github.com/sandbox/sandbox/internal/bridge"
 )
 
 const (
@@ -154,7 +155,7 @@ func (s *Set) start(ctx context.Context, c *command, timeout time.Duration) (err
 	lasting := context.WithoutCancel(ctx)
 	running, stop := context.WithCancel(lasting)
 	defer context.AfterFunc(ctx, stop)()
-	if c.process, err = s.session.Start(running, cmd); err != nil {
+	if c.process, err = s.session.Start(bridge.ShowAs(running, sandbox.Shell(c.args.Command).Args), cmd); err != nil {
 		stop()
 		return err
 	}

@@ -49,9 +49,14 @@ type Policy struct {
 
 	// Ask is called to decide about a host and port that neither Allow nor Deny
 	// covers, while the command's connection waits. The answer is remembered until
-	// that sandbox closes, which also cancels ctx. Ask may be called concurrently. If
-	// it is nil, such hosts are refused.
+	// that session closes, which also cancels ctx. sandbox.SessionID(ctx) says which
+	// session asks. Ask may be called concurrently. If it is nil, such hosts are refused.
 	Ask func(ctx context.Context, host string, port int) bool
+
+	// AskAnyPort has Ask called for every port, so Ask must then look at the port. By
+	// default, a sandbox with a network namespace or a microVM asks only about 80 and
+	// 443. The first connection to any other port of a name takes a second longer.
+	AskAnyPort bool
 
 	// Hosts maps names to fixed addresses, and is consulted before Resolver. Allow and
 	// AllowAddrs apply to these names as to any other.

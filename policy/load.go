@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -73,6 +74,11 @@ func parse(data []byte, dir string) (*Policy, error) {
 	}
 	if p.Version == 0 {
 		return nil, fmt.Errorf(`no version: start the file with "version = %d"`, Version)
+	}
+	// A command line appears in its events, so a file that some program runs, such as
+	// ~/.bash_profile, must not be created as a log.
+	if p.Events != "" && !strings.HasSuffix(p.Events, ".jsonl") {
+		return nil, errors.New(`events: the file's name must end in ".jsonl"`)
 	}
 	return p, p.resolvePaths(dir)
 }

@@ -83,6 +83,7 @@ func (p *Policy) general() []sandbox.Option {
 	opts.add(p.Disabled, sandbox.Disabled())
 	opts.add(p.FromEnv, sandbox.FromEnv())
 	opts.add(p.StateDir != "", sandbox.WithStateDir(p.StateDir))
+	opts.add(p.Events != "", sandbox.WithEventLog(p.Events))
 	opts.add(p.Network.Host, sandbox.WithHostNetwork())
 	opts.add(p.Limits.Disk != 0, sandbox.WithDiskLimit(int64(p.Limits.Disk)))
 	opts.add(p.Limits.Output != 0, sandbox.WithOutputLimit(int(p.Limits.Output)))

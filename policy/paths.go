@@ -14,7 +14,7 @@ import (
 // resolvePaths makes every host path absolute, so that it keeps its meaning
 // wherever the policy is used.
 func (p *Policy) resolvePaths(dir string) error {
-	paths := []*string{&p.StateDir, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir}
+	paths := []*string{&p.StateDir, &p.Events, &p.Image.Store, &p.VM.Bundle, &p.VM.CacheDir}
 	for _, list := range [][]string{
 		p.Files.ReadOnly, p.Files.ReadWrite, p.Files.Unmasked, p.Landlock.ReadOnly, p.Landlock.ReadWrite, p.Network.UpstreamCA,
 	} {

@@ -48,6 +48,9 @@ type Policy struct {
 	Pool int `toml:"pool"`
 	// The directory for what sandboxes write to disk. The default is /var/tmp.
 	StateDir string `toml:"state_dir"`
+	// A file to which events are appended as JSON lines. It must lie where commands cannot
+	// write. In a policy file, its name must end in ".jsonl".
+	Events string `toml:"events"`
 
 	Workspace  Workspace  `toml:"workspace"`
 	Files      Files      `toml:"files"`
@@ -143,6 +146,9 @@ type Network struct {
 	AllowAddrs []string `toml:"allow_addrs"`
 	// TCP ports of the caller's localhost that the command may reach.
 	HostPorts []int `toml:"host_ports"`
+	// TCP ports inside to serve on the host: "PORT", "HOSTPORT:PORT" or "ADDR:HOSTPORT:PORT".
+	// The default address is 127.0.0.1. A Go program calls Session.Forward itself.
+	Publish []string `toml:"publish"`
 	// Fixed IP addresses for host names.
 	Resolve map[string]string `toml:"resolve"`
 	// PEM files of certificates to trust in addition to the system's.

@@ -15,6 +15,7 @@ var withoutOption = []string{
 	"version",         // describes the file
 	"fresh_caches",    // belongs to the sandbox command
 	"limits.grace",    // belongs to a Cmd
+	"network.publish", // belongs to a Session
 	"workspace.merge", // belongs to an Apply
 }
 

@@ -152,6 +152,11 @@ func (f *policyFlags) declareNetwork() {
 		n.HostPorts = append(n.HostPorts, port)
 		return err
 	}))
+	f.value("publish,p", "serve the sandbox's PORT on your localhost: `[HOSTPORT:]PORT`", commas(func(s string) error {
+		n.Publish = append(n.Publish, s)
+		_, err := parsePublication(s)
+		return err
+	}))
 	f.value("secret", "allow HOST, and send it a secret variable that the command cannot read: `ENVNAME@HOST`", func(s string) error {
 		env, host, _ := strings.Cut(s, "@")
 		if env == "" || host == "" || strings.Contains(env, "=") {
@@ -210,6 +215,7 @@ func (f *policyFlags) declareLayers() {
 	f.value("without", "switch layers off: `LAYER,...`", layers(&p.Without))
 	f.value("optional", "leave out layers that this host lacks: `LAYER,...`", layers(&p.Optional))
 	f.toggle("disabled", "run the command unconfined", store(&p.Disabled))
+	f.value("events", "append what happens to `FILE`, as JSON lines; it must lie outside the workspace", text(&p.Events))
 	f.toggle("explain", "also report the paths and hosts that the command was denied", store(&p.Explain))
 }
 

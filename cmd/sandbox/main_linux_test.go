@@ -43,6 +43,8 @@ func TestMain(m *testing.M) {
 		}
 	case "socket":
 		err = openSocket(os.Args[1])
+	case "answer":
+		err = answerOnce(os.Args[1])
 	case "fetch":
 		err = fetch(os.Args[1])
 	}

@@ -62,12 +62,16 @@ func serveMCP(ctx context.Context, flags *sandboxFlags) error {
 		return err
 	}
 	defer closeSandbox(sb)
+	if err := flags.takePorts(sb, p); err != nil {
+		return err
+	}
 	flags.review.diff, flags.review.keep = false, copyOnWrite(p)
 	d, err := flags.review.open(serving, sb, p, new(reviewOutcome))
 	if err != nil {
 		return err
 	}
 	defer func() { d.release() }()
+	flags.publish(d.session)
 	if d.lasting != nil {
 		if err := d.lasting.beginRun(serving, d.session); err != nil {
 			return err

@@ -147,6 +147,9 @@ func (r *run) execute(ctx context.Context, args []string) error {
 		return err
 	}
 	r.sandbox = sb
+	if err := r.takePorts(sb, p); err != nil {
+		return err
+	}
 	program := args
 	if len(r.scripts) > 0 {
 		program = strings.Fields(r.scripts[0])
@@ -158,7 +161,7 @@ func (r *run) execute(ctx context.Context, args []string) error {
 
 	// Sandbox.Run is faster, so open a session only if something needs one.
 	start := runFunc(sb.Run)
-	if cmd.TTY != nil || own != nil || r.review.wanted() || r.review.lasting != nil {
+	if cmd.TTY != nil || own != nil || r.review.wanted() || r.review.lasting != nil || len(r.published.ports) > 0 {
 		r.delivery, err = r.review.open(ctx, sb, p, &r.report.review)
 		if err != nil {
 			return err
@@ -169,6 +172,7 @@ func (r *run) execute(ctx context.Context, args []string) error {
 				return err
 			}
 		}
+		r.publish(session)
 		start = session.Run
 		if cmd.TTY != nil {
 			start = r.signals.onTerminal(session)

@@ -22,6 +22,7 @@ import (
 type sandboxFlags struct {
 	policy         *policyFlags
 	review         review
+	published      publisher
 	session        string
 	quiet, verbose bool
 	// commandNext says that one command runs as soon as the sandbox is made.
@@ -72,6 +73,7 @@ func (f *sandboxFlags) load(ctx context.Context) (*policy.Policy, error) {
 
 // release undoes load, once the sandbox is closed.
 func (f *sandboxFlags) release() {
+	f.published.close()
 	if f.review.lasting != nil {
 		f.review.lasting.release()
 	}

@@ -20,6 +20,7 @@ import (
 	"net"
 
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
@@ -75,6 +76,33 @@ type Request struct {
 	// lasting session's directory.
 	From *checkpoint.Checkpoint
 	At   string
+
+	Watch
+}
+
+// Watch is the caller's side of a session. It stays the same when a backend replaces the
+// session's sandbox. Each field may be nil.
+type Watch struct {
+	// Live has the session's own egress rules, and hears of the gateway's decisions.
+	Live *gateway.Live
+	// Denied hears of each denial as soon as the backend does, also after its command has
+	// ended. command is a Command.ID, or 0 if that is not known. Denied must not block.
+	Denied func(command int, d spec.Denial)
+}
+
+// DeniedTo returns Denied for one command, or nil.
+func (w Watch) DeniedTo(command int) func(spec.Denial) {
+	if w.Denied == nil {
+		return nil
+	}
+	return func(d spec.Denial) { w.Denied(command, d) }
+}
+
+// Tell calls Denied, if it is set.
+func (w Watch) Tell(command int, d spec.Denial) {
+	if w.Denied != nil {
+		w.Denied(command, d)
+	}
 }
 
 // RequestFor returns the request for a spec's own workspace, grants and variables.

@@ -13,6 +13,7 @@ import (
 
 // Command is a program to run. The root package has already checked it.
 type Command struct {
+	ID   int // the caller's name for the command, for Watch.Denied
 	Args []string
 	// Shell runs Args[1:] with bash where the sandbox has it, else with sh.
 	Shell bool

@@ -45,7 +45,7 @@ func (r *Running) Deny(d spec.Denial) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for denials := range r.commands {
-		denials.Add(d)
+		denials.AddQuietly(d)
 	}
 }
 
@@ -55,7 +55,7 @@ func (r *Running) DenyOne(n uint64, d spec.Denial) {
 	defer r.mu.Unlock()
 	for denials, number := range r.commands {
 		if number == n {
-			denials.Add(d)
+			denials.AddQuietly(d)
 		}
 	}
 }

@@ -34,3 +34,17 @@ type Session struct {
 	// already, free is called at once.
 	OnClose func(free func())
 }
+
+type shownKey struct{}
+
+// ShowAs returns a context under which a command's events have args in place of its own
+// arguments and variables. It is for a command that only wraps the one that a model asked for.
+func ShowAs(ctx context.Context, args []string) context.Context {
+	return context.WithValue(ctx, shownKey{}, args)
+}
+
+// Shown returns the args of ShowAs, or nil.
+func Shown(ctx context.Context) []string {
+	args, _ := ctx.Value(shownKey{}).([]string)
+	return args
+}

@@ -40,6 +40,9 @@ type Denial struct {
 // Denials collects a bounded list, merging repeats. The zero value is ready,
 // and safe for concurrent use.
 type Denials struct {
+	// Watch, if set before the first Add, hears of each denial. It must not block.
+	Watch func(Denial)
+
 	mu   sync.Mutex
 	list []Denial
 	more int
@@ -47,6 +50,14 @@ type Denials struct {
 
 // Add records d. A zero Count counts as one.
 func (l *Denials) Add(d Denial) {
+	if l.Watch != nil {
+		l.Watch(d)
+	}
+	l.AddQuietly(d)
+}
+
+// AddQuietly is Add for a denial that may go in several lists, and that Watch must not repeat.
+func (l *Denials) AddQuietly(d Denial) {
 	d.Count = max(d.Count, 1)
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -20,6 +20,8 @@ var (
 	WithDiskLimit    = Option{"WithDiskLimit", "--disk"}
 	WithEgressPolicy = Option{"WithEgressPolicy", "--allow"}
 	WithEnv          = Option{"WithEnv", "--env"}
+	WithEventLog     = Option{"WithEventLog", "--events"}
+	WithObserver     = Option{"WithObserver", "--events"}
 	WithHidden       = Option{"WithHidden", "--hide"}
 	WithHostNetwork  = Option{"WithHostNetwork", "--host-network"}
 	WithHostScratch  = Option{"WithHostScratch", "--host-scratch"}

@@ -97,6 +97,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("Save", f.save)
 	t.Run("history", f.history)
 	t.Run("commits", f.commits)
+	t.Run("events", f.events)
 	t.Run("FS", f.fileSystem)
 	t.Run("masks are not copied out", f.masksOut)
 

@@ -140,7 +140,7 @@ func (l *launcher) admit(ctx context.Context, t *template, p *Policy, from *chec
 func (s *Session) adopt(ctx context.Context, r *record, wake waking) error {
 	m, network := s.machine, s.machine.launcher.config.Egress
 	if network.Serves() {
-		if err := m.attach(ctx, r.Told); err != nil {
+		if err := m.attach(ctx, r.Told, s.policy.watch); err != nil {
 			return err
 		}
 	}

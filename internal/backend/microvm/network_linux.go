@@ -46,6 +46,11 @@ func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 		if err != nil {
 			return unsupported(err, "load the tun module")
 		}
+		if m.launcher.config.Egress.AsksAnyPort() {
+			if err := netif.SkipReversePath(); err != nil {
+				return unsupported(err, "make /proc/sys writable, or do without AskAnyPort")
+			}
+		}
 		n.filter, err = ebpf.FilterTAP(index, ebpf.Guest{MAC: netif.Guest.MAC[:], IP: netif.Guest.Addr()})
 		if err == nil {
 			m.undo = append(m.undo, n.filter.Close)
@@ -56,19 +61,22 @@ func (m *Machine) connect(ctx context.Context) ([]*cgroup.Group, error) {
 
 // attach has the gateway listen at the host's end of the network device. told is zero
 // unless the guest is a fork.
-func (m *Machine) attach(ctx context.Context, told gateway.Told) (err error) {
+func (m *Machine) attach(ctx context.Context, told gateway.Told, watch backend.Watch) (err error) {
 	n := m.network
 	// The host cannot see which of the guest's processes has a socket.
-	deny := func(d spec.Denial, _ gateway.Source) { n.running.Deny(d) }
-	n.link, err = m.launcher.config.Egress.Reattach(ctx, m.jail.Helper().Socket, deny, told)
+	deny := func(d spec.Denial, _ gateway.Source) {
+		watch.Tell(0, d)
+		n.running.Deny(d)
+	}
+	n.link, err = m.launcher.config.Egress.Reattach(ctx, m.jail.Helper().Socket, deny, told, watch.Live)
 	m.undo = append(m.undo, n.link.Close)
 	return err
 }
 
 // listen collects the host's refusals for one command. stop returns them, with the
-// guest's own denials.
-func (n *network) listen() (stop func([]spec.Denial) []spec.Denial) {
-	denials := new(spec.Denials)
+// guest's own denials. watch hears of the frames that the filter has dropped.
+func (n *network) listen(watch func(spec.Denial)) (stop func([]spec.Denial) []spec.Denial) {
+	denials := &spec.Denials{Watch: watch}
 	before, _ := n.filter.Drops()
 	n.running.Add(denials)
 	return func(own []spec.Denial) []spec.Denial {
@@ -81,7 +89,7 @@ func (n *network) listen() (stop func([]spec.Denial) []spec.Denial) {
 			})
 		}
 		for _, d := range own {
-			denials.Add(d)
+			denials.AddQuietly(d)
 		}
 		return denials.List()
 	}

@@ -23,6 +23,7 @@ type Policy struct {
 	extras spec.Extras
 	view   *view.Policy
 	dir    string // as in backend.Request
+	watch  backend.Watch
 }
 
 // NewPolicy rejects what a microVM cannot give.
@@ -52,7 +53,7 @@ func (p *Policy) with(r backend.Request) (*Policy, error) {
 		copied.CopyOnWrite, copied.At = true, cmp.Or(w.At, view.DefaultWorkspace)
 		s.Workspace = &copied
 	}
-	return &Policy{spec: *s, extras: p.extras, view: p.view.For(s), dir: r.Dir}, nil
+	return &Policy{spec: *s, extras: p.extras, view: p.view.For(s), dir: r.Dir, watch: r.Watch}, nil
 }
 
 // look decides what is copied, by the same rules that decide what a sandbox on

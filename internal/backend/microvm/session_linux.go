@@ -165,7 +165,7 @@ func (s *Session) open(ctx context.Context, once bool) error {
 	inside.Env = spec.MergeEnv(network.Env(egress.TrustDir), network.Conceal(inside.Env))
 	inside.Grants = p.guestGrants(seen, plan)
 	if network.Serves() {
-		if err := m.attach(ctx, gateway.Told{}); err != nil {
+		if err := m.attach(ctx, gateway.Told{}, p.watch); err != nil {
 			return err
 		}
 	}
@@ -189,27 +189,32 @@ func (s *Session) open(ctx context.Context, once bool) error {
 // Start implements backend.Session.
 func (s *Session) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
 	cmd.Env = slices.Concat(s.env, s.machine.launcher.config.Egress.Conceal(cmd.Env))
-	n := s.machine.network
-	if n == nil {
-		return s.Client.Start(ctx, cmd)
+	w := &watched{watch: s.policy.watch.DeniedTo(cmd.ID), stop: func(own []spec.Denial) []spec.Denial { return own }}
+	if n := s.machine.network; n != nil {
+		w.stop = n.listen(w.watch)
 	}
-	stop := n.listen()
-	p, err := s.Client.Start(ctx, cmd)
-	if err != nil {
-		stop(nil)
+	var err error
+	if w.Process, err = s.Client.Start(ctx, cmd); err != nil {
+		w.stop(nil)
 		return nil, err
 	}
-	return &networked{p, stop}, nil
+	return w, nil
 }
 
-// networked adds the host's refusals to the guest's.
-type networked struct {
+// watched reports the guest's denials, which come with the exit status, and adds the host's.
+type watched struct {
 	backend.Process
-	stop func([]spec.Denial) []spec.Denial
+	watch func(spec.Denial) // may be nil
+	stop  func([]spec.Denial) []spec.Denial
 }
 
-func (p *networked) Wait() (backend.Status, error) {
+func (p *watched) Wait() (backend.Status, error) {
 	status, err := p.Process.Wait()
+	if p.watch != nil {
+		for _, d := range status.Denials {
+			p.watch(d)
+		}
+	}
 	status.Denials = p.stop(status.Denials)
 	return status, err
 }

@@ -21,7 +21,7 @@ import (
 // sandboxes cannot serve, since they have their private directories in memory.
 func (e *Engine) reopen(ctx context.Context, opened *spec.Spec, r backend.Request) (backend.Session, error) {
 	var work *rootfs.Work
-	s, err := e.startOver(ctx, opened, r.Dir, func() (_ *rootfs.Work, err error) {
+	s, err := e.startOver(ctx, opened, r, func() (_ *rootfs.Work, err error) {
 		if r.From != nil {
 			work, err = e.root.Resume(opened, r.From)
 		} else {
@@ -32,12 +32,12 @@ func (e *Engine) reopen(ctx context.Context, opened *spec.Spec, r backend.Reques
 	if err != nil {
 		return nil, errors.Join(err, work.Close())
 	}
-	return newSeries(s, opened, r.Dir), nil
+	return newSeries(s, opened, r), nil
 }
 
 // startOver starts a sandbox over the work that get returns. It always calls get, while the
 // helper's Go runtime starts.
-func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, dir string, get func() (*rootfs.Work, error)) (*session, error) {
+func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, r backend.Request, get func() (*rootfs.Work, error)) (*session, error) {
 	helper, errStart := e.setUp.start(ctx)
 	work, err := get()
 	if errStart != nil {
@@ -53,7 +53,7 @@ func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, dir string, g
 	s := &session{e: e, helper: helper, files: work.NewFiles(), inSeries: true}
 	s.files.Lasts = true
 	if err = s.prepare(ctx); err == nil {
-		err = s.finishOpening(ctx, opened, dir)
+		err = s.finishOpening(ctx, opened, r)
 	}
 	if err != nil {
 		_ = s.Close()
@@ -75,7 +75,7 @@ func (h *series) next(ctx context.Context, change rootfs.Switch) (errChange, err
 		old.files.Stop()
 		old.helper.Stop()
 	}
-	s, errStart := h.e.startOver(ctx, h.opened, h.dir, func() (*rootfs.Work, error) {
+	s, errStart := h.e.startOver(ctx, h.opened, h.request, func() (*rootfs.Work, error) {
 		if old != nil {
 			if err := old.Close(); err != nil {
 				h.e.Logger.Warn("sandbox: clean-up failed", "error", err)

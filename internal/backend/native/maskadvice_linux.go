@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -107,6 +108,13 @@ func (w *maskWatch) enter(p *process) { w.update(func() { w.alive = append(w.ali
 
 func (w *maskWatch) leave(p *process) {
 	w.update(func() { w.alive = slices.DeleteFunc(w.alive, func(o *process) bool { return o == p }) })
+}
+
+// poll settles the watch now and then until it closes, for a caller who hears of denials as
+// they happen.
+func (w *maskWatch) poll() {
+	const interval = 250 * time.Millisecond
+	w.update(func() { time.AfterFunc(interval, w.poll) })
 }
 
 // settle charges the opens so far.

@@ -37,14 +37,14 @@ func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, 
 		err = s.files.Begin(opened)
 	}
 	if err == nil {
-		err = s.finishOpening(ctx, opened, r.Dir)
+		err = s.finishOpening(ctx, opened, r)
 	}
 	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
 	if hasHistory {
-		return newSeries(s, opened, r.Dir), nil
+		return newSeries(s, opened, r), nil
 	}
 	return s, nil
 }
@@ -131,8 +131,12 @@ func (s *session) reachable() landlock.Files {
 }
 
 // finishOpening makes a prepared sandbox ready for its first command.
-func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir string) error {
+func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, r backend.Request) error {
 	e := s.e
+	s.mu.Lock()
+	s.watch = r.Watch
+	s.mu.Unlock()
+	s.link.Join(r.Live)
 	s.files.Lasts, s.files.Warm = !s.once, true
 	s.files.Idle = func() bool { return !s.hasProcesses(context.Background()) }
 	if !s.sealQueued() {
@@ -146,13 +150,16 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, dir stri
 	s.brokerSockets()
 	settings := s.files.SettingsEnv()
 	s.env = spec.MergeEnv(settings, e.env, s.files.ToolEnv(), withJavaOptions(e.setUp.env(s.files), settings), s.link.Env(), s.files.View.Env, opened.Env)
-	s.workdir = s.files.Workdir(dir)
+	s.workdir = s.files.Workdir(r.Dir)
 	if !s.once {
 		if err := s.files.MarkBaseline(); err != nil {
 			return err
 		}
 	}
-	s.files.WatchDisk(s.helper, s.running.Any, s.running.Deny)
+	s.files.WatchDisk(s.helper, s.running.Any, s.denyAll)
+	if r.Denied != nil {
+		s.masks.poll()
+	}
 	if s.once {
 		return nil // the command's start is queued behind the set-up, which saves a round trip
 	}

@@ -54,6 +54,9 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	p := &process{Command: c, s: s, wants: s.newScratchWants()}
 	s.mu.Lock()
 	s.commands++
+	if p.denials.Watch = s.watch.DeniedTo(c.ID); p.denials.Watch != nil {
+		s.ids = append(s.ids, c.ID)
+	}
 	p.mark = markOf(s.commands)
 	s.running.AddNumbered(s.commands, &p.denials)
 	s.mu.Unlock()

@@ -11,16 +11,32 @@ import (
 // be found, every running command is.
 func (s *session) denyEgress(d spec.Denial, from gateway.Source) {
 	s.mu.Lock()
-	started := s.commands
+	started, ids, watch := s.commands, s.ids, s.watch
 	s.mu.Unlock()
 	if started > 1 {
 		if limit, found := s.markAt(from); found {
 			if n := commandOf(limit); 1 <= n && n <= started {
+				if watch.Denied != nil {
+					watch.Denied(ids[n-1], d)
+				}
 				s.running.DenyOne(n, d)
 				return
 			}
 		}
 	}
+	s.denyAll(d)
+}
+
+// denyAll charges a denial whose cause is not known to every running command.
+func (s *session) denyAll(d spec.Denial) {
+	s.mu.Lock()
+	ids, watch := s.ids, s.watch
+	s.mu.Unlock()
+	command := 0
+	if len(ids) == 1 {
+		command = ids[0]
+	}
+	watch.Tell(command, d)
 	s.running.Deny(d)
 }
 

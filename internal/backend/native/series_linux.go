@@ -24,10 +24,10 @@ import (
 // have to change. This file passes calls on to the present sandbox, and history_linux.go
 // goes from one to the next.
 type series struct {
-	e      *Engine
-	opened *spec.Spec
-	dir    string // as in backend.Request
-	work   *rootfs.Work
+	e       *Engine
+	opened  *spec.Spec
+	request backend.Request // only its Dir and Watch
+	work    *rootfs.Work
 	// first gives what is the same for every sandbox, such as the working directory.
 	first struct{ workdir, home string }
 
@@ -44,8 +44,9 @@ type series struct {
 
 const wholeGate = math.MaxInt32
 
-func newSeries(s *session, opened *spec.Spec, dir string) *series {
-	h := &series{e: s.e, opened: opened, dir: dir, work: s.files.Work, gate: semaphore.NewWeighted(wholeGate), files: s.files, current: s}
+func newSeries(s *session, opened *spec.Spec, r backend.Request) *series {
+	h := &series{e: s.e, opened: opened, work: s.files.Work, gate: semaphore.NewWeighted(wholeGate), files: s.files, current: s}
+	h.request = backend.Request{Dir: r.Dir, Watch: r.Watch}
 	s.inSeries = true
 	h.first.workdir = s.workdir
 	h.first.home, _ = spec.Getenv(s.env, "HOME")

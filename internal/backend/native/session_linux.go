@@ -49,11 +49,13 @@ type session struct {
 	workdir string
 	running backend.Running
 	held    backend.OpenFiles
+	watch   backend.Watch // set before the first command, under mu
 
 	mu       sync.Mutex
 	closed   bool
 	drained  bool   // the last command has ended, and every other process with it
 	commands uint64 // how many have been started
+	ids      []int  // their Command.IDs, if anyone watches
 	// users counts the calls that need the cgroup or the state directory to stay.
 	users sync.WaitGroup
 }

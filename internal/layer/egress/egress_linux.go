@@ -24,6 +24,7 @@ type Layer struct {
 	gateway   *gateway.Gateway
 	upstream  *ebpf.Upstream // nil without eBPF
 	hostPorts []uint16
+	anyPort   bool
 	cutOff    bool
 }
 
@@ -34,7 +35,7 @@ func Start(policy *public.Policy, hooks bool, hostname string, logger *slog.Logg
 	if policy == nil {
 		return nil, nil
 	}
-	l := new(Layer)
+	l := &Layer{anyPort: policy.AskAnyPort}
 	options := gateway.Options{Logger: logger, Hostname: cmp.Or(hostname, "sandbox")}
 	if hooks {
 		l.upstream = new(ebpf.Upstream)
@@ -63,6 +64,9 @@ func (l *Layer) CutOff() {
 
 // Serves reports whether sandboxes are connected to a gateway.
 func (l *Layer) Serves() bool { return l != nil && !l.cutOff }
+
+// AsksAnyPort reports whether the gateway adds routing rules to a network namespace.
+func (l *Layer) AsksAnyPort() bool { return l.Serves() && l.anyPort }
 
 // Address returns the address of the gateway's name server inside a sandbox, with
 // the length of the prefix that the gateway answers for. It is zero unless l Serves.
@@ -162,15 +166,16 @@ type Link struct {
 // that the sandbox's helper makes. deny hears of each refused connection. The link
 // is nil unless l Serves.
 func (l *Layer) Attach(ctx context.Context, sockets gateway.SocketFunc, deny gateway.DenyFunc) (*Link, error) {
-	return l.Reattach(ctx, sockets, deny, gateway.Told{})
+	return l.Reattach(ctx, sockets, deny, gateway.Told{}, nil)
 }
 
-// Reattach is Attach for a fork, whose programs rely on what another link has told them.
-func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny gateway.DenyFunc, told gateway.Told) (*Link, error) {
+// Reattach is Attach for a fork, whose programs rely on what another link has told them. The
+// link starts under live, which may be nil.
+func (l *Layer) Reattach(ctx context.Context, sockets gateway.SocketFunc, deny gateway.DenyFunc, told gateway.Told, live *gateway.Live) (*Link, error) {
 	if !l.Serves() {
 		return nil, nil
 	}
-	a, err := l.gateway.Reattach(ctx, sockets, deny, told)
+	a, err := l.gateway.Reattach(ctx, sockets, deny, told, live)
 	if err != nil {
 		return nil, fmt.Errorf("egress: %w", err)
 	}
@@ -188,6 +193,13 @@ func (l *Layer) Listen(deny gateway.DenyFunc) (*Link, error) {
 		return nil, fmt.Errorf("egress: %w", err)
 	}
 	return &Link{a, append([]uint16{uint16(a.Port())}, l.hostPorts...)}, nil
+}
+
+// Join puts the link under a session's own rules. live may be nil.
+func (k *Link) Join(live *gateway.Live) {
+	if k != nil {
+		k.attachment.Join(live)
+	}
 }
 
 // Ports lists the host's TCP ports that the sandbox has to reach.

@@ -36,6 +36,7 @@ func benchStart() error {
 		f.fresh("pooled Run", sandbox.WithPool(2)),
 		f.fresh("pooled Run, workspace", sandbox.WithPool(2), workspace),
 		running("Session.Run", f.session(), sandbox.Command(program)),
+		running("Session.Run, observer", f.session(sandbox.WithObserver(func(sandbox.Event) {})), sandbox.Command(program)),
 	)
 	if err != nil {
 		return err
@@ -45,6 +46,7 @@ func benchStart() error {
 	t.ratio("pooled Run", "os/exec", 1.5)
 	t.ratio("pooled Run, workspace", "os/exec", 2.5)
 	t.ratio("Session.Run", "os/exec", 1.3)
+	t.ratio("Session.Run, observer", "Session.Run", 1.05)
 	return nil
 }
 

@@ -32,6 +32,22 @@ func SetUpHost(id int, local netip.Prefix) (index int, err error) {
 	return index, err
 }
 
+// SkipReversePath turns rp_filter off for the TAP device, in the calling thread's network
+// namespace. It would drop the guest's packets where a routing rule holds back the answers. The
+// device's eBPF filter checks the source address in any case.
+func SkipReversePath() error {
+	for _, device := range []string{"all", Host.Name} {
+		name := "/proc/sys/net/ipv4/conf/" + device + "/rp_filter"
+		if now, _ := os.ReadFile(name); string(now) == "0\n" {
+			continue
+		}
+		if err := os.WriteFile(name, []byte("0"), 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // SetUpGuest brings loopback up. If link is set, it also routes all other traffic
 // to the host.
 func SetUpGuest(link bool) error {

@@ -45,6 +45,7 @@ type Attachment struct {
 	names  *names      // set by Attach
 	proxy  *proxyFront // set by Proxy
 	peers  peers
+	live   atomic.Pointer[Live] // its own, until Join
 
 	secrets   []secret          // the policy's, and again under each inherited placeholder
 	inherited map[string]string // as in Told.Placeholders
@@ -56,7 +57,7 @@ type Attachment struct {
 
 	mu         sync.Mutex
 	open       map[io.Closer]struct{}    // what Close has to close; nil once closed
-	questions  map[target]*question      // calls of Policy.Ask, with their answers
+	uses       map[io.Closer]target      // those of open that Revoke may have to close
 	handshakes map[*client]chan struct{} // of TLS that the gateway terminates; each is closed at its end
 	web        *web                      // made for the first HTTP connection
 }
@@ -67,12 +68,13 @@ func (g *Gateway) newAttachment(deny DenyFunc) (*Attachment, error) {
 	if g.attached == nil {
 		return nil, spec.ErrClosed
 	}
-	a := &Attachment{g: g, deny: deny, secrets: g.secrets, open: map[io.Closer]struct{}{}, questions: map[target]*question{}}
+	a := &Attachment{g: g, deny: deny, secrets: g.secrets, open: map[io.Closer]struct{}{}, uses: map[io.Closer]target{}}
 	a.handshakes = map[*client]chan struct{}{}
 	if deny == nil {
 		a.deny = func(spec.Denial, Source) {}
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
+	a.live.Store(NewLive(a.ctx, nil))
 	a.peers = peers{a: a, sockets: hostSocket}
 	g.attached[a] = struct{}{}
 	return a, nil
@@ -90,6 +92,7 @@ func (a *Attachment) Close() error {
 		c.Close()
 	}
 	a.tasks.Wait()
+	a.live.Load().leave(a)
 	a.g.mu.Lock()
 	delete(a.g.attached, a)
 	a.g.mu.Unlock()
@@ -116,6 +119,7 @@ func (a *Attachment) hold(c io.Closer) error {
 func (a *Attachment) drop(c io.Closer) error {
 	a.mu.Lock()
 	delete(a.open, c)
+	delete(a.uses, c)
 	a.mu.Unlock()
 	return c.Close()
 }
@@ -266,6 +270,7 @@ func (c *client) Close() error {
 	c.a.conns.Add(-1)
 	c.a.mu.Lock()
 	delete(c.a.open, c)
+	delete(c.a.uses, c)
 	c.a.mu.Unlock()
 	return c.tcp.Close()
 }

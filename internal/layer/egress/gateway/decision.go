@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"strconv"
 
@@ -18,6 +19,7 @@ type refusal struct {
 	rule     string // the rule that refused, if one did
 	advice   spec.Advice
 	unlisted bool // no rule covers the target, so Policy.Ask may still allow it
+	revoked  bool
 	limit    bool // one of the gateway's limits refused it, not the policy
 }
 
@@ -33,6 +35,11 @@ func unlisted(t target) *refusal {
 
 func denied(t target, rule rules.Pattern) *refusal {
 	return &refusal{target: t, why: fmt.Sprintf("the deny rule %q covers it", rule.Text), rule: rule.Text}
+}
+
+// revoked gives no advice, since no option outranks a revocation.
+func revoked(t target, rule rules.Pattern) *refusal {
+	return &refusal{target: t, why: fmt.Sprintf("the caller has revoked %q", rule.Text), rule: rule.Text, revoked: true}
 }
 
 func specialAddr(t target, addr netip.Addr, kind string) *refusal {
@@ -67,6 +74,7 @@ func printable(s string) string {
 func (a *Attachment) refuse(from Source, r *refusal) {
 	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress refused",
 		slog.String("host", r.name), slog.Int("port", int(r.port)), slog.String("rule", r.rule), slog.String("reason", r.why))
+	a.decided(Decision{Host: r.name, Port: int(r.port), Rule: r.rule, Reason: r.why})
 	d := spec.Denial{Kind: spec.DeniedHost, Name: r.String(), Count: 1, Detail: r.why, Advice: r.advice}
 	if r.limit {
 		d.Kind, d.Name = spec.DeniedLimit, "egress"
@@ -74,9 +82,22 @@ func (a *Attachment) refuse(from Source, r *refusal) {
 	a.deny(d, from)
 }
 
-func (a *Attachment) allowed(t target, rule string, more ...slog.Attr) {
-	a.g.log.LogAttrs(a.ctx, slog.LevelInfo, "egress allowed",
-		append([]slog.Attr{slog.String("host", t.name), slog.Int("port", int(t.port)), slog.String("rule", rule)}, more...)...)
+// allowed reports a connection, or else a request if r is not nil.
+func (a *Attachment) allowed(t target, rule string, r *http.Request) {
+	d := Decision{Host: t.name, Port: int(t.port), Allowed: true, Rule: rule}
+	attrs := []slog.Attr{slog.String("host", d.Host), slog.Int("port", d.Port), slog.String("rule", rule)}
+	if r != nil {
+		d.Method, d.Path = printable(r.Method), printable(r.URL.Path)
+		attrs = append(attrs, slog.String("method", d.Method), slog.String("path", d.Path))
+	}
+	a.g.log.LogAttrs(a.ctx, slog.LevelInfo, "egress allowed", attrs...)
+	a.decided(d)
+}
+
+func (a *Attachment) decided(d Decision) {
+	if tell := a.live.Load().decided; tell != nil {
+		tell(d)
+	}
 }
 
 // question is one call of Policy.Ask.
@@ -88,7 +109,7 @@ type question struct {
 // authorize decides whether the sandbox may reach t, and returns the rule that
 // allows it. If no rule covers t, it asks Policy.Ask, once for each target.
 func (a *Attachment) authorize(ctx context.Context, t target) (rule string, r *refusal) {
-	rule, r = a.g.match(t)
+	rule, r = a.rules().match(t)
 	if r == nil {
 		return rule, nil
 	}
@@ -100,25 +121,28 @@ func (a *Attachment) askAbout(ctx context.Context, r *refusal) (rule string, _ *
 	if !r.unlisted || a.g.ask == nil {
 		return "", r
 	}
-	t := r.target
-	a.mu.Lock()
-	q := a.questions[t]
-	if q == nil && len(a.questions) < maxQuestions {
+	t, l := r.target, a.live.Load()
+	l.mu.Lock()
+	q := l.questions[t]
+	if q == nil && len(l.questions) < maxQuestions {
 		q = &question{answered: make(chan struct{})}
-		a.questions[t] = q
+		l.questions[t] = q
 		// Close does not wait for this goroutine, because Ask may be blocked on a
 		// terminal.
 		go func() {
-			q.yes = a.g.ask(a.ctx, t.name, int(t.port))
+			q.yes = a.g.ask(l.ctx, t.name, int(t.port))
 			close(q.answered)
 		}()
 	}
-	a.mu.Unlock()
+	l.mu.Unlock()
 	if q == nil {
 		return "", overLimit(t, maxQuestions, "questions")
 	}
 	select {
 	case <-q.answered:
+		if since := a.rules().revocation(t); since != nil {
+			return "", since
+		}
 		if q.yes {
 			return "Ask", nil
 		}

@@ -112,7 +112,15 @@ func (a *Attachment) dial(ctx context.Context, t target, r *route) (conn net.Con
 	} else if err != nil {
 		return nil, err
 	}
-	return conn, a.hold(conn)
+	if err := a.hold(conn); err != nil {
+		return nil, err
+	}
+	a.use(conn, t)
+	if r := a.rules().revocation(t); r != nil { // since it was authorised
+		_ = a.drop(conn)
+		return nil, r
+	}
+	return conn, nil
 }
 
 // dialAny tries the addresses in overlapping attempts, and returns the first

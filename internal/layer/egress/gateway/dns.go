@@ -91,14 +91,13 @@ func (n *names) answer(from Source, query []byte) []byte {
 }
 
 func (n *names) lookup(from Source, q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
-	var ports []uint16
 	var r *refusal
 	name, err := rules.Name(q.Name.String())
 	switch {
 	case err != nil:
 		r = badName(q.Name.String(), 0, err)
 	case name != egress.HostName:
-		ports, r = n.a.g.ports(name)
+		_, r = n.a.rules().ports(name)
 	}
 	if told := n.worthTelling(name, q.Type, r); told != nil {
 		n.a.refuse(from, told)
@@ -109,7 +108,7 @@ func (n *names) lookup(from Source, q dnsmessage.Question) ([]dnsmessage.Resourc
 	if q.Type != dnsmessage.TypeA {
 		return nil, dnsmessage.RCodeSuccess
 	}
-	addr, err := n.address(name, ports)
+	addr, err := n.address(name)
 	if err != nil {
 		n.a.failed(from, target{name: name}, err)
 		return nil, dnsmessage.RCodeServerFailure

@@ -22,7 +22,7 @@ import (
 // contain no secret.
 func (a *Attachment) failed(from Source, t target, err error) (cause string) {
 	cause = causeOf(err)
-	if a.ctx.Err() != nil || errors.Is(err, context.Canceled) {
+	if a.ctx.Err() != nil || errors.Is(err, context.Canceled) || a.rules().revocation(t) != nil {
 		return cause // nobody is waiting any more
 	}
 	a.g.log.LogAttrs(a.ctx, slog.LevelWarn, "egress failed",

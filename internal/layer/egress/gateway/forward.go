@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -86,12 +85,16 @@ type exchange struct {
 
 // forward checks a request, sends it to t and copies the response back.
 func (w *web) forward(rw http.ResponseWriter, r *http.Request, c *client, t target) {
+	if c.target != t { // a proxy's connection, whose next request may be for another host
+		w.a.use(c, t)
+		defer w.a.unuse(c)
+	}
 	rule, refused := w.judge(r, t)
 	if refused != nil {
 		w.fail(rw, c, t, refused)
 		return
 	}
-	w.a.allowed(t, rule, slog.String("method", printable(r.Method)), slog.String("path", printable(r.URL.Path)))
+	w.a.allowed(t, rule, r)
 	// r.TLS cannot be trusted for this: over HTTP/2, the client's :scheme decides
 	// whether it is set.
 	x := &exchange{g: w.a.g, client: c, target: t, secure: c.secure, masks: w.masksFor(t.name)}

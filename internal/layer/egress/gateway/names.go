@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // SocketFunc returns an unbound socket of the sandbox's network namespace.
@@ -22,11 +24,12 @@ type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, err
 // local. sockets creates sockets there, and deny is told of each refusal. Both are
 // called from several goroutines, until Close. ctx limits only this call.
 func (g *Gateway) Attach(ctx context.Context, sockets SocketFunc, deny DenyFunc) (*Attachment, error) {
-	return g.Reattach(ctx, sockets, deny, Told{})
+	return g.Reattach(ctx, sockets, deny, Told{}, nil)
 }
 
-// Reattach is Attach for a sandbox whose programs began under another attachment.
-func (g *Gateway) Reattach(ctx context.Context, sockets SocketFunc, deny DenyFunc, told Told) (*Attachment, error) {
+// Reattach is Attach for a sandbox whose programs began under another attachment. It joins
+// live, which may be nil, before it accepts any connection.
+func (g *Gateway) Reattach(ctx context.Context, sockets SocketFunc, deny DenyFunc, told Told, live *Live) (*Attachment, error) {
 	if err := told.check(); err != nil {
 		return nil, err
 	}
@@ -36,7 +39,11 @@ func (g *Gateway) Reattach(ctx context.Context, sockets SocketFunc, deny DenyFun
 	}
 	a.inherit(told.Placeholders)
 	a.peers.sockets = sockets
+	if g.askAnyPort {
+		sockets = marked(sockets)
+	}
 	a.names = &names{a: a, sockets: sockets, byName: map[string]*lease{}, byAddr: map[netip.Addr]*lease{}}
+	a.Join(live)
 	if err := a.names.start(ctx, told); err != nil {
 		a.Close()
 		return nil, err
@@ -74,6 +81,14 @@ type lease struct {
 }
 
 func (n *names) start(ctx context.Context, told Told) error {
+	if n.a.g.askAnyPort {
+		if err := holdResets(ctx, n.sockets); err != nil {
+			return &spec.UnsupportedError{
+				Layer: spec.Egress, Cause: fmt.Errorf("AskAnyPort needs routing rules: %w", err),
+				Remedy: "use a kernel with CONFIG_IP_MULTIPLE_TABLES, or name the ports in Allow",
+			}
+		}
+	}
 	if err := n.inherit(ctx, told); err != nil {
 		return err
 	}
@@ -134,43 +149,63 @@ func (n *names) renew(l *lease) {
 }
 
 // address returns the address of an allowed name, and makes sure that the gateway
-// listens there on ports. It ends the least recently used leases to stay within
-// maxListeners.
-func (n *names) address(name string, ports []uint16) (netip.Addr, error) {
+// listens there on the name's ports.
+func (n *names) address(name string) (netip.Addr, error) {
 	n.watchPorts()
 	if name == egress.HostName {
 		return hostAddr, nil
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if l := n.byName[name]; l != nil {
-		n.renew(l)
-		return l.addr, nil
+	ports, _ := n.a.rules().ports(name) // under the lock, so that extendAll cannot miss the lease
+	l := n.byName[name]
+	if l == nil {
+		l = &lease{name: name, addr: n.nextAddr()}
 	}
-	for n.listeners+len(ports) > maxListeners {
-		n.release(n.oldest())
-	}
-	l := &lease{name: name, addr: n.nextAddr(), ports: ports}
-	if err := n.grant(l); err != nil {
-		return netip.Addr{}, err
-	}
-	return l.addr, nil
+	return l.addr, n.grant(l, ports)
 }
 
-// grant begins a lease, and listens on its ports. The caller holds n.mu.
-func (n *names) grant(l *lease) error {
+// grant begins or renews a lease, and listens on those of ports that it lacks. It ends the
+// least recently used leases to stay within maxListeners. The caller holds n.mu.
+func (n *names) grant(l *lease, ports []uint16) error {
 	n.byName[l.name], n.byAddr[l.addr] = l, l
 	n.renew(l)
-	for _, port := range l.ports {
+	for _, port := range ports {
+		if slices.Contains(l.ports, port) {
+			continue
+		}
+		// A lease that has them all to itself begins again.
+		for n.listeners >= maxListeners {
+			n.release(n.oldest())
+			n.byName[l.name], n.byAddr[l.addr] = l, l
+		}
 		listener, err := n.listen(n.a.ctx, l, netip.AddrPortFrom(l.addr, port))
 		if err != nil {
-			n.release(l)
 			return fmt.Errorf("listen on port %d: %w", port, err)
 		}
-		l.listeners = append(l.listeners, listener)
+		l.ports, l.listeners = append(l.ports, port), append(l.listeners, listener)
 		n.listeners++
 	}
 	return nil
+}
+
+// extendAll listens on the ports that have been allowed since each name was looked up, for
+// the clients that have kept its address. n is nil for a proxy.
+func (n *names) extendAll() {
+	if n == nil {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	now := n.a.rules()
+	for _, l := range slices.Collect(maps.Values(n.byAddr)) {
+		ports, _ := now.ports(l.name)
+		lacks := slices.ContainsFunc(ports, func(port uint16) bool { return !slices.Contains(l.ports, port) })
+		if other := n.byName[l.name]; !lacks || l.addr == hostAddr || n.byAddr[l.addr] != l || other != nil && other != l {
+			continue
+		}
+		_ = n.grant(l, ports) // the next look-up tries again, and reports a failure
+	}
 }
 
 // nextAddr returns a free address. It cycles through all of Range, so that an
@@ -203,6 +238,7 @@ func (n *names) release(l *lease) {
 		_ = n.a.drop(listener)
 	}
 	n.listeners -= len(l.listeners)
+	l.ports, l.listeners = nil, nil
 	delete(n.byName, l.name)
 	delete(n.byAddr, l.addr)
 }
@@ -234,11 +270,22 @@ func (n *names) watchPorts() {
 func (n *names) sawConnect(to netip.AddrPort) {
 	n.mu.Lock()
 	l := n.byAddr[to.Addr()]
-	n.mu.Unlock()
 	if l == nil || slices.Contains(l.ports, to.Port()) {
+		n.mu.Unlock()
 		return
 	}
-	if _, r := n.a.g.match(target{l.name, to.Port()}); r != nil {
+	t := target{l.name, to.Port()}
+	if other := n.byName[l.name]; n.a.g.askAnyPort && l.addr != hostAddr && (other == nil || other == l) {
+		// The client has had no reset, and tries again. It is then judged like any other.
+		err := n.grant(l, []uint16{t.port})
+		n.mu.Unlock()
+		if err != nil {
+			n.a.failed(Source{}, t, err)
+		}
+		return
+	}
+	n.mu.Unlock()
+	if _, r := n.a.rules().match(t); r != nil {
 		// The kernel has already reset the client's socket, which can no longer be looked up.
 		n.a.refuse(Source{}, r)
 	}

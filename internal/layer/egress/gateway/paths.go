@@ -9,34 +9,35 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
 )
 
-// onlyPaths returns the rules that allow t, if each of them allows only one directory. It
-// returns nil if any allows the whole host.
-func (p *policy) onlyPaths(t target) (list []rules.Pattern) {
-	for _, rule := range p.allow {
-		if !rule.Opens(t.name, t.port) {
-			continue
-		}
-		if rule.Prefix == "" {
-			return nil
-		}
-		list = append(list, rule)
+// byPath returns about(t) if the verdict on a request to t depends on its path, and otherwise nil.
+func (s standing) byPath(t target) []change {
+	list := s.about(t)
+	allowsPart := slices.ContainsFunc(list, func(c change) bool { return !c.revoked && c.Prefix != "" })
+	allowsAll := slices.ContainsFunc(list, func(c change) bool { return !c.revoked && c.Prefix == "" })
+	revokesPart := slices.ContainsFunc(list, func(c change) bool { return c.revoked && c.Prefix != "" })
+	if revokesPart || allowsPart && !allowsAll {
+		return list
 	}
-	return list
+	return nil
 }
 
 // authorizePath is authorize for a request to a host that is allowed only in part. rule is
 // empty for any other host.
 func (a *Attachment) authorizePath(r *http.Request, t target) (rule string, refused *refusal) {
-	list := a.g.onlyPaths(t)
-	if list == nil {
-		return "", nil
-	}
-	if i := slices.IndexFunc(list, func(p rules.Pattern) bool { return p.HasPath(r.URL) }); i >= 0 {
-		return list[i].Text, nil
-	}
 	var prefixes []string
-	for _, p := range list {
-		prefixes = append(prefixes, p.Prefix)
+	for _, c := range a.rules().byPath(t) {
+		switch {
+		case c.revoked && c.MayHavePath(r.URL.Path):
+			return "", revoked(t, c.Pattern)
+		case c.revoked:
+		case c.HasPath(r.URL):
+			return c.Text, nil
+		default:
+			prefixes = append(prefixes, c.Prefix)
+		}
+	}
+	if prefixes == nil {
+		return "", nil
 	}
 	refused = unlisted(t)
 	refused.why = fmt.Sprintf("%s: only paths that are plainly beneath %s are allowed", printable(r.URL.EscapedPath()), strings.Join(prefixes, " or "))

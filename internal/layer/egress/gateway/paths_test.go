@@ -87,7 +87,7 @@ func TestAdviceForAPathOpensOnlyItsDirectory(t *testing.T) {
 
 	r, _ = everyHost(t, nil, "a.test/one/*", "a.test")
 	wantText(t, r.get("https://a.test/three/file"), "hello")
-	if r.g.intercepts(target{"a.test", 443}) {
+	if r.a.rules().intercepts(target{"a.test", 443}) {
 		t.Error("a host that is allowed whole is decrypted")
 	}
 	r, _ = everyHost(t, func(p *egress.Policy) { p.Ask = func(context.Context, string, int) bool { return true } }, "a.test/one/*")

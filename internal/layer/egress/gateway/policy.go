@@ -29,6 +29,7 @@ type policy struct {
 	secrets     []secret
 	hostPorts   []uint16
 	ask         func(ctx context.Context, host string, port int) bool
+	askAnyPort  bool
 	hosts       map[string]netip.Addr
 	resolver    egress.Resolver
 	upstreamCA  []*x509.Certificate
@@ -49,7 +50,10 @@ func (t target) String() string {
 }
 
 func compile(in egress.Policy) (p *policy, err error) {
-	p = &policy{ask: in.Ask, resolver: in.Resolver}
+	p = &policy{ask: in.Ask, askAnyPort: in.AskAnyPort, resolver: in.Resolver}
+	if p.askAnyPort && p.ask == nil {
+		return nil, errors.New("AskAnyPort is set, but there is no Ask")
+	}
 	if p.resolver == nil {
 		p.resolver = net.DefaultResolver
 	}
@@ -101,22 +105,16 @@ func compile(in egress.Policy) (p *policy, err error) {
 }
 
 func (p *policy) setPorts(hostPorts []int) error {
-	all := map[uint16]bool{}
 	for _, port := range hostPorts {
 		if port < 1 || port > 65535 {
 			return fmt.Errorf("host port %d: want a number from 1 to 65535", port)
 		}
-		if !all[uint16(port)] {
-			all[uint16(port)] = true
+		if !slices.Contains(p.hostPorts, uint16(port)) {
 			p.hostPorts = append(p.hostPorts, uint16(port))
 		}
 	}
-	for _, rule := range p.allow {
-		all[rule.Port] = true
-	}
-	delete(all, 0) // from rules that name no port
-	if len(all) > maxPorts {
-		return fmt.Errorf("the policy names %d different ports, and the limit is %d", len(all), maxPorts)
+	if ports := (standing{policy: p}).countPorts(); ports > maxPorts {
+		return fmt.Errorf("the policy names %d different ports, and the limit is %d", ports, maxPorts)
 	}
 	return nil
 }
@@ -198,65 +196,4 @@ func parseRoots(text []byte) (certs []*x509.Certificate, err error) {
 		return nil, errors.New("no PEM certificate found")
 	}
 	return certs, nil
-}
-
-// ports returns the ports on which a name needs listeners, or the reason why it
-// gets no address.
-func (p *policy) ports(name string) ([]uint16, *refusal) {
-	t := target{name: name}
-	for _, rule := range p.deny {
-		if rule.Port == 0 && rule.HasName(name) {
-			return nil, denied(t, rule)
-		}
-	}
-	var ports []uint16
-	if p.ask != nil {
-		ports = append(ports, 80, 443)
-	}
-	for _, rule := range p.allow {
-		if !rule.HasName(name) {
-			continue
-		}
-		if rule.Port == 0 {
-			ports = append(ports, 80, 443)
-		} else {
-			ports = append(ports, rule.Port)
-		}
-	}
-	if len(ports) == 0 {
-		return nil, unlisted(t)
-	}
-	slices.Sort(ports)
-	return slices.Compact(ports), nil
-}
-
-// match returns the rule that allows t, or a refusal.
-func (p *policy) match(t target) (rule string, r *refusal) {
-	if t.name == egress.HostName {
-		if slices.Contains(p.hostPorts, t.port) {
-			return "host port", nil
-		}
-		return "", &refusal{target: t, why: "this port of the host is not forwarded", advice: spec.Advice{Kind: spec.AllowHostPort, Amount: int64(t.port)}}
-	}
-	for _, rule := range p.deny {
-		if rule.Covers(t.name, t.port) {
-			return "", denied(t, rule)
-		}
-	}
-	for _, rule := range p.allow {
-		if rule.Opens(t.name, t.port) {
-			return rule.Text, nil
-		}
-	}
-	return "", unlisted(t)
-}
-
-// intercepts reports whether the gateway has to terminate TLS to t, in order to
-// apply request rules or insert secrets.
-func (p *policy) intercepts(t target) bool {
-	return p.hasRequestRules(t) || slices.ContainsFunc(p.secrets, func(s secret) bool { return s.boundTo(t) })
-}
-
-func (p *policy) hasRequestRules(t target) bool {
-	return len(p.requests.For(t.name, t.port)) > 0 || p.onlyPaths(t) != nil
 }

@@ -53,10 +53,10 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 		h.Del("Upgrade")
 		h.Del("Connection")
 	}
-	if x.g.intercepts(t) {
+	if x.client.a.rules().intercepts(t) {
 		removeHeaders(h, hostOverrides)
 	}
-	if x.g.hasRequestRules(t) {
+	if x.client.a.rules().hasRequestRules(t) {
 		removeHeaders(h, requestOverrides)
 	}
 	if x.masks.Empty() {

@@ -30,14 +30,15 @@ const (
 // refuses it.
 func (a *Attachment) serve(c *client) {
 	t := c.target
+	a.use(c, t)
 	rule, refused := a.authorize(c.ctx, t)
-	if refused == nil && t.name == egress.HostName && !a.g.intercepts(t) {
+	if refused == nil && t.name == egress.HostName && !a.rules().intercepts(t) {
 		// A forwarded host port is granted whole, and its clients say "localhost"
 		// in Host and SNI, so there is nothing to check.
 		a.tunnel(c, nil, rule)
 		return
 	}
-	webOnly := rules.WebPort(t.port) || a.g.hasRequestRules(t)
+	webOnly := rules.WebPort(t.port) || a.rules().hasRequestRules(t)
 	wait := headerTimeout
 	var early *tunnel
 	if !webOnly {
@@ -68,7 +69,7 @@ func (a *Attachment) serve(c *client) {
 		a.serveTLS(c, early, rule)
 	case webOnly:
 		a.reject(c, &refusal{target: t, why: "only HTTP and TLS may use this port"})
-	case a.g.intercepts(t) && mayBeTLS(c.unread):
+	case a.rules().intercepts(t) && mayBeTLS(c.unread):
 		// A tunnel could not mask the secrets in what the server sends back.
 		a.reject(c, &refusal{target: t, why: "TLS did not begin with a ClientHello"})
 	default:
@@ -126,7 +127,7 @@ func (a *Attachment) serveTLS(c *client, early *tunnel, rule string) {
 	sni, taken, err := readHello(c)
 	_ = c.SetReadDeadline(time.Time{})
 	c.unread = append(taken, c.unread...)
-	intercepts := a.g.intercepts(t)
+	intercepts := a.rules().intercepts(t)
 	switch name, _ := rules.Name(sni); {
 	case err != nil:
 		a.reject(c, &refusal{target: t, why: "the TLS ClientHello is malformed or incomplete"})
@@ -174,7 +175,7 @@ func (a *Attachment) connect(c *client, rule string) *tunnel {
 		c.abort()
 		return nil
 	}
-	a.allowed(c.target, rule)
+	a.allowed(c.target, rule, nil)
 	context.AfterFunc(c.ctx, func() { _ = a.drop(server) })
 	t := &tunnel{c: c, server: server, done: make(chan struct{})}
 	started := a.spawn(t.download)

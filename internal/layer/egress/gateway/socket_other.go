@@ -27,3 +27,7 @@ func newPortWatcher(context.Context, SocketFunc, func(netip.AddrPort)) (*portWat
 func (*portWatcher) run()         {}
 func (*portWatcher) sync()        {}
 func (*portWatcher) Close() error { return nil }
+
+func holdResets(context.Context, SocketFunc) error { return spec.ErrUnsupported }
+
+func marked(sockets SocketFunc) SocketFunc { return sockets }

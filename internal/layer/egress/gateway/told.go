@@ -89,13 +89,13 @@ func (n *names) inherit(ctx context.Context, told Told) error {
 	defer n.mu.Unlock()
 	n.last = told.Last
 	for name, addr := range told.Addresses {
-		ports, refused := n.a.g.ports(name)
+		ports, refused := n.a.rules().ports(name)
 		if refused != nil || n.listeners+len(ports) > maxListeners {
 			// Nothing listens there, but a connection to it is still reported by name.
 			n.byAddr[addr] = &lease{name: name, addr: addr}
 			continue
 		}
-		if err := cmp.Or(ctx.Err(), n.grant(&lease{name: name, addr: addr, ports: ports})); err != nil {
+		if err := cmp.Or(ctx.Err(), n.grant(&lease{name: name, addr: addr}, ports)); err != nil {
 			return err
 		}
 	}

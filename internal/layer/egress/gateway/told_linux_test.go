@@ -27,7 +27,7 @@ func forked(t *testing.T, source *rig, p egress.Policy) (*rig, namespace) {
 		t.Fatal(err)
 	}
 	n, r := newNamespace(t), newRig(t, p, nil)
-	if r.a, err = r.g.Reattach(t.Context(), n.Socket, r.deny, told); err != nil {
+	if r.a, err = r.g.Reattach(t.Context(), n.Socket, r.deny, told, nil); err != nil {
 		t.Fatal(err)
 	}
 	r.useTransport(&http.Transport{DialContext: func(_ context.Context, _, hostPort string) (net.Conn, error) {

@@ -59,6 +59,12 @@ type snapshot struct {
 	beingWritten bool
 }
 
+// Applied hears that an Apply of list to dir, which began at start, has ended with err.
+type Applied func(ctx context.Context, start time.Time, dir string, list []Change, err error)
+
+// OnApply sets whom to tell of each Apply. Call it before the Set is shared.
+func (s *Set) OnApply(tell Applied) { s.applied = tell }
+
 // Apply makes the chosen changes in the host directory, or makes none.
 func (s *Set) Apply(ctx context.Context, o Options) error {
 	err := s.applyTo(ctx, o)
@@ -71,7 +77,7 @@ func (s *Set) Apply(ctx context.Context, o Options) error {
 // OnLanded has notify called after each Apply that may have written to the workspace.
 func (s *Set) OnLanded(notify func()) { s.landed = notify }
 
-func (s *Set) applyTo(ctx context.Context, o Options) error {
+func (s *Set) applyTo(ctx context.Context, o Options) (err error) {
 	if err := o.validate(); err != nil {
 		return err
 	}
@@ -80,6 +86,10 @@ func (s *Set) applyTo(ctx context.Context, o Options) error {
 		dir = *o.Into
 	} else if dir == "" {
 		return errors.New("the workspace came from the image and has no host directory; name one with rootfs.Into")
+	}
+	if s.applied != nil {
+		start, list := time.Now(), s.List(o)
+		defer func() { s.applied(ctx, start, dir, list, err) }()
 	}
 	if s.source.Portable {
 		return s.applyPlain(ctx, dir, o)

@@ -190,6 +190,7 @@ type Set struct {
 	git       *Set     // the changes of source.Git, or nil
 	commits   *gitWork // nil without IncludeCommits
 	landed    func()   // see OnLanded
+	applied   Applied  // see OnApply
 }
 
 type fileID struct{ device, inode uint64 }

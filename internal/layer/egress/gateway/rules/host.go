@@ -169,6 +169,15 @@ func schemePort(scheme string) uint16 {
 // Everything reports whether p is "*", with or without a port.
 func (p Pattern) Everything() bool { return p.wildcard && p.name == "" }
 
+// IsOnly reports whether p matches a canonical name, and no other.
+func (p Pattern) IsOnly(name string) bool { return !p.wildcard && p.name == name }
+
+// Canonical returns p without its spelling, so that patterns with one meaning are equal.
+func (p Pattern) Canonical() Pattern {
+	p.Text = ""
+	return p
+}
+
 // HasName reports whether p matches a canonical name, on some port.
 func (p Pattern) HasName(name string) bool {
 	if p.wildcard {

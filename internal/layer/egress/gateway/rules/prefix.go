@@ -30,8 +30,8 @@ func (p Pattern) HasPath(u *url.URL) bool {
 	return p.Prefix == "" || strings.HasPrefix(u.EscapedPath(), p.Prefix) && !ambiguous(u.Path)
 }
 
-// mayHavePath reports whether some server might take a decoded path to be one of p's.
-func (p Pattern) mayHavePath(path string) bool {
+// MayHavePath reports whether some server might take a decoded path to be one of p's.
+func (p Pattern) MayHavePath(path string) bool {
 	return p.Prefix == "" || ambiguous(path) || Request{paths: []string{p.Prefix + "*"}}.resembles("", path)
 }
 

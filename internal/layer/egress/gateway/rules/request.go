@@ -70,7 +70,7 @@ func (l Requests) For(name string, port uint16) (found Requests) {
 // decided, or the reason for a refusal. l must hold the rules of one host, as For
 // returns them.
 func (l Requests) Judge(method, p string) (ok bool, why string) {
-	l = slices.DeleteFunc(slices.Clone(l), func(r Request) bool { return !r.host.mayHavePath(p) })
+	l = slices.DeleteFunc(slices.Clone(l), func(r Request) bool { return !r.host.MayHavePath(p) })
 	if len(l) == 0 {
 		return true, ""
 	}

@@ -39,6 +39,14 @@ const minEncoded = 8
 // With returns a copy of s that also masks secret with placeholder, both as it is
 // and in the encodings in which servers commonly echo it.
 func (s Set) With(secret, placeholder string) Set {
+	for _, form := range Forms(secret) {
+		s = s.WithExact(form, placeholder)
+	}
+	return s
+}
+
+// Forms returns secret as it is and in common encodings, with repeats.
+func Forms(secret string) []string {
 	quoted, _ := json.Marshal(secret)
 	inJSON := string(quoted[1 : len(quoted)-1])
 	forms := []string{
@@ -57,10 +65,7 @@ func (s Set) With(secret, placeholder string) Set {
 				base64.URLEncoding.EncodeToString(padded)[from:to])
 		}
 	}
-	for _, form := range forms {
-		s = s.WithExact(form, placeholder)
-	}
-	return s
+	return forms
 }
 
 // WithExact returns a copy of s that also masks text, with mask cut or padded to
