@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
@@ -127,6 +128,8 @@ type hostSession struct {
 	backend.NoHistory
 	guest backend.Session
 }
+
+func (s hostSession) Masks(ctx context.Context) ([]view.Mask, error) { return s.guest.Masks(ctx) }
 
 func (s hostSession) Close() error { return errors.Join(s.Client.Close(), s.guest.Close()) }
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/ignore"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -50,7 +50,7 @@ func (s *Set) weighChange(ctx context.Context, from, to *mark, edits bool) weigh
 type judge struct {
 	workdir  string
 	home     func() string
-	ignoring *changes.Ignorer
+	ignoring *ignore.Ignorer
 }
 
 func (s *Set) newJudge(ctx context.Context) *judge {
@@ -61,7 +61,7 @@ func (s *Set) newJudge(ctx context.Context) *judge {
 			home, _ := s.inner.Backend.Home(ctx) // without one, nothing lies in it
 			return home
 		},
-		ignoring: changes.NewIgnorer(func(name string, limit int64) []byte {
+		ignoring: ignore.NewIgnorer(func(name string, limit int64) []byte {
 			var text bytes.Buffer
 			_ = s.inner.Backend.ReadFile(ctx, "./"+name, &text, limit) // most directories have no such file
 			return text.Bytes()

@@ -21,6 +21,7 @@ type Set struct {
 	shell   shell
 	jobs    jobs
 	history history
+	seen    seen
 }
 
 // Option is a setting for [New].
@@ -47,6 +48,7 @@ func WithDetachAfter(wait time.Duration) Option {
 // the jobs and the steps to undo.
 func New(session *sandbox.Session, opts ...Option) *Set {
 	s := &Set{session: session, inner: bridge.Of(session), outputLimit: 16 << 10}
+	s.seen.since = time.Now()
 	for _, opt := range opts {
 		opt(s)
 	}

@@ -158,6 +158,9 @@ func TestUndoKeepsThePersonsEdits(t *testing.T) {
 		p.want("cat a.txt", "theirs\n")
 		p.undo("a.txt")
 		p.want("cat a.txt src/c.txt new.txt", "theirs\ntheirs too\nnew\n")
+		if _, err := p.ReadFile(p.t.Context(), agenttools.ReadFileArgs{Path: "a.txt"}); err != nil {
+			p.t.Fatal(err)
+		}
 		p.write("a.txt", "on top\n")
 		p.apply()
 	})

@@ -20,6 +20,7 @@ import (
 	"net"
 
 	"github.com/sandbox/sandbox/egress"
+	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
@@ -122,6 +123,9 @@ type Session interface {
 	Inside
 	Work
 	History
+
+	// Masks lists the paths that the policy hides. The caller must not change the list.
+	Masks(ctx context.Context) ([]view.Mask, error)
 }
 
 // Inside is what can be done in a sandbox, always with the rights of a command.
@@ -138,6 +142,9 @@ type Inside interface {
 	ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error
 	// WriteFile creates or truncates a regular file, and creates its parents.
 	WriteFile(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error
+	// Rewrite replaces the content of a regular file in place, so it keeps its mode, owner and
+	// links. A full disk or the end of ctx leaves the old content. data has at most MaxRewrite bytes.
+	Rewrite(ctx context.Context, path string, data []byte) error
 	MkdirAll(ctx context.Context, path string, perm fs.FileMode) error
 	// Symlink replaces anything at path but a directory.
 	Symlink(ctx context.Context, target, path string) error
@@ -165,6 +172,9 @@ type Inside interface {
 	// ReadTree visits the file or directory at path. It follows no symlink beneath that, and
 	// leaves out special files. The entries are as hostile as the sandbox.
 	ReadTree(ctx context.Context, path string, visit filetree.Visit) error
+
+	// Search finds files or lines. The query's path is as any other here.
+	Search(ctx context.Context, q search.Query) (search.Result, error)
 
 	// Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address inside.
 	Dial(ctx context.Context, network, address string) (net.Conn, error)

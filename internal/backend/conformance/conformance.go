@@ -100,6 +100,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("events", f.events)
 	t.Run("FS", f.fileSystem)
 	t.Run("masks are not copied out", f.masksOut)
+	t.Run("edits and searches", f.editsAndSearches)
 
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)

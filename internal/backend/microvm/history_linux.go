@@ -11,10 +11,12 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/filetree"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -248,6 +250,16 @@ func (r *restorable) WriteTree(ctx context.Context, path string, tree filetree.T
 func (r *restorable) ReadTree(ctx context.Context, path string, visit filetree.Visit) error {
 	return r.current().ReadTree(ctx, path, visit)
 }
+
+func (r *restorable) Rewrite(ctx context.Context, path string, data []byte) error {
+	return r.current().Rewrite(ctx, path, data)
+}
+
+func (r *restorable) Search(ctx context.Context, q search.Query) (search.Result, error) {
+	return r.current().Search(ctx, q)
+}
+
+func (r *restorable) Masks(ctx context.Context) ([]view.Mask, error) { return r.current().Masks(ctx) }
 
 func (r *restorable) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return r.current().Dial(ctx, network, address)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -123,9 +125,10 @@ type Session struct {
 	*proto.Client
 	machine *Machine
 	policy  *Policy
-	copied  []byte   // the encoded copyin.Copied of the workspace, if it is the host's
-	trust   string   // as in record
-	env     []string // in a fork, the variables of its own gateway
+	copied  []byte                      // the encoded copyin.Copied of the workspace, if it is the host's
+	trust   string                      // as in record
+	env     []string                    // in a fork, the variables of its own gateway
+	masks   atomic.Pointer[[]view.Mask] // nil until they are needed
 
 	mu     sync.Mutex // guards the fields of source that sync changes
 	source changes.Source

@@ -86,6 +86,7 @@ func (s *Session) planUpdate(source changes.Source) (copyin.Plan, error) {
 	plan.Grants = slices.DeleteFunc(plan.Grants, func(grant string) bool { return !pathname.Within(grant, dir) })
 	plan.Links, plan.Tracking = nil, track
 
+	s.noteMasks(seen)
 	hidden := slices.Concat(source.Hidden, s.policy.view.HiddenInWorkspace(seen))
 	slices.Sort(hidden)
 	s.mu.Lock()

@@ -2,7 +2,6 @@ package native
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"io/fs"
@@ -111,33 +110,24 @@ func (r *treeReader) batch(ctx context.Context) error {
 	var batch [batchSize]listed
 	size := copy(batch[:], r.pending[rest:])
 	r.pending = r.pending[:rest]
-	reply, err := r.s.asCommand(ctx, "copy", "/", func(p *plan.Plan) {
-		top, results, errnos := p.File(r.top), p.Output(4*size), everyErrno()
-		for i, e := range batch[:size] {
-			how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
-			if e.symlink {
-				how.Flags = unix.O_PATH | unix.O_NOFOLLOW
-			}
-			p.Open("open", plan.A, top, e.path, how).Tolerate(errnos[:]...)
-			p.Store(results.Plus(uintptr(4*i)), plan.A.Arg())
-			p.Return(plan.A)
+	openings := make([]opening, size)
+	for i, e := range batch[:size] {
+		openings[i] = opening{e.path, forReading}
+		if e.symlink {
+			openings[i].flags = unix.O_PATH | unix.O_NOFOLLOW
 		}
-	})
+	}
+	fds, err := r.s.openBatch(ctx, "copy", func(p *plan.Plan) plan.Arg { return p.File(r.top) }, openings)
 	if err != nil {
 		return err
 	}
-	fds := reply.FDs
-	defer func() {
-		for _, fd := range fds {
-			unix.Close(fd)
-		}
-	}()
-	for i, e := range batch[:size] {
-		switch result := int32(binary.NativeEndian.Uint32(reply.Output[4*i:])); {
+	defer func() { closeBatch(fds) }()
+	for _, e := range batch[:size] {
+		result := fds[0]
+		fds = fds[1:]
+		switch {
 		case result >= 0:
-			fd := fds[0]
-			fds = fds[1:]
-			err = r.entry(ctx, e.path, fd)
+			err = r.entry(ctx, e.path, result)
 		case unix.Errno(-result) != unix.ENOENT && !r.masks[e.path]: // Landlock hides a path by refusing it
 			err = r.located(e.path, unix.Errno(-result))
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
@@ -125,6 +126,19 @@ func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm 
 		return err
 	}
 	return w.Close()
+}
+
+func (s *session) Rewrite(ctx context.Context, name string, data []byte) error {
+	f, err := s.openRegular(ctx, "write", name, unix.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	s.record()
+	return backend.Overwrite(f, data, s.roomFor(f).admit)
+}
+
+func (s *session) Masks(context.Context) ([]view.Mask, error) {
+	return s.files.View.Masks(s.workdir), nil
 }
 
 // parentOf does not clean the path, since ".." after a symlink is for the kernel to resolve.

@@ -11,10 +11,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/filetree"
 )
@@ -162,6 +164,18 @@ func (h *series) WriteTree(ctx context.Context, name string, tree filetree.Tree)
 
 func (h *series) ReadTree(ctx context.Context, name string, visit filetree.Visit) error {
 	return h.call(ctx, func(s *session) error { return s.ReadTree(ctx, name, visit) })
+}
+
+func (h *series) Rewrite(ctx context.Context, name string, data []byte) error {
+	return h.call(ctx, func(s *session) error { return s.Rewrite(ctx, name, data) })
+}
+
+func (h *series) Search(ctx context.Context, q search.Query) (search.Result, error) {
+	return inside(ctx, h, func(s *session) (search.Result, error) { return s.Search(ctx, q) })
+}
+
+func (h *series) Masks(ctx context.Context) ([]view.Mask, error) {
+	return inside(ctx, h, func(s *session) ([]view.Mask, error) { return s.Masks(ctx) })
 }
 
 func (h *series) Dial(ctx context.Context, network, address string) (net.Conn, error) {

@@ -11,7 +11,9 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/sys/filetree"
 )
 
@@ -222,3 +224,21 @@ func (s *session) WriteTree(ctx context.Context, top string, tree filetree.Tree)
 		return errors.Join(filetree.Fill(ctx, f, e.Content, nil), f.Close())
 	})
 }
+
+func (s *session) Rewrite(_ context.Context, name string, data []byte) error {
+	name, err := s.path(name)
+	if err != nil {
+		return err
+	}
+	f, err := openRegular("write", name, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return backend.Overwrite(f, data, nil)
+}
+
+func (s *session) Search(ctx context.Context, q search.Query) (search.Result, error) {
+	return backend.SearchByCalls(ctx, s, q)
+}
+
+func (*session) Masks(context.Context) ([]view.Mask, error) { return nil, nil }

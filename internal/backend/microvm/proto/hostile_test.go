@@ -15,6 +15,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -101,6 +102,11 @@ var calls = map[string]func(*Client) ([]string, error){
 		}
 		return nil, err
 	},
+	"search": func(c *Client) ([]string, error) {
+		c.version = Version
+		_, err := c.Search(context.Background(), search.Query{Bytes: 100})
+		return nil, err
+	},
 	"dial": func(c *Client) ([]string, error) {
 		conn, err := c.Dial(context.Background(), "tcp", "localhost:1")
 		if err != nil {
@@ -124,6 +130,10 @@ func listing(names ...string) []byte {
 		r.Files = append(r.Files, fileInfo{Name: name})
 	}
 	return message(r)
+}
+
+func hits(n int, h search.Hit) []byte {
+	return message(reply{Found: &search.Result{Hits: slices.Repeat([]search.Hit{h}, n)}})
 }
 
 var rejectReply = []struct {
@@ -152,6 +162,10 @@ var rejectReply = []struct {
 	{"list", [][]byte{listing("../x")}, "impossible name"},
 	{"list", [][]byte{listing("a", "a")}, "impossible name"},
 	{"list", [][]byte{message(reply{More: true})}, "empty part"},
+	{"search", [][]byte{ok}, "empty part"},
+	{"search", [][]byte{hits(1, search.Hit{Path: "../x"})}, "impossible result"},
+	{"search", [][]byte{hits(1, search.Hit{Path: "x", Content: "two\nlines"})}, "impossible result"},
+	{"search", [][]byte{hits(1000, search.Hit{Path: "too many"})}, "impossible result"},
 	{"dial", [][]byte{ok, ok}, "inside a stream"},
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -60,6 +61,8 @@ const (
 	opCreateFile // the same
 	opReadTree   // request, stream back, reply
 	opWriteTree  // request, stream, reply
+	opRewrite    // request, a stream of Limit bytes, reply
+	opSearch     // request, replies until one has no More
 )
 
 // parks reports whether a call of this kind is parked during a snapshot, as opposed to
@@ -111,6 +114,8 @@ type request struct {
 
 	EndCommands bool          `cbor:"19,keyasint,omitempty,omitzero" since:"3" setting:"OpenAt"`
 	Applied     []appliedFile `cbor:"20,keyasint,omitempty,omitzero" since:"3" setting:"Sync"`
+
+	Search *search.Query `cbor:"30,keyasint,omitempty,omitzero" since:"5" setting:"Grep"`
 }
 
 // callCount says how many bytes the host has sent on a call's connection.
@@ -137,6 +142,8 @@ type reply struct {
 	Layers  []layerRow  `cbor:"7,keyasint,omitempty"`
 
 	Sent []uint64 `cbor:"8,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"` // the guest's count for each of request.Calls
+
+	Found *search.Result `cbor:"15,keyasint,omitempty,omitzero" since:"5" setting:"Grep"`
 }
 
 type fileInfo struct {

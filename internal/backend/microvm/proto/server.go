@@ -210,6 +210,10 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 		return nil, serveReader(ctx, l, session, req.Path, input)
 	case opCreateFile:
 		return serveWriter(ctx, l, session, req, input)
+	case opRewrite:
+		return &reply{}, serveRewrite(ctx, session, req, input)
+	case opSearch:
+		return serveSearch(ctx, l, session, req.Search)
 	case opDial:
 		return nil, splice(ctx, l, session, req, input)
 	}

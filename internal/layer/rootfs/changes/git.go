@@ -7,9 +7,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/ignore"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -55,21 +56,20 @@ func (c gitRules) findGitDir() {
 // ignoreScope is what git's ignore rules say inside one directory.
 type ignoreScope struct {
 	dir     string
-	rules   []rule
+	rules   ignore.Rules
 	ignored bool // the directory itself is
 	nested  bool // in a repository of its own, such as a submodule
 }
 
 func (l ignoreScope) ignores(name string, isDir bool) bool {
-	return l.ignored || matchRules(l.rules, name, isDir)
+	return l.ignored || l.rules.Match(name, isDir)
 }
 
 // enter returns the scope of dir, given its parent's. read returns a file as the
 // sandbox has it.
 func (c gitRules) enter(l ignoreScope, dir string, read func(name string, limit int64) []byte) ignoreScope {
 	extend := func(base, file string) {
-		more := parseRules(base, read(file, maxRuleFile))
-		l.rules = append(slices.Clip(l.rules), more[:min(len(more), maxRules-len(l.rules))]...)
+		l.rules = l.rules.With(base, read(file, ignore.MaxFile))
 	}
 	l.dir = dir
 	if dir == "." {
@@ -175,4 +175,9 @@ func (c gitRules) present(name string, limit int64) []byte {
 		return data
 	}
 	return nil
+}
+
+// trackedPaths reads the names in an index with SHA-1 ids, and reports whether it could.
+func trackedPaths(index []byte, visit func(name []byte)) bool {
+	return gitdata.ReadIndex(index, gitdata.SHA1, func(name []byte, _ gitdata.Entry) { visit(name) })
 }

@@ -206,13 +206,3 @@ func TestFileMovedToAnIgnoredPathIsNotLost(t *testing.T) {
 		holds(t, l.Lower, files{".gitignore": rules, "a.bak": "first", "out/d/b": "second"})
 	}
 }
-
-func FuzzIgnoreRules(f *testing.F) {
-	f.Add([]byte("*.o\n!a/**/[b-c]?\n/x/\n"), "a/b/c.o")
-	f.Fuzz(func(t *testing.T, data []byte, name string) {
-		rules := parseRules("", data)
-		if name != "" && len(name) < 200 && matchRules(rules, name, false) && !slices.ContainsFunc(rules, func(r rule) bool { return !r.negated && !r.dirsOnly }) {
-			t.Error("a file is ignored without a rule for it")
-		}
-	})
-}

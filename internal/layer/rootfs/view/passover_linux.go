@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/ignore"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -50,7 +50,7 @@ func (r *repository) hideMaskFromGit(mask *Node, first gitdata.Entry) bool {
 // Git LFS and git-crypt do. Such a filter would override maskFilter, and the blob that
 // git stores for the file is not the file's content.
 func (r *repository) hasOwnFilter(mask *Node) bool {
-	return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
+	return ignore.Covers(r.nameOf(mask), func(dir string) []byte {
 		if _, known := r.filters[dir]; !known {
 			r.filters[dir] = r.filterPatterns(dir)
 		}

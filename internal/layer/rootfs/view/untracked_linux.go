@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/ignore"
 )
 
 // exclude makes git in the sandbox ignore the masks on untracked files, by adding their
@@ -20,7 +20,7 @@ func (r *repository) exclude(masks []*Node, found *gitFindings) {
 	f, _ := resolve(list)
 	replaceable := err == nil && len(f.links) == 0 && r.nodes[list] == nil && !r.unmasked[list]
 	ignored := func(mask *Node, rules []byte) bool {
-		return changes.Ignores(r.nameOf(mask), func(dir string) []byte {
+		return ignore.Covers(r.nameOf(mask), func(dir string) []byte {
 			if _, known := texts[dir]; !known {
 				texts[dir] = r.text(r.top + "/" + dir + ".gitignore")
 			}

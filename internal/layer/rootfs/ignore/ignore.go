@@ -1,27 +1,40 @@
-package changes
+// Package ignore reads the rules of .gitignore files, as hostile input, and matches paths
+// against them.
+package ignore
 
 import (
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/gitdata"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 )
 
-// Rules beyond these limits are dropped. At worst, an ignored file then shows as a
-// change.
+// Rules beyond these limits are dropped. At worst, an ignored file then counts as
+// any other.
 const (
 	maxRules     = 10_000
 	maxRuleBytes = 512
 	maxRuleStars = 12
-	maxRuleFile  = 1 << 20
 )
+
+// MaxFile is how much of a file of rules is worth reading.
+const MaxFile = 1 << 20
+
+// Rules are the rules in force in a directory, the weakest first.
+type Rules []rule
+
+// With returns the rules followed by those in the text of a file in dir, which is "" for the top
+// and otherwise ends in a slash. It leaves rules as they are.
+func (rules Rules) With(dir string, data []byte) Rules {
+	more := parseRules(dir, data)
+	return append(slices.Clip(rules), more[:min(len(more), maxRules-len(rules))]...)
+}
 
 // rule is a line of a .gitignore file.
 type rule struct {
-	pattern  string
+	pattern  glob.Matcher
 	dir      string // of the file, with a final slash
 	anchored bool   // matches the path from dir, not the last name
 	negated  bool
@@ -45,8 +58,8 @@ func parseRules(dir string, data []byte) []rule {
 		if strings.HasSuffix(line, "/**") {
 			line += "/*" // for git it does not match the directory itself
 		}
-		r.pattern = escapeBraces(strings.TrimPrefix(line, "/"))
-		if r.pattern != "" && doublestar.ValidatePattern(r.pattern) {
+		if text := escapeBraces(strings.TrimPrefix(line, "/")); text != "" && doublestar.ValidatePattern(text) {
+			r.pattern = glob.NewMatcher(text)
 			rules = append(rules, r)
 		}
 	}
@@ -67,31 +80,30 @@ func escapeBraces(pattern string) string {
 	return b.String()
 }
 
-// matchRules gives the verdict of the last rule that matches. Every rule is
-// from a directory above name.
-func matchRules(rules []rule, name string, isDir bool) bool {
-	for _, r := range slices.Backward(rules) {
-		subject := path.Base(name)
+// Match gives the verdict of the last rule that matches. Every rule is from a directory above name.
+func (rules Rules) Match(name string, isDir bool) bool {
+	base := name[strings.LastIndexByte(name, '/')+1:]
+	for i := len(rules) - 1; i >= 0; i-- {
+		r, subject := &rules[i], base
 		if r.anchored {
 			subject = name[len(r.dir):]
 		}
-		if (isDir || !r.dirsOnly) && doublestar.MatchUnvalidated(r.pattern, subject) {
+		if (isDir || !r.dirsOnly) && r.pattern.Match(subject) {
 			return !r.negated
 		}
 	}
 	return false
 }
 
-// Ignores reports whether git's rules match a file or a directory above it. Its
+// Covers reports whether git's rules match a file or a directory above it. Its
 // name is relative to the top of the working tree. rulesIn returns the text of a
 // directory's rules; the top is "", and any other directory ends in a slash.
-func Ignores(name string, rulesIn func(dir string) []byte) bool {
-	var rules []rule
+func Covers(name string, rulesIn func(dir string) []byte) bool {
+	var rules Rules
 	dir := ""
 	for part := range strings.SplitSeq(name, "/") {
-		more := parseRules(dir, rulesIn(dir))
-		rules = append(rules, more[:min(len(more), maxRules-len(rules))]...)
-		if matchRules(rules, dir+part, dir+part != name) {
+		rules = rules.With(dir, rulesIn(dir))
+		if rules.Match(dir+part, dir+part != name) {
 			return true
 		}
 		dir += part + "/"
@@ -102,37 +114,31 @@ func Ignores(name string, rulesIn func(dir string) []byte) bool {
 // Ignorer applies git's rules to many paths, and reads each directory's rules once.
 type Ignorer struct {
 	read  func(name string, limit int64) []byte
-	rules map[string][]rule // all that are in force, by directory as in rule
+	rules map[string]Rules // all that are in force, by directory as in rule
 }
 
 // NewIgnorer returns an Ignorer for the working tree whose files read returns.
 func NewIgnorer(read func(name string, limit int64) []byte) *Ignorer {
-	return &Ignorer{read: read, rules: map[string][]rule{}}
+	return &Ignorer{read: read, rules: map[string]Rules{}}
 }
 
 // Outermost returns the shortest ignored path that name is or lies in, or "".
 func (g *Ignorer) Outermost(name string, isDir bool) string {
-	var above []rule
+	var above Rules
 	dir := ""
 	for part := range strings.SplitSeq(name, "/") {
 		rules, known := g.rules[dir]
 		if !known {
 			if dir == "" {
-				above = parseRules("", g.read(".git/info/exclude", maxRuleFile))
+				above = above.With("", g.read(".git/info/exclude", MaxFile))
 			}
-			rules = slices.Concat(above, parseRules(dir, g.read(dir+".gitignore", maxRuleFile)))
-			rules = rules[:min(len(rules), maxRules)]
+			rules = above.With(dir, g.read(dir+".gitignore", MaxFile))
 			g.rules[dir] = rules
 		}
-		if matchRules(rules, dir+part, isDir || dir+part != name) {
+		if rules.Match(dir+part, isDir || dir+part != name) {
 			return dir + part
 		}
 		above, dir = rules, dir+part+"/"
 	}
 	return ""
-}
-
-// trackedPaths reads the names in an index with SHA-1 ids, and reports whether it could.
-func trackedPaths(index []byte, visit func(name []byte)) bool {
-	return gitdata.ReadIndex(index, gitdata.SHA1, func(name []byte, _ gitdata.Entry) { visit(name) })
 }

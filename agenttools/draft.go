@@ -1,0 +1,160 @@
+package agenttools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"syscall"
+
+	"github.com/sandbox/sandbox"
+)
+
+// maxDraft bounds the bytes that one call reads and rewrites.
+const maxDraft = 4 * sandbox.MaxReadFile
+
+// draft is the changes of one call, held in memory until all of them are known to make sense.
+type draft struct {
+	set   *Set
+	files map[string]*drafted // by resolved path
+	order []*drafted
+	spent int
+}
+
+// drafted is one path of a draft.
+type drafted struct {
+	name     string // as the model gave it
+	resolved string
+	old, new *content // nil where there is no file
+	onHost   hostFile
+	// unseen says that the old content has an edit of the user's that the model has not read.
+	unseen bool
+}
+
+// content is a regular file or a symlink.
+type content struct {
+	text string // of a symlink, its target
+	// unread is why text is not known. Such a file can still be replaced, moved or deleted.
+	unread error
+	mode   fs.FileMode
+	// from is the path that had this very file before the call, or nil for a new file.
+	from *drafted
+}
+
+func (c *content) isLink() bool { return c.mode.Type() == fs.ModeSymlink }
+
+// with returns the same file with another text.
+func (c content) with(text string) *content {
+	c.text, c.unread = text, nil
+	return &c
+}
+
+// change runs one call that edits files. fill makes the draft, which is then written.
+func (s *Set) change(ctx context.Context, label string, paths []string, fill func(*draft) error) (notes []string, err error) {
+	return s.edit(ctx, label, paths, func() error {
+		d := &draft{set: s, files: map[string]*drafted{}}
+		if err := fill(d); err != nil {
+			return err
+		}
+		return d.commit(ctx)
+	})
+}
+
+// open returns a path as the draft has it so far. Unless follow is set, a symlink stands for itself.
+func (d *draft) open(ctx context.Context, name string, follow bool) (*drafted, error) {
+	s := d.set
+	resolved, err := s.resolve(ctx, name, false)
+	if known := d.files[resolved]; err == nil && follow && (known == nil || known.new != nil && known.new.isLink()) {
+		if known != nil && known.new != known.old {
+			return nil, fmt.Errorf("%s is a symlink that this patch changes; change its target by that file's own path", briefPath(name))
+		}
+		resolved, err = s.resolve(ctx, name, true)
+	}
+	if err != nil {
+		return nil, s.explain(ctx, "write", name, err)
+	}
+	if known := d.files[resolved]; known != nil {
+		return known, nil
+	}
+	if mask := s.maskOver(ctx, resolved); mask != nil {
+		return nil, errMasked(name, mask)
+	}
+	f := &drafted{name: name, resolved: resolved, onHost: s.hostVersion(resolved)}
+	if strings.HasSuffix(name, "/") {
+		err = &fs.PathError{Op: "write", Path: name, Err: syscall.EISDIR}
+	} else {
+		err = s.inner.Call(ctx, func(ctx context.Context) error { return d.load(ctx, f, follow) })
+	}
+	if err != nil {
+		return nil, s.explain(ctx, "write", name, err)
+	}
+	d.files[resolved], d.order = f, append(d.order, f)
+	if f.old == nil {
+		return f, nil
+	}
+	return f, d.spend(len(f.old.text))
+}
+
+func (d *draft) load(ctx context.Context, f *drafted, follow bool) error {
+	inside := d.set.inner.Backend
+	stat := inside.Lstat
+	if follow {
+		stat = inside.Stat
+	}
+	info, err := stat(ctx, f.resolved)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
+		return nil // the draft may yet remove the file that is in the way
+	case err != nil:
+		return err
+	case info.Mode.IsDir():
+		return &fs.PathError{Op: "write", Path: f.name, Err: syscall.EISDIR}
+	}
+	old := &content{mode: info.Mode, from: f}
+	f.old, f.new = old, old
+	if old.isLink() {
+		old.text, old.unread = inside.Readlink(ctx, f.resolved)
+		return nil
+	}
+	if !info.Mode.IsRegular() {
+		return &fs.PathError{Op: "write", Path: f.name, Err: fmt.Errorf("not a regular file: %w", syscall.EINVAL)}
+	}
+	var text strings.Builder
+	now := sight{f.onHost, version{size: info.Size, modified: info.ModTime.UnixNano()}}
+	if old.unread = inside.ReadFile(ctx, f.resolved, &text, sandbox.MaxReadFile); old.unread == nil {
+		old.text = text.String()
+		if len(old.text) <= checkedWhole {
+			now.inside = versionOf([]byte(old.text))
+		}
+	}
+	f.unseen = d.set.seen.missed(f.resolved, now)
+	return nil
+}
+
+func (d *draft) spend(bytes int) error {
+	if d.spent += bytes; d.spent > maxDraft {
+		return fmt.Errorf("the files add up to over %d MiB; change fewer at a time", maxDraft>>20)
+	}
+	return nil
+}
+
+// text returns the text of c, which is a content of f, for an edit to go by.
+func (d *draft) text(ctx context.Context, f *drafted, c *content) (string, error) {
+	switch {
+	case c == nil:
+		return "", d.missing(ctx, f)
+	case c.unread != nil:
+		return "", d.set.explain(ctx, "edit", f.name, c.unread)
+	case strings.HasPrefix(c.text, "\xff\xfe") || strings.HasPrefix(c.text, "\xfe\xff"):
+		return "", fmt.Errorf("%s is UTF-16 text, which this tool cannot edit; convert it with iconv, or change it with a command", briefPath(f.name))
+	}
+	return c.text, nil
+}
+
+func (d *draft) missing(ctx context.Context, f *drafted) error {
+	if f.old != nil {
+		return fmt.Errorf("an earlier part of the patch deletes or moves %s; use its new path", briefPath(f.name))
+	}
+	return d.set.explain(ctx, "edit", f.name, &fs.PathError{Op: "edit", Path: f.name, Err: syscall.ENOENT})
+}
