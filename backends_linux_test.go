@@ -73,11 +73,13 @@ func putProtocolIn(sb *sandbox.Sandbox) *overProtocol {
 }
 
 func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Session, error) {
+	server, watch := new(proto.Server), r.Watch
+	r.Denied = server.Denied
 	inner, err := e.Engine.Open(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	server := &proto.Server{Guest: openGuest{session: guestSession{inner}}}
+	server.Guest = openGuest{session: guestSession{inner}}
 	client := proto.NewClient(func(context.Context) (net.Conn, error) {
 		if e.refusals.Load() > 0 {
 			e.refusals.Add(-1)
@@ -92,6 +94,7 @@ func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Ses
 	}
 	user := strconv.Itoa(cmp.Or(os.Geteuid(), 1000))
 	err = client.Open(ctx, &proto.Setup{Spec: spec.Spec{User: user}}, func(io.Writer) error { return nil })
+	client.Observe(watch)
 	return hostSession{Client: client, Work: inner, guest: inner}, err
 }
 

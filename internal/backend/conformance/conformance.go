@@ -98,6 +98,7 @@ func Run(t *testing.T, b Backend) {
 	t.Run("history", f.history)
 	t.Run("commits", f.commits)
 	t.Run("events", f.events)
+	t.Run("denial events", f.denialEvents)
 	t.Run("FS", f.fileSystem)
 	t.Run("masks are not copied out", f.masksOut)
 	t.Run("edits and searches", f.editsAndSearches)

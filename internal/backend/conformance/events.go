@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/seccomp"
 )
 
 func (f *fixture) events(t *testing.T) {
@@ -38,5 +39,22 @@ func (f *fixture) events(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("\n got %q\nwant %q", got, want)
+	}
+}
+
+func (f *fixture) denialEvents(t *testing.T) {
+	if f.Unconfined {
+		return // it refuses nothing
+	}
+	var seen testbox.Events
+	s := testbox.Open(t, f.New(t, sandbox.WithObserver(seen.Add), sandbox.WithSeccomp(seccomp.Default().Deny("symlink", "symlinkat"))))
+	testbox.Output(t, s, `mkfifo ~/go; ! ln -s a ~/b`)
+	testbox.Output(t, s, `(cat ~/go; ln -s a ~/b; sleep 300) >/dev/null 2>&1 &`)
+	testbox.Output(t, s, `: >~/go`)
+	seen.Await(t, "the background process", func(e sandbox.Event) bool {
+		return e.Kind == sandbox.EventDenial && e.Command == 2 && strings.HasPrefix(e.Denial.Name, "symlink")
+	})
+	if got := seen.Kinds(); !strings.HasPrefix(got, "open start denial exit ") || strings.Count(got, "denial") != 2 {
+		t.Errorf("got %s", got)
 	}
 }

@@ -100,6 +100,7 @@ func (l *launcher) resume(ctx context.Context, p *Policy, from *checkpoint.Check
 		_ = m.Close()
 		return nil, err
 	}
+	s.Observe(p.watch)
 	return s, nil
 }
 

@@ -142,6 +142,7 @@ func (m *Machine) Open(ctx context.Context, p *Policy, once bool) (*Session, err
 		_ = m.Close()
 		return nil, inGuest(err)
 	}
+	s.Observe(p.watch)
 	return s, nil
 }
 
@@ -192,32 +193,27 @@ func (s *Session) open(ctx context.Context, once bool) error {
 // Start implements backend.Session.
 func (s *Session) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
 	cmd.Env = slices.Concat(s.env, s.machine.launcher.config.Egress.Conceal(cmd.Env))
-	w := &watched{watch: s.policy.watch.DeniedTo(cmd.ID), stop: func(own []spec.Denial) []spec.Denial { return own }}
-	if n := s.machine.network; n != nil {
-		w.stop = n.listen(w.watch)
+	n := s.machine.network
+	if n == nil {
+		return s.Client.Start(ctx, cmd)
 	}
-	var err error
-	if w.Process, err = s.Client.Start(ctx, cmd); err != nil {
-		w.stop(nil)
+	stop := n.listen(s.policy.watch.DeniedTo(cmd.ID))
+	p, err := s.Client.Start(ctx, cmd)
+	if err != nil {
+		stop(nil)
 		return nil, err
 	}
-	return w, nil
+	return &networked{p, stop}, nil
 }
 
-// watched reports the guest's denials, which come with the exit status, and adds the host's.
-type watched struct {
+// networked adds the host's refusals to the guest's.
+type networked struct {
 	backend.Process
-	watch func(spec.Denial) // may be nil
-	stop  func([]spec.Denial) []spec.Denial
+	stop func([]spec.Denial) []spec.Denial
 }
 
-func (p *watched) Wait() (backend.Status, error) {
+func (p *networked) Wait() (backend.Status, error) {
 	status, err := p.Process.Wait()
-	if p.watch != nil {
-		for _, d := range status.Denials {
-			p.watch(d)
-		}
-	}
 	status.Denials = p.stop(status.Denials)
 	return status, err
 }

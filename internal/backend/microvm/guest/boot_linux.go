@@ -10,6 +10,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/microvm/bundle"
 	"github.com/sandbox/sandbox/internal/backend/microvm/netif"
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
@@ -39,7 +40,9 @@ func Init() error {
 	if err != nil {
 		return err
 	}
-	return (&proto.Server{Guest: &guest{engines: map[string]*native.Engine{}, disk: disk}}).Serve(l)
+	server := new(proto.Server)
+	server.Guest = &guest{engines: map[string]*native.Engine{}, disk: disk, watch: backend.Watch{Denied: server.Denied}}
+	return server.Serve(l)
 }
 
 // Halt ends the VMM. Exiting would too, but by a panic whose trace pushes the

@@ -20,6 +20,7 @@ import (
 type guest struct {
 	engines map[string]*native.Engine // by shape
 	disk    *os.Root                  // the first root directory, which openBare leaves
+	watch   backend.Watch
 }
 
 // complete fills in what the host leaves to the guest.
@@ -47,6 +48,7 @@ func (g *guest) Open(ctx context.Context, setup *proto.Setup, files io.Reader) (
 	// directory have to come with the request.
 	r := backend.RequestFor(&setup.Spec, setup.Once)
 	r.Env, r.Dir = spec.MergeEnv(setup.Image.Env, r.Env), setup.Image.WorkingDir
+	r.Watch = g.watch
 	mayLackDir := r.Workspace == nil && r.Dir != "" && r.Dir != "/"
 	if mayLackDir {
 		r.Once = false // a sandbox for one command expects no file call before it

@@ -33,6 +33,8 @@ type Client struct {
 	home    home
 	lastID  atomic.Uint64 // of a process
 	calls   openCalls
+
+	collector collector
 }
 
 // NewClient returns a client for one guest. The client gives up on a guest that

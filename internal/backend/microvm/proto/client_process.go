@@ -25,6 +25,9 @@ const heldUpFor = 2 * time.Second
 // Start implements backend.Session.
 func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Process, error) {
 	p := &process{id: c.lastID.Add(1), done: make(chan struct{})}
+	if c.collector.watch.Denied != nil {
+		c.collector.commands.Store(p.id, cmd.ID)
+	}
 	k, err := c.begin(ctx, &request{Op: opStart, Process: p.id, Command: &command{
 		Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir, Shell: cmd.Shell, Last: cmd.Last,
 		Stdin: cmd.Stdin != nil, Stderr: cmd.Stderr != nil, TTY: cmd.TTY,
@@ -42,7 +45,7 @@ func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Proces
 		k.close()
 		return nil, err
 	}
-	p.call = k
+	p.call, p.command = k, cmd.ID
 	if cmd.Stdin != nil {
 		go func() {
 			// As with a pipe, the command sees a failure to read its input as the
@@ -66,11 +69,12 @@ func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Proces
 
 // process is a command that runs in the guest.
 type process struct {
-	call   *call
-	id     uint64
-	done   chan struct{}
-	status backend.Status
-	err    error
+	call    *call
+	id      uint64
+	command int // its Command.ID
+	done    chan struct{}
+	status  backend.Status
+	err     error
 
 	// Once a command is killed, the guest has a limited time to report its exit.
 	// That clock stops while the caller's writer is busy, since the delay is then
@@ -220,6 +224,7 @@ func (p *process) expectExit() {
 
 func (p *process) Wait() (backend.Status, error) {
 	<-p.done
+	p.call.client.tellDenials(p.command, p.status.Denials)
 	return p.status, p.err
 }
 

@@ -63,6 +63,7 @@ const (
 	opWriteTree  // request, stream, reply
 	opRewrite    // request, a stream of Limit bytes, reply
 	opSearch     // request, replies until one has no More
+	opDenials
 )
 
 // parks reports whether a call of this kind is parked during a snapshot, as opposed to
@@ -143,7 +144,8 @@ type reply struct {
 
 	Sent []uint64 `cbor:"8,keyasint,omitempty,omitzero" since:"3" setting:"Checkpoint"` // the guest's count for each of request.Calls
 
-	Found *search.Result `cbor:"15,keyasint,omitempty,omitzero" since:"5" setting:"Grep"`
+	Found   *search.Result `cbor:"15,keyasint,omitempty,omitzero" since:"5" setting:"Grep"`
+	Denials []lateDenial   `cbor:"9,keyasint,omitempty,omitzero" since:"5" setting:"WithObserver" flag:"--events"`
 }
 
 type fileInfo struct {

@@ -52,7 +52,8 @@ type Session interface {
 type Server struct {
 	Guest Guest
 
-	calls servedCalls
+	calls   servedCalls
+	backlog backlog
 
 	mu        sync.Mutex
 	session   Session
@@ -147,6 +148,8 @@ func (s *Server) answer(ctx context.Context, l *link, req *request, input *io.Pi
 	case req.Op == opQuiesce:
 		s.Guest.Quiesce()
 		return &reply{}, nil
+	case req.Op == opDenials:
+		return &reply{Denials: s.backlog.take()}, nil
 	case req.Op == opReset:
 		return &reply{}, s.reset()
 	case req.Op == opFlush:
@@ -231,6 +234,7 @@ func (s *Server) open(ctx context.Context, setup *Setup, files io.Reader) (*repl
 		return nil, err
 	}
 	s.session, s.processes = session, map[uint64]*served{}
+	s.backlog.forget()
 	return &reply{Workdir: session.Workdir()}, nil
 }
 

@@ -182,6 +182,7 @@ func (s *Server) adopt(req *request) (*reply, error) {
 		return nil, spec.ErrClosed
 	}
 	s.calls.abandon()
+	s.backlog.forget()
 	if req.EndCommands {
 		if err := s.Guest.EndCommands(); err != nil {
 			return nil, err

@@ -161,6 +161,7 @@ func (s *shape) describeConstants() {
 	if s.version >= 5 {
 		s.add(fmt.Sprintf("operations on files %d", []op{opLstat, opReadlink, opChmod, opRemove, opRename, opOpenFile, opCreateFile, opReadTree, opWriteTree}))
 		s.add(fmt.Sprintf("operations for an agent's tools %d", []op{opRewrite, opSearch}))
+		s.add(fmt.Sprint("operation for denials ", uint8(opDenials)))
 	}
 	s.add(fmt.Sprint("layers ", []spec.Layer{spec.Namespaces, spec.Overlay, spec.Cgroup, spec.Landlock, spec.Seccomp}))
 	s.add(fmt.Sprint("denials ", []spec.DenialKind{spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath, spec.DeniedMore}))

@@ -35,7 +35,7 @@ type denial struct {
 func packStatus(s backend.Status) *exitStatus {
 	packed := &exitStatus{Exited: s.Exited, Code: s.Code, Signal: s.Signal, OutOfMemory: s.OutOfMemory, CPU: s.CPU, PeakMemory: s.PeakMemory}
 	for _, d := range s.Denials {
-		packed.Denials = append(packed.Denials, denial{d.Kind, d.Name, d.Count, d.Detail, d.Advice.Go(), d.Advice.Flag()})
+		packed.Denials = append(packed.Denials, packDenial(d))
 	}
 	return packed
 }
@@ -47,20 +47,30 @@ func (s *exitStatus) unpack(policy *spec.Spec) (backend.Status, error) {
 		return backend.Status{}, violation("an impossible exit status")
 	}
 	var denials spec.Denials
-	for _, d := range s.Denials {
-		switch d.Kind {
-		case spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath, spec.DeniedMore:
-		default:
-			return backend.Status{}, violation("a denial of kind %q", Printable(string(d.Kind)))
+	for _, packed := range s.Denials {
+		d, err := packed.unpack(policy)
+		if err != nil {
+			return backend.Status{}, err
 		}
-		denials.Add(spec.Denial{
-			Kind: d.Kind, Name: Printable(d.Name), Count: min(d.Count, 1<<20), Detail: Printable(d.Detail), Advice: d.advice(policy),
-		})
+		denials.Add(d)
 	}
 	return backend.Status{
 		Exited: s.Exited, Code: s.Code, Signal: s.Signal, OutOfMemory: s.OutOfMemory,
 		CPU: s.CPU, PeakMemory: s.PeakMemory, Denials: denials.List(),
 	}, nil
+}
+
+func packDenial(d spec.Denial) denial {
+	return denial{d.Kind, d.Name, d.Count, d.Detail, d.Advice.Go(), d.Advice.Flag()}
+}
+
+func (d denial) unpack(policy *spec.Spec) (spec.Denial, error) {
+	switch d.Kind {
+	case spec.DeniedSyscall, spec.DeniedLimit, spec.DeniedPath, spec.DeniedMore:
+	default:
+		return spec.Denial{}, violation("a denial of kind %q", Printable(string(d.Kind)))
+	}
+	return spec.Denial{Kind: d.Kind, Name: Printable(d.Name), Count: min(d.Count, 1<<20), Detail: Printable(d.Detail), Advice: d.advice(policy)}, nil
 }
 
 // advice works out a denial's advice on the host, and does not copy it from the

@@ -32,8 +32,8 @@ import (
 //
 // Version 4 adds the names for kinds of socket and for nesting to seccomp profiles.
 //
-// Version 5 adds open files, whole trees in one stream, opRewrite, opSearch, and the calls
-// from opLstat to opRename.
+// Version 5 adds open files, whole trees in one stream, and the calls from opLstat to
+// opDenials.
 const Version = 5
 
 // FirstVersion is the version in which a host greets a guest, since every guest
