@@ -21,27 +21,35 @@ import (
 const (
 	// batchSize is how many entries one child of the helper opens. Growing a table of more than
 	// 64 descriptors makes a process with threads wait for milliseconds.
-	batchSize = 40
+	batchSize = 32
 	// smallFile is the largest file that waits in memory for the rest of its batch.
 	smallFile = 128 << 10
 )
 
 // treeWriter has a child of the helper create entries in batches, and then fills the files
-// through the descriptors that it returns.
+// through the descriptors that it returns. It gathers one batch while the child creates another.
 type treeWriter struct {
-	s       *session
-	top     string
-	batch   []filetree.Entry // with their whole paths
-	waiting bytes.Buffer     // the content of the batch's small files
-	files   fileChecker
-	topDir  fs.FileInfo
+	s          *session
+	top        string
+	topDir     fs.FileInfo
+	next, sent *batch
+	reply      awaited // for sent; nil once that is finished
+	files      fileChecker
+}
+
+type batch struct {
+	entries []filetree.Entry // with their whole paths
+	data    bytes.Buffer     // the content of the small files
 }
 
 func (s *session) WriteTree(ctx context.Context, name string, tree filetree.Tree) error {
 	defer s.record()
-	w := &treeWriter{s: s, top: name, files: fileChecker{}}
+	w := &treeWriter{s: s, top: name, next: new(batch), sent: new(batch), files: fileChecker{}}
 	err := tree(func(e *filetree.Entry) error { return w.add(ctx, *e) })
-	return cmp.Or(err, w.flush(ctx))
+	if err == nil {
+		err = w.send(ctx)
+	}
+	return cmp.Or(err, w.finish(ctx))
 }
 
 func (w *treeWriter) add(ctx context.Context, e filetree.Entry) (err error) {
@@ -60,15 +68,18 @@ func (w *treeWriter) add(ctx context.Context, e filetree.Entry) (err error) {
 	}
 	large := e.Size > smallFile || e.Size == filetree.Unknown
 	if err == nil && e.Content != nil && !large {
-		e.Content, err = w.keep(e.Content)
+		e.Content, err = w.next.keep(e.Content)
 	}
 	if err != nil {
 		return err
 	}
-	if w.batch = append(w.batch, e); large || len(w.batch) == batchSize {
-		return w.flush(ctx)
+	if w.next.entries = append(w.next.entries, e); large || len(w.next.entries) == batchSize {
+		err = w.send(ctx)
 	}
-	return nil
+	if err == nil && large {
+		err = w.finish(ctx)
+	}
+	return err
 }
 
 func (w *treeWriter) begin(ctx context.Context, e *filetree.Entry) (err error) {
@@ -88,37 +99,49 @@ func (w *treeWriter) begin(ctx context.Context, e *filetree.Entry) (err error) {
 }
 
 // keep reads a small file, which its tree is about to close.
-func (w *treeWriter) keep(content filetree.Content) (filetree.Content, error) {
-	start := w.waiting.Len()
+func (b *batch) keep(content filetree.Content) (filetree.Content, error) {
+	start := b.data.Len()
 	length, err := content(func(offset int64, data *io.LimitedReader) error {
-		w.waiting.Write(make([]byte, start+int(offset)-w.waiting.Len()))
-		_, err := w.waiting.ReadFrom(data)
+		b.data.Write(make([]byte, start+int(offset)-b.data.Len()))
+		_, err := b.data.ReadFrom(data)
 		return err
 	})
-	end := w.waiting.Len()
+	end := b.data.Len()
 	return func(put func(int64, *io.LimitedReader) error) (int64, error) {
-		return length, put(0, &io.LimitedReader{R: bytes.NewReader(w.waiting.Bytes()[start:end]), N: int64(end - start)})
+		return length, put(0, &io.LimitedReader{R: bytes.NewReader(b.data.Bytes()[start:end]), N: int64(end - start)})
 	}, err
 }
 
-func (w *treeWriter) flush(ctx context.Context) error {
-	batch := w.batch
-	if len(batch) == 0 {
+// send starts on the next batch, once the one before has succeeded.
+func (w *treeWriter) send(ctx context.Context) (err error) {
+	if err := w.finish(ctx); err != nil || len(w.next.entries) == 0 {
+		return err
+	}
+	w.next, w.sent = w.sent, w.next
+	w.next.entries = w.next.entries[:0]
+	w.next.data.Reset()
+	w.reply, err = w.s.sendAsCommand(ctx, "copy", w.top, func(p *plan.Plan) { addCreate(p, w.sent.entries) })
+	return err
+}
+
+// finish fills the files of the batch that was sent.
+func (w *treeWriter) finish(ctx context.Context) error {
+	if w.reply == nil {
 		return nil
 	}
-	defer w.waiting.Reset()
-	w.batch = w.batch[:0]
-	reply, err := w.s.asCommand(ctx, "copy", w.top, func(p *plan.Plan) { addCreate(p, batch) })
+	entries := w.sent.entries
+	reply, err := w.reply()
+	w.reply = nil
 	if err != nil {
 		return err
 	}
 	// The files that were opened have lost their old content. So each gets the new, whatever
 	// becomes of the others.
 	for i, fd := range reply.FDs {
-		err = cmp.Or(err, w.fill(ctx, os.NewFile(uintptr(fd), batch[i].Path), &batch[i]))
+		err = cmp.Or(err, w.fill(ctx, os.NewFile(uintptr(fd), entries[i].Path), &entries[i]))
 	}
-	if done := len(reply.FDs); err == nil && done < len(batch) {
-		return &fs.PathError{Op: "copy", Path: batch[done].Path, Err: createError(reply.Output)}
+	if done := len(reply.FDs); err == nil && done < len(entries) {
+		return &fs.PathError{Op: "copy", Path: entries[done].Path, Err: createError(reply.Output)}
 	}
 	return err
 }
@@ -133,7 +156,7 @@ func everyErrno() (all [127]unix.Errno) {
 
 // addCreate adds the steps that create the entries, and return a descriptor for each. A plan
 // that fails returns none, so this one skips to its end at the first error instead.
-func addCreate(p *plan.Plan, batch []filetree.Entry) {
+func addCreate(p *plan.Plan, entries []filetree.Entry) {
 	const opened, parent, made = plan.A, plan.B, plan.C
 	errnos := everyErrno()
 	var vital []plan.Step
@@ -142,7 +165,7 @@ func addCreate(p *plan.Plan, batch []filetree.Entry) {
 		vital = append(vital, p.Open("open", out, plan.CWD, name, how))
 	}
 	p.Release(parent)
-	for _, e := range batch {
+	for _, e := range entries {
 		p.Release(made)
 		if e.Mode.IsRegular() {
 			open(opened, e.Path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NONBLOCK|unix.O_NOCTTY, e.Mode.Perm())

@@ -1,12 +1,14 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,17 +42,11 @@ type treeReader struct {
 	top   *os.File
 	visit filetree.Visit
 
-	pending []listed // a stack, which keeps the entries of a directory together
+	pending []opening // a stack, which keeps the entries of a directory together
 	count   int
 	masks   map[string]bool // by Path
 	links   filetree.Links
 	files   fileChecker
-}
-
-// listed is an entry that has not been opened yet.
-type listed struct {
-	path    string
-	symlink bool
 }
 
 func (s *session) ReadTree(ctx context.Context, name string, visit filetree.Visit) error {
@@ -70,11 +66,30 @@ func (s *session) ReadTree(ctx context.Context, name string, visit filetree.Visi
 	if err != nil {
 		return r.located(".", err)
 	}
-	err = r.entry(ctx, ".", fd)
-	for err == nil && len(r.pending) > 0 {
-		err = r.batch(ctx)
+	if err := r.entry(ctx, ".", fd); err != nil {
+		return err
 	}
-	return err
+	return r.walk(ctx)
+}
+
+// walk visits one batch while the child opens the next.
+func (r *treeReader) walk(ctx context.Context) error {
+	var ready []opening
+	var fds []int
+	for len(r.pending) > 0 || len(ready) > 0 {
+		rest := max(0, len(r.pending)-batchSize)
+		next := slices.Clone(r.pending[rest:])
+		r.pending = r.pending[:rest]
+		wait := r.s.sendBatch(ctx, "copy", func(p *plan.Plan) plan.Arg { return p.File(r.top) }, next)
+		errVisit := r.visitAll(ctx, ready, fds)
+		opened, err := wait()
+		if err := cmp.Or(errVisit, err); err != nil {
+			closeBatch(opened)
+			return err
+		}
+		ready, fds = next, opened
+	}
+	return nil
 }
 
 // masksBeneath returns the masked paths at or beneath top, relative to it.
@@ -105,33 +120,17 @@ func (r *treeReader) located(name string, err error) error {
 	return &fs.PathError{Op: "copy", Path: strconv.Quote(path.Join(r.name, name)), Err: err}
 }
 
-func (r *treeReader) batch(ctx context.Context) error {
-	rest := max(0, len(r.pending)-batchSize)
-	var batch [batchSize]listed
-	size := copy(batch[:], r.pending[rest:])
-	r.pending = r.pending[:rest]
-	openings := make([]opening, size)
-	for i, e := range batch[:size] {
-		openings[i] = opening{e.path, forReading}
-		if e.symlink {
-			openings[i].flags = unix.O_PATH | unix.O_NOFOLLOW
-		}
-	}
-	fds, err := r.s.openBatch(ctx, "copy", func(p *plan.Plan) plan.Arg { return p.File(r.top) }, openings)
-	if err != nil {
-		return err
-	}
-	defer func() { closeBatch(fds) }()
-	for _, e := range batch[:size] {
-		result := fds[0]
-		fds = fds[1:]
+// visitAll takes the results of openBatch, and closes them.
+func (r *treeReader) visitAll(ctx context.Context, batch []opening, fds []int) (err error) {
+	for i, o := range batch {
 		switch {
-		case result >= 0:
-			err = r.entry(ctx, e.path, result)
-		case unix.Errno(-result) != unix.ENOENT && !r.masks[e.path]: // Landlock hides a path by refusing it
-			err = r.located(e.path, unix.Errno(-result))
+		case fds[i] >= 0:
+			err = r.entry(ctx, o.name, fds[i])
+		case unix.Errno(-fds[i]) != unix.ENOENT && !r.masks[o.name]: // Landlock hides a path by refusing it
+			err = r.located(o.name, unix.Errno(-fds[i]))
 		}
 		if err != nil {
+			closeBatch(fds[i+1:])
 			return err
 		}
 	}
@@ -182,13 +181,18 @@ func (r *treeReader) list(ctx context.Context, name string, dir *os.File) error 
 			return filetree.ErrTooMany
 		}
 		for _, entry := range entries {
-			e := listed{path.Join(name, entry.Name()), entry.Type() == fs.ModeSymlink}
-			if err := filetree.CheckPath(e.path); err != nil {
+			o := opening{path.Join(name, entry.Name()), forReading}
+			if err := filetree.CheckPath(o.name); err != nil {
 				return err
 			}
-			if e.symlink || entry.IsDir() || entry.Type().IsRegular() {
-				r.pending = append(r.pending, e)
+			switch entry.Type() {
+			case fs.ModeSymlink:
+				o.flags = unix.O_PATH | unix.O_NOFOLLOW
+			case fs.ModeDir, 0:
+			default:
+				continue
 			}
+			r.pending = append(r.pending, o)
 		}
 	}
 	return ctx.Err()

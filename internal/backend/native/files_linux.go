@@ -3,6 +3,7 @@ package native
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -33,8 +34,20 @@ func (s *session) Home(context.Context) (string, error) {
 // asCommand runs the steps that build adds in a child of the helper. The child has a
 // command's user and inherits Landlock, so the kernel judges it as it would a command.
 func (s *session) asCommand(ctx context.Context, op, name string, build func(*plan.Plan)) (client.Reply, error) {
+	wait, err := s.sendAsCommand(ctx, op, name, build)
+	if err != nil {
+		return client.Reply{}, err
+	}
+	return wait()
+}
+
+// awaited waits for a plan's reply. It has to be called, since that may have descriptors.
+type awaited func() (client.Reply, error)
+
+// sendAsCommand is asCommand for a caller that has other work to do meanwhile.
+func (s *session) sendAsCommand(ctx context.Context, op, name string, build func(*plan.Plan)) (awaited, error) {
 	if name == "" || strings.IndexByte(name, 0) >= 0 {
-		return client.Reply{}, &fs.PathError{Op: op, Path: name, Err: unix.EINVAL}
+		return nil, &fs.PathError{Op: op, Path: name, Err: unix.EINVAL}
 	}
 	p := new(plan.Plan)
 	s.e.user.Become(p)
@@ -44,11 +57,17 @@ func (s *session) asCommand(ctx context.Context, op, name string, build func(*pl
 		s.enterDir(p, "")
 	}
 	build(p)
-	reply, err := s.helper.Do(ctx, wire.RunInChild, p)
-	if step, ok := errors.AsType[*client.StepError](err); ok {
-		err = &fs.PathError{Op: op, Path: name, Err: step.Errno}
+	request, err := s.helper.Send(ctx, wire.RunInChild, p)
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	return func() (client.Reply, error) {
+		reply, err := request.Wait(ctx)
+		if step, ok := errors.AsType[*client.StepError](err); ok {
+			err = &fs.PathError{Op: op, Path: name, Err: step.Errno}
+		}
+		return reply, err
+	}, nil
 }
 
 // open opens a file inside. It does not block on a FIFO, and follows no symlink
@@ -187,10 +206,18 @@ func (s *session) Stat(ctx context.Context, name string) (backend.FileInfo, erro
 }
 
 func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo, error) {
-	dir, _, err := s.open(ctx, "readdir", name, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	reply, err := s.asCommand(ctx, "readdir", name, func(p *plan.Plan) {
+		p.Open("open", plan.A, plan.CWD, name, unix.OpenHow{Flags: unix.O_RDONLY | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+		// The caller may be able to search a directory that the command can only list.
+		p.Open("search", plan.B, plan.A.Arg(), ".", unix.OpenHow{Flags: unix.O_PATH}).Tolerate(unix.EACCES)
+		p.Store(p.Output(4), plan.B.Arg())
+		p.Return(plan.A)
+	})
 	if err != nil {
 		return nil, err
 	}
+	searchable := int32(binary.NativeEndian.Uint32(reply.Output)) >= 0
+	dir := os.NewFile(uintptr(reply.FDs[0]), name)
 	defer dir.Close()
 	var infos []backend.FileInfo
 	for ctx.Err() == nil {
@@ -202,7 +229,10 @@ func (s *session) ReadDir(ctx context.Context, name string) ([]backend.FileInfo,
 			return nil, err
 		}
 		for _, entry := range entries {
-			info, err := describeAt(dir, entry)
+			info := backend.FileInfo{Name: entry.Name(), Mode: entry.Type()}
+			if searchable {
+				info, err = describeAt(dir, entry)
+			}
 			if err != nil {
 				return nil, &fs.PathError{Op: "readdir", Path: name, Err: err}
 			}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"github.com/sandbox/sandbox"
@@ -31,21 +32,28 @@ func benchCopy() error {
 		{"3,000 files of 4 KiB", f.writeFiles(3000, 4<<10)},
 		{"one file of 128 MiB", f.writeFiles(1, 128<<20)},
 	} {
-		if err := f.raceCopies(tree.name, tree.dir); err != nil {
-			return err
-		}
-		if err := f.raceCopies(tree.name+", overlay", tree.dir, rootfs.CopyOnWrite()); err != nil {
+		if err := errors.Join(f.raceCopies(tree.name, tree.dir, false), f.raceCopies(tree.name+", overlay", tree.dir, true)); err != nil {
 			return err
 		}
 	}
 	return f.err
 }
 
-// raceCopies copies src into a workspace and out again. cp runs inside, where it sees src and
-// the destination too, so that both work between the same two file systems.
-func (f *fixtures) raceCopies(name, src string, opts ...rootfs.WorkspaceOption) error {
-	ctx, out := context.Background(), f.dir()
-	s := f.session(sandbox.WithWorkspace(f.dir(), opts...), sandbox.WithReadOnly(src), sandbox.WithReadWrite(out), sandbox.WithStateDir(f.disk()))
+// raceCopies copies src into a workspace and out again. cp works between the same two file
+// systems, so it runs on the host unless one of them is an overlay.
+func (f *fixtures) raceCopies(name, src string, overlay bool) error {
+	ctx, workspace, out := context.Background(), f.dir(), f.dir()
+	var opts []rootfs.WorkspaceOption
+	if overlay {
+		opts = append(opts, rootfs.CopyOnWrite())
+	}
+	s := f.session(sandbox.WithWorkspace(workspace, opts...), sandbox.WithReadOnly(src), sandbox.WithReadWrite(out), sandbox.WithStateDir(f.disk()))
+	cp := func(name, from, to string) contender {
+		if overlay {
+			return running(name, s, sandbox.Command("cp", "-a", from, to))
+		}
+		return contender{name, func() error { return exec.Command("cp", "-a", from, to).Run() }}
+	}
 	if f.err != nil {
 		return f.err
 	}
@@ -53,14 +61,14 @@ func (f *fixtures) raceCopies(name, src string, opts ...rootfs.WorkspaceOption) 
 		return err
 	}
 	contenders := []contender{
-		running("cp -a in", s, sandbox.Command("cp", "-a", src, "copy")),
+		cp("cp -a in", src, s.Workdir()+"/copy"),
 		{"CopyIn", func() error { return s.CopyIn(ctx, src, "copy") }},
-		running("cp -a out", s, sandbox.Command("cp", "-a", "tree", out+"/copy")),
+		cp("cp -a out", s.Workdir()+"/tree", out+"/copy"),
 		{"CopyOut", func() error { return s.CopyOut(ctx, "tree", out+"/copy") }},
 	}
 	clearIn, clearOut := running("", s, sandbox.Command("rm", "-rf", "copy")).run, func() error { return os.RemoveAll(out + "/copy") }
 	fmt.Println(name)
-	t, err := racePrepared(min(*rounds, 7), map[string]func() error{
+	t, err := racePrepared(min(*rounds, 5), map[string]func() error{
 		"cp -a in": clearIn, "CopyIn": clearIn, "cp -a out": clearOut, "CopyOut": clearOut,
 	}, contenders...)
 	if err != nil {
