@@ -34,6 +34,9 @@ func TestOtherBackends(t *testing.T) {
 		testenv.Slow(t)
 		conformance.Run(t, conformance.Backend{NoHistory: true, Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb) }})
 	})
+	t.Run("guest protocol 1", func(t *testing.T) {
+		conformance.RunFileCalls(t, conformance.Backend{EarlierFileCalls: true, Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb).first = true }})
+	})
 }
 
 func unconfinedBackend() conformance.Backend {
@@ -56,6 +59,7 @@ func newUnconfined(t *testing.T) *sandbox.Sandbox {
 type overProtocol struct {
 	backend.Engine
 	refusals atomic.Int32 // how many of the next connections find no free descriptor
+	first    bool         // the host speaks protocol 1, as it does until it has greeted a guest
 }
 
 func newOverProtocol(t *testing.T) (*sandbox.Sandbox, *overProtocol) {
@@ -89,8 +93,10 @@ func (e *overProtocol) Open(ctx context.Context, r backend.Request) (backend.Ses
 		go server.ServeConn(guest)
 		return host, nil
 	}, testbox.Patience, func(err error) error { return err })
-	if err := client.Hello(ctx); err != nil {
-		return nil, errors.Join(err, inner.Close())
+	if !e.first {
+		if err := client.Hello(ctx); err != nil {
+			return nil, errors.Join(err, inner.Close())
+		}
 	}
 	user := strconv.Itoa(cmp.Or(os.Geteuid(), 1000))
 	err = client.Open(ctx, &proto.Setup{Spec: spec.Spec{User: user}}, func(io.Writer) error { return nil })

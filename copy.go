@@ -33,10 +33,10 @@ func (s *Session) CopyIn(ctx context.Context, src, dst string) error {
 // links and symlinks. It leaves out set-id bits, FIFOs, sockets and devices. A masked file
 // comes out as a command sees it, but never replaces a file.
 //
-// Nothing is written outside dst. A symlink at dst, or in the place of a directory beneath
-// it, is an error. Files and other symlinks that are there already are replaced, each only
-// once its copy is whole. After an error, the files that were copied until then stay.
-// src may have 5,000,000 paths, nested 512 deep.
+// Nothing is written outside dst. A symlink in the place of a directory is an error, and so
+// is one at dst itself, unless dst ends in a slash. Files and other symlinks that are there
+// already are replaced, each only once its copy is whole. After an error, the files that were
+// copied until then stay. src may have 5,000,000 paths, nested 512 deep.
 //
 // Commands chose the symlinks' targets, which can be any path on the host. So read the copy
 // through [os.OpenRoot].

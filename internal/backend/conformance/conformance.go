@@ -39,6 +39,9 @@ type Backend struct {
 	// NoDirectoryRename means that renaming one of the host's directories under
 	// copy-on-write fails with EXDEV, so that mv copies it.
 	NoDirectoryRename bool
+	// EarlierFileCalls means a guest of a protocol before 5. Remove, Rename and reading a
+	// symlink then fail with ErrConflict.
+	EarlierFileCalls bool
 	// NoLongScript means that a script which is too long for an argument fails with E2BIG.
 	NoLongScript bool
 	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
@@ -99,9 +102,6 @@ func Run(t *testing.T, b Backend) {
 	t.Run("commits", f.commits)
 	t.Run("events", f.events)
 	t.Run("denial events", f.denialEvents)
-	t.Run("FS", f.fileSystem)
-	t.Run("masks are not copied out", f.masksOut)
-	t.Run("edits and searches", f.editsAndSearches)
 
 	f.session = testbox.Open(t, f.sandbox)
 	t.Run("exit codes", f.exitCodes)
@@ -122,15 +122,34 @@ func Run(t *testing.T, b Backend) {
 	t.Run("signal channel", f.signalChannel)
 	t.Run("interactive", f.interactive)
 	t.Run("terminal", f.terminal)
-	t.Run("files", f.files)
-	t.Run("open files", f.openFiles)
-	t.Run("entries", f.entries)
-	t.Run("copy in", f.copyIn)
-	t.Run("copy out", f.copyOut)
-	t.Run("copy in and out", f.roundTrip)
+	f.fileCalls(t)
 	t.Run("concurrent", f.concurrent)
 	t.Run("home", f.home)
 	t.Run("too long", f.tooLong)
+}
+
+// RunFileCalls runs only the cases of the file calls.
+func RunFileCalls(t *testing.T, b Backend) {
+	f := &fixture{Backend: b, sandbox: b.New(t, sandbox.WithWorkspace(testbox.MakeTree(t, nil)))}
+	f.session = testbox.Open(t, f.sandbox)
+	f.fileCalls(t)
+}
+
+func (f *fixture) fileCalls(t *testing.T) {
+	t.Run("files", f.files)
+	t.Run("copy in", f.copyIn)
+	t.Run("FS", f.fileSystem)
+	if f.EarlierFileCalls {
+		t.Run("earlier file calls", f.earlierFileCalls)
+		return
+	}
+	t.Run("open files", f.openFiles)
+	t.Run("entries", f.entries)
+	t.Run("entries of the host", f.hostsEntries)
+	t.Run("copy out", f.copyOut)
+	t.Run("copy in and out", f.roundTrip)
+	t.Run("masks are not copied out", f.masksOut)
+	t.Run("edits and searches", f.editsAndSearches)
 }
 
 func (f *fixture) freshSandbox(t *testing.T) {

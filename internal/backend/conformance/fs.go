@@ -7,12 +7,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/fstest"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/bridge"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
@@ -36,7 +38,9 @@ func (f *fixture) fileSystem(t *testing.T) {
 	testbox.Output(t, s, `echo new >d/made`)
 	fsys := s.FS(t.Context())
 	must(t, fstest.TestFS(fsys, "a", "d/e f", "d/made", "d/none", "~/x", "empty", "link"))
-	if target, err := fs.ReadLink(fsys, "link"); target != "d/e f" {
+	if target, err := fs.ReadLink(fsys, "link"); f.EarlierFileCalls {
+		wantConflict(t, "ReadLink", err)
+	} else if target != "d/e f" {
 		t.Errorf("the link leads to %q, %v", target, err)
 	}
 	if info, err := fs.Lstat(fsys, "link"); err != nil || info.Mode().Type() != fs.ModeSymlink {
@@ -49,8 +53,9 @@ func (f *fixture) fileSystem(t *testing.T) {
 			t.Errorf("open %s: %#v, want %v", name, err, want)
 		}
 	}
-	_, err := fs.ReadLink(fsys, "a")
-	wantError(t, "readlink of a file", err, syscall.EINVAL)
+	if _, err := fs.ReadLink(fsys, "a"); !f.EarlierFileCalls {
+		wantError(t, "readlink of a file", err, syscall.EINVAL)
+	}
 }
 
 func (f *fixture) openFiles(t *testing.T) {
@@ -103,6 +108,13 @@ func (f *fixture) entries(t *testing.T) {
 	testbox.Output(t, s, `cd ~/e && mkdir ~/kept && echo kept >~/kept/f && echo 1 >one && echo 2 >two && ln -s ~/kept deep/link && ln -s ~/kept link`)
 	wantError(t, "mkdir over a file", s.MkdirAll(ctx, "~/e/one", 0o755), syscall.ENOTDIR)
 
+	must(t, bridge.Of(s).FileCall(ctx, "chmod", "~/e/one", func(ctx context.Context, name string) error {
+		return bridge.Of(s).Backend.Chmod(ctx, name, fs.ModeSetuid|0o750)
+	}))
+	if info, err := s.Stat(ctx, "~/e/one"); err != nil || info.Mode() != 0o750 {
+		t.Errorf("after chmod: %v, %v", info, err)
+	}
+
 	must(t, s.Rename(ctx, "~/e/one", "~/e/two"), s.Rename(ctx, "~/e/deep", "~/e/vacant"))
 	testbox.WantOutput(t, s, "1", `cd ~/e && test ! -e one -a ! -e deep -a -d vacant/er && cat two`)
 	wantError(t, "rename nothing", s.Rename(ctx, "~/e/one", "~/e/x"), fs.ErrNotExist)
@@ -116,6 +128,49 @@ func (f *fixture) entries(t *testing.T) {
 	}
 	must(t, s.RemoveAll(ctx, "~/e"), s.RemoveAll(ctx, "~/e"))
 	testbox.WantOutput(t, s, "kept", `test ! -e ~/e && cat ~/kept/f`)
+}
+
+// hostsEntries changes what a private workspace has from the host, and applies that.
+func (f *fixture) hostsEntries(t *testing.T) {
+	for name, option := range f.workspaceKinds() {
+		t.Run(name, func(t *testing.T) {
+			dir := testbox.MakeTree(t, map[string]string{"old/sub/f": "moved", "gone/f": "x"})
+			s, ctx := testbox.Open(t, f.New(t, sandbox.WithWorkspace(dir, option))), t.Context()
+			w, err := s.Create(ctx, "made", 0o644)
+			must(t, err)
+			_, err = io.WriteString(w, "streamed")
+			must(t, err, w.Close(), s.Rename(ctx, "old", "new"), s.RemoveAll(ctx, "gone"))
+			wantFile(t, dir+"/old/sub/f", "moved")
+			changes, err := s.Changes(ctx)
+			must(t, err)
+			defer changes.Close()
+			must(t, changes.Apply(ctx))
+			wantFile(t, dir+"/new/sub/f", "moved")
+			wantFile(t, dir+"/made", "streamed")
+			if left, err := os.ReadDir(dir); len(left) != 2 {
+				t.Errorf("the host has %v, %v", left, err)
+			}
+		})
+	}
+}
+
+func (f *fixture) earlierFileCalls(t *testing.T) {
+	s, ctx, dst := f.session, t.Context(), t.TempDir()
+	content := strings.Repeat("0123456789", 30_000)
+	w, err := s.Create(ctx, "~/e/d/f", 0o644)
+	must(t, err)
+	_, err = io.WriteString(w, content)
+	must(t, err, w.Close(), s.MkdirAll(ctx, "~/e/vacant", 0o755))
+	_, err = s.Create(ctx, "~/e", 0o644)
+	wantError(t, "create a directory", err, syscall.EISDIR)
+
+	must(t, s.CopyOut(ctx, "~/e", dst), os.Truncate(dst+"/d/f", 1<<20), s.CopyIn(ctx, dst, "~/again"), s.CopyOut(ctx, "~/again/d/f", dst+"/f"))
+	wantFile(t, dst+"/f", content+strings.Repeat("\x00", 1<<20-len(content)))
+
+	testbox.Output(t, s, `ln -s d/f ~/e/link`)
+	wantConflict(t, "CopyOut of a symlink", s.CopyOut(ctx, "~/e", dst))
+	wantConflict(t, "Remove", s.Remove(ctx, "~/e/link"))
+	wantConflict(t, "Rename", s.Rename(ctx, "~/e/link", "~/e/other"))
 }
 
 func openAcrossHistory(t *testing.T, sb *sandbox.Sandbox, dir string) {

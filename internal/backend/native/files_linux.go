@@ -144,7 +144,11 @@ func (s *session) WriteFile(ctx context.Context, name string, r io.Reader, perm 
 		_ = w.Close()
 		return err
 	}
-	return w.Close()
+	// No Sync can have come in between, and a command is free to remove the file.
+	if err := w.Close(); !errors.Is(err, backend.ErrUnlinked) {
+		return err
+	}
+	return nil
 }
 
 func (s *session) Rewrite(ctx context.Context, name string, data []byte) error {

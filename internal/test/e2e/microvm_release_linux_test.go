@@ -19,7 +19,9 @@ import (
 func TestMicroVMReleasedGuest(t *testing.T) {
 	vm := sandbox.WithMicroVM(vmtest.Released(t))
 	t.Run("conformance", func(t *testing.T) {
-		conformance.Run(t, conformance.Backend{Options: options{vm}, VirtualMachine: true, NoHistory: true, NoDirectoryRename: true, NoLongScript: true})
+		conformance.Run(t, conformance.Backend{
+			Options: options{vm}, VirtualMachine: true, NoHistory: true, NoDirectoryRename: true, NoLongScript: true, EarlierFileCalls: true,
+		})
 	})
 	t.Run("workspace", func(t *testing.T) { checkVMWorkspace(t, vm) })
 	t.Run("first ring", func(t *testing.T) { checkFirstRing(t, vm) })

@@ -110,11 +110,28 @@ func StartReady(ctx context.Context, t *testing.T, s *sandbox.Session, cmd sandb
 }
 
 // FileCalls returns one call of each of a session's file methods, by name. CopyIn
-// copies src, ReadDir lists the working directory, and the others use a file named f.
+// copies src, and CopyOut writes beside it. Both that and ReadDir read the working
+// directory, and the others use a file named f.
 func FileCalls(s *sandbox.Session, src string) map[string]func(context.Context) error {
 	return map[string]func(context.Context) error{
 		"WriteFile": func(ctx context.Context) error { return s.WriteFile(ctx, "f", []byte("new"), 0o644) },
 		"CopyIn":    func(ctx context.Context) error { return s.CopyIn(ctx, src, "copy") },
+		"CopyOut":   func(ctx context.Context) error { return s.CopyOut(ctx, ".", src+"-out") },
+		"Create": func(ctx context.Context) error {
+			w, err := s.Create(ctx, "f", 0o644)
+			if err != nil {
+				return err
+			}
+			_, _ = w.Write([]byte("new")) // Close reports an error
+			return w.Close()
+		},
+		"Open": func(ctx context.Context) error {
+			f, err := s.Open(ctx, "f")
+			if err != nil {
+				return err
+			}
+			return f.Close()
+		},
 		"ReadFile": func(ctx context.Context) error {
 			_, err := s.ReadFile(ctx, "f")
 			return err
