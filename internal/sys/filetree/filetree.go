@@ -7,6 +7,7 @@ package filetree
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -85,7 +86,7 @@ func (e *Entry) SetContent(f *os.File, info fs.FileInfo) error {
 		return nil
 	}
 	first := make([]byte, 1)
-	if _, err := f.Read(first); err == io.EOF { //nolint:errorlint // Read never wraps it
+	if _, err := f.Read(first); errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
 		return err

@@ -112,7 +112,7 @@ func (w *writer) entry(e *Entry) error {
 
 // begin makes dst itself, and its parents.
 func (w *writer) begin(e *Entry) (err error) {
-	parent, name := filepath.Split(strings.TrimRight(w.dst, "/"+string(filepath.Separator)))
+	parent, name := filepath.Split(strings.TrimRight(filepath.ToSlash(w.dst), "/"))
 	parent += "."
 	if info, err := os.Lstat(w.dst); err == nil && info.Mode().Type() == fs.ModeSymlink {
 		return errSymlink
