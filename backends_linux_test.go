@@ -35,7 +35,7 @@ func TestOtherBackends(t *testing.T) {
 		conformance.Run(t, conformance.Backend{NoHistory: true, Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb) }})
 	})
 	t.Run("guest protocol 1", func(t *testing.T) {
-		conformance.RunFileCalls(t, conformance.Backend{EarlierFileCalls: true, Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb).first = true }})
+		conformance.RunFileCalls(t, conformance.Backend{EarlierGuest: true, Swap: func(sb *sandbox.Sandbox) { putProtocolIn(sb).first = true }})
 	})
 }
 

@@ -39,9 +39,9 @@ type Backend struct {
 	// NoDirectoryRename means that renaming one of the host's directories under
 	// copy-on-write fails with EXDEV, so that mv copies it.
 	NoDirectoryRename bool
-	// EarlierFileCalls means a guest of a protocol before 5. Remove, Rename and reading a
-	// symlink then fail with ErrConflict.
-	EarlierFileCalls bool
+	// EarlierGuest means a guest of a protocol before 5. Remove, Rename and reading a
+	// symlink then fail with ErrConflict, and a denial is reported only with its command's end.
+	EarlierGuest bool
 	// NoLongScript means that a script which is too long for an argument fails with E2BIG.
 	NoLongScript bool
 	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
@@ -139,7 +139,7 @@ func (f *fixture) fileCalls(t *testing.T) {
 	t.Run("files", f.files)
 	t.Run("copy in", f.copyIn)
 	t.Run("FS", f.fileSystem)
-	if f.EarlierFileCalls {
+	if f.EarlierGuest {
 		t.Run("earlier file calls", f.earlierFileCalls)
 		return
 	}

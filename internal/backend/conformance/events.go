@@ -49,6 +49,10 @@ func (f *fixture) denialEvents(t *testing.T) {
 	var seen testbox.Events
 	s := testbox.Open(t, f.New(t, sandbox.WithObserver(seen.Add), sandbox.WithSeccomp(seccomp.Default().Deny("symlink", "symlinkat"))))
 	testbox.Output(t, s, `mkfifo ~/go; ! ln -s a ~/b`)
+	if f.EarlierGuest {
+		seen.Await(t, "the denial", func(e sandbox.Event) bool { return e.Kind == sandbox.EventDenial })
+		return
+	}
 	testbox.Output(t, s, `(cat ~/go; ln -s a ~/b; sleep 300) >/dev/null 2>&1 &`)
 	testbox.Output(t, s, `: >~/go`)
 	seen.Await(t, "the background process", func(e sandbox.Event) bool {

@@ -38,7 +38,7 @@ func (f *fixture) fileSystem(t *testing.T) {
 	testbox.Output(t, s, `echo new >d/made`)
 	fsys := s.FS(t.Context())
 	must(t, fstest.TestFS(fsys, "a", "d/e f", "d/made", "d/none", "~/x", "empty", "link"))
-	if target, err := fs.ReadLink(fsys, "link"); f.EarlierFileCalls {
+	if target, err := fs.ReadLink(fsys, "link"); f.EarlierGuest {
 		wantConflict(t, "ReadLink", err)
 	} else if target != "d/e f" {
 		t.Errorf("the link leads to %q, %v", target, err)
@@ -53,7 +53,7 @@ func (f *fixture) fileSystem(t *testing.T) {
 			t.Errorf("open %s: %#v, want %v", name, err, want)
 		}
 	}
-	if _, err := fs.ReadLink(fsys, "a"); !f.EarlierFileCalls {
+	if _, err := fs.ReadLink(fsys, "a"); !f.EarlierGuest {
 		wantError(t, "readlink of a file", err, syscall.EINVAL)
 	}
 }

@@ -20,7 +20,7 @@ func TestMicroVMReleasedGuest(t *testing.T) {
 	vm := sandbox.WithMicroVM(vmtest.Released(t))
 	t.Run("conformance", func(t *testing.T) {
 		conformance.Run(t, conformance.Backend{
-			Options: options{vm}, VirtualMachine: true, NoHistory: true, NoDirectoryRename: true, NoLongScript: true, EarlierFileCalls: true,
+			Options: options{vm}, VirtualMachine: true, NoHistory: true, NoDirectoryRename: true, NoLongScript: true, EarlierGuest: true,
 		})
 	})
 	t.Run("workspace", func(t *testing.T) { checkVMWorkspace(t, vm) })
