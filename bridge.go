@@ -1,6 +1,11 @@
 package sandbox
 
-import "github.com/sandbox/sandbox/internal/bridge"
+import (
+	"context"
+
+	"github.com/sandbox/sandbox/internal/bridge"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+)
 
 func init() {
 	bridge.Of = func(h bridge.Handle) *bridge.Session {
@@ -10,6 +15,7 @@ func init() {
 			Backend: s.backend, Config: c.forBackend(), Timeout: c.timeout,
 			Call: s.call, FileCall: s.fileCall, OnClose: s.atClose.add,
 			Virtual: s.sandbox.report.Layer(MicroVM).Enforced, Epoch: s.epoch.Load,
+			Restore: func(ctx context.Context, to *checkpoint.Checkpoint) error { return s.restore(ctx, &Checkpoint{to}) },
 		}
 	}
 }

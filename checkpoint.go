@@ -59,7 +59,8 @@ func (sb *Sandbox) request(once bool) backend.Request {
 }
 
 // Checkpoint records the session's files as they are now. Its cost follows what has
-// changed since the last one. Running processes are paused for that time, and carry on.
+// changed since the last one, and it takes no disk space if nothing has. Running
+// processes are paused for that time, and carry on.
 //
 // The error matches [ErrConflict] if commands write to the workspace directly and there
 // is no image, since Restore could then undo nothing of their work.
@@ -82,13 +83,17 @@ func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
 //
 // In a microVM the checkpoint's own processes then run again.
 func (s *Session) Restore(ctx context.Context, cp *Checkpoint) error {
+	err := s.restore(ctx, cp)
+	if err == nil {
+		s.epoch.Add(1)
+	}
+	return err
+}
+
+func (s *Session) restore(ctx context.Context, cp *Checkpoint) error {
 	start := time.Now()
 	err := cp.use(func(to *checkpoint.Checkpoint) error {
-		err := s.call(ctx, func(ctx context.Context) error { return s.backend.Restore(ctx, to) })
-		if err == nil {
-			s.epoch.Add(1)
-		}
-		return err
+		return s.call(ctx, func(ctx context.Context) error { return s.backend.Restore(ctx, to) })
 	})
 	s.trail.called(ctx, EventRestore, start, err)
 	return err

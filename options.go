@@ -63,10 +63,10 @@ func WithOutputLimit(bytes int) Option {
 
 // WithDiskLimit limits the bytes that a sandbox writes to its private directories,
 // an image's root and a copy-on-write workspace. Writes that go straight to the host
-// do not count. Empty files count too, and a sandbox that is over the limit can
-// still delete files. Where the host cannot enforce an exact limit, [Sandbox.Report]
-// says how far a command can overshoot. By default only the in-memory directories,
-// such as /tmp, are limited.
+// do not count. Empty files count too, and so do a session's files from before a
+// checkpoint. A sandbox that is over the limit can still delete files. Where the host
+// cannot enforce an exact limit, [Sandbox.Report] says how far a command can overshoot.
+// By default only the in-memory directories, such as /tmp, are limited.
 func WithDiskLimit(bytes int64) Option {
 	return namedOption(spec.WithDiskLimit, func(c *config) error {
 		if bytes < 1<<20 {

@@ -79,8 +79,9 @@ func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
 //
 // The files are in dir, beneath "workspace" and "root". Each holds only what was
 // written, with a character device for each deletion, except that a copied
-// workspace is whole. dir lies in the state directory, and is the caller's to remove. What was written before the last checkpoint
-// lies beneath "checkpointed", and each later checkpoint copies it there again. A session
+// workspace is whole. dir lies in the state directory, and is the caller's to remove.
+// Until Close, or the next [New] after a crash, what was written before the last checkpoint may lie
+// beneath "checkpointed" instead. Each checkpoint copies there what is new. A session
 // from [Sandbox.OpenAt] needs no keeping, and dir is then its own directory.
 //
 // A microVM's files cannot be reached once it has stopped. There Keep copies the

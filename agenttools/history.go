@@ -138,10 +138,11 @@ func (s *Set) begin(ctx context.Context, label string) (call *step, notes []stri
 	h := &s.history
 	call = &step{label: fmt.Sprintf("%.120s", label), running: true}
 	notes = s.sync(ctx)
-	if h.never != nil || ctx.Err() != nil {
+	if h.never != nil {
 		return call, notes
 	}
-	err := s.advance(ctx, true)
+	// A mark that was cut short would leave the other running calls without theirs.
+	err := s.advance(context.WithoutCancel(ctx), true)
 	switch {
 	case errors.Is(err, sandbox.ErrConflict), errors.Is(err, sandbox.ErrUnsupported):
 		h.never = err

@@ -48,7 +48,7 @@ func (s *Set) Undo(ctx context.Context) (Reply, error) {
 	defer from.release()
 	defer back.release()
 	theirs := s.readHostsEdits(ctx, back, from)
-	if err := s.inner.Call(ctx, func(ctx context.Context) error { return s.inner.Backend.Restore(ctx, back.state) }); err != nil {
+	if err := s.inner.Restore(ctx, back.state); err != nil {
 		return Reply{}, fmt.Errorf("could not undo %s: %w", target.label, shortError{err})
 	}
 	reply := Reply{Text: "took back " + target.label + "\n", Notes: s.keepHostsEdits(ctx, theirs)}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/agenttools"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -119,6 +121,8 @@ func TestUndoTakesBackTheEditBeforeATestRun(t *testing.T) {
 }
 
 func TestWhatIsAStep(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
 	eachHistory(t, func(p project) {
 		p.write("a.txt", "a1\n")
 		for command, file := range map[string]string{
@@ -167,6 +171,8 @@ func TestUndoKeepsThePersonsEdits(t *testing.T) {
 }
 
 func TestUndoAfterTheCallersOwnCalls(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
 	eachHistory(t, func(p project) {
 		ctx := p.t.Context()
 		p.write("a.txt", "a1\n")
@@ -193,6 +199,8 @@ func TestUndoAfterTheCallersOwnCalls(t *testing.T) {
 }
 
 func TestUndoBesideAJob(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
 	eachHistory(t, func(p project) {
 		job := p.with(agenttools.ShellArgs{Command: "while :; do echo x >>server.log; sleep 0.01; done", Background: true}).Job
 		testbox.Eventually(p.t, "the job's first line", func() bool {
@@ -210,6 +218,8 @@ func TestUndoBesideAJob(t *testing.T) {
 }
 
 func TestUndoAmongParallelCalls(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
 	eachHistory(t, func(p project) {
 		ctx := p.t.Context()
 		var calls sync.WaitGroup
@@ -234,6 +244,8 @@ func TestUndoAmongParallelCalls(t *testing.T) {
 }
 
 func TestUndoDepth(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
 	p := newProject(t, rootfs.CopyOnWrite())
 	for i := range 22 {
 		p.write("a.txt", fmt.Sprintln(i))
@@ -249,6 +261,23 @@ func TestUndoDepth(t *testing.T) {
 		p.run(fmt.Sprintf("echo %d >/tmp/x", i))
 	}
 	p.undo("write_file b.txt", "and 20 more")
+}
+
+func TestUndoWithoutAWorkspace(t *testing.T) {
+	restores := make(chan sandbox.Event, 1)
+	p := project{terminal: newTerminal(t, testbox.New(t, sandbox.WithObserver(func(e sandbox.Event) {
+		if e.Kind == sandbox.EventRestore {
+			restores <- e
+		}
+	})))}
+	p.run("X=1")
+	p.write("notes", "x")
+	p.run("X=2; cd /tmp")
+	p.undo("write_file notes", "~/notes", "variables went back")
+	p.want("echo $X; ls", "1\n")
+	if e := <-restores; e.Session != p.Session().ID() {
+		t.Errorf("got %+v", e)
+	}
 }
 
 func TestStep(t *testing.T) {
@@ -273,6 +302,8 @@ func TestNoUndoInADirectWorkspace(t *testing.T) {
 }
 
 func TestUndoSaysWhenACheckpointHasFailed(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
 	p := newProject(t, rootfs.CopyOnWrite())
 	p.write("a.txt", "a1\n")
 	// Beside a process a checkpoint has to copy, which it cannot at this depth.
@@ -334,4 +365,39 @@ func TestDiffPages(t *testing.T) {
 			t.Errorf("got %.100v", err)
 		}
 	}
+}
+
+// Each undo has to bring back the files from before its call, whichever way the checkpoints
+// between were taken and merged.
+func TestUndoOfRandomCommands(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	const listing = `find . ~/own -type f -exec cksum {} + | sort; find . ~/own -printf '%p %y %m %l\n' | sort`
+	commands := []string{
+		"echo $N >$A", "echo $N >>$A", "mkdir -p $A/$B", "rm -rf $A", "rm -rf $A; mkdir $A", "mv $A $B", "chmod 7$((N % 8))0 $A", "ln -s $N $A",
+		"head -c 300000 /dev/urandom >$A", "cp -a $A $B", "echo $N >~/own/$A", "rm -rf ~/own/$A", "sleep 1000 >/dev/null 2>&1 &",
+	}
+	test := func(p project) {
+		random := rand.New(rand.NewPCG(uint64(len(p.t.Name())), 1))
+		name := func() string { return []string{"a.txt", "src", "src/c.txt", "src/d", "e", "e/src"}[random.IntN(6)] }
+		testbox.Output(p.t, p.Session(), "mkdir ~/own")
+		states := []string{testbox.Output(p.t, p.Session(), listing)}
+		var done []string
+		for n := range 40 {
+			if len(states) > 15 || len(states) > 1 && random.IntN(4) == 0 {
+				states, done = states[:len(states)-1], append(done, p.undo("shell"))
+				if got := testbox.Output(p.t, p.Session(), listing); got != states[len(states)-1] {
+					p.t.Fatalf("after\n%s\ngot  %s\nwant %s", strings.Join(done, "\n"), got, states[len(states)-1])
+				}
+				continue
+			}
+			done = append(done, fmt.Sprintf("N=%d A=%s B=%s; %s", n, name(), name(), commands[random.IntN(len(commands))]))
+			p.run(done[len(done)-1])
+			if now := testbox.Output(p.t, p.Session(), listing); now != states[len(states)-1] {
+				states = append(states, now)
+			}
+		}
+	}
+	t.Run("overlay", func(t *testing.T) { test(newProject(t, rootfs.CopyOnWrite())) })
+	t.Run("copy", func(t *testing.T) { test(newProject(t, rootfs.Copy())) })
 }

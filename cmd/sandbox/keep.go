@@ -248,7 +248,8 @@ func (d *delivery) keepFiles(ctx context.Context, part string, cause error) erro
 		defer stop()
 		dir, _, err = d.session.Keep(ctx)
 	}
-	if dir == "" || !hasEntries(filepath.Join(dir, part)) {
+	// Closing the session unites the two.
+	if dir == "" || !hasEntries(filepath.Join(dir, part)) && !hasEntries(filepath.Join(dir, state.Checkpointed, part)) {
 		return errors.Join(cause, err)
 	}
 	dir, d.release = filepath.Join(dir, part), func() {}

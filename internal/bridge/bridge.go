@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 )
 
 // Handle is a *sandbox.Session.
@@ -25,6 +26,8 @@ type Session struct {
 	Virtual bool
 	// Epoch grows when the caller restores a checkpoint, or applies the session's changes.
 	Epoch func() uint64
+	// Restore is the session's, except that it leaves Epoch as it is.
+	Restore func(context.Context, *checkpoint.Checkpoint) error
 
 	// Call runs do with a context that also ends when the session closes.
 	Call func(ctx context.Context, do func(context.Context) error) error

@@ -1,9 +1,9 @@
 package native
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -11,7 +11,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -166,19 +169,26 @@ func (s *session) paused(ctx context.Context, do func(inUse func() []string) err
 
 // usesIPC reports whether the sandbox has System V objects, which would be lost with it.
 func (s *session) usesIPC(ctx context.Context) bool {
-	return slices.ContainsFunc([]string{"shm", "sem", "msg"}, func(kind string) bool {
-		var table bytes.Buffer
-		_ = s.ReadFile(ctx, "/proc/sysvipc/"+kind, &table, 4096) // a kernel without them has no such file
-		return bytes.Count(table.Bytes(), []byte("\n")) > 1      // the first line is a heading
-	})
+	// These commands fill a struct of ints, one of which counts the objects. See shmctl(2),
+	// msgctl(2) and semctl(2).
+	const shmInfo, msgInfo, semInfo, size = 14, 12, 19, 64
+	exist := func(call uintptr, field int, args ...plan.Arg) bool {
+		p := new(plan.Plan)
+		p.Call("count System V objects", call, append(args, p.Output(size))...)
+		reply, err := s.helper.Run(ctx, p) // which fails on a kernel that has none
+		return err == nil && binary.NativeEndian.Uint32(reply.Output[4*field:]) > 0
+	}
+	none := plan.Int(0)
+	return exist(unix.SYS_SHMCTL, 0, none, plan.Int(shmInfo)) || exist(unix.SYS_MSGCTL, 0, none, plan.Int(msgInfo)) ||
+		exist(unix.SYS_SEMCTL, 7, none, none, plan.Int(semInfo))
 }
 
 func (h *series) Checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error) {
-	return h.checkpoint(ctx, func(s *session) bool { return s.idle(ctx) })
+	return h.checkpoint(ctx, false, func(s *session) bool { return s.idle(ctx) })
 }
 
 func (h *series) Mark(ctx context.Context) (*checkpoint.Checkpoint, error) {
-	return h.checkpoint(ctx, func(s *session) bool {
+	return h.checkpoint(ctx, true, func(s *session) bool {
 		return !s.hasProcesses(ctx) && s.files.WorthFreezing(ctx, s.openPath) && s.idle(ctx) && !s.usesIPC(ctx)
 	})
 }
@@ -192,10 +202,17 @@ func (h *series) Compare(ctx context.Context, from, to *checkpoint.Checkpoint) (
 }
 
 // checkpoint reuses the last checkpoint's layers if nothing was written. Otherwise it freezes
-// the upper directories if mayFreeze agrees, or else copies what has changed in them.
-func (h *series) checkpoint(ctx context.Context, mayFreeze func(*session) bool) (c *checkpoint.Checkpoint, err error) {
+// the upper directories if mayFreeze agrees, or else copies what has changed in them. often says
+// that many more will follow.
+func (h *series) checkpoint(ctx context.Context, often bool, mayFreeze func(*session) bool) (c *checkpoint.Checkpoint, err error) {
 	err = h.alone(ctx, func(s *session) error {
+		if often {
+			s.files.BoundPrivate(ctx, s.openPath)
+		}
 		err := s.paused(ctx, func(func() []string) (err error) {
+			if often && s.files.SlowToCheck() && s.files.Freezes() && mayFreeze(s) {
+				return nil
+			}
 			var written bool
 			if c, written, err = s.files.Reuse(ctx, s.openPath); c != nil || err != nil {
 				return err

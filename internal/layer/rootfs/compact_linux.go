@@ -23,11 +23,14 @@ const (
 
 // compact returns fewer layers that show the same files, each with a hold for the caller. It
 // returns nil if there is no need, or if it fails, in which case the next call tries again.
-func (w *Work) compact(ctx context.Context, parts []*checkpoint.Part) []*checkpoint.Part {
-	if len(parts) <= deepEnough {
-		return nil
+// parts lie over those of below.
+func (w *Work) compact(ctx context.Context, below, parts []*checkpoint.Part) []*checkpoint.Part {
+	var start, end int
+	if w.wasteful(ctx, below, parts) {
+		end = len(parts)
+	} else if len(parts) > deepEnough {
+		start, end = w.smallRun(ctx, parts)
 	}
-	start, end := w.smallRun(ctx, parts)
 	if end == 0 {
 		return nil
 	}

@@ -197,7 +197,7 @@ func (f *Files) sourcesNow() ([]workcopy.Source, error) {
 	if f.root.config.Spec.Disabled {
 		return nil, nil
 	}
-	seen, err := f.Policy.Look()
+	seen, err := f.viewNow()
 	if err != nil {
 		return nil, err
 	}

@@ -87,12 +87,12 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 	if f.State == "" || c.Spec.Disabled {
 		return
 	}
-	watch := func(limit int64, denial spec.Denial, dirs []string, covers func(string) bool) {
+	watch := func(limit int64, denial spec.Denial, dirs []string, covers func(string) bool, overlays ...string) {
 		if limit == 0 {
 			return
 		}
 		f.Disk = append(f.Disk, diskWatch{denial: denial, Watch: disklimit.Start(disklimit.Sandbox{
-			Limit: limit, State: f.State, Dirs: dirs, Meter: f.meter(), Covers: covers,
+			Limit: limit, State: f.State, Dirs: dirs, Meter: f.meter(), Covers: covers, Frozen: f.frozenSize(overlays...),
 			Tree: f.Processes(helper), Running: running,
 			Reaped: func(ctx context.Context) (int64, error) { return reapedWrites(ctx, helper) },
 			Deny:   func() { deny(denial) },
@@ -105,11 +105,32 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 		return
 	}
 	if dirs := slices.AppendSeq(f.copyDirs(), maps.Values(f.tree.Uppers)); len(dirs) > 0 {
-		watch(limit+f.copySize, diskDenial(limit), dirs, f.inOverlay())
+		watch(limit+f.copySize, diskDenial(limit), dirs, f.inOverlay(), state.RootUpper, state.WorkspaceUpper, state.GitUpper)
 	}
 	// The private directories keep the limit that they had in memory.
 	if f.tree.Private {
-		watch(f.tree.TempSize, f.scratchDenial(), []string{f.liveDir() + "/" + state.PrivateUpper}, f.inPrivate)
+		size, denial := f.tree.TempSize, f.scratchDenial()
+		if size == 0 {
+			size, denial = f.privateBound, diskDenial(f.privateBound)
+		}
+		watch(size, denial, []string{f.liveDir() + "/" + state.PrivateUpper}, f.inPrivate, state.PrivateUpper)
+	}
+}
+
+// BoundPrivate keeps the default limit of the directories in memory once they have moved to disk,
+// unless commands can fill that disk anyway.
+func (f *Files) BoundPrivate(ctx context.Context, open Opener) {
+	if f.privateBound != 0 || f.layered || !f.Freezes() || f.View.Workspace != nil || f.root.config.Image != nil {
+		return
+	}
+	tmp, err := f.openMount(ctx, open, "/tmp")
+	if err != nil {
+		return
+	}
+	defer tmp.Close()
+	var scratch unix.Statfs_t
+	if unix.Fstatfs(int(tmp.Fd()), &scratch) == nil && scratch.Type == unix.TMPFS_MAGIC {
+		f.privateBound = int64(scratch.Blocks) * int64(scratch.Bsize) //nolint:unconvert // its type depends on the architecture
 	}
 }
 

@@ -38,7 +38,8 @@ type Files struct {
 	Disk        Watches
 	scratchFull atomic.Bool // at the last CheckScratch
 
-	masks     string // what masksOf made of View
+	masks     string     // what masksOf made of View
+	latest    lookResult // see viewNow
 	snapshots snapshots
 	git       *changes.GitOverlay // see gitOverlay
 

@@ -58,7 +58,14 @@ func (f *Files) Freeze(ctx context.Context, open Opener) (Switch, error) {
 			return nil, errors.Join(err, f.remove(filepath.Join(f.State, state.PrivateUpper)))
 		}
 	}
-	finish, err := f.beginFreeze()
+	var finish Switch
+	err := f.keepFrozen(ctx, f.parts(checkpoint.Layers), f.State)
+	if err == nil {
+		finish, err = f.beginFreeze()
+	}
+	if err != nil {
+		f.keptFrozen = false // it may have the upper directories' files too
+	}
 	if err != nil && !f.layered {
 		err = errors.Join(err, f.remove(filepath.Join(f.State, state.PrivateUpper)))
 	}
@@ -177,7 +184,7 @@ func (w *Work) takeLayers(ctx context.Context, frozen []*checkpoint.Part, newest
 		}
 		err = errors.Join(err, w.removeMountState(newest.Dir), checkpoint.Release(newest))
 	}
-	if merged := w.compact(ctx, frozen); merged != nil {
+	if merged := w.compact(ctx, nil, frozen); merged != nil {
 		// If the manifest cannot be written, the layers stay as they are.
 		if w.commit(merged, w.live) == nil {
 			err = errors.Join(err, w.head.Set(checkpoint.Layers, merged, nil))
@@ -185,7 +192,7 @@ func (w *Work) takeLayers(ctx context.Context, frozen []*checkpoint.Part, newest
 		}
 		err = errors.Join(err, checkpoint.Release(merged...))
 	}
-	return errors.Join(err, w.keepFrozen(ctx))
+	return err
 }
 
 // removeMountState removes the entries of dir that served one sandbox's mounts.
@@ -250,7 +257,7 @@ func (w *Work) Restore(ctx context.Context, to *checkpoint.Checkpoint, discard f
 		if w.store.Lasting() {
 			w.live = part
 		} else {
-			err = w.moveUppers(part)
+			err = errors.Join(w.keepFrozen(ctx, head.Parts(checkpoint.Layers)), w.moveUppers(part))
 		}
 		w.layered = true
 		w.become(head, base)

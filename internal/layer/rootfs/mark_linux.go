@@ -43,6 +43,12 @@ func (f *Files) Reuse(ctx context.Context, open Opener) (c *checkpoint.Checkpoin
 // each checkpoint, than to freeze.
 const light = 256 << 10
 
+// SlowToCheck reports whether the home is in memory although it has the toolchains' files, which
+// Reuse has to read each time. A limit on its size is more exact in memory, and so is worth that.
+func (f *Files) SlowToCheck() bool {
+	return !f.layered && f.Syncs() && f.Policy.Spec.Toolchains && !f.LimitsScratch()
+}
+
 // WorthFreezing reports whether commands have written too much for a Snapshot, and could not
 // tell a new sandbox from this one by its files. No process may be running.
 func (f *Files) WorthFreezing(ctx context.Context, open Opener) bool {
@@ -61,7 +67,7 @@ func (f *Files) WorthFreezing(ctx context.Context, open Opener) bool {
 			tops[fdPath(dir)] = nil
 		}
 	}
-	heavy, m := false, f.root.config.IDs
+	heavy, m := f.SlowToCheck(), f.root.config.IDs
 	for dir := range tops {
 		heavy = heavy || !layers.Smaller(ctx, dir, m, light)
 	}

@@ -130,7 +130,7 @@ func (f *Files) Keep(ctx context.Context) (dir string, release func(), err error
 	held := f.keeper.Held()
 	dir, release, err = f.keeper.Keep(f.State)
 	if err == nil && !held {
-		err = f.keepFrozen(ctx)
+		err = f.keepFrozen(ctx, f.parts(checkpoint.Layers))
 	}
 	return dir, release, err
 }

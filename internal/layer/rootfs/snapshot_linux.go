@@ -84,7 +84,7 @@ func (f *Files) Snapshot(ctx context.Context, open Opener) (*checkpoint.Checkpoi
 		}
 		return f.Snapshot(ctx, open)
 	}
-	if merged := f.compact(ctx, next.parts); merged != nil {
+	if merged := f.compact(ctx, frozen, next.parts); merged != nil {
 		_ = checkpoint.Release(next.parts...) // what is left goes with the store
 		next.parts = merged
 	}

@@ -63,8 +63,9 @@ type Host struct {
 	// Close lets Applies go on.
 	Close func()
 
-	now  time.Time
-	view *view.View
+	now    time.Time
+	view   *view.View
+	hidden []string
 }
 
 // LookAgain starts a Sync. It waits for any Apply to the workspace, and keeps others from starting.
@@ -78,12 +79,38 @@ func (f *Files) LookAgain(ctx context.Context) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{Close: unlock, now: time.Now()}
-	if h.view, err = f.Policy.Look(); err != nil {
+	if h.view, err = f.viewNow(); err != nil {
 		unlock()
 		return nil, err
 	}
-	h.Remount = f.HasShields() || f.shielded.Load() || masksOf(h.view) != f.masks
+	h.hidden = f.latest.hidden
+	h.Remount = f.HasShields() || f.shielded.Load() || f.latest.masks != f.masks
 	return h, nil
+}
+
+// lookResult is a view of the host, with what is worked out from it.
+type lookResult struct {
+	view   *view.View
+	trail  *view.Trail
+	masks  string
+	hidden []string // as in changes.Source
+}
+
+// viewNow returns what a new sandbox would see, and sets f.latest. It builds the view again only
+// if a file that went into it has changed.
+func (f *Files) viewNow() (*view.View, error) {
+	if f.latest.trail.Holds() {
+		return f.latest.view, nil
+	}
+	seen, trail, err := f.Policy.LookWithTrail()
+	if err != nil {
+		return nil, err
+	}
+	f.latest = lookResult{view: seen, trail: trail}
+	if f.Syncs() {
+		f.latest.masks, f.latest.hidden = masksOf(seen), f.Policy.HiddenInWorkspace(seen)
+	}
+	return seen, nil
 }
 
 // Sync makes the workspace show the host's changes. The caller has paused the sandbox's
@@ -91,7 +118,7 @@ func (f *Files) LookAgain(ctx context.Context) (*Host, error) {
 func (f *Files) Sync(ctx context.Context, h *Host, open Opener, inUse []string) error {
 	return f.recordThen(ctx, func() error {
 		f.mu.Lock()
-		f.hidden = slices.Concat(f.hidden, f.Policy.HiddenInWorkspace(h.view))
+		f.hidden = slices.Concat(f.hidden, h.hidden)
 		slices.Sort(f.hidden)
 		f.hidden = slices.Compact(f.hidden)
 		f.mu.Unlock()

@@ -1,24 +1,18 @@
 package rootfs
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/baseline"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
-	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/workcopy"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -41,6 +35,8 @@ type Work struct {
 	keeper state.Keeper
 	// keeping is held while the frozen layers are copied for the keeper.
 	keeping sync.Mutex
+	// keptFrozen says that the keeper's copy shows what the frozen layers do.
+	keptFrozen bool
 
 	// tempAlias is a short path to the temporary directory of a sandbox without mounts, or empty.
 	tempAlias string
@@ -55,6 +51,8 @@ type Work struct {
 	live *checkpoint.Part
 	// layered says that the home and the temporary directories have moved from memory to disk.
 	layered bool
+	// privateBound is their limit on disk if the policy has none, or zero. See BoundPrivate.
+	privateBound int64
 	// reopened says that a crash may have left paths of a linked git directory without records.
 	reopened bool
 
@@ -165,29 +163,6 @@ func (w *Work) written(name string) changes.Source {
 		source.Upper = "" // nothing was written, and no sandbox has started since
 	}
 	return source
-}
-
-// keepFrozen copies the frozen layers into the state directory, if that is being kept.
-// Their own directories may belong to another session, and go with their last user.
-func (w *Work) keepFrozen(ctx context.Context) error {
-	w.keeping.Lock()
-	defer w.keeping.Unlock()
-	frozen, dir := topFirst(w.parts(checkpoint.Layers)), filepath.Join(w.State, state.Checkpointed)
-	if !w.keeper.Held() {
-		return nil
-	}
-	err := w.remove(dir)
-	if err == nil && len(frozen) > 0 {
-		work := []string{state.WorkspaceUpper, state.RootUpper, state.GitUpper}
-		copier := layers.Copier{Map: w.root.config.IDs, Skip: func(name string, _ *unix.Stat_t) bool {
-			return !strings.Contains(name, "/") && !slices.Contains(work, name)
-		}}
-		err = cmp.Or(os.Mkdir(dir, 0o700), copier.Merge(ctx, dir, frozen...))
-	}
-	if err != nil {
-		return fmt.Errorf("keep what was written before the last checkpoint: %w", err)
-	}
-	return nil
 }
 
 func (w *Work) remove(paths ...string) (err error) {

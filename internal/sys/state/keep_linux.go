@@ -91,6 +91,7 @@ func removeUnlessKept(dir string, m ids.Map, link string) error {
 	if link == "" {
 		return Remove(dir, m)
 	}
+	unite(dir, m)
 	hasWork, err := trim(dir, m)
 	if !hasWork && err == nil {
 		return errors.Join(os.Remove(link), Remove(dir, m))

@@ -120,7 +120,7 @@ func TestCheckpointsLeaveRunOut(t *testing.T) {
 	testenv.Slow(t)
 	sb := newSandbox(t)
 	s := openSession(t, sb)
-	const whichSandbox = `sleep 0.02; stat -c %z /run/lock`
+	const whichSandbox = `echo x >>/tmp/written; sleep 0.02; stat -c %z /run/lock`
 	first := output(t, s, whichSandbox)
 	unused, err := s.Checkpoint(t.Context())
 	it.Must(t, errors.Join(err, unused.Close()))

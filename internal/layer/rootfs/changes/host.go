@@ -52,6 +52,7 @@ type sink func(ctx context.Context, mode uint32, r io.Reader, size int64) (versi
 
 // snapshot is a file's version and status at the time it was read.
 type snapshot struct {
+	written int64 // as in entry, for a path of a written layer
 	version
 	stat         status      // taken after the content was read
 	info         fs.FileInfo // set instead by a plainTree

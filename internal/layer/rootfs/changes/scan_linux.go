@@ -15,18 +15,6 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/owner"
 )
 
-// AwaitFileClock waits until any further change to a file gets a timestamp later than
-// since. The kernel takes timestamps from CLOCK_REALTIME_COARSE, which lags the real
-// time by up to one tick.
-func AwaitFileClock(since time.Time) {
-	for deadline := time.Now().Add(50 * time.Millisecond); time.Now().Before(deadline); time.Sleep(200 * time.Microsecond) {
-		var now unix.Timespec
-		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > since.UnixNano() {
-			return
-		}
-	}
-}
-
 // collector builds a Set by comparing new versions with the lower layer.
 type collector struct {
 	*Set
@@ -179,7 +167,7 @@ func (s *scanner) one(ctx context.Context, name string, inUpper, replaced, appli
 	if inUpper && err == nil {
 		now, err = s.upper.look(ctx, name, s.content.add)
 	}
-	stamp := time.Unix(now.stat.Ctim.Unix())
+	stamp := time.Unix(0, now.written)
 	switch {
 	case err != nil:
 	case !now.exists() && !replaced && !applied:

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/layers"
 	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/owner"
@@ -273,7 +274,11 @@ func (t *tree) lookAtFile(ctx context.Context, dir int, name string, into sink, 
 		return err
 	}
 	s.copiedUp = owner.CopiedUp(f)
-	return unix.Fstat(int(f.Fd()), &s.stat)
+	err = unix.Fstat(int(f.Fd()), &s.stat)
+	if t.findWriters {
+		s.written = layers.Written(int(f.Fd()), &s.stat)
+	}
+	return err
 }
 
 func (t *tree) create(name, content string) error {

@@ -61,7 +61,16 @@ func (w *written) look(ctx context.Context, name string, into sink) (snapshot, e
 	} else if err != nil {
 		return snapshot{}, err
 	}
-	return dir.look(ctx, path.Base(name), into)
+	s, err := dir.look(ctx, path.Base(name), into)
+	if s.written == 0 && s.exists() {
+		s.written = layers.Written(-1, &s.stat)
+	}
+	if err == nil && s.isDir() {
+		if d, err := w.stack.Dir(name); err == nil && d.Opaque {
+			s.written = d.Written(&s.stat)
+		}
+	}
+	return s, err
 }
 
 func (w *written) readFile(name string, limit int64) []byte {

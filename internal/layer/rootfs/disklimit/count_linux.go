@@ -59,6 +59,9 @@ func (w *Watch) walk(ctx context.Context, c *count, paused bool) {
 	meter := w.sandbox.Meter
 	meter.Unlock = meter.Unlock && paused
 	c.Bytes = c.files.deleted()
+	if w.sandbox.Frozen != nil {
+		c.Bytes += w.sandbox.Frozen(ctx)
+	}
 	for _, dir := range w.sandbox.Dirs {
 		usage, err := meter.Measure(ctx, dir)
 		c.Bytes += usage.Bytes

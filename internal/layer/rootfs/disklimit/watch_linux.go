@@ -36,6 +36,8 @@ type Sandbox struct {
 	State string   // a directory on the file system that holds Dirs
 	Dirs  []string // on the host
 	Meter state.Meter
+	// Frozen, if not nil, returns the bytes that the sandbox shows from layers beneath Dirs.
+	Frozen func(context.Context) int64
 	// Covers reports whether a path, as a command sees it, leads into Dirs.
 	Covers func(path string) bool
 
@@ -98,6 +100,12 @@ func newWatch(s Sandbox) *Watch {
 	w := &Watch{sandbox: s, ceiling: s.Limit, volume: volume{dir: s.State}, started: make(chan struct{}, 1), surveyEnd: time.Now()}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.volume.read()
+	if s.Frozen != nil {
+		w.used.Bytes = s.Frozen(w.ctx)
+	}
+	if w.used.Bytes > s.Limit {
+		w.ceiling = w.used.Bytes + grace
+	}
 	return w
 }
 

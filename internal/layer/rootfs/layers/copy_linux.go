@@ -194,6 +194,7 @@ func (r *copying) finish(t *target, source int, st *unix.Stat_t, opaque bool) er
 		if err := unix.Fsetxattr(t.fd, owner.OpaqueAttr, []byte("y"), 0); err != nil {
 			return fmt.Errorf("mark it opaque: %w", err)
 		}
+		carryWritten(t.fd, source, st)
 	}
 	return cmp.Or(r.copyXattrs(t.fd, source), r.describe(t.parent, path.Base(t.path), st))
 }
@@ -250,7 +251,7 @@ func (r *copying) copyEntry(ctx context.Context, t *target, from int, name strin
 	case unix.S_IFIFO, unix.S_IFSOCK:
 		err = unix.Mknodat(t.fd, name, kind|0o600, 0)
 	default: // commands can make no other device
-		return r.whiteout(t, name)
+		return r.copyWhiteout(t, name, st)
 	}
 	if err != nil {
 		return err
@@ -272,6 +273,7 @@ func (r *copying) copyFile(ctx context.Context, to, from int, name string) error
 	if err = unix.IoctlFileClone(fd, int(src.Fd())); err != nil {
 		_, err = owner.CopySparse(ctx, dst, 0, src, st.Size)
 	}
+	carryWritten(fd, int(src.Fd()), &st)
 	return cmp.Or(err, r.copyXattrs(fd, int(src.Fd())), dst.Close())
 }
 

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -84,6 +85,63 @@ func Smaller(ctx context.Context, layer string, m ids.Map, limit int64) bool {
 		}
 		return nil
 	}) == nil
+}
+
+// Hidden returns the disk space of the entries that a layer hides in those beneath it, which are
+// given top first. Each entry takes its blocks and entryCost. What cannot be read is left out.
+func Hidden(ctx context.Context, m ids.Map, entryCost int64, layer string, beneath []string) int64 {
+	agent := owner.New(m)
+	defer agent.Close()
+	above, err := Open(agent, layer)
+	if err != nil {
+		return 0
+	}
+	defer above.Close()
+	below, err := Open(agent, beneath...)
+	if err != nil {
+		return 0
+	}
+	defer below.Close()
+	return hidden(ctx, entryCost, above.dirs[0], below.dirs[0], 0)
+}
+
+// hidden counts all of below if above is nil.
+func hidden(ctx context.Context, entryCost int64, above, below *Dir, depth int) (bytes int64) {
+	if depth > owner.MaxDepth {
+		return 0
+	}
+	names, _ := cmp.Or(above, below).Names()
+	for _, name := range names {
+		_, st, err := below.shown(name)
+		if err != nil || st.Mode == 0 || ctx.Err() != nil {
+			continue
+		}
+		if isDir(&st) {
+			bytes += hiddenDir(ctx, entryCost, entryCost+st.Blocks*512, above, below, name, depth)
+		} else {
+			bytes += entryCost + st.Blocks*512/max(1, int64(st.Nlink))
+		}
+	}
+	return bytes
+}
+
+// hiddenDir is hidden for a subdirectory of below, whose own cost is given.
+func hiddenDir(ctx context.Context, entryCost, own int64, above, below *Dir, name string, depth int) int64 {
+	below, err := below.enter(name)
+	if err != nil {
+		return 0
+	}
+	defer below.close()
+	if above != nil {
+		if above, err = above.enter(name); err != nil {
+			return 0
+		}
+		defer above.close()
+		if !above.Opaque {
+			return hidden(ctx, entryCost, above, below, depth+1)
+		}
+	}
+	return own + hidden(ctx, entryCost, nil, below, depth+1)
 }
 
 // HasHardLinks reports whether a layer has a regular file with several names.

@@ -94,6 +94,7 @@ type Policy struct {
 	homes      []string // the caller's
 	toolchains *toolchain.Found
 	envFiles   *envFileCache
+	trail      *Trail // nil, except during LookWithTrail
 }
 
 // New prepares a view. Call AddFiles, if at all, before anything else.

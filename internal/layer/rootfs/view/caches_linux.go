@@ -24,7 +24,7 @@ func (b *builder) addCaches() {
 		if c.Variable != "" {
 			b.toolEnv = append(b.toolEnv, c.Variable+"="+c.Dir)
 		}
-		f, _ := resolve(c.Dir)
+		f, _ := b.resolve(c.Dir)
 		b.toolLinks[c.Usual] = f.path
 		if c.Name == toolchain.PnpmStore {
 			b.pnpmStore = c.Dir
@@ -72,7 +72,7 @@ func (b *builder) addOwnCaches(v *View) {
 	v.Withdrawn = map[string]string{}
 	for _, c := range b.cold {
 		if c.Exists {
-			f, _ := resolve(c.Dir)
+			f, _ := b.resolve(c.Dir)
 			v.Withdrawn[c.Usual] = f.path
 		}
 		if c.Pinned && b.addPinnedCache(c, provide(c.Usual)) {
@@ -92,7 +92,7 @@ func (b *builder) addOwnCaches(v *View) {
 	if own == nil || b.Caches.HomeLasts {
 		return
 	}
-	f, _ := resolve(b.OwnCaches)
+	f, _ := b.resolve(b.OwnCaches)
 	n := f.node(Bind)
 	n.Path, n.Writable, n.Optional, n.Public = at, true, true, true
 	b.nodes[at] = n
@@ -162,13 +162,13 @@ func (b *builder) openOwnCaches() *os.Root {
 
 // addPinnedCache makes a cache that the host lacks so far at the path where the host will have it.
 func (b *builder) addPinnedCache(c toolchain.Cache, lasts bool) bool {
-	f, _ := resolve(c.Dir)
+	f, _ := b.resolve(c.Dir)
 	if above := b.nodes.Cover(f.path); !b.Mounts || c.Dir == "" || above != nil && above.Kind != Private {
 		return false
 	}
 	n := &Node{Kind: Private, Mode: fs.ModeDir | 0o755, Cache: c.Name}
 	if lasts {
-		if own, err := resolve(b.OwnCaches + "/" + c.Usual); err == nil && len(own.links) == 0 {
+		if own, err := b.resolve(b.OwnCaches + "/" + c.Usual); err == nil && len(own.links) == 0 {
 			n = own.node(Bind)
 			n.Public = true
 		}

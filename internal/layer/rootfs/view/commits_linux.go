@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"os"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -48,14 +47,14 @@ func (b *builder) allowCommits(v *View) error {
 	if b.copies() || w.Kind == Overlay && pathname.Within(repository.Common, w.Path) {
 		return nil
 	}
-	f, err := resolve(repository.Common)
+	f, err := b.resolve(repository.Common)
 	if err != nil {
 		return err
 	}
 	n := f.node(Overlay)
 	n.Writable, b.nodes[n.Path], repository.Overlaid = true, n, true
 	// What git wrote for a submodule would be lost when the command ends.
-	if info, err := os.Lstat(n.Path + "/modules"); err == nil && w.Kind != Overlay && !b.masked(n.Path+"/modules") {
+	if info, err := b.lstat(n.Path + "/modules"); err == nil && w.Kind != Overlay && !b.masked(n.Path+"/modules") {
 		b.nodes[n.Path+"/modules"] = &Node{Path: n.Path + "/modules", Kind: Guard, Mode: info.Mode(), Implied: true}
 	}
 	return nil
@@ -65,12 +64,12 @@ func (b *builder) allowCommits(v *View) error {
 // rootfs.Commits cannot work there.
 func (b *builder) findCommittable() (*Repository, error) {
 	w := b.workspace
-	gitDir, common, err := commits.Locate(w.Path)
+	gitDir, common, err := b.locateGit(w.Path)
 	r := &Repository{GitDir: gitDir, Common: common, Path: common}
 	conflict := func(format string, args ...any) error {
 		return spec.Conflict(spec.WorkspaceCommits.String() + " " + fmt.Sprintf(format, args...))
 	}
-	if info, errStat := os.Stat(common); cmp.Or(err, errStat) != nil || !info.IsDir() {
+	if f, errStat := b.resolve(common); cmp.Or(err, errStat) != nil || !f.info.IsDir() {
 		return r, conflict("needs a git repository at the top of the workspace, %s", w.Path)
 	}
 	rest, inside := pathname.Cut(common, w.Path)

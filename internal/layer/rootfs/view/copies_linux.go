@@ -44,7 +44,7 @@ func (b *builder) checkCopies() error {
 	}
 	var writable []string
 	for _, g := range b.Spec.Landlock.Paths {
-		if f, err := resolve(g.Path); err == nil && g.Access == spec.ReadWrite {
+		if f, err := b.resolve(g.Path); err == nil && g.Access == spec.ReadWrite {
 			writable = append(writable, f.path)
 		}
 	}

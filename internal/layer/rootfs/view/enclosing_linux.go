@@ -4,14 +4,13 @@ import (
 	"path"
 	"slices"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // repositoryAbove returns the top of the working tree that dir is a subdirectory of, or "".
-func repositoryAbove(dir string) string {
+func (p *Policy) repositoryAbove(dir string) string {
 	for top := dir; top != "/"; top = path.Dir(top) {
-		if !exists(top + "/.git") {
+		if !p.exists(top + "/.git") {
 			continue
 		}
 		if top == dir {
@@ -28,7 +27,7 @@ func (b *builder) visibleRepositoryAbove() string {
 	if b.workspace == nil || len(b.granted) < 2 {
 		return ""
 	}
-	if top := repositoryAbove(b.workspace.Path); top != "" && b.visible(top+"/.git") {
+	if top := b.repositoryAbove(b.workspace.Path); top != "" && b.visible(top+"/.git") {
 		return top
 	}
 	return ""
@@ -57,12 +56,12 @@ func (p *Policy) Enclosing(v *View) *Enclosing {
 	if w == nil || w.FromImage || p.Spec.Disabled || p.Spec.Guest {
 		return nil
 	}
-	top := repositoryAbove(w.Source)
+	top := p.repositoryAbove(w.Source)
 	if top == "" || slices.ContainsFunc(p.homes, func(home string) bool { return pathname.Within(home, top) }) {
 		return nil
 	}
-	_, common, err := commits.Locate(top)
-	if err != nil || !exists(common+"/HEAD") || v.hidden.Cover(common) != nil {
+	_, common, err := p.locateGit(top)
+	if err != nil || !p.exists(common+"/HEAD") || v.hidden.Cover(common) != nil {
 		return nil
 	}
 	e := &Enclosing{Top: top}

@@ -2,7 +2,6 @@ package view
 
 import (
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -60,7 +59,7 @@ func (r *gitProtector) protect(p string) (found, error) {
 // protectRepository protects the repository in dir and, to the given depth, its
 // submodules. It reports whether dir has a .git.
 func (r *gitProtector) protectRepository(dir string, depth int) bool {
-	info, err := os.Lstat(dir + "/.git")
+	info, err := r.lstat(dir + "/.git")
 	if err != nil {
 		r.noteLocked(err)
 		return false
@@ -187,7 +186,7 @@ func (r *gitProtector) spend() bool {
 
 // names lists up to n entries of a directory whose path contains no symlink.
 func (b *builder) names(dir string, n int) []string {
-	f, err := openExact(dir, unix.O_DIRECTORY)
+	f, err := b.openExact(dir, unix.O_DIRECTORY)
 	if err != nil {
 		b.noteLocked(err)
 		return nil
@@ -215,10 +214,10 @@ func (r *gitProtector) grantGitDir(gitDir found, common string) bool {
 			}
 		}
 	}
-	if f, err := resolve(back); err != nil || f.path != r.grant.Path || r.planted(f.links) != nil {
+	if f, err := r.resolve(back); err != nil || f.path != r.grant.Path || r.planted(f.links) != nil {
 		return false
 	}
-	f, err := resolve(common)
+	f, err := r.resolve(common)
 	if err != nil {
 		return false
 	}

@@ -13,10 +13,10 @@ func (b *builder) overlayLFS() {
 	left := maxLFSStores
 	for _, dir := range b.gitDirs {
 		store := dir + "/lfs"
-		if n := b.nodes.Cover(store); left == 0 || n == nil || n.Writable || n.Path == store || !exists(store) {
+		if n := b.nodes.Cover(store); left == 0 || n == nil || n.Writable || n.Path == store || !b.exists(store) {
 			continue
 		}
-		f, err := resolve(store)
+		f, err := b.resolve(store)
 		if err != nil || len(f.links) > 0 || !f.info.IsDir() || !b.commandsCanRead(f) {
 			continue
 		}

@@ -104,7 +104,7 @@ func (b *builder) checkHideable(asked, p string) error {
 		return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, n.Path))
 	}
 	for _, g := range b.Spec.Landlock.Paths {
-		if f, _ := resolve(g.Path); pathname.Within(p, f.path) {
+		if f, _ := b.resolve(g.Path); pathname.Within(p, f.path) {
 			return spec.Conflict(fmt.Sprintf("without namespaces, %s cannot be hidden inside %s", asked, g.Path))
 		}
 	}
@@ -165,6 +165,7 @@ func (b *builder) maskEnvFiles() error {
 	if b.workspace == nil {
 		return nil
 	}
+	b.trail.note(b.workspace.Path, true)
 	names, err := b.envFiles.list(b.workspace.Path)
 	if err != nil {
 		return fmt.Errorf("workspace: %w", err)
@@ -188,7 +189,7 @@ func (b *builder) maskEnvFiles() error {
 
 // overlapsGrant reports whether any granted path is above or beneath dir.
 func (b *builder) overlapsGrant(dir string) bool {
-	f, err := resolve(dir)
+	f, err := b.resolve(dir)
 	if err != nil {
 		return false
 	}

@@ -139,7 +139,7 @@ func (b *builder) locateTools(v *View) {
 // warnOfLibrary is for an element of a search path that commands cannot see.
 func (b *builder) warnOfLibrary(variable, dir string) {
 	_, given := spec.Getenv(b.Spec.Env, variable)
-	if f, _ := resolve(dir); !given && !b.Unconfined && !b.hiddenByCaller(f.path) {
+	if f, _ := b.resolve(dir); !given && !b.Unconfined && !b.hiddenByCaller(f.path) {
 		b.warnOf([]string{dir}, fmt.Sprintf("%%s in %s is not shown, so tools may find other libraries; if you trust it, grant it with %s", variable, spec.WithReadOnly))
 	}
 }
@@ -150,7 +150,7 @@ func (b *builder) locate(dir string) (string, bool) {
 	if !path.IsAbs(dir) {
 		return dir, true
 	}
-	f, err := resolve(dir)
+	f, err := b.resolve(dir)
 	if b.workspace != nil && pathname.Within(f.path, b.workspace.Path) {
 		return f.path, true
 	}

@@ -3,7 +3,6 @@ package view
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -28,7 +27,7 @@ func (b *builder) hidePatterns() error {
 		},
 	}
 	for _, p := range b.Patterns {
-		if _, err := os.Lstat(p.Literal); p.Existed && err == nil {
+		if _, err := b.lstat(p.Literal); p.Existed && err == nil {
 			b.warnOfNamesake(s, p)
 			continue
 		}
@@ -54,7 +53,7 @@ func (b *builder) hideMatches(s *search, p glob.Pattern) error {
 		b.matched[p.Literal] = true
 		// A match may be a symlink to anything, including what cannot be hidden. A grant
 		// of the exact path is more specific than a pattern, and wins.
-		f, _ := resolve(name)
+		f, _ := b.resolve(name)
 		if n := b.nodes[f.path]; f.path == "/" || isOwn(f.path) || n != nil && n.Shows() && !n.Optional && !b.isBase(n) {
 			continue
 		}
@@ -115,7 +114,7 @@ func (b *builder) grantedDirs() (dirs []string) {
 // "*.key", turns the pattern off and leaves other matches visible. A command could have
 // created the file for that purpose.
 func (b *builder) warnOfNamesake(s *search, p glob.Pattern) {
-	namesake, _ := resolve(p.Literal)
+	namesake, _ := b.resolve(p.Literal)
 	if !b.inHostile(namesake.path) && b.planted(namesake.links) == nil {
 		return
 	}
@@ -129,7 +128,7 @@ func (b *builder) warnOfNamesake(s *search, p glob.Pattern) {
 	}
 	others, _ := b.matchOnHost(s, routes) // the search is only for the warning's sake
 	others = slices.DeleteFunc(others, func(name string) bool {
-		f, _ := resolve(name)
+		f, _ := b.resolve(name)
 		return f.path == namesake.path || b.masked(f.path)
 	})
 	b.warnOf(others, strings.ReplaceAll(p.Literal, "%", "%%")+" exists, so it is hidden by that name and is no pattern: %s stays visible")
@@ -142,7 +141,7 @@ func (b *builder) hideInImage() error {
 		return p != "/" && (n == nil || n.FromImage || n.Kind == Dir)
 	}
 	hide := func(name, asked string) {
-		f, err := resolveIn(b.Image, name)
+		f, err := b.trail.resolveIn(b.Image, name)
 		b.matched[asked] = b.matched[asked] || err == nil
 		if err == nil && own(f.path) {
 			b.nodes[f.path] = &Node{Path: f.path, Kind: Empty, Mode: f.info.Mode()}
@@ -158,7 +157,7 @@ func (b *builder) hideInImage() error {
 		shows: own, holds: func(string) bool { return false },
 	}
 	for _, p := range b.patterns {
-		if _, err := resolveIn(b.Image, p.Literal); err == nil {
+		if _, err := b.trail.resolveIn(b.Image, p.Literal); err == nil {
 			continue
 		}
 		for _, r := range p.Routes {
@@ -196,12 +195,6 @@ func (b *builder) warnOfUnmatched() {
 		}
 		b.warnOf([]string{name}, format)
 	}
-}
-
-// exists reports whether a host path is there, as far as the caller may know.
-func exists(p string) bool {
-	_, err := resolve(p)
-	return err == nil || os.IsPermission(err)
 }
 
 // patternsBeneath returns the parts of the patterns that apply in the workspace,

@@ -44,7 +44,7 @@ func (b *builder) findRepository(dir string, known map[string]*repository) *repo
 	if ok {
 		return r
 	}
-	if _, err := os.Lstat(dir + "/.git"); err == nil {
+	if _, err := b.lstat(dir + "/.git"); err == nil {
 		r = b.openRepository(dir)
 	} else if dir != "/" {
 		r = b.findRepository(path.Dir(dir), known)
@@ -69,7 +69,7 @@ func (b *builder) openRepository(top string) *repository {
 	r.gitDir, r.common = gitDir.path, common.path
 	r.store = gitdata.Store{Dir: r.common + "/objects", Format: gitdata.SHA1, Budget: &b.gitWork, Open: r.open}
 	// The configuration may be masked itself, and no more of it is used than this.
-	config, _ := readSmall(r.common + "/config")
+	config, _ := b.readSmall(r.common + "/config")
 	if !b.gitWork.Spend(int64(len(config))) {
 		return r
 	}
@@ -87,7 +87,7 @@ func (b *builder) openRepository(top string) *repository {
 // be able to read the path themselves. In any other, no command may have been able to
 // write the path or a symlink on the way.
 func (r *repository) reach(name string) (found, error) {
-	f, err := resolve(name)
+	f, err := r.resolve(name)
 	switch {
 	case err != nil:
 	case r.shown && !r.commandsCanRead(f), !r.shown && (r.inHostile(f.path) || r.planted(f.links) != nil):
@@ -105,7 +105,7 @@ func (b *builder) commandsCanRead(f found) bool {
 	}
 	grant := b.nodes.grantOver(f.path)
 	for dir := path.Dir(f.path); pathname.Within(dir, grant.Path); dir = path.Dir(dir) {
-		if info, err := os.Lstat(dir); err != nil || !b.mayUse(grant, info, 0o1) {
+		if info, err := b.lstat(dir); err != nil || !b.mayUse(grant, info, 0o1) {
 			return false
 		}
 	}
@@ -120,7 +120,7 @@ func (r *repository) open(name string) (*os.File, error) {
 	if !f.info.IsDir() && !f.info.Mode().IsRegular() {
 		return nil, fs.ErrInvalid
 	}
-	return openExact(f.path, 0)
+	return r.openExact(f.path, 0)
 }
 
 // readFile returns a whole file of the repository, of at most limit bytes.

@@ -29,7 +29,9 @@ func resolve(p string) (found, error) { return resolveIn("", p) }
 
 // resolveIn follows the symlinks in p as if root were "/". With an error, the returned
 // path is still resolved as far as it exists.
-func resolveIn(root, p string) (found, error) {
+func resolveIn(root, p string) (found, error) { return (*Trail)(nil).resolveIn(root, p) }
+
+func (t *Trail) resolveIn(root, p string) (found, error) {
 	const maxLinks = 40 // the kernel's
 	f := found{path: "/"}
 	for rest := p; rest != ""; {
@@ -39,6 +41,7 @@ func resolveIn(root, p string) (found, error) {
 			continue
 		}
 		next := path.Join(f.path, name)
+		t.note(root+next, false)
 		info, err := os.Lstat(root + next)
 		if err != nil {
 			return found{path: path.Join(next, rest), links: f.links}, err

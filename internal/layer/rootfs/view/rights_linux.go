@@ -11,7 +11,7 @@ import (
 
 // find resolves a path that is to be protected, and calls noteLocked on failure.
 func (b *builder) find(p string) (found, error) {
-	f, err := resolve(p)
+	f, err := b.resolve(p)
 	b.noteLocked(err)
 	return f, err
 }
@@ -25,7 +25,7 @@ func (b *builder) read(p string) []byte {
 	if b.err != nil {
 		return nil
 	}
-	data, err := readSmall(p)
+	data, err := b.readSmall(p)
 	b.noteLocked(err)
 	b.bytesRead += len(data)
 	if b.bytesRead > maxRead {
@@ -44,7 +44,7 @@ func (b *builder) noteLocked(err error) {
 		return
 	}
 	for p := refused.Path; p != "/"; p = path.Dir(p) {
-		if info, err := os.Lstat(p); err == nil {
+		if info, err := b.lstat(p); err == nil {
 			if int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && b.inHostile(p) {
 				b.err = fmt.Errorf("cannot tell what to protect, because %s is not readable (mode %#o); run chmod u+rX on it", p, info.Mode().Perm())
 			}
@@ -95,7 +95,7 @@ func (b *builder) maskClosedDirs() {
 		}
 		for dir := path.Dir(n.Path); dir != grant.Path && !checked[dir]; dir = path.Dir(dir) {
 			checked[dir] = true
-			if info, err := os.Lstat(dir); err == nil && !b.mayUse(grant, info, 0o1) && b.hidden[dir] == nil {
+			if info, err := b.lstat(dir); err == nil && !b.mayUse(grant, info, 0o1) && b.hidden[dir] == nil {
 				b.hidden[dir] = &Node{Path: dir, Source: dir, Kind: Empty, Mode: info.Mode(), Optional: true, Implied: true}
 			}
 		}

@@ -49,7 +49,7 @@ func (b *builder) addScratch() error {
 		return nil
 	}
 	for _, dir := range ScratchDirs() {
-		if f, err := resolve(dir); err == nil && b.nodes[f.path] == nil {
+		if f, err := b.resolve(dir); err == nil && b.nodes[f.path] == nil {
 			n := f.node(Bind)
 			n.Writable, n.Optional, n.Scratch = true, true, true
 			b.nodes[n.Path] = n

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/settings"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -31,7 +30,7 @@ func (b *builder) readSettings(v *View) {
 	if b.toolchains == nil || b.CallerHome() == "" {
 		return
 	}
-	home, _ := resolve(b.CallerHome())
+	home, _ := b.resolve(b.CallerHome())
 	host := settings.Host{
 		Disk: settingsFiles{b}, Environ: os.Environ(), Home: b.CallerHome(), RealHome: home.path, PrivateHome: b.Home,
 		Given: slices.Clone(b.SecretVariables), HostNetwork: b.Spec.HostNetwork || b.Spec.Disabled, OwnTrust: b.OwnTrust,
@@ -80,10 +79,10 @@ func (b *builder) settingsRepository() settings.Repository {
 		return settings.Repository{}
 	}
 	top := w.Path
-	if !exists(top + "/.git") {
+	if !b.exists(top + "/.git") {
 		top = b.visibleRepositoryAbove()
 	}
-	gitDir, _, err := commits.Locate(top)
+	gitDir, _, err := b.locateGit(top)
 	if top == "" || err != nil {
 		return settings.Repository{}
 	}
@@ -108,11 +107,11 @@ func (b *builder) maskSettings(m settings.Mask) {
 	if !m.Credential && !emptied && (!grant.Optional || grant.Scratch) {
 		return
 	}
-	f, err := resolve(m.Source)
+	f, err := b.resolve(m.Source)
 	if err != nil || b.RootCaller && !b.mayUse(grant, f.info, 0o4) && !grant.Optional {
 		return
 	}
-	if data, _ := readSmall(m.Source); !emptied && bytes.Equal(data, m.Content) {
+	if data, _ := b.readSmall(m.Source); !emptied && bytes.Equal(data, m.Content) {
 		return
 	}
 	mask := b.replace(m.Source, m.Content)
@@ -157,10 +156,10 @@ type settingsFiles struct{ *builder }
 
 func (s settingsFiles) Read(name string) (settings.Source, error) {
 	// Most of these files do not exist, which one call tells.
-	if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) || name == "/dev/null" {
+	if _, err := s.lstat(name); errors.Is(err, fs.ErrNotExist) || name == "/dev/null" {
 		return settings.Source{}, fs.ErrNotExist
 	}
-	f, err := resolve(name)
+	f, err := s.resolve(name)
 	if l := s.planted(f.links); l != nil && (err != nil || !s.commandsCanRead(f)) {
 		return settings.Source{}, fmt.Errorf("it leads through the symlink %s, which a command could have planted", l.Path)
 	}
@@ -189,7 +188,7 @@ func (s settingsFiles) Read(name string) (settings.Source, error) {
 		slices.Sort(source.Names)
 		return source, nil
 	}
-	source.Data, err = readSmall(f.path)
+	source.Data, err = s.readSmall(f.path)
 	if absent(err) {
 		err = fs.ErrNotExist
 	}
@@ -200,7 +199,7 @@ func (s settingsFiles) Inside(name string) (at string, writable bool) {
 	if !path.IsAbs(name) {
 		return "", false
 	}
-	f, err := resolve(name)
+	f, err := s.resolve(name)
 	switch {
 	case err != nil:
 		return "", false

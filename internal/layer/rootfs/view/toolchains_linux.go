@@ -3,7 +3,6 @@ package view
 import (
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -28,12 +27,12 @@ func (p *Policy) findToolchains() *toolchain.Found {
 		c.System = append(c.System, n.Path)
 	}
 	if w := p.Spec.Workspace; w != nil {
-		f, _ := resolve(w.Dir)
+		f, _ := p.resolve(w.Dir)
 		c.Workspace, c.Untrusted = f.path, []string{f.path}
 	}
 	for _, g := range slices.Concat(p.Spec.Grants, p.Spec.Landlock.Paths) {
 		if g.Access == spec.ReadWrite {
-			f, _ := resolve(g.Path)
+			f, _ := p.resolve(g.Path)
 			c.Untrusted = append(c.Untrusted, f.path)
 		}
 	}
@@ -81,7 +80,7 @@ func (ns Nodes) has(p string) bool {
 // toolPath resolves a path of a toolchain, and reports whether it may be shown. The host's files
 // may have changed since they were found.
 func (b *builder) toolPath(name string) (found, bool) {
-	f, err := resolve(name)
+	f, err := b.resolve(name)
 	return f, err == nil && b.planted(f.links) == nil && !b.inHostile(f.path) && b.hidden.Cover(f.path) == nil
 }
 
@@ -121,9 +120,9 @@ func (b *builder) grantAroundMasks() {
 				continue
 			}
 			b.split = append(b.split, n.Path)
-			entries, _ := os.ReadDir(n.Path)
+			entries, _ := b.readDir(n.Path)
 			for _, e := range entries {
-				f, err := resolve(n.Path + "/" + e.Name())
+				f, err := b.resolve(n.Path + "/" + e.Name())
 				if err == nil && len(f.links) == 0 && b.nodes[f.path] == nil {
 					b.addTool(f, Bind)
 				}

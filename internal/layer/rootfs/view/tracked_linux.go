@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -198,10 +197,10 @@ func (r *repository) showTracked(v *View, mask *Node, e gitdata.Entry, found *gi
 }
 
 func (r *repository) hasContent(name string, content []byte) bool {
-	if info, err := os.Lstat(name); err != nil || info.Size() != int64(len(content)) {
+	if info, err := r.lstat(name); err != nil || info.Size() != int64(len(content)) {
 		return false
 	}
-	data, err := readSmall(name)
+	data, err := r.readSmall(name)
 	return err == nil && bytes.Equal(data, content)
 }
 

@@ -9,7 +9,7 @@ import (
 // component, because a command could have pointed that at another secret.
 func (b *builder) findUnmasked() error {
 	for _, p := range b.Unmasked {
-		dir, err := resolve(path.Dir(b.hostPath(p)))
+		dir, err := b.resolve(path.Dir(b.hostPath(p)))
 		if err != nil {
 			return fmt.Errorf("unmasked path: %w", err)
 		}
@@ -27,6 +27,6 @@ func (b *builder) isUnmasked(name string, f found) bool {
 	if len(b.unmasked) == 0 {
 		return false
 	}
-	dir, _ := resolve(path.Dir(name))
+	dir, _ := b.resolve(path.Dir(name))
 	return b.unmasked[f.path] || b.unmasked[path.Join(dir.path, path.Base(name))]
 }

@@ -17,7 +17,7 @@ func (r *repository) exclude(masks []*Node, found *gitFindings) {
 	if earlier := r.hidden[list]; earlier != nil && earlier.Kind == File { // by another worktree
 		rules, err = earlier.Content, nil
 	}
-	f, _ := resolve(list)
+	f, _ := r.resolve(list)
 	replaceable := err == nil && len(f.links) == 0 && r.nodes[list] == nil && !r.unmasked[list]
 	ignored := func(mask *Node, rules []byte) bool {
 		return ignore.Covers(r.nameOf(mask), func(dir string) []byte {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"slices"
 
@@ -190,7 +189,7 @@ func (b *builder) addGrants() error {
 	}
 	var routes []route
 	add := func(asked string, writable bool) (*Node, error) {
-		f, err := resolve(asked)
+		f, err := b.resolve(asked)
 		if err != nil {
 			return nil, err
 		}
@@ -246,7 +245,7 @@ func (b *builder) addGrants() error {
 	}
 	for _, g := range b.Spec.Grants {
 		if g.Access == spec.Hidden {
-			b.matched[g.Path] = exists(b.hostPath(g.Path))
+			b.matched[g.Path] = b.exists(b.hostPath(g.Path))
 			if err := b.hide(b.hostPath(g.Path), Node{}); err != nil {
 				return err
 			}
@@ -275,10 +274,10 @@ func (b *builder) expand(p string) []string {
 		return []string{p}
 	}
 	var paths []string
-	entries, _ := os.ReadDir("/")
+	entries, _ := b.readDir("/")
 	for _, e := range entries {
 		p := "/" + e.Name()
-		if _, err := os.Stat(p); err == nil && !slices.Contains([]string{"/proc", "/dev", "/tmp", "/run"}, p) && b.base[p] == nil {
+		if _, err := b.resolve(p); err == nil && !slices.Contains([]string{"/proc", "/dev", "/tmp", "/run"}, p) && b.base[p] == nil {
 			paths = append(paths, p)
 		}
 	}
