@@ -7,10 +7,13 @@ import (
 	"maps"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
 const module = "github.com/sandbox/sandbox"
@@ -24,6 +27,25 @@ func CheckFiveLines(t *testing.T, file string) {
 	}
 	if lines := ourLines(t, string(source)); len(lines) == 0 || len(lines) > 5 {
 		t.Errorf("lines %v of %s are ours, want from one to five", lines, file)
+	}
+}
+
+// CheckManual runs in an adapter's example directory. It fails the test unless each Go snippet of
+// the manual that names the package is quoted from compiled code: main.go, or the adapter's examples.
+func CheckManual(t *testing.T, pkg string) {
+	t.Helper()
+	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
+	code, found := squeeze(testbox.HostFile("main.go")+testbox.HostFile("../example_test.go")), false
+	for _, m := range regexp.MustCompile("(?ms)^```go\n(.*?)^```$").FindAllStringSubmatch(testbox.HostFile("../../../docs/adapters.md"), -1) {
+		if strings.Contains(m[1], pkg+".") {
+			found = true
+			if !strings.Contains(code, squeeze(m[1])) {
+				t.Errorf("no example has this snippet of the manual:\n%s", m[1])
+			}
+		}
+	}
+	if !found {
+		t.Errorf("the manual has no snippet for %s", pkg)
 	}
 }
 

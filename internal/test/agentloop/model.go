@@ -1,7 +1,6 @@
 package agentloop
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -101,40 +100,4 @@ func isolate(t *testing.T) {
 	// An SDK may look for a profile in these.
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
-}
-
-// Quote returns text as a JSON string.
-func Quote(text string) string {
-	quoted, _ := json.Marshal(text) // a string always marshals
-	return string(quoted)
-}
-
-// ChatCompletions is OpenAI's older API, which most other vendors serve too. It has no mark for
-// a tool's error, so the adapters start one with "Error: ".
-var ChatCompletions = API{
-	Path: "/chat/completions",
-	Ask: func(id string, call Call) string {
-		return fmt.Sprintf(`{"id": "c", "object": "chat.completion", "choices": [{"index": 0, "finish_reason": "tool_calls", "message":
-			{"role": "assistant", "tool_calls": [{"id": %q, "type": "function", "function": {"name": %s, "arguments": %s}}]}}]}`,
-			id, Quote(call.Tool), Quote(string(call.Arguments)))
-	},
-	Done: `{"id": "c", "object": "chat.completion", "choices": [{"index": 0, "finish_reason": "stop", "message":
-		{"role": "assistant", "content": "` + Farewell + `"}}]}`,
-	Reply: func(request []byte, id string) (string, bool, error) {
-		var body struct {
-			Messages []struct {
-				Role, Content string
-				ID            string `json:"tool_call_id"`
-			}
-		}
-		if err := json.Unmarshal(request, &body); err != nil {
-			return "", false, err
-		}
-		for _, message := range body.Messages {
-			if message.Role == "tool" && message.ID == id && message.Content != "" {
-				return message.Content, strings.HasPrefix(message.Content, "Error: "), nil
-			}
-		}
-		return "", false, fmt.Errorf("no tool message answers %s", id)
-	},
 }

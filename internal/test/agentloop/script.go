@@ -11,7 +11,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/agenttools"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/rootfs"
 )
 
 // files needs no program but sh.
@@ -45,6 +48,28 @@ func Workspace(t testing.TB) string {
 		}
 	})
 	return dir
+}
+
+// Open returns the tools over a copy-on-write session in dir, which closes with the test.
+func Open(t testing.TB, dir string, opts ...agenttools.Option) *agenttools.Set {
+	t.Helper()
+	return agenttools.New(testbox.Open(t, testbox.New(t, sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()))), opts...)
+}
+
+// WantFile checks the content of a file in the set's session.
+func WantFile(t testing.TB, set *agenttools.Set, name, want string) {
+	t.Helper()
+	if got, err := set.Session().ReadFile(t.Context(), name); err != nil || string(got) != want {
+		t.Errorf("%s holds %q (%v), want %q", name, got, err, want)
+	}
+}
+
+// WantNoChanges checks that the set's session has left the workspace as it was.
+func WantNoChanges(t testing.TB, set *agenttools.Set) {
+	t.Helper()
+	if diff, err := set.Diff(t.Context(), agenttools.DiffArgs{}); err != nil || strings.Contains(diff.Text, "diff --git") {
+		t.Errorf("files have changed (%v):\n%s", err, diff)
+	}
 }
 
 // Call is a model's call of a tool.
@@ -117,6 +142,9 @@ func (s Step) Check(t testing.TB, reply string, refused bool) {
 	t.Helper()
 	if refused != s.Refused {
 		t.Errorf("%s %.200s: refused is %v, want %v:\n%.2000s", s.Tool, s.Arguments, refused, s.Refused, reply)
+	}
+	if refused && len(reply) > 1000 {
+		t.Errorf("%s %.200s: the error has %d bytes", s.Tool, s.Arguments, len(reply))
 	}
 	for _, want := range s.Want {
 		if !strings.Contains(reply, want) {

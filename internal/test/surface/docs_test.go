@@ -81,8 +81,8 @@ func TestGoSnippetsCompile(t *testing.T) {
 		}
 	}
 	eachSnippet(t, "go", func(page, code string) {
-		if path.Base(page) == "temporal.md" {
-			return // that module's own tests check it
+		if name := path.Base(page); name == "temporal.md" || name == "adapters.md" {
+			return // the tests of the modules under contrib check these
 		}
 		source := code
 		if !strings.HasPrefix(code, "package ") {
