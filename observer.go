@@ -83,9 +83,10 @@ func newAudience(c *config, report Report) (*audience, error) {
 	}
 	for _, observe := range observers {
 		a.queues = append(a.queues, &events.Queue[Event]{
-			Observe:  observe,
-			Lost:     func(n int) Event { return Event{Kind: EventDropped, Time: time.Now(), Count: n} },
-			Panicked: sync.OnceFunc(func() { c.logger.Error("sandbox: an observer panicked, and misses that event") }),
+			Observe:   observe,
+			Lost:      func(n int) Event { return Event{Kind: EventDropped, Time: time.Now(), Count: n} },
+			StandsFor: Event.standsFor,
+			Panicked:  sync.OnceFunc(func() { c.logger.Error("sandbox: an observer panicked, and misses that event") }),
 		})
 	}
 	return a, nil
@@ -124,6 +125,13 @@ func (a *audience) send(e Event, rank events.Rank) {
 		q.Put(e.clone(), rank, size)
 	}
 	a.queues[0].Put(e, rank, size)
+}
+
+func (e Event) standsFor() int {
+	if e.Kind == EventDropped {
+		return e.Count
+	}
+	return 1
 }
 
 func (e Event) clone() Event {

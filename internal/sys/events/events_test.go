@@ -18,7 +18,7 @@ func newQueue(before func(int)) (*Queue[int], *[]int) {
 			before(e)
 			*got = append(*got, e)
 		},
-		Lost: func(n int) int { return -n }, Panicked: func() {},
+		Lost: func(n int) int { return -n }, StandsFor: func(e int) int { return max(-e, 1) }, Panicked: func() {},
 	}, got
 }
 
@@ -47,10 +47,11 @@ func TestAFloodLeavesRoomAndIsCounted(t *testing.T) {
 			want = append(want, i)
 		}
 	}
+	q.Put(-10, Refusal, 0)
 	q.Put(1, Vital, 0)
 	q.Put(2, Vital, capacity<<10)
 	release()
-	if lost := q.Flush(later()); lost != 0 || !slices.Equal(*got, append(want, -capacity/2, 1, -1)) {
+	if lost := q.Flush(later()); lost != 0 || !slices.Equal(*got, append(want, -capacity/2-10, 1, -1)) {
 		t.Errorf("lost %d; got %d events, which end in %v", lost, len(*got), (*got)[len(*got)-4:])
 	}
 }

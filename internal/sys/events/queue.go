@@ -27,6 +27,8 @@ type Queue[E any] struct {
 	Observe func(E)
 	// Lost makes the event which tells the observer that it has missed n.
 	Lost func(n int) E
+	// StandsFor says how many events are lost with one. That is 1, unless it tells of a loss itself.
+	StandsFor func(E) int
 	// Panicked hears that a call of Observe did not return.
 	Panicked func()
 
@@ -50,7 +52,7 @@ func (q *Queue[E]) Put(event E, rank Rank, size int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.weight+weight > capacity*int(rank)/int(Vital) {
-		q.owed++
+		q.owed += q.StandsFor(event)
 		return
 	}
 	q.settle()
@@ -79,7 +81,7 @@ func (q *Queue[E]) deliver() {
 		q.Panicked()
 		if e.lost == 0 { // an observer that panics at every report would get them for ever
 			q.mu.Lock()
-			q.failed++
+			q.failed += q.StandsFor(e.event)
 			q.mu.Unlock()
 		}
 		go q.deliver()
@@ -129,7 +131,9 @@ func (q *Queue[E]) Flush(deadline time.Time) (lost int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, e := range q.waiting {
-		q.owed += max(e.lost, 1)
+		if q.owed += e.lost; e.lost == 0 {
+			q.owed += q.StandsFor(e.event)
+		}
 	}
 	q.waiting, q.weight = nil, 0
 	return q.owed
