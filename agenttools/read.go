@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"unicode/utf8"
+
+	"github.com/sandbox/sandbox/internal/agent/modeltext"
 )
 
 // checkedWhole is the size up to which all of a file has to be text. Of a larger one, only its
@@ -106,7 +108,7 @@ func (s *Set) openText(ctx context.Context, name string) (_ *textFile, err error
 		// That is the whole file, whatever size it reports.
 		f.ReaderAt, f.size, f.version = bytes.NewReader(start), int64(len(start)), versionOf(start)
 	} else {
-		start = start[:wholeRunes(start)]
+		start = modeltext.WholeRunes(start)
 	}
 	f.start = start
 	return f, nil
@@ -126,19 +128,6 @@ func (f *textFile) bytesAt(offset, limit int64) ([]byte, error) {
 		err = nil
 	}
 	return data[:n], err
-}
-
-// wholeRunes returns the length of data without a last character that has been cut.
-func wholeRunes(data []byte) int {
-	for start := len(data) - 1; start > 0 && start > len(data)-utf8.UTFMax; start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return start
-			}
-			break
-		}
-	}
-	return len(data)
 }
 
 // findLine returns the offset of a line.
@@ -198,17 +187,17 @@ func (f *textFile) page(args ReadFileArgs, limit int) (_ Reply, err error) {
 		if last := bytes.LastIndexByte(data, '\n'); last >= 0 {
 			data = data[:last+1]
 		}
-		data = data[:wholeRunes(data)]
+		data = modeltext.WholeRunes(data)
 	}
 	if args.Lines > 0 {
 		data = data[:afterLines(data, args.Lines)]
 	}
 	// An offset may fall within a character, which does not make the file binary.
-	cut := 0
-	for offset > 0 && cut < min(len(data), utf8.UTFMax-1) && !utf8.RuneStart(data[cut]) {
-		cut++
+	checked := data
+	if offset > 0 {
+		checked = modeltext.FromRuneStart(data)
 	}
-	if err := f.checkText(data[cut:]); err != nil {
+	if err := f.checkText(checked); err != nil {
 		return Reply{}, err
 	}
 	reply := Reply{Text: string(data)}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandbox/sandbox/internal/agent/modeltext"
 	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
@@ -175,7 +176,7 @@ func listHits(q search.Query, hits []search.Hit) (found Found) {
 		if h.Near {
 			mark = '-'
 		}
-		fmt.Fprintf(&text, "%s%c%d%c%s%s%s\n", showPath(name), mark, h.Line, mark, leftOut(h.Before), printableLine(h.Content), leftOut(h.After))
+		fmt.Fprintf(&text, "%s%c%d%c%s%s%s\n", showPath(name), mark, h.Line, mark, leftOut(h.Before), modeltext.Clean(h.Content), leftOut(h.After))
 	}
 	found.Text = text.String()
 	return found
@@ -186,16 +187,6 @@ func leftOut(bytes int) string {
 		return ""
 	}
 	return fmt.Sprintf("[... %d bytes left out ...]", bytes)
-}
-
-// printableLine replaces what is not text, and keeps the length within that of the line.
-func printableLine(line string) string {
-	return strings.Map(func(r rune) rune {
-		if r < ' ' && r != '\t' {
-			return '?'
-		}
-		return r
-	}, strings.ToValidUTF8(line, "?"))
 }
 
 func describeSearch(q search.Query, r search.Result, shown int) (notes []string) {

@@ -1,10 +1,12 @@
 package agenttools_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/sandbox/sandbox"
@@ -18,7 +20,7 @@ func (d desk) grep(args agenttools.GrepArgs) string { return told(d.Grep(d.t.Con
 
 func TestSearchReplies(t *testing.T) {
 	d := newDesk(t, map[string]string{
-		".gitignore": "out\n", "out/o.go": "built\n", "a.go": "x\r\nf(1)\r\n", "d/b.go": "1\nF(2)\n3\n4\nf(\xff\x1b\n", "new\nline": "", "~/t": "", "bin": "f(\x00",
+		".gitignore": "out\n", "out/o.go": "built\n", "a.go": "x\r\nf(1)\r\n", "d/b.go": "1\nF(2)\n3\n4\nf(\xff\x01\n", "new\nline": "", "~/t": "", "bin": "f(\x00",
 		"min.js": strings.Repeat("a", 1000) + "mid" + strings.Repeat("a", 1000),
 	})
 	type glob = agenttools.GlobArgs
@@ -63,7 +65,7 @@ func TestSearchSeesWhatACommandSees(t *testing.T) {
 			d.sh("mkfifo fifo")
 			d.is(d.grep(everything), "a\nb\nd/c\n")
 			d.sh("chmod 0 b d")
-			defer os.Chmod(d.dir+"/d", 0o755)
+			defer d.sh("chmod 755 d")
 			testbox.WantRefused(t, d.Session(), "cat b || ls d")
 			d.is(d.grep(everything), "a\n[2 files or directories could not be read, and were skipped]")
 			for _, path := range []string{"out", outside, outside + "/f", "/proc/self/", "/proc/self/environ", "/proc/1/root", "/dev/zero", "fifo"} {
@@ -92,4 +94,24 @@ func TestGlobIgnoresWhatGitIgnores(t *testing.T) {
 	want := d.sh("git init -q . && echo '*.c' >>.git/info/exclude && git ls-files -o --exclude-standard")
 	d.is(d.glob(agenttools.GlobArgs{Pattern: "*"}), want+"\n")
 	d.is(d.glob(agenttools.GlobArgs{Pattern: "*", Path: "d2/s2"}), d.sh("git ls-files -o --exclude-standard d2/s2")+"\n")
+}
+
+func TestSearchWithFewDescriptors(t *testing.T) {
+	files := map[string]string{}
+	for i := range 300 {
+		files[fmt.Sprintf("%d/f", i)] = "x"
+	}
+	d := newDesk(t, files)
+	open, err := os.ReadDir("/proc/self/fd")
+	var limit syscall.Rlimit
+	if err := errors.Join(err, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)); err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: uint64(len(open) + 20), Max: limit.Max}); err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit) //nolint:errcheck // a soft limit can always go back
+	if found, err := d.Grep(t.Context(), agenttools.GrepArgs{Pattern: "x"}); len(found.Matches) != len(files) {
+		t.Errorf("%d matches, %v", len(found.Matches), err)
+	}
 }

@@ -25,7 +25,7 @@ const (
 	// MaxCounted is how many results beyond its page a search of text goes on to count.
 	MaxCounted = 10_000
 	// Batch is the most that a Tree is asked for at once.
-	Batch = 128
+	Batch = 120
 )
 
 // Query is one search. It crosses to a microVM's guest, as does Result.

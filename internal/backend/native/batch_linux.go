@@ -32,6 +32,7 @@ func (s *session) sendBatch(ctx context.Context, op string, dir func(*plan.Plan)
 	}
 	replied, errSend := s.sendAsCommand(ctx, op, "/", func(p *plan.Plan) {
 		top, results, errnos := dir(p), p.Output(4*len(batch)), everyErrno()
+		p.Grow(3 * len(batch))
 		for i, o := range batch {
 			how := unix.OpenHow{Flags: o.flags, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
 			p.Open("open", plan.A, top, o.name, how).Tolerate(errnos[:]...)

@@ -11,9 +11,11 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/agent/search"
@@ -122,27 +124,41 @@ func (t *searchedTree) Open(ctx context.Context, names []string) ([]search.File,
 	return files, nil
 }
 
+// List takes the directories in parts, so that it reads one part while the helper opens the next.
 func (t *searchedTree) List(ctx context.Context, dirs []string) ([][]search.Entry, error) {
-	fds, err := t.openAll(ctx, dirs, unix.O_DIRECTORY)
-	if half := len(dirs) / 2; shortage.Is(err) && half > 0 {
-		first, err := t.List(ctx, dirs[:half])
-		if err != nil {
-			return nil, err
+	lists := make([][]search.Entry, len(dirs))
+	var parts errgroup.Group
+	for from := 0; from < len(dirs); from += batchSize {
+		to := min(from+batchSize, len(dirs))
+		parts.Go(func() error { return t.list(ctx, dirs[from:to], lists[from:to]) })
+	}
+	err := parts.Wait()
+	if shortage.Is(err) {
+		for i := range dirs {
+			if err = t.list(ctx, dirs[i:i+1], lists[i:i+1]); err != nil {
+				break
+			}
 		}
-		second, err := t.List(ctx, dirs[half:])
-		return append(first, second...), err
 	}
+	return lists, err
+}
+
+var listBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+func (t *searchedTree) list(ctx context.Context, dirs []string, lists [][]search.Entry) error {
+	fds, err := t.openAll(ctx, dirs, unix.O_DIRECTORY)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	lists, buf := make([][]search.Entry, len(fds)), make([]byte, 32<<10)
+	defer closeBatch(fds)
+	buf := listBuffers.Get().(*[32 << 10]byte)
+	defer listBuffers.Put(buf)
 	for i, fd := range fds {
 		if _, ok := t.status(fd); ok {
-			lists[i] = listEntries(ctx, fd, buf)
+			lists[i] = listEntries(ctx, fd, buf[:])
 		}
 	}
-	closeBatch(fds)
-	return lists, ctx.Err()
+	return ctx.Err()
 }
 
 // listEntries returns nil if it cannot list the whole directory. Package os would look an entry of

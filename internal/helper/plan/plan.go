@@ -33,6 +33,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"unsafe"
@@ -123,6 +124,11 @@ func (p *Plan) Call(label string, call uintptr, args ...Arg) Step {
 	}
 	p.steps, p.names = append(p.steps, s), append(p.names, Name{Label: label})
 	return Step{p, len(p.steps) - 1}
+}
+
+// Grow makes room for more steps, so that a long plan is not copied as it is built.
+func (p *Plan) Grow(steps int) {
+	p.steps, p.names = slices.Grow(p.steps, steps), slices.Grow(p.names, steps)
 }
 
 // Tagged gives the step a tag, which comes back in its error.

@@ -51,7 +51,7 @@ func benchSearch() error {
 				return err
 			}}
 			program := running(strings.Join(c.program, " "), s, sandbox.Cmd{Args: c.program})
-			t, err := f.race(min(*rounds, 5), tool, program)
+			t, err := f.race(min(*rounds, 3), tool, program)
 			if err != nil {
 				return err
 			}

@@ -35,6 +35,20 @@ func NewMatcher(pattern string) Matcher {
 	return m
 }
 
+// Bytes is a rough set of the bytes in a text, which can rule a pattern out in one step.
+type Bytes uint64
+
+// BytesOf returns the set for a text.
+func BytesOf(text string) (set Bytes) {
+	for i := range len(text) {
+		set |= 1 << ((text[i] + text[i]/64*32) % 64) // keeps the lower case apart from digits and punctuation
+	}
+	return set
+}
+
+// Needs returns the bytes that every matching name has.
+func (m *Matcher) Needs() Bytes { return BytesOf(m.prefix) | BytesOf(m.inner) | BytesOf(m.suffix) }
+
 // Match reports whether the pattern matches the whole of name.
 func (m *Matcher) Match(name string) bool {
 	switch {

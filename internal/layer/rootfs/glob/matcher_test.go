@@ -19,7 +19,7 @@ func FuzzMatcher(f *testing.F) {
 			return
 		}
 		m := NewMatcher(pattern)
-		if got := m.Match(name); got != doublestar.MatchUnvalidated(pattern, name) {
+		if got := m.Match(name) && m.Needs()&^BytesOf(name) == 0; got != doublestar.MatchUnvalidated(pattern, name) {
 			t.Errorf("%q on %q: got %v", pattern, name, got)
 		}
 	})

@@ -35,6 +35,7 @@ func (rules Rules) With(dir string, data []byte) Rules {
 // rule is a line of a .gitignore file.
 type rule struct {
 	pattern  glob.Matcher
+	needs    glob.Bytes
 	dir      string // of the file, with a final slash
 	anchored bool   // matches the path from dir, not the last name
 	negated  bool
@@ -60,6 +61,7 @@ func parseRules(dir string, data []byte) []rule {
 		}
 		if text := escapeBraces(strings.TrimPrefix(line, "/")); text != "" && doublestar.ValidatePattern(text) {
 			r.pattern = glob.NewMatcher(text)
+			r.needs = r.pattern.Needs()
 			rules = append(rules, r)
 		}
 	}
@@ -83,12 +85,17 @@ func escapeBraces(pattern string) string {
 // Match gives the verdict of the last rule that matches. Every rule is from a directory above name.
 func (rules Rules) Match(name string, isDir bool) bool {
 	base := name[strings.LastIndexByte(name, '/')+1:]
+	inBase := glob.BytesOf(base)
+	from, inPath := -1, inBase // the bytes of name[from:]
 	for i := len(rules) - 1; i >= 0; i-- {
-		r, subject := &rules[i], base
+		r, subject, has := &rules[i], base, inBase
 		if r.anchored {
-			subject = name[len(r.dir):]
+			if subject = name[len(r.dir):]; from != len(r.dir) {
+				from, inPath = len(r.dir), glob.BytesOf(subject)
+			}
+			has = inPath
 		}
-		if (isDir || !r.dirsOnly) && r.pattern.Match(subject) {
+		if r.needs&^has == 0 && (isDir || !r.dirsOnly) && r.pattern.Match(subject) {
 			return !r.negated
 		}
 	}
