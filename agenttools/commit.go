@@ -67,7 +67,7 @@ func (t *transaction) onFailure(f *drafted, undo func(context.Context) error) {
 func (t *transaction) rollBack(ctx context.Context) (first error) {
 	for _, step := range slices.Backward(t.undo) {
 		if err := step.run(ctx); err != nil && first == nil {
-			first = fmt.Errorf("%s could not be put back (%.200s), so check the files", briefPath(step.file.name), err)
+			first = fmt.Errorf("%s could not be put back (%.200s), so check the files", briefPath(step.file.name), err.Error())
 		}
 	}
 	return first

@@ -48,7 +48,7 @@ func (s *Set) ReadFile(ctx context.Context, args ReadFileArgs) (Reply, error) {
 	if err != nil {
 		return Reply{}, s.explain(ctx, "read", args.Path, err)
 	}
-	defer f.close()
+	defer f.Close()
 	reply, err := f.page(args, max(s.pageSize(), utf8.UTFMax))
 	// A model cannot see more of a binary file than that it is one, and may still replace it.
 	if err == nil || errors.Is(err, errNotText) {
@@ -74,11 +74,11 @@ var errNotText = errors.New("not UTF-8 text")
 // textFile is an open file, to be read as text.
 type textFile struct {
 	io.ReaderAt
+	io.Closer
 	name    string
 	size    int64
 	version version
 	start   []byte // all of a small file
-	close   func() error
 }
 
 func (s *Set) openText(ctx context.Context, name string) (_ *textFile, err error) {
@@ -95,7 +95,7 @@ func (s *Set) openText(ctx context.Context, name string) (_ *textFile, err error
 	if err != nil {
 		return nil, err
 	}
-	f := &textFile{ReaderAt: file.(io.ReaderAt), name: name, size: info.Size(), version: stampOf(info), close: file.Close}
+	f := &textFile{ReaderAt: file.(io.ReaderAt), name: name, size: info.Size(), version: stampOf(info), Closer: file}
 	limit := int64(8 << 10)
 	if f.size <= checkedWhole {
 		limit = max(limit, f.size+1)

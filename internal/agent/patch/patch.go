@@ -139,7 +139,7 @@ func (p *parser) errorf(format string, args ...any) error {
 
 // add checks a file, whose header is at index at, and adds it to the result.
 func (p *parser) add(f File, at int) error {
-	problem := ""
+	var problem string
 	switch {
 	case len(p.files) == MaxFiles:
 		problem = fmt.Sprintf("a patch holds at most %d files; send it in parts", MaxFiles)
