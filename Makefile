@@ -1,23 +1,31 @@
 FUZZTIME ?= 3m
 HOSTS ?= all
+CONTRIB := $(dir $(wildcard contrib/*/go.mod))
 
-.PHONY: test test-all lint test-lab test-hosts test-vm soak upstream fuzz bench bench-vm kernel api
+.PHONY: test test-all test-contrib lint lint-root lint-contrib test-lab test-hosts test-vm soak upstream fuzz bench bench-vm kernel api
 
 test:
 	go test ./...
 
 # The longest package starts first, so that the others run beside it. Vetting is lint's job.
 test-all:
-	SANDBOX_TEST_SLOW=1 go test -vet=off -timeout 30m ./internal/test/e2e ./...
+	SANDBOX_TEST_SLOW=1 go test -vet=off -timeout 30m -skip '$(SKIP)' ./internal/test/e2e ./...
 
-lint:
+test-contrib:
+	for module in $(CONTRIB); do go test -C $$module -vet=off ./... || exit; done
+
+lint: lint-root lint-contrib
+
+lint-root:
 	go vet ./...
 	go vet -tags libseccomp ./internal/layer/seccomp
 	GOOS=linux GOARCH=arm64 go vet ./...
 	GOOS=darwin go vet ./...
 	GOOS=windows go vet ./...
 	golangci-lint run --build-tags libseccomp ./...
-	cd contrib/temporal && go vet ./... && golangci-lint run ./...
+
+lint-contrib:
+	for module in $(CONTRIB); do (cd $$module && go vet ./... && golangci-lint run --timeout 0 ./...) || exit; done
 
 test-lab:
 	go run ./internal/tools/lab -matrix

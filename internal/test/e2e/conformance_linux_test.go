@@ -16,10 +16,12 @@ func TestConformance(t *testing.T) {
 	})
 	t.Run("disabled", func(t *testing.T) {
 		testenv.Slow(t)
+		testenv.Heavy(t)
 		conformance.Run(t, conformance.Backend{Options: options{sandbox.Disabled()}, NoOverlay: true, Unconfined: true})
 	})
 	t.Run("pooled", func(t *testing.T) {
 		testenv.Slow(t)
+		testenv.Heavy(t)
 		conformance.Run(t, conformance.Backend{Options: options{sandbox.WithPool(2)}})
 	})
 }

@@ -87,7 +87,7 @@ const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Or
 var (
 	quickSkip = map[string]string{"6.12": "^Test[G-Z]", "6.1": "^Test[A-F]"}
 	quickOmit = []string{
-		"cmd", "examples", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
+		"agenttools", "cmd", "examples", "internal/agent", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
 		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata",
 	}
 )
@@ -106,7 +106,11 @@ func matrix(c config, quick bool) []config {
 		}
 	}
 	c.packages, c.run = []string{e2e}, rootless
-	boots = append(boots, cross(c, kernels, []string{"nobody"})...)
+	if quick {
+		boots = append(boots, cross(c, kernels[1:], []string{"nobody"})...)
+	} else {
+		boots = append(boots, cross(c, kernels, []string{"nobody"})...)
+	}
 	for _, c.host = range slices.Sorted(maps.Keys(hosts)) {
 		if h := hosts[c.host]; len(h.users) > 0 {
 			c.packages, c.run = []string{h.pkg}, h.tests
