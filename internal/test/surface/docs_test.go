@@ -81,7 +81,7 @@ func TestGoSnippetsCompile(t *testing.T) {
 		}
 	}
 	eachSnippet(t, "go", func(page, code string) {
-		if name := path.Base(page); name == "temporal.md" || name == "adapters.md" {
+		if name := path.Base(page); name == "temporal.md" || name == "adapters.md" || strings.Contains(code, agentsCall) {
 			return // the tests of the modules under contrib check these
 		}
 		source := code
@@ -110,6 +110,32 @@ func TestGoSnippetsCompile(t *testing.T) {
 		}}
 		_, _ = config.Check("snippet", fset, []*ast.File{file}, nil)
 	})
+}
+
+// agentsCall marks the README's snippet for agents.
+const agentsCall = "anthropictools.Tools("
+
+func TestReadmeStartsWithTheAgentsFiveLines(t *testing.T) {
+	example, err := os.ReadFile(root + "/contrib/anthropic/example/main.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const twoScreens = 48
+	top := strings.Join(strings.SplitAfter(pages(t)[root+"/README.md"], "\n")[:twoScreens], "")
+	var lines []string
+	for _, m := range fence.FindAllStringSubmatch(top, -1) {
+		if strings.Contains(m[2], agentsCall) {
+			lines = strings.Split(strings.TrimSpace(m[2]), "\n")
+		}
+	}
+	if len(lines) != 5 {
+		t.Fatalf("got %q", lines)
+	}
+	for _, line := range lines {
+		if !strings.Contains(string(example), strings.TrimSuffix(line, "params)")) {
+			t.Errorf("the example lacks %s", line)
+		}
+	}
 }
 
 // Most shell snippets need a network or a host to change, so they are parsed,
