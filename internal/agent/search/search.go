@@ -24,8 +24,8 @@ const (
 	MaxBytes = 16 << 20
 	// MaxCounted is how many results beyond its page a search of text goes on to count.
 	MaxCounted = 10_000
-	// Batch is the most that a Tree is asked for at once.
-	Batch = 120
+	// Batch is the most that a Tree is asked for at once. One reply of a helper holds that many descriptors.
+	Batch = 240
 )
 
 // Query is one search. It crosses to a microVM's guest, as does Result.

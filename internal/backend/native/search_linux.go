@@ -127,9 +127,10 @@ func (t *searchedTree) Open(ctx context.Context, names []string) ([]search.File,
 // List takes the directories in parts, so that it reads one part while the helper opens the next.
 func (t *searchedTree) List(ctx context.Context, dirs []string) ([][]search.Entry, error) {
 	lists := make([][]search.Entry, len(dirs))
+	const part = search.Batch / 3
 	var parts errgroup.Group
-	for from := 0; from < len(dirs); from += batchSize {
-		to := min(from+batchSize, len(dirs))
+	for from := 0; from < len(dirs); from += part {
+		to := min(from+part, len(dirs))
 		parts.Go(func() error { return t.list(ctx, dirs[from:to], lists[from:to]) })
 	}
 	err := parts.Wait()
