@@ -3,7 +3,7 @@ package sandbox
 import (
 	"context"
 
-	"github.com/sandbox/sandbox/internal/bridge"
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/internal/bridge"
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 )
 
 // Set is the tools over one session. It is safe for concurrent use, and what it holds is

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 	"github.com/sandbox/sandbox/internal/agent/shellstate"
-	"github.com/sandbox/sandbox/internal/bridge"
 )
 
 const (

@@ -3,7 +3,7 @@ package agenttools_test
 import (
 	"testing"
 
-	"github.com/sandbox/sandbox/internal/bridge"
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 	"github.com/sandbox/sandbox/rootfs"
 )
 

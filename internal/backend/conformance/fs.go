@@ -13,8 +13,8 @@ import (
 	"testing/fstest"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/bridge"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
