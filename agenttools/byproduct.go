@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/agent/shellstate"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/ignore"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
@@ -23,13 +24,16 @@ const (
 )
 
 // weighChange returns the greatest weight of what differs between two marks. What cannot be
-// compared counts as meant, so that undo never passes over it. edits is as in step.
-func (s *Set) weighChange(ctx context.Context, from, to *mark, edits bool) weight {
+// compared counts as meant, so that undo never passes over it. call is nil if none was running.
+func (s *Set) weighChange(ctx context.Context, from, to *mark, call *step) weight {
 	list, err := s.compare(ctx, from, to)
 	if err != nil {
 		return meant
 	}
-	most := unchanged
+	if call == nil { // undo keeps the host's edits anyway
+		list = slices.DeleteFunc(list, func(d checkpoint.Difference) bool { return d.Overtaken })
+	}
+	most, edits := unchanged, call != nil && call.edits
 	if s.inner.Virtual { // a survey does not see everything
 		most = byProduct
 		if edits {
@@ -93,12 +97,9 @@ func cacheInHome(name string, isDir bool) bool {
 	return (nested || isDir) && (strings.HasPrefix(top, ".") || name == "go" || pathname.Within(name, "go/pkg"))
 }
 
-// shellState is the file in the home that holds the shell's directory, variables and functions.
-const shellState = ".sandbox-shell"
-
 func (j *judge) weigh(d checkpoint.Difference) weight {
 	switch {
-	case d.Area == checkpoint.InHome && strings.HasPrefix(d.Name, shellState):
+	case d.Area == checkpoint.InHome && strings.HasPrefix(d.Name, shellstate.File):
 		return unchanged
 	case d.Area == checkpoint.InTemp,
 		slices.ContainsFunc(strings.Split(d.Name, "/"), func(part string) bool { return slices.Contains(caches, part) }),

@@ -49,6 +49,9 @@ type step struct {
 	warned bool
 }
 
+// outside labels the changes that were made while no call ran.
+const outside = "writes outside these tools"
+
 func (s *Set) historyTools() []Tool {
 	undo := func(ctx context.Context, _ struct{}) (Reply, error) { return s.Undo(ctx) }
 	return []Tool{
@@ -193,7 +196,10 @@ func (s *Set) advance(ctx context.Context, restorable bool) error {
 		}
 	}
 	if youngest != nil {
-		youngest.note(h.clock, s.weighChange(ctx, h.last, now, youngest.edits))
+		youngest.note(h.clock, s.weighChange(ctx, h.last, now, youngest))
+	} else if len(h.steps) > 0 && h.last != nil && now != nil && s.weighChange(ctx, h.last, now, nil) == meant {
+		// As a step without a checkpoint, it makes undo ask before it goes past.
+		h.steps = append(h.steps, &step{label: outside, firstChange: h.clock, firstMeant: h.clock, lastChange: h.clock})
 	}
 	h.setLast(now)
 	return err

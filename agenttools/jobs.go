@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbox/sandbox"
@@ -41,7 +42,8 @@ type job struct {
 	timeout time.Duration
 	stop    context.CancelFunc // ends it, after a grace period
 	log     jobLog
-	number  int // 0 until a reply has to name it; guarded by jobs.mu
+	number  int         // 0 until a reply has to name it; guarded by jobs.mu
+	undone  atomic.Bool // an undo has ended it
 
 	done   chan struct{} // closed when the rest is set
 	result *sandbox.Result
@@ -105,6 +107,15 @@ func (js *jobs) numbers(ended bool) []int {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(js.byNumber)), func(n int) bool { return js.byNumber[n].ended() != ended })
 }
 
+func (js *jobs) running() (list []*job) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	for _, number := range js.numbers(false) {
+		list = append(list, js.byNumber[number])
+	}
+	return list
+}
+
 func (js *jobs) checkRoom() error {
 	js.mu.Lock()
 	defer js.mu.Unlock()
@@ -147,6 +158,10 @@ func (s *Set) JobOutput(ctx context.Context, args JobOutputArgs) (Output, error)
 	}
 	if s.detachAfter > 0 {
 		wait = min(wait, s.detachAfter)
+	}
+	// A job that undo has killed takes a moment to report its end.
+	if j.undone.Load() {
+		wait = max(wait, grace)
 	}
 	if wait > 0 {
 		if err := j.await(ctx, wait); err != nil {
@@ -214,11 +229,13 @@ func (s *Set) output(j *job, ended bool, e excerpt) Output {
 func (j *job) describeEnd() string {
 	r := j.result
 	text := fmt.Sprintf("exit code %d", r.ExitCode)
-	switch r.Reason {
-	case sandbox.Exited:
-	case sandbox.TimedOut:
+	switch {
+	case r.Reason == sandbox.Exited:
+	case j.undone.Load():
+		text += " (ended by undo)"
+	case r.Reason == sandbox.TimedOut:
 		text += fmt.Sprintf(" (timed out after %v)", j.timeout)
-	case sandbox.Signaled:
+	case r.Reason == sandbox.Signaled:
 		text += fmt.Sprintf(" (killed by signal %d)", r.ExitCode-128)
 	default:
 		text += " (" + strings.ReplaceAll(string(r.Reason), "_", " ") + ")"

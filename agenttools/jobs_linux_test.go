@@ -9,6 +9,7 @@ import (
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/agenttools"
 	"github.com/sandbox/sandbox/internal/test/testbox"
+	"github.com/sandbox/sandbox/rootfs"
 )
 
 func (sh terminal) read(args agenttools.JobOutputArgs) agenttools.Output {
@@ -110,5 +111,17 @@ func TestEndedJobsAreForgotten(t *testing.T) {
 		if _, err := sh.JobOutput(t.Context(), agenttools.JobOutputArgs{Job: job}); (err == nil) != kept {
 			t.Errorf("job %d: %v", job, err)
 		}
+	}
+}
+
+func TestJobSaysThatUndoEndedIt(t *testing.T) {
+	sh := newTerminal(t, testbox.New(t, sandbox.WithWorkspace(testbox.MakeTree(t, nil), rootfs.Copy())))
+	job := sh.with(agenttools.ShellArgs{Background: true, Command: "sleep 100"}).Job
+	sh.want("touch f", "")
+	if _, err := sh.Undo(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if out := sh.read(agenttools.JobOutputArgs{Job: job}); !strings.Contains(out.String(), "ended by undo") {
+		t.Errorf("got %s", out)
 	}
 }

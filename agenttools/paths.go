@@ -27,7 +27,7 @@ const (
 func checkPath(name string) error {
 	switch {
 	case name == "":
-		return errors.New("path is empty; give a file's path, absolute or relative to the working directory")
+		return errors.New("path is empty; give a file's path, absolute or relative to the workspace even after a cd")
 	case len(name) > maxPath:
 		return fmt.Errorf("the path %s is too long; the limit is %d bytes", briefPath(name), maxPath)
 	case strings.Contains(name, "\x00"):

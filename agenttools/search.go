@@ -23,7 +23,7 @@ const searchTimeout = 50 * time.Second
 // GlobArgs are the arguments of [Set.Glob].
 type GlobArgs struct {
 	Pattern        string `json:"pattern" jsonschema:"such as *.go, src/**/*.{ts,tsx} or cmd/*/main.go; without a slash it matches names at any depth"`
-	Path           string `json:"path,omitempty" jsonschema:"the directory to search; by default the working directory"`
+	Path           string `json:"path,omitempty" jsonschema:"the directory to search; by default the workspace"`
 	IncludeIgnored bool   `json:"include_ignored,omitempty" jsonschema:"also list what .gitignore and .ignore files exclude"`
 	Offset         int    `json:"offset,omitempty" jsonschema:"how many results to skip, for the next part"`
 }
@@ -31,7 +31,7 @@ type GlobArgs struct {
 // GrepArgs are the arguments of [Set.Grep].
 type GrepArgs struct {
 	Pattern        string `json:"pattern" jsonschema:"a regular expression in RE2 syntax, matched against each line"`
-	Path           string `json:"path,omitempty" jsonschema:"the directory or file to search; by default the working directory"`
+	Path           string `json:"path,omitempty" jsonschema:"the directory or file to search; by default the workspace"`
 	Glob           string `json:"glob,omitempty" jsonschema:"only files that match, such as *.go or src/**/*.{ts,tsx}"`
 	IgnoreCase     bool   `json:"ignore_case,omitempty" jsonschema:"match upper and lower case alike"`
 	Literal        bool   `json:"literal,omitempty" jsonschema:"the pattern is plain text"`
@@ -202,6 +202,9 @@ func describeSearch(q search.Query, r search.Result, shown int) (notes []string)
 	case next < r.Total:
 		notes = append(notes, fmt.Sprintf("results %d to %d of %s; call again with offset %d, or narrow the search", q.Offset+1, next, total, next))
 	}
+	if r.Total == 0 {
+		notes = append(notes, likelyMistakes(q)...)
+	}
 	if r.Total == 0 && r.Ignored > 0 {
 		notes = append(notes, fmt.Sprintf("ignore files exclude %d files or directories; set include_ignored to search them too", r.Ignored))
 	}
@@ -210,6 +213,20 @@ func describeSearch(q search.Query, r search.Result, shown int) (notes []string)
 	}
 	if r.Unreadable > 0 {
 		notes = append(notes, fmt.Sprintf("%d files or directories could not be read, and were skipped", r.Unreadable))
+	}
+	return notes
+}
+
+// likelyMistakes names the habits from other tools that make a search find nothing.
+func likelyMistakes(q search.Query) (notes []string) {
+	if !q.Literal && (strings.Contains(q.Pattern, `\|`) || strings.Contains(q.Pattern, `\+`) || strings.Contains(q.Pattern, `\{`)) {
+		notes = append(notes, `in RE2, \|, \+ and \{ are plain characters; write a|b for either`)
+	}
+	if strings.ContainsAny(q.Glob, ", |") && !strings.Contains(q.Glob, "{") {
+		notes = append(notes, "a glob is one pattern; write {*.py,*.go} for either")
+	}
+	if first, _, nested := strings.Cut(q.Glob, "/"); nested && first != "." && first != "**" && q.Path != "." {
+		notes = append(notes, "a glob with a slash starts at "+briefPath(q.Path)+", so do not repeat that in it")
 	}
 	return notes
 }

@@ -115,3 +115,16 @@ func TestSearchWithFewDescriptors(t *testing.T) {
 		t.Errorf("%d matches, %v", len(found.Matches), err)
 	}
 }
+
+func TestFruitlessSearchNamesTheLikelyMistake(t *testing.T) {
+	sh := newTerminal(t, testbox.New(t, sandbox.WithWorkspace(testbox.MakeTree(t, map[string]string{"py/a.py": "add\n"}))))
+	for want, args := range map[string]agenttools.GrepArgs{
+		"write a|b":         {Pattern: `add\|sub`},
+		"write {*.py,*.go}": {Pattern: "add", Glob: "*.py,*.go"},
+		"starts at py":      {Pattern: "add", Path: "py", Glob: "py/*.py"},
+	} {
+		if found, err := sh.Grep(t.Context(), args); err != nil || !strings.Contains(found.String(), want) {
+			t.Errorf("%+v: got %s, %v", args, found, err)
+		}
+	}
+}

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,14 +21,12 @@ const (
 	// firstWords is how long the start of a background job waits, so that the reply can show
 	// an early failure.
 	firstWords = 200 * time.Millisecond
-
-	statePath = "~/" + shellstate.File
 )
 
 func (s *Set) shellTools() []Tool {
 	return []Tool{
 		define("shell", "Run a shell command in the sandbox, with no input, and return its output and exit code. "+
-			"The working directory, variables and functions last from call to call. "+
+			"Its directory, variables and functions last from call to call. "+
 			"For a server or a long task, set background and do not use &, whose later output is lost.", s.Shell),
 		define("job_output", "Return whether a job of the shell tool still runs, and its new output, or its output from an offset.", s.JobOutput).readOnly(),
 		define("job_kill", "End a job of the shell tool, with every process that it started.", s.JobKill),
@@ -42,13 +38,6 @@ type ShellArgs struct {
 	Command        string  `json:"command" jsonschema:"a script for bash, or for sh where there is no bash"`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"end the command after this long"`
 	Background     bool    `json:"background,omitempty" jsonschema:"return at once, and leave the command running as a job"`
-}
-
-// shell is what a Set knows of the shell's state, which itself lives in the sandbox.
-type shell struct {
-	// known is the state that the last command began with. It spares the next one printing it.
-	known  atomic.Pointer[shellstate.State]
-	saving sync.Mutex
 }
 
 // Shell is the tool shell. It runs a script in a new shell, which starts with the directory,
@@ -67,6 +56,7 @@ func (s *Set) Shell(ctx context.Context, args ShellArgs) (Output, error) {
 		return Output{}, err
 	}
 	notes, ended := s.beginCommand(ctx, "shell "+summary(args.Command))
+	s.placeState(ctx)
 	c := &command{args: args, ended: ended}
 	if err := s.start(ctx, c, timeout); err != nil {
 		ended()
@@ -79,7 +69,7 @@ func (s *Set) Shell(ctx context.Context, args ShellArgs) (Output, error) {
 	if err := c.await(ctx, wait); err != nil {
 		c.stop()
 		<-c.done
-		return Output{}, err
+		return Output{}, fmt.Errorf("the command was ended, and may have changed files: %w", err)
 	}
 	// The command may be ending just now. It either saves its state or becomes a job.
 	detached := c.decided.CompareAndSwap(false, true)
@@ -194,42 +184,13 @@ func (s *Set) settle(ctx context.Context, c *command, awaited bool) {
 		return
 	}
 	report.After.AddFunctions(c.args.Command)
-	if err := s.saveState(ctx, report.After.Since(before)); err != nil {
+	changes := report.After.Since(before)
+	if len(changes) == 0 {
+		return
+	}
+	if err := s.saveState(ctx, changes); err != nil {
 		c.notes = []string{fmt.Sprintf("the shell has the directory and variables that it had before this command: %.300v", err)}
 	}
-}
-
-// saveState merges changes into the file, so that commands that overlap each keep their own.
-func (s *Set) saveState(ctx context.Context, changes shellstate.Changes) error {
-	if len(changes) == 0 {
-		return nil
-	}
-	s.shell.saving.Lock()
-	defer s.shell.saving.Unlock()
-	old, err := s.session.ReadFile(ctx, statePath)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	content, err := shellstate.Update(old, changes)
-	if err != nil {
-		return err
-	}
-	// Another shell may be reading the file.
-	if err := s.session.WriteFile(ctx, statePath+".new", content, 0o600); err != nil {
-		return err
-	}
-	return s.session.Rename(ctx, statePath+".new", statePath)
-}
-
-// ResetShell makes the next command start in the working directory, with only the sandbox's own
-// variables. Jobs carry on.
-func (s *Set) ResetShell(ctx context.Context) error {
-	s.shell.saving.Lock()
-	defer s.shell.saving.Unlock()
-	if err := s.session.Remove(ctx, statePath); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 // reportBuffer keeps the start of what is written to it.

@@ -225,3 +225,30 @@ func TestCancelEndsTheCommand(t *testing.T) {
 	}
 	sh.want("while kill -0 $(cat /tmp/pid) 2>/dev/null; do sleep 0.01; done; echo gone", "gone\n")
 }
+
+func TestForkOfACopyHasTheShellInItsOwnDirectories(t *testing.T) {
+	sb := testbox.New(t, sandbox.Without(sandbox.Namespaces), sandbox.WithWorkspace(testbox.MakeTree(t, map[string]string{"sub/f": "here\n"}), rootfs.Copy()))
+	sh := newTerminal(t, sb)
+	sh.want(`cd sub; export file=$PWD/f; notes=$HOME/notes; scratch=$(mktemp)`, "")
+	cp, err := sh.Session().Checkpoint(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer cp.Close()
+	session, err := sb.Resume(t.Context(), cp)
+	if err != nil {
+		t.Fatal(err)
+	}
+	fork := terminal{agenttools.New(session), t}
+	const script = `cat f "$file"; echo x >new; echo x >"$notes"; echo x >"$scratch"; pwd`
+	want := "here\nhere\n" + session.Workdir() + "/sub\n"
+	fork.want(script, want)
+	if _, err := fork.Undo(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	fork.want(script, want)
+	if err := session.Restore(t.Context(), cp); err != nil {
+		t.Fatal(err)
+	}
+	fork.want(script, want)
+}

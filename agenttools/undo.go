@@ -47,10 +47,15 @@ func (s *Set) Undo(ctx context.Context) (Reply, error) {
 	from, back := h.last.hold(), target.before.hold()
 	defer from.release()
 	defer back.release()
+	jobs := s.jobs.running()
 	theirs := s.readHostsEdits(ctx, back, from)
 	if err := s.inner.Restore(ctx, back.state); err != nil {
 		return Reply{}, fmt.Errorf("could not undo %s: %w", target.label, shortError{err})
 	}
+	for _, j := range jobs {
+		j.undone.Store(true)
+	}
+	s.shell.placedIn.Store(0)
 	reply := Reply{Text: "took back " + target.label + "\n", Notes: s.keepHostsEdits(ctx, theirs)}
 	reply.Notes = append(reply.Notes, s.sync(ctx)...)
 	running := slices.ContainsFunc(h.steps, func(call *step) bool { return call.running })
@@ -79,13 +84,17 @@ func (h *history) choose() (target *step, others []string, err error) {
 	if target == nil && h.forgotten != "" {
 		return nil, nil, fmt.Errorf("nothing to undo: %s; edit the files back instead", h.forgotten)
 	} else if target == nil {
-		return nil, nil, errors.New("nothing to undo: no call that can be undone has changed a file")
+		return nil, nil, errors.New("nothing to undo: no call has changed a file since these tools were started; edit earlier changes back instead")
 	}
 	if i := slices.IndexFunc(unmarked, func(call *step) bool { return !call.warned && call.lastChange > target.before.clock }); i >= 0 {
 		for _, call := range unmarked {
 			call.warned = true
 		}
-		return nil, nil, fmt.Errorf("%s has no checkpoint, so nothing was undone; call undo again to take back all since the start of %s", unmarked[i].label, target.label)
+		why := unmarked[i].label + " has no checkpoint"
+		if unmarked[i].label == outside {
+			why = "files have since been written outside these tools, by the user's program or a background process"
+		}
+		return nil, nil, fmt.Errorf("%s, so nothing was undone; call undo again to take back all since the start of %s", why, target.label)
 	}
 	for _, call := range h.steps {
 		if call != target && call.lastChange > target.before.clock {
@@ -135,10 +144,16 @@ func (s *Set) describeUndo(ctx context.Context, reply *Reply, from, to *mark) {
 			main = append(main, shownPath(d))
 		}
 	}
-	if paths := slices.Compact(slices.Concat(main, minor)); len(paths) > 0 {
+	listed := map[string]bool{}
+	repeated := func(name string) bool {
+		was := listed[name]
+		listed[name] = true
+		return was
+	}
+	if paths := slices.DeleteFunc(slices.Concat(main, minor), repeated); len(paths) > 0 {
 		reply.Text += "changed back: " + some(paths, 20, ", ") + "\n"
 	}
-	processes := "background processes were ended"
+	processes := "any jobs and background processes were ended"
 	if s.inner.Virtual {
 		processes = "processes that started since were ended, and earlier ones run again, but not as jobs"
 	}

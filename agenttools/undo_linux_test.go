@@ -182,6 +182,7 @@ func TestUndoAfterTheCallersOwnCalls(t *testing.T) {
 		}
 		defer cp.Close()
 		testbox.Output(p.t, p.Session(), "echo x >callers")
+		p.cannotUndo("outside these tools")
 		p.undo("a.txt", "callers")
 
 		p.write("b.txt", "b1\n")
@@ -400,4 +401,18 @@ func TestUndoOfRandomCommands(t *testing.T) {
 	}
 	t.Run("overlay", func(t *testing.T) { test(newProject(t, rootfs.CopyOnWrite())) })
 	t.Run("copy", func(t *testing.T) { test(newProject(t, rootfs.Copy())) })
+}
+
+func TestUndoAsksBeforeItTakesBackTheCallersOwnWrite(t *testing.T) {
+	sh := newTerminal(t, testbox.New(t, sandbox.WithWorkspace(testbox.MakeTree(t, nil), rootfs.CopyOnWrite())))
+	sh.want("touch models", "")
+	testbox.Script(t, sh.Session(), "touch callers")
+	if reply, err := sh.Undo(t.Context()); err == nil || !strings.Contains(err.Error(), "outside these tools") {
+		t.Fatalf("got %s, %v", reply, err)
+	}
+	sh.want("ls", "callers\nmodels\n")
+	if reply, err := sh.Undo(t.Context()); err != nil || !strings.Contains(reply.Text, "outside these tools") {
+		t.Fatalf("got %s, %v", reply, err)
+	}
+	sh.want("ls", "")
 }

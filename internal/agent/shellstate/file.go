@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -46,10 +47,43 @@ func removal(key string) string {
 	return ""
 }
 
+// Places are the directories whose paths a state may hold. Without namespaces each fork of a
+// session has its own, so the file records them, and [Update] replaces the old by the new.
+type Places []string
+
+const keyPlace = "0:place:"
+
+func (p Places) entries() Changes {
+	entries := Changes{}
+	for i, dir := range p {
+		entries[keyPlace+strconv.Itoa(i)] = "# " + strconv.Quote(dir)
+	}
+	return entries
+}
+
+// moves lists each place that the file's entries record differently, followed by the present one.
+func (p Places) moves(entries Changes) (pairs []string) {
+	for i, dir := range p {
+		old, err := strconv.Unquote(strings.TrimPrefix(entries[keyPlace+strconv.Itoa(i)], "# "))
+		if err == nil && old != dir && len(old) > 1 {
+			pairs = append(pairs, old, dir)
+		}
+	}
+	return pairs
+}
+
+// HaveMoved reports whether a file was written at other places.
+func (p Places) HaveMoved(file []byte) bool { return len(p.moves(parseFile(string(file)))) > 0 }
+
 // Update returns the file's new content. It keeps the old content's other entries, up to the
 // first that is damaged.
-func Update(old []byte, changes Changes) ([]byte, error) {
+func Update(old []byte, places Places, changes Changes) ([]byte, error) {
 	entries := parseFile(string(old))
+	move := strings.NewReplacer(places.moves(entries)...)
+	for key, code := range entries {
+		entries[key] = move.Replace(code)
+	}
+	maps.Copy(entries, places.entries())
 	maps.Copy(entries, changes)
 	content := []byte(header)
 	for _, key := range slices.Sorted(maps.Keys(entries)) {

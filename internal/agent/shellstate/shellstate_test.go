@@ -16,7 +16,7 @@ func FuzzReport(f *testing.F) {
 		}
 		r.After.AddFunctions(output)
 		changes := r.After.Since(r.Before)
-		content, err := Update([]byte(old), changes)
+		content, err := Update([]byte(old), nil, changes)
 		if err != nil {
 			return
 		}
