@@ -103,7 +103,7 @@ func (sb *Sandbox) open(ctx context.Context, r backend.Request) (*Session, error
 	sb.busy.Add(1)
 	sb.mu.Unlock()
 
-	s := &Session{sandbox: sb, id: newID(), lasting: r.At != ""}
+	s := &Session{sandbox: sb, id: newID(), dir: r.At}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.trail = sb.audience.open(ctx, s.id)
 	r.Watch = s.watch()

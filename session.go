@@ -20,7 +20,7 @@ type Session struct {
 	id      string
 	live    *gateway.Live // nil without an egress policy
 	trail   *trail
-	lasting bool            // it is from OpenAt
+	dir     string          // that of OpenAt, or empty
 	life    context.Context // ends when Close begins
 	end     context.CancelFunc
 

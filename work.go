@@ -105,7 +105,7 @@ type rescue struct {
 // failure kept. It returns the call's error, which then says where the work is. part
 // is the subdirectory, of those that Keep describes, that the call concerns.
 func (r *rescue) after(ctx context.Context, s *Session, part string, err error) error {
-	if s.lasting || err != nil && (ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrConflict)) {
+	if s.dir != "" || err != nil && (ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrConflict)) {
 		return err
 	}
 	var release func()

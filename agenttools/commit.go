@@ -50,12 +50,6 @@ func (d *draft) commit(ctx context.Context) error {
 	for _, name := range t.aside {
 		_ = t.inside.Remove(ctx, name) // the rename has shown that it may be removed
 	}
-	for _, f := range d.order {
-		// An edit in place leaves the user's edit in the file, and still unseen.
-		if f.new != nil && f.new != f.old && !f.unseen {
-			s.seen.record(f.resolved, sight{f.onHost, versionOf([]byte(f.new.text))})
-		}
-	}
 	return nil
 }
 

@@ -7,11 +7,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
 	"github.com/sandbox/sandbox"
-	"github.com/sandbox/sandbox/rootfs"
+	"github.com/sandbox/sandbox/internal/agent/modeltext"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // DiffArgs are the arguments of [Set.Diff].
@@ -21,24 +29,30 @@ type DiffArgs struct {
 }
 
 // Diff returns one page of a patch of the workspace, without the files that git ignores. For a
-// copy-on-write workspace that is all that the session has changed. For one that is written
-// directly it is what differs from git's HEAD, which needs git inside.
+// copy-on-write workspace that is all that the session has changed, from what the host had
+// before, so the user's later edits are not in it. For one that is written directly
+// it is what differs from git's HEAD, which needs git inside.
 func (s *Set) Diff(ctx context.Context, args DiffArgs) (Reply, error) {
 	notes := s.look(ctx)
 	w := &window{offset: args.Offset, limit: max(s.pageSize(), utf8.UTFMax)}
-	err := s.diffOfCopy(ctx, w, args.Paths)
+	remarks, err := s.diffOfCopy(ctx, w, args.Paths)
 	if errors.Is(err, sandbox.ErrConflict) { // the workspace is not copy-on-write
-		err = s.diffByGit(ctx, w, args.Paths)
+		if err = s.diffByGit(ctx, w, args.Paths); w.total == 0 {
+			// git takes patterns too.
+			remarks = s.describeAbsent(ctx, slices.DeleteFunc(slices.Clone(args.Paths), glob.IsPattern))
+		}
 	}
 	if err != nil {
 		return Reply{}, shortError{err}
 	}
-	if w.total == 0 {
-		return Reply{Text: "no changes", Notes: notes}, nil
+	reply := Reply{Text: "no changes"}
+	if w.total > 0 {
+		if reply, err = w.page(); err != nil {
+			return Reply{}, err
+		}
 	}
-	reply, err := w.page()
-	reply.Notes = append(reply.Notes, notes...)
-	return reply, err
+	reply.Notes = slices.Concat(reply.Notes, notes, s.usersEdits(ctx, false), remarks)
+	return reply, nil
 }
 
 // shortError bounds a message that may echo a model's argument.
@@ -55,18 +69,77 @@ func (e shortError) Error() string {
 	return string(text[:half]) + "…" + string(text[len(text)-half:])
 }
 
-func (s *Set) diffOfCopy(ctx context.Context, w io.Writer, paths []string) error {
-	changes, err := s.session.UnignoredChanges(ctx)
+func (s *Set) diffOfCopy(ctx context.Context, w io.Writer, paths []string) (notes []string, err error) {
+	all, err := s.session.UnignoredChanges(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer changes.Close()
-	defer context.AfterFunc(ctx, func() { _ = changes.Close() })() // which stops Diff
-	var opts []rootfs.ChangeOption
-	if len(paths) > 0 {
-		opts = append(opts, rootfs.Only(paths...))
+	set := (*changes.Set)(all)
+	defer set.Close()
+	defer context.AfterFunc(ctx, func() { _ = set.Close() })() // which stops Diff
+	o := changes.Options{FromBase: true}
+	for _, name := range paths {
+		if name, err = s.inWorkspace(ctx, name); err != nil {
+			return nil, err
+		}
+		o.Only = append(o.Only, name)
 	}
-	return changes.Diff(w, opts...)
+	if err := set.Diff(w, o); err != nil {
+		return nil, err
+	}
+	contests := set.Contested(o)
+	notes = describeContests(contests)
+	var mixed []string
+	for _, c := range contests {
+		if !c.HasBase {
+			mixed = append(mixed, briefPath(c.Path))
+		}
+	}
+	if len(mixed) > 0 {
+		notes = append(notes, fmt.Sprintf("the patch for %s starts from the user's version, so it also shows their edit in reverse, which is not your doing", some(mixed, 10, ", ")))
+	}
+	unchanged := slices.Clone(o.Only)
+	for _, c := range set.List(o) {
+		unchanged = slices.DeleteFunc(unchanged, func(name string) bool { return pathname.Within(c.Path, name) })
+	}
+	return append(notes, s.describeAbsent(ctx, unchanged)...), nil
+}
+
+// inWorkspace returns a model's path as a clean one that is relative to the workspace.
+func (s *Set) inWorkspace(ctx context.Context, name string) (string, error) {
+	if err := checkPath(name); err != nil {
+		return "", err
+	}
+	if _, home := pathname.CutHome(name); !home && filepath.IsLocal(name) {
+		return path.Clean(name), nil
+	}
+	resolved, err := s.resolve(ctx, name, false)
+	if err != nil {
+		return "", s.explain(ctx, "diff", name, err)
+	}
+	rest, ok := pathname.Cut(resolved, filepath.ToSlash(s.session.Workdir()))
+	if !ok {
+		return "", fmt.Errorf("%s is outside the workspace; give a path in %s", briefPath(name), briefPath(s.session.Workdir()))
+	}
+	return path.Clean("." + rest), nil
+}
+
+// describeAbsent names those of some unchanged paths at which there is no file.
+func (s *Set) describeAbsent(ctx context.Context, paths []string) []string {
+	var absent []string
+	for _, name := range paths {
+		err := s.inner.Call(ctx, func(ctx context.Context) error {
+			_, err := s.inner.Backend.Lstat(ctx, name)
+			return err
+		})
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			absent = append(absent, briefPath(name))
+		}
+	}
+	if len(absent) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("there is no file or directory %s; paths takes names and not patterns, so find them with glob, or leave paths out", some(absent, 5, ", "))}
 }
 
 // gitDiff shows untracked files without "git add", because .git is read-only.
@@ -117,14 +190,7 @@ func (w *window) page() (Reply, error) {
 	if line := bytes.LastIndexByte(w.part, '\n'); line >= 0 {
 		end = line + 1
 	}
-	for start := end - 1; start > 0 && start > end-utf8.UTFMax; start-- {
-		if utf8.RuneStart(w.part[start]) {
-			if !utf8.FullRune(w.part[start:end]) {
-				end = start
-			}
-			break
-		}
-	}
+	end = len(modeltext.WholeRunes(w.part[:end]))
 	note := fmt.Sprintf("%d of %d bytes remain; call again with offset %d", w.total-w.offset-end, w.total, w.offset+end)
 	return Reply{Text: string(w.part[:end]), Notes: []string{note}}, nil
 }

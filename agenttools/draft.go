@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 )
 
 // maxDraft bounds the bytes that one call reads and rewrites.
@@ -28,6 +31,7 @@ type drafted struct {
 	resolved string
 	old, new *content // nil where there is no file
 	onHost   hostFile
+	inside   version // of old, if that is a regular file
 	// unseen says that the old content has an edit of the user's that the model has not read.
 	unseen bool
 }
@@ -52,13 +56,50 @@ func (c content) with(text string) *content {
 
 // change runs one call that edits files. fill makes the draft, which is then written.
 func (s *Set) change(ctx context.Context, label string, paths []string, fill func(*draft) error) (notes []string, err error) {
-	return s.edit(ctx, label, paths, func() error {
-		d := &draft{set: s, files: map[string]*drafted{}}
+	d := &draft{set: s, files: map[string]*drafted{}}
+	var contests map[string]changes.Contest
+	notes, err = s.edit(ctx, label, paths, func() error {
 		if err := fill(d); err != nil {
 			return err
 		}
-		return d.commit(ctx)
+		if err := d.commit(ctx); err != nil {
+			return err
+		}
+		contests = d.record(ctx)
+		return nil
 	})
+	news := s.usersEdits(ctx, false)
+	if err != nil {
+		if len(news) > 0 { // which may be the cause
+			err = fmt.Errorf("%w [%.300s]", err, news[0])
+		}
+		return nil, err
+	}
+	for _, f := range d.order {
+		if f.new != nil && f.new != f.old && !f.new.isLink() {
+			s.watch(f.resolved, f.onHost, true)
+		}
+	}
+	return slices.Concat(notes, news, describeContests(slices.Collect(maps.Values(contests)))), nil
+}
+
+// record notes what the model knows after a commit, and returns the files that the user has changed too.
+func (d *draft) record(ctx context.Context) map[string]changes.Contest {
+	before := map[string]sight{}
+	for _, f := range d.order {
+		if f.new != f.old {
+			before[f.resolved] = f.onHost.beside(f.inside)
+		}
+	}
+	contests := d.set.contests(ctx, before)
+	for _, f := range d.order {
+		// An edit in place leaves the user's edit in the file, and still unseen.
+		if f.new != nil && f.new != f.old && !f.unseen {
+			_, contested := contests[f.resolved]
+			d.set.seen.record(f.resolved, f.onHost.beside(versionOf([]byte(f.new.text))), contested)
+		}
+	}
+	return contests
 }
 
 // open returns a path as the draft has it so far. Unless follow is set, a symlink stands for itself.
@@ -121,14 +162,14 @@ func (d *draft) load(ctx context.Context, f *drafted, follow bool) error {
 		return &fs.PathError{Op: "write", Path: f.name, Err: fmt.Errorf("not a regular file: %w", syscall.EINVAL)}
 	}
 	var text strings.Builder
-	now := sight{f.onHost, version{size: info.Size, modified: info.ModTime.UnixNano()}}
+	f.inside = version{size: info.Size, modified: info.ModTime.UnixNano()}
 	if old.unread = inside.ReadFile(ctx, f.resolved, &text, sandbox.MaxReadFile); old.unread == nil {
 		old.text = text.String()
 		if len(old.text) <= checkedWhole {
-			now.inside = versionOf([]byte(old.text))
+			f.inside = versionOf([]byte(old.text))
 		}
 	}
-	f.unseen = d.set.seen.missed(f.resolved, now)
+	f.unseen = d.set.seen.missed(f.resolved, f.onHost.beside(f.inside))
 	return nil
 }
 

@@ -35,7 +35,8 @@ func (s *Set) fileTools() []Tool {
 // mode and links. If it fails, the old content stays.
 //
 // In a copy-on-write workspace it refuses to replace a file that has been saved on the host since
-// the tools last read or wrote it, or else since [New].
+// the tools last read or wrote it, or else since [New]. In a session from
+// [sandbox.Sandbox.OpenAt], it counts from the first opening instead of from New.
 func (s *Set) WriteFile(ctx context.Context, args WriteFileArgs) (Reply, error) {
 	if err := checkPath(args.Path); err != nil {
 		return Reply{}, err

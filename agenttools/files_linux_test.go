@@ -97,6 +97,7 @@ func TestReadFile(t *testing.T) {
 	d.is(d.page(args{Path: "f.txt", Line: 2, Lines: 2}), "2\n3\n[lines 2 to 3; 1 of 11 bytes remain; call again with line 4]")
 	d.is(d.page(args{Path: "f.txt", Line: 4, Lines: 9}), "4")
 	d.is(d.page(args{Path: "f.txt", Offset: 6, Lines: 1}), "2\n[3 of 11 bytes remain; call again with offset 8]")
+	d.is(d.page(args{Path: "f.txt", Offset: 3, Lines: 9}), "1\r\n2\n3\n4\n[offset counts bytes, so this starts within a line; for line 3, give line in place of offset]")
 	d.is(d.page(args{Path: "f.txt", Offset: 11}), "")
 	d.is(d.read("empty"), "[the file is empty]")
 	start := strings.Repeat("€", 10922)
@@ -244,33 +245,26 @@ func TestPatchTakesTheSandboxsOwnDiff(t *testing.T) {
 
 func TestWriteNeverReplacesAnUnseenSave(t *testing.T) {
 	d := newCopyDesk(t, map[string]string{"f": "a\n", "g": "a\n", "own": "a\n", "unread": "a\n", "old": "a\n"})
-	save := func(name, text string) {
-		t.Helper()
-		if err := errors.Join(os.WriteFile(d.dir+"/"+name, []byte(text), 0o644), os.Chtimes(d.dir+"/"+name, time.Now(), time.Now())); err != nil {
-			t.Fatal(err)
-		}
-	}
-	const refused = "read it again"
 	d.read("f")
-	save("f", "a\nmine\n")
-	d.fails(d.write("./f", "b\n"), refused)
-	d.fails(d.patch("*** Delete File: f"), refused)
+	d.save("f", "a\nmine\n")
+	d.fails(d.write("./f", "b\n"), readAgain)
+	d.fails(d.patch("*** Delete File: f"), readAgain)
 	// An edit keeps the person's line, but does not show it to the model.
 	d.is(d.replace("f", "a", "b"), "edited f at line 1")
-	d.fails(d.write("f", "c\n"), refused)
+	d.fails(d.write("f", "c\n"), readAgain)
 	d.is(d.read("f"), "b\nmine\n")
 	d.is(d.write("f", "c\n"), "wrote 2 bytes to f")
 	d.is(d.write("f", "d\n"), "wrote 2 bytes to f")
 
-	save("unread", "mine\n")
-	save("new", "\x00")
-	d.fails(d.write("unread", "b\n"), refused)
-	d.fails(d.write("new", "b\n"), refused)
+	d.save("unread", "mine\n")
+	d.save("new", "\x00")
+	d.fails(d.write("unread", "b\n"), readAgain)
+	d.fails(d.write("new", "b\n"), readAgain)
 
 	// None of these would lose anything.
 	d.fails(d.read("new"), "binary")
 	d.read("g")
-	save("g", "a\n")
+	d.save("g", "a\n")
 	d.read("own")
 	d.sh("echo b >own")
 	for _, name := range []string{"new", "g", "own", "old"} {

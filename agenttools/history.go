@@ -67,7 +67,10 @@ func (s *Set) historyTools() []Tool {
 func (s *Set) Step(ctx context.Context, label string, do func(context.Context) error) (Reply, error) {
 	notes, ended := s.beginCommand(ctx, label)
 	defer ended()
-	return Reply{Notes: notes}, do(ctx)
+	if err := do(ctx); err != nil {
+		return Reply{Notes: notes}, err
+	}
+	return Reply{Notes: append(notes, s.usersEdits(ctx, true)...)}, nil
 }
 
 // look takes in the host's edits before a call that only reads. If that fails the call still

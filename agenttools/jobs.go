@@ -169,14 +169,14 @@ func (s *Set) JobOutput(ctx context.Context, args JobOutputArgs) (Output, error)
 		}
 	}
 	if args.Offset == nil {
-		return s.news(j, j.ended()), nil
+		return s.withUsersEdits(ctx, s.news(j, j.ended())), nil
 	}
 	ended := j.ended()
 	page, err := j.log.page(*args.Offset)
 	if err != nil {
 		return Output{}, err
 	}
-	return s.output(j, ended, page), nil
+	return s.withUsersEdits(ctx, s.output(j, ended, page)), nil
 }
 
 // JobKillArgs are the arguments of [Set.JobKill].
@@ -199,7 +199,7 @@ func (s *Set) JobKill(ctx context.Context, args JobKillArgs) (Output, error) {
 	if err := j.process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return Output{}, err
 	}
-	return s.news(j, true), nil
+	return s.withUsersEdits(ctx, s.news(j, true)), nil
 }
 
 // news returns the reply with what a job has written since the last one.

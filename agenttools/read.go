@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sandbox/sandbox/internal/agent/modeltext"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 )
 
 // checkedWhole is the size up to which all of a file has to be text. Of a larger one, only its
@@ -49,15 +50,26 @@ func (s *Set) ReadFile(ctx context.Context, args ReadFileArgs) (Reply, error) {
 		return Reply{}, s.explain(ctx, "read", args.Path, err)
 	}
 	defer f.Close()
-	reply, err := f.page(args, max(s.pageSize(), utf8.UTFMax))
-	// A model cannot see more of a binary file than that it is one, and may still replace it.
-	if err == nil || errors.Is(err, errNotText) {
-		s.seen.record(resolved, sight{onHost, f.version})
-	}
-	if err != nil {
+	reply, start, err := f.page(args, max(s.pageSize(), utf8.UTFMax))
+	if err != nil && !errors.Is(err, errNotText) {
 		return Reply{}, s.explain(ctx, "read", args.Path, err)
 	}
-	switch mask := s.maskOver(ctx, resolved); {
+	now, mask := onHost.beside(f.version), s.maskOver(ctx, resolved)
+	contest, contested := s.contests(ctx, map[string]sight{resolved: now})[resolved]
+	if err != nil {
+		// A model cannot see more of a binary file than that it is one, and may still replace it.
+		s.seen.record(resolved, now, contested)
+		return Reply{}, err
+	}
+	notes = append(notes, s.usersEdits(ctx, false)...)
+	if contested {
+		notes = append(notes, describeContests([]changes.Contest{contest})...)
+	}
+	known := s.seen.recordPage(resolved, now, contested, span{start, start + int64(len(reply.Text))}, f.size)
+	if mask == nil {
+		s.watch(resolved, onHost, known)
+	}
+	switch {
 	case mask != nil && mask.Edited:
 		notes = append(notes, describeMask(args.Path, mask))
 	case mask != nil:
@@ -166,22 +178,23 @@ func afterLines(data []byte, n int) (length int) {
 	return length
 }
 
-func (f *textFile) page(args ReadFileArgs, limit int) (_ Reply, err error) {
+// page also returns where the page starts.
+func (f *textFile) page(args ReadFileArgs, limit int) (_ Reply, offset int64, err error) {
 	if err := f.checkText(f.start); err != nil {
-		return Reply{}, err
+		return Reply{}, 0, err
 	}
-	offset := args.Offset
+	offset = args.Offset
 	if args.Line > 1 {
 		if offset, err = f.findLine(args.Line); err != nil {
-			return Reply{}, err
+			return Reply{}, 0, err
 		}
 	}
 	if offset < 0 || offset > f.size {
-		return Reply{}, fmt.Errorf("offset %d is not between 0 and %d", offset, f.size)
+		return Reply{}, 0, fmt.Errorf("offset %d is not between 0 and %d", offset, f.size)
 	}
 	data, err := f.bytesAt(offset, min(int64(limit), f.size-offset))
 	if err != nil {
-		return Reply{}, err
+		return Reply{}, 0, err
 	}
 	if offset+int64(len(data)) < f.size && len(data) == limit {
 		if last := bytes.LastIndexByte(data, '\n'); last >= 0 {
@@ -198,13 +211,18 @@ func (f *textFile) page(args ReadFileArgs, limit int) (_ Reply, err error) {
 		checked = modeltext.FromRuneStart(data)
 	}
 	if err := f.checkText(checked); err != nil {
-		return Reply{}, err
+		return Reply{}, 0, err
 	}
 	reply := Reply{Text: string(data)}
 	if next := offset + int64(len(data)); next < f.size {
 		reply.Notes = []string{describeRest(args, data, next, f.size)}
 	}
-	return reply, nil
+	if args.Lines > 0 && args.Offset > 0 {
+		if last, _ := f.bytesAt(offset-1, 1); string(last) != "\n" {
+			reply.Notes = append(reply.Notes, fmt.Sprintf("offset counts bytes, so this starts within a line; for line %d, give line in place of offset", offset))
+		}
+	}
+	return reply, offset, nil
 }
 
 // describeRest says where a page ends. The next offset serves in every case, and unlike a line

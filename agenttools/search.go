@@ -146,7 +146,7 @@ func (s *Set) search(ctx context.Context, q search.Query) (Found, error) {
 			}
 		}
 	}
-	found.Notes = append(found.Notes, notes...)
+	found.Notes = append(append(found.Notes, notes...), s.usersEdits(ctx, false)...)
 	return found, nil
 }
 

@@ -22,6 +22,7 @@ type Set struct {
 	jobs    jobs
 	history history
 	seen    seen
+	watched watchList
 }
 
 // Option is a setting for [New].
@@ -48,7 +49,7 @@ func WithDetachAfter(wait time.Duration) Option {
 // the jobs and the steps to undo.
 func New(session *sandbox.Session, opts ...Option) *Set {
 	s := &Set{session: session, inner: bridge.Of(session), outputLimit: 16 << 10}
-	s.seen.since = time.Now()
+	s.seen.start(s.inner)
 	for _, opt := range opts {
 		opt(s)
 	}

@@ -86,7 +86,7 @@ func (s *Set) Shell(ctx context.Context, args ShellArgs) (Output, error) {
 	}
 	out := s.news(&c.job, !detached)
 	out.Notes = append(notes, out.Notes...)
-	return out, nil
+	return s.withUsersEdits(ctx, out), nil
 }
 
 // checkShell returns the command's timeout.

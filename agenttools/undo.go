@@ -65,6 +65,7 @@ func (s *Set) Undo(ctx context.Context) (Reply, error) {
 		reply.Text += "and what these calls have written since: " + some(others, 5, "; ") + "\n"
 	}
 	s.describeUndo(ctx, &reply, from, now)
+	reply.Notes = append(reply.Notes, s.usersEdits(ctx, false)...)
 	return reply, nil
 }
 

@@ -127,3 +127,47 @@ func TestDirectoryRenames(t *testing.T) {
 		u.wantFile("docs/page", "")
 	})
 }
+
+func TestKeptPatchSparesThePersonsEdits(t *testing.T) {
+	testenv.Slow(t)
+	eachKind(t, func(u *user, kind string) {
+		state := u.t.TempDir()
+		u.write("a", fiveLines)
+		u.write("b", fiveLines)
+		c := u.rawClient(kind, "--state-dir", state)
+		c.ask(runCall(1, "sed -i s/1/one/ a b"))
+		u.shell("sed -i s/5/five/ a; sed -i s/1/uno/ b").want(0)
+		if said := c.leave(); strings.Count(said, `would undo your own changes to "b":`) != 1 {
+			u.t.Errorf("no warning about b alone: %s", said)
+		}
+		u.shell(`git apply --exclude b "$1"`, keptPatch(u.t, state)).want(0)
+		u.wantFile("a", "one\n2\n3\n4\nfive\n")
+	})
+}
+
+func TestNoPatchIsKeptOfEditsThatThePersonHasMadeToo(t *testing.T) {
+	testenv.Slow(t)
+	u, state := sessionUser(t), t.TempDir()
+	u.write("a", fiveLines)
+	c := u.rawClient("--cow", "--state-dir", state)
+	c.ask(runCall(1, "sed -i s/1/one/ a"))
+	u.shell("sed -i 's/1/one/; s/5/five/' a").want(0)
+	if said := c.leave(); !strings.Contains(said, "already has the changes") {
+		t.Errorf("got %s", said)
+	}
+	wantNames(t, state, "")
+}
+
+func TestPrintedPatchSaysWhatItWouldUndo(t *testing.T) {
+	testenv.Slow(t)
+	u := sessionUser(t)
+	u.write("a", fiveLines)
+	u.in("s", "sed -i s/1/one/ a; echo b > b").want(0)
+	u.session("diff", "s").want(0).silent()
+	u.shell("sed -i s/5/five/ a").want(0)
+	u.session("diff", "s").want(0, `would undo your own changes to "a":`, "--merge")
+	u.session("diff", "s", "--merge").want(0).silent()
+	u.session("diff", "s", "b").want(0).silent()
+	u.shell("rm a").want(0)
+	u.session("diff", "s", "--merge").want(0, `would undo your own changes to "a":`)
+}

@@ -30,9 +30,10 @@ type delivery struct {
 	// release lets the session discard its files when it closes. keepFiles replaces it
 	// with a function that does nothing.
 	release func()
-	printed bool // the whole patch was written
-	pointed bool // pointAtSession has spoken
-	leftOut int  // the number of files that keepLeftOut has written
+	printed bool   // the whole patch was written
+	pointed bool   // pointAtSession has spoken
+	leftOut int    // the number of files that keepLeftOut has written
+	warning string // the last that warnOfUndoing gave
 }
 
 // open opens a session, and arranges for its files to survive until they are
@@ -113,8 +114,10 @@ func (d *delivery) workspace(ctx context.Context, obstacle string, patch io.Writ
 	defer c.Close()
 	var errDiff error
 	if d.diff {
-		errDiff = d.writePatch(ctx, c, patch)
-		d.printed = errDiff == nil
+		errDiff = d.writePatch(ctx, c, patch, d.options())
+		if d.printed = errDiff == nil; d.printed {
+			d.warnOfPrinted(c)
+		}
 	}
 	if d.apply {
 		err = d.applyOrKeep(ctx, c, obstacle)
@@ -151,9 +154,11 @@ func (d *delivery) applyOrKeep(ctx context.Context, c *rootfs.Changes, obstacle 
 	case conflict && d.lasting != nil:
 		return fmt.Errorf("%w\n%s", err, d.waysOutOfConflict())
 	case conflict:
-		// The patch is made against the host's current files, so git apply would
-		// overwrite the host's edits without noticing a conflict.
-		err = fmt.Errorf("%w\nthe kept patch would undo the host's own changes there: read it first, or give git apply --exclude", err)
+		// The error also goes into the JSON, whose reader may see no message.
+		if _, undone := d.contested(c); len(undone) > 0 {
+			d.warning = undoing("the kept patch", undone)
+			err = fmt.Errorf("%w\n%s", err, d.warning)
+		}
 	}
 	return errors.Join(err, d.keepPatch(ctx, c))
 }

@@ -62,11 +62,11 @@ func (d *delivery) publish(suffix string, write func(path string) error) (name s
 
 // writePatch writes c to w as a patch. It returns when ctx ends, even if w is
 // blocked. The writing then continues in the background until c is closed.
-func (d *delivery) writePatch(ctx context.Context, c *rootfs.Changes, w io.Writer) error {
+func (d *delivery) writePatch(ctx context.Context, c *rootfs.Changes, w io.Writer, opts []rootfs.ChangeOption) error {
 	done := make(chan error, 1)
 	go func() {
 		buffered := bufio.NewWriterSize(w, 64<<10)
-		err := c.Diff(buffered, d.options()...)
+		err := c.Diff(buffered, opts...)
 		if err == nil {
 			err = buffered.Flush()
 		}
@@ -108,13 +108,23 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 		say("the changes are too large for a patch")
 		return d.keepFiles(ctx, state.WorkspaceUpper, nil)
 	}
+	// Nobody has reviewed this patch, so it spares the host's own edits wherever it can.
+	opts := d.options()
+	merged, undone := d.contested(c)
+	if len(merged) > 0 {
+		opts = append(opts, rootfs.Merge())
+		if len(c.List(opts...)) == 0 {
+			say("the workspace already has the changes")
+			return nil
+		}
+	}
 	write := func(path string) error {
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
 		defer f.Close()
-		if err := d.writePatch(ctx, c, f); err != nil {
+		if err := d.writePatch(ctx, c, f, opts); err != nil {
 			return err
 		}
 		return f.Sync()
@@ -131,6 +141,7 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 			say("the changes are kept: %s", shellWords(gitApply(d.policy, name)))
 		}
 		d.out.PatchFile = name
+		d.warnOfUndoing("the kept patch", undone)
 		return nil
 	}
 	err = d.keepFiles(ctx, state.WorkspaceUpper, fmt.Errorf("write the patch: %w", err))
@@ -138,7 +149,49 @@ func (d *delivery) keepPatch(ctx context.Context, c *rootfs.Changes) error {
 		return err
 	}
 	say("the changes could not be kept in a file, so here they are")
-	return errors.Join(err, d.writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr)))
+	defer d.warnOfUndoing("this patch", undone)
+	return errors.Join(err, d.writePatch(context.WithoutCancel(ctx), c, reviewable(os.Stderr), opts))
+}
+
+// contested returns the paths that the host has changed too: those that merge, and the others.
+// A patch starts from the host's present files, so git apply notices no conflict in either kind.
+func (d *delivery) contested(c *rootfs.Changes) (merging, clashing []string) {
+	var o changes.Options
+	for _, opt := range d.options() {
+		opt(&o)
+	}
+	for _, contest := range (*changes.Set)(c).Contested(o) {
+		if contest.Merges {
+			merging = append(merging, contest.Path)
+		} else {
+			clashing = append(clashing, contest.Path)
+		}
+	}
+	return merging, clashing
+}
+
+// warnOfUndoing says that a patch takes back the host's edits at some paths, unless it has just said so.
+func (d *delivery) warnOfUndoing(patch string, paths []string) {
+	if text := undoing(patch, paths); len(paths) > 0 && text != d.warning {
+		d.warning = text
+		say("%s", text)
+	}
+}
+
+func undoing(patch string, paths []string) string {
+	return fmt.Sprintf("%s would undo your own changes to %s: read it first, or give git apply --exclude", patch, changes.Some(paths))
+}
+
+// warnOfPrinted is warnOfUndoing for the patch of --diff, which merges only under --merge.
+func (d *delivery) warnOfPrinted(c *rootfs.Changes) {
+	merging, clashing := d.contested(c)
+	if d.policy.Workspace.Merge {
+		merging = nil
+	}
+	d.warnOfUndoing("this patch", slices.Concat(merging, clashing))
+	if len(merging) > 0 {
+		say("with --merge it would keep those to %s", changes.Some(merging))
+	}
 }
 
 // pointAtSession says, once, how to get at the changes in a named session.

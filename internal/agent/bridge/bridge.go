@@ -22,6 +22,8 @@ type Session struct {
 	Config  backend.Config
 	// Timeout is that of sandbox.WithTimeout, or zero.
 	Timeout time.Duration
+	// Dir is the directory of a lasting session, or empty.
+	Dir string
 	// Virtual says that the session is a microVM.
 	Virtual bool
 	// Epoch grows when the caller restores a checkpoint, or applies the session's changes.

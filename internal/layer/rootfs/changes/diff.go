@@ -30,6 +30,9 @@ func (s *Set) Diff(w io.Writer, o Options) error {
 		}
 		e := &s.entries[i]
 		before, after := blobOrNone(e.old), blobOrNone(e.new)
+		if o.FromBase && e.stale && e.base.held {
+			before = blobOrNone(e.base)
+		}
 		if before.exists() && after.exists() && before.isLink() != after.isLink() {
 			if err := s.patch(out, e.path, before, version{}); err != nil {
 				return err

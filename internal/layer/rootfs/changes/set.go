@@ -227,9 +227,12 @@ func (s *Set) find(path string) (int, bool) {
 type Options struct {
 	Git, Hidden bool // include git directories, and hidden paths
 	SkipIgnored bool
-	Merge       bool     // merge a file that the host changed too
-	Only        []string // nil for all
-	Into        *string  // another directory for Apply
+	Merge       bool // merge a file that the host changed too
+	// FromBase makes Diff start from what both sides began with, where the host has changed a
+	// file too and that is known. The patch then shows only what commands did.
+	FromBase bool
+	Only     []string // nil for all
+	Into     *string  // another directory for Apply
 }
 
 func (o Options) validate() error {

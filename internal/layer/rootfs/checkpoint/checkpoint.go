@@ -9,6 +9,7 @@
 // store is a state directory. A lasting one is the directory of Sandbox.OpenAt:
 //
 //	session.json                      the manifest of the session's present state
+//	began                             an empty file, dated at the first opening
 //	parts/ID/                         the parts
 //	checkpoints/NAME/checkpoint.json  manifests of saved checkpoints that share those parts
 //	scratch/                          what belongs to no checkpoint, such as caches

@@ -16,6 +16,8 @@ import (
 const (
 	savedDir   = "checkpoints"
 	scratchDir = "scratch"
+	// beganFile is empty, and only its modification time counts. An older session has none.
+	beganFile = "began"
 
 	lockPatience = 100 * time.Millisecond
 )
@@ -111,7 +113,19 @@ func (s *Store) create(m *manifest) error {
 	if err := os.Chmod(s.dir, 0o700); err != nil {
 		return err
 	}
-	return m.write(filepath.Join(s.dir, sessionFile))
+	if err := m.write(filepath.Join(s.dir, sessionFile)); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(s.dir, beganFile), nil, 0o600)
+}
+
+// Began returns when the lasting session in dir was first opened, or the zero time if that is not known.
+func Began(dir string) time.Time {
+	info, err := os.Stat(filepath.Join(dir, beganFile))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 // alone reports whether no other store holds parts in this directory.
