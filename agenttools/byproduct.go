@@ -30,8 +30,8 @@ func (s *Set) weighChange(ctx context.Context, from, to *mark, call *step) weigh
 	if err != nil {
 		return meant
 	}
-	if call == nil { // undo keeps the host's edits anyway
-		list = slices.DeleteFunc(list, func(d checkpoint.Difference) bool { return d.Overtaken })
+	if call == nil {
+		list = s.withoutHostsEdits(ctx, list)
 	}
 	most, edits := unchanged, call != nil && call.edits
 	if s.inner.Virtual { // a survey does not see everything
@@ -48,6 +48,25 @@ func (s *Set) weighChange(ctx context.Context, from, to *mark, call *step) weigh
 		return meant
 	}
 	return most
+}
+
+// withoutHostsEdits drops the workspace's paths that are now as the host has them. A Sync has
+// brought those in, and no work is lost with them.
+func (s *Set) withoutHostsEdits(ctx context.Context, list []checkpoint.Difference) []checkpoint.Difference {
+	inWorkspace := func(d checkpoint.Difference) bool { return d.Area == checkpoint.InWorkspace }
+	if !slices.ContainsFunc(list, inWorkspace) {
+		return list
+	}
+	set, err := s.inner.Backend.Changes(ctx, true)
+	if err != nil {
+		return list
+	}
+	defer set.Close()
+	changed := map[string]bool{}
+	for name := range set.Versions() {
+		changed[name] = true
+	}
+	return slices.DeleteFunc(list, func(d checkpoint.Difference) bool { return inWorkspace(d) && !changed[d.Name] })
 }
 
 // judge tells by-products from other changes, by the ignore files as they are now.

@@ -24,7 +24,7 @@ import (
 
 // DiffArgs are the arguments of [Set.Diff].
 type DiffArgs struct {
-	Paths  []string `json:"paths,omitempty" jsonschema:"only these files and directories, relative to the working directory"`
+	Paths  []string `json:"paths,omitempty" jsonschema:"only these files and directories, relative to the workspace even after a cd"`
 	Offset int      `json:"offset,omitempty" jsonschema:"the byte to start at, for the next part"`
 }
 

@@ -10,13 +10,13 @@ import (
 
 // WriteFileArgs are the arguments of [Set.WriteFile].
 type WriteFileArgs struct {
-	Path    string `json:"path" jsonschema:"absolute, or relative to the working directory"`
+	Path    string `json:"path" jsonschema:"absolute, or relative to the workspace even after a cd"`
 	Content string `json:"content" jsonschema:"the file's whole new text"`
 }
 
 // EditFileArgs are the arguments of [Set.EditFile].
 type EditFileArgs struct {
-	Path       string `json:"path" jsonschema:"absolute, or relative to the working directory"`
+	Path       string `json:"path" jsonschema:"absolute, or relative to the workspace even after a cd"`
 	OldText    string `json:"old_text" jsonschema:"the exact text to replace, with enough around it to occur only once"`
 	NewText    string `json:"new_text" jsonschema:"the text to put in its place"`
 	ReplaceAll bool   `json:"replace_all,omitempty" jsonschema:"replace every occurrence"`

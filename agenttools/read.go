@@ -18,7 +18,7 @@ const checkedWhole = 1 << 20
 
 // ReadFileArgs are the arguments of [Set.ReadFile].
 type ReadFileArgs struct {
-	Path  string `json:"path" jsonschema:"absolute, or relative to the working directory"`
+	Path  string `json:"path" jsonschema:"absolute, or relative to the workspace even after a cd"`
 	Line  int    `json:"line,omitempty" jsonschema:"the line to start at, counted from 1"`
 	Lines int    `json:"lines,omitempty" jsonschema:"at most this many lines"`
 	// Offset counts from the start of the file, and does not go with a Line after the first.
