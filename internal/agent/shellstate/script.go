@@ -19,30 +19,28 @@ const (
 	tagGone   = "gone"   // the directory that could not be entered
 )
 
-// dump returns code that prints a record of the state. "command" passes over functions with
-// a builtin's name. The descriptor differs because scripts use the low ones, as for flock,
-// and only bash can name a high one.
-func dump(tag string) string {
-	const next = `command printf '\000'; `
-	head := `{ command printf '` + tag + `\000'; command pwd; ` + next + `command umask; ` + next
-	return `case ${BASH_VERSION-} in '') ` +
-		head + `command set; command export -p; ` + next + next + `} >&8;; *) ` +
-		head + `command declare -p; ` + next + `command declare -f; ` + next + `} >&231;; esac 2>/dev/null`
-}
-
-// The script is one line, so that the command's line numbers stay true.
-var (
-	load = `case ${BASH_VERSION-} in '') exec 8>&1; trap 'exit 143' TERM;; *) eval 'exec 231>&1';; esac; exec >&2; ` +
-		`__sandbox_command=${__sandbox_inherited-}; unset __sandbox_inherited BASH_EXECUTION_STRING; __sandbox_id=; __sandbox_gone=; ` +
-		`if [ -r "$HOME/` + File + `" ]; then command . "$HOME/` + File + `" 2>/dev/null; fi; ` +
-		`case $__sandbox_gone in ?*) case ${BASH_VERSION-} in '') ` + gone + ` >&8;; *) ` + gone + ` >&231;; esac; command exit 1;; esac; `
-	gone = `command printf '` + tagGone + `\000%s\000' "$__sandbox_gone"`
+// The script is one line, so that the command's line numbers stay true. It is also short, since
+// parsing it is a tenth of a call's cost.
+const (
+	next = `command printf \\0;`
+	// record prints the state, with the tag in __sandbox_tag. "command" passes over functions
+	// that have a builtin's name.
+	record = `command printf %s\\0 "$__sandbox_tag";command pwd;` + next + `command umask;` + next
+	// The descriptors differ because scripts use the low ones, as for flock, and only bash can
+	// name a high one.
+	setUp = `case ${BASH_VERSION-} in '') exec 8>&1; trap 'exit 143' TERM; __sandbox_fd=8 __sandbox_dump='command set;command export -p;` + next + `';; ` +
+		`*) eval 'exec 231>&1'; __sandbox_fd=231 __sandbox_dump='command declare -p;` + next + `command declare -f;';; esac; exec >&2; ` +
+		`__sandbox_dump='{ ` + record + `'$__sandbox_dump'` + next + ` } >&'$__sandbox_fd; `
+	load = setUp + `__sandbox_command=${__sandbox_inherited-} __sandbox_id= __sandbox_gone=; unset __sandbox_inherited BASH_EXECUTION_STRING; ` +
+		`[ ! -r ~/` + File + ` ] || command . ~/` + File + ` 2>/dev/null; ` +
+		`case $__sandbox_gone in ?*) command printf '` + tagGone + `\000%s\000' "$__sandbox_gone" >&"$__sandbox_fd"; command exit 1;; esac; `
+	before = `__sandbox_tag=` + tagBefore + `; eval "$__sandbox_dump" 2>/dev/null`
 
 	// The state is printed after the command, and also by a trap in case the command exits
 	// or is ended. Either alone would not do, since the command may set a trap of its own.
-	quiet  = `{ __sandbox_status=$?; command set +euxv; unset __sandbox_command; } 2>/dev/null; `
-	onExit = `trap ` + quote(quiet+`case ${__sandbox_printed-} in '') `+dump(tagAfter)+`;; esac`) + ` EXIT; `
-	finish = `; ` + quiet + dump(tagAfter) + `; __sandbox_printed=1; command exit $__sandbox_status`
+	after  = `{ __sandbox_status=$?; command set +euxv; unset __sandbox_command; __sandbox_tag=` + tagAfter + `; eval "$__sandbox_dump"; __sandbox_dump=; } 2>/dev/null`
+	onExit = `trap '` + after + `' EXIT; `
+	finish = `; ` + after + `; command exit "$__sandbox_status"`
 )
 
 // Script returns a script for bash or sh, and the variables to run it with. Both of the
@@ -53,20 +51,20 @@ var (
 func Script(command string, known *State) (script string, env []string) {
 	// In a variable the command is out of the shell's arguments, where its own `pkill -f`
 	// would match it.
-	run := `unset __sandbox_id __sandbox_gone; eval "$__sandbox_command"`
+	run := `eval "$__sandbox_command"`
 	if len(command) <= maxVariable {
 		env = []string{"__sandbox_inherited=" + command}
 	} else {
-		run = `unset __sandbox_id __sandbox_gone; eval ` + quote(command)
+		run = `eval ` + quote(command)
 	}
 	if known == nil {
 		return load + run, env
 	}
-	before := dump(tagBefore)
+	first := before
 	if known.entries != nil {
-		before = `case $__sandbox_id in ` + quote(known.id) + `) ;; *) ` + before + `;; esac`
+		first = `case $__sandbox_id in ` + quote(known.id) + `) ;; *) ` + before + `;; esac`
 	}
-	return load + before + "; " + onExit + run + finish, env
+	return load + first + "; " + onExit + run + finish, env
 }
 
 func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
