@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -29,7 +30,7 @@ const (
 )
 
 // validPrefix has only characters that URL and JSON escaping leave alone.
-var validPrefix = regexp.MustCompile(`^[\w.-]{0,64}$`)
+var validPrefix = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]{0,64}$`) })
 
 type secret struct {
 	env, placeholder string
@@ -110,9 +111,9 @@ func compileSecret(in egress.Secret) (s secret, err error) {
 		return s, errors.New("it is bound to no host")
 	case strings.Contains(in.Prefix, value):
 		return s, errors.New("its prefix holds the whole secret, which commands could then read")
-	case !validPrefix.MatchString(in.Prefix):
+	case !validPrefix().MatchString(in.Prefix):
 		return s, errors.New(`its prefix may have up to 64 letters, digits, "_", "-" and "."`)
-	case slices.ContainsFunc(in.Params, func(name string) bool { return !plainParam.MatchString(name) }):
+	case slices.ContainsFunc(in.Params, func(name string) bool { return !plainParam().MatchString(name) }):
 		return s, errors.New(`a parameter's name must have 1 to 100 letters, digits and characters of "_-.[]$"`)
 	}
 	s = secret{env: in.Env, value: in.Value, placeholder: newPlaceholder(in.Prefix, len(value)), params: slices.Clone(in.Params)}

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -17,7 +18,7 @@ import (
 // still sent, and the server will probably answer that the key is wrong.
 
 // plainParam matches the names that advice may repeat.
-var plainParam = regexp.MustCompile(`^[\w.\[\]$-]{1,100}$`)
+var plainParam = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.\[\]$-]{1,100}$`) })
 
 // tellUnfilled reports the placeholders that are left in a request's head, and has its body
 // report those that pass later.
@@ -57,7 +58,7 @@ func lastKey(text string) string {
 func (x *exchange) unfilledParam(s secret, place, name string) {
 	takes := func(other secret) bool { return other.env == s.env && slices.Contains(other.params, name) }
 	switch {
-	case !plainParam.MatchString(name):
+	case !plainParam().MatchString(name):
 		x.unfilled(s, "in a "+place+", outside any parameter that could take it", spec.Advice{})
 	case slices.ContainsFunc(x.secrets, takes):
 		x.unfilled(s, fmt.Sprintf("in the %s's parameter %s, beside a semicolon or beyond a form's first %d MiB", place, name, maxForm>>20), spec.Advice{})
