@@ -57,16 +57,13 @@ func (s *Set) withoutHostsEdits(ctx context.Context, list []checkpoint.Differenc
 	if !slices.ContainsFunc(list, inWorkspace) {
 		return list
 	}
-	set, err := s.inner.Backend.Changes(ctx, true)
+	set, err := s.ownChanges(ctx)
 	if err != nil {
 		return list
 	}
 	defer set.Close()
-	changed := map[string]bool{}
-	for name := range set.Versions() {
-		changed[name] = true
-	}
-	return slices.DeleteFunc(list, func(d checkpoint.Difference) bool { return inWorkspace(d) && !changed[d.Name] })
+	versions := set.Versions()
+	return slices.DeleteFunc(list, func(d checkpoint.Difference) bool { return inWorkspace(d) && versions[d.Name] == "" })
 }
 
 // judge tells by-products from other changes, by the ignore files as they are now.

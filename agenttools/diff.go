@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-	"time"
 	"unicode/utf8"
 
 	"github.com/sandbox/sandbox"
@@ -151,7 +150,7 @@ exit 0`
 
 func (s *Set) diffByGit(ctx context.Context, w io.Writer, paths []string) error {
 	res, err := s.session.Run(ctx, sandbox.Cmd{
-		Args: append([]string{"sh", "-c", gitDiff, "sh"}, paths...), Stdout: w, Timeout: cmp.Or(s.inner.Timeout, 2*time.Minute),
+		Args: append([]string{"sh", "-c", gitDiff, "sh"}, paths...), Stdout: w, Timeout: cmp.Or(s.inner.Timeout, defaultTimeout),
 	})
 	switch {
 	case err != nil:

@@ -55,10 +55,10 @@ func (c content) with(text string) *content {
 }
 
 // change runs one call that edits files. fill makes the draft, which is then written.
-func (s *Set) change(ctx context.Context, label string, paths []string, fill func(*draft) error) (notes []string, err error) {
+func (s *Set) change(ctx context.Context, label string, fill func(*draft) error) (notes []string, err error) {
 	d := &draft{set: s, files: map[string]*drafted{}}
 	var contests map[string]changes.Contest
-	notes, err = s.edit(ctx, label, paths, func() error {
+	notes, err = s.edit(ctx, label, func() error {
 		if err := fill(d); err != nil {
 			return err
 		}

@@ -44,7 +44,7 @@ func (s *Set) WriteFile(ctx context.Context, args WriteFileArgs) (Reply, error) 
 	if len(args.Content) > sandbox.MaxReadFile {
 		return Reply{}, fmt.Errorf("content is over %d MiB; write the file with a command", sandbox.MaxReadFile>>20)
 	}
-	notes, err := s.change(ctx, "write_file "+briefPath(args.Path), []string{args.Path}, func(d *draft) error {
+	notes, err := s.change(ctx, "write_file "+briefPath(args.Path), func(d *draft) error {
 		f, err := d.open(ctx, args.Path, true)
 		switch {
 		case err != nil:
@@ -73,7 +73,7 @@ func (s *Set) EditFile(ctx context.Context, args EditFileArgs) (Reply, error) {
 	}
 	var done patch.Replaced
 	name := briefPath(args.Path)
-	notes, err := s.change(ctx, "edit_file "+name, []string{args.Path}, func(d *draft) error {
+	notes, err := s.change(ctx, "edit_file "+name, func(d *draft) error {
 		f, err := d.open(ctx, args.Path, true)
 		if err != nil {
 			return err

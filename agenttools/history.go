@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 )
 
 // history keeps a session in step with the host, and holds the steps that undo takes back.
@@ -21,7 +22,6 @@ type history struct {
 	// It is never held while a command runs.
 	mu sync.Mutex
 
-	started bool
 	// never is why the session cannot have checkpoints, or nil.
 	never error
 	// steps are the calls that are running or have changed files, in the order in which they began.
@@ -47,10 +47,9 @@ type step struct {
 	firstChange, firstMeant, lastChange int
 	// warned says that undo has refused once to go past it.
 	warned bool
+	// outside says that it is no call, but the changes that were made while none ran.
+	outside bool
 }
-
-// outside labels the changes that were made while no call ran.
-const outside = "writes outside these tools"
 
 func (s *Set) historyTools() []Tool {
 	undo := func(ctx context.Context, _ struct{}) (Reply, error) { return s.Undo(ctx) }
@@ -90,15 +89,14 @@ func (s *Set) sync(ctx context.Context) (notes []string) {
 }
 
 // edit takes in the host's edits, and then calls do, which reads files and writes them back.
-// label names the call, and paths are the files that it may change.
-func (s *Set) edit(ctx context.Context, label string, paths []string, do func() error) (notes []string, err error) {
-	s.prepareHistory()
+// label names the call.
+func (s *Set) edit(ctx context.Context, label string, do func() error) (notes []string, err error) {
 	s.history.mu.Lock()
 	defer s.history.mu.Unlock()
 	call, notes := s.begin(ctx, label)
 	err = do()
 	// Whatever changes during an edit that has failed is another call's doing.
-	call.running, call.edits = err == nil, len(paths) > 0
+	call.running, call.edits = err == nil, true
 	s.end(ctx, call)
 	return notes, err
 }
@@ -106,7 +104,6 @@ func (s *Set) edit(ctx context.Context, label string, paths []string, do func() 
 // beginCommand takes in the host's edits before a command, which may change any file. label
 // names the call. The caller calls ended once the command has ended, or has failed to start.
 func (s *Set) beginCommand(ctx context.Context, label string) (notes []string, ended func()) {
-	s.prepareHistory()
 	s.history.mu.Lock()
 	defer s.history.mu.Unlock()
 	call, notes := s.begin(ctx, label)
@@ -117,25 +114,18 @@ func (s *Set) beginCommand(ctx context.Context, label string) (notes []string, e
 	})
 }
 
-// prepareHistory does its work at the first call that needs a history.
-func (s *Set) prepareHistory() {
-	h := &s.history
-	h.mu.Lock()
-	first := !h.started
-	h.started = true
+// start finds whether the session can have a history, and has Close free it.
+func (h *history) start(session *bridge.Session) {
 	// With an image there would be checkpoints, but they would not hold the workspace.
-	if c := &s.inner.Config.Spec; first && c.Workspace != nil && !c.CopyOnWrite() && !c.Copies() && !s.inner.Virtual {
+	if c := &session.Config.Spec; c.Workspace != nil && !c.CopyOnWrite() && !c.Copies() && !session.Virtual {
 		h.never = errors.New("the workspace is written directly, and is not copy-on-write")
 	}
-	h.mu.Unlock()
-	if first {
-		s.inner.OnClose(func() {
-			h.mu.Lock()
-			defer h.mu.Unlock()
-			h.never = sandbox.ErrClosed
-			h.clear()
-		})
-	}
+	session.OnClose(func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.never = sandbox.ErrClosed
+		h.clear()
+	})
 }
 
 // The functions below need history.mu.
@@ -202,7 +192,7 @@ func (s *Set) advance(ctx context.Context, restorable bool) error {
 		youngest.note(h.clock, s.weighChange(ctx, h.last, now, youngest))
 	} else if len(h.steps) > 0 && h.last != nil && now != nil && s.weighChange(ctx, h.last, now, nil) == meant {
 		// As a step without a checkpoint, it makes undo ask before it goes past.
-		h.steps = append(h.steps, &step{label: outside, firstChange: h.clock, firstMeant: h.clock, lastChange: h.clock})
+		h.steps = append(h.steps, &step{label: "writes outside these tools", outside: true, firstChange: h.clock, firstMeant: h.clock, lastChange: h.clock})
 	}
 	h.setLast(now)
 	return err

@@ -45,7 +45,7 @@ func (s *Set) ApplyPatch(ctx context.Context, args ApplyPatchArgs) (Reply, error
 		label += fmt.Sprintf(" and %d more", len(files)-1)
 	}
 	var p patcher
-	notes, err := s.change(ctx, label, paths, func(d *draft) error {
+	notes, err := s.change(ctx, label, func(d *draft) error {
 		p.draft = d
 		for _, f := range files {
 			if err := cmp.Or(ctx.Err(), p.apply(ctx, f)); err != nil {

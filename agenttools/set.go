@@ -50,6 +50,7 @@ func WithDetachAfter(wait time.Duration) Option {
 func New(session *sandbox.Session, opts ...Option) *Set {
 	s := &Set{session: session, inner: bridge.Of(session), outputLimit: 16 << 10}
 	s.seen.start(s.inner)
+	s.history.start(s.inner)
 	for _, opt := range opts {
 		opt(s)
 	}
@@ -61,16 +62,7 @@ func (s *Set) Session() *sandbox.Session { return s.session }
 
 // Tools returns every tool, for a framework to offer to a model.
 func (s *Set) Tools() []Tool {
-	return slices.Concat(
-		// The shell and its jobs.
-		s.shellTools(),
-		// Reading and editing.
-		s.fileTools(),
-		// Searching.
-		s.searchTools(),
-		// Reviewing and undoing.
-		s.historyTools(),
-	)
+	return slices.Concat(s.shellTools(), s.fileTools(), s.searchTools(), s.historyTools())
 }
 
 // pageSize is how many bytes of a file, a diff or a search one reply holds.

@@ -34,20 +34,7 @@ func define[A any, R fmt.Stringer](name, description string, method func(context
 	if err != nil {
 		panic(err)
 	}
-	return Tool{
-		Name: name, Description: description, Schema: text,
-		Call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
-			args, err := toolargs.Decode[A](name, schema, arguments)
-			if err != nil {
-				return "", err
-			}
-			reply, err := method(ctx, args)
-			if err != nil {
-				return "", err
-			}
-			return reply.String(), nil
-		},
-	}
+	return Tool{Name: name, Description: description, Schema: text, Call: toolargs.Bind(name, schema, method)}
 }
 
 func (t Tool) readOnly() Tool {

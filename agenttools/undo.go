@@ -22,7 +22,6 @@ import (
 // Undo does not go back past an Apply of the session's changes, or [sandbox.Session.Restore].
 // It fails in a session without checkpoints, such as one that writes to its workspace directly.
 func (s *Set) Undo(ctx context.Context) (Reply, error) {
-	s.prepareHistory()
 	h := &s.history
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -92,7 +91,7 @@ func (h *history) choose() (target *step, others []string, err error) {
 			call.warned = true
 		}
 		why := unmarked[i].label + " has no checkpoint"
-		if unmarked[i].label == outside {
+		if unmarked[i].outside {
 			why = "files have since been written outside these tools, by the user's program or a background process"
 		}
 		return nil, nil, fmt.Errorf("%s, so nothing was undone; call undo again to take back all since the start of %s", why, target.label)

@@ -74,17 +74,7 @@ func define[A any](name, description string, call func(context.Context, A) (agen
 	if err != nil {
 		panic(err) // A is one of this package's own types
 	}
-	return tool{agenttools.Tool{
-		Name: name, Description: description, Schema: text,
-		Call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
-			args, err := toolargs.Decode[A](name, schema, arguments)
-			if err != nil {
-				return "", err
-			}
-			reply, err := call(ctx, args)
-			return reply.String(), err
-		},
-	}}
+	return tool{agenttools.Tool{Name: name, Description: description, Schema: text, Call: toolargs.Bind(name, schema, call)}}
 }
 
 type bashArgs struct {

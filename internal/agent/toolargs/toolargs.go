@@ -4,6 +4,7 @@ package toolargs
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,6 +39,21 @@ func Decode[A any](tool string, schema *jsonschema.Schema, arguments json.RawMes
 		return args, fmt.Errorf("%w; call %s again with %s", err, tool, summary(schema))
 	}
 	return args, nil
+}
+
+// Bind returns the call of a tool, which decodes the arguments for method.
+func Bind[A any, R fmt.Stringer](tool string, schema *jsonschema.Schema, method func(context.Context, A) (R, error)) func(context.Context, json.RawMessage) (string, error) {
+	return func(ctx context.Context, arguments json.RawMessage) (string, error) {
+		args, err := Decode[A](tool, schema, arguments)
+		if err != nil {
+			return "", err
+		}
+		reply, err := method(ctx, args)
+		if err != nil {
+			return "", err
+		}
+		return reply.String(), nil
+	}
 }
 
 func decode[A any](schema *jsonschema.Schema, arguments json.RawMessage, args *A) error {

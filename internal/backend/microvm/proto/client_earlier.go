@@ -136,7 +136,7 @@ func (c *Client) writeTreeByFile(ctx context.Context, top string, tree filetree.
 		case !e.Mode.IsRegular():
 			return c.Symlink(ctx, e.Target, name)
 		}
-		return c.writeFile(ctx, name, e.Mode.Perm(), func(w io.Writer) error { return writeDense(w, e.Content) })
+		return c.writeFile(ctx, &request{Op: opWriteFile, Path: name, Perm: e.Mode.Perm()}, func(w io.Writer) error { return writeDense(w, e.Content) })
 	})
 }
 

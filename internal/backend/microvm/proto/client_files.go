@@ -43,14 +43,15 @@ func (c *Client) ReadFile(ctx context.Context, path string, w io.Writer, limit i
 
 // WriteFile implements backend.Session.
 func (c *Client) WriteFile(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
-	return c.writeFile(ctx, path, perm, func(w io.Writer) error {
+	return c.writeFile(ctx, &request{Op: opWriteFile, Path: path, Perm: perm}, func(w io.Writer) error {
 		_, err := io.Copy(w, r)
 		return err
 	})
 }
 
-func (c *Client) writeFile(ctx context.Context, path string, perm fs.FileMode, produce func(io.Writer) error) error {
-	k, err := c.begin(ctx, &request{Op: opWriteFile, Path: path, Perm: perm})
+// writeFile makes a request that a file's content follows.
+func (c *Client) writeFile(ctx context.Context, req *request, produce func(io.Writer) error) error {
+	k, err := c.begin(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,7 @@ func (c *Client) writeFile(ctx context.Context, path string, perm fs.FileMode, p
 	if err == nil {
 		_, err = k.await()
 	}
-	return pathError("write", path, err)
+	return pathError("write", req.Path, err)
 }
 
 // MkdirAll implements backend.Session.

@@ -81,19 +81,10 @@ func (c *Client) Rewrite(ctx context.Context, path string, data []byte) error {
 	if c.version < filesVersion {
 		return c.WriteFile(ctx, path, bytes.NewReader(data), 0o666)
 	}
-	k, err := c.begin(ctx, &request{Op: opRewrite, Path: path, Limit: int64(len(data))})
-	if err != nil {
-		return err
-	}
-	defer k.close()
-	err = k.upload(func(w io.Writer) error {
+	return c.writeFile(ctx, &request{Op: opRewrite, Path: path, Limit: int64(len(data))}, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
-	if err == nil {
-		_, err = k.await()
-	}
-	return pathError("write", path, err)
 }
 
 // serveRewrite touches the file only once it has all of the content.
