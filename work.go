@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
@@ -114,11 +112,7 @@ func (r *rescue) after(ctx context.Context, s *Session, part string, err error) 
 		var errKeep error
 		dir, release, errKeep = s.Keep(ctx)
 		if dir != "" {
-			// After a checkpoint, some of the work is in another subdirectory.
-			if _, missing := os.Lstat(filepath.Join(dir, state.Checkpointed)); missing != nil {
-				dir = filepath.Join(dir, part)
-			}
-			err = &spec.Kept{Err: err, Dir: dir}
+			err = &spec.Kept{Err: err, Dir: state.Locate(dir, part)}
 		}
 		if errKeep != nil {
 			err = fmt.Errorf("%w\n%s", err, errKeep.Error())

@@ -305,7 +305,7 @@ func (d *delivery) keepFiles(ctx context.Context, part string, cause error) erro
 	if dir == "" || !hasEntries(filepath.Join(dir, part)) && !hasEntries(filepath.Join(dir, state.Checkpointed, part)) {
 		return errors.Join(cause, err)
 	}
-	dir, d.release = filepath.Join(dir, part), func() {}
+	dir, d.release = state.Locate(dir, part), func() {}
 	d.noteKept(dir)
 	if cause == nil {
 		say("what the commands wrote is kept in %s", shellWord(dir))

@@ -10,8 +10,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/test/testenv"
@@ -188,24 +190,77 @@ func TestTypeScriptClientLosesNoEdit(t *testing.T) {
 	const ignored = 240 * 16
 	for _, mode := range []string{"--apply", "--cow"} {
 		t.Run(mode, func(t *testing.T) {
-			u, state := projectWithFiles(t), imagetest.TempDir(t)
-			u.env = append(u.env, "NODE_PATH="+modules)
-			u.write(".gitignore", "build/\n")
-			script := edits + "; mkdir build; head -c 240M /dev/urandom | split -b 64k - build/"
-			o := u.finish(u.program(node, client, script, self(), "mcp", mode, "--state-dir", state)).want(0)
-			t.Log(o.stdout, o.stderr)
-			if mode == "--cow" {
-				u.shell(`git apply "$1"`, keptPatch(t, state)).want(0)
+			// A busy disk can hold the server up until the client kills it. Nothing may be lost
+			// then either, but it takes another try to see the edits delivered.
+			for try := 1; ; try++ {
+				u, state := projectWithFiles(t), imagetest.TempDir(t)
+				u.env = append(u.env, "NODE_PATH="+modules)
+				u.write(".gitignore", "build/\n")
+				script := edits + "; mkdir build; head -c 240M /dev/urandom | split -b 64k - build/"
+				o := u.finish(u.program(node, client, script, self(), "mcp", mode, "--state-dir", state)).want(0)
+				t.Log(o.stdout, o.stderr)
+				if applied, _ := filepath.Glob(u.dir + "/build/*"); len(applied) != ignored {
+					wantKeptAsSaid(t, o.stderr, state, "build", ignored)
+					if strings.Contains(o.stdout, "killed") && !strings.Contains(o.stderr, "no time") && try < 3 {
+						continue
+					}
+				}
+				if mode == "--cow" {
+					u.shell(`git apply "$1"`, keptPatch(t, state)).want(0)
+				}
+				u.wantEdited(true)
+				must(t, os.RemoveAll(u.dir+"/build"))
+				wantNames(t, u.dir, ".gitignore added edited")
+				return
 			}
-			u.wantEdited(true)
-			applied, _ := filepath.Glob(u.dir + "/build/*")
-			kept, _ := filepath.Glob(state + "/*.kept/workspace/build/*")
-			if len(applied) != ignored && (len(kept) != ignored || !strings.Contains(o.stderr, filepath.Dir(filepath.Dir(kept[0])))) {
-				t.Errorf("%d ignored files were applied, and %d are kept", len(applied), len(kept))
-			}
-			must(t, os.RemoveAll(u.dir+"/build"))
-			wantNames(t, u.dir, ".gitignore added edited")
 		})
+	}
+}
+
+// wantKeptAsSaid checks that each kept directory that the messages name has a directory of n
+// files somewhere beneath it.
+func wantKeptAsSaid(t *testing.T, messages, state, dir string, n int) {
+	t.Helper()
+	said := regexp.MustCompile(regexp.QuoteMeta(state)+`/\S*\.kept\S*`).FindAllString(messages, -1)
+	if len(said) == 0 {
+		t.Errorf("no kept directory is named: %s", messages)
+	}
+	for _, kept := range said {
+		files := map[string]bool{}
+		for _, between := range []string{".", "workspace", "checkpointed/workspace"} {
+			entries, _ := os.ReadDir(filepath.Join(kept, between, dir))
+			for _, entry := range entries {
+				files[entry.Name()] = true
+			}
+		}
+		if len(files) != n {
+			t.Errorf("%s has %d of the %d files", kept, len(files), n)
+		}
+	}
+}
+
+// A checkpoint moves large writes out of the upper directory, and only a server that lives to
+// close its session moves them back.
+func TestMCPServerKilledWhileLeavingKeepsLargeWrites(t *testing.T) {
+	testenv.Slow(t)
+	const files = 200
+	for _, pause := range []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond} {
+		u, state := projectWithFiles(t), imagetest.TempDir(t)
+		u.write(".gitignore", "build/\n")
+		c := u.rawClient("--apply", "--state-dir", state)
+		c.ask(runCall(1, edits+fmt.Sprintf("; mkdir build; head -c %dk /dev/urandom | split -b 4k - build/", 4*files)))
+		must(t, c.in.Close())
+		time.Sleep(pause)
+		_ = c.Process.Kill() // it may have finished
+		messages := c.leave()
+		if applied, _ := filepath.Glob(u.dir + "/build/*"); len(applied) == files {
+			continue
+		}
+		wantKeptAsSaid(t, messages, state, "build", files)
+		u.run("--cow", "--state-dir", state, "true").want(0) // which sweeps
+		if united, _ := filepath.Glob(state + "/*.kept/workspace/build/*"); len(united) != files {
+			t.Errorf("after a pause of %v and a sweep, %d of the %d files are in the kept workspace", pause, len(united), files)
+		}
 	}
 }
 

@@ -12,7 +12,9 @@ async function main([script, command, ...args]) {
   const result = await client.callTool(call, undefined, { timeout: 600_000 });
   const start = Date.now();
   await client.close();
-  console.log(`closed in ${Date.now() - start} ms`);
+  const took = Date.now() - start;
+  // The SDK sends SIGKILL after four seconds.
+  console.log(`${took < 4000 ? "closed" : "killed"} in ${took} ms`);
   process.exitCode = result.structuredContent.exit_code;
 }
 

@@ -9,6 +9,11 @@
 // kept.
 package state
 
+import (
+	"os"
+	"path/filepath"
+)
+
 // The entries of a state directory that hold a command's work, each as the upper
 // layer of an overlay.
 const (
@@ -19,6 +24,16 @@ const (
 	// Checkpointed holds the first three again, with what was written before the last checkpoint.
 	Checkpointed = "checkpointed"
 )
+
+// Locate returns the path to give a user for one part of the work that is kept in dir, such as
+// WorkspaceUpper. That is dir itself while some of the work lies beneath Checkpointed, because a
+// process that is killed leaves it there.
+func Locate(dir, part string) string {
+	if _, err := os.Lstat(filepath.Join(dir, Checkpointed)); err == nil {
+		return dir
+	}
+	return filepath.Join(dir, part)
+}
 
 // Root is a base directory that new state directories go in.
 type Root struct{ base string }
