@@ -1,8 +1,8 @@
-// Command harness prepares an image once and runs many tasks in it. It installs
+// Command preinstall prepares an image once and runs many tasks in it. It installs
 // a local .deb, saves the result, and starts parallel runs from the saved image,
 // each offline and in a throwaway copy.
 //
-//	go run ./examples/harness -image debian:13 -deb tool.deb -save ./prepared -- tool --version
+//	go run ./examples/preinstall -image debian:13 -deb tool.deb -save ./prepared -- tool --version
 //
 // A later call with the same -save directory skips the installation.
 package main
@@ -40,7 +40,7 @@ func main() {
 	flag.Parse()
 	j.command = flag.Args()
 	if j.deb == "" || len(j.command) == 0 || j.tasks < 1 {
-		fmt.Fprintln(os.Stderr, "usage: harness [flags] -deb FILE -- COMMAND [ARG...]")
+		fmt.Fprintln(os.Stderr, "usage: preinstall [flags] -deb FILE -- COMMAND [ARG...]")
 		flag.PrintDefaults()
 		os.Exit(2)
 	}
