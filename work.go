@@ -60,9 +60,27 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 //
 // Outside a microVM, a failure keeps the files as one of [Session.Changes] does.
 func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {
+	return s.save(ctx, image.Destination{Dir: dir})
+}
+
+// SaveWith is like [Session.Save], but c is the whole configuration of the new image. To change
+// only a part, start from [rootfs.Image.Config].
+func (s *Session) SaveWith(ctx context.Context, dir string, c rootfs.Config) (rootfs.Image, error) {
+	config := &image.Config{
+		Entrypoint: c.Entrypoint, Cmd: c.Cmd, Env: c.Env, User: c.User, WorkingDir: c.WorkingDir, Ports: c.Ports,
+		Labels: c.Labels, Volumes: c.Volumes, StopSignal: c.StopSignal, Shell: c.Shell, OnBuild: c.OnBuild,
+		Healthcheck: (*image.Healthcheck)(c.Healthcheck),
+	}
+	if err := config.Check(); err != nil {
+		return rootfs.Image{}, spec.Prefix(fmt.Errorf("save: %w", err))
+	}
+	return s.save(ctx, image.Destination{Dir: dir, Config: config})
+}
+
+func (s *Session) save(ctx context.Context, to image.Destination) (rootfs.Image, error) {
 	var img image.Image
 	err := s.call(ctx, func(ctx context.Context) (err error) {
-		img, err = s.backend.Save(ctx, dir)
+		img, err = s.backend.Save(ctx, to)
 		return err
 	})
 	if !s.sandbox.report.Layer(MicroVM).Enforced {

@@ -195,7 +195,7 @@ type Work interface {
 	// it leaves out the files that git ignores.
 	Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
 	// Save writes the sandbox's image to dir, with what commands have changed in it.
-	Save(ctx context.Context, dir string) (image.Image, error)
+	Save(ctx context.Context, to image.Destination) (image.Image, error)
 	// Keep makes the written files outlast Close, in dir, until release is called.
 	Keep(ctx context.Context) (dir string, release func(), err error)
 }
@@ -252,7 +252,7 @@ func (NoWork) Changes(context.Context, bool) (*changes.Set, error) {
 }
 
 // Save implements Work.
-func (NoWork) Save(context.Context, string) (image.Image, error) {
+func (NoWork) Save(context.Context, image.Destination) (image.Image, error) {
 	return image.Image{}, spec.Conflict("Save needs an image")
 }
 

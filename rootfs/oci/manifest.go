@@ -6,10 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 )
 
 const (
@@ -132,11 +136,40 @@ type config struct {
 	SchemaVersion    int // only a manifest or an index has one
 	OS, Architecture string
 	Config           struct {
-		Env              []string
-		User, WorkingDir string
+		Env, Entrypoint, Cmd, Shell, OnBuild []string
+		User, WorkingDir, StopSignal         string
+		ExposedPorts, Volumes                map[string]struct{}
+		Labels                               map[string]string
+		Healthcheck                          *healthcheck
 	}
 	RootFS struct {
 		DiffIDs []v1.Hash `json:"diff_ids"`
+	}
+}
+
+// healthcheck is image.Healthcheck under Docker's JSON keys.
+type healthcheck struct {
+	Test                                          []string
+	Interval, Timeout, StartPeriod, StartInterval time.Duration
+	Retries                                       int
+}
+
+// stored returns the configuration as the store keeps it.
+func (c *config) stored() image.Config {
+	from := &c.Config
+	var ports []string
+	for port := range from.ExposedPorts {
+		if !strings.Contains(port, "/") {
+			port += "/tcp"
+		}
+		ports = append(ports, port)
+	}
+	slices.Sort(ports)
+	return image.Config{
+		Env: from.Env, User: from.User, WorkingDir: from.WorkingDir, Platform: c.platform(),
+		Entrypoint: from.Entrypoint, Cmd: from.Cmd, Ports: slices.Compact(ports), Volumes: slices.Sorted(maps.Keys(from.Volumes)),
+		Shell: from.Shell, OnBuild: from.OnBuild, Labels: from.Labels, StopSignal: from.StopSignal,
+		Healthcheck: (*image.Healthcheck)(from.Healthcheck),
 	}
 }
 
@@ -172,6 +205,6 @@ func parseConfig(data []byte, layers int, want v1.Platform) (*config, error) {
 		return nil, errors.New("bad configuration: a layer lacks its digest")
 	}
 	// Drop the variables that execve cannot pass: those without a name, or with a NUL.
-	c.Config.Env = slices.DeleteFunc(c.Config.Env, func(v string) bool { return strings.IndexByte(v, '=') < 1 || strings.Contains(v, "\x00") })
+	c.Config.Env = slices.DeleteFunc(c.Config.Env, func(v string) bool { return !image.IsVariable(v) })
 	return &c, nil
 }

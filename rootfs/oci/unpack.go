@@ -44,8 +44,7 @@ func (u unpacker) unpack(ctx context.Context, r *recipe, m *meter, remote bool) 
 	}
 	m.start(total)
 	_, err = u.store.Add(ctx, u.limits, func(b *image.Builder) (string, image.Config, error) {
-		config := image.Config{Env: c.Config.Env, User: c.Config.User, WorkingDir: c.Config.WorkingDir, Platform: c.platform()}
-		return r.digest, config, u.addLayers(ctx, b, r.layers, c, m, remote)
+		return r.digest, c.stored(), u.addLayers(ctx, b, r.layers, c, m, remote)
 	})
 	return err
 }

@@ -273,8 +273,8 @@ func (r *restorable) Changes(ctx context.Context, skipIgnored bool) (*changes.Se
 	return r.current().Changes(ctx, skipIgnored)
 }
 
-func (r *restorable) Save(ctx context.Context, dir string) (image.Image, error) {
-	return r.current().Save(ctx, dir)
+func (r *restorable) Save(ctx context.Context, to image.Destination) (image.Image, error) {
+	return r.current().Save(ctx, to)
 }
 
 func (r *restorable) Keep(ctx context.Context) (string, func(), error) {

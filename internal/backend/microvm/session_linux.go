@@ -247,9 +247,9 @@ func (s *Session) Changes(ctx context.Context, skipIgnored bool) (set *changes.S
 }
 
 // Save writes the guest's files as a new image, and trusts none of them.
-func (s *Session) Save(ctx context.Context, dir string) (saved image.Image, err error) {
+func (s *Session) Save(ctx context.Context, to image.Destination) (saved image.Image, err error) {
 	err = s.Export(ctx, proto.ExportRoot, func(r io.Reader) (err error) {
-		saved, err = image.SaveArchive(ctx, dir, r, s.machine.template.config)
+		saved, err = image.SaveArchive(ctx, to, r, s.machine.template.config)
 		return err
 	})
 	return saved, inGuest(err)

@@ -196,12 +196,12 @@ func (h *series) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, e
 	return h.files.Changes(ctx, skipIgnored)
 }
 
-func (h *series) Save(ctx context.Context, dir string) (image.Image, error) {
+func (h *series) Save(ctx context.Context, to image.Destination) (image.Image, error) {
 	if _, err := h.enter(ctx, 1); err != nil {
 		return image.Image{}, err
 	}
 	defer h.gate.Release(1)
-	return h.files.Save(ctx, dir)
+	return h.files.Save(ctx, to)
 }
 
 func (h *series) Keep(ctx context.Context) (dir string, release func(), err error) {

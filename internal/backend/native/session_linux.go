@@ -88,12 +88,12 @@ func (s *session) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, 
 	return s.files.Changes(ctx, skipIgnored)
 }
 
-func (s *session) Save(ctx context.Context, dir string) (image.Image, error) {
+func (s *session) Save(ctx context.Context, to image.Destination) (image.Image, error) {
 	if err := s.use(); err != nil {
 		return image.Image{}, err
 	}
 	defer s.users.Done()
-	return s.files.Save(ctx, dir)
+	return s.files.Save(ctx, to)
 }
 
 func (s *session) Keep(ctx context.Context) (dir string, release func(), err error) {

@@ -93,8 +93,8 @@ func (f *Files) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, er
 	return changes.Scan(ctx, source)
 }
 
-// Save writes the image to dir, with what the sandbox has changed in it.
-func (f *Files) Save(ctx context.Context, dir string) (image.Image, error) {
+// Save writes the image, with what the sandbox has changed in it.
+func (f *Files) Save(ctx context.Context, to image.Destination) (image.Image, error) {
 	lease := f.root.config.Image
 	if lease == nil {
 		return image.Image{}, spec.Conflict(fmt.Sprintf("Save needs an image: see %s", spec.WithOverlay))
@@ -109,7 +109,7 @@ func (f *Files) Save(ctx context.Context, dir string) (image.Image, error) {
 	if w := f.View.Workspace; w != nil && w.FromImage {
 		add(state.WorkspaceUpper, w.Path)
 	}
-	img, err := image.Save(ctx, dir, lease, uppers)
+	img, err := image.Save(ctx, to, lease, uppers)
 	if err != nil {
 		return img, fmt.Errorf("save: %w", err)
 	}

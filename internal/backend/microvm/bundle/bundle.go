@@ -169,5 +169,7 @@ func ConfigOf(l *image.Lease) image.Config {
 	if len(l.Groups) > 0 {
 		user = l.Name // "uid:gid" would drop the supplementary groups
 	}
-	return image.Config{Env: l.Env, User: user, WorkingDir: l.WorkingDir}
+	c := l.Config
+	c.User, c.WorkingDir, c.Platform = user, l.WorkingDir, ""
+	return c
 }

@@ -32,7 +32,7 @@ func (bare) Changes(ctx context.Context, skipIgnored bool) (*changes.Set, error)
 	return changes.Scan(ctx, changes.Source{Upper: workspaceLower + ".upper", Lower: workspaceLower, Temp: stateDir, SkipIgnored: skipIgnored})
 }
 
-func (bare) Save(context.Context, string) (image.Image, error) {
+func (bare) Save(context.Context, image.Destination) (image.Image, error) {
 	return image.Image{}, spec.Conflict("that needs the namespace layer")
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/sandbox/sandbox/internal/backend/microvm/proto"
 	"github.com/sandbox/sandbox/internal/backend/native"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -102,7 +103,7 @@ func exportRoot(ctx context.Context, source backend.Work, w io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	saved, err := source.Save(ctx, dir+"/image")
+	saved, err := source.Save(ctx, image.Destination{Dir: dir + "/image"})
 	if err != nil {
 		return err
 	}

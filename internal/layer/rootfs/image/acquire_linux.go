@@ -83,7 +83,7 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 	if err != nil {
 		return err
 	}
-	l.Digest, l.config, l.Env = m.Digest, m.Config, slices.Clone(m.Config.Env)
+	l.Digest, l.Config, l.Env = m.Digest, m.Config, slices.Clone(m.Config.Env)
 	if m.Config.WorkingDir != "" {
 		l.WorkingDir = path.Join("/", m.Config.WorkingDir)
 	}
@@ -193,7 +193,7 @@ func (l *Lease) copyTo(ctx context.Context, base string) (*Builder, error) {
 	}
 	err = b.copyTree(ctx, l.source)
 	if err == nil {
-		err = b.finish(ctx, l.Digest, l.config, l.Map)
+		err = b.finish(ctx, l.Digest, l.Config, l.Map)
 	}
 	if err != nil {
 		b.Close()
@@ -233,4 +233,25 @@ func touch(dir string) {
 	if info, err := os.Stat(name); err == nil && time.Since(info.ModTime()) > time.Minute {
 		_ = os.Chtimes(name, time.Time{}, time.Now())
 	}
+}
+
+// Config returns the image's configuration, which is empty for a plain directory and the zero Image.
+func (im Image) Config(ctx context.Context) (Config, error) {
+	if im.path == "" {
+		return Config{}, nil
+	}
+	_, err := os.Stat(im.path)
+	if errors.Is(err, fs.ErrNotExist) && im.refill != nil {
+		err = (*im.refill)(ctx)
+	}
+	if err != nil {
+		return Config{}, fmt.Errorf("image %s: %w", im.path, err)
+	}
+	m, err := readManifest(im.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, nil
+	} else if err != nil {
+		return Config{}, fmt.Errorf("image %s: %w", im.path, err)
+	}
+	return m.Config, nil
 }

@@ -24,7 +24,7 @@ func TestSaveSkipsHoles(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	saved, err := image.Save(ctx, it.TempDir(t)+"/saved", lease(t, image.Dir(lower)), []image.Upper{{Dir: upper, At: "/"}})
+	saved, err := image.Save(ctx, image.Destination{Dir: it.TempDir(t) + "/saved"}, lease(t, image.Dir(lower)), []image.Upper{{Dir: upper, At: "/"}})
 	it.Must(t, err)
 	for _, name := range []string{"/old", "/new"} {
 		f, err := os.Open(lease(t, saved).Dir + name)

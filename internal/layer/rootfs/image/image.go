@@ -49,14 +49,6 @@ func Stored(path string, refill func(context.Context) error) Image { return Imag
 // Path is the image's directory, and empty for the zero Image.
 func (im Image) Path() string { return im.path }
 
-// Config is the part of an image's configuration that applies to a sandbox.
-type Config struct {
-	Env        []string `json:"env,omitempty"`
-	User       string   `json:"user,omitempty"`
-	WorkingDir string   `json:"working_dir,omitempty"`
-	Platform   string   `json:"platform,omitempty"` // OS/ARCH
-}
-
 // Limits bound what an image may unpack to.
 type Limits struct {
 	Bytes   int64 // of all files in all layers
@@ -77,11 +69,11 @@ type Lease struct {
 	WorkingDir string // absolute and clean, or empty
 	User
 	Map    ids.Map // the map that Dir's owners suit
-	Digest string  // empty for a plain directory: see Key
+	Config Config
+	Digest string // empty for a plain directory: see Key
 
 	borrowed *ids.Owner // see AcquireAs
 	source   tree
-	config   Config
 	once     sync.Once
 	cleanup  []func()
 }

@@ -106,15 +106,15 @@ func TestSave(t *testing.T) {
 
 	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := image.Save(canceled, parent+"/x", l, uppers); !errors.Is(err, context.Canceled) {
+	if _, err := image.Save(canceled, image.Destination{Dir: parent + "/x"}, l, uppers); !errors.Is(err, context.Canceled) {
 		t.Errorf("canceled: %v", err)
 	}
-	if _, err := image.Save(t.Context(), lower+"/x", l, uppers); err == nil {
+	if _, err := image.Save(t.Context(), image.Destination{Dir: lower + "/x"}, l, uppers); err == nil {
 		t.Error("saved into the image itself")
 	}
-	saved, err := image.Save(t.Context(), parent+"/saved", l, uppers)
+	saved, err := image.Save(t.Context(), image.Destination{Dir: parent + "/saved"}, l, uppers)
 	it.Must(t, err)
-	if _, err := image.Save(t.Context(), parent+"/saved", l, uppers); !errors.Is(err, fs.ErrExist) {
+	if _, err := image.Save(t.Context(), image.Destination{Dir: parent + "/saved"}, l, uppers); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("over an image: %v", err)
 	}
 	if left, _ := os.ReadDir(parent); len(left) != 1 {
@@ -131,10 +131,10 @@ func TestSave(t *testing.T) {
 
 func TestSaveArchive(t *testing.T) {
 	archive, dir := it.Tar(t, it.File("d/f", "1")), it.TempDir(t)
-	if _, err := image.SaveArchive(t.Context(), dir+"/x", bytes.NewReader(archive[:1024]), image.Config{}); err == nil {
+	if _, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir + "/x"}, bytes.NewReader(archive[:1024]), image.Config{}); err == nil {
 		t.Error("saved an archive without its end")
 	}
-	saved, err := image.SaveArchive(t.Context(), dir+"/x", bytes.NewReader(archive), image.Config{User: "7"})
+	saved, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir + "/x"}, bytes.NewReader(archive), image.Config{User: "7"})
 	it.Must(t, err)
 	if l := lease(t, saved); l.UID != 7 || !slices.Equal(names(t, l), []string{"d/", "d/f"}) {
 		t.Errorf("user %d has %q", l.UID, names(t, l))
@@ -152,7 +152,7 @@ func TestImageOfAnotherGroupIsCopied(t *testing.T) {
 			work()
 		}
 		as(1234, func() {
-			_, err := image.SaveArchive(t.Context(), dir+"/saved", bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
+			_, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir + "/saved"}, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
 			it.Must(t, err)
 		})
 		for _, gid := range []int{1234, 1235, 1236} {
@@ -169,7 +169,7 @@ func TestImageOfAnotherGroupIsCopied(t *testing.T) {
 func TestLinksInAnImageDirectoryAreNotFollowed(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		dir, outside := it.TempDir(t)+"/saved", it.TempDir(t)
-		saved, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
+		saved, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir}, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
 		it.Must(t, err)
 		// Owners of another kind call for a variant.
 		it.Must(t, errors.Join(os.WriteFile(dir+"/sandbox-image.json", []byte(`{"version": 1}`), 0), os.Symlink(outside, dir+"/variants")))

@@ -17,16 +17,17 @@ func (*Builder) AddLayer(context.Context, io.Reader) error   { return spec.ErrUn
 func (*Builder) AddArchive(context.Context, io.Reader) error { return spec.ErrUnsupported }
 
 func (Image) Acquire(context.Context, string) (*Lease, error) { return nil, spec.ErrUnsupported }
+func (Image) Config(context.Context) (Config, error)          { return Config{}, spec.ErrUnsupported }
 func (*Lease) Tar(context.Context, io.Writer) error           { return spec.ErrUnsupported }
 func (*Lease) Key(context.Context) (string, error)            { return "", spec.ErrUnsupported }
 func Stamp(string) string                                     { return "" }
 func Foreign(string) bool                                     { return false }
 
-func Save(context.Context, string, *Lease, []Upper) (Image, error) {
+func Save(context.Context, Destination, *Lease, []Upper) (Image, error) {
 	return Image{}, spec.ErrUnsupported
 }
 
-func SaveArchive(context.Context, string, io.Reader, Config) (Image, error) {
+func SaveArchive(context.Context, Destination, io.Reader, Config) (Image, error) {
 	return Image{}, spec.ErrUnsupported
 }
 

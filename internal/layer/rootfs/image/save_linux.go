@@ -19,8 +19,8 @@ import (
 // Save writes the lease's tree, with uppers applied in order, as a new image directory
 // at dir. dir must be missing, or empty except for lost+found. The new image cannot be
 // opened until it is complete, and shares no files with the lease's image.
-func Save(ctx context.Context, dir string, l *Lease, uppers []Upper) (Image, error) {
-	return save(ctx, dir, l.config, l.Map, func(b *Builder) error {
+func Save(ctx context.Context, to Destination, l *Lease, uppers []Upper) (Image, error) {
+	return save(ctx, to.Dir, to.configure(l.Config), l.Map, func(b *Builder) error {
 		if err := b.checkOutside(l.source.dir); err != nil {
 			return err
 		}
@@ -60,8 +60,8 @@ func usedInPlace(ref string) string {
 
 // SaveArchive is like Save, for a whole tree that arrives as an untrusted tar stream. It
 // reads no further than the archive's end marker.
-func SaveArchive(ctx context.Context, dir string, r io.Reader, c Config) (Image, error) {
-	return save(ctx, dir, c, ids.Map{}, func(b *Builder) error { return b.AddArchive(ctx, r) })
+func SaveArchive(ctx context.Context, to Destination, r io.Reader, c Config) (Image, error) {
+	return save(ctx, to.Dir, to.configure(c), ids.Map{}, func(b *Builder) error { return b.AddArchive(ctx, r) })
 }
 
 // CheckSave returns the error with which a save to dir would fail, as far as

@@ -63,20 +63,20 @@ func savesTo(t *testing.T, dir, around string) {
 	}
 	it.Must(t, image.CheckSave(dir, ""))
 	unchanged("the check")
-	if _, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(archive[:1024]), config); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if _, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir}, bytes.NewReader(archive[:1024]), config); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("half an archive: %v", err)
 	}
 	unchanged("a failure")
 	ctx, cancel := context.WithCancel(t.Context())
 	interrupted := io.MultiReader(bytes.NewReader(archive[:1024]), readerFunc(cancel), bytes.NewReader(archive[1024:]))
-	if _, err := image.SaveArchive(ctx, dir, interrupted, config); !errors.Is(err, context.Canceled) {
+	if _, err := image.SaveArchive(ctx, image.Destination{Dir: dir}, interrupted, config); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled: %v", err)
 	}
 	unchanged("a cancellation")
 
-	saved, err := image.SaveArchive(t.Context(), dir, bytes.NewReader(archive), config)
+	saved, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir}, bytes.NewReader(archive), config)
 	it.Must(t, err)
-	_, err = image.SaveArchive(t.Context(), dir, bytes.NewReader(archive), config)
+	_, err = image.SaveArchive(t.Context(), image.Destination{Dir: dir}, bytes.NewReader(archive), config)
 	if errCheck := image.CheckSave(dir, ""); !errors.Is(err, fs.ErrExist) || !errors.Is(errCheck, fs.ErrExist) {
 		t.Errorf("over an image, the save says %v and the check %v", err, errCheck)
 	}
@@ -190,7 +190,7 @@ func TestCheckSaveRefusesWhatSaveWould(t *testing.T) {
 			dir + "/odd":                             fs.ErrExist,
 			dir + "/new/" + strings.Repeat("n", 256): syscall.ENAMETOOLONG,
 		} {
-			_, err := image.SaveArchive(t.Context(), target, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
+			_, err := image.SaveArchive(t.Context(), image.Destination{Dir: target}, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
 			if errCheck := image.CheckSave(target, ""); !errors.Is(err, want) || !errors.Is(errCheck, want) {
 				t.Errorf("%s: the save says %v and the check %v, want %v", target, err, errCheck, want)
 			}
@@ -204,14 +204,14 @@ func TestCheckSaveRefusesWhatSaveWould(t *testing.T) {
 func TestKilledSaveIsNoImageAndBlocksNoRetry(t *testing.T) {
 	const targetVar = "SANDBOX_TEST_SAVE_TO"
 	if dir := os.Getenv(targetVar); dir != "" {
-		_, err := image.SaveArchive(t.Context(), dir, os.Stdin, image.Config{})
+		_, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir}, os.Stdin, image.Config{})
 		t.Fatalf("the save ended by itself: %v", err)
 	}
 	it.InMountNamespace(t, func(t *testing.T) {
 		parent, mounted := t.TempDir(), mountTmpfs(t, "")
 		archive := it.Tar(t, it.File("first", "1"), it.File("big", strings.Repeat("x", 4<<20)))
 		retry := func(dir string) (image.Image, error) {
-			return image.SaveArchive(t.Context(), dir, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
+			return image.SaveArchive(t.Context(), image.Destination{Dir: dir}, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
 		}
 		for _, dir := range []string{parent + "/image", mounted} {
 			saver := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
