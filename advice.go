@@ -46,12 +46,15 @@ func AllowSyscalls(names ...string) Option {
 
 // RaiseLimits raises the limits of [WithCgroup]. Each non-zero field of limits takes
 // effect unless a higher limit is already set, and the other limits stay as they
-// are. limits.Parent must be empty. The position of this option among the others
+// are. Only Memory, CPUs and PIDs may be set. The position of this option among the others
 // does not matter.
 func RaiseLimits(limits cgroup.Limits) Option {
 	return amend(spec.RaiseLimits, func(c *config) error {
 		if limits.Parent != "" {
 			return fmt.Errorf("%s cannot be raised; set it with %s", spec.CgroupParent, spec.WithCgroup)
+		}
+		if limits.CPUSet != "" || limits.OOMKillOne {
+			return fmt.Errorf("%s and %s cannot be raised; set them with %s", spec.CgroupCPUSet, spec.CgroupOOMKillOne, spec.WithCgroup)
 		}
 		c.Limits.Memory = max(c.Limits.Memory, limits.Memory)
 		c.Limits.CPUs = max(c.Limits.CPUs, limits.CPUs)

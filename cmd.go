@@ -59,6 +59,8 @@ type Cmd struct {
 	// SIGKILL, after a timeout or a cancel. Zero means SIGKILL at once. SIGCONT
 	// follows SIGTERM, so that a stopped process runs its handler too.
 	Grace time.Duration
+	// Limits bounds the command's CPU time, stack, files and output.
+	Limits Limits
 	// Signals carries signals to forward while the command runs, and can be the
 	// channel given to [os/signal.Notify]. SIGINT, SIGQUIT, SIGTERM and SIGHUP go to
 	// the command and all its descendants, as a terminal would send them, followed by
@@ -97,6 +99,9 @@ func (c *Cmd) check() error {
 		return fmt.Errorf("Cmd.Grace %v is negative", c.Grace)
 	case c.MergeOutput && c.Stderr != nil && !sameWriter(c.Stdout, c.Stderr):
 		return fmt.Errorf("%w: Cmd.MergeOutput leaves nothing for Cmd.Stderr", ErrConflict)
+	}
+	if err := c.Limits.check(); err != nil {
+		return fmt.Errorf("Cmd.Limits: %w", err)
 	}
 	for i, arg := range c.Args {
 		if err := spec.CheckText("argument", arg); err != nil {

@@ -40,12 +40,13 @@ type config struct {
 	local    view.Local
 	warnings warnings
 
-	pool        int
-	timeout     time.Duration
-	outputLimit int
-	fromEnv     bool
-	ownSeccomp  bool
-	amendments  []Option
+	pool          int
+	timeout       time.Duration
+	outputLimit   int
+	commandLimits Limits
+	fromEnv       bool
+	ownSeccomp    bool
+	amendments    []Option
 }
 
 // configure applies the options and their defaults, and rejects the conflicts

@@ -25,6 +25,9 @@ type Process struct {
 
 	stdout, stderr capture
 	outlets        []*backend.Outlet // wrap the caller's writers, so that a blocked one can be abandoned
+	limits         Limits
+	quota          *quota        // nil without a limit on output
+	running        chan struct{} // closed when proc is set
 
 	ctx      context.Context
 	unwatch  []func() bool  // each stops a timer or a context.AfterFunc
@@ -53,12 +56,20 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	limit := s.sandbox.config.outputLimit
 	p := &Process{
 		session: s, ctx: ctx, stdout: capture{limit: limit}, stderr: capture{limit: limit},
-		exited: make(chan struct{}), done: make(chan struct{}),
+		limits:  cmd.Limits.or(s.sandbox.config.commandLimits),
+		running: make(chan struct{}), exited: make(chan struct{}), done: make(chan struct{}),
 	}
+	p.quota = newQuota(p.limits.Output, func() {
+		go func() {
+			<-p.running
+			p.stop(OutputExceeded, 0)
+		}()
+	})
 	request := backend.Command{
 		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: dir,
 		Stdin: cmd.Stdin, Stdout: p.destination(cmd.Stdout, &p.stdout),
-		Last: last && cmd.Grace == 0, // Last would kill the children as soon as the command exits
+		Limits: p.limits.forBackend(),
+		Last:   last && cmd.Grace == 0, // Last would kill the children as soon as the command exits
 	}
 	if !cmd.MergeOutput && cmd.TTY == nil && !sameWriter(cmd.Stdout, cmd.Stderr) {
 		request.Stderr = p.destination(cmd.Stderr, &p.stderr)
@@ -76,6 +87,7 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 		s.trail.exit(ctx, p.id, nil, err)
 		return nil, err
 	}
+	close(p.running)
 	if len(p.outlets) > 0 {
 		p.unwatch = append(p.unwatch, context.AfterFunc(s.life, func() { p.hurryWriters(ErrClosed) }))
 	}
@@ -95,9 +107,9 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 // nil.
 func (p *Process) destination(w io.Writer, kept *capture) io.Writer {
 	if w == nil {
-		return kept
+		return p.quota.limit(kept)
 	}
-	outlet := backend.NewOutlet(w)
+	outlet := backend.NewOutlet(p.quota.limit(w))
 	p.outlets = append(p.outlets, outlet)
 	return outlet
 }
@@ -162,6 +174,12 @@ func (p *Process) finish() {
 	switch {
 	case status.OutOfMemory:
 		r.ExitCode, r.Reason = 128+int(syscall.SIGKILL), OutOfMemory
+	case stopped == Canceled:
+		r.ExitCode, r.Reason = cmp.Or(r.ExitCode, 128+int(syscall.SIGTERM)), Canceled
+	case status.CPUExceeded:
+		r.ExitCode, r.Reason = exitCPUTime, CPUTimeExceeded
+	case p.quota.spent(), p.limits.FileSize > 0 && 128+int(status.Signal) == exitOutput:
+		r.ExitCode, r.Reason = exitOutput, OutputExceeded
 	case stopped != "":
 		r.ExitCode, r.Reason = cmp.Or(r.ExitCode, 128+int(syscall.SIGTERM)), stopped
 	case errors.Is(err, ErrClosed):

@@ -39,6 +39,11 @@ const (
 	TimedOut    Reason = "timed_out"
 	OutOfMemory Reason = "out_of_memory"
 	Canceled    Reason = "canceled"
+	// CPUTimeExceeded is for [Limits.CPUTime]. The ExitCode is 152, as after SIGXCPU.
+	CPUTimeExceeded Reason = "cpu_time_exceeded"
+	// OutputExceeded is for [Limits.Output] and [Limits.FileSize]. The ExitCode is 153, as
+	// after SIGXFSZ.
+	OutputExceeded Reason = "output_exceeded"
 )
 
 // Usage is the resources that a command consumed. With a cgroup, it covers the
@@ -46,7 +51,8 @@ const (
 //
 // Without a cgroup, PeakMemory is that of the largest single process, and is never
 // less than the few MiB of the process that started the command. In a [Session],
-// CPUTime and PeakMemory then also leave out processes that no parent waited for.
+// CPUTime and PeakMemory then also leave out processes that no parent waited for,
+// except that [Limits.CPUTime] makes CPUTime include them.
 type Usage struct {
 	WallTime   time.Duration
 	CPUTime    time.Duration // user and system
@@ -130,7 +136,9 @@ func (e *ExitError) Error() string {
 	switch r.Reason {
 	case Signaled:
 		msg = fmt.Sprintf("killed by signal %d", r.ExitCode-128)
-	case TimedOut, OutOfMemory, Canceled:
+	case CPUTimeExceeded:
+		msg = "CPU time exceeded"
+	case TimedOut, OutOfMemory, Canceled, OutputExceeded:
 		msg = strings.ReplaceAll(string(r.Reason), "_", " ")
 	default:
 		msg = fmt.Sprintf("exit status %d", r.ExitCode)

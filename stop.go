@@ -29,8 +29,8 @@ const (
 	endPoll = 20 * time.Millisecond
 )
 
-// stop ends the command and its descendants, after a timeout or a cancel. Only the
-// first call sends signals, but a later cancel still puts a deadline on the writers.
+// stop ends the command and its descendants, after a timeout, a cancel or too much output.
+// Only the first call sends signals, but a later cancel still puts a deadline on the writers.
 func (p *Process) stop(why Reason, grace time.Duration) {
 	if why == TimedOut && p.ended() {
 		return // it exited in time, and only its writer is slow

@@ -14,7 +14,8 @@
 // # Find out which limit was reached
 //
 // When the kernel kills any process of a command for lack of memory, the whole
-// command ends and its result's Reason is OutOfMemory. A fork that the PIDs limit
+// command ends and its result's Reason is OutOfMemory, unless Limits.OOMKillOne
+// is set. A fork that the PIDs limit
 // refused is listed in the result's Denials. The CPUs limit only slows a command
 // down. Each denial advises a call of sandbox.RaiseLimits, which raises that limit
 // and keeps the others.
@@ -53,6 +54,14 @@ type Limits struct {
 	// as in /proc/self/cgroup: "/jobs.slice/sandboxes". The default is the caller's
 	// own cgroup.
 	Parent string
+	// CPUSet pins the sandbox to some of the host's processors, written as for
+	// taskset -c: "2" or "0-3,8". A command cannot widen it. It needs the cpuset
+	// controller, and cannot be used with a microVM.
+	CPUSet string `cbor:"-"`
+	// OOMKillOne lets a command carry on when the kernel has killed one of its processes
+	// at the Memory limit, as an interactive shell should. The result still has a denial.
+	// By default the whole command ends.
+	OOMKillOne bool `cbor:",omitempty,omitzero" since:"5" setting:"Limits.OOMKillOne" flag:"--oom-kill-one"`
 }
 
 // Presets. To vary one, copy it and set a field.

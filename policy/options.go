@@ -76,6 +76,10 @@ func (p *Policy) general() []sandbox.Option {
 		sandbox.WithReadOnly(p.Files.ReadOnly...), sandbox.WithReadWrite(p.Files.ReadWrite...), sandbox.WithHidden(p.Files.Hidden...),
 		sandbox.WithUnmasked(p.Files.Unmasked...), sandbox.WithPool(p.Pool), sandbox.WithTimeout(time.Duration(p.Limits.Timeout)),
 	}
+	opts = append(opts, sandbox.WithCommandLimits(sandbox.Limits{
+		CPUTime: time.Duration(p.Limits.CPUTime), Stack: int64(p.Limits.Stack), FileSize: int64(p.Limits.FileSize),
+		OpenFiles: p.Limits.OpenFiles, Output: int64(p.Limits.MaxOutput),
+	}))
 	opts.add(p.User != "", sandbox.WithUser(p.User))
 	opts.add(p.Toolchains != nil && *p.Toolchains, sandbox.WithToolchains())
 	opts.add(p.Files.HostScratch, sandbox.WithHostScratch())
@@ -105,7 +109,10 @@ func (p *Policy) layers() []sandbox.Option {
 	rules.add(l.BindTCP != nil, landlock.BindTCP(l.BindTCP...))
 	rules.add(l.MinABI != 0, landlock.MinABI(l.MinABI))
 
-	limits := cgroup.Limits{Memory: int64(p.Limits.Memory), CPUs: p.Limits.CPUs, PIDs: p.Limits.PIDs, Parent: p.Limits.CgroupParent}
+	limits := cgroup.Limits{
+		Memory: int64(p.Limits.Memory), CPUs: p.Limits.CPUs, PIDs: p.Limits.PIDs, Parent: p.Limits.CgroupParent,
+		CPUSet: p.Limits.CPUSet, OOMKillOne: p.Limits.OOMKillOne,
+	}
 	opts := list[sandbox.Option]{sandbox.WithNamespaces(ns...), sandbox.WithCgroup(limits)}
 	opts.add(len(rules) > 0, sandbox.WithLandlock(rules...)) // naming the layer has a meaning of its own
 	return opts

@@ -117,6 +117,11 @@ type Limits struct {
 	CPUs float64 `toml:"cpus"`
 	// Processes and threads. The default is 4,096 where the host can enforce it.
 	PIDs int `toml:"pids"`
+	// The processors to run on, such as "2" or "0-3,8".
+	CPUSet string `toml:"cpuset"`
+	// At the memory limit, kill only the process that the kernel chose, and not the
+	// whole command.
+	OOMKillOne bool `toml:"oom_kill_one"`
 	// An existing cgroup in which to create the sandbox's. The default is the caller's
 	// own.
 	CgroupParent string `toml:"cgroup_parent"`
@@ -128,6 +133,16 @@ type Limits struct {
 	Timeout Duration `toml:"timeout"`
 	// The time between TERM and KILL. A Go program copies it to Cmd.Grace.
 	Grace Duration `toml:"grace"`
+	// The CPU time of each command, with all the processes that it starts.
+	CPUTime Duration `toml:"cpu_time"`
+	// The size to which each process's stack may grow. The default is the caller's own limit.
+	Stack Size `toml:"stack"`
+	// The size to which any one file may be written.
+	FileSize Size `toml:"file_size"`
+	// The descriptors of each process. The default is the caller's own limit.
+	OpenFiles int `toml:"open_files"`
+	// How much each command may print before it is killed.
+	MaxOutput Size `toml:"max_output"`
 }
 
 // Network says what the command may reach. By default that is nothing.

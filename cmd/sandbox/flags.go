@@ -136,6 +136,16 @@ func (f *policyFlags) declareLimits() {
 		l.PIDs, err = wholeNumber(s)
 		return err
 	})
+	f.value("cpuset", "run only on the processors in `LIST`, such as 0-3,8", text(&l.CPUSet))
+	f.toggle("oom-kill-one", "at the memory limit, kill one process and let the command carry on", store(&l.OOMKillOne))
+	f.value("cpu-time", "end the command once its processes have used `DURATION` of CPU time", parsed(l.CPUTime.UnmarshalText))
+	f.value("stack", "let each process's stack grow to `SIZE`", parsed(l.Stack.UnmarshalText))
+	f.value("file-size", "limit each file that the command writes to `SIZE`", parsed(l.FileSize.UnmarshalText))
+	f.value("open-files", "limit each process to `N` descriptors", func(s string) (err error) {
+		l.OpenFiles, err = wholeNumber(s)
+		return err
+	})
+	f.value("max-output", "end the command once it has printed more than `SIZE`", parsed(l.MaxOutput.UnmarshalText))
 	f.value("disk", "limit writes to `SIZE`, except those that go straight to the host", parsed(l.Disk.UnmarshalText))
 	f.value("output-limit", "keep `SIZE` of each captured stream (default 1M; 16K for mcp)", parsed(l.Output.UnmarshalText))
 	f.value("cgroup-parent", "create cgroups beneath the cgroup `GROUP`", text(&l.CgroupParent))

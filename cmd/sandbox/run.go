@@ -27,6 +27,7 @@ Use -c for a command line with && or |. With --, your own shell would run
 everything after the && or | outside the sandbox.
 
 The exit status is the command's own, 128+n after signal n, 124 after a timeout,
+152 after too much CPU time, 153 after too much output,
 125 when the sandbox failed, 126 when the program cannot run and 127 when it is missing.`,
 		setup: func(set *pflag.FlagSet) action {
 			r := &run{}
@@ -256,11 +257,28 @@ func sameFile(a, b *os.File) bool {
 	return errA == nil && errB == nil && os.SameFile(x, y)
 }
 
-// explain tells the user of a timeout or denials, which may be why the command
+// describeExcess names the limits that can have ended a command with OutputExceeded.
+func describeExcess(l policy.Limits) string {
+	var causes []string
+	if l.MaxOutput > 0 {
+		causes = append(causes, fmt.Sprintf("printed more than %d bytes (--max-output)", int64(l.MaxOutput)))
+	}
+	if l.FileSize > 0 {
+		causes = append(causes, fmt.Sprintf("wrote more than %d bytes to a file (--file-size)", int64(l.FileSize)))
+	}
+	return strings.Join(causes, ", or ")
+}
+
+// explain tells the user of a limit or denials, which may be why the command
 // failed.
 func (r *run) explain(res *sandbox.Result, p *policy.Policy) {
-	if res.Reason == sandbox.TimedOut {
+	switch res.Reason {
+	case sandbox.TimedOut:
 		r.warn("timed out after %v", time.Duration(p.Limits.Timeout))
+	case sandbox.CPUTimeExceeded:
+		r.warn("used more than %v of CPU time (--cpu-time)", time.Duration(p.Limits.CPUTime))
+	case sandbox.OutputExceeded:
+		r.warn("%s", describeExcess(p.Limits))
 	}
 	for _, line := range describeDenials(res.Denials) {
 		r.warn("%s", line)

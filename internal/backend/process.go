@@ -25,10 +25,21 @@ type Command struct {
 	Stderr io.Writer // nil to share Stdout's pipe
 	TTY    *Size     // with a terminal, all output goes to Stdout
 
+	Limits Limits
+
 	// Last says that no command will follow, so whatever this one leaves
 	// running is killed before Wait returns. The one command of a Request with Once is
 	// Last, unless it has a grace period, which its children would then not get.
 	Last bool
+}
+
+// Limits are those of one command, as in the root package. Zero is no limit. They cross to a
+// microVM's guest.
+type Limits struct {
+	CPUTime   time.Duration `cbor:",omitempty,omitzero" since:"5" setting:"Limits.CPUTime" flag:"--cpu-time"`
+	Stack     int64         `cbor:",omitempty,omitzero" since:"5" setting:"Limits.Stack" flag:"--stack"`
+	FileSize  int64         `cbor:",omitempty,omitzero" since:"5" setting:"Limits.FileSize" flag:"--file-size"`
+	OpenFiles int           `cbor:",omitempty,omitzero" since:"5" setting:"Limits.OpenFiles" flag:"--open-files"`
 }
 
 // WatchedFile is a Stdin that reads a file, and wants to see what is read. A backend may read the
@@ -64,6 +75,7 @@ type Status struct {
 	Code        int            // when Signal is 0
 	Signal      syscall.Signal // the signal that killed it
 	OutOfMemory bool
+	CPUExceeded bool // it used more than Limits.CPUTime
 	CPU         time.Duration
 	PeakMemory  int64 // bytes
 	Denials     []spec.Denial

@@ -24,9 +24,10 @@ type command struct {
 // does not allocate.
 type server struct {
 	interpreter
-	commands   []command
-	null       int  // a descriptor of /dev/null
-	undumpable bool // PR_SET_DUMPABLE has been cleared
+	commands     []command
+	null         int  // a descriptor of /dev/null
+	undumpable   bool // PR_SET_DUMPABLE has been cleared
+	reportReaped bool // see wire.Program.ReportReaped
 
 	header  wire.Header
 	in      []byte // for a small body
@@ -168,6 +169,7 @@ func (s *server) handle(h wire.Header, body []byte, files []int) {
 		return
 	}
 	s.load(body, files)
+	s.reportReaped = s.reportReaped || s.head.ReportReaped != 0
 	if h.Kind == wire.Run {
 		s.run()
 	} else {
@@ -241,7 +243,13 @@ func (s *server) reap() {
 	for {
 		var status syscall.WaitStatus
 		var usage syscall.Rusage
-		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, &usage)
+		pid, mark := -1, uint64(0)
+		if s.reportReaped {
+			if pid, mark = nextToReap(); pid <= 0 {
+				return
+			}
+		}
+		pid, _ = syscall.Wait4(pid, &status, syscall.WNOHANG|syscall.WALL, &usage)
 		if pid <= 0 {
 			return
 		}
@@ -250,6 +258,10 @@ func (s *server) reap() {
 			// called PTRACE_TRACEME. Detach, and pass on the signal that stopped it.
 			_, _, _ = syscall.RawSyscall6(syscall.SYS_PTRACE, syscall.PTRACE_DETACH, uintptr(pid), 0, uintptr(status.StopSignal()), 0, 0)
 			continue
+		}
+		if s.reportReaped {
+			reaped := wire.ReapedBody{Mark: mark, CPUMicros: cpuMicros(&usage)}
+			s.reply(wire.Reaped, 0, bytesOf(&reaped), nil, nil)
 		}
 		for i, c := range s.commands {
 			if c.pid != pid {
@@ -268,6 +280,17 @@ func (s *server) reap() {
 			break
 		}
 	}
+}
+
+// nextToReap returns a child that can be waited for, or 0, and the mark that the wait would destroy.
+func nextToReap() (pid int, mark uint64) {
+	const anyChild, pidField = 0, 4
+	var info [32]int32 // a siginfo_t
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_WAITID, anyChild, 0, uintptr(unsafe.Pointer(&info)),
+		syscall.WEXITED|syscall.WNOHANG|syscall.WNOWAIT|syscall.WALL, 0, 0)
+	pid = int(info[pidField])
+	mark, _ = markOf(pid)
+	return pid, mark
 }
 
 func cpuMicros(u *syscall.Rusage) int64 { return (u.Utime.Nano() + u.Stime.Nano()) / 1000 }

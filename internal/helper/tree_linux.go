@@ -122,13 +122,17 @@ func signalIfMarked(pid int, sig syscall.Signal, markMin, markMax uint64) bool {
 		return false
 	}
 	defer func() { _ = syscall.Close(int(pidfd)) }()
-	var mark syscall.Rlimit
-	_, _, errno = syscall.RawSyscall6(syscall.SYS_PRLIMIT64, uintptr(pid), rlimitLocks, 0, uintptr(unsafe.Pointer(&mark)), 0, 0)
-	if errno != 0 || mark.Max < markMin || mark.Max > markMax || !isDescendant(pid) {
+	if mark, ok := markOf(pid); !ok || mark < markMin || mark > markMax || !isDescendant(pid) {
 		return false
 	}
 	_, _, errno = syscall.RawSyscall6(sysPidfdSendSignal, pidfd, uintptr(sig), 0, 0, 0, 0)
 	return errno == 0
+}
+
+func markOf(pid int) (mark uint64, ok bool) {
+	var limit syscall.Rlimit
+	_, _, errno := syscall.RawSyscall6(syscall.SYS_PRLIMIT64, uintptr(pid), rlimitLocks, 0, uintptr(unsafe.Pointer(&limit)), 0, 0)
+	return limit.Max, errno == 0
 }
 
 // isDescendant reports whether pid descends from this process. For PID 1 that is

@@ -110,6 +110,8 @@ func (s *Spec) CheckMicroVM(x Extras) error {
 		return Conflict(fmt.Sprintf("a microVM shares no files, so %s cannot work; use a workspace and apply its Changes", WithReadWrite))
 	case s.HostNetwork:
 		return Conflict("a microVM cannot use the host's network; give it an egress policy")
+	case s.Limits.CPUSet != "":
+		return Conflict(fmt.Sprintf("a microVM's processors are not the host's, so %s cannot work", CgroupCPUSet))
 	case !s.On(Overlay):
 		return Conflict("a microVM's root needs the overlay layer")
 	case guestRoot && (s.On(Landlock) || s.On(Seccomp)):

@@ -3,6 +3,7 @@ package spec
 import (
 	"fmt"
 	"path"
+	"strconv"
 	"strings"
 
 	"github.com/sandbox/sandbox/cgroup"
@@ -24,10 +25,30 @@ func CheckLimits(l cgroup.Limits) error {
 		return fmt.Errorf("CPU limit of %v: want %v to %d CPUs, or 0 for none", l.CPUs, minCPUs, maxCPUs)
 	case l.PIDs < 0 || l.PIDs > maxPIDs:
 		return fmt.Errorf("process limit of %d: want 1 to %d, or 0 for none", l.PIDs, maxPIDs)
+	case l.OOMKillOne && l.Memory == 0:
+		return fmt.Errorf("%s needs a memory limit", CgroupOOMKillOne)
+	case l.CPUSet != "" && !isCPUList(l.CPUSet):
+		return fmt.Errorf(`%s %.80q: want numbers of processors and ranges, such as "2" or "0-3,8"`, CgroupCPUSet, l.CPUSet)
 	case l.Parent != "" && (!path.IsAbs(l.Parent) || strings.Contains(l.Parent+"/", "/../") || strings.ContainsAny(l.Parent, "\x00\n")):
 		return fmt.Errorf(`parent %q: want an absolute path without "..", as in /proc/self/cgroup`, l.Parent)
 	}
 	return nil
+}
+
+// isCPUList reports whether s is in the list format of cpuset(7).
+func isCPUList(s string) bool {
+	for item := range strings.SplitSeq(s, ",") {
+		from, to, isRange := strings.Cut(strings.TrimSpace(item), "-")
+		if !isRange {
+			to = from
+		}
+		first, errFirst := strconv.ParseUint(from, 10, 16)
+		last, errLast := strconv.ParseUint(to, 10, 16)
+		if errFirst != nil || errLast != nil || first > last {
+			return false
+		}
+	}
+	return true
 }
 
 // HasLimits reports whether the policy sets any limit that needs a cgroup.

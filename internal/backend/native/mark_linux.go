@@ -44,5 +44,7 @@ func markRange() (top, width uint64) {
 	return top, 1
 }
 
+func (m mark) holds(limit uint64) bool { return m.min <= limit && limit <= m.max }
+
 // set adds the step that marks a command.
 func (m mark) set(p *plan.Plan) { p.SetLimit("mark the command", unix.RLIMIT_LOCKS, m.max) }

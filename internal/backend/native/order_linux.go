@@ -42,18 +42,20 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 	case spawnStage:
 		// Joining a cgroup needs the helper's ids, and hiding it needs capabilities.
 		cmd.cgroup.Join(p)
+		cmd.cpu.join(p)
 		e.setUp.hideCgroups(p, s)
 		leaveCallersTerminal(p)
 		e.user.Become(p)
 		// From here on, each step has only the command's own rights. Until execve the
 		// child shares the helper's descriptor table, and the steps below still add to
-		// it, so a low RLIMIT_NOFILE would make them fail.
+		// it, so the limit on open files comes after them.
 		s.enterDir(p, cmd.Dir)
 		cmd.mark.set(p)
 		e.coreDumps.Forbid(p)
 		cmd.cgroup.SetCeiling(p)
 		cmd.connectStreams(p)
 		cmd.passScript(p)
+		cmd.setLimits(p)
 		// A seccomp profile may refuse any call, so only execve follows the filter.
 		s.filter.Load(p)
 		cmd.exec(p)

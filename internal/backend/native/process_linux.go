@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,6 +30,8 @@ type process struct {
 	mark    mark
 
 	cgroup    cgroup.Command
+	cpu       *cpuWatch
+	killed    atomic.Bool // we have sent it SIGKILL
 	denials   spec.Denials
 	probes    spec.Denials // refusals that the command may have done without
 	explainer *explain.Explainer
@@ -69,9 +72,11 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 			_ = f.Close() // a nil one only returns an error
 		}
 		s.masks.leave(p)
+		p.cpu.close()
 		p.release()
 		return nil, err
 	}
+	p.cpu.run()
 	return p, nil
 }
 
@@ -121,6 +126,9 @@ func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 		}
 	}
 	if p.cgroup, err = s.cgroup.NewCommand(alone); err != nil {
+		return nil, err
+	}
+	if p.cpu, err = p.newCPUWatch(); err != nil {
 		return nil, err
 	}
 	if p.request, err = s.helper.Send(ctx, wire.Spawn, s.steps(ctx, spawnStage, p)); err != nil {
@@ -186,14 +194,15 @@ func (p *process) Wait() (backend.Status, error) {
 	tree, errTree := p.cgroup.Finish(&p.denials, p.Last)
 	wait := syscall.WaitStatus(exit.Status)
 	status := backend.Status{
-		Exited: err == nil, Code: wait.ExitStatus(), OutOfMemory: tree.OOMKills > 0,
+		Exited: err == nil, Code: wait.ExitStatus(),
 		CPU:        max(time.Duration(exit.CPUMicros)*time.Microsecond, tree.CPU),
 		PeakMemory: cmp.Or(tree.PeakMemory, exit.PeakKiB<<10),
 	}
 	if wait.Signaled() {
 		status.Signal = wait.Signal()
 	}
-	errs := []error{err, errTree}
+	status.OutOfMemory = p.cgroup.OutOfMemory(tree, status.Signal == syscall.SIGKILL && !p.killed.Load())
+	errs := []error{err, errTree, p.cpu.finish(&status)}
 	if p.input != nil {
 		errs = append(errs, p.input.Finish())
 	}
@@ -232,10 +241,18 @@ func (p *process) release() {
 func (p *process) Ended() bool { return p.request.Ended() }
 
 func (p *process) Signal(sig syscall.Signal) error {
+	p.noteSignal(sig)
 	return p.request.Signal(context.Background(), sig, 0, 0)
 }
 
+func (p *process) noteSignal(sig syscall.Signal) {
+	if sig == syscall.SIGKILL {
+		p.killed.Store(true)
+	}
+}
+
 func (p *process) SignalTree(sig syscall.Signal) error {
+	p.noteSignal(sig)
 	if p.Last || p.s.once {
 		// There is no other command to spare, so a process gains nothing by lowering its mark.
 		return p.s.helper.SignalAll(context.Background(), sig)

@@ -45,6 +45,8 @@ type session struct {
 
 	terminals terminals.Set // those that commands may open, under WithHostScratch
 
+	cpuWatches sync.Map // the set of each *cpuWatch that has no cgroup to read
+
 	env     []string
 	workdir string
 	running backend.Running

@@ -33,6 +33,9 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	if c.TTY != nil {
 		return nil, fmt.Errorf("a terminal: %w", spec.ErrUnsupported)
 	}
+	if c.Limits != (backend.Limits{}) {
+		return nil, fmt.Errorf("a limit on CPU time, the stack, file size or open files: %w", spec.ErrUnsupported)
+	}
 	s.starting.RLock()
 	defer s.starting.RUnlock()
 	name := c.Args[0]

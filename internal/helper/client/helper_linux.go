@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,11 +29,12 @@ type Helper struct {
 
 	sending chan struct{} // held while a message is written; a channel, so that a context can end the wait
 
-	mu      sync.Mutex
-	pidfd   int // -1 once reaped
-	lastID  uint32
-	pending map[uint32]*Request
-	err     error // why no more requests are taken
+	mu       sync.Mutex
+	pidfd    int // -1 once reaped
+	lastID   uint32
+	pending  map[uint32]*Request
+	onReaped func(mark uint64, used time.Duration)
+	err      error // why no more requests are taken
 
 	gone chan struct{}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -181,11 +182,27 @@ func (h *Helper) SignalAll(ctx context.Context, sig syscall.Signal) error {
 	return (&Request{h: h}).Signal(ctx, sig, 0, ^uint64(0))
 }
 
+// OnReaped has f hear of the children that the helper reports after plan.Plan.ReportReaped. f must
+// not block, or call h.
+func (h *Helper) OnReaped(f func(mark uint64, used time.Duration)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.onReaped = f
+}
+
 // deliver hands a message from the helper to the request that it answers. A
 // successful Spawn stays pending after its Done, since its Exit is still to come.
 func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if head.Kind == wire.Reaped {
+		var reaped wire.ReapedBody
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(&reaped)), unsafe.Sizeof(reaped)), body)
+		if h.onReaped != nil {
+			h.onReaped(reaped.Mark, time.Duration(reaped.CPUMicros)*time.Microsecond)
+		}
+		return
+	}
 	r := h.pending[head.ID]
 	if head.Kind == wire.Exit {
 		delete(h.pending, head.ID)

@@ -250,6 +250,9 @@ func (p *Plan) StartIn(dir *os.File) { p.head.Cgroup = uint32(p.File(dir).value)
 // kills every other process before it reports the exit.
 func (p *Plan) Last() { p.head.Last = 1 }
 
+// ReportReaped makes the helper report the CPU time of each child that ends from now on.
+func (p *Plan) ReportReaped() { p.head.ReportReaped = 1 }
+
 // Vital makes the helper exit if this plan fails, so that no later plan runs.
 func (p *Plan) Vital() { p.head.Vital = 1 }
 

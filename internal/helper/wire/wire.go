@@ -58,6 +58,8 @@ const (
 	Done
 	// Exit has an ExitBody.
 	Exit
+	// Reaped has a ReapedBody, and answers no request.
+	Reaped
 )
 
 // Header starts every message. Size is a multiple of 8.
@@ -82,7 +84,8 @@ type Program struct {
 	Last uint32
 	// Vital asks the helper to exit if the program fails.
 	Vital uint32
-	_     uint32
+	// ReportReaped asks the helper to send a Reaped for each child that it waits for from now on.
+	ReportReaped uint32
 }
 
 // Step is one system call.
@@ -166,6 +169,12 @@ type ExitBody struct {
 	Status    uint64 // as wait4 gives it
 	CPUMicros int64
 	PeakKiB   int64
+}
+
+// ReapedBody is what a dead child of the helper has used, with the descendants that it waited for.
+type ReapedBody struct {
+	Mark      uint64 // see SignalBody
+	CPUMicros int64
 }
 
 // How a stand-in ends.

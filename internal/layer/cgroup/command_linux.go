@@ -55,9 +55,9 @@ func (c *Command) SetCeiling(p *plan.Plan) {
 }
 
 // WatchMemory kills all of the command's processes once the kernel has killed one
-// for its memory, until Release.
+// for its memory, until Release, unless the policy spares them.
 func (c *Command) WatchMemory() {
-	if group := c.group; group != nil && c.layer.limits.Memory > 0 {
+	if group := c.group; group != nil && c.layer.limits.Memory > 0 && !c.layer.limits.OOMKillOne {
 		c.stopWatch = group.WatchOOM(func() { _ = group.Kill() })
 	}
 }
@@ -87,10 +87,16 @@ func (c *Command) Finish(denials *spec.Denials, last bool) (Stats, error) {
 		denials.Add(pidsDenial(c.layer.limits.PIDs, stats.RefusedForks))
 	}
 	// A fork bomb outlives its shell, and would keep the next command from starting.
-	if (stats.OOMKills > 0 || stats.RefusedForks > 0) && !last {
+	if (stats.OOMKills > 0 && !c.layer.limits.OOMKillOne || stats.RefusedForks > 0) && !last {
 		return stats, c.group.Kill()
 	}
 	return stats, nil
+}
+
+// OutOfMemory reports whether lack of memory is what ended a command with those stats. killed
+// says that its own process died of a SIGKILL that the library did not send.
+func (c *Command) OutOfMemory(stats Stats, killed bool) bool {
+	return stats.OOMKills > 0 && (killed || !c.layer.limits.OOMKillOne)
 }
 
 // Release frees what the command holds.

@@ -149,15 +149,18 @@ func (p place) swapFile() string {
 
 func (p *Parent) limit(g *Group, l Limits) error {
 	if pl, _ := g.place(memory); l.Memory != 0 {
-		if err := p.limitMemory(pl, l.Memory); err != nil {
+		if err := p.limitMemory(pl, l); err != nil {
 			return fmt.Errorf("memory limit: %w", err)
 		}
 	}
 	return g.limitProcesses(l)
 }
 
-// limitProcesses sets the limits on CPU time and on the number of processes.
+// limitProcesses sets the limits on processors, on CPU time and on the number of processes.
 func (g *Group) limitProcesses(l Limits) error {
+	if err := g.pin(l.CPUSet); err != nil {
+		return err
+	}
 	if pl, _ := g.place(cpu); l.CPUs != 0 {
 		if err := limitCPU(pl, l.CPUs); err != nil {
 			return fmt.Errorf("CPU limit: %w", err)
@@ -171,9 +174,9 @@ func (g *Group) limitProcesses(l Limits) error {
 	return nil
 }
 
-func (p *Parent) limitMemory(pl place, bytes int64) error {
+func (p *Parent) limitMemory(pl place, l Limits) error {
 	// v1's second limit is on memory and swap together, v2's on swap alone.
-	size := strconv.FormatInt(bytes, 10)
+	size := strconv.FormatInt(l.Memory, 10)
 	swap := size
 	if pl.v2 {
 		swap = "0"
@@ -189,7 +192,7 @@ func (p *Parent) limitMemory(pl place, bytes int64) error {
 		return errors.New("the host now has swap, which its kernel cannot limit; " + remedySwap)
 	}
 	switch {
-	case pl.v2:
+	case pl.v2 && !l.OOMKillOne:
 		// When memory runs out, kill the whole group rather than one process.
 		return write(pl.dir, "memory.oom.group", "1")
 	case p.oomKillerOff:
@@ -263,7 +266,7 @@ func (g *Group) makeLeaf(name string) error {
 			return err
 		}
 		g.places = append(g.places, pl)
-		if pl.v2 && pl.has(memory) {
+		if pl.v2 && pl.has(memory) && !g.parent.limits.OOMKillOne {
 			if err := write(pl.dir, "memory.oom.group", "1"); err != nil {
 				return err
 			}

@@ -128,6 +128,9 @@ func (l Layer) Describe(row *spec.LayerStatus, s *spec.Spec) {
 		if l.limits.CPUs > 0 {
 			limits = append(limits, fmt.Sprintf("%g CPUs", l.limits.CPUs))
 		}
+		if l.limits.CPUSet != "" {
+			limits = append(limits, "processors "+strings.Join(strings.Fields(l.limits.CPUSet), ""))
+		}
 		if l.limits.PIDs > 0 {
 			limits = append(limits, fmt.Sprintf("%d processes", l.limits.PIDs))
 		}

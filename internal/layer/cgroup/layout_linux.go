@@ -13,9 +13,11 @@ import (
 type controller string
 
 const (
-	memory controller = "memory"
-	cpu    controller = "cpu"
-	pids   controller = "pids"
+	memory  controller = "memory"
+	cpu     controller = "cpu"
+	pids    controller = "pids"
+	cpuset  controller = "cpuset"
+	cpuacct controller = "cpuacct" // only v1 has it
 )
 
 func controllersFor(l Limits) []controller {
@@ -28,6 +30,9 @@ func controllersFor(l Limits) []controller {
 	}
 	if l.PIDs != 0 {
 		list = append(list, pids)
+	}
+	if l.CPUSet != "" {
+		list = append(list, cpuset)
 	}
 	return list
 }

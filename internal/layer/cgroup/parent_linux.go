@@ -41,7 +41,7 @@ func (p place) has(c controller) bool { return slices.Contains(p.uses, c) }
 // request is the key under which findOnce caches an answer.
 type request struct {
 	memory, cpu, pids bool
-	parent            string
+	cpuSet, parent    string
 	mayChange         bool
 }
 
@@ -69,7 +69,7 @@ func findOnce(l Limits, mayChange bool) (*Parent, error) {
 	if err := spec.CheckLimits(l); err != nil {
 		return nil, err
 	}
-	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.Parent, mayChange}
+	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.CPUSet, l.Parent, mayChange}
 	found.Lock()
 	defer found.Unlock()
 	if a, ok := found.answers[key]; ok {
@@ -183,6 +183,9 @@ func (p *Parent) tryLimits(l Limits) error {
 			off, _ := readNumber(m.dir, "memory.oom_control", "oom_kill_disable")
 			p.oomKillerOff = off != 0
 		}
+	}
+	if err := g.pin(l.CPUSet); err != nil {
+		return unsupported(err, fmt.Sprintf("name only processors of the caller's own group in %s", spec.CgroupCPUSet))
 	}
 	if err := p.limit(g, l); err != nil {
 		return unsupported(err, "use a kernel with CONFIG_MEMCG, CONFIG_CFS_BANDWIDTH and CONFIG_CGROUP_PIDS")

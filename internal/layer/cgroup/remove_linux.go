@@ -189,7 +189,7 @@ func lockGroup(dir string) (*os.File, error) {
 func Sweep() {
 	all, _ := readLayout()
 	var done []*hierarchy
-	for _, h := range []*hierarchy{all.holder(pids), all.holder(memory), all.holder(cpu), all.unified()} {
+	for _, h := range []*hierarchy{all.holder(pids), all.holder(memory), all.holder(cpu), all.holder(cpuacct), all.holder(cpuset), all.unified()} {
 		if h == nil || slices.Contains(done, h) {
 			continue
 		}

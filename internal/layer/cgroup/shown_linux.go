@@ -21,7 +21,7 @@ import (
 // and runtimes agree on their meaning only if the mount's root is that namespace's root too.
 
 // expected are the v1 controllers that the JVM has to find mounted before it reads any limit.
-var expected = []string{string(memory), string(cpu), "cpuacct", "cpuset"}
+var expected = []string{string(memory), string(cpu), string(cpuacct), string(cpuset)}
 
 // inherited is the caller's own place among the host's cgroups, with the limits that hold there.
 type inherited struct {

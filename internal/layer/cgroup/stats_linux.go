@@ -42,11 +42,9 @@ func (g *Group) Stats() (Stats, error) {
 			}
 			s.RefusedForks = int(refused)
 		}
-		if pl.v2 {
-			s.CPU = time.Duration(need(readNumber(pl.dir, "cpu.stat", "usage_usec"))) * time.Microsecond
-		} else if pl.has(cpu) && s.CPU == 0 {
-			// Most v1 hosts mount cpuacct with cpu.
-			s.CPU = time.Duration(ifKept(readNumber(pl.dir, "cpuacct.usage", "")))
+		if pl.v2 || pl.has(cpu) && s.CPU == 0 { // most v1 hosts mount cpuacct with cpu
+			used, err := pl.cpuTime()
+			s.CPU = time.Duration(ifKept(int64(used), err))
 		}
 	}
 	if err := errors.Join(errs...); err != nil {

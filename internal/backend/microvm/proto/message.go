@@ -131,6 +131,7 @@ type command struct {
 	Shell, Last   bool
 	Stdin, Stderr bool
 	TTY           *backend.Size
+	Limits        backend.Limits `cbor:",omitempty,omitzero" since:"5" setting:"Cmd.Limits" flag:"--cpu-time, --stack, --file-size or --open-files"`
 }
 
 type reply struct {

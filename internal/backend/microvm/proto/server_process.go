@@ -51,6 +51,7 @@ func (s *Server) run(ctx context.Context, l *link, session Session, req *request
 	}
 	cmd := backend.Command{Args: c.Args, Shell: c.Shell, Env: c.Env, Dir: c.Dir, TTY: c.TTY, Last: c.Last, Stdout: &p.stdout}
 	cmd.ID = s.backlog.enrol(req.Process)
+	cmd.Limits = c.Limits
 	if c.Stdin {
 		cmd.Stdin = input
 	}

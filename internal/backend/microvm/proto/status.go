@@ -19,6 +19,7 @@ type exitStatus struct {
 	CPU         time.Duration
 	PeakMemory  int64
 	Denials     []denial
+	CPUExceeded bool `cbor:",omitempty,omitzero" since:"5" setting:"Limits.CPUTime" flag:"--cpu-time"`
 }
 
 // denial is a spec.Denial on the wire. Its advice travels as Go source and as
@@ -34,6 +35,7 @@ type denial struct {
 
 func packStatus(s backend.Status) *exitStatus {
 	packed := &exitStatus{Exited: s.Exited, Code: s.Code, Signal: s.Signal, OutOfMemory: s.OutOfMemory, CPU: s.CPU, PeakMemory: s.PeakMemory}
+	packed.CPUExceeded = s.CPUExceeded
 	for _, d := range s.Denials {
 		packed.Denials = append(packed.Denials, packDenial(d))
 	}
@@ -56,7 +58,7 @@ func (s *exitStatus) unpack(policy *spec.Spec) (backend.Status, error) {
 	}
 	return backend.Status{
 		Exited: s.Exited, Code: s.Code, Signal: s.Signal, OutOfMemory: s.OutOfMemory,
-		CPU: s.CPU, PeakMemory: s.PeakMemory, Denials: denials.List(),
+		CPUExceeded: s.CPUExceeded, CPU: s.CPU, PeakMemory: s.PeakMemory, Denials: denials.List(),
 	}, nil
 }
 
