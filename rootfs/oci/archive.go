@@ -12,6 +12,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/sys/compressed"
 	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
@@ -32,12 +33,12 @@ type member struct {
 // tarball instead, which the first few entries show.
 func (u unpacker) openArchive(ctx context.Context, f *os.File) (*archive, error) {
 	whole := func() *io.SectionReader { return io.NewSectionReader(f, 0, math.MaxInt64) }
-	plain, compressed, err := decompress(whole())
+	plain, packed, err := compressed.Open(whole())
 	if err != nil {
 		return nil, err
 	}
 	plain.Close()
-	if !compressed {
+	if !packed {
 		members, err := index(ctx, whole())
 		if members == nil {
 			return nil, err

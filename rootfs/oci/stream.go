@@ -1,51 +1,22 @@
 package oci
 
 import (
-	"bufio"
-	"bytes"
-	"compress/bzip2"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
+	"github.com/sandbox/sandbox/internal/sys/compressed"
 )
 
 const (
 	blockSize = 256 << 10
 	blocks    = 8
-	maxWindow = 128 << 20 // of zstd and xz, whose streams name the memory that they need
 )
-
-// decompress detects the compression from the first bytes, since media types are often
-// wrong.
-func decompress(r io.Reader) (plain io.ReadCloser, compressed bool, err error) {
-	br := bufio.NewReaderSize(r, blockSize)
-	head, _ := br.Peek(10) // an error comes again with the next read
-	switch starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }; {
-	case starts("\x1f\x8b\x08"):
-		z, err := gzip.NewReader(br)
-		return z, true, err
-	case starts("\x28\xb5\x2f\xfd"), len(head) > 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18":
-		z, err := zstd.NewReader(br, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-		if err != nil {
-			return nil, true, err
-		}
-		return z.IOReadCloser(), true, nil
-	case starts("\xfd7zXZ\x00"):
-		z, err := xz.NewReader(br, maxWindow)
-		return io.NopCloser(z), true, err
-	case starts("BZh") && bytes.HasSuffix(head, []byte("1AY&SY")):
-		return io.NopCloser(bzip2.NewReader(br)), true, nil
-	}
-	return io.NopCloser(br), false, nil
-}
 
 // stream decompresses in a goroutine of its own, a few blocks ahead of the
 // reader, so that the two keep two cores busy.
@@ -76,7 +47,7 @@ func archiveLimit(l image.Limits) int64 {
 }
 
 func (s *stream) fill(ctx context.Context, r io.Reader, limits image.Limits) error {
-	plain, _, err := decompress(image.Cancellable(ctx, r))
+	plain, _, err := compressed.Open(image.Cancellable(ctx, r))
 	if err != nil {
 		return err
 	}
@@ -138,7 +109,7 @@ func (s *stream) close() {
 // explain adds context to a truncation error, and to the error for xz's memory limit.
 func explain(err error) error {
 	if errors.Is(err, xz.ErrMemlimit) {
-		return fmt.Errorf("%w of %d MiB", err, maxWindow>>20)
+		return fmt.Errorf("%w of %d MiB", err, compressed.MaxWindow>>20)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, errTruncated) {
 		return fmt.Errorf("truncated: %w", err)
