@@ -122,7 +122,7 @@ func AllowWrites(paths ...string) Option {
 func (c *config) allowWrites(path string) {
 	target := resolved(path)
 	for i, g := range c.Grants {
-		if g.Access == spec.ReadOnly && resolved(g.Path) == target {
+		if g.Access == spec.ReadOnly && g.At == "" && resolved(g.Path) == target {
 			c.Grants[i].Access = spec.ReadWrite
 		}
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -28,6 +29,14 @@ type Cmd struct {
 	// [Session.Workdir], and a relative path starts there. A leading "~/" means the
 	// home directory inside the sandbox.
 	Dir string
+	// User runs the command as another user, as `docker exec -u` does: "name", "uid",
+	// "name:group" or "uid:gid". Names are looked up in the sandbox's /etc/passwd and
+	// /etc/group as they are when the command starts. HOME and USER follow the user,
+	// unless the image or [WithEnv] sets them. The default is the user of [WithUser].
+	//
+	// The sandbox must have ids for that user. It does if the caller is root, or in an
+	// image if the caller has subordinate ids. Otherwise the error matches [ErrConflict].
+	User string
 
 	// Stdin is the command's input. Nil means no input. A reader that blocks never
 	// delays the result, but unless it is a file, one call of its Read may still be in
@@ -113,7 +122,7 @@ func (c *Cmd) check() error {
 			return fmt.Errorf("Cmd.Env: %w", err)
 		}
 	}
-	return spec.CheckText("Cmd.Dir", c.Dir)
+	return cmp.Or(spec.CheckText("Cmd.User", c.User), spec.CheckText("Cmd.Dir", c.Dir))
 }
 
 // explainLength adds the cause to a start's error, if that is E2BIG. env holds the sandbox's

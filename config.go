@@ -161,6 +161,9 @@ func (c *config) checkPathsExist() error {
 	if len(c.Grants) > spec.MaxPaths {
 		return fmt.Errorf("%d paths are granted or hidden: the limit is %d", len(c.Grants), spec.MaxPaths)
 	}
+	if n := len(c.Targets()); n > spec.MaxMounts {
+		return fmt.Errorf("%s: there are %d mounts: the limit is %d", spec.WithMount, n, spec.MaxMounts)
+	}
 	if w := c.Workspace; w != nil && !w.InImage {
 		info, err := os.Stat(w.Dir)
 		if err != nil {
@@ -174,7 +177,9 @@ func (c *config) checkPathsExist() error {
 		if g.Access == spec.Hidden {
 			continue
 		}
-		if _, err := os.Stat(g.Path); err != nil {
+		if _, err := os.Stat(g.Path); err != nil && g.At != "" {
+			return fmt.Errorf("%s: the source of %s: %w", spec.WithMount, g.At, err)
+		} else if err != nil {
 			return fmt.Errorf("%s path: %w", g.Access, err)
 		}
 	}

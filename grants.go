@@ -47,7 +47,7 @@ func WithWorkspace(dir string, opts ...rootfs.WorkspaceOption) Option {
 	})
 }
 
-func applyAll[S spec.Workspace | spec.NamespaceSettings | spec.LandlockSettings, O ~func(*S) error](settings *S, opts []O) error {
+func applyAll[S spec.Workspace | spec.MountSettings | spec.NamespaceSettings | spec.LandlockSettings, O ~func(*S) error](settings *S, opts []O) error {
 	for _, opt := range opts {
 		if opt == nil {
 			return errors.New("an option is nil")

@@ -66,7 +66,7 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 		}()
 	})
 	request := backend.Command{
-		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: dir,
+		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: dir, User: cmd.User,
 		Stdin: cmd.Stdin, Stdout: p.destination(cmd.Stdout, &p.stdout),
 		Limits: p.limits.forBackend(),
 		Last:   last && cmd.Grace == 0, // Last would kill the children as soon as the command exits

@@ -15,6 +15,7 @@ package namespaces
 
 import (
 	"fmt"
+	"net/netip"
 
 	"github.com/sandbox/sandbox/internal/spec"
 )
@@ -25,11 +26,7 @@ type Option func(*spec.NamespaceSettings) error
 // Hostname sets the host name inside the sandbox. The default is "sandbox".
 func Hostname(name string) Option {
 	return func(s *spec.NamespaceSettings) error {
-		valid := name != "" && len(name) <= 64
-		for _, c := range name {
-			valid = valid && (c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '-' || c == '.' || c == '_')
-		}
-		if !valid {
+		if !isName(name, 64) {
 			return fmt.Errorf("host name %q is not 1 to 64 letters, digits, dots, hyphens or underscores", name)
 		}
 		s.Hostname = name
@@ -50,4 +47,28 @@ func TempSize(bytes int64) Option {
 		s.TempSize = bytes
 		return nil
 	}
+}
+
+// AddHost adds a name to the sandbox's /etc/hosts, as `docker run --add-host` does. It
+// opens no route to the address. By default that file has localhost and the host name, or
+// the host's own entries with sandbox.WithHostNetwork.
+func AddHost(name string, addr netip.Addr) Option {
+	return func(s *spec.NamespaceSettings) error {
+		if !isName(name, 253) {
+			return fmt.Errorf("host %.80q is not 1 to 253 letters, digits, dots, hyphens or underscores", name)
+		}
+		if !addr.IsValid() || addr.Zone() != "" {
+			return fmt.Errorf("host %s needs an IP address without a zone", name)
+		}
+		s.Hosts = append(s.Hosts, spec.Host{Name: name, Addr: addr.String()})
+		return nil
+	}
+}
+
+func isName(name string, longest int) bool {
+	valid := name != "" && len(name) <= longest
+	for _, c := range name {
+		valid = valid && (c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '-' || c == '.' || c == '_')
+	}
+	return valid
 }

@@ -36,7 +36,7 @@ func (p *Policy) Options(ctx context.Context, more ...oci.Option) ([]sandbox.Opt
 		return nil, &spec.PolicyError{Err: err}
 	}
 	opts := append(p.general(), p.layers()...)
-	for _, part := range []func() (sandbox.Option, error){p.Workspace.option, p.Seccomp.option, p.Network.option, p.VM.option} {
+	for _, part := range []func() (sandbox.Option, error){p.Workspace.option, p.Seccomp.option, p.Network.option, p.Network.hosts, p.VM.option} {
 		opt, err := part()
 		if err != nil {
 			return nil, &spec.PolicyError{Err: err}
@@ -83,6 +83,10 @@ func (p *Policy) general() []sandbox.Option {
 	opts.add(p.User != "", sandbox.WithUser(p.User))
 	opts.add(p.Toolchains != nil && *p.Toolchains, sandbox.WithToolchains())
 	opts.add(p.Files.HostScratch, sandbox.WithHostScratch())
+	opts.add(p.DockerCompat, sandbox.WithDockerCompat())
+	for _, m := range p.Files.Mounts {
+		opts = append(opts, m.option())
+	}
 	opts.add(p.Explain, sandbox.WithExplain())
 	opts.add(p.Disabled, sandbox.Disabled())
 	opts.add(p.FromEnv, sandbox.FromEnv())
@@ -183,9 +187,14 @@ func (p *Policy) exposedFile() string {
 	if err != nil {
 		return ""
 	}
-	writable := p.Files.ReadWrite
+	writable := slices.Clone(p.Files.ReadWrite)
+	for _, m := range p.Files.Mounts {
+		if m.Source != "" && !m.ReadOnly {
+			writable = append(writable, m.Source)
+		}
+	}
 	if w := p.Workspace; w.Path != "" && !w.None && !w.InImage {
-		writable = append(slices.Clip(writable), w.Path)
+		writable = append(writable, w.Path)
 	}
 	// A read-only grant would reveal the file if it is hidden, and would contradict a
 	// writable grant that names the file itself.

@@ -20,6 +20,9 @@ func (p *Policy) resolvePaths(dir string) error {
 	} {
 		paths = append(paths, pointersTo(list)...)
 	}
+	for i := range p.Files.Mounts {
+		paths = append(paths, &p.Files.Mounts[i].Source)
+	}
 	for i, entry := range p.Files.Hidden {
 		// A pattern without a slash, such as "*.key", matches at any depth and must stay
 		// relative. It is a path only if a file has exactly that name.

@@ -28,6 +28,9 @@ type Policy struct {
 	Env []string `toml:"env"`
 	// The user that the command runs as: "name", "uid", "name:group" or "uid:gid".
 	User string `toml:"user"`
+	// Give an image's root Docker's default capabilities, and let sudo, sshd, chroot and
+	// ping work.
+	DockerCompat bool `toml:"docker_compat"`
 	// Whether the caller's language toolchains are visible. The default is true for
 	// the sandbox command, and false for a Go program.
 	Toolchains *bool `toml:"toolchains"`
@@ -106,6 +109,20 @@ type Files struct {
 	// Without namespaces, share the host's /tmp and /dev/shm, show /proc, and let the
 	// command make terminals.
 	HostScratch bool `toml:"host_scratch"`
+	// Host paths, or directories in memory, at chosen paths inside.
+	Mounts []Mount `toml:"mounts"`
+}
+
+// Mount shows a host path, or an empty directory in memory, at a chosen path.
+type Mount struct {
+	// A file or a directory of the host. A tmpfs has none.
+	Source string `toml:"source"`
+	// The absolute path at which the command sees it.
+	Target string `toml:"target"`
+	// Keep the command from writing to it.
+	ReadOnly bool `toml:"read_only"`
+	// The size of a directory in memory, which is mounted in place of a source.
+	Tmpfs Size `toml:"tmpfs"`
 }
 
 // Limits bounds what a command uses. Zero means the default, which is no limit
@@ -166,6 +183,8 @@ type Network struct {
 	Publish []string `toml:"publish"`
 	// Fixed IP addresses for host names.
 	Resolve map[string]string `toml:"resolve"`
+	// Entries for the sandbox's /etc/hosts, each as "NAME=ADDR". They open no route.
+	AddHosts []string `toml:"add_hosts"`
 	// PEM files of certificates to trust in addition to the system's.
 	UpstreamCA []string `toml:"upstream_ca"`
 	// The URL of an upstream proxy, or "direct". By default the caller's proxy

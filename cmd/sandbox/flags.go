@@ -100,6 +100,8 @@ func (f *policyFlags) declareFiles() {
 	f.value("hide", "show `PATH` as empty; takes patterns such as '*.key', and lists with commas",
 		f.pathList(moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite, &files.Unmasked)))
 	f.value("unmask", "show a `PATH` that is hidden by default, such as .env, without granting more access", moveTo(&files.Unmasked, &files.Hidden))
+	f.value("mount", "show a host path at another path, writable unless :ro follows: `SOURCE:TARGET[:ro]`", mountFlag(&files.Mounts, parseMount))
+	f.value("tmpfs", "mount an empty directory in memory: `TARGET:SIZE`", mountFlag(&files.Mounts, parseTmpfs))
 	f.toggle("host-scratch", "without namespaces, share /tmp and /dev/shm, show /proc and allow new terminals", store(&files.HostScratch))
 	f.toggle("writable-git", "let the command write to the workspace's .git", store(&w.WritableGit))
 	f.toggle("cow", "keep writes out of the workspace (copy-on-write)", store(&w.CopyOnWrite))
@@ -111,6 +113,7 @@ func (f *policyFlags) declareFiles() {
 	f.value("env,e", "set an environment variable, or pass on yours: `KEY[=VALUE]`", add(&p.Env))
 	f.value("user", "run as the user `NAME[:GROUP]` inside the sandbox", text(&p.User))
 	f.value("image", "run in an image: `REF|DIR|TAR`", text(&p.Image.Ref))
+	f.toggle("docker-compat", "in an image, give root Docker's capabilities, and let sudo, sshd, chroot and ping work", store(&p.DockerCompat))
 	f.value("platform", "use the image for the platform `linux/ARCH`", text(&p.Image.Platform))
 	f.value("pull", "`WHEN` to contact the registry: missing (default), always or never", func(s string) error {
 		p.Image.Pull = oci.Pull(s)
@@ -202,6 +205,7 @@ func (f *policyFlags) declareNetwork() {
 		n.Resolve[host] = addr
 		return nil
 	})
+	f.value("add-host", "add an entry to /etc/hosts inside: `NAME=ADDR`", add(&n.AddHosts))
 	f.value("upstream-ca", "also trust the certificates in a PEM `FILE`", add(&n.UpstreamCA))
 	f.toggle("host-network", "share the host's whole network", store(&n.Host))
 }

@@ -203,7 +203,7 @@ func (l *lasting) keepOutOfReach(p *policy.Policy) error {
 	if err != nil {
 		return l.failed(err)
 	}
-	writable := slices.Concat(p.Files.ReadWrite, p.Landlock.ReadWrite)
+	writable := slices.Concat(p.Files.ReadWrite, p.Landlock.ReadWrite, mounted(p, false))
 	if w := p.Workspace; !w.None && !w.InImage {
 		writable = append(writable, w.Path)
 	}
@@ -212,7 +212,7 @@ func (l *lasting) keepOutOfReach(p *policy.Policy) error {
 			return fmt.Errorf("sessions are kept in %s, which overlaps the writable %s; set XDG_STATE_HOME to a directory outside it", shellWord(base), shellWord(dir))
 		}
 	}
-	for _, grant := range slices.Concat(p.Files.ReadOnly, p.Landlock.ReadOnly) {
+	for _, grant := range slices.Concat(p.Files.ReadOnly, p.Landlock.ReadOnly, mounted(p, true)) {
 		if dir, err := filepath.EvalSymlinks(hostPath(grant)); err == nil && pathname.Within(base, dir) {
 			p.Files.Hidden = append(p.Files.Hidden, base)
 			break

@@ -19,6 +19,7 @@ type Command struct {
 	Shell bool
 	Env   []string // KEY=VALUE, over the sandbox's own
 	Dir   string   // empty for Workdir
+	User  string   // USER[:GROUP], or empty for the sandbox's own
 
 	Stdin  io.Reader // nil for an empty input
 	Stdout io.Writer // never nil

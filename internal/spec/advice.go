@@ -38,6 +38,7 @@ const (
 	AllowCommitting             // let git commit in the workspace
 	ShareScratch                // share the host's /tmp, /dev/shm and /proc, and allow terminals
 	AllowSecretParam            // let a secret go in a parameter; Name is VARIABLE=PARAMETER
+	ActAsDocker                 // give an image what a Docker container has
 
 	endOfAdvice // new kinds go above
 )
@@ -91,6 +92,8 @@ func (a Advice) render() (source string, words []string) {
 		return "sandbox.AllowCommits()", []string{"--commits"}
 	case ShareScratch:
 		return "sandbox.WithHostScratch()", []string{"--host-scratch"}
+	case ActAsDocker:
+		return "sandbox.WithDockerCompat()", []string{"--docker-compat"}
 	case RaiseMemory:
 		return "sandbox.RaiseLimits(cgroup.Limits{Memory: " + number + " << 20})", []string{"--memory", number + "M"}
 	case RaisePIDs:

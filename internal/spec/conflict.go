@@ -26,6 +26,8 @@ func (s *Spec) CheckDisabled(x Extras) error {
 		return Conflict(fmt.Sprintf("a disabled sandbox would write to a copy-on-write workspace for real; %s gives it a copy", WorkspaceCopy))
 	case x.MicroVM && s.Workspace != nil && !s.Copies():
 		return Conflict("a disabled sandbox would write for real to a workspace that a microVM keeps copy-on-write")
+	case len(s.Targets()) > 0:
+		return Conflict(fmt.Sprintf("a disabled sandbox has no mounts, so %s cannot work", WithMount))
 	case x.Secrets:
 		return Conflict("a disabled sandbox cannot keep secrets from the command")
 	}
@@ -50,6 +52,8 @@ func (s *Spec) Check(x Extras) error {
 		return Conflict(fmt.Sprintf("%s copies a directory of the host, so it cannot go with %s", WorkspaceCopy, WorkspaceInImage))
 	case s.Workspace != nil && s.Workspace.Commits && s.Workspace.InImage:
 		return Conflict(fmt.Sprintf("%s needs a repository on the host, so it cannot be used with %s", WorkspaceCommits, WorkspaceInImage))
+	case s.DockerCompat && !x.Image && !x.MicroVM:
+		return Conflict(fmt.Sprintf("%s needs an image from %s", WithDockerCompat, WithOverlay))
 	case s.HostNetwork && x.Egress:
 		return Conflict("the host's network would bypass the egress policy")
 	}
@@ -59,6 +63,9 @@ func (s *Spec) Check(x Extras) error {
 func (s *Spec) checkPaths(unmasked []string) error {
 	access := make(map[string]Access, len(s.Grants))
 	for _, g := range s.Grants {
+		if g.At != "" {
+			continue // it has a path of its own inside
+		}
 		if earlier, ok := access[g.Path]; ok && earlier != g.Access {
 			return Conflict(fmt.Sprintf("%s is both %s and %s", g.Path, earlier, g.Access))
 		}
@@ -89,6 +96,10 @@ func (s *Spec) CheckWithoutNamespaces(x Extras, landlock bool) error {
 		return Conflict(fmt.Sprintf("a copy-on-write workspace needs namespaces or Landlock; %s gives commands a copy without keeping them from the original", WorkspaceCopy))
 	case s.User != "":
 		return Conflict(fmt.Sprintf("%s needs namespaces", WithUser))
+	case len(s.Targets()) > 0:
+		return Conflict(fmt.Sprintf("%s needs namespaces", WithMount))
+	case len(s.Namespaces.Hosts) > 0:
+		return Conflict(fmt.Sprintf("%s needs namespaces", AddHost))
 	}
 	for _, g := range s.Grants {
 		if g.Access != ReadWrite && !landlock {
@@ -107,7 +118,7 @@ func (s *Spec) CheckMicroVM(x Extras) error {
 	guestRoot := !s.On(Namespaces)
 	switch {
 	case s.grantsWrites():
-		return Conflict(fmt.Sprintf("a microVM shares no files, so %s cannot work; use a workspace and apply its Changes", WithReadWrite))
+		return Conflict(fmt.Sprintf("a microVM shares no files, so %s cannot work, nor can a writable mount; use a workspace and apply its Changes", WithReadWrite))
 	case s.HostNetwork:
 		return Conflict("a microVM cannot use the host's network; give it an egress policy")
 	case s.Limits.CPUSet != "":
@@ -118,6 +129,8 @@ func (s *Spec) CheckMicroVM(x Extras) error {
 		return Conflict("in a microVM, namespaces can be switched off only with Landlock and seccomp, which makes commands the guest's root")
 	case guestRoot && (s.User != "" || s.DiskLimit > 0 || s.HasLimits()):
 		return Conflict(fmt.Sprintf("%s, %s and %s cannot bind the guest's root; keep namespaces on", WithUser, WithDiskLimit, WithCgroup))
+	case guestRoot && (len(s.Targets()) > 0 || len(s.Namespaces.Hosts) > 0):
+		return Conflict(fmt.Sprintf("%s and %s need the guest's namespaces; keep them on", WithMount, AddHost))
 	case len(x.Unmasked) > 0:
 		return Conflict(fmt.Sprintf("a microVM's guest applies the default masks itself, so %s cannot work; %s shows such a file", WithUnmasked, WithReadOnly))
 	case x.Egress && !s.On(EBPF):

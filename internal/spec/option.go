@@ -19,6 +19,7 @@ var (
 	WithCgroup        = Option{"WithCgroup", "--memory, --cpus or --pids"}
 	WithCommandLimits = Option{"WithCommandLimits", "--cpu-time, --stack, --file-size, --open-files or --max-output"}
 	WithDiskLimit     = Option{"WithDiskLimit", "--disk"}
+	WithDockerCompat  = Option{"WithDockerCompat", "--docker-compat"}
 	WithEgressPolicy  = Option{"WithEgressPolicy", "--allow"}
 	WithEnv           = Option{"WithEnv", "--env"}
 	WithEventLog      = Option{"WithEventLog", "--events"}
@@ -28,6 +29,7 @@ var (
 	WithHostScratch   = Option{"WithHostScratch", "--host-scratch"}
 	WithLandlock      = Option{"WithLandlock", "landlock"}
 	WithLogger        = Option{"WithLogger", "--verbose"}
+	WithMount         = Option{"WithMount", "--mount or --tmpfs"}
 	WithNamespaces    = Option{"WithNamespaces", "namespaces"}
 	WithOutputLimit   = Option{"WithOutputLimit", "--output-limit"}
 	WithOverlay       = Option{"WithOverlay", "--image"}
@@ -40,6 +42,7 @@ var (
 	WithUser          = Option{"WithUser", "--user"}
 	WithWorkspace     = Option{"WithWorkspace", "--workspace"}
 
+	AddHost              = Option{"namespaces.AddHost", "--add-host"}
 	CgroupCPUSet         = Option{"Limits.CPUSet", "--cpuset"}
 	CgroupOOMKillOne     = Option{"Limits.OOMKillOne", "--oom-kill-one"}
 	CgroupParent         = Option{"Limits.Parent", "--cgroup-parent"}

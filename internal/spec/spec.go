@@ -31,6 +31,9 @@ type Spec struct {
 	// told.
 	HostScratch bool `cbor:"-"`
 
+	DockerCompat bool    `cbor:",omitempty,omitzero" since:"5" setting:"WithDockerCompat" flag:"--docker-compat"`
+	Tmpfs        []Tmpfs `cbor:",omitempty,omitzero" since:"5" setting:"WithMount" flag:"--tmpfs"`
+
 	Namespaces NamespaceSettings
 	Landlock   LandlockSettings
 	Seccomp    Profile
@@ -98,13 +101,44 @@ const (
 type Grant struct {
 	Path   string
 	Access Access
+	// At is where commands see the path, if WithMount has chosen that.
+	At string `cbor:",omitempty,omitzero" since:"5" setting:"WithMount" flag:"--mount"`
+}
+
+// Tmpfs is an empty directory in memory, with a size of its own.
+type Tmpfs struct {
+	At   string
+	Size int64
+}
+
+// MountSettings are those of rootfs.MountOption. Size is 0 except for a Tmpfs.
+type MountSettings struct {
+	ReadOnly bool
+	Size     int64
+}
+
+// Targets lists the paths inside that WithMount has chosen.
+func (s *Spec) Targets() (targets []string) {
+	for _, g := range s.Grants {
+		if g.At != "" {
+			targets = append(targets, g.At)
+		}
+	}
+	for _, t := range s.Tmpfs {
+		targets = append(targets, t.At)
+	}
+	return targets
 }
 
 // NamespaceSettings are those of package namespaces.
 type NamespaceSettings struct {
 	Hostname string
 	TempSize int64
+	Hosts    []Host `cbor:",omitempty,omitzero" since:"5" setting:"namespaces.AddHost" flag:"--add-host"`
 }
+
+// Host is a line of /etc/hosts.
+type Host struct{ Name, Addr string }
 
 // LandlockSettings are those of package landlock.
 type LandlockSettings struct {
@@ -117,6 +151,9 @@ type LandlockSettings struct {
 // MaxPaths bounds the grants of one sandbox. Each is a mount, and the kernel's
 // default ceiling for those is 100,000.
 const MaxPaths = 10000
+
+// MaxMounts bounds the uses of WithMount, since the view looks at every grant for each.
+const MaxMounts = 256
 
 // CheckText refuses a string that the kernel would cut short.
 func CheckText(what, s string) error {

@@ -229,6 +229,7 @@ func (e *Engine) compileForCommands(seen *view.View) (err error) {
 	e.env = e.root.Env(seen, e.user.Name, e.inForce)
 	e.filter, err = seccomp.NewFilter(&e.Spec, e.inForce, seccomp.Options{
 		NoSetID:         namespaces.SetIDReachesRoot(&e.Spec, e.inForce),
+		NoFileCaps:      namespaces.FileCapsReachHost(&e.Spec, e.inForce),
 		HasEgressPolicy: e.Egress != nil,
 		Reserve:         e.root.MeasuresDisk(),
 		Opens:           e.supervisedOpens(),

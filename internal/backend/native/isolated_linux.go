@@ -28,12 +28,12 @@ type isolated struct {
 
 // newIsolated also sets the engine's user and root, and adds to its inForce.
 func newIsolated(e *Engine) (*isolated, error) {
-	user, err := namespaces.FindUser(&e.Spec, e.image, e.borrowed)
+	e.inForce.NoUppers = !state.HoldsUppers(e.Spec.StateDir)
+	user, err := namespaces.FindUser(&e.Spec, e.inForce, e.image, e.borrowed)
 	if err != nil {
 		return nil, err
 	}
 	e.inForce.RootID = user.ReachesRoot() && ids.Root()
-	e.inForce.NoUppers = !state.HoldsUppers(e.Spec.StateDir)
 	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce).WithMounts()
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
 	roots := e.Roots

@@ -74,7 +74,7 @@ func isMask(n *view.Node) bool { return n.Kind == view.Empty && (n.Credential ||
 func (s *session) callerShows(name string) bool {
 	return s.inWorkspace(name) || slices.ContainsFunc(s.files.Policy.Spec.Grants, func(g spec.Grant) bool {
 		n := s.files.View.Granted(g.Path)
-		return n != nil && pathname.Within(name, n.Path)
+		return n != nil && pathname.Within(name, n.Path) || g.At != "" && pathname.Within(name, g.At)
 	})
 }
 

@@ -19,7 +19,7 @@ func (e *Engine) obstacles() seccomp.Obstacles {
 	case e.user.Privileged():
 		o.UserNamespace = errors.New("commands that borrow the ids of root or a system account have a read-only /proc, " +
 			"and cannot map ids; run as an ordinary user")
-	case e.user.UID == 0:
+	case e.user.UID == 0 && !e.Spec.DockerCompat:
 		o.UserNamespace = fmt.Errorf("root inside lacks CAP_SETFCAP, and cannot map its id; name another user with %s", spec.WithUser)
 	}
 	return o
@@ -37,6 +37,9 @@ func (e *Engine) checkNesting() error {
 		return errors.New("commands that borrow the ids of root or a system account must not mount; run as an ordinary user")
 	case e.Spec.Landlock.MinABI > 0 && e.Spec.On(spec.Landlock):
 		return errors.New("the policy's Landlock settings keep that layer's rules for files, which forbid mounting")
+	case namespaces.FileCapsReachHost(&e.Spec, e.inForce):
+		return fmt.Errorf("with %s, a command that can mount could leave file capabilities on the host; "+
+			"run with %s and no writable grant", spec.WithDockerCompat, spec.WorkspaceCopyOnWrite)
 	case namespaces.SetIDReachesRoot(&e.Spec, e.inForce):
 		return fmt.Errorf("a root caller's command that can mount could leave set-id files on the host; "+
 			"run as an ordinary user, or with %s and no writable grant", spec.WorkspaceCopyOnWrite)

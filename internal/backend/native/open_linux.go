@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
@@ -150,6 +151,9 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, r backen
 	s.brokerSockets()
 	settings := s.files.SettingsEnv()
 	s.env = spec.MergeEnv(settings, e.env, s.files.ToolEnv(), withJavaOptions(e.setUp.env(s.files), settings), s.link.Env(), s.files.View.Env, opened.Env)
+	if s.givenEnv = opened.Env; e.image != nil {
+		s.givenEnv = slices.Concat(e.image.Env, opened.Env)
+	}
 	s.workdir = s.files.Workdir(r.Dir)
 	if !s.once {
 		if err := s.files.MarkBaseline(); err != nil {

@@ -45,7 +45,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		cmd.cpu.join(p)
 		e.setUp.hideCgroups(p, s)
 		leaveCallersTerminal(p)
-		e.user.Become(p)
+		cmd.user.BecomeCommand(p)
 		// From here on, each step has only the command's own rights. Until execve the
 		// child shares the helper's descriptor table, and the steps below still add to
 		// it, so the limit on open files comes after them.
@@ -56,6 +56,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		cmd.connectStreams(p)
 		cmd.passScript(p)
 		cmd.setLimits(p)
+		cmd.user.AllowFilter(p)
 		// A seccomp profile may refuse any call, so only execve follows the filter.
 		s.filter.Load(p)
 		cmd.exec(p)

@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
+	"github.com/sandbox/sandbox/internal/layer/namespaces"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/explain"
@@ -28,6 +29,7 @@ type process struct {
 	s       *session
 	request *client.Request
 	mark    mark
+	user    *namespaces.User
 
 	cgroup    cgroup.Command
 	cpu       *cpuWatch
@@ -118,6 +120,9 @@ func (p *process) start(ctx context.Context) error {
 // spawn has the helper run the spawn stage, and returns the descriptors of its reply.
 func (p *process) spawn(ctx context.Context) (fds []int, err error) {
 	s := p.s
+	if err := p.findUser(ctx); err != nil {
+		return nil, err
+	}
 	// A command that can mount can also write to its own cgroup, so the limits stay one level up.
 	alone := s.once && !s.e.nests()
 	if !alone {

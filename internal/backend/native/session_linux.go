@@ -47,6 +47,8 @@ type session struct {
 
 	cpuWatches sync.Map // the set of each *cpuWatch that has no cgroup to read
 
+	givenEnv []string // the part of env that the image and the policy set
+
 	env     []string
 	workdir string
 	running backend.Running

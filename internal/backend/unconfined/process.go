@@ -36,6 +36,9 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	if c.Limits != (backend.Limits{}) {
 		return nil, fmt.Errorf("a limit on CPU time, the stack, file size or open files: %w", spec.ErrUnsupported)
 	}
+	if c.User != "" {
+		return nil, spec.Conflict("Cmd.User needs namespaces")
+	}
 	s.starting.RLock()
 	defer s.starting.RUnlock()
 	name := c.Args[0]

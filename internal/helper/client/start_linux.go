@@ -73,11 +73,13 @@ func Environ() []string {
 
 // setUpCaps are the capabilities that a helper keeps in its user namespace. Setting
 // up the sandbox needs some. overlayfs needs the others, because it works on its
-// layers with the credentials of the process that mounted it.
+// layers with the credentials of the process that mounted it. The last row is for
+// an image's root under WithDockerCompat.
 var setUpCaps = []uintptr{
 	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_FSETID,
 	unix.CAP_KILL, unix.CAP_SETGID, unix.CAP_SETUID, unix.CAP_SETPCAP, unix.CAP_NET_ADMIN,
 	unix.CAP_SYS_ADMIN, unix.CAP_SYS_RESOURCE, unix.CAP_MKNOD, unix.CAP_SETFCAP, unix.CAP_NET_RAW,
+	unix.CAP_NET_BIND_SERVICE, unix.CAP_SYS_CHROOT, unix.CAP_AUDIT_WRITE,
 }
 
 // Start starts a helper. It does not wait for the helper to be ready.

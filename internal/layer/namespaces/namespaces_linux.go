@@ -82,7 +82,10 @@ func (n *Set) Configure(p *plan.Plan) {
 		configure("give the gateway its addresses", "lo:gateway", unix.SIOCSIFNETMASK, sockaddr(mask))
 	}
 	setNetwork(p, "open the low ports", "ip_unprivileged_port_start", "0")
-	if !n.Spec.Seccomp.IsDefault() || !n.Spec.On(spec.Seccomp) {
+	if n.Spec.DockerCompat {
+		first, last := n.User.IDs.GIDs.Ends()
+		setNetwork(p, "allow ping", "ping_group_range", fmt.Sprint(first, last))
+	} else if !n.Spec.Seccomp.IsDefault() || !n.Spec.On(spec.Seccomp) {
 		// Whether a command may ping is then up to the profile. The default one refuses it.
 		setNetwork(p, "allow ping", "ping_group_range", fmt.Sprint(n.User.GID, n.User.GID))
 	}
@@ -112,8 +115,22 @@ func (n *Set) NetworkFiles() map[string][]byte {
 			resolver = data
 		}
 	}
-	return map[string][]byte{
+	// The added names take precedence over the host's. After localhost, they leave 127.0.0.1 its name.
+	var added []byte
+	for _, h := range n.Spec.Namespaces.Hosts {
+		added = append(added, h.Addr+"\t"+h.Name+"\n"...)
+	}
+	if n.Spec.HostNetwork {
+		hosts = append(added, hosts...)
+	} else {
+		hosts = append(hosts, added...)
+	}
+	files := map[string][]byte{
 		"/etc/hosts":       append(hosts, "127.0.1.1\t"+n.hostname()+"\n"...),
 		"/etc/resolv.conf": resolver,
 	}
+	if n.Spec.DockerCompat {
+		files["/etc/hostname"] = []byte(n.hostname() + "\n")
+	}
+	return files
 }

@@ -5,12 +5,17 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
 const (
 	gapSetID          spec.GapID = "set-id-files"
+	gapDockerCompat   spec.GapID = "docker-compat"
+	gapNoNewPrivs     spec.GapID = "no-new-privs"
+	gapNoSetFCap      spec.GapID = "no-setfcap"
 	gapHostNetwork    spec.GapID = "host-network"
 	gapNestedRoot     spec.GapID = "nested-root"
 	gapBorrowedID     spec.GapID = "borrowed-id"
@@ -31,7 +36,17 @@ const hostNetworkOpen = "the host's network is open, its loopback services inclu
 // SetIDReachesRoot reports whether a set-id file that a command made could land on
 // the host and belong to root there. Seccomp then has to refuse those modes.
 func SetIDReachesRoot(s *spec.Spec, f spec.InForce) bool {
-	return ids.AnyRoot() && (s.WritesHost() || s.Copies() || s.CopyOnWrite() && f.NoUppers || !f.Namespaces)
+	return ids.AnyRoot() && writesHostDirectly(s, f)
+}
+
+// FileCapsReachHost reports whether an image's root could give capabilities to a file of the
+// host. Seccomp then has to refuse that too.
+func FileCapsReachHost(s *spec.Spec, f spec.InForce) bool {
+	return s.DockerCompat && writesHostDirectly(s, f)
+}
+
+func writesHostDirectly(s *spec.Spec, f spec.InForce) bool {
+	return s.WritesHost() || s.Copies() || s.CopyOnWrite() && f.NoUppers || !f.Namespaces
 }
 
 // Describe fills in this layer's row of a report. Without namespaces, the row
@@ -64,6 +79,13 @@ func (u *User) Describe(row *spec.LayerStatus, f spec.InForce, hasImage bool) {
 		row.AddGapIf(!f.Seccomp, gapRootID, "without seccomp, that uid also opens root's keyrings and cgroups")
 	case *u.Borrowed != stranger:
 		row.AddGap(gapBorrowedID, fmt.Sprintf("without idmapped mounts the command acts as the host's %s %s", u.Borrowed, rights))
+	}
+	if u.gains {
+		row.AddGap(gapDockerCompat, fmt.Sprintf("with %s, commands reach more of the kernel: chroot, ICMP sockets, raw ones included, "+
+			"set-id programs and file capabilities, all within the sandbox's namespaces; any user inside may become its root", spec.WithDockerCompat))
+		inherited, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+		row.AddGapIf(inherited == 1, gapNoNewPrivs, "the caller runs with no_new_privs, which commands inherit, so sudo and file capabilities do not work")
+		row.AddGapIf(u.rootCaps != dockerCaps, gapNoSetFCap, "without seccomp, root lacks CAP_SETFCAP, which could put file capabilities in writable grants")
 	}
 	row.AddGapIf(u.Privileged(), gapReadOnlyProc, "to protect the kernel's settings from that id, all of /proc is read-only, /proc/self included")
 }

@@ -3,7 +3,7 @@ package namespaces
 import (
 	"cmp"
 	"fmt"
-	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -16,12 +16,6 @@ import (
 // unprivilegedID is a root caller's user and group id inside. Tools expect uid 0 to
 // be able to do things that a command here cannot.
 const unprivilegedID = 1000
-
-// imageRootCaps let an image's root manage its files and users, as package
-// managers do. CAP_SETFCAP is left out: through an idmapped mount it would put
-// real file capabilities on the host.
-const imageRootCaps = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID |
-	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID
 
 // defaultName is the name of a user whom no passwd file lists.
 const defaultName = "sandbox"
@@ -36,7 +30,8 @@ type User struct {
 	Borrowed *ids.Owner
 
 	groups      []uint32
-	caps        uint32 // the capabilities that commands keep, as a bit mask
+	rootCaps    uint32 // the capabilities of a command that runs as root, as a bit mask
+	gains       bool   // set-id programs and file capabilities take effect
 	inNamespace bool
 	keepsRights bool // the sandbox is disabled
 }
@@ -50,12 +45,10 @@ func Caller(s *spec.Spec) *User {
 // FindUser returns the user of a sandbox with namespaces. That is the image's, if
 // img is not nil, or else the one that the policy names, or else the caller. borrowed
 // is nil, or the host ids that the user is to have. img must have been acquired with it.
-func FindUser(s *spec.Spec, img *image.Lease, borrowed *ids.Owner) (*User, error) {
+func FindUser(s *spec.Spec, f spec.InForce, img *image.Lease, borrowed *ids.Owner) (*User, error) {
 	if img != nil {
 		u := &User{Name: cmp.Or(img.Name, defaultName), UID: img.UID, GID: img.GID, IDs: img.Map, Borrowed: borrowed, groups: img.Groups, inNamespace: true}
-		if u.UID == 0 {
-			u.caps = imageRootCaps
-		}
+		u.rootCaps, u.gains = capsOfRoot(s, f), s.DockerCompat
 		return u, nil
 	}
 	account := ids.Caller()
@@ -78,7 +71,9 @@ func FindUser(s *spec.Spec, img *image.Lease, borrowed *ids.Owner) (*User, error
 }
 
 // ReachesRoot reports whether commands have a root caller's own uid, or can switch to it.
-func (u *User) ReachesRoot() bool { return u.Borrowed != nil && (u.Borrowed.UID == 0 || u.caps != 0) }
+func (u *User) ReachesRoot() bool {
+	return u.Borrowed != nil && (u.Borrowed.UID == 0 || u.caps() != 0 || u.gains)
+}
 
 // Privileged reports whether the commands' ids could open private files of the system.
 func (u *User) Privileged() bool { return u.ReachesRoot() || u.Borrowed != nil && u.Borrowed.System() }
@@ -102,52 +97,28 @@ func (u *User) AccountFiles(home string) map[string][]byte {
 	return map[string][]byte{"/etc/passwd": passwd, "/etc/group": group}
 }
 
-// LimitPrivileges adds the steps that keep any later execve from gaining rights:
-// no_new_privs, and an empty capability bounding set. Commands inherit both from
-// the helper.
-func (u *User) LimitPrivileges(p *plan.Plan) {
-	if u.keepsRights {
-		return
-	}
-	p.Prctl("set no_new_privs", unix.PR_SET_NO_NEW_PRIVS, 1)
-	if !u.inNamespace && os.Geteuid() != 0 {
-		return // an ordinary user may not change the bounding set
-	}
-	var drops []plan.Step
-	for c := range 64 {
-		if c >= 32 || u.caps&(1<<c) == 0 {
-			// The end of the kernel's list gives EINVAL. Root in a container may get
-			// EPERM, but no_new_privs already keeps execve from using the set.
-			drops = append(drops, p.Prctl("empty the bounding set", unix.PR_CAPBSET_DROP, c).Tolerate(unix.EINVAL, unix.EPERM))
-		}
-	}
-	for _, drop := range drops {
-		drop.SkipToHere()
-	}
-}
+// switchesIDs reports whether the map has more ids than the caller's own.
+func (u *User) switchesIDs() bool { return u.IDs.ByRoot() || u.IDs.Kind == ids.Subordinate }
 
-// Become adds the steps by which a child of the helper takes the user's ids and
-// drops its capabilities. The helper itself keeps the caller's ids, which it needs
-// to place a child in a cgroup.
-func (u *User) Become(p *plan.Plan) {
-	if u.keepsRights {
-		return
+// Other returns the user of a command that runs as another account. It returns false if the
+// sandbox lacks that account's ids, or if they would give more of the host than its own do.
+func (u *User) Other(account image.User) (*User, bool) {
+	if account.UID == u.UID && account.GID == u.GID && !u.switchesIDs() {
+		return u, true
 	}
-	if u.IDs.ByRoot() || u.IDs.Kind == ids.Subordinate {
-		groups := p.Bytes(make([]byte, 4*len(u.groups)))
-		for i, g := range u.groups {
-			p.Store(groups.Plus(uintptr(4*i)), plan.Int(g))
-		}
-		p.Call("set the groups", unix.SYS_SETGROUPS, plan.Int(len(u.groups)), groups)
-		p.Call("set the group", unix.SYS_SETRESGID, plan.Int(u.GID), plan.Int(u.GID), plan.Int(u.GID))
-		p.Call("set the user", unix.SYS_SETRESUID, plan.Int(u.UID), plan.Int(u.UID), plan.Int(u.UID))
-		// A change of ids resets the dumpable flag. The flag belongs to the memory,
-		// which this child still shares with the helper.
-		p.Prctl("stay undumpable", unix.PR_SET_DUMPABLE, 0)
+	other := *u
+	other.Name, other.UID, other.GID = cmp.Or(account.Name, defaultName), account.UID, account.GID
+	unmapped := func(gid uint32) bool {
+		_, ok := u.IDs.GIDs.ToHost(gid)
+		return !ok
 	}
-	p.Call("drop capabilities", unix.SYS_CAPSET,
-		plan.Struct(p, unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
-		plan.Struct(p, [2]unix.CapUserData{{Effective: u.caps, Permitted: u.caps}}))
+	other.groups = slices.DeleteFunc(slices.Clone(account.Groups), unmapped)
+	_, hasUID := u.IDs.UIDs.ToHost(other.UID)
+	if u.Borrowed != nil && (other.UID != u.UID || other.GID != u.GID || u.rootCaps == 0 && len(other.groups) > 0) {
+		// The map has ids of the host's accounts. Only an image whose mounts are ready for them may switch.
+		hasUID = hasUID && u.rootCaps != 0 && u.ReachesRoot()
+	}
+	return &other, hasUID && !unmapped(other.GID)
 }
 
 // AsOwner surrounds the steps that build adds, so that the files which they make

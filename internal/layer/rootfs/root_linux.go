@@ -75,7 +75,7 @@ func New(c Config) *Root {
 	r := &Root{config: c}
 	if c.Mounts {
 		r.mounts = &mounts.Host{
-			Map: c.IDs, UID: c.UID, GID: c.GID, Image: v.Image, Privileged: c.Privileged,
+			Map: c.IDs, UID: c.UID, GID: c.GID, Image: v.Image, Privileged: c.Privileged, SetID: c.Spec.DockerCompat,
 			TempSize: cmp.Or(c.Spec.Namespaces.TempSize, c.Spec.DiskLimit),
 		}
 	}

@@ -31,6 +31,10 @@ type Options struct {
 	Arch string
 	// NoSetID refuses to make set-uid and set-gid files.
 	NoSetID bool
+	// NoFileCaps refuses to set extended attributes, among which are a file's capabilities.
+	NoFileCaps bool
+	// DockerCompat adds to Docker's profile and the default one what Docker's capabilities are for.
+	DockerCompat bool
 	// NoTruncate refuses to truncate a file that is not opened for writing.
 	NoTruncate bool
 	// KeepCoreLimit keeps RLIMIT_CORE as it is when the filter is loaded.
@@ -123,7 +127,7 @@ func (p *Program) Flags() uint32 { return p.policy.flags }
 
 // Compile builds the filter for p. Docker's conditions on the kernel's version
 // are judged against the running kernel, and the command is taken to hold no
-// capability.
+// capability, or with Options.DockerCompat Docker's own.
 func Compile(p spec.Profile, o Options) (*Program, error) {
 	a, err := archOf(cmp.Or(o.Arch, runtime.GOARCH))
 	if err != nil {
@@ -133,7 +137,7 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 		return nil, fmt.Errorf("unknown socket mode %d", o.Sockets)
 	}
 	o.Notify = o.Notify || o.Observe
-	pol, err := resolve(p.Data(), a, o.OwnNetwork)
+	pol, err := resolve(p.Data(), a, o)
 	if err != nil {
 		return nil, err
 	}

@@ -129,3 +129,17 @@ func (p *policy) allowListingSockets() {
 		c.rules = append([]rule{when(allowed(), is(0, afNetlink), is(2, netlinkDiag))}, c.rules...)
 	}
 }
+
+// allowDockerHabits allows chroot, and both kinds of socket that ping uses. The kernel still asks
+// for a capability in the user namespace that owns the network, so a raw socket is never the host's.
+func (p *policy) allowDockerHabits() {
+	p.set("chroot", call{fallback: allowed()})
+	for nr := range p.arch.numbers("socket") {
+		c := &p.calls[nr]
+		c.rules = append([]rule{when(allowed(), pings()...)}, c.rules...)
+	}
+}
+
+func pings() []cond {
+	return []cond{is(0, afInet, afInet6), masked(1, sockTypeMask, sockDgram, sockRaw), is(2, protoICMP, protoICMPv6)}
+}

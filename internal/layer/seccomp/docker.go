@@ -198,23 +198,25 @@ func rulesOf(sc *moby.Syscall) ([]rule, error) {
 	return rules, nil
 }
 
-// applies evaluates an entry's "includes" and "excludes" for a command that holds no
-// capability. moby's own function cannot be given an architecture.
-func applies(sc *moby.Syscall, a arch, kernel moby.KernelVersion) bool {
+// applies evaluates an entry's "includes" and "excludes" for a command that holds
+// caps. moby's own function cannot be given an architecture.
+func applies(sc *moby.Syscall, a arch, kernel moby.KernelVersion, caps []string) bool {
+	held := func(name string) bool { return slices.Contains(caps, name) }
+	lacked := func(name string) bool { return !held(name) }
 	reached := func(v *moby.KernelVersion) bool {
 		return cmp.Or(cmp.Compare(kernel.Kernel, v.Kernel), cmp.Compare(kernel.Major, v.Major)) >= 0
 	}
-	if f := sc.Excludes; f != nil && (slices.Contains(f.Arches, a.name) || f.MinKernel != nil && reached(f.MinKernel)) {
+	if f := sc.Excludes; f != nil && (slices.Contains(f.Arches, a.name) || slices.ContainsFunc(f.Caps, held) || f.MinKernel != nil && reached(f.MinKernel)) {
 		return false
 	}
 	f := sc.Includes
-	return f == nil || len(f.Caps) == 0 &&
+	return f == nil || !slices.ContainsFunc(f.Caps, lacked) &&
 		(len(f.Arches) == 0 || slices.Contains(f.Arches, a.name)) &&
 		(f.MinKernel == nil || reached(f.MinKernel))
 }
 
 // dockerPolicy resolves a profile as runc and libseccomp do.
-func dockerPolicy(s *moby.Seccomp, a arch) (*policy, error) {
+func dockerPolicy(s *moby.Seccomp, a arch, caps []string) (*policy, error) {
 	kernel, err := kernelVersion()
 	if err != nil {
 		return nil, err
@@ -234,7 +236,7 @@ func dockerPolicy(s *moby.Seccomp, a arch) (*policy, error) {
 
 	newest := -1
 	for _, sc := range s.Syscalls {
-		if !applies(sc, a, kernel) {
+		if !applies(sc, a, kernel, caps) {
 			continue
 		}
 		rules, err := rulesOf(sc)

@@ -43,7 +43,7 @@ func NewFilter(s *spec.Spec, f spec.InForce, o Options) (*Filter, error) {
 	o.NoTruncate = f.TruncationOpen()
 	o.NoHostIPC = !f.Namespaces
 	o.Broker, o.HostScratch = f.Broker, s.HostScratch
-	o.Guest = s.Guest
+	o.Guest, o.DockerCompat = s.Guest, s.DockerCompat
 	o.OwnNetwork = s.Guest || f.Namespaces && !s.HostNetwork
 	o.Observe, o.ObserveExec = s.Explain, s.Explain
 	if o.Observe && !o.Notify {

@@ -25,6 +25,11 @@ func (p *policy) addGuards(o Options) {
 	if o.NoSetID {
 		p.guardSetID()
 	}
+	if o.NoFileCaps || o.NoSetID && p.allowsUserNamespaces() {
+		// In a user namespace of its own the command holds CAP_SETFCAP. It could
+		// then set a file capability, which is as dangerous as a set-id bit.
+		p.guard("setxattr lsetxattr fsetxattr setxattrat", when(verdict{actEOPNOTSUPP, byFileCaps, routine}))
+	}
 	if o.NoTruncate {
 		p.guardTruncate()
 	}
@@ -45,7 +50,7 @@ func (p *policy) addGuards(o Options) {
 	if o.Guest {
 		p.guard("socket socketpair", when(verdict{action: actEPERM, reason: byGuest}, is(0, afVsock)))
 	}
-	guardsOpening := o.NoSetID || o.NoTruncate || o.Sockets != SocketsByProfile || o.Guest
+	guardsOpening := o.NoSetID || o.NoFileCaps || o.NoTruncate || o.Sockets != SocketsByProfile || o.Guest
 	if guardsOpening {
 		// io_uring opens files and sockets without a system call.
 		p.guard(uringCalls, when(verdict{actENOSYS, byIOUring, routine}))
@@ -78,11 +83,6 @@ func (p *policy) guardSetID() {
 	p.guard("open", when(no, anyBit(1, openCreates), anyBit(2, setIDBits)))
 	p.guard("openat", when(no, anyBit(2, openCreates), anyBit(3, setIDBits)))
 	p.guard("openat2", when(absent()))
-	if p.allowsUserNamespaces() {
-		// In a user namespace of its own the command holds CAP_SETFCAP. It could
-		// then set a file capability, which is as dangerous as a set-id bit.
-		p.guard("setxattr lsetxattr fsetxattr setxattrat", when(verdict{actEOPNOTSUPP, byFileCaps, routine}))
-	}
 }
 
 // guardTruncate is for Landlock before ABI 3 (Linux 6.2), which cannot restrict

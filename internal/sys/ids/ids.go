@@ -3,7 +3,9 @@
 package ids
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -60,6 +62,14 @@ func (rs Ranges) ToInside(id uint32) (uint32, bool) {
 		}
 	}
 	return 0, false
+}
+
+// Ends returns the ids inside that have the lowest and the highest id on the host. The kernel
+// compares host ids, so a range between these two holds the whole map.
+func (rs Ranges) Ends() (first, last uint32) {
+	byHost := func(a, b Range) int { return cmp.Compare(a.Host, b.Host) }
+	top := slices.MaxFunc(rs, byHost)
+	return slices.MinFunc(rs, byHost).Inside, top.Inside + top.Count - 1
 }
 
 // String is the format of /proc/PID/uid_map.

@@ -77,7 +77,28 @@ func shifted(id uint32) Ranges {
 func (m Map) Owning(ownerUID, ownerGID, uid, gid uint32) Map {
 	hostUID, _ := m.UIDs.ToHost(uid)
 	hostGID, _ := m.GIDs.ToHost(gid)
-	return Map{Shifted, around(ownerUID, hostUID, strangerBase), around(ownerGID, hostGID, strangerBase)}
+	return Map{Shifted, owning(ownerUID, hostUID), owning(ownerGID, hostGID)}
+}
+
+// owning maps owner to command. The sandbox's other users keep their own host ids on disk, since
+// the kernel answers EOVERFLOW to a user without one, even where the permissions refuse the write.
+func owning(owner, command uint32) Ranges {
+	rs := around(owner, command, strangerBase)
+	const end = shiftBase + Count
+	isShifted := func(id uint32) bool { return id >= shiftBase && id < end }
+	if isShifted(owner) && isShifted(command) && owner != command {
+		rs = append(rs, Range{command, owner, 1}) // an earlier command has given the grant away, so the two swap
+	}
+	from := uint32(shiftBase)
+	for _, taken := range []uint32{min(owner, command), max(owner, command), end} {
+		if taken >= from && taken <= end {
+			if taken > from {
+				rs = append(rs, Range{from, from, taken - from})
+			}
+			from = taken + 1
+		}
+	}
+	return rs
 }
 
 // subordinate returns the start of the caller's first range in file that is long enough.

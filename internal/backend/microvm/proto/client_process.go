@@ -29,7 +29,7 @@ func (c *Client) Start(ctx context.Context, cmd backend.Command) (backend.Proces
 		c.collector.commands.Store(p.id, cmd.ID)
 	}
 	k, err := c.begin(ctx, &request{Op: opStart, Process: p.id, Command: &command{
-		Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir, Shell: cmd.Shell, Last: cmd.Last,
+		Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir, User: cmd.User, Shell: cmd.Shell, Last: cmd.Last,
 		Stdin: cmd.Stdin != nil, Stderr: cmd.Stderr != nil, TTY: cmd.TTY, Limits: cmd.Limits,
 	}})
 	if err != nil {

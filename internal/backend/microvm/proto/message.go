@@ -132,6 +132,7 @@ type command struct {
 	Stdin, Stderr bool
 	TTY           *backend.Size
 	Limits        backend.Limits `cbor:",omitempty,omitzero" since:"5" setting:"Cmd.Limits" flag:"--cpu-time, --stack, --file-size or --open-files"`
+	User          string         `cbor:",omitempty,omitzero" since:"5" setting:"Cmd.User"`
 }
 
 type reply struct {

@@ -49,7 +49,7 @@ func (s *Server) run(ctx context.Context, l *link, session Session, req *request
 		stdout: output{frames: frameWriter{l, kindData}, started: started},
 		stderr: output{frames: frameWriter{l, kindStderr}, started: started},
 	}
-	cmd := backend.Command{Args: c.Args, Shell: c.Shell, Env: c.Env, Dir: c.Dir, TTY: c.TTY, Last: c.Last, Stdout: &p.stdout}
+	cmd := backend.Command{Args: c.Args, Shell: c.Shell, Env: c.Env, Dir: c.Dir, User: c.User, TTY: c.TTY, Last: c.Last, Stdout: &p.stdout}
 	cmd.ID = s.backlog.enrol(req.Process)
 	cmd.Limits = c.Limits
 	if c.Stdin {

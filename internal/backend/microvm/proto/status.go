@@ -79,7 +79,7 @@ func (d denial) unpack(policy *spec.Spec) (spec.Denial, error) {
 // guest. The guest may be hostile, and an older one advises options that would
 // replace the caller's. So the guest decides only whether there is any advice.
 //
-// There is never advice about paths or the network. A guest sees none of the host's
+// There is never advice to grant a path or the network. A guest sees none of the host's
 // paths, and a microVM takes neither a writable grant nor the host's network.
 func (d denial) advice(policy *spec.Spec) spec.Advice {
 	var advice spec.Advice
@@ -87,6 +87,8 @@ func (d denial) advice(policy *spec.Spec) spec.Advice {
 	case d.Option == "":
 	case d.Kind == spec.DeniedSyscall && len(d.Flag) == 2 && seccomp.MayAdvise(d.Name, d.Flag[1]):
 		advice = spec.Advice{Kind: spec.AllowSyscall, Name: d.Flag[1]}
+	case d.Kind != spec.DeniedLimit && !policy.DockerCompat:
+		advice = spec.Advice{Kind: spec.ActAsDocker}
 	case d.Kind != spec.DeniedLimit:
 	case d.Name == spec.MemoryLimit:
 		advice = spec.Double(spec.RaiseMemory, policy.Limits.Memory)

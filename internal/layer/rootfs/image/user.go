@@ -78,3 +78,8 @@ func parseID(s string) (uint32, bool) {
 	}
 	return uint32(id), true
 }
+
+// LookUpUser resolves USER[:GROUP] against the contents of a passwd and a group file.
+func LookUpUser(userAndGroup, passwd, group string) (User, error) {
+	return lookupUser(userAndGroup, passwd, group)
+}

@@ -3,6 +3,7 @@ package mounts
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +51,11 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 		switch {
 		case n.Kind == view.File:
 			write(p, name, n)
+			if n.Writable && t.Map.Kind != ids.Single {
+				p.Call("give "+n.Path+" to root", unix.SYS_FCHOWNAT, plan.Scratch.Arg(), p.String(name), plan.Int(0), plan.Int(0))
+			}
+		case n.Size > 0:
+			t.mountTmpfs(p, name, n)
 		case n.Kind == view.Private:
 			mkdir(p, name, n.Mode)
 		case n.Mode.IsDir():
@@ -87,7 +93,7 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 		p.Call(label, unix.SYS_OPEN_TREE, plan.Scratch.Arg(), p.String(name), plan.Int(cloneTree)).Opens(source)
 	}
 	if n.Kind != view.Bind {
-		if n.Kind == view.Empty || n.Kind == view.File || n.Kind == view.Guard && !n.Writable {
+		if n.Kind == view.Empty || (n.Kind == view.File || n.Kind == view.Guard) && !n.Writable {
 			restrict(p, label+" read-only", source.Arg(), "", unix.MOUNT_ATTR_RDONLY)
 		}
 		p.Call(label, unix.SYS_MOVE_MOUNT, source.Arg(), p.String(""), target.Arg(), p.String(""), plan.Int(moveByDescriptor))
@@ -95,6 +101,14 @@ func (t *Tree) attach(ctx context.Context, p *plan.Plan, n *view.Node) {
 	if n.Optional {
 		find.Tolerate(unix.ENOENT).SkipToHere()
 	}
+}
+
+// mountTmpfs mounts a node's own file system in the scratch.
+func (t *Tree) mountTmpfs(p *plan.Plan, at string, n *view.Node) {
+	mkdir(p, at, 0o755)
+	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
+	options := fmt.Sprintf("mode=%o,size=%d,nr_inodes=%d", modeBits(n.Mode), n.Size, ScratchFiles(n.Size)+1)
+	mount(p, "mount a tmpfs at "+n.Path, "tmpfs", at, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options)
 }
 
 const moveByDescriptor = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH

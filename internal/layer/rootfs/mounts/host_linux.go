@@ -27,6 +27,8 @@ type Host struct {
 	// Privileged says that commands have, or can take, the host ids of root or of a system
 	// account. The mounts then have to withhold what those ids would open.
 	Privileged bool
+	// SetID lets the set-id bits and file capabilities in an image take effect.
+	SetID bool
 	// Hardware and Network are as view.Policy's Hardware and ShowsNetwork return them.
 	Hardware []string
 	Network  bool

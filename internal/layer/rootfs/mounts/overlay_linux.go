@@ -146,7 +146,11 @@ func (t *Tree) mountLayers(ctx context.Context, p *plan.Plan, n *view.Node, dir,
 	p.Call("enter the scratch file system", unix.SYS_FCHDIR, plan.Scratch.Arg())
 	// Without volatile, unmounting would sync the host's whole file system.
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile", strings.Join(lowers, ":"), upper, work)
-	return mount(p, "mount an overlay on "+n.Path, "overlay", at, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options).Tagged(TagOverlay)
+	flags := unix.MS_NOSUID | unix.MS_NODEV
+	if t.SetID && n.FromImage {
+		flags = unix.MS_NODEV
+	}
+	return mount(p, "mount an overlay on "+n.Path, "overlay", at, "overlay", flags, options).Tagged(TagOverlay)
 }
 
 // Refresh makes an overlay forget the names that it has looked up, except those that are in

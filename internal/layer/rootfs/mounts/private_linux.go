@@ -21,7 +21,7 @@ const (
 // private directory that they hold.
 func PrivateName(n *view.Node) string {
 	switch {
-	case n.Kind != view.Private, n.Path == "/dev/shm", n.Path == view.RunDir, n.Cache != "":
+	case n.Kind != view.Private, n.Path == "/dev/shm", n.Path == view.RunDir, n.Cache != "", n.Size > 0:
 		return ""
 	case n.Path == "/tmp":
 		return "tmp"

@@ -28,6 +28,9 @@ var systemDirs = []string{
 // Devices names the host's devices that every sandbox has in /dev.
 var Devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
 
+// NetworkFiles are the generated files that root can write under WithDockerCompat.
+var NetworkFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
+
 var system = sync.OnceValue(func() Nodes {
 	nodes := Nodes{}
 	for _, dir := range slices.Concat(systemDirs, hardwareDirs) {
@@ -150,7 +153,8 @@ func (p *Policy) AddFiles(files map[string][]byte) {
 	for name, content := range files {
 		// The node is optional: if the host lacks the file, there is no mount point for
 		// it, and no host content to hide.
-		p.addBase(&Node{Path: name, Kind: File, Mode: 0o644, Content: content, Optional: true})
+		writable := p.Spec.DockerCompat && slices.Contains(NetworkFiles, name)
+		p.addBase(&Node{Path: name, Kind: File, Mode: 0o644, Content: content, Optional: true, Writable: writable})
 	}
 }
 
@@ -162,7 +166,8 @@ func (p *Policy) chooseHome() string {
 	const usual = "/home/sandbox"
 	covers := func(dir string) bool { return pathname.Within(usual, dir) || pathname.Within(dir, usual) }
 	if w := p.Spec.Workspace; w != nil && (covers(w.Dir) || w.At != "" && covers(w.At)) ||
-		slices.ContainsFunc(p.Spec.Grants, func(g spec.Grant) bool { return covers(g.Path) }) ||
+		slices.ContainsFunc(p.Spec.Grants, func(g spec.Grant) bool { return g.At == "" && covers(g.Path) }) ||
+		slices.ContainsFunc(p.Spec.Targets(), func(at string) bool { return at != usual && pathname.Within(usual, at) }) ||
 		slices.ContainsFunc(p.homes, covers) {
 		return "/.sandbox/home"
 	}

@@ -60,9 +60,9 @@ func (p *Policy) ShowsCgroups() bool { return !p.names(CgroupDir) }
 
 // names reports whether the policy grants or hides any of dir, which then decides what is there.
 func (p *Policy) names(dir string) bool {
-	return slices.ContainsFunc(p.Spec.Grants, func(g spec.Grant) bool {
-		return pathname.Within(g.Path, dir) || pathname.Within(dir, g.Path)
-	})
+	overlaps := func(name string) bool { return pathname.Within(name, dir) || pathname.Within(dir, name) }
+	return slices.ContainsFunc(p.Spec.Targets(), overlaps) ||
+		slices.ContainsFunc(p.Spec.Grants, func(g spec.Grant) bool { return g.At == "" && overlaps(g.Path) })
 }
 
 // RunDirs lists the directories that a sandbox without an image starts with in RunDir. Programs

@@ -58,6 +58,8 @@ type Node struct {
 	UID, GID uint32 // Source's owner
 	Writable bool
 	Content  []byte
+	// Size is that of a Private node with a file system of its own, and otherwise 0.
+	Size int64
 	// Perm is the permission bits of an Empty node, or 0 for the default.
 	Perm fs.FileMode
 

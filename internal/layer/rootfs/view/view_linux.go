@@ -87,6 +87,7 @@ type builder struct {
 	// linkedGitDir is the git directory outside the workspace that grantGitDir has added.
 	linkedGitDir string
 	gitDirs      []string // those that protectGit has found
+	written      []string // see writtenSources
 
 	settingsState
 	toolState
@@ -98,13 +99,18 @@ type builder struct {
 	err error // the first failure in a step that cannot return one
 }
 
-// Look reads the host's files and returns the view as of now.
-func (p *Policy) Look() (*View, error) {
-	b := &builder{
+func (p *Policy) newBuilder() *builder {
+	return &builder{
 		Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{},
 		matched: map[string]bool{}, unmasked: map[string]bool{}, filtered: map[string][]string{},
 		gitWork: maxGitWork, ruleWork: maxRuleWork, substitutes: maxSubstitutes,
 	}
+}
+
+// Look reads the host's files and returns the view as of now.
+func (p *Policy) Look() (*View, error) {
+	b := p.newBuilder()
+	b.written = b.writtenSources(false)
 	if err := b.addGrants(); err != nil {
 		return nil, err
 	}
@@ -147,6 +153,9 @@ func (p *Policy) Look() (*View, error) {
 	b.addSettings()
 	b.addOwnCaches(v)
 	b.tellPnpm()
+	if err := b.addMounts(v); err != nil {
+		return nil, err
+	}
 	if p.Image != "" {
 		if err := b.fitImage(); err != nil {
 			return nil, err
@@ -216,7 +225,7 @@ func (b *builder) addGrants() error {
 		b.workspace.Workspace = true
 	}
 	for _, g := range b.Spec.Grants {
-		if g.Access == spec.Hidden {
+		if g.Access == spec.Hidden || g.At != "" {
 			continue
 		}
 		if g.Access == spec.ReadOnly && b.readsOwnProc(g.Path) {
@@ -314,7 +323,7 @@ func (b *builder) inHostile(p string) bool {
 			return true
 		}
 	}
-	return false
+	return slices.ContainsFunc(b.written, func(dir string) bool { return pathname.Within(p, dir) })
 }
 
 // addLinks recreates the host's symlinks that lead to grants, where no grant shows them,
@@ -370,78 +379,5 @@ func (b *builder) pin() {
 			continue
 		}
 		maps.Insert(b.nodes, pinsBetween(above, n))
-	}
-}
-
-// workspaceAt returns where the workspace goes, if not at its host path.
-func (b *builder) workspaceAt() string {
-	switch w := b.Spec.Workspace; {
-	case b.workspace == nil || !b.Mounts || w.At == b.workspace.Path:
-		return ""
-	case w.At == "" && b.Image != "":
-		return DefaultWorkspace
-	default:
-		return w.At
-	}
-}
-
-// moveWorkspace moves the workspace's node, and the nodes beneath it, to the workspace's
-// path inside the sandbox.
-func (b *builder) moveWorkspace() {
-	at := b.workspaceAt()
-	if at == "" {
-		return
-	}
-	from := b.workspace
-	above := b.nodes.Above(from.Path)
-	// Where another grant shows the host path too, the masks stay there as well.
-	stays := above != nil && (above.Shows() || above.Kind == Guard)
-	moved := Nodes{}
-	for _, n := range b.nodes.Sorted() {
-		rest, ok := pathname.Cut(n.Path, from.Path)
-		if !ok || b.isBase(n) {
-			continue
-		}
-		twin := *n
-		twin.Path = at + rest
-		moved[twin.Path] = &twin
-		if !stays {
-			delete(b.nodes, n.Path)
-		} else if n.Kind == Overlay && n != from && !n.Optional {
-			b.nodes[n.Path] = guardInstead(n)
-		}
-	}
-	from.Workspace = false
-	if from.Kind == Overlay {
-		from.Kind, from.Writable = Bind, false
-	}
-	maps.Copy(b.nodes, moved)
-	b.workspace = moved[at]
-}
-
-// addHomeLinks adds a symlink in the private home for each path that is granted beneath
-// the caller's home, so that tools find it under "~".
-func (b *builder) addHomeLinks() {
-	if b.Home == "" {
-		return
-	}
-	var paths []string
-	for _, g := range b.Spec.Grants {
-		if g.Access != spec.Hidden {
-			paths = append(paths, g.Path)
-		}
-	}
-	slices.Sort(paths)
-	free := func(p string) bool {
-		n := b.nodes.Cover(p)
-		return n == nil || n.Kind == Private
-	}
-	for _, p := range paths {
-		if rest, ok := pathname.Cut(p, b.CallerHome()); ok && len(b.homes) > 0 && rest != "" && free(b.Home+rest) {
-			b.nodes[b.Home+rest] = &Node{Path: b.Home + rest, Kind: Symlink, Source: p, ToGrant: b.granted[p] != nil}
-		}
-	}
-	if n := b.granted[b.CallerHome()]; n != nil && n.Writable && !b.Spec.Disabled && !b.ForGuest {
-		b.warnOf([]string{b.CallerHome()}, "~ inside is a private directory, so what a command writes there does not reach %s; have it use that path")
 	}
 }
