@@ -25,6 +25,7 @@ func (p *process) explain(code int) {
 		}
 	}
 	p.explainGuards(messages)
+	p.explainNetworkFiles(messages)
 	p.explainGit(failed)
 	// Directories that an earlier command filled are no reason for any failure that follows.
 	if full := p.scratch; full.Full && (failed && !full.Already || len(complaints(messages, syscall.ENOSPC)) > 0) {

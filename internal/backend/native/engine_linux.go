@@ -234,6 +234,7 @@ func (e *Engine) compileForCommands(seen *view.View) (err error) {
 		Reserve:         e.root.MeasuresDisk(),
 		Opens:           e.supervisedOpens(),
 		IDs:             e.watchedIDs(),
+		Habits:          e.couldActAsDocker(),
 		Obstacles:       e.obstacles(),
 	})
 	if err != nil {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/namespaces"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -12,7 +14,13 @@ import (
 
 // obstacles says which calls the other layers would still refuse if the profile allowed them.
 func (e *Engine) obstacles() seccomp.Obstacles {
-	o := seccomp.Obstacles{Nesting: e.checkNesting(), Ping: e.checkPing}
+	o := seccomp.Obstacles{Nesting: e.checkNesting(), Ping: e.checkPing, OwnPing: !e.Spec.HostNetwork}
+	// The option adds only to the profiles that the library knows, and lifts no refusal by name.
+	profile := e.Spec.Seccomp.Data()
+	o.NotDocker = e.couldActAsDocker() && profile.Custom == nil &&
+		!slices.ContainsFunc(profile.Changes, func(c spec.SyscallChange) bool {
+			return !c.Allow && (c.Name == "chroot" || strings.HasPrefix(c.Name, "socket"))
+		})
 	switch {
 	case !e.inForce.Namespaces:
 		o.UserNamespace = errors.New("a command can set one up only inside the sandbox's own; run with the namespaces layer")

@@ -65,7 +65,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	p.mark = markOf(s.commands)
 	s.running.AddNumbered(s.commands, &p.denials)
 	s.mu.Unlock()
-	if p.wants != nil || s.files.LimitsScratch() || len(s.guarded()) > 0 {
+	if p.wants != nil || s.files.LimitsScratch() || len(s.guarded()) > 0 || s.e.couldActAsDocker() {
 		p.outTail, p.errTail = new(streams.Tail), new(streams.Tail)
 	}
 	s.masks.enter(p)
@@ -166,12 +166,16 @@ func (p *process) supervise(listener int) {
 	if e.Spec.Explain {
 		p.explainer = explain.ForView(files.Policy, files.View, files.Home(), func(path string) bool { return e.setUp.writableUnseen(files, path) })
 	}
+	if p.s.setID != nil {
+		sink.SetID = p.s.setID.Make
+	}
 	if e.sharesScratch() {
 		sink.Open = p.s.terminals.Open
 	}
 	sink.Observe = func(c seccomp.Call) {
 		p.wants.observe(c)
 		p.noteID(c)
+		p.noteHabit(c)
 		if !p.noteGitLock(c) && p.explainer != nil {
 			p.explainer.Observe(c)
 		}

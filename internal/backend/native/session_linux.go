@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/rename"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
+	"github.com/sandbox/sandbox/internal/layer/seccomp/setid"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/sockets"
 	"github.com/sandbox/sandbox/internal/layer/seccomp/terminals"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -42,6 +43,8 @@ type session struct {
 	// assistRenames sets these.
 	filter  *seccomp.Filter
 	renames *rename.Assistant
+
+	setID *setid.Assistant // nil unless assistSetID has found a use
 
 	terminals terminals.Set // those that commands may open, under WithHostScratch
 

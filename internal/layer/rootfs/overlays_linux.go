@@ -25,3 +25,18 @@ func (f *Files) FromHost(path string) bool {
 	}
 	return nearest != nil && (nearest.Kind == view.Bind || nearest.Kind == view.System || nearest.Copy != "")
 }
+
+// OwnMounts lists the mount points of a sandbox with an image whose files stay in memory or in
+// the state directory. There are none if commands can reach that directory, and move files out.
+func (f *Files) OwnMounts() []string {
+	own := []string{"/"}
+	for _, n := range f.View.Nodes {
+		switch {
+		case n.Kind == view.Bind && n.Writable && pathname.Within(f.State, n.Source):
+			return nil
+		case n.Kind == view.Private, n.Kind == view.Overlay && n.Workspace && n.Copy == "":
+			own = append(own, n.Path)
+		}
+	}
+	return own
+}

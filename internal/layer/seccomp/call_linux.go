@@ -68,18 +68,39 @@ func (c Call) pathOf(fd int) (string, error) {
 	}
 	// That directory is closed to an ordinary caller if the process has another user of
 	// an image, but its descriptors can still be copied.
-	process, _ := processAndParent(c.PID)
-	pidfd, errCopy := unix.PidfdOpen(process, 0)
-	if errCopy != nil {
-		return "", err
-	}
-	defer unix.Close(pidfd)
-	own, errCopy := unix.PidfdGetfd(pidfd, fd, 0)
+	own, errCopy := c.copyOf(fd)
 	if errCopy != nil {
 		return "", err
 	}
 	defer unix.Close(own)
 	return os.Readlink(fmt.Sprintf("/proc/self/fd/%d", own))
+}
+
+func (c Call) copyOf(fd int) (int, error) {
+	process, _ := processAndParent(c.PID)
+	pidfd, err := unix.PidfdOpen(process, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(pidfd)
+	return unix.PidfdGetfd(pidfd, fd, 0)
+}
+
+// Descriptor opens the file behind one of the calling thread's descriptors, or behind AT_FDCWD.
+// The result is good only for what O_PATH allows.
+func (c Call) Descriptor(fd int) (int, error) {
+	name := fmt.Sprintf("/proc/%d/fd/%d", c.PID, fd)
+	if fd == unix.AT_FDCWD {
+		name = fmt.Sprintf("/proc/%d/cwd", c.PID)
+	}
+	own, err := unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return -1, unix.EBADF
+	case errors.Is(err, unix.EACCES) && fd >= 0: // as in pathOf
+		return c.copyOf(fd)
+	}
+	return own, err
 }
 
 // Read reads the calling process's memory, up to the first unmapped page.

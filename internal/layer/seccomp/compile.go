@@ -32,6 +32,7 @@ type Options struct {
 	// NoSetID refuses to make set-uid and set-gid files.
 	NoSetID bool
 	// NoFileCaps refuses to set extended attributes, among which are a file's capabilities.
+	// With Notify, Sink.SetID may make the calls that this and NoSetID refuse.
 	NoFileCaps bool
 	// DockerCompat adds to Docker's profile and the default one what Docker's capabilities are for.
 	DockerCompat bool
@@ -70,6 +71,9 @@ type Options struct {
 	Opens Opens
 	// IDs, together with Notify, shows Sink.Observe the calls that name other ids.
 	IDs WatchedIDs
+	// Habits, together with Notify, shows Sink.Observe the calls by which sudo and setcap find
+	// that they lack rights.
+	Habits bool
 	// Obstacles keep denials from giving advice that would not help.
 	Obstacles Obstacles
 	// Notify sends refused calls to Supervise, which reports them.
@@ -143,6 +147,7 @@ func Compile(p spec.Profile, o Options) (*Program, error) {
 	}
 	pol.selectOpens(o)
 	pol.watchIDs(o)
+	pol.watchHabits(o)
 	if o.Locks && o.Notify && !p.Data().Libseccomp {
 		pol.observeLocks()
 	}

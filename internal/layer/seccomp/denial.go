@@ -30,6 +30,10 @@ func (p *Program) denial(c refusedCall, why reason) spec.Denial {
 	}
 	switch why {
 	case byProfile:
+		if p.options.Obstacles.curedByDockerCompat(c) {
+			d.Advice = spec.Advice{Kind: spec.ActAsDocker}
+			break
+		}
 		names, cause := p.options.Obstacles.remedy(c)
 		if cause != nil {
 			because(cause.Error())
@@ -40,8 +44,10 @@ func (p *Program) denial(c refusedCall, why reason) spec.Denial {
 		d.Name, d.Detail = "32-bit call", "only "+p.policy.arch.name+" programs can run under the filter"
 	case bySetID:
 		because("set-uid and set-gid bits are refused where they would reach the host; use a copy-on-write workspace, or a caller that is not root")
+	case byAttribute:
+		because("file capabilities are refused where they would reach the host; use a copy-on-write workspace")
 	case byFileCaps:
-		because("a profile that allows user namespaces could leave file capabilities on the host; use a caller that is not root")
+		because("a profile that allows user namespaces could leave file capabilities on the host; use a copy-on-write workspace and no writable grant")
 	case byTruncate:
 		because("this kernel's Landlock cannot check it; open the file for writing and use ftruncate, or run with the namespaces layer or on Linux 6.2 or later")
 	case byCoreLimit:

@@ -25,7 +25,12 @@ func (p *policy) addGuards(o Options) {
 	if o.NoSetID {
 		p.guardSetID()
 	}
-	if o.NoFileCaps || o.NoSetID && p.allowsUserNamespaces() {
+	if o.NoFileCaps {
+		// The attribute's name is in memory, so only Sink.SetID can tell capabilities from the rest.
+		p.guard("setxattr lsetxattr fsetxattr", when(verdict{action: actEOPNOTSUPP, reason: byAttribute}))
+		p.guard("setxattrat", when(absent()))
+	}
+	if (o.NoSetID || o.NoFileCaps) && p.allowsUserNamespaces() {
 		// In a user namespace of its own the command holds CAP_SETFCAP. It could
 		// then set a file capability, which is as dangerous as a set-id bit.
 		p.guard("setxattr lsetxattr fsetxattr setxattrat", when(verdict{actEOPNOTSUPP, byFileCaps, routine}))
@@ -83,6 +88,16 @@ func (p *policy) guardSetID() {
 	p.guard("open", when(no, anyBit(1, openCreates), anyBit(2, setIDBits)))
 	p.guard("openat", when(no, anyBit(2, openCreates), anyBit(3, setIDBits)))
 	p.guard("openat2", when(absent()))
+}
+
+// watchHabits has to precede every other guard, since a later one takes precedence.
+func (p *policy) watchHabits(o Options) {
+	const getNoNewPrivs = 39
+	if o.Habits && o.Notify {
+		selected := verdict{action: actEPERM, reason: byHabit}
+		p.guard("prctl", when(selected, is(0, getNoNewPrivs)))
+		p.guard("capset", when(selected))
+	}
 }
 
 // guardTruncate is for Landlock before ABI 3 (Linux 6.2), which cannot restrict

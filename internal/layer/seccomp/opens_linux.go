@@ -33,3 +33,31 @@ func (s *supervisor) openInstead(n *notification) bool {
 	}
 	return ok
 }
+
+// setIDInstead lets Sink.SetID make a refused call, and reports whether it has.
+func (s *supervisor) setIDInstead(n *notification) bool {
+	if s.sink.SetID == nil {
+		return false
+	}
+	guard := s.prog.policy.decide(n.audit, n.nr, &n.args).reason
+	if guard != bySetID && guard != byAttribute {
+		return false
+	}
+	if v := s.prog.policy.decideWithout(guard, n.nr, &n.args); v.action != actAllow && v.action != actLog {
+		return false
+	}
+	c := s.call(n)
+	result, made := s.sink.SetID(c)
+	if !made {
+		return false
+	}
+	if result.Errno == 0 && result.FD >= 0 {
+		defer unix.Close(result.FD)
+		_, err := c.ReplyWithFile(result.FD, result.CloseOnExec)
+		if !errors.As(err, &result.Errno) {
+			return true
+		}
+	}
+	c.Reply(0, result.Errno)
+	return true
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,15 +20,20 @@ type Obstacles struct {
 	Nesting error
 	// Ping is for ICMP sockets. It is called only when one is refused.
 	Ping func() error
+	// NotDocker says that WithDockerCompat would let root call chroot, and OwnPing that it would
+	// also let commands ping.
+	NotDocker, OwnPing bool
 }
 
 const (
 	cloneNewMounts = 0x20000
 	uffdUserOnly   = 1
 
-	capNetAdmin = 12
-	capNetRaw   = 13
-	capSysAdmin = 21
+	capChown     = 0
+	capSysChroot = 18
+	capNetAdmin  = 12
+	capNetRaw    = 13
+	capSysAdmin  = 21
 )
 
 // hostCapabilities lists the calls that need a capability in the host's user namespace.
@@ -48,6 +54,19 @@ type refusedCall struct {
 	args *[6]uint64
 	// holds reports whether the thread has a capability, as it can in a user namespace of its own.
 	holds func(capability uint) bool
+}
+
+// curedByDockerCompat reports whether that option would let the call succeed.
+func (o Obstacles) curedByDockerCompat(c refusedCall) bool {
+	if !o.NotDocker || c.holds(capSysAdmin) { // which is a thread in a user namespace of its own
+		return false
+	}
+	isRoot := c.holds(capChown)
+	if c.name != "socket" {
+		return c.name == "chroot" && isRoot
+	}
+	isPing := !slices.ContainsFunc(pings(), func(test cond) bool { return !test.holds(c.args) })
+	return isPing && o.OwnPing && (isRoot || masked(1, sockTypeMask, sockDgram).holds(c.args))
 }
 
 // remedy returns all that the profile has to allow for the call to be of use, separated by
@@ -76,6 +95,8 @@ func (o Obstacles) remedy(c refusedCall) (names string, cause error) {
 func (o Obstacles) namespaceRemedy(c refusedCall, clones bool) (string, error) {
 	newUser := clones && c.args[0]&cloneNewUser != 0
 	switch {
+	case !c.holds(capSysAdmin) && c.name == "chroot" && c.holds(capSysChroot):
+		return c.name, nil
 	case !newUser && !c.holds(capSysAdmin) && c.name == "chroot":
 		return "", lacks("CAP_SYS_CHROOT")
 	case !newUser && !c.holds(capSysAdmin):

@@ -53,6 +53,8 @@ const (
 	byOpen
 	byBroker
 	byID
+	byAttribute
+	byHabit
 )
 
 // visibility says when a refusal is reported to the user.

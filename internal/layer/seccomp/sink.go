@@ -26,6 +26,9 @@ type Sink struct {
 	Socket func(Call)
 	// Open may answer a call that Options.Opens selects. If it returns false, the call runs.
 	Open func(Call) (Opened, bool)
+	// SetID may make a call that only Options.NoSetID or NoFileCaps refuses. The FD is -1 unless the
+	// call opens a file. If SetID returns false, the call is refused. It never runs in the command.
+	SetID func(Call) (Opened, bool)
 }
 
 // Opened is the answer to a call that opens a file: a descriptor, which the supervisor closes
@@ -44,6 +47,8 @@ type Call struct {
 	Args [6]uint64
 	// NamesOtherID says that Options.IDs selects the call.
 	NamesOtherID bool
+	// IsHabit says that Options.Habits selects the call.
+	IsHabit bool
 	// Waiting reports whether the call is still suspended. If it is not, PID may
 	// now be another process, and whatever was read through it must be discarded.
 	Waiting func() bool

@@ -156,6 +156,9 @@ func (s *supervisor) answer(fd uintptr) bool {
 	if errno := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); errno != 0 {
 		return errno == unix.ENOENT // a signal interrupted the call, so there is nothing to answer
 	}
+	if s.setIDInstead(&n) {
+		return true
+	}
 	r := response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 	switch a := s.judge(&n); {
 	case a == actNotify:
@@ -198,17 +201,20 @@ func (s *supervisor) judge(n *notification) action {
 		}
 	}
 	shown, selected := v.reason == byLockFile, v.reason
-	if selected == byOpen || selected == byID {
+	if selected == byOpen || selected == byID || selected == byHabit {
 		v = pol.decideWithout(selected, n.nr, &n.args)
 		shown = v.action == actAllow || v.action == actLog
 	}
 	if shown || v.action == actAllow && n.nr < tableEnd && s.prog.role[n.nr] == roleObserved {
 		c := s.call(n)
-		c.NamesOtherID = selected == byID
+		c.NamesOtherID, c.IsHabit = selected == byID, selected == byHabit
 		return s.show(c)
 	}
 	if v.action.kind() != actErrno {
 		v = refused() // the filter did not allow the call, so the supervisor must not either
+	}
+	if v.reason == byAttribute && s.sink.SetID != nil {
+		v.action = actEPERM // it is a capability, and other attributes are supported
 	}
 	if s.sink.Denials != nil && s.prog.reports(v) {
 		s.record(n, name, v)

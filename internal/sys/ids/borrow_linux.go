@@ -49,7 +49,7 @@ func (o Owner) Exists() bool {
 // CanShift reports whether the unused ids of a Shifted map exist for the caller. They do
 // not in a container that has a user namespace of its own.
 func CanShift() bool {
-	return Root() && Owner{shiftBase, shiftBase}.Exists() && Owner{strangerBase + Count, strangerBase + Count}.Exists()
+	return Root() && Owner{othersBase, othersBase}.Exists() && Owner{strangerBase + Count, strangerBase + Count}.Exists()
 }
 
 // Stranger returns ids that own nothing, and that the caller can give to another process

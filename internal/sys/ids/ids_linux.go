@@ -13,10 +13,12 @@ import (
 
 // A root caller's sandboxes use the host ids from shiftBase, in the span that systemd
 // leaves unassigned above its container ranges. The ids from strangerBase are for file
-// owners that an idmapped mount has to map, but that no command can switch to.
+// owners that an idmapped mount has to map, but that no command can switch to. The ids from
+// othersBase own what the sandbox's other users create in a grant.
 const (
 	shiftBase    = 0x7A000000
 	strangerBase = shiftBase + Count
+	othersBase   = shiftBase - Count
 )
 
 // Root reports whether the caller is the host's root. It is false for uid 0 of a user
@@ -80,23 +82,23 @@ func (m Map) Owning(ownerUID, ownerGID, uid, gid uint32) Map {
 	return Map{Shifted, owning(ownerUID, hostUID), owning(ownerGID, hostGID)}
 }
 
-// owning maps owner to command. The sandbox's other users keep their own host ids on disk, since
-// the kernel answers EOVERFLOW to a user without one, even where the permissions refuse the write.
+// owning maps owner to command. The sandbox's other users get ids on disk too, since the kernel
+// answers EOVERFLOW to a user without one, even where the permissions refuse the write. Those are
+// not their host ids, which own the state directories of other sandboxes.
 func owning(owner, command uint32) Ranges {
 	rs := around(owner, command, strangerBase)
-	const end = shiftBase + Count
-	isShifted := func(id uint32) bool { return id >= shiftBase && id < end }
-	if isShifted(owner) && isShifted(command) && owner != command {
-		rs = append(rs, Range{command, owner, 1}) // an earlier command has given the grant away, so the two swap
+	// Each is an id of the sandbox, or else at least Count.
+	ownerWas, commandIs := owner-othersBase, command-shiftBase
+	if ownerWas < Count && commandIs < Count && ownerWas != commandIs {
+		// An earlier command has given the grant to another user, so the two swap.
+		rs = append(rs, Range{othersBase + commandIs, shiftBase + ownerWas, 1})
 	}
-	from := uint32(shiftBase)
-	for _, taken := range []uint32{min(owner, command), max(owner, command), end} {
-		if taken >= from && taken <= end {
-			if taken > from {
-				rs = append(rs, Range{from, from, taken - from})
-			}
-			from = taken + 1
+	from := uint32(0)
+	for _, taken := range []uint32{min(ownerWas, commandIs, Count), min(max(ownerWas, commandIs), Count), Count} {
+		if taken > from {
+			rs = append(rs, Range{othersBase + from, shiftBase + from, taken - from})
 		}
+		from = taken + 1
 	}
 	return rs
 }
