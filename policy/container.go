@@ -13,7 +13,6 @@ import (
 func (m Mount) option() sandbox.Option {
 	var opts list[rootfs.MountOption]
 	opts.add(m.ReadOnly, rootfs.ReadOnly())
-	opts.add(m.Tmpfs != 0, rootfs.Tmpfs(int64(m.Tmpfs)))
 	return sandbox.WithMount(m.Source, m.Target, opts...)
 }
 

@@ -87,6 +87,9 @@ func (p *Policy) general() []sandbox.Option {
 	for _, m := range p.Files.Mounts {
 		opts = append(opts, m.option())
 	}
+	for _, t := range p.Files.Tmpfs {
+		opts = append(opts, sandbox.WithMount("", t.Target, rootfs.Tmpfs(int64(t.Size))))
+	}
 	opts.add(p.Explain, sandbox.WithExplain())
 	opts.add(p.Disabled, sandbox.Disabled())
 	opts.add(p.FromEnv, sandbox.FromEnv())
@@ -189,7 +192,7 @@ func (p *Policy) exposedFile() string {
 	}
 	writable := slices.Clone(p.Files.ReadWrite)
 	for _, m := range p.Files.Mounts {
-		if m.Source != "" && !m.ReadOnly {
+		if !m.ReadOnly {
 			writable = append(writable, m.Source)
 		}
 	}

@@ -109,20 +109,28 @@ type Files struct {
 	// Without namespaces, share the host's /tmp and /dev/shm, show /proc, and let the
 	// command make terminals.
 	HostScratch bool `toml:"host_scratch"`
-	// Host paths, or directories in memory, at chosen paths inside.
+	// Host paths that the command sees at other paths.
 	Mounts []Mount `toml:"mounts"`
+	// Empty directories in memory.
+	Tmpfs []Tmpfs `toml:"tmpfs"`
 }
 
-// Mount shows a host path, or an empty directory in memory, at a chosen path.
+// Mount shows a host path at a chosen path.
 type Mount struct {
-	// A file or a directory of the host. A tmpfs has none.
+	// A file or a directory of the host.
 	Source string `toml:"source"`
 	// The absolute path at which the command sees it.
 	Target string `toml:"target"`
 	// Keep the command from writing to it.
 	ReadOnly bool `toml:"read_only"`
-	// The size of a directory in memory, which is mounted in place of a source.
-	Tmpfs Size `toml:"tmpfs"`
+}
+
+// Tmpfs is an empty directory in memory, to which every user can write.
+type Tmpfs struct {
+	// The absolute path at which the command sees it.
+	Target string `toml:"target"`
+	// How much it holds.
+	Size Size `toml:"size"`
 }
 
 // Limits bounds what a command uses. Zero means the default, which is no limit

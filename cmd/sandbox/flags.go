@@ -100,8 +100,8 @@ func (f *policyFlags) declareFiles() {
 	f.value("hide", "show `PATH` as empty; takes patterns such as '*.key', and lists with commas",
 		f.pathList(moveTo(&files.Hidden, &files.ReadOnly, &files.ReadWrite, &files.Unmasked)))
 	f.value("unmask", "show a `PATH` that is hidden by default, such as .env, without granting more access", moveTo(&files.Unmasked, &files.Hidden))
-	f.value("mount", "show a host path at another path, writable unless :ro follows: `SOURCE:TARGET[:ro]`", mountFlag(&files.Mounts, parseMount))
-	f.value("tmpfs", "mount an empty directory in memory: `TARGET:SIZE`", mountFlag(&files.Mounts, parseTmpfs))
+	f.value("mount", "show a host path at another path, writable unless :ro follows: `SOURCE:TARGET[:ro]`", mountFlag(files, &files.Mounts, parseMount))
+	f.value("tmpfs", "mount an empty directory in memory: `TARGET:SIZE`", mountFlag(files, &files.Tmpfs, parseTmpfs))
 	f.toggle("host-scratch", "without namespaces, share /tmp and /dev/shm, show /proc and allow new terminals", store(&files.HostScratch))
 	f.toggle("writable-git", "let the command write to the workspace's .git", store(&w.WritableGit))
 	f.toggle("cow", "keep writes out of the workspace (copy-on-write)", store(&w.CopyOnWrite))

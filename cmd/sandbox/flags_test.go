@@ -40,7 +40,7 @@ func TestEverySettingFlagReachesAPolicyKey(t *testing.T) {
 // setsAKey reports whether a flag changes a field of an empty Policy, given the
 // first sample value that it accepts.
 func setsAKey(name string) bool {
-	for _, value := range []string{"1", "1s", "seccomp", "KEY@example.test", "example.test=192.0.2.1"} {
+	for _, value := range []string{"1", "1s", "seccomp", "KEY@example.test", "example.test=192.0.2.1", "a:/b", "/a:1M"} {
 		set := pflag.NewFlagSet("", pflag.ContinueOnError)
 		flags := newPolicyFlags(set)
 		if set.Set(name, value) != nil {

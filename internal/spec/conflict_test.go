@@ -10,7 +10,7 @@ func TestConflicts(t *testing.T) {
 	copied := &Workspace{Dir: "/w", CopyOnWrite: true, Copy: true}
 	grant := func(access ...Access) (grants []Grant) {
 		for _, a := range access {
-			grants = append(grants, Grant{"/w", a})
+			grants = append(grants, Grant{Path: "/w", Access: a})
 		}
 		return grants
 	}
