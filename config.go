@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/layer/network"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
@@ -31,6 +32,8 @@ type config struct {
 	egress *egress.Policy
 	vm     *firecracker.Config
 	logger *slog.Logger
+
+	networks []network.Membership
 
 	observers []func(Event)
 	eventLog  string
@@ -83,6 +86,9 @@ func configure(opts []Option) (*config, error) {
 	if err := c.Check(c.extras()); err != nil {
 		return nil, err
 	}
+	if err := c.checkNetworks(); err != nil {
+		return nil, err
+	}
 	return c, c.readPatterns()
 }
 
@@ -96,7 +102,7 @@ func (c *config) forBackend() backend.Config {
 			local.SecretVariables = append(local.SecretVariables, secret.Env)
 		}
 	}
-	return backend.Config{Spec: c.Spec, Local: local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool}
+	return backend.Config{Spec: c.Spec, Local: local, Image: c.image, Egress: c.egress, Logger: c.logger, Pool: c.pool, Networks: c.networks}
 }
 
 // extras describes the settings outside the spec for its conflict rules.

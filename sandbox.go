@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
+	"github.com/sandbox/sandbox/internal/layer/network"
 )
 
 // Sandbox is a compiled policy, from which any number of isolated sandboxes are
@@ -19,7 +20,8 @@ type Sandbox struct {
 	report Report
 	layers []Layer // those that are enforced
 
-	audience *audience
+	audience  *audience
+	enrolment *network.Enrolment
 
 	// Wrap uses one of these two.
 	standIns standIns
@@ -58,6 +60,9 @@ func NewContext(ctx context.Context, opts ...Option) (*Sandbox, error) {
 	sb := &Sandbox{config: c, engine: e, report: newReport(c, e.Report()), sessions: map[*Session]struct{}{}}
 	if sb.audience, err = newAudience(c, sb.report); err != nil {
 		return nil, prefix(errors.Join(err, e.Close()))
+	}
+	if sb.enrolment, err = network.Enrol(c.networks); err != nil {
+		return nil, errors.Join(prefix(err), sb.Close())
 	}
 	for _, l := range sb.report.Layers {
 		if l.Enforced {
@@ -108,7 +113,12 @@ func (sb *Sandbox) open(ctx context.Context, r backend.Request) (*Session, error
 	s.trail = sb.audience.open(ctx, s.id)
 	r.Watch = s.watch()
 	var err error
-	if s.backend, err = sb.engine.Open(ctx, r); err != nil {
+	if s.member, err = sb.enrolment.Open(); err == nil {
+		r.Member = s.member
+		s.backend, err = sb.engine.Open(ctx, r)
+	}
+	if err != nil {
+		s.member.Close()
 		s.end()
 		s.trail.close(prefix(err))
 		sb.busy.Done()
@@ -149,6 +159,7 @@ func (sb *Sandbox) Close() error {
 		closing.Wait()
 		sb.standIns.close()
 		sb.busy.Wait()
+		sb.enrolment.Close()
 		sb.closeErr = errors.Join(append(errs, prefix(sb.engine.Close()), prefix(sb.direct.Close()), prefix(sb.audience.close()))...)
 	})
 	return sb.closeErr

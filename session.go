@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/layer/network"
 )
 
 // Session is one sandbox for many commands. Its files and background processes
@@ -18,7 +19,8 @@ type Session struct {
 	sandbox *Sandbox
 	backend backend.Session
 	id      string
-	live    *gateway.Live // nil without an egress policy
+	live    *gateway.Live   // nil without an egress policy
+	member  *network.Member // nil without a private network
 	trail   *trail
 	dir     string          // that of OpenAt, or empty
 	life    context.Context // ends when Close begins
@@ -94,6 +96,7 @@ func (s *Session) Close() error {
 	s.closing.Do(func() {
 		s.end()
 		s.closeErr = prefix(s.backend.Close())
+		s.member.Close()
 		s.atClose.run()
 		s.trail.close(s.closeErr)
 		s.sandbox.forget(s)

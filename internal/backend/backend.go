@@ -22,6 +22,7 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/agent/search"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	"github.com/sandbox/sandbox/internal/layer/network"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
@@ -38,13 +39,16 @@ type Config struct {
 	Egress *egress.Policy // nil for none
 	Logger *slog.Logger   // nil to log nothing
 	Pool   int            // how many sandboxes to keep ready
+
+	// Networks describes the private networks, which a sandbox joins through Watch.Member.
+	Networks []network.Membership
 }
 
 // Extras describes the rest of the policy for the spec's conflict rules.
 func (c *Config) Extras() spec.Extras {
 	return spec.Extras{
 		Image: c.Image != nil, Egress: c.Egress != nil, Secrets: c.Egress != nil && len(c.Egress.Secrets) > 0,
-		Unmasked: c.Local.Unmasked,
+		Unmasked: c.Local.Unmasked, Networks: len(c.Networks) > 0,
 	}
 }
 
@@ -86,6 +90,8 @@ type Request struct {
 type Watch struct {
 	// Live has the session's own egress rules, and hears of the gateway's decisions.
 	Live *gateway.Live
+	// Member is the session's place on its private networks.
+	Member *network.Member
 	// Denied hears of each denial as soon as the backend does, also after its command has
 	// ended. command is a Command.ID, or 0 if that is not known. Denied must not block.
 	Denied func(command int, d spec.Denial)

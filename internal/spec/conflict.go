@@ -10,6 +10,7 @@ import "fmt"
 // Extras describes the settings of a policy that are not part of its Spec.
 type Extras struct {
 	Image, Egress, Secrets, MicroVM bool
+	Networks                        bool // private ones
 	Unmasked                        []string
 }
 
@@ -30,6 +31,8 @@ func (s *Spec) CheckDisabled(x Extras) error {
 		return Conflict(fmt.Sprintf("a disabled sandbox has no mounts, so %s cannot work", WithMount))
 	case x.Secrets:
 		return Conflict("a disabled sandbox cannot keep secrets from the command")
+	case x.Networks:
+		return Conflict(fmt.Sprintf("a disabled sandbox is on the host's network, so %s cannot work", WithNetwork))
 	}
 	return nil
 }
@@ -56,6 +59,10 @@ func (s *Spec) Check(x Extras) error {
 		return Conflict(fmt.Sprintf("%s needs an image from %s", WithDockerCompat, WithOverlay))
 	case s.HostNetwork && x.Egress:
 		return Conflict("the host's network would bypass the egress policy")
+	case s.HostNetwork && x.Networks:
+		return Conflict(fmt.Sprintf("%s would open the host's ports to a private network, so it cannot go with %s; use an egress policy", WithHostNetwork, WithNetwork))
+	case x.MicroVM && x.Networks:
+		return Conflict(fmt.Sprintf("a microVM cannot join a private network, so %s cannot work; Session.Forward reaches its ports", WithNetwork))
 	}
 	return nil
 }
@@ -92,6 +99,8 @@ func (s *Spec) CheckWithoutNamespaces(x Extras, landlock bool) error {
 		return nil
 	case x.Image:
 		return Conflict("an image needs namespaces")
+	case x.Networks:
+		return Conflict(fmt.Sprintf("%s needs namespaces", WithNetwork))
 	case s.CopyOnWrite() && !s.Copies() && !landlock:
 		return Conflict(fmt.Sprintf("a copy-on-write workspace needs namespaces or Landlock; %s gives commands a copy without keeping them from the original", WorkspaceCopy))
 	case s.User != "":

@@ -31,6 +31,7 @@ var (
 	WithLogger        = Option{"WithLogger", "--verbose"}
 	WithMount         = Option{"WithMount", "--mount or --tmpfs"}
 	WithNamespaces    = Option{"WithNamespaces", "namespaces"}
+	WithNetwork       = Option{"WithNetwork", "WithNetwork"}
 	WithOutputLimit   = Option{"WithOutputLimit", "--output-limit"}
 	WithOverlay       = Option{"WithOverlay", "--image"}
 	WithPool          = Option{"WithPool", "pool"}

@@ -8,6 +8,7 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -139,6 +140,12 @@ type NamespaceSettings struct {
 
 // Host is a line of /etc/hosts.
 type Host struct{ Name, Addr string }
+
+// DefaultHostname is the host name of a sandbox that is given none.
+const DefaultHostname = "sandbox"
+
+// Name returns the sandbox's host name.
+func (n NamespaceSettings) Name() string { return cmp.Or(n.Hostname, DefaultHostname) }
 
 // LandlockSettings are those of package landlock.
 type LandlockSettings struct {

@@ -110,7 +110,7 @@ func (e *Engine) init(ctx context.Context) error {
 	if e.uses(spec.Namespaces) {
 		err := e.compileIsolated(ctx)
 		if err == nil {
-			return nil
+			return e.probeNetworks(ctx)
 		}
 		if !spec.Lacks(err, spec.Namespaces) {
 			return err

@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/namespaces"
+	"github.com/sandbox/sandbox/internal/layer/network"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -36,6 +37,9 @@ func newIsolated(e *Engine) (*isolated, error) {
 	e.inForce.RootID = user.ReachesRoot() && ids.Root()
 	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce).WithMounts()
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
+	if len(e.Networks) > 0 {
+		set.NameServer = network.NameServer
+	}
 	roots := e.Roots
 	if e.egress.HasFiles() {
 		roots = e.egress.Roots
@@ -182,4 +186,5 @@ func (*isolated) commandEnded(cmd *process, status backend.Status) error {
 func (i *isolated) describe(row *spec.LayerStatus) {
 	namespaces.Describe(row, &i.e.Spec, i.e.inForce, nil)
 	i.e.user.Describe(row, i.e.inForce, i.e.image != nil)
+	network.Describe(row, i.e.Networks)
 }

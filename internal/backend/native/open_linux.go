@@ -151,6 +151,9 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, r backen
 	if err := s.assistSetID(ctx); err != nil {
 		return err
 	}
+	if err := s.joinNetworks(ctx, r.Member); err != nil {
+		return err
+	}
 	s.brokerSockets()
 	settings := s.files.SettingsEnv()
 	s.env = spec.MergeEnv(settings, e.env, s.files.ToolEnv(), withJavaOptions(e.setUp.env(s.files), settings), s.link.Env(), s.files.View.Env, opened.Env)

@@ -216,6 +216,7 @@ func (p *process) Wait() (backend.Status, error) {
 		errs = append(errs, p.input.Finish())
 	}
 	s.link.Sync()
+	s.plug.Sync()
 	s.record()
 	s.files.Disk.CommandEnded(status.CPU)
 	errs = append(errs, s.e.setUp.commandEnded(p, status))

@@ -9,6 +9,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress"
+	"github.com/sandbox/sandbox/internal/layer/network"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
@@ -35,6 +36,7 @@ type session struct {
 	files   *rootfs.Files
 	cgroup  cgroup.Sandbox
 	link    *egress.Link
+	plug    *network.Plug
 	sockets *sockets.Broker // nil with namespaces
 
 	cgroupNamespace cgroupNamespace
@@ -136,6 +138,7 @@ func (s *session) clean() error {
 	s.files.Stop()
 	s.helper.Close()
 	s.sockets.Close()
+	s.plug.Close()
 	s.files.Disk.Stop()
 	s.users.Wait()
 	s.terminals.Close()

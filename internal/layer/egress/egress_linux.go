@@ -202,6 +202,13 @@ func (k *Link) Join(live *gateway.Live) {
 	}
 }
 
+// AddNeighbours has a link from Attach resolve the names on the sandbox's private networks.
+func (k *Link) AddNeighbours(n gateway.Neighbours) {
+	if k != nil {
+		k.attachment.AddNeighbours(n)
+	}
+}
+
 // Ports lists the host's TCP ports that the sandbox has to reach.
 func (k *Link) Ports() []uint16 {
 	if k == nil {

@@ -1,7 +1,6 @@
 package namespaces
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"os"
@@ -20,6 +19,9 @@ type Set struct {
 	// Gateway is the address of the egress gateway's name server, with the length
 	// of the prefix that the gateway answers for. It is zero without a gateway.
 	Gateway netip.Prefix
+	// NameServer answers for the sandbox's private networks, unless there is a gateway. It is
+	// zero without such a network.
+	NameServer netip.Addr
 	// HasCgroup says that each command joins a cgroup.
 	HasCgroup bool
 }
@@ -57,7 +59,7 @@ func (n *Set) ReturnCgroupNamespace(p *plan.Plan) {
 	p.Return(plan.A)
 }
 
-func (n *Set) hostname() string { return cmp.Or(n.Spec.Namespaces.Hostname, "sandbox") }
+func (n *Set) hostname() string { return n.Spec.Namespaces.Name() }
 
 // Configure adds the steps that set the host name and bring the network up.
 func (n *Set) Configure(p *plan.Plan) {
@@ -101,11 +103,17 @@ func setNetwork(p *plan.Plan, label, name, value string) {
 // NetworkFiles returns the files that name look-ups read, by their paths inside.
 func (n *Set) NetworkFiles() map[string][]byte {
 	hosts := []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
+	if n.NameServer.IsValid() {
+		// Other members cannot reach ::1, which a server on "localhost" would otherwise prefer.
+		hosts = []byte("127.0.0.1\tlocalhost\n::1\tip6-localhost ip6-loopback\n")
+	}
 	// Nothing listens there, so a look-up fails at once.
 	resolver := []byte("nameserver 127.0.0.1\n")
 	switch {
 	case n.Gateway.IsValid():
 		resolver = []byte("nameserver " + n.Gateway.Addr().String() + "\n")
+	case n.NameServer.IsValid():
+		resolver = []byte("nameserver " + n.NameServer.String() + "\n")
 	case n.Spec.HostNetwork:
 		// These are copies, because the host's files are often symlinks into /run.
 		if data, err := os.ReadFile("/etc/hosts"); err == nil {

@@ -2,12 +2,13 @@ package gateway
 
 import (
 	"context"
-	"encoding/binary"
 	"net/netip"
 	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/netns"
 )
 
 // A socket listens on one port, and the kernel answers a SYN to any other with a reset. To
@@ -19,29 +20,27 @@ const ownMark = 1
 
 // holdResets adds the routing rules (ip-rule(8)) that drop the resets.
 func holdResets(ctx context.Context, sockets SocketFunc) error {
-	f, err := sockets(ctx, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE)
+	c, err := netns.OpenNetlink(ctx, sockets, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
+	defer c.Close()
 	const usual = 100 // the priority from which routing is as it was
-	toUsual := attribute(unix.FRA_GOTO, number(usual))
+	toUsual := netns.Attribute(unix.FRA_GOTO, netns.Number(usual))
 	// Clients send from DNSAddr, and no name has an address beside it.
 	unnamed := netip.PrefixFrom(Range.Addr(), 24)
-	return control(f, func(fd int) error {
-		for _, r := range []routingRule{
-			{priority: usual, action: unix.FR_ACT_TO_TBL, table: unix.RT_TABLE_LOCAL},
-			{priority: 1, action: unix.FR_ACT_GOTO, more: slices.Concat(toUsual, attribute(unix.FRA_FWMARK, number(ownMark)))},
-			{priority: 2, action: unix.FR_ACT_GOTO, from: unnamed, more: toUsual},
-			{priority: 3, action: unix.FR_ACT_BLACKHOLE, from: Range, more: attribute(unix.FRA_IP_PROTO, []byte{unix.IPPROTO_TCP})},
-		} {
-			if err := r.send(fd, unix.RTM_NEWRULE, unix.NLM_F_CREATE); err != nil {
-				return err
-			}
+	for _, r := range []routingRule{
+		{priority: usual, action: unix.FR_ACT_TO_TBL, table: unix.RT_TABLE_LOCAL},
+		{priority: 1, action: unix.FR_ACT_GOTO, more: slices.Concat(toUsual, netns.Attribute(unix.FRA_FWMARK, netns.Number(ownMark)))},
+		{priority: 2, action: unix.FR_ACT_GOTO, from: unnamed, more: toUsual},
+		{priority: 3, action: unix.FR_ACT_BLACKHOLE, from: Range, more: netns.Attribute(unix.FRA_IP_PROTO, []byte{unix.IPPROTO_TCP})},
+	} {
+		if err := c.Do(r.request(unix.RTM_NEWRULE, unix.NLM_F_CREATE)); err != nil {
+			return err
 		}
-		// The kernel's own first rule would deliver a reset before any of these is reached.
-		return routingRule{action: unix.FR_ACT_TO_TBL, table: unix.RT_TABLE_LOCAL}.send(fd, unix.RTM_DELRULE, 0)
-	})
+	}
+	// The kernel's own first rule would deliver a reset before any of these is reached.
+	return c.Do(routingRule{action: unix.FR_ACT_TO_TBL, table: unix.RT_TABLE_LOCAL}.request(unix.RTM_DELRULE, 0))
 }
 
 // routingRule is a struct fib_rule_hdr with its attributes.
@@ -52,35 +51,14 @@ type routingRule struct {
 	more          []byte
 }
 
-func (r routingRule) send(fd int, kind, flags uint16) error {
+func (r routingRule) request(kind, flags uint16) []byte {
 	body := slices.Concat(
-		[]byte{unix.AF_INET, 0, byte(max(r.from.Bits(), 0)), 0, r.table, 0, 0, r.action}, number(0),
-		attribute(unix.FRA_PRIORITY, number(r.priority)), r.more)
+		[]byte{unix.AF_INET, 0, byte(max(r.from.Bits(), 0)), 0, r.table, 0, 0, r.action}, netns.Number(0),
+		netns.Attribute(unix.FRA_PRIORITY, netns.Number(r.priority)), r.more)
 	if r.from.IsValid() {
-		body = append(body, attribute(unix.FRA_SRC, r.from.Addr().AsSlice())...)
+		body = append(body, netns.Attribute(unix.FRA_SRC, r.from.Addr().AsSlice())...)
 	}
-	message, _ := binary.Append(nil, binary.NativeEndian, unix.NlMsghdr{
-		Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: kind, Flags: flags | unix.NLM_F_REQUEST | unix.NLM_F_ACK,
-	})
-	if err := unix.Sendto(fd, append(message, body...), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
-		return err
-	}
-	// The kernel has answered by now, with a struct nlmsgerr.
-	var reply [unix.SizeofNlMsghdr + 4]byte
-	if _, err := unix.Read(fd, reply[:]); err != nil {
-		return err
-	}
-	if code := int32(binary.NativeEndian.Uint32(reply[unix.SizeofNlMsghdr:])); code != 0 {
-		return unix.Errno(-code)
-	}
-	return nil
-}
-
-func number(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
-
-func attribute(kind uint16, value []byte) []byte {
-	head, _ := binary.Append(nil, binary.NativeEndian, unix.RtAttr{Len: uint16(unix.SizeofRtAttr + len(value)), Type: kind})
-	return slices.Concat(head, value, make([]byte, -len(value)&3))
+	return netns.Request(kind, flags, body)
 }
 
 // marked returns a SocketFunc whose sockets carry ownMark.
@@ -90,7 +68,7 @@ func marked(sockets SocketFunc) SocketFunc {
 		if err != nil {
 			return nil, err
 		}
-		if err := control(f, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, ownMark) }); err != nil {
+		if err := netns.Control(f, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, ownMark) }); err != nil {
 			f.Close()
 			return nil, os.NewSyscallError("mark a socket", err)
 		}

@@ -2,9 +2,9 @@ package gateway
 
 import (
 	"encoding/binary"
-	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -12,41 +12,36 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/rules"
+	"github.com/sandbox/sandbox/internal/sys/dnsreply"
 )
 
-const (
-	dnsTTL   = 60
-	maxQuery = 1232 // bytes; one question needs far fewer
-)
+const dnsTTL = 60
 
-// serveDNS is the sandbox's name server. It answers from the policy alone and
-// forwards no query, so a command cannot send data out in the names that it looks
-// up.
+// Neighbours has the names on a sandbox's private networks.
+type Neighbours interface {
+	Address(name string) (addr netip.Addr, found bool)
+	// Missing explains that there is no such neighbour, or is "" if none can have been meant.
+	Missing(name string) string
+}
+
+// AddNeighbours has the name server of an attachment from Attach answer for n, whose names come
+// before the policy's.
+func (a *Attachment) AddNeighbours(n Neighbours) { a.names.neighbours.Store(&n) }
+
+// serveDNS is the sandbox's name server. It answers from the policy alone.
 func (n *names) serveDNS(conn net.PacketConn) {
-	query := make([]byte, maxQuery)
-	for {
-		size, from, err := conn.ReadFrom(query)
-		if errors.Is(err, net.ErrClosed) || n.a.ctx.Err() != nil {
-			return
-		} else if err != nil {
-			continue
-		}
-		reply := n.answer(Source{UDPPort: from.(*net.UDPAddr).AddrPort().Port()}, query[:size])
-		if reply != nil {
-			_, _ = conn.WriteTo(reply, from) // the client will ask again
-		}
-	}
+	dnsreply.Serve(conn, func(port uint16, query []byte) []byte { return n.answer(Source{UDPPort: port}, query) })
 }
 
 // serveDNSStream is serveDNS for one TCP connection, on which each message follows its
 // length (RFC 7766).
 func (n *names) serveDNSStream(c *client) {
 	defer c.Close()
-	query := make([]byte, maxQuery)
+	query := make([]byte, dnsreply.MaxQuery)
 	for {
 		_ = c.SetDeadline(time.Now().Add(headerTimeout))
 		var size uint16
-		if err := binary.Read(c, binary.BigEndian, &size); err != nil || size > maxQuery {
+		if err := binary.Read(c, binary.BigEndian, &size); err != nil || size > dnsreply.MaxQuery {
 			return
 		}
 		if _, err := io.ReadFull(c, query[:size]); err != nil {
@@ -64,35 +59,18 @@ func (n *names) serveDNSStream(c *client) {
 
 // answer returns the reply to a query, or nil if it should get none.
 func (n *names) answer(from Source, query []byte) []byte {
-	var p dnsmessage.Parser
-	head, err := p.Start(query)
-	if err != nil || head.Response {
-		return nil
-	}
-	reply := dnsmessage.Message{Header: dnsmessage.Header{
-		ID: head.ID, OpCode: head.OpCode, Response: true, Authoritative: true,
-		RecursionDesired: head.RecursionDesired, RecursionAvailable: true,
-	}}
-	q, err := p.Question()
-	switch {
-	case err != nil:
-		reply.RCode = dnsmessage.RCodeFormatError
-	case head.OpCode != 0 || q.Class != dnsmessage.ClassINET:
-		reply.Questions, reply.RCode = []dnsmessage.Question{q}, dnsmessage.RCodeNotImplemented
-	default:
-		reply.Questions = []dnsmessage.Question{q}
-		reply.Answers, reply.RCode = n.lookup(from, q)
-	}
-	packed, err := reply.Pack()
-	if err != nil {
-		return nil
-	}
-	return packed
+	return dnsreply.To(query, func(q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) { return n.lookup(from, q) })
 }
 
 func (n *names) lookup(from Source, q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
 	var r *refusal
 	name, err := rules.Name(q.Name.String())
+	neighbours := n.neighbours.Load()
+	if neighbours != nil {
+		if addr, found := (*neighbours).Address(name); found {
+			return dnsreply.Address(q, addr, 0), dnsmessage.RCodeSuccess
+		}
+	}
 	switch {
 	case err != nil:
 		r = badName(q.Name.String(), 0, err)
@@ -100,6 +78,11 @@ func (n *names) lookup(from Source, q dnsmessage.Question) ([]dnsmessage.Resourc
 		_, r = n.a.rules().ports(name)
 	}
 	if told := n.worthTelling(name, q.Type, r); told != nil {
+		if neighbours != nil && told.unlisted {
+			if why := (*neighbours).Missing(name); why != "" {
+				told = &refusal{target: told.target, why: why}
+			}
+		}
 		n.a.refuse(from, told)
 	}
 	if r != nil || q.Type == dnsmessage.TypePTR && strings.HasSuffix(name, ".arpa") {
@@ -113,8 +96,5 @@ func (n *names) lookup(from Source, q dnsmessage.Question) ([]dnsmessage.Resourc
 		n.a.failed(from, target{name: name}, err)
 		return nil, dnsmessage.RCodeServerFailure
 	}
-	return []dnsmessage.Resource{{
-		Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: dnsTTL},
-		Body:   &dnsmessage.AResource{A: addr.As4()},
-	}}, dnsmessage.RCodeSuccess
+	return dnsreply.Address(q, addr, dnsTTL), dnsmessage.RCodeSuccess
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
+	"github.com/sandbox/sandbox/internal/sys/netns"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -227,7 +228,7 @@ func TestGoneClientIsFoundByProbes(t *testing.T) {
 	}
 	freesOnlyTheGone(r, w, s, func() *net.TCPConn {
 		conn := n.mustDial(t, w.host, port)
-		if err := control(conn, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_LINGER2, 1) }); err != nil {
+		if err := netns.Control(conn, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_LINGER2, 1) }); err != nil {
 			t.Fatal(err)
 		}
 		return conn

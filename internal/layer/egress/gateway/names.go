@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,10 +14,11 @@ import (
 
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/netns"
 )
 
 // SocketFunc returns an unbound socket of the sandbox's network namespace.
-type SocketFunc func(ctx context.Context, domain, typ, proto int) (*os.File, error)
+type SocketFunc = netns.SocketFunc
 
 // Attach serves a sandbox that has a network namespace, in which Range must be
 // local. sockets creates sockets there, and deny is told of each refusal. Both are
@@ -57,7 +57,8 @@ type names struct {
 	a       *Attachment
 	sockets SocketFunc
 
-	missed missed
+	missed     missed
+	neighbours atomic.Pointer[Neighbours]
 
 	watching   sync.Mutex
 	triedWatch time.Time
@@ -264,7 +265,7 @@ func (n *names) watchPorts() {
 		return
 	}
 	n.watcher.Store(w)
-	n.a.spawn(w.run)
+	n.a.spawn(w.Run)
 }
 
 func (n *names) sawConnect(to netip.AddrPort) {
@@ -299,6 +300,6 @@ func (a *Attachment) Sync() {
 	}
 	a.names.missed.forget()
 	if w := a.names.watcher.Load(); w != nil {
-		w.sync()
+		w.Sync()
 	}
 }

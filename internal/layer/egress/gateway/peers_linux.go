@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/sys/netns"
 )
 
 // wasReset reports whether the kernel has ended conn, after a reset or a timeout,
@@ -20,7 +22,7 @@ func isEstablished(conn *net.TCPConn) bool { return inState(conn, unix.BPF_TCP_E
 
 func inState(conn *net.TCPConn, state uint8) bool {
 	var info *unix.TCPInfo
-	err := control(conn, func(fd int) (err error) {
+	err := netns.Control(conn, func(fd int) (err error) {
 		info, err = unix.GetsockoptTCPInfo(fd, unix.SOL_TCP, unix.TCP_INFO)
 		return err
 	})
@@ -121,7 +123,7 @@ func (p *peers) inode(conn *net.TCPConn) (inode uint32, found bool) {
 	p.seq++
 	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST, Seq: p.seq}
 	var reply diagReply
-	err := control(diag, func(fd int) (err error) {
+	err := netns.Control(diag, func(fd int) (err error) {
 		reply, err = askKernel(fd, request)
 		return err
 	})

@@ -24,8 +24,8 @@ func newPortWatcher(context.Context, SocketFunc, func(netip.AddrPort)) (*portWat
 	return nil, spec.ErrUnsupported
 }
 
-func (*portWatcher) run()         {}
-func (*portWatcher) sync()        {}
+func (*portWatcher) Run()         {}
+func (*portWatcher) Sync()        {}
 func (*portWatcher) Close() error { return nil }
 
 func holdResets(context.Context, SocketFunc) error { return spec.ErrUnsupported }

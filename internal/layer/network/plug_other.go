@@ -1,0 +1,6 @@
+//go:build !linux
+
+package network
+
+// Plug exists only on Linux.
+type Plug struct{}
