@@ -32,8 +32,9 @@
 // Files: [WithWorkspace], [WithReadOnly], [WithReadWrite], [WithHidden],
 // [WithToolchains], [WithOverlay] for an image, and [WithHostScratch] for a host
 // without namespaces. Variables: [WithEnv].
-// Network: [WithEgressPolicy] or [WithHostNetwork]. Resources: [WithCgroup],
-// [WithTimeout], [WithDiskLimit]. A separate kernel: [WithMicroVM].
+// Network: [WithEgressPolicy] or [WithHostNetwork], and [WithNetwork] between
+// sandboxes. Resources: [WithCgroup], [WithTimeout], [WithDiskLimit]. A separate
+// kernel: [WithMicroVM].
 //
 // # Hosts that lack a layer
 //

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -37,8 +38,9 @@ func newIsolated(e *Engine) (*isolated, error) {
 	e.inForce.RootID = user.ReachesRoot() && ids.Root()
 	e.cgroup = e.askedCgroup.WithCeiling(&e.Spec, e.inForce).WithMounts()
 	set := &namespaces.Set{Spec: &e.Spec, User: user, Gateway: e.egress.Address(), HasCgroup: e.cgroup.HasGroups()}
-	if len(e.Networks) > 0 {
+	for _, m := range e.Networks {
 		set.NameServer = network.NameServer
+		set.NamedOnNetwork = set.NamedOnNetwork || strings.EqualFold(m.Name, e.Spec.Namespaces.Name())
 	}
 	roots := e.Roots
 	if e.egress.HasFiles() {

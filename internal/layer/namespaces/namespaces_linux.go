@@ -22,6 +22,8 @@ type Set struct {
 	// NameServer answers for the sandbox's private networks, unless there is a gateway. It is
 	// zero without such a network.
 	NameServer netip.Addr
+	// NamedOnNetwork says that the host name is one of the sandbox's names there.
+	NamedOnNetwork bool
 	// HasCgroup says that each command joins a cgroup.
 	HasCgroup bool
 }
@@ -133,10 +135,11 @@ func (n *Set) NetworkFiles() map[string][]byte {
 	} else {
 		hosts = append(hosts, added...)
 	}
-	files := map[string][]byte{
-		"/etc/hosts":       append(hosts, "127.0.1.1\t"+n.hostname()+"\n"...),
-		"/etc/resolv.conf": resolver,
+	// Other members could not reach a server that listens on this address.
+	if !n.NamedOnNetwork {
+		hosts = append(hosts, "127.0.1.1\t"+n.hostname()+"\n"...)
 	}
+	files := map[string][]byte{"/etc/hosts": hosts, "/etc/resolv.conf": resolver}
 	if n.Spec.DockerCompat {
 		files["/etc/hostname"] = []byte(n.hostname() + "\n")
 	}

@@ -21,6 +21,7 @@ import (
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
+	"github.com/sandbox/sandbox/namespaces"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
@@ -147,8 +148,8 @@ func wantDeniedHosts(t *testing.T, res *sandbox.Result, want ...string) {
 }
 
 func TestNetworkReachesOnlyOfferedPorts(t *testing.T) {
-	n := sandbox.NewNetwork()
-	db := greeter(t, newMember(t, sandbox.WithNetwork(n, "DB", 80, 81, 82, 83)), "db", ":80", "localhost:81", "db:82", ":90", "localhost:91")
+	n, named := sandbox.NewNetwork(), sandbox.WithNamespaces(namespaces.Hostname("db"))
+	db := greeter(t, newMember(t, sandbox.WithNetwork(n, "DB", 80, 81, 82, 83), named), "db", ":80", "localhost:81", "db:82", ":90", "localhost:91")
 	// A client's own server must neither get its connections nor lose its port.
 	app := greeter(t, newMember(t, sandbox.WithNetwork(n, "app")), "app", ":80", ":90")
 
@@ -325,9 +326,13 @@ func TestNetworkBetweenImages(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{})
 		n := sandbox.NewNetwork()
-		web := openSession(t, newSandbox(t, sandbox.WithOverlay(img), sandbox.WithNetwork(n, "web", 80)))
+		compat := sandbox.WithDockerCompat()
+		web := openSession(t, newSandbox(t, sandbox.WithOverlay(img), compat, sandbox.WithNetwork(n, "web", 80)))
 		output(t, web, "mkdir /srv && echo hello >/srv/index.html && busybox httpd -p 80 -h /srv")
 		wantOutput(t, newSandbox(t, sandbox.WithOverlay(img), sandbox.WithNetwork(n, "app")), "hello", "busybox wget -qO- http://web/")
+		app := openSession(t, newSandbox(t, sandbox.WithOverlay(img), compat, sandbox.WithNetwork(n, "app")))
+		wantOutput(t, app, "hello", "busybox ping -c1 web >/dev/null && busybox wget -qO- http://web/")
+		wantRefused(t, app, "busybox ip link set eth0 down")
 	})
 }
 
