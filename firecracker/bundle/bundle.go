@@ -102,7 +102,7 @@ func build(ctx context.Context, dir string, c Config) error {
 		return err
 	}
 	defer lease.Release()
-	if pathname.Within(dir, lease.Dir) {
+	if slices.ContainsFunc(lease.Lower.Dirs, func(layer string) bool { return pathname.Within(dir, layer) }) {
 		return errors.New("it lies inside the image")
 	}
 	parent, err := state.Open(filepath.Dir(dir))

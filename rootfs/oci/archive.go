@@ -52,7 +52,7 @@ func (u unpacker) openArchive(ctx context.Context, f *os.File) (*archive, error)
 	if err != nil {
 		return nil, err
 	}
-	s := newStream(ctx, whole(), u.limits)
+	s := newStream(ctx, whole(), u.limits, nil)
 	defer s.close()
 	members, err := index(ctx, &tee{r: s, w: spool})
 	if members == nil {

@@ -63,7 +63,7 @@ func (s store) isSample(img rootfs.Image) {
 	if want := []string{"f 0:0 hi", "srv/ 7:8 ", "srv/a b 7:8 app"}; !slices.Equal(got, want) {
 		s.Errorf("holds %q, want %q", got, want)
 	}
-	if data, err := os.ReadFile(l.Dir + "/f"); os.Geteuid() == 0 && string(data) != "hi" {
+	if data, err := os.ReadFile(l.Lower.Dirs[0] + "/f"); os.Geteuid() == 0 && string(data) != "hi" {
 		s.Errorf("the lower layer has %q, %v", data, err)
 	}
 }

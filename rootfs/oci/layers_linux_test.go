@@ -2,6 +2,7 @@ package oci_test
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,6 +53,10 @@ func TestLayersFlatten(t *testing.T) {
 			{it.Dir("usr/lib"), it.Symlink("lib", "/usr/lib"), it.Symlink("usr/up", "../lib"), it.Symlink("f", "usr/lib/a")},
 			{it.File("lib/a", "2"), it.File("/usr/up/b", "2"), it.File("f", "own")},
 		}, files{"lib": "-> /usr/lib", "usr/up": "-> ../lib", "usr/lib/a": "2", "usr/lib/b": "2", "f": "own"}},
+		"a link above the root stays in it": {[][]it.Entry{
+			{it.Dir("usr/lib"), it.Symlink("lib", "../usr/lib"), it.File("lib/a", "1")},
+			{it.File("lib/b", "2"), it.Link("c", "lib/a"), it.File("lib/.wh.a", "")},
+		}, files{"lib": "-> ../usr/lib", "usr/lib/b": "2", "c": "1"}},
 		"odd names":  {[][]it.Entry{{it.File("a b,c:d\\e\né", "1")}}, files{"a b,c:d\\e\né": "1"}},
 		"holes":      {[][]it.Entry{{it.File("a", zeros), it.File("b", zeros+"x"+zeros)}}, files{"a": zeros, "b": zeros + "x" + zeros}},
 		"no devices": {[][]it.Entry{{it.File("a", "1")}, {{Header: tar.Header{Typeflag: tar.TypeChar, Name: "a", Devmajor: 1, Devminor: 3}}}}, files{}},
@@ -73,7 +78,6 @@ func TestEntriesStayInTheRoot(t *testing.T) {
 		words   string
 	}{
 		"name":                {[]it.Entry{it.File(up+"/victim", "x")}, "leads out of the root"},
-		"relative link":       {[]it.Entry{it.Symlink("l", up), it.File("l/victim", "x")}, "leads out of the root"},
 		"hard link":           {[]it.Entry{it.Link("l", up+"/victim")}, "leads out of the root"},
 		"link by a link":      {[]it.Entry{it.Symlink("s", outside), it.Link("l", "s/victim")}, "no earlier entry"},
 		"whiteout":            {[]it.Entry{it.File(up+"/.wh.victim", "")}, "leads out of the root"},
@@ -87,8 +91,10 @@ func TestEntriesStayInTheRoot(t *testing.T) {
 		t.Run(name, func(t *testing.T) { newStore(t).refuses(layered(t, c.entries), c.words) })
 	}
 	s := newStore(t)
-	s.holds(s.open(layered(t, []it.Entry{it.Symlink("l", outside), it.File("l/victim", "x")})),
-		map[string]string{"l": "-> " + outside, outside[1:] + "/victim": "x"})
+	for _, target := range []string{outside, up} {
+		s.holds(s.open(layered(t, []it.Entry{it.Symlink("l", target), it.File("l/victim", "x")})),
+			map[string]string{"l": "-> " + target, outside[1:] + "/victim": "x"})
+	}
 	if data, _ := os.ReadFile(outside + "/victim"); string(data) != "safe" {
 		t.Errorf("the file outside holds %q", data)
 	}
@@ -135,7 +141,8 @@ func TestOwnersAndModes(t *testing.T) {
 			}
 			for _, e := range want[:5] {
 				var st syscall.Stat_t
-				it.Must(t, syscall.Lstat(filepath.Join(l.Dir, e.Name), &st))
+				host, err := l.Lower.HostPath(filepath.Join("/", e.Name))
+				it.Must(t, errors.Join(err, syscall.Lstat(host, &st)))
 				uid, gid := uint32(e.Uid), uint32(e.Gid)
 				switch l.Map.Kind {
 				case ids.Single:

@@ -97,9 +97,13 @@ func (u unpacker) fromFile(ctx context.Context, path, pick string) (string, erro
 	m := &meter{report: u.progress, Progress: Progress{Total: size}}
 	return u.store.Add(ctx, u.limits, func(b *image.Builder) (string, image.Config, error) {
 		raw := verify(io.TeeReader(io.NewSectionReader(f, 0, size), m), v1.Hash{}, size)
-		s := newStream(ctx, raw, u.limits)
+		pack, err := b.Begin(ctx, "")
+		if err != nil {
+			return "", image.Config{}, err
+		}
+		s := newStream(ctx, raw, u.limits, pack)
 		defer s.close()
-		err := b.AddArchive(ctx, s)
+		err = b.AddArchive(ctx, s)
 		if err == nil {
 			_, err = io.Copy(io.Discard, s)
 		}

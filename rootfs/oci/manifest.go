@@ -18,7 +18,7 @@ import (
 
 const (
 	maxDocument   = 16 << 20 // of an index, manifest or configuration
-	maxLayers     = 1024
+	maxLayers     = image.MaxLayers
 	maxIndexDepth = 4
 )
 

@@ -22,6 +22,11 @@ type options struct {
 	limits   image.Limits
 }
 
+// StoreAndPlatform is for image.StoreOf.
+func (o *options) StoreAndPlatform() (dir, platform string) {
+	return o.store, cmp.Or(o.platform.String(), "linux/"+runtime.GOARCH)
+}
+
 func gather(opts []Option) (*options, error) {
 	o := &options{platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, pull: PullMissing}
 	for _, opt := range opts {

@@ -15,7 +15,7 @@ type Info struct {
 	// configuration; for a tarball, of the file.
 	Digest   string    `json:"digest"`
 	Refs     []string  `json:"refs"` // references and paths that last led to it
-	Size     int64     `json:"size"` // bytes of files, unpacked
+	Size     int64     `json:"size"` // bytes of files in all its layers, some of which others may share
 	LastUsed time.Time `json:"last_used"`
 	InUse    bool      `json:"in_use"` // by a Sandbox of any process
 }
@@ -47,8 +47,9 @@ func list(ctx context.Context, opts []Option) (*image.Store, []Info, error) {
 }
 
 // Prune removes the images that are not in use and have not been for unusedFor,
-// which counts in minutes and may be 0, and whatever interrupted pulls left. It
-// returns the images that it removed, also beside an error.
+// which counts in minutes and may be 0. The cached steps and cache mounts of builds go by the same
+// rule. It also removes the layers that nothing needs any more, and whatever interrupted pulls
+// left. It returns the images that it removed, also beside an error.
 func Prune(ctx context.Context, unusedFor time.Duration, opts ...Option) ([]Info, error) {
 	removed, err := prune(ctx, unusedFor, opts)
 	if err != nil {
@@ -78,5 +79,5 @@ func prune(ctx context.Context, unusedFor time.Duration, opts []Option) (removed
 			return removed, err
 		}
 	}
-	return removed, store.Tidy(ctx)
+	return removed, store.Tidy(ctx, unusedFor)
 }

@@ -1,10 +1,12 @@
 package oci_test
 
 import (
+	"errors"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -67,7 +69,7 @@ func TestKilledPull(t *testing.T) {
 		it.Must(t, child.Start())
 		<-stalled
 		s.prune()
-		if work, _ := os.ReadDir(s.dir + "/tmp"); len(work) != 2 {
+		if work, _ := os.ReadDir(s.dir + "/tmp"); len(work) != 3 {
 			t.Errorf("prune left a live pull with %v", work)
 		}
 		it.Must(t, child.Process.Kill())
@@ -93,7 +95,18 @@ func TestFullDisk(t *testing.T) {
 func TestImageDamagedByACrashIsUnpackedAgain(t *testing.T) {
 	s, ref := newStore(t), layered(t, []it.Entry{it.File("d/f", "content"), it.Link("l", "d/f"), it.Dir("theirs").WithOwner(7, 8)})
 	dir := s.open(ref).String()
-	reboot := func() { it.Must(t, os.WriteFile(dir+"/unsynced", []byte("an earlier boot"), 0o600)) }
+	only := func(pattern string) string {
+		found, _ := filepath.Glob(s.dir + "/layers/*/" + pattern)
+		if len(found) != 1 {
+			t.Fatalf("%s matches %q", pattern, found)
+		}
+		return found[0]
+	}
+	reboot := func() {
+		facts, err := os.ReadFile(only("trees/*/tree.json"))
+		facts = regexp.MustCompile(`("boot": "[^"]*",\s*)?"inode"`).ReplaceAll(facts, []byte(`"boot": "an earlier boot", "inode"`))
+		it.Must(t, errors.Join(err, os.WriteFile(only("trees/*/tree.json"), facts, 0), os.WriteFile(dir+"/unsynced", []byte("an earlier boot"), 0o600)))
+	}
 	unpacked := false
 	notice := oci.WithProgress(func(oci.Progress) { unpacked = true })
 
@@ -101,21 +114,21 @@ func TestImageDamagedByACrashIsUnpackedAgain(t *testing.T) {
 	if s.open(ref, notice); unpacked {
 		t.Error("an intact image was unpacked again")
 	}
-	reboot()
-	it.Must(t, os.Truncate(dir+"/rootfs/d/f", 0))
-	s.holds(s.open(ref), map[string]string{"d/f": "content", "l": "content"})
-
-	reboot()
-	it.Must(t, os.Truncate(dir+"/owners", 0))
-	if s.open(ref, notice); !unpacked {
-		t.Error("an image that lost its owners was kept")
+	for _, lost := range []string{"trees/*/rootfs/d/f", "trees/*/index", "pack", "layer.json"} {
+		reboot()
+		it.Must(t, errors.Join(os.Chmod(only(lost), 0o600), os.Truncate(only(lost), 0)))
+		unpacked = false
+		s.holds(s.open(ref, notice), map[string]string{"d/f": "content", "l": "content"})
+		if unpacked == strings.HasPrefix(lost, "trees") {
+			t.Errorf("without %s, fetched again: %v", lost, unpacked)
+		}
 	}
 }
 
 func TestStoreOfAnotherVersionOrUser(t *testing.T) {
 	s, ref := newStore(t), layered(t)
-	it.Must(t, os.WriteFile(s.dir+"/version", []byte("2\n"), 0o600))
-	s.refuses(ref, `format version "2"`)
+	it.Must(t, os.WriteFile(s.dir+"/version", []byte("3\n"), 0o600))
+	s.refuses(ref, `format version "3"`)
 	testenv.Root(t)
 	it.Must(t, os.Chown(s.dir, 1234, 1234))
 	s.refuses(ref, "belongs to user 1234")

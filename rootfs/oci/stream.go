@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 const (
 	blockSize = 256 << 10
 	blocks    = 8
+	gzipMagic = "\x1f\x8b\x08"
 )
 
 // stream decompresses in a goroutine of its own, a few blocks ahead of the
@@ -30,13 +32,13 @@ type stream struct {
 }
 
 // newStream starts decompressing r. Reading fails once the output is larger than any
-// archive within limits could be.
-func newStream(ctx context.Context, r io.Reader, limits image.Limits) *stream {
+// archive within limits could be. pack, if not nil, gets a copy of the stream.
+func newStream(ctx context.Context, r io.Reader, limits image.Limits, pack *image.Pack) *stream {
 	s := &stream{full: make(chan []byte, blocks), empty: make(chan []byte, blocks)}
 	ctx, s.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(s.full)
-		s.failure = s.fill(ctx, r, limits)
+		s.failure = s.fill(ctx, r, limits, pack)
 	}()
 	return s
 }
@@ -46,12 +48,26 @@ func archiveLimit(l image.Limits) int64 {
 	return min(l.Bytes, math.MaxInt64/4) + min(int64(l.Entries), 1<<40)*(8<<10) + 1<<20
 }
 
-func (s *stream) fill(ctx context.Context, r io.Reader, limits image.Limits) error {
-	plain, _, err := compressed.Open(image.Cancellable(ctx, r))
+func (s *stream) fill(ctx context.Context, r io.Reader, limits image.Limits, pack *image.Pack) error {
+	// A pack stays compressed only with gzip, for which the root package has a decoder.
+	raw := bufio.NewReader(image.Cancellable(ctx, r))
+	head, err := raw.Peek(len(gzipMagic))
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	r = raw
+	if pack != nil && string(head) == gzipMagic {
+		r, pack.Gzip = io.TeeReader(r, pack), true
+	}
+	decoder, _, err := compressed.Open(r)
 	if err != nil {
 		return err
 	}
-	defer plain.Close()
+	defer decoder.Close()
+	var plain io.Reader = decoder
+	if pack != nil && !pack.Gzip {
+		plain = io.TeeReader(plain, pack)
+	}
 	for made, left := 0, archiveLimit(limits); err == nil; {
 		var block []byte
 		if made < blocks && len(s.empty) == 0 {

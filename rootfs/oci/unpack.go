@@ -66,8 +66,15 @@ func (u unpacker) addLayers(ctx context.Context, b *image.Builder, layers []laye
 		}
 	}()
 	for i, l := range layers {
+		diff := c.RootFS.DiffIDs[i]
+		if reused, err := b.Reuse(ctx, diff.String()); err != nil {
+			return fmt.Errorf("layer %d of %d: %w", i+1, len(layers), err)
+		} else if reused {
+			m.add(int(l.size))
+			continue
+		}
 		for next := i + 1; remote && next < min(len(layers), i+1+lookahead); next++ {
-			if ahead[next] == nil {
+			if ahead[next] == nil && !u.store.HasLayer(c.RootFS.DiffIDs[next].String()) {
 				pending := make(chan download, 1)
 				ahead[next] = pending
 				go func() { pending <- u.download(ctx, layers[next], m) }()
@@ -81,7 +88,7 @@ func (u unpacker) addLayers(ctx context.Context, b *image.Builder, layers []laye
 			d = openLayer(ctx, l, m)
 		}
 		if d.err == nil {
-			d.err = u.addLayer(ctx, b, d, c.RootFS.DiffIDs[i])
+			d.err = u.addLayer(ctx, b, d, diff)
 		}
 		if d.err != nil {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(layers), explain(d.err))
@@ -127,11 +134,16 @@ func (u unpacker) download(ctx context.Context, l layer, m *meter) download {
 }
 
 func (u unpacker) addLayer(ctx context.Context, b *image.Builder, raw io.ReadCloser, diffID v1.Hash) error {
-	s := newStream(ctx, raw, u.limits)
+	pack, err := b.Begin(ctx, diffID.String())
+	if err != nil {
+		raw.Close()
+		return err
+	}
+	s := newStream(ctx, raw, u.limits, pack)
 	defer s.close()
 	defer raw.Close()
 	plain := verify(s, diffID, -1)
-	err := b.AddLayer(ctx, plain)
+	err = b.AddLayer(ctx, plain)
 	if err == nil {
 		_, err = io.Copy(io.Discard, plain) // the digest is verified at the end of the stream
 	}

@@ -78,7 +78,7 @@ func (l *launcher) load(ctx context.Context) (*template, error) {
 	used := bundle.Files()
 	if c.Root != nil {
 		root, err := l.cache.Get(ctx, "root", fmt.Sprint(bundle.Format, l.rootKey), []string{bundle.Root}, func(dir string) error {
-			c.Logger.InfoContext(ctx, "sandbox: making a root disk for microVMs", "image", c.Root.Dir)
+			c.Logger.InfoContext(ctx, "sandbox: making a root disk for microVMs", "image", c.Root.Lower.Dirs[0])
 			return erofs.Write(ctx, filepath.Join(dir, bundle.Root), func(w io.Writer) error { return c.Root.Tar(ctx, w) })
 		})
 		if err != nil {

@@ -58,6 +58,11 @@ func (e *Engine) compileAs(ctx context.Context, owner *ids.Owner) (err error) {
 		if e.image, err = e.Image.AcquireAs(ctx, e.Spec.User, owner); err != nil {
 			return fmt.Errorf("image: %w", err)
 		}
+		if w := e.Spec.Workspace; w != nil && w.InImage {
+			if err := e.image.GatherWorkspace(ctx, w.Dir); err != nil {
+				return fmt.Errorf("workspace: %w", err)
+			}
+		}
 	}
 	return e.compile(ctx, true)
 }

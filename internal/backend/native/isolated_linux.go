@@ -54,9 +54,9 @@ func newIsolated(e *Engine) (*isolated, error) {
 	if e.image == nil {
 		root.AddFiles(user.AccountFiles(root.Home()))
 	}
-	top := ""
+	var top []string
 	if e.image != nil {
-		top = e.image.Dir
+		top = e.image.Lower.Dirs
 	}
 	root.AddFiles(e.egress.FilesOver(top, egress.TrustDir))
 	root.AddFiles(e.Files)

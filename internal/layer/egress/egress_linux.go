@@ -104,15 +104,19 @@ func (l *Layer) Files(dir string) map[string][]byte {
 	return inDir(dir, l.gateway.Files(nil))
 }
 
-// FilesOver is Files for a sandbox whose root is a directory of the host's, or the host's own
-// for "". They then also hold what the stores in that root trust.
-func (l *Layer) FilesOver(root, dir string) map[string][]byte {
+// FilesOver is Files for a sandbox whose root is an overlay of the host's directories, top first,
+// or the host's own for nil. They then also hold what the stores in that root trust.
+func (l *Layer) FilesOver(root []string, dir string) map[string][]byte {
 	if !l.HasFiles() {
 		return nil
 	}
 	var own trust.Own
-	own.System, own.Java = truststore.Trusted(truststore.Stack{root})
-	if root == "" {
+	stack := truststore.Stack(root)
+	if root == nil {
+		stack = truststore.Stack{""}
+	}
+	own.System, own.Java = truststore.Trusted(stack)
+	if root == nil {
 		own.System = nil // the caller's SSL_CERT_FILE may have replaced them on purpose
 	}
 	return inDir(dir, trust.Files(trust.HostRoots(), own, l.Roots()))

@@ -66,7 +66,12 @@ func (r *Root) CheckGrants(ctx context.Context, seen *view.View) error {
 
 func (r *Root) checkIDMaps(ctx context.Context, seen *view.View, nodes []*view.Node) error {
 	if img := r.config.Image; img != nil {
-		nodes = append(nodes, &view.Node{Kind: view.Overlay, Source: img.Dir, FromImage: true})
+		for _, dir := range img.Lower.Dirs {
+			top, _ := img.Lower.Shorten(dir)
+			if !slices.ContainsFunc(nodes, func(n *view.Node) bool { return n.FromImage && n.Source == top }) {
+				nodes = append(nodes, &view.Node{Kind: view.Overlay, Source: top, FromImage: true})
+			}
+		}
 	}
 	for _, n := range nodes {
 		if slices.Contains(seen.Copies, n) {

@@ -20,22 +20,23 @@ func (f *Files) Compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([
 		return list, err
 	}
 	type tree struct {
-		area       checkpoint.Area
-		name, base string
+		area checkpoint.Area
+		name string
+		base []string
 	}
 	trees := []tree{
-		{checkpoint.InHome, state.PrivateUpper + "/home", ""},
-		{checkpoint.InTemp, state.PrivateUpper + "/tmp", ""},
-		{checkpoint.InTemp, state.PrivateUpper + "/var-tmp", ""},
+		{checkpoint.InHome, state.PrivateUpper + "/home", nil},
+		{checkpoint.InTemp, state.PrivateUpper + "/tmp", nil},
+		{checkpoint.InTemp, state.PrivateUpper + "/var-tmp", nil},
 	}
 	if f.copyOnWrite() {
-		trees = append(trees, tree{checkpoint.InWorkspace, state.WorkspaceUpper, f.View.Workspace.Source})
+		trees = append(trees, tree{checkpoint.InWorkspace, state.WorkspaceUpper, []string{f.View.Workspace.Source}})
 	}
 	if git := f.linkedGit(); git != nil {
-		trees = append(trees, tree{checkpoint.InGit, state.GitUpper, git.Source})
+		trees = append(trees, tree{checkpoint.InGit, state.GitUpper, []string{git.Source}})
 	}
 	if img := f.root.config.Image; img != nil {
-		trees = append(trees, tree{checkpoint.InImage, state.RootUpper, img.Dir})
+		trees = append(trees, tree{checkpoint.InImage, state.RootUpper, img.Lower.Dirs})
 	}
 	for _, t := range trees {
 		err := layers.Compare(ctx, f.root.config.IDs, t.base, layersOf(older, t.name), layersOf(newer, t.name), func(d layers.Difference) {

@@ -42,7 +42,7 @@ func (f *Files) source() changes.Source {
 	source := f.written(state.WorkspaceUpper)
 	source.Lower, source.Ledger = w.Source, f.ledger
 	if w.FromImage {
-		source.Lower, source.LowerIn = c.Image.Dir, w.Path
+		source.Lower, source.LowerIn = c.Image.Lower.Workspace, w.Path
 		return source
 	}
 	source.Target, source.Opened, source.Since = w.Source, f.workspace, f.ledger.Baseline.Since()

@@ -70,12 +70,12 @@ func New(c Config) *Root {
 		v.Borrowed = new(c.commandsOwner())
 	}
 	if c.Image != nil {
-		v.Image, v.Dirs = c.Image.Dir, []string{c.Image.WorkingDir, c.Image.Home}
+		v.Image, v.Lower, v.Dirs = c.Image.Lower.Dirs[0], c.Image.Lower, []string{c.Image.WorkingDir, c.Image.Home}
 	}
 	r := &Root{config: c}
 	if c.Mounts {
 		r.mounts = &mounts.Host{
-			Map: c.IDs, UID: c.UID, GID: c.GID, Image: v.Image, Privileged: c.Privileged, SetID: c.Spec.DockerCompat,
+			Map: c.IDs, UID: c.UID, GID: c.GID, Image: v.Image, Lower: v.Lower, Privileged: c.Privileged, SetID: c.Spec.DockerCompat,
 			TempSize: cmp.Or(c.Spec.Namespaces.TempSize, c.Spec.DiskLimit),
 		}
 	}

@@ -46,7 +46,7 @@ func (f *Files) trustInImage() error {
 		return nil
 	}
 	f.tree.Trust = nil
-	for _, file := range truststore.Find(append(stack, c.Image.Dir), c.Roots(), true) {
+	for _, file := range truststore.Find(append(stack, c.Image.Lower.Dirs...), c.Roots(), true) {
 		if file.Layer != live || file.Mode.IsDir() {
 			f.tree.Trust = append(f.tree.Trust, file)
 			continue

@@ -74,6 +74,13 @@ func (h *helper) getxattr(fd int, attr string, value []byte) error {
 	return err
 }
 
+func (h *helper) setxattr(fd int, attr string, value []byte) error {
+	_, err := h.run(fd, func(p *plan.Plan, fd plan.Arg) {
+		p.Call("set "+attr, unix.SYS_FSETXATTR, fd, p.String(attr), p.Bytes(value), plan.Int(len(value)), plan.Int(0))
+	})
+	return err
+}
+
 func (h *helper) set(dir int, attrs []Attr) error {
 	for batch := range slices.Chunk(attrs, setBatch) {
 		_, err := h.run(dir, func(p *plan.Plan, dir plan.Arg) {

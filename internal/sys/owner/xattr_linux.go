@@ -34,7 +34,7 @@ func (a *Agent) Xattrs(fd int) (attrs []Xattr, err error) {
 	}
 	names := strings.Split(string(buf[:size]), "\x00")
 	slices.Sort(names)
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !settable(name) }) {
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !Settable(name) }) {
 		size, err := unix.Fgetxattr(fd, name, buf)
 		h, err := a.helperFor(err)
 		if h != nil {
@@ -50,7 +50,18 @@ func (a *Agent) Xattrs(fd int) (attrs []Xattr, err error) {
 	return attrs, nil
 }
 
-func settable(name string) bool {
+// SetXattr sets an attribute of an open file. Ids in a value are read in the user namespace of
+// whoever sets it, so the helper has a value of its own.
+func (a *Agent) SetXattr(fd int, name string, value, inHelper []byte) error {
+	h, err := a.helperFor(unix.Fsetxattr(fd, name, value, 0))
+	if h == nil {
+		return err
+	}
+	return h.setxattr(fd, name, inHelper)
+}
+
+// Settable reports whether an attribute is one that Xattrs returns.
+func Settable(name string) bool {
 	// An overlay stores a command's user.overlay.X as user.overlay.overlay.X.
 	overlays := strings.HasPrefix(name, "user.overlay.") && !strings.HasPrefix(name, "user.overlay.overlay.")
 	return strings.HasPrefix(name, "user.") && !overlays || strings.HasPrefix(name, "system.posix_acl_")

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/test/testenv"
@@ -170,12 +171,14 @@ func TestImageSave(t *testing.T) {
 		if manyIDs() {
 			s.prints("stat -c %u:%g /shut/f /theirs; stat -c %a /shut/f", "42:43 7:8 4711")
 		}
-		top, err := os.ReadDir(dir + "/rootfs")
-		if got := fmt.Sprint(top); err != nil || got != "[d app/ d bin/ d d/ d etc/ d home/ L link d root/ d shut/ - theirs d tmp/]" {
-			t.Errorf("saved %s, %v", got, err)
+		tree, err := image.Dir(dir).Open(t.Context())
+		it.Must(t, err)
+		defer tree.Close()
+		if top, err := tree.ReadDir("/"); fmt.Sprint(top) != "[app bin d etc home link root shut theirs tmp]" {
+			t.Errorf("saved %s, %v", top, err)
 		}
-		if tmp, _ := os.ReadDir(dir + "/rootfs/tmp"); len(tmp) > 0 {
-			t.Errorf("saved mount points: %v", tmp)
+		if tmp, err := tree.ReadDir("/tmp"); err != nil || len(tmp) > 0 {
+			t.Errorf("saved mount points: %v, %v", tmp, err)
 		}
 
 		// A saved image is saved again, and serves another user.

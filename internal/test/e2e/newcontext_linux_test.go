@@ -64,7 +64,8 @@ func TestNewContextStopsCopyingAnImage(t *testing.T) {
 		t.Fatal(err)
 	}
 	// An image whose files have the wrong owner is copied before its first use.
-	if err := os.Chown(filepath.Join(saved.String(), "rootfs"), 4321, 4321); err != nil {
+	roots, _ := filepath.Glob(saved.String() + "/layers/0/trees/*/rootfs")
+	if err := os.Chown(roots[0], 4321, 4321); err != nil {
 		t.Fatal(err)
 	}
 	image := sandbox.WithOverlay(saved)

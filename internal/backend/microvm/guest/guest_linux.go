@@ -103,14 +103,6 @@ func exportRoot(ctx context.Context, source backend.Work, w io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	saved, err := source.Save(ctx, image.Destination{Dir: dir + "/image"})
-	if err != nil {
-		return err
-	}
-	lease, err := saved.Acquire(ctx, "")
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	return lease.Tar(ctx, w)
+	_, err = source.Save(ctx, image.Destination{Dir: dir, Tar: w})
+	return err
 }

@@ -3,32 +3,37 @@ package image
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
-	"github.com/sandbox/sandbox/internal/sys/state"
 )
+
+// An overlay's layers have to fit in one page of mount options, beside those of checkpoints. An
+// image with more than maxLowers has its lowest ones merged, in multiples of mergeStep so that
+// the images built on it share the result.
+const (
+	maxLowers = 48
+	mergeStep = 32
+)
+
+// plainBlocks is how many blocks of wide ids are mapped for a plain directory, whose owners only
+// a walk could tell. They hold the ids that Windows and /etc/subuid usually give.
+const plainBlocks = 31
 
 // unlimited is for copying a tree that is already on disk, and so has already passed the
 // limits of whoever put it there.
 func unlimited() Limits { return Limits{math.MaxInt64, math.MaxInt} }
 
 // Acquire makes the image ready for user, in Docker's USER[:GROUP] form; ""
-// means the image's own. It costs a few system calls, unless the tree must
-// first be copied with other owners.
+// means the image's own. It costs a few system calls for each layer, unless those must
+// first be unpacked with other owners.
 func (im Image) Acquire(ctx context.Context, user string) (*Lease, error) {
 	return im.AcquireAs(ctx, user, nil)
 }
@@ -39,11 +44,16 @@ func (im Image) AcquireAs(ctx context.Context, user string, borrowed *ids.Owner)
 	if im.path == "" {
 		return nil, ErrZero
 	}
-	l := &Lease{borrowed: borrowed}
-	if err := l.acquire(ctx, im, user); err != nil {
-		l.Release()
-		return nil, fmt.Errorf("image %s: %w", im.path, err)
+	o, err := im.hold(ctx)
+	if err != nil {
+		return nil, im.wrap(err)
 	}
+	l := &Lease{borrowed: borrowed, image: o, Lower: new(lower.Stack)}
+	if err := l.acquire(ctx, user); err != nil {
+		l.Release()
+		return nil, im.wrap(err)
+	}
+	l.Lower.Workspace = l.Lower.Dirs[0]
 	// A group that the map lacks would make setgroups fail.
 	l.Groups = slices.DeleteFunc(l.Groups, func(gid uint32) bool {
 		_, mapped := l.Map.GIDs.ToHost(gid)
@@ -52,32 +62,10 @@ func (im Image) AcquireAs(ctx context.Context, user string, borrowed *ids.Owner)
 	return l, nil
 }
 
-func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
-	held, err := flock.WaitPath(ctx, im.path, unix.O_DIRECTORY, flock.Shared)
-	if errors.Is(err, fs.ErrNotExist) && im.refill != nil {
-		err = (*im.refill)(ctx)
-		if err == nil {
-			held, err = flock.WaitPath(ctx, im.path, unix.O_DIRECTORY, flock.Shared)
-		}
-	}
-	if errors.Is(err, unix.ENOTDIR) {
-		return errors.New("not a directory; oci.Open takes archives")
-	} else if err != nil {
-		return err
-	}
-	l.cleanup = append(l.cleanup, held.Release)
-	dir, err := filepath.EvalSymlinks(im.path)
-	if err != nil {
-		return err
-	}
-	m, err := readManifest(dir)
-	if errors.Is(err, fs.ErrNotExist) && im.refill == nil {
-		return l.acquirePlain(ctx, dir, held, user)
-	} else if err != nil {
-		return err
-	}
-	if im.refill != nil {
-		touch(dir)
+func (l *Lease) acquire(ctx context.Context, user string) (err error) {
+	m := l.image.manifest
+	if m == nil {
+		return l.acquirePlain(ctx, user)
 	}
 	l.User, err = lookupUser(cmp.Or(user, m.Config.User), m.Passwd, m.Group)
 	if err != nil {
@@ -88,27 +76,13 @@ func (l *Lease) acquire(ctx context.Context, im Image, user string) error {
 		l.WorkingDir = path.Join("/", m.Config.WorkingDir)
 	}
 	l.Map = ids.For(l.UID, l.GID, true)
-	l.source = tree{filepath.Join(dir, treeName), filepath.Join(dir, ownersName), l.Map}
 	if l.borrowed != nil {
 		l.Map = l.usableMap()
 	}
-	if ownedByCaller(held) {
-		l.Dir = suitableTree(dir, m, l.Map)
-		if l.Dir == "" {
-			// usableMap has to try the map out, which is too slow for the common case above.
-			l.Map = l.usableMap()
-			l.Dir = suitableTree(dir, m, l.Map)
-		}
-		if l.Dir != "" {
-			return nil
-		}
-		variants := filepath.Join(dir, variantsName)
-		err := os.MkdirAll(variants, 0o700)
-		if err == nil && isRealDir(variants) && unix.Access(variants, unix.W_OK) == nil {
-			return l.addVariant(ctx, dir)
-		}
+	if len(m.Layers) == 0 {
+		return l.acquireVersion1(ctx)
 	}
-	return l.copyPrivately(ctx)
+	return l.acquireLayers(ctx)
 }
 
 func (l *Lease) usableMap() ids.Map {
@@ -118,95 +92,150 @@ func (l *Lease) usableMap() ids.Map {
 	return mapFor(l.User)
 }
 
-func ownedByCaller(dir *flock.Lock) bool { return int(dir.Stat.Uid) == os.Geteuid() }
-
-// suitableTree returns the tree of the image at dir, or of one of its variants, whose
-// owners on disk match idMap. It returns "" if there is none.
-func suitableTree(dir string, m *manifest, idMap ids.Map) string {
-	suits := func(tree string) bool {
-		// If another user copied the image, the manifest no longer describes its owners.
-		// The owner of the top directory shows that.
-		var st unix.Stat_t
-		return isRealDir(tree) && unix.Lstat(tree, &st) == nil && (ownerIDs{st.Uid, st.Gid}) == onDisk(idMap, ownerIDs{})
+func (l *Lease) acquireLayers(ctx context.Context) error {
+	o := l.image
+	findAll := func() bool {
+		all, name := true, mapName(l.Map)
+		for _, layer := range o.layers {
+			layer.tree = ""
+			all = layer.find(ctx, name, l.Map) && all
+		}
+		return all
 	}
-	if tree := filepath.Join(dir, treeName); m.IDs == layoutOf(idMap) && suits(tree) {
-		return tree
+	if !findAll() {
+		// usableMap has to try the map out, which is too slow for the common case.
+		l.Map = l.usableMap()
+		findAll()
+		if err := o.unpackMissing(ctx, l.Map); err != nil {
+			return err
+		}
 	}
-	if tree := filepath.Join(variantDir(dir, idMap), treeName); suits(tree) {
-		return tree
+	var wide []uint32
+	merge := 0
+	if len(o.layers) > maxLowers {
+		merge = (len(o.layers) - 1) / mergeStep * mergeStep
 	}
-	return ""
-}
-
-// isRealDir reports whether dir is a directory with no symlink in its path. A saved
-// image may lie where commands can write.
-func isRealDir(dir string) bool {
-	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err == nil {
-		unix.Close(fd)
+	for i, layer := range o.layers {
+		wide = append(wide, layer.facts.Wide...)
+		if layer.facts.Unstackable {
+			merge = max(merge, i+1)
+		}
 	}
-	return err == nil
-}
-
-func variantDir(dir string, m ids.Map) string {
-	sum := sha256.Sum256(fmt.Append(nil, layoutOf(m), os.Geteuid(), os.Getegid()))
-	return filepath.Join(dir, variantsName, fmt.Sprintf("%s-%x", m.Kind, sum[:8]))
-}
-
-func (l *Lease) addVariant(ctx context.Context, dir string) error {
-	dest := variantDir(dir, l.Map)
-	l.Dir = filepath.Join(dest, treeName)
-	variants, err := flock.WaitPath(ctx, filepath.Dir(dest), unix.O_DIRECTORY, flock.Exclusive)
-	if err != nil {
-		return err
+	l.Map = l.Map.Widen(wide)
+	mounted := o.layers
+	if merge > 0 {
+		merged, err := o.merge(ctx, merge, "/", l.Map)
+		if err != nil {
+			return err
+		}
+		mounted = append([]*layer{merged}, o.layers[merge:]...)
 	}
-	defer variants.Release()
-	if isRealDir(l.Dir) {
-		return nil // another process made it during the wait
+	for i, layer := range slices.Backward(mounted) {
+		if layer.facts.Entries == 0 && i > 0 {
+			continue
+		}
+		l.Lower.Dirs = append(l.Lower.Dirs, layer.source().dir)
+		if all := filepath.Dir(cmp.Or(layer.shared, layer.dir)); !slices.Contains(l.Lower.Common, all) {
+			l.Lower.Common = append(l.Lower.Common, all)
+		}
 	}
-	state.Sweep(filepath.Dir(dest))
-	b, err := l.copyTo(ctx, filepath.Dir(dest))
-	if err != nil {
-		return err
-	}
-	defer b.Close()
-	return b.publish(ctx, dest)
-}
-
-// copyPrivately makes a temporary copy that lasts as long as the lease. It is for a tree
-// that the caller can neither use as it is nor store a variant in.
-func (l *Lease) copyPrivately(ctx context.Context) error {
-	l.Map = l.usableMap()
-	b, err := l.copyTo(ctx, "")
-	if err != nil {
-		return err
-	}
-	b.root = nil
-	l.Dir, l.cleanup = filepath.Join(b.dir(), treeName), append(l.cleanup, b.Close)
 	return nil
 }
 
-func (l *Lease) copyTo(ctx context.Context, base string) (*Builder, error) {
-	b, err := NewBuilder(base, unlimited())
-	if err != nil {
-		return nil, err
+// GatherWorkspace sets Lower.Workspace for a directory of the image. If several layers have a
+// share in that, it is copied, once. A missing directory is left for the view to report.
+func (l *Lease) GatherWorkspace(ctx context.Context, dir string) error {
+	if len(l.Lower.Dirs) == 1 {
+		return nil
 	}
-	err = b.copyTree(ctx, l.source)
+	t, err := l.image.tree(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	if n, real, _ := t.findDir(dir); n != nil && real != "" {
+		dir = "/" + real
+	} else {
+		return nil
+	}
+	if sharing := l.Lower.Find(dir).Dirs; len(sharing) == 1 {
+		l.Lower.Workspace = sharing[0]
+		return nil
+	}
+	merged, err := l.image.merge(ctx, len(l.image.layers), dir, l.Map)
 	if err == nil {
-		err = b.finish(ctx, l.Digest, l.Config, l.Map)
+		l.Lower.Workspace = merged.source().dir
 	}
-	if err != nil {
-		b.Close()
-		return nil, fmt.Errorf("copy it with this user's ids: %w", err)
-	}
-	return b, nil
+	return err
 }
 
-func (l *Lease) acquirePlain(ctx context.Context, dir string, held *flock.Lock, user string) error {
-	if dir == "/" {
-		return fmt.Errorf("the host's root cannot be an image; leave out %s to use the host's programs", spec.WithOverlay)
+func ownedByCaller(dir *flock.Lock) bool { return int(dir.Stat.Uid) == os.Geteuid() }
+
+func (l *Lease) acquireVersion1(ctx context.Context) error {
+	o := l.image
+	if l.Map.Kind == ids.Shifted {
+		owners, _ := readOwners(filepath.Join(o.dir, ownersName)) // whoever needs them all reports it
+		var wide wideIDs
+		for _, owner := range owners {
+			wide.add(owner.uid, owner.gid)
+		}
+		l.Map = l.Map.Widen(wide)
 	}
-	passwd, group, err := readAccounts(held.FD)
+	if !ownedByCaller(o.held) {
+		return l.copyTo(ctx, nil)
+	}
+	variants := filepath.Join(o.dir, variantsName)
+	found := func() bool {
+		for i, dir := range []string{o.dir, filepath.Join(variants, mapName(l.Map))} {
+			// Only a variant of version 1 has a manifest.
+			m, err := readManifest(dir)
+			if root := filepath.Join(dir, treeName); err == nil && (i > 0 || m.IDs == layoutOf(l.Map)) && suits(root, l.Map) {
+				l.Lower.Dirs = []string{root}
+				return true
+			}
+		}
+		return false
+	}
+	if found() {
+		return nil
+	}
+	if usable := l.usableMap(); usable.Kind != l.Map.Kind {
+		if l.Map = usable; found() {
+			return nil
+		}
+	}
+	return l.copyTo(ctx, []string{variants})
+}
+
+// copyTo uses a copy of an image that has no layers, with the owners that the user needs.
+func (l *Lease) copyTo(ctx context.Context, homes []string) error {
+	if usable := l.usableMap(); usable.Kind != l.Map.Kind {
+		l.Map = usable
+	}
+	var made layer
+	err := l.image.makeTree(ctx, &made, treeJob{homes: homes, name: mergedPrefix + mapName(l.Map), m: l.Map, fill: func(b *Builder) error {
+		return b.copyImage(ctx, l.image)
+	}})
+	if err != nil {
+		return fmt.Errorf("copy it with this user's ids: %w", err)
+	}
+	l.Lower.Dirs = []string{made.source().dir}
+	return nil
+}
+
+// copyImage adds all the files of an image.
+func (b *Builder) copyImage(ctx context.Context, o *opened) error {
+	from, err := o.tree(ctx)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	return b.copyTree(ctx, from, "/")
+}
+
+func (l *Lease) acquirePlain(ctx context.Context, user string) error {
+	o := l.image
+	passwd, group, err := readAccounts(o.held.FD)
 	if err != nil {
 		return err
 	}
@@ -214,44 +243,13 @@ func (l *Lease) acquirePlain(ctx context.Context, dir string, held *flock.Lock, 
 	if err != nil {
 		return err
 	}
-	l.source = plainTree(dir)
-	if !ownedByCaller(held) && !ids.Root() || l.borrowed != nil {
-		return l.copyPrivately(ctx)
+	if !ownedByCaller(o.held) && !ids.Root() || l.borrowed != nil {
+		return l.copyTo(ctx, nil)
 	}
-	l.Dir, l.Map = dir, mapFor(l.User)
+	var wide []uint32
+	for block := range uint32(plainBlocks) {
+		wide = append(wide, block+1)
+	}
+	l.Lower.Dirs, l.Map = []string{o.dir}, mapFor(l.User).Widen(wide)
 	return nil
-}
-
-// plainTree describes a plain root directory, in which the caller's own files count as
-// root's.
-func plainTree(dir string) tree { return tree{dir: dir, m: ids.For(0, 0, true)} }
-
-// touch records that the image was used, for Prune. It writes at most once a minute, to
-// keep disk writes out of the start of most sandboxes.
-func touch(dir string) {
-	name := filepath.Join(dir, manifestName)
-	if info, err := os.Stat(name); err == nil && time.Since(info.ModTime()) > time.Minute {
-		_ = os.Chtimes(name, time.Time{}, time.Now())
-	}
-}
-
-// Config returns the image's configuration, which is empty for a plain directory and the zero Image.
-func (im Image) Config(ctx context.Context) (Config, error) {
-	if im.path == "" {
-		return Config{}, nil
-	}
-	_, err := os.Stat(im.path)
-	if errors.Is(err, fs.ErrNotExist) && im.refill != nil {
-		err = (*im.refill)(ctx)
-	}
-	if err != nil {
-		return Config{}, fmt.Errorf("image %s: %w", im.path, err)
-	}
-	m, err := readManifest(im.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Config{}, nil
-	} else if err != nil {
-		return Config{}, fmt.Errorf("image %s: %w", im.path, err)
-	}
-	return m.Config, nil
 }

@@ -60,6 +60,8 @@ func TestUnpackingStopsWithinAnEntry(t *testing.T) {
 		it.Must(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Name: name, Size: 64 << 20}))
 		b, err := image.NewBuilder(t.TempDir(), image.Limits{})
 		it.Must(t, err)
+		_, err = b.Begin(t.Context(), "")
+		it.Must(t, err)
 		ctx, cancel := context.WithCancel(t.Context())
 		content := &canceller{cancel: cancel}
 		if err := b.AddLayer(ctx, io.MultiReader(&header, content)); !errors.Is(err, context.Canceled) || content.passed > 1<<20 {

@@ -3,6 +3,7 @@ package image
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -70,6 +71,9 @@ type Destination struct {
 	// Store, if not nil, takes the image instead, as the step of a build with that Key.
 	Store *Store
 	Key   string
+	// Tar, if not nil, takes the whole tree instead, as Lease.Tar writes it. Dir must then exist,
+	// and holds temporary files.
+	Tar io.Writer
 	// Config, if not nil, replaces the configuration of the session's image.
 	Config *Config
 }

@@ -1,14 +1,11 @@
 package image
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
-	"io"
 	"os"
-	"path"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -44,118 +41,161 @@ func onDisk(m ids.Map, o ownerIDs) ownerIDs {
 	return ownerIDs{toHost(m.UIDs, o.uid), toHost(m.GIDs, o.gid)}
 }
 
-// finish sets owners and modes and writes the manifest. The zero m means the
+// finish completes the new layers, and returns the image's manifest. The zero m means the
 // map of the image's own user.
-func (b *Builder) finish(ctx context.Context, digest string, config Config, m ids.Map) error {
-	passwd, group, err := readAccounts(b.rootFD)
-	if err != nil {
-		return err
+func (b *Builder) finish(ctx context.Context, digest string, config Config, m ids.Map) (manifest, error) {
+	result := manifest{Version: formatVersion, Digest: digest, Config: config}
+	var err error
+	if len(b.layers) == 0 { // an overlay needs a lower layer
+		err = b.begin(ctx)
 	}
-	b.m = m
+	if err == nil {
+		err = cmp.Or(b.end(ctx), b.load(ctx))
+	}
+	if err == nil {
+		result.Passwd, result.Group, err = b.accounts()
+	}
+	if err != nil {
+		return result, err
+	}
 	if m.Kind == "" {
 		// WithUser can still rescue an image whose own user is unknown.
-		u, _ := lookupUser(config.User, passwd, group)
-		b.m = mapFor(u)
+		u, _ := lookupUser(config.User, result.Passwd, result.Group)
+		m = mapFor(u)
 	}
-	owners, err := os.OpenFile(filepath.Join(b.dir(), ownersName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	for _, l := range b.layers {
+		if l.draft != nil {
+			if err := b.sealLayer(ctx, l, m); err != nil {
+				return result, err
+			}
+		}
+		result.Layers = append(result.Layers, l.layerInfo)
+		result.Bytes, result.Entries = result.Bytes+l.Bytes, result.Entries+l.Entries
+	}
+	return result, nil
+}
+
+// sealLayer completes a new layer's directory.
+func (b *Builder) sealLayer(ctx context.Context, l *layer, m ids.Map) error {
+	trees := filepath.Join(l.dir, treesName)
+	if err := os.Mkdir(trees, 0o700); err != nil {
 		return err
 	}
-	defer owners.Close()
-	s := sealer{m: b.m, agent: owner.New(b.m), owners: bufio.NewWriter(owners)}
+	return b.sealTree(ctx, l, m, filepath.Join(trees, mapName(m)))
+}
+
+// sealTree gives a new layer's files their owners and modes, and moves its tree directory to dest.
+func (b *Builder) sealTree(ctx context.Context, l *layer, m ids.Map, dest string) error {
+	b.m = m
+	s := sealer{m: m, agent: owner.New(m), rest: l.draft.records}
 	defer s.agent.Close()
-	if err := s.seal(ctx, b.rootFD, b.root, ""); err != nil {
-		return err
-	}
-	top := s.attr(".", b.root)
-	if b.privateTop {
-		top.UID, top.GID, top.Mode = uint32(os.Geteuid()), uint32(os.Getegid()), 0o700
-	}
-	if err := s.agent.Set(b.rootFD, []owner.Attr{top}); err != nil {
-		return err
-	}
-	if err := s.owners.Flush(); err != nil {
-		return err
-	}
-	size, err := owners.Seek(0, io.SeekCurrent)
-	if err := cmp.Or(err, owners.Close()); err != nil {
-		return err
-	}
-	data, err := json.MarshalIndent(manifest{formatVersion, digest, config, passwd, group, layoutOf(b.m), s.totals, size}, "", "  ")
+	fd, err := s.agent.OpenDir(unix.AT_FDCWD, filepath.Join(l.tree, treeName))
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(b.dir(), manifestName), append(data, '\n'), 0o600)
-}
-
-// publish moves the finished image directory to dest, once it is safely on disk.
-func (b *Builder) publish(ctx context.Context, dest string) error {
-	if err := b.sync(ctx); err != nil {
+	defer unix.Close(fd)
+	if err := s.seal(ctx, fd, 0); err != nil {
 		return err
 	}
-	return unix.Rename(b.dir(), dest)
-}
-
-// sync waits for the disk. Nothing interrupts syncfs, which can take minutes,
-// so a cancelled call leaves it to end by itself.
-func (b *Builder) sync(ctx context.Context) error {
-	fd, err := unix.FcntlInt(uintptr(b.rootFD), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
+	if err := s.agent.Set(fd, []owner.Attr{s.attr(&record{name: ".", attrs: plainDir})}); err != nil {
 		return err
 	}
-	done := make(chan error, 1)
-	go func() {
-		err := unix.Syncfs(fd)
-		unix.Close(fd)
-		done <- err
-	}()
-	select {
-	case err := <-done:
+	index := encodeIndex(l.draft.records)
+	l.facts = describe(l.draft.records)
+	l.facts.IndexBytes, l.facts.Unstackable = int64(len(index)), l.draft.unstackable
+	l.facts.Boot, l.facts.Inode = string(bootID()), inodeOf(l.tree)
+	if err := os.WriteFile(filepath.Join(l.tree, indexName), index, 0o600); err != nil {
 		return err
-	case <-ctx.Done():
-		return ctx.Err()
+	}
+	if err := writeJSON(filepath.Join(l.tree, treeInfoName), l.facts); err != nil {
+		return err
+	}
+	if err := unix.Rename(l.tree, dest); err != nil {
+		return err
+	}
+	l.tree = dest
+	return nil
+}
+
+// describe counts what a layer holds, and finds its wide ids.
+func describe(records []record) (facts treeInfo) {
+	var wide wideIDs
+	for i := range records {
+		r := &records[i]
+		facts.Entries++
+		facts.Bytes += r.size
+		wide.add(r.uid, r.gid)
+		for _, x := range r.xattrs {
+			if isACL(x) {
+				mapACL(x.Value, func(id uint32, _ bool) (uint32, bool) { wide.add(id); return id, true })
+			}
+		}
+	}
+	facts.Wide = wide
+	return facts
+}
+
+// wideIDs lists blocks of ids, as ids.Map.Widen takes them.
+type wideIDs []uint32
+
+func (w *wideIDs) add(all ...uint32) {
+	for _, id := range all {
+		if block := id / ids.Count; block > 0 && len(*w) < ids.MaxBlocks && !slices.Contains(*w, block) {
+			*w = append(*w, block)
+		}
 	}
 }
 
 type sealer struct {
-	m      ids.Map
-	agent  *owner.Agent
-	owners *bufio.Writer
-	totals
+	m     ids.Map
+	agent *owner.Agent
+	rest  []record
 }
 
-func (s *sealer) attr(name string, n *node) owner.Attr {
-	host := onDisk(s.m, n.ownerIDs)
-	return owner.Attr{Name: name, UID: host.uid, GID: host.gid, Mode: n.mode & 0o7777, Link: n.is(unix.S_IFLNK)}
+func (s *sealer) attr(r *record) owner.Attr {
+	host := onDisk(s.m, r.ownerIDs)
+	return owner.Attr{Name: r.name, UID: host.uid, GID: host.gid, Mode: r.mode & 0o7777, Link: r.kind() == unix.S_IFLNK}
 }
 
-// seal sets the owners and modes beneath a directory, and records the true owners. It
+// seal sets the owners, modes and attributes beneath a directory, whose records come next. It
 // works from the leaves up, since the caller may lose access to a directory once that
 // has its final owner and mode.
-func (s *sealer) seal(ctx context.Context, fd int, n *node, dir string) error {
+func (s *sealer) seal(ctx context.Context, fd, depth int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	attrs := make([]owner.Attr, 0, len(n.children))
-	for name, c := range n.children {
-		s.Entries++
-		s.Bytes += c.size
-		if c.ownerIDs != (ownerIDs{}) {
-			writeOwner(s.owners, path.Join(dir, name), c.ownerIDs)
-		}
-		attrs = append(attrs, s.attr(name, c.node))
-		if !c.is(unix.S_IFDIR) {
+	var owners []owner.Attr
+	var attributed []*record
+	for len(s.rest) > 0 && s.rest[0].depth == depth {
+		r := &s.rest[0]
+		s.rest = s.rest[1:]
+		if r.kind() == unix.S_IFCHR || r.twin > 0 {
 			continue
 		}
-		sub, err := s.agent.OpenDir(fd, name)
-		if err != nil {
-			return err
+		owners = append(owners, s.attr(r))
+		if r.kind() == unix.S_IFDIR {
+			sub, err := s.agent.OpenDir(fd, r.name)
+			if err != nil {
+				return err
+			}
+			err = s.seal(ctx, sub, depth+1)
+			unix.Close(sub)
+			if err := cmp.Or(err, setTime(fd, r.name, r.mtime)); err != nil {
+				return err
+			}
 		}
-		err = s.seal(ctx, sub, c.node, path.Join(dir, name))
-		unix.Close(sub)
-		if err := cmp.Or(err, setTime(fd, name, c.mtime, 0)); err != nil {
-			return err
+		if len(r.xattrs) > 0 {
+			attributed = append(attributed, r)
+			if err := s.setXattrs(fd, r); err != nil {
+				return err
+			}
 		}
 	}
-	return s.agent.Set(fd, attrs)
+	err := s.agent.Set(fd, owners)
+	for _, r := range attributed {
+		if err == nil {
+			err = s.setCaps(fd, r)
+		}
+	}
+	return err
 }

@@ -2,8 +2,9 @@ package image
 
 import (
 	"archive/tar"
-	"bufio"
 	"bytes"
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path"
@@ -15,13 +16,15 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
-// FuzzLayers reads lines of "TYPE NAME [TARGET]", with an empty line between
-// layers. Whatever they say, the disk must match the builder's picture of it,
-// and nothing may appear beside the root.
+// FuzzLayers reads lines of "TYPE NAME [TARGET]", with an empty line between layers. Whatever
+// they say, the directories on disk must stack up to the builder's picture of them, and so must
+// the indexes.
 func FuzzLayers(f *testing.F) {
 	f.Add("5 d\n0 d/f\n2 l /d\n0 l/g\n1 h l/f\n\n0 d/.wh..wh..opq\n0 .wh.l\n0 d")
 	f.Add("2 a ..\n0 a/x")
 	f.Add("0 a/b/c\n2 l a/b/../..\n1 l/a a/b/c")
+	f.Add("0 d/a\n0 d/s/b\n0 d/s/c\n\n0 d/s/new\n0 d/s/.wh.b\n0 d\n5 d\n5 d/s\n0 d/s/c")
+	f.Add("0 d/a\n1 e/b d/a\n\n1 c d/a\n0 .wh.d\n\n0 d/x\n0 e/.wh.b\n0 .wh.e")
 	f.Fuzz(func(t *testing.T, script string) {
 		b, err := NewBuilder(t.TempDir(), Limits{Entries: 200})
 		if err != nil {
@@ -36,26 +39,60 @@ func FuzzLayers(f *testing.F) {
 					_ = w.WriteHeader(&tar.Header{Typeflag: f[0][0], Name: f[1], Linkname: f[2]})
 				}
 			}
-			if b.AddLayer(t.Context(), &buf) != nil {
-				break
+			if _, err := b.Begin(t.Context(), ""); err != nil || b.AddLayer(t.Context(), &buf) != nil {
+				return
 			}
 		}
-		want, got := map[string]uint32{}, map[string]uint32{}
-		var list func(dir string, n *node)
-		list = func(dir string, n *node) {
-			for name, c := range n.children {
-				want[path.Join(dir, name)] = c.mode & unix.S_IFMT
-				list(path.Join(dir, name), c.node)
+		if _, err := b.finish(t.Context(), "", Config{}, ids.Map{}); err != nil {
+			return
+		}
+		indexed, onDisk := newTree(), map[string]uint32{}
+		for _, l := range b.layers {
+			indexed.sources = append(indexed.sources, l.source())
+			err := walker{upper: true, visit: func(e *entry) error {
+				if e.Typeflag != tar.TypeDir {
+					maps.DeleteFunc(onDisk, func(name string, _ uint32) bool { return strings.HasPrefix(name, e.Name+"/") })
+				}
+				if onDisk[e.Name] = e.stat.Mode & unix.S_IFMT; e.Typeflag == tar.TypeChar {
+					delete(onDisk, e.Name)
+				}
+				return nil
+			}}.run(t.Context(), l.source().dir, b.m)
+			if beside, _ := os.ReadDir(l.tree); err != nil || len(beside) != 3 {
+				t.Fatalf("the tree's directory holds %v, %v", beside, err)
 			}
 		}
-		want[treeName] = unix.S_IFDIR
-		list(treeName, b.root)
-		err = walker{visit: func(e *entry) error {
-			got[e.Name] = e.stat.Mode & unix.S_IFMT
-			return nil
-		}}.run(t.Context(), b.dir(), ids.Map{})
-		if beside, _ := os.ReadDir(b.work); err != nil || len(beside) != 1 || !maps.Equal(got, want) {
-			t.Errorf("on disk %v, in memory %v, %v", got, want, err)
+		err = indexed.load(t.Context())
+		if want := kinds(b.root, ""); err != nil || !maps.Equal(onDisk, want) || !maps.Equal(kinds(indexed.root, ""), want) {
+			t.Errorf("on disk %v, indexed %v, in memory %v, %v", onDisk, kinds(indexed.root, ""), want, err)
+		}
+	})
+}
+
+func kinds(n *node, dir string) map[string]uint32 {
+	all := map[string]uint32{}
+	for name, c := range n.children {
+		all[path.Join(dir, name)] = c.kind()
+		maps.Copy(all, kinds(c.node, path.Join(dir, name)))
+	}
+	return all
+}
+
+func FuzzIndex(f *testing.F) {
+	f.Add(encodeIndex([]record{{name: "d", attrs: plainDir}, {depth: 1, name: "f", attrs: attrs{mode: unix.S_IFREG}}, {name: "l", twin: 2, attrs: attrs{mode: unix.S_IFREG}}}))
+	f.Add(encodeIndex([]record{{name: "..", attrs: plainDir}}))
+	f.Add(encodeIndex([]record{{depth: 1, name: "orphan"}}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		index := t.TempDir() + "/index"
+		if err := os.WriteFile(index, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		tree := newTree(source{index: index})
+		_ = tree.load(t.Context())
+		for name := range kinds(tree.root, "") {
+			if clean, err := cleanName(name); clean != name && !errors.Is(err, unix.ENAMETOOLONG) {
+				t.Errorf("the index names %q", name)
+			}
 		}
 	})
 }
@@ -68,11 +105,9 @@ func FuzzOwners(f *testing.F) {
 			return
 		}
 		var buf bytes.Buffer
-		w := bufio.NewWriter(&buf)
 		for name, o := range owners {
-			writeOwner(w, name, o)
+			fmt.Fprintf(&buf, "%d %d %s\x00", o.uid, o.gid, name)
 		}
-		w.Flush()
 		if again, err := parseOwners(buf.String()); err != nil || !maps.Equal(again, owners) {
 			t.Errorf("%v became %v, %v", owners, again, err)
 		}

@@ -27,7 +27,7 @@ func TestSaveSkipsHoles(t *testing.T) {
 	saved, err := image.Save(ctx, image.Destination{Dir: it.TempDir(t) + "/saved"}, lease(t, image.Dir(lower)), []image.Upper{{Dir: upper, At: "/"}})
 	it.Must(t, err)
 	for _, name := range []string{"/old", "/new"} {
-		f, err := os.Open(lease(t, saved).Dir + name)
+		f, err := os.Open(lease(t, saved).Lower.Dirs[0] + name)
 		it.Must(t, err)
 		var st syscall.Stat_t
 		data := make([]byte, 4)

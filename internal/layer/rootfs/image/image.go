@@ -1,19 +1,25 @@
-// Package image keeps root file systems on disk, ready to be an overlay's one
-// lower layer.
+// Package image keeps root file systems on disk, as layers that are ready to be an overlay's
+// lower directories.
 //
-// An image directory, whether in the store or written by [Save], holds:
+// An image is a directory with a manifest, sandbox-image.json, that lists its layers. The [Store]
+// keeps each layer once for all its images. A saved image has them under layers/, by position.
+// A layer's directory holds:
 //
-//	sandbox-image.json  the manifest
-//	rootfs/             the tree, all layers flattened
-//	owners              the true owner of each path that is not root's
-//	variants/           image directories of the same tree for other id maps
+//	pack               all of the layer in one file
+//	trees/MAP/rootfs/  its files and whiteouts, with owners that suit one id map
+//	trees/MAP/index    its entries, with the owners and attributes that the image gives them
+//	trees/MAP/tree.json
 //
-// The owners on disk have to match the sandbox's id map. A map may have only one
-// id, so the owners that the image specifies are recorded in a separate file.
+// The pack is the truth, and any tree can be made again from it. That is what makes [Save] both
+// cheap and self-contained: it links one pack for each layer, and sandboxes borrow the store's
+// trees for as long as those last. Linking the files themselves would cost a call for each, and
+// commands would see the extra links, for which gzip refuses a file.
 //
-// The directory has mode 0700, because the tree holds setuid programs that other
-// users must not run. If the directory belongs to another user, rootfs has that
-// mode instead. A shared lock on the directory marks the image as in use.
+// In version 1, an image had one tree in rootfs/, its true owners in a file, and trees for other
+// id maps in variants/.
+//
+// Layers' directories have mode 0700, because the trees hold setuid programs that other
+// users must not run. A shared lock on an image's directory, or on a layer's, marks it as in use.
 package image
 
 import (
@@ -22,6 +28,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
@@ -55,6 +62,9 @@ type Limits struct {
 	Entries int
 }
 
+// MaxLayers is the most layers that an image may have.
+const MaxLayers = 1024
+
 // The default Limits.
 const (
 	DefaultBytes   = 128 << 30
@@ -64,34 +74,22 @@ const (
 // Lease is an image prepared for one sandbox user. The image cannot be pruned until the
 // lease is released.
 type Lease struct {
-	Dir        string // the lower directory, with symlinks resolved
+	Lower      *lower.Stack
 	Env        []string
 	WorkingDir string // absolute and clean, or empty
 	User
-	Map    ids.Map // the map that Dir's owners suit
+	Map    ids.Map // the map that Lower's owners suit
 	Config Config
 	Digest string // empty for a plain directory: see Key
 
 	borrowed *ids.Owner // see AcquireAs
-	source   tree
+	image    *opened
 	once     sync.Once
-	cleanup  []func()
 }
 
 // Release ends the lease. It may be called more than once.
 func (l *Lease) Release() {
-	l.once.Do(func() {
-		for _, undo := range l.cleanup {
-			undo()
-		}
-	})
-}
-
-// tree is a root file system on disk, with what is needed to find its true owners.
-type tree struct {
-	dir    string
-	owners string  // the owners file; empty for a plain directory
-	m      ids.Map // gives access to every file
+	l.once.Do(l.image.release)
 }
 
 // Upper is the upper layer of an overlay.

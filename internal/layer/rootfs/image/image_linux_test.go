@@ -49,7 +49,8 @@ func TestAcquireRefuses(t *testing.T) {
 		os.DevNull:             "not a directory",
 		"/":                    "host's root",
 		with("{"):              "damaged",
-		with(`{"version": 2}`): "format version 2",
+		with(`{"version": 3}`): "format version 3",
+		with(`{"version": 2}`): "lists 0 layers",
 		with(`{"version": 1}`): "no such file",
 	} {
 		if _, err := image.Dir(dir).Acquire(t.Context(), ""); err == nil || !strings.Contains(err.Error(), words) {
@@ -82,15 +83,15 @@ func TestAnotherUsersDirectoryIsCopied(t *testing.T) {
 	it.EachCaller(t, func(t *testing.T) {
 		const dir = "/etc" // root's, and holds files that others cannot read
 		l := lease(t, image.Dir(dir))
-		if image.Foreign(dir) == ids.Root() || (l.Dir == dir) != ids.Root() {
-			t.Fatalf("the lower directory is %s", l.Dir)
+		if image.Foreign(dir) == ids.Root() || (l.Lower.Dirs[0] == dir) != ids.Root() {
+			t.Fatalf("the lower directory is %s", l.Lower.Dirs[0])
 		}
 		var st syscall.Stat_t
-		if err := syscall.Stat(l.Dir+"/passwd", &st); err != nil || int(st.Uid) != os.Geteuid() {
+		if err := syscall.Stat(l.Lower.Dirs[0]+"/passwd", &st); err != nil || int(st.Uid) != os.Geteuid() {
 			t.Errorf("passwd belongs to %d, %v", st.Uid, err)
 		}
 		l.Release()
-		if _, err := os.Stat(l.Dir); l.Dir != dir && err == nil {
+		if _, err := os.Stat(l.Lower.Dirs[0]); l.Lower.Dirs[0] != dir && err == nil {
 			t.Error("the copy outlived its lease")
 		}
 	})
@@ -124,7 +125,7 @@ func TestSave(t *testing.T) {
 	if got, want := names(t, again), []string{"etc/", "etc/hosts", "home/", "home/.wh.f"}; !slices.Equal(got, want) {
 		t.Errorf("saved %q, want %q", got, want)
 	}
-	if hosts, _ := os.ReadFile(again.Dir + "/etc/hosts"); string(hosts) != "edited" {
+	if hosts, _ := os.ReadFile(again.Lower.Dirs[0] + "/etc/hosts"); string(hosts) != "edited" {
 		t.Errorf("hosts is %q", hosts)
 	}
 }
@@ -158,7 +159,7 @@ func TestImageOfAnotherGroupIsCopied(t *testing.T) {
 		for _, gid := range []int{1234, 1235, 1236} {
 			as(gid, func() {
 				var st syscall.Stat_t
-				if err := syscall.Stat(lease(t, image.Dir(dir+"/saved")).Dir+"/f", &st); err != nil || int(st.Gid) != gid {
+				if err := syscall.Stat(lease(t, image.Dir(dir+"/saved")).Lower.Dirs[0]+"/f", &st); err != nil || int(st.Gid) != gid {
 					t.Errorf("for group %d the file has group %d, %v", gid, st.Gid, err)
 				}
 			})
@@ -171,17 +172,17 @@ func TestLinksInAnImageDirectoryAreNotFollowed(t *testing.T) {
 		dir, outside := it.TempDir(t)+"/saved", it.TempDir(t)
 		saved, err := image.SaveArchive(t.Context(), image.Destination{Dir: dir}, bytes.NewReader(it.Tar(t, it.File("f", "1"))), image.Config{})
 		it.Must(t, err)
-		// Owners of another kind call for a variant.
-		it.Must(t, errors.Join(os.WriteFile(dir+"/sandbox-image.json", []byte(`{"version": 1}`), 0), os.Symlink(outside, dir+"/variants")))
+		trees := dir + "/layers/0/trees"
+		it.Must(t, errors.Join(os.Rename(trees, dir+"/aside"), os.Symlink(outside, trees)))
 		if got := names(t, lease(t, saved)); !slices.Equal(got, []string{"f"}) {
 			t.Errorf("holds %q", got)
 		}
 		if made, _ := os.ReadDir(outside); len(made) > 0 {
 			t.Errorf("made %v outside", made)
 		}
-		it.Must(t, errors.Join(os.Rename(dir+"/rootfs", outside+"/rootfs"), os.Symlink(outside+"/rootfs", dir+"/rootfs")))
+		it.Must(t, errors.Join(os.Rename(dir+"/layers/0", outside+"/0"), os.Symlink(outside+"/0", dir+"/layers/0")))
 		if _, err := saved.Acquire(t.Context(), ""); err == nil {
-			t.Error("took a link for the tree")
+			t.Error("took a link for the layer")
 		}
 	})
 }

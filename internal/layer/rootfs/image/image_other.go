@@ -3,18 +3,45 @@
 package image
 
 import (
+	"archive/tar"
 	"context"
 	"io"
+	"os"
+	"time"
 
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
 // Only Linux unpacks or runs images.
 
-type Builder struct{}
+type (
+	Builder struct{}
+	Tree    struct{}
+	Pack    struct {
+		io.Writer
+		Gzip bool
+	}
+	opened struct{}
+)
 
-func (*Builder) AddLayer(context.Context, io.Reader) error   { return spec.ErrUnsupported }
-func (*Builder) AddArchive(context.Context, io.Reader) error { return spec.ErrUnsupported }
+func (*opened) release() {}
+
+func (Image) Open(context.Context) (*Tree, error) { return nil, spec.ErrUnsupported }
+func (Image) ID(context.Context) (string, error)  { return "", spec.ErrUnsupported }
+func (*Tree) Close()                              {}
+func (*Tree) Resolve(string) (string, error)      { return "", spec.ErrUnsupported }
+func (*Tree) Lstat(string) (*tar.Header, error)   { return nil, spec.ErrUnsupported }
+func (*Tree) ReadDir(string) ([]string, error)    { return nil, spec.ErrUnsupported }
+func (*Tree) OpenFile(string) (*os.File, error)   { return nil, spec.ErrUnsupported }
+
+func (*Tree) Walk(context.Context, string, func(*tar.Header, io.Reader) error) error {
+	return spec.ErrUnsupported
+}
+
+func (*Builder) Begin(context.Context, string) (*Pack, error) { return nil, spec.ErrUnsupported }
+func (*Builder) Reuse(context.Context, string) (bool, error)  { return false, spec.ErrUnsupported }
+func (*Builder) AddLayer(context.Context, io.Reader) error    { return spec.ErrUnsupported }
+func (*Builder) AddArchive(context.Context, io.Reader) error  { return spec.ErrUnsupported }
 
 func (Image) Acquire(context.Context, string) (*Lease, error) { return nil, spec.ErrUnsupported }
 func (Image) Config(context.Context) (Config, error)          { return Config{}, spec.ErrUnsupported }
@@ -43,7 +70,7 @@ func (*Store) Has(context.Context, string) bool             { return false }
 func (*Store) Claim(context.Context, Name) (func(), error)  { return nil, spec.ErrUnsupported }
 func (*Store) List(context.Context) ([]Info, error)         { return nil, spec.ErrUnsupported }
 func (*Store) Remove(context.Context, string) (bool, error) { return false, spec.ErrUnsupported }
-func (*Store) Tidy(context.Context) error                   { return spec.ErrUnsupported }
+func (*Store) Tidy(context.Context, time.Duration) error    { return spec.ErrUnsupported }
 
 func (*Store) Add(context.Context, Limits, func(*Builder) (string, Config, error)) (string, error) {
 	return "", spec.ErrUnsupported
@@ -51,4 +78,17 @@ func (*Store) Add(context.Context, Limits, func(*Builder) (string, Config, error
 
 func (*Store) AddDir(context.Context, string, Limits) (string, error) {
 	return "", spec.ErrUnsupported
+}
+
+func (*Store) HasLayer(string) bool                             { return false }
+func (*Store) Cached(context.Context, string) (Image, bool)     { return Image{}, false }
+func (*Store) Keep(context.Context, Image) (Image, error)       { return Image{}, spec.ErrUnsupported }
+func (*Store) Tag(context.Context, Image, string, string) error { return spec.ErrUnsupported }
+
+func (*Store) Extend(context.Context, Image, string, io.Reader, Config) (Image, error) {
+	return Image{}, spec.ErrUnsupported
+}
+
+func (*Store) CacheDir(context.Context, string) (string, func(), error) {
+	return "", nil, spec.ErrUnsupported
 }

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"path"
 	"strings"
@@ -15,14 +14,17 @@ const (
 	opaqueMarker   = ".wh..wh..opq"
 )
 
-// AddLayer applies an OCI layer, as an uncompressed tar stream, over the
-// earlier ones.
-func (b *Builder) AddLayer(ctx context.Context, r io.Reader) error { return b.addTar(ctx, r, true) }
+// AddLayer fills the layer that Begin has started from an OCI layer, as an uncompressed tar stream.
+func (b *Builder) AddLayer(ctx context.Context, r io.Reader) error {
+	b.top().Format = ociLayer
+	return b.addTar(ctx, r, true)
+}
 
 // AddArchive is like AddLayer for a plain archive, in which whiteout names have no
 // meaning. The archive must have its end marker: it has no digest, so nothing else would
 // reveal that it was cut off between two entries.
 func (b *Builder) AddArchive(ctx context.Context, r io.Reader) error {
+	b.top().Format = plainArchive
 	return b.addTar(ctx, endless{r}, false)
 }
 
@@ -42,7 +44,6 @@ func (r endless) Read(p []byte) (int, error) {
 }
 
 func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error {
-	b.layer++
 	tr := tar.NewReader(Cancellable(ctx, r))
 	for ctx.Err() == nil {
 		h, err := tr.Next()
@@ -59,7 +60,7 @@ func (b *Builder) addTar(ctx context.Context, r io.Reader, whiteouts bool) error
 			err = b.add(ctx, h, tr, h.Size)
 		}
 		if err != nil {
-			return fmt.Errorf("entry %.300q: %w", h.Name, err)
+			return entryError(h.Name, err)
 		}
 	}
 	return ctx.Err()
@@ -90,7 +91,7 @@ func (b *Builder) whiteout(h *tar.Header) error {
 
 // hide removes what earlier layers put at a clean path.
 func (b *Builder) hide(name string) error {
-	parent, dir, err := b.resolve(path.Dir(name), false)
+	parent, dir, err := b.findDir(path.Dir(name))
 	if parent == nil {
 		return err
 	}
@@ -100,7 +101,7 @@ func (b *Builder) hide(name string) error {
 // clear removes what earlier layers put in a directory. It keeps the current layer's
 // entries, because a layer's opaque marker may come after them.
 func (b *Builder) clear(name string) error {
-	n, dir, err := b.resolve(name, true)
+	n, dir, err := b.makeDirs(name)
 	if err != nil {
 		return err
 	}
@@ -117,6 +118,29 @@ func (b *Builder) dropOld(parent *node, dir, name string) error {
 func (b *Builder) dropOldIn(n *node, dir string) error {
 	for name := range n.children {
 		if err := b.dropOld(n, dir, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// remove removes a clean path, whichever layer made it.
+func (b *Builder) remove(name string) error {
+	parent, dir, err := b.findDir(path.Dir(name))
+	if parent == nil {
+		return err
+	}
+	return b.unlink(parent, dir, path.Base(name))
+}
+
+// empty removes all that is in a directory, whichever layer made it.
+func (b *Builder) empty(name string) error {
+	n, dir, err := b.makeDirs(name)
+	if err != nil {
+		return err
+	}
+	for name := range n.children {
+		if err := b.unlink(n, dir, name); err != nil {
 			return err
 		}
 	}

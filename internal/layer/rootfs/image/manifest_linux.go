@@ -1,7 +1,6 @@
 package image
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,12 +15,13 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 
 	manifestName = "sandbox-image.json"
 	treeName     = "rootfs"
-	ownersName   = "owners"
-	variantsName = "variants"
+	layersName   = "layers"
+	ownersName   = "owners"   // in version 1
+	variantsName = "variants" // in version 1
 
 	// While a directory is filled in place, its manifest is a symlink to this.
 	unfinishedMarker = "unfinished save"
@@ -38,14 +38,20 @@ type manifest struct {
 	// from reading the originals.
 	Passwd string `json:"passwd"`
 	Group  string `json:"group"`
-	IDs    layout `json:"ids"`
-	totals
-	OwnersBytes int64 `json:"owners_bytes"` // the size of the owners file
+	totals        // of all layers together
+
+	Layers []layerInfo `json:"layers,omitempty"` // bottom first
+	// InStore says that the layers are those of the store that holds this directory.
+	InStore bool `json:"in_store,omitempty"`
+
+	// These are of version 1, which has one tree and no layers.
+	IDs         layout `json:"ids,omitzero"`
+	OwnersBytes int64  `json:"owners_bytes,omitempty"` // the size of the owners file
 }
 
 type totals struct {
-	Bytes   int64 `json:"bytes"`
-	Entries int   `json:"entries"`
+	Bytes   int64 `json:"bytes,omitempty"`
+	Entries int   `json:"entries,omitempty"`
 }
 
 // layout says how a tree's owners are stored. Maps with equal layouts can share
@@ -76,14 +82,33 @@ func readManifest(dir string) (*manifest, error) {
 	if err := json.Unmarshal(data, &head); err != nil {
 		return nil, fmt.Errorf("%s is damaged: %w", manifestName, err)
 	}
-	if head.Version != formatVersion {
-		return nil, fmt.Errorf("%s has format version %d, and this release reads version %d", manifestName, head.Version, formatVersion)
+	if head.Version < 1 || head.Version > formatVersion {
+		return nil, fmt.Errorf("%s has format version %d, and this release reads versions 1 to %d", manifestName, head.Version, formatVersion)
 	}
 	var m manifest
 	if err := json.Unmarshal(data, &m); err != nil {
 		return nil, fmt.Errorf("%s is damaged: %w", manifestName, err)
 	}
+	if len(m.Layers) > MaxLayers || m.Version > 1 && len(m.Layers) == 0 {
+		return nil, fmt.Errorf("%s is damaged: it lists %d layers", manifestName, len(m.Layers))
+	}
 	return &m, nil
+}
+
+func readJSON[T layerInfo | treeInfo](name string) (value T, err error) {
+	data, err := readBounded(name, 1<<20)
+	if err == nil {
+		err = json.Unmarshal(data, &value)
+	}
+	return value, err
+}
+
+func writeJSON[T manifest | layerInfo | treeInfo](name string, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(name, append(data, '\n'), 0o600)
 }
 
 func unfinished(dir string) bool {
@@ -113,21 +138,30 @@ func readAll(f *os.File, limit int64) ([]byte, error) {
 	return data, err
 }
 
-// readAccounts returns a tree's passwd and group files, empty where missing.
+// readAccounts returns a plain directory's passwd and group files, empty where missing.
 func readAccounts(root int) (passwd, group string, err error) {
-	read := func(name string) (string, error) {
+	return eachAccountFile(func(name string) (*os.File, error) {
 		how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT}
 		fd, err := unix.Openat2(root, name, &how)
 		for errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 			fd, err = unix.Openat2(root, name, &how)
 		}
+		if err != nil {
+			return nil, err
+		}
+		return os.NewFile(uintptr(fd), "the image's "+name), nil
+	})
+}
+
+func eachAccountFile(open func(name string) (*os.File, error)) (passwd, group string, err error) {
+	read := func(name string) (string, error) {
+		f, err := open(name)
 		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 			return "", nil
 		}
 		if err != nil {
 			return "", fmt.Errorf("open the image's %s: %w", name, err)
 		}
-		f := os.NewFile(uintptr(fd), "the image's "+name)
 		defer f.Close()
 		data, err := readAll(f, maxAccounts)
 		return string(data), err
@@ -141,12 +175,7 @@ func readAccounts(root int) (passwd, group string, err error) {
 
 type ownerIDs struct{ uid, gid uint32 }
 
-// writeOwner writes one record of the owners file: "UID GID PATH" and a NUL, which no
-// path can contain.
-func writeOwner(w *bufio.Writer, path string, o ownerIDs) {
-	fmt.Fprintf(w, "%d %d %s\x00", o.uid, o.gid, path)
-}
-
+// readOwners reads the owners file of version 1. Each record is "UID GID PATH" and a NUL.
 func readOwners(path string) (map[string]ownerIDs, error) {
 	data, err := readBounded(path, 1<<30)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,7 +33,7 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 	for _, e := range entries {
 		info := Info{Digest: "sha256:" + e.Name()}
 		dir := s.Dir(info.Digest)
-		if dir == "" {
+		if dir == "" || isStep(dir) {
 			continue
 		}
 		info.Refs = slices.Compact(slices.Sorted(slices.Values(refs[info.Digest])))
@@ -55,23 +56,44 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 	return all, ctx.Err()
 }
 
+func isStep(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, stepName))
+	return err == nil
+}
+
+// sums returns the paths of the entries that the store has made in one of its directories. Other
+// names are skipped, in case the directory is not a store at all.
+func (s *Store) sums(sub string) (paths []string) {
+	entries, _ := os.ReadDir(s.path(sub))
+	for _, e := range entries {
+		if isSum(e.Name()) {
+			paths = append(paths, s.path(sub, e.Name()))
+		}
+	}
+	return paths
+}
+
 // names returns the records by their paths.
 func (s *Store) names() map[string]Name {
-	entries, _ := os.ReadDir(s.path("names"))
 	all := map[string]Name{}
-	for _, e := range entries {
-		// Tidy deletes the files returned here. Other names are skipped, in case the
-		// directory is not a store at all.
-		if path := s.path("names", e.Name()); isSum(e.Name()) {
-			all[path] = readName(path)
-		}
+	for _, path := range s.sums("names") {
+		all[path] = readName(path)
 	}
 	return all
 }
 
 // Remove removes an image, unless it is leased or gone.
 func (s *Store) Remove(ctx context.Context, digest string) (bool, error) {
-	dir := s.Dir(digest)
+	gone, err := removeIdle(s.Dir(digest), nil)
+	if err != nil {
+		err = fmt.Errorf("image %s: %w", digest, err)
+	}
+	return gone, err
+}
+
+// removeIdle removes a directory of the store unless it is locked or gone. needed, if not nil, can
+// still save it once nobody else can take it.
+func removeIdle(dir string, needed func() bool) (bool, error) {
 	held, err := flock.TryPath(dir, unix.O_DIRECTORY, flock.Exclusive)
 	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -79,23 +101,82 @@ func (s *Store) Remove(ctx context.Context, digest string) (bool, error) {
 		return false, err
 	}
 	defer held.Release()
-	// The image is renamed within its own directory, which needs no free block. A full
+	if needed != nil && needed() {
+		return false, nil
+	}
+	// It is renamed within its own directory, which needs no free block. A full
 	// disk is the usual reason to prune.
-	trash := state.Orphan(s.path("images"))
+	trash := state.Orphan(filepath.Dir(dir))
 	if err := os.Rename(dir, trash); err != nil {
 		return false, err
 	}
-	if err := state.Remove(trash, ids.For(0, 0, true)); err != nil {
-		return true, fmt.Errorf("image %s: %w", digest, err)
-	}
-	return true, nil
+	return true, state.Remove(trash, ids.For(0, 0, true))
 }
 
-// Tidy removes names without an image, and what dead processes left.
-func (s *Store) Tidy(ctx context.Context) error {
-	state.Sweep(s.Temp())
-	state.Sweep(s.path("images"))
+// removeLayers removes the layers that no image lists, and that nothing holds.
+func (s *Store) removeLayers(ctx context.Context) (first error) {
+	read, listed := map[string]bool{}, map[string]bool{}
+	update := func() {
+		for _, dir := range s.sums("images") {
+			if read[dir] {
+				continue
+			}
+			m, err := readManifest(dir)
+			if err != nil {
+				// Unless the manifest is damaged, it may list any layer.
+				if errno, ok := errors.AsType[unix.Errno](err); ok && errno != unix.ENOENT {
+					first = cmp.Or(first, err)
+				}
+				continue
+			}
+			read[dir] = true
+			for _, l := range m.Layers {
+				listed[l.ID] = true
+			}
+		}
+	}
+	update()
+	for _, dir := range s.sums(layersName) {
+		if id := filepath.Base(dir); !listed[id] && first == nil {
+			// A builder holds its layers until its image is stored, so the images are read again.
+			_, err := removeIdle(dir, func() bool { update(); return listed[id] || first != nil })
+			first = cmp.Or(first, err, ctx.Err())
+		}
+	}
+	return first
+}
+
+// Tidy removes the steps and caches of builds that have not been used for unusedFor. It then
+// removes the layers and names without an image, and what dead processes left.
+func (s *Store) Tidy(ctx context.Context, unusedFor time.Duration) error {
 	var first error
+	removeOld := func(dir, stamped string) {
+		if info, err := os.Stat(stamped); ctx.Err() == nil && (err != nil || unusedFor == 0 || time.Since(info.ModTime()) >= unusedFor) {
+			_, err := removeIdle(dir, nil)
+			first = cmp.Or(first, err)
+		}
+	}
+	for _, sub := range []string{"tmp", "images", layersName, "caches"} {
+		state.Sweep(s.path(sub))
+	}
+	for _, dir := range s.sums("images") {
+		if isStep(dir) {
+			removeOld(dir, filepath.Join(dir, manifestName))
+		}
+	}
+	for _, dir := range s.sums("caches") {
+		removeOld(dir, dir)
+	}
+	first = cmp.Or(first, s.removeLayers(ctx))
+	for sub, target := range map[string]func(string) string{"steps": s.Dir, "diffs": func(id string) string { return s.path(layersName, id) }} {
+		for _, link := range s.sums(sub) {
+			if name, err := os.Readlink(link); err == nil {
+				if _, err := os.Lstat(target(name)); errors.Is(err, fs.ErrNotExist) {
+					os.Remove(link)
+				}
+			}
+		}
+	}
 	for path, n := range s.names() {
 		if _, err := os.Stat(s.Dir(n.Digest)); errors.Is(err, fs.ErrNotExist) {
 			if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

@@ -14,21 +14,21 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
-	"github.com/sandbox/sandbox/internal/sys/state"
 )
 
-const storeVersion = "1"
+const storeVersion = "2"
 
 // OpenStore opens the store at dir, or the default for "". Without create, a
 // missing store is left so, and reads as empty.
 func OpenStore(dir string, create bool) (*Store, error) {
-	s := &Store{Dir(dir).path}
+	s := &Store{dir: Dir(dir).path}
 	if dir == "" {
 		s.dir = defaultStore()
 	}
@@ -78,6 +78,12 @@ func (s *Store) open(isDefault, create bool) error {
 	if int(st.Uid) != os.Geteuid() {
 		return fmt.Errorf("it belongs to user %d; each user needs a store of their own", st.Uid)
 	}
+	// A layer is used only by a path without symlinks.
+	real, err := filepath.EvalSymlinks(s.dir)
+	if err != nil {
+		return err
+	}
+	s.dir = real
 	version, err := readBounded(s.path("version"), 64)
 	if errors.Is(err, fs.ErrNotExist) {
 		if !create {
@@ -87,19 +93,27 @@ func (s *Store) open(isDefault, create bool) error {
 	} else if err != nil {
 		return err
 	}
-	if got := strings.TrimSpace(string(version)); got != storeVersion {
-		return fmt.Errorf("it has format version %q, and this release reads version %s", got, storeVersion)
+	if got := strings.TrimSpace(string(version)); got != storeVersion && got != "1" {
+		return fmt.Errorf("it has format version %q, and this release reads versions 1 and %s", got, storeVersion)
 	}
 	return nil
 }
 
 func (s *Store) create() error {
-	for _, sub := range []string{"images", "names", "tmp"} {
+	for _, sub := range []string{"images", layersName, "diffs", "names", "steps", "caches", "tmp"} {
 		if err := os.MkdirAll(s.path(sub), 0o700); err != nil {
 			return err
 		}
 	}
 	return s.write(s.path("version"), []byte(storeVersion+"\n"), true)
+}
+
+// upgrade readies a store of version 1 for layers. Its images stay as they are.
+func (s *Store) upgrade() error {
+	if version, _ := readBounded(s.path("version"), 64); strings.TrimSpace(string(version)) == storeVersion {
+		return nil
+	}
+	return s.create()
 }
 
 func (s *Store) path(names ...string) string { return filepath.Join(s.dir, filepath.Join(names...)) }
@@ -194,10 +208,10 @@ func (s *Store) Record(n Name) error {
 // first use after a reboot therefore checks the image.
 const unsyncedName = "unsynced"
 
-func bootID() []byte {
+var bootID = sync.OnceValue(func() []byte {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return id
-}
+})
 
 // Has reports whether an image is stored. It discards one that a crash damaged.
 func (s *Store) Has(ctx context.Context, digest string) bool {
@@ -209,7 +223,7 @@ func (s *Store) Has(ctx context.Context, digest string) bool {
 	if err != nil || slices.Equal(boot, bootID()) {
 		return true
 	}
-	if intact(ctx, dir) {
+	if s.intact(ctx, dir) {
 		_ = os.Remove(filepath.Join(dir, unsyncedName))
 		return true
 	}
@@ -219,24 +233,15 @@ func (s *Store) Has(ctx context.Context, digest string) bool {
 	return false
 }
 
-func intact(ctx context.Context, dir string) bool {
+func (s *Store) intact(ctx context.Context, dir string) bool {
 	m, err := readManifest(dir)
 	if err != nil {
 		return false
 	}
-	if info, err := os.Stat(filepath.Join(dir, ownersName)); err != nil || info.Size() != m.OwnersBytes {
-		return false
+	if len(m.Layers) == 0 {
+		return hasSize(filepath.Join(dir, ownersName), m.OwnersBytes) && holds(ctx, dir, m.totals, false)
 	}
-	var found totals
-	err = walker{visit: func(e *entry) error {
-		found.Entries++
-		if e.stat.Mode&unix.S_IFMT == unix.S_IFREG {
-			found.Bytes += e.stat.Size
-		}
-		return nil
-	}}.run(ctx, filepath.Join(dir, treeName), ids.For(0, 0, true))
-	// A permission error does not show that the tree is damaged.
-	return err == nil && found == m.totals || errors.Is(err, fs.ErrPermission)
+	return !slices.ContainsFunc(m.Layers, func(l layerInfo) bool { return !s.sound(l.ID) })
 }
 
 // Claim waits until no other process is fetching n, and keeps others waiting until
@@ -259,8 +264,7 @@ func (s *Store) Claim(ctx context.Context, n Name) (release func(), err error) {
 
 // Add stores an image. fill writes its files, and returns its digest and configuration.
 func (s *Store) Add(ctx context.Context, limits Limits, fill func(*Builder) (digest string, c Config, err error)) (string, error) {
-	state.Sweep(s.Temp())
-	b, err := NewBuilder(s.Temp(), limits)
+	b, err := s.newBuilder(limits)
 	if err != nil {
 		return "", err
 	}
@@ -269,16 +273,7 @@ func (s *Store) Add(ctx context.Context, limits Limits, fill func(*Builder) (dig
 	if err != nil || s.Has(ctx, digest) {
 		return digest, err
 	}
-	if err := b.finish(ctx, digest, config, ids.Map{}); err != nil {
-		return "", err
-	}
-	if err := os.WriteFile(filepath.Join(b.dir(), unsyncedName), bootID(), 0o600); err != nil {
-		return "", err
-	}
-	if err := unix.Rename(b.dir(), s.Dir(digest)); err != nil && !errors.Is(err, fs.ErrExist) {
-		return "", err
-	}
-	return digest, nil
+	return digest, b.publish(ctx, digest, config, ids.Map{}, false)
 }
 
 // Foreign reports whether dir is a plain root directory that this caller must
@@ -299,10 +294,15 @@ func (s *Store) AddDir(ctx context.Context, dir string, limits Limits) (string, 
 	if err != nil {
 		return "", err
 	}
-	t := plainTree(dir)
-	digest, err := t.fingerprint(ctx)
+	plain := &opened{dir: dir}
+	digest, err := plain.key(ctx)
 	if err != nil || s.Has(ctx, digest) {
 		return digest, err
 	}
-	return s.Add(ctx, limits, func(b *Builder) (string, Config, error) { return digest, Config{}, b.copyTree(ctx, t) })
+	return s.Add(ctx, limits, func(b *Builder) (string, Config, error) {
+		if err := b.begin(ctx); err != nil {
+			return "", Config{}, err
+		}
+		return digest, Config{}, b.copyImage(ctx, plain)
+	})
 }

@@ -1,12 +1,15 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -72,7 +75,7 @@ func (t *target) open(ctx context.Context) error {
 		return cannotWrite(base, err)
 	}
 	if t.inPlace {
-		t.privateTop = !t.makePrivate()
+		t.makePrivate()
 	}
 	return nil
 }
@@ -160,27 +163,62 @@ func (t *target) replaceable() bool {
 	return true
 }
 
-// makePrivate gives the directory the owner and mode that a renamed one would
-// have, and reports whether the caller was allowed to.
-func (t *target) makePrivate() bool {
-	if !ownedByCaller(t.held) {
-		if err := unix.Fchown(t.held.FD, os.Geteuid(), -1); err != nil {
-			return false
-		}
+// makePrivate gives the directory the owner and mode that a renamed one would have, if the
+// caller may. The layers are private either way.
+func (t *target) makePrivate() {
+	if ownedByCaller(t.held) || unix.Fchown(t.held.FD, os.Geteuid(), -1) == nil {
+		_ = unix.Fchmod(t.held.FD, 0o700)
 	}
-	return unix.Fchmod(t.held.FD, 0o700) == nil
 }
 
 // seal finishes the image but does not publish it, so close can still undo everything.
 func (t *target) seal(ctx context.Context, digest string, c Config, m ids.Map) error {
-	if t.inPlace {
-		// The tree is moved first. Once it has its final owner, the caller may no longer
-		// be allowed to move it.
-		if err := t.moveIn(treeName); err != nil {
-			return err
-		}
+	result, err := t.finish(ctx, digest, c, m)
+	if err != nil {
+		return err
 	}
-	return t.finish(ctx, digest, c, m)
+	return writeJSON(filepath.Join(t.dir(), manifestName), result)
+}
+
+// sync waits until the packs and the manifest are on disk. The trees can be made again from
+// those. Nothing interrupts the wait, so a cancelled call leaves it to end by itself.
+func (t *target) sync(ctx context.Context) error {
+	names := []string{filepath.Join(t.dir(), manifestName)}
+	for i := range t.layers {
+		dir := filepath.Join(t.dir(), layersName, strconv.Itoa(i))
+		names = append(names, filepath.Join(dir, packName), dir)
+	}
+	names = append(names, filepath.Join(t.dir(), layersName), t.dir())
+	done := make(chan error, 1)
+	go func() {
+		// One commit of the file system's journal serves calls that wait together.
+		errs := make([]error, len(names))
+		for from := 0; from < len(names); from += syncAtOnce {
+			var group sync.WaitGroup
+			for i := from; i < min(from+syncAtOnce, len(names)); i++ {
+				group.Go(func() { errs[i] = syncPath(names[i]) })
+			}
+			group.Wait()
+		}
+		done <- cmp.Or(errs...)
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+const syncAtOnce = 16
+
+func syncPath(name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
 }
 
 func (t *target) moveIn(name string) error {
@@ -189,10 +227,13 @@ func (t *target) moveIn(name string) error {
 
 // commit makes the sealed image the one at t.path.
 func (t *target) commit(ctx context.Context) error {
-	if t.inPlace {
-		return t.commitInPlace(ctx)
+	if err := t.sync(ctx); err != nil {
+		return err
 	}
-	err := t.publish(ctx, t.path)
+	if t.inPlace {
+		return t.commitInPlace()
+	}
+	err := unix.Rename(t.dir(), t.path)
 	if errors.Is(err, fs.ErrExist) {
 		return errOccupied
 	} else if err != nil {
@@ -206,11 +247,8 @@ func (t *target) commit(ctx context.Context) error {
 	return parent.Sync()
 }
 
-func (t *target) commitInPlace(ctx context.Context) error {
-	if err := t.moveIn(ownersName); err != nil {
-		return err
-	}
-	if err := t.sync(ctx); err != nil {
+func (t *target) commitInPlace() error {
+	if err := cmp.Or(t.moveIn(layersName), unix.Fsync(t.held.FD)); err != nil {
 		return err
 	}
 	if err := t.moveIn(manifestName); err != nil {
@@ -245,7 +283,7 @@ func (t *target) removeUnfinished() error {
 	state.Sweep(t.path)
 	agent := owner.New(ids.For(0, 0, true))
 	defer agent.Close()
-	for _, name := range []string{treeName, ownersName, manifestName} {
+	for _, name := range []string{layersName, treeName, ownersName, manifestName} {
 		if err := agent.RemoveAt(t.held.FD, name); err != nil {
 			return err
 		}

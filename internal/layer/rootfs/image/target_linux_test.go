@@ -90,7 +90,7 @@ func savesTo(t *testing.T, dir, around string) {
 		var st syscall.Stat_t
 		return syscall.Stat(dir, &st) == nil && st.Mode&0o077 == 0 && int(st.Uid) == os.Geteuid()
 	}
-	if !private(dir) && !private(dir+"/rootfs") {
+	if !private(dir) && !private(dir+"/layers") {
 		t.Errorf("other users can reach the files: %q", listing(dir))
 	}
 }
@@ -241,7 +241,7 @@ func TestKilledSaveIsNoImageAndBlocksNoRetry(t *testing.T) {
 			}
 		}
 		beside, _ := os.ReadDir(parent)
-		if within, _ := os.ReadDir(mounted); len(beside) != 1 || len(within) != 3 {
+		if within, _ := os.ReadDir(mounted); len(beside) != 1 || len(within) != 2 {
 			t.Errorf("left %v and %v", beside, within)
 		}
 	})

@@ -3,7 +3,6 @@ package image
 import (
 	"archive/tar"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -36,9 +35,10 @@ func (e *entry) cost() int64 { return min(e.Size, e.stat.Blocks*512) }
 // the walk.
 type walker struct {
 	upper   bool // report whiteouts and opaque directories
-	content bool // open files
+	content bool // open files, and read extended attributes
 	lenient bool // pass over what the caller may not read
 	visit   func(*entry) error
+	stored  ids.Map // from the image's ids to those in ACLs on disk; zero if they are the same
 
 	agent  *owner.Agent
 	device uint64
@@ -106,6 +106,9 @@ func (w *walker) one(ctx context.Context, dir int, name string, depth int) error
 			if w.upper {
 				e.opaque, err = w.agent.Opaque(sub)
 			}
+			if err == nil && w.content {
+				err = w.xattrs(&e, sub)
+			}
 		} else if w.lenient && errors.Is(err, os.ErrPermission) {
 			err = nil
 		}
@@ -132,6 +135,9 @@ func (w *walker) one(ctx context.Context, dir int, name string, depth int) error
 			}
 			defer f.Close()
 			e.content = f
+			if err = w.xattrs(&e, int(f.Fd())); err != nil {
+				break
+			}
 		}
 		e.Typeflag, e.Size = tar.TypeReg, st.Size
 		if st.Nlink > 1 {
@@ -155,26 +161,10 @@ func (w *walker) one(ctx context.Context, dir int, name string, depth int) error
 	return w.dir(ctx, sub, name, depth+1)
 }
 
-// walk visits a tree's entries with their true owners.
-func (t tree) walk(ctx context.Context, content bool, visit func(*entry) error) error {
-	var owners map[string]ownerIDs
-	if t.owners != "" {
-		var err error
-		owners, err = readOwners(t.owners)
-		if err != nil {
-			return err
-		}
-	}
-	plain := t.owners == ""
-	return walker{content: content, lenient: plain, visit: func(e *entry) error {
-		switch {
-		case !plain:
-			e.Uid, e.Gid = int(owners[e.Name].uid), int(owners[e.Name].gid)
-		case t.m.Kind != ids.Shifted:
-			e.Uid, e.Gid = inside(t.m.UIDs, e.stat.Uid, e.Uid), inside(t.m.GIDs, e.stat.Gid, e.Gid)
-		}
-		return visit(e)
-	}}.run(ctx, t.dir, t.m)
+func (w *walker) xattrs(e *entry, fd int) error {
+	xattrs, err := readXattrs(w.agent, fd, w.stored)
+	e.PAXRecords = toPAX(xattrs)
+	return err
 }
 
 func inside(rs ids.Ranges, host uint32, otherwise int) int {
@@ -182,51 +172,4 @@ func inside(rs ids.Ranges, host uint32, otherwise int) int {
 		return int(id)
 	}
 	return otherwise
-}
-
-// copyTree adds a whole tree as one layer.
-func (b *Builder) copyTree(ctx context.Context, t tree) error {
-	b.layer++
-	return t.walk(ctx, true, func(e *entry) error { return b.add(ctx, &e.Header, e.content, e.cost()) })
-}
-
-// Tar writes the image's tree, with its true owners, as a tar stream. Parents
-// come first, names are relative, and the root has no entry.
-func (l *Lease) Tar(ctx context.Context, w io.Writer) error {
-	tw := tar.NewWriter(w)
-	buf := make([]byte, 128<<10)
-	err := l.source.walk(ctx, true, func(e *entry) error {
-		h := e.Header
-		if h.Typeflag == tar.TypeDir {
-			h.Name += "/"
-		}
-		h.ModTime = h.ModTime.Truncate(time.Second)
-		if err := tw.WriteHeader(&h); err != nil || e.content == nil {
-			return err
-		}
-		_, err := io.CopyBuffer(tw, io.LimitReader(Cancellable(ctx, e.content), h.Size), buf)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return tw.Close()
-}
-
-// Key returns a string that changes whenever the tree does. It is Digest if there is
-// one. For a plain directory it is computed by walking the tree.
-func (l *Lease) Key(ctx context.Context) (string, error) {
-	if l.Digest != "" {
-		return l.Digest, nil
-	}
-	return l.source.fingerprint(ctx)
-}
-
-func (t tree) fingerprint(ctx context.Context) (string, error) {
-	sum := sha256.New()
-	err := t.walk(ctx, false, func(e *entry) error {
-		_, err := fmt.Fprintln(sum, len(e.Name), e.Name, e.stat.Ino, e.stat.Mode, e.Uid, e.Gid, e.Size, e.stat.Mtim, e.stat.Ctim)
-		return err
-	})
-	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), err
 }

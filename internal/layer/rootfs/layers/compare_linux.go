@@ -27,7 +27,7 @@ const manyNew = 64
 // Compare reports where two stacks over the same base show files of different types, modes or
 // contents. The stacks are given top first, and base may be empty. It reads only what lies in the
 // layers that they do not share. A path that cannot be read counts as different.
-func Compare(ctx context.Context, m ids.Map, base string, from, to []string, found func(Difference)) error {
+func Compare(ctx context.Context, m ids.Map, base, from, to []string, found func(Difference)) error {
 	var unshared []string
 	for _, layer := range slices.Concat(from, to) {
 		if slices.Contains(from, layer) != slices.Contains(to, layer) {
@@ -37,7 +37,7 @@ func Compare(ctx context.Context, m ids.Map, base string, from, to []string, fou
 	agent := owner.New(m)
 	defer agent.Close()
 	var tops []*Dir
-	for _, layers := range [][]string{unshared, slices.Concat(from, []string{base}), slices.Concat(to, []string{base})} {
+	for _, layers := range [][]string{unshared, slices.Concat(from, base), slices.Concat(to, base)} {
 		stack, err := Open(agent, layers...)
 		if err != nil {
 			return err

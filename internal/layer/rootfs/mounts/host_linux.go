@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/helper/client"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -21,9 +22,10 @@ import (
 // Host holds what all the sandboxes of one policy share.
 type Host struct {
 	Map      ids.Map
-	UID, GID uint32 // the command's, inside
-	Image    string // the root's lower directory, or empty
-	TempSize int64  // of the scratch; 0 for the default
+	UID, GID uint32       // the command's, inside
+	Image    string       // the root's top lower directory, or empty
+	Lower    *lower.Stack // all of them
+	TempSize int64        // of the scratch; 0 for the default
 	// Privileged says that commands have, or can take, the host ids of root or of a system
 	// account. The mounts then have to withhold what those ids would open.
 	Privileged bool

@@ -71,6 +71,10 @@ func (t *Tree) stageOwn(ctx context.Context, p *plan.Plan, dir string, writable 
 // overlay mounts an overlay at a directory of the scratch, with n's source as its lowest
 // layer.
 func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at string) {
+	if n.Path == "/" {
+		t.mountWork(ctx, p, n, state.RootUpper, t.imageLowers(ctx, p, n), at)
+		return
+	}
 	lower := t.stage(ctx, p, n)
 	if n.Optional {
 		// An optional overlay is a toolchain's cache. Its lower layer is mounted first, so
@@ -86,8 +90,6 @@ func (t *Tree) overlay(ctx context.Context, p *plan.Plan, n *view.Node, at strin
 	}
 	name, lowers := state.GitUpper, []string{lower}
 	switch {
-	case n.Path == "/":
-		name, lowers = state.RootUpper, append(lowers, skeleton)
 	case n.Workspace && t.Shield:
 		name, lowers = state.WorkspaceUpper, []string{t.stageOwn(ctx, p, t.State, true) + "/" + ShieldName, lower}
 	case n.Workspace:

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -80,8 +81,9 @@ type Config struct {
 	Unconfined bool
 	// NoUppers makes a copy-on-write workspace a copy, as it is without mounts.
 	NoUppers bool
-	// Image is the host directory of the root's lower layer, or empty.
+	// Image is the host directory of the root's top lower layer, or empty. Lower has them all.
 	Image string
+	Lower *lower.Stack
 	// Dirs lists directories to create if the image lacks them.
 	Dirs []string
 }

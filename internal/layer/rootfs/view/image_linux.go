@@ -20,11 +20,11 @@ func (b *builder) fitImage() error {
 		case n.Kind == File || n.Kind == Symlink:
 			// These replace a symlink instead of following it: an image's
 			// /etc/resolv.conf is often a dangling one.
-			dir, _ := b.trail.resolveIn(b.Image, path.Dir(n.Path))
+			dir, _ := b.trail.resolveIn(b.Lower, path.Dir(n.Path))
 			twin.Path = path.Join(dir.path, path.Base(n.Path))
 		case pathname.Within(n.Path, "/dev"):
 		default:
-			f, _ := b.trail.resolveIn(b.Image, n.Path)
+			f, _ := b.trail.resolveIn(b.Lower, n.Path)
 			twin.Path = f.path
 		}
 		if twin.Path == "/" || pathname.Within(twin.Path, "/proc") {
@@ -44,12 +44,12 @@ func (b *builder) fitImage() error {
 	b.nodes = fitted
 
 	if w := b.Spec.Workspace; w != nil && w.InImage {
-		f, err := b.trail.resolveIn(b.Image, w.Dir)
+		f, err := b.trail.resolveIn(b.Lower, w.Dir)
 		if err != nil || !f.info.IsDir() || f.path == "/" {
 			return fmt.Errorf("workspace: the image has no directory %s", w.Dir)
 		}
 		n := f.node(Overlay)
-		n.Source, n.Writable, n.Workspace, n.FromImage = b.Image+f.path, true, true, true
+		n.Source, n.Writable, n.Workspace, n.FromImage = b.Lower.Workspace+f.path, true, true, true
 		b.nodes[n.Path], b.workspace = n, n
 	}
 	return b.hideInImage()

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 )
 
 // found is a path with its symlinks resolved.
@@ -25,13 +27,13 @@ func (f found) node(kind Kind) *Node {
 	return &Node{Path: f.path, Kind: kind, Source: f.path, Mode: f.info.Mode(), UID: st.Uid, GID: st.Gid}
 }
 
-func resolve(p string) (found, error) { return resolveIn("", p) }
+func resolve(p string) (found, error) { return resolveIn(nil, p) }
 
-// resolveIn follows the symlinks in p as if root were "/". With an error, the returned
+// resolveIn follows the symlinks in p as if root, which is nil for the host's, were "/". With an error, the returned
 // path is still resolved as far as it exists.
-func resolveIn(root, p string) (found, error) { return (*Trail)(nil).resolveIn(root, p) }
+func resolveIn(root *lower.Stack, p string) (found, error) { return (*Trail)(nil).resolveIn(root, p) }
 
-func (t *Trail) resolveIn(root, p string) (found, error) {
+func (t *Trail) resolveIn(root *lower.Stack, p string) (found, error) {
 	const maxLinks = 40 // the kernel's
 	f := found{path: "/"}
 	for rest := p; rest != ""; {
@@ -41,8 +43,7 @@ func (t *Trail) resolveIn(root, p string) (found, error) {
 			continue
 		}
 		next := path.Join(f.path, name)
-		t.note(root+next, false)
-		info, err := os.Lstat(root + next)
+		host, info, err := t.lstatIn(root, next)
 		if err != nil {
 			return found{path: path.Join(next, rest), links: f.links}, err
 		}
@@ -50,7 +51,7 @@ func (t *Trail) resolveIn(root, p string) (found, error) {
 			f.path, f.info = next, info
 			continue
 		}
-		target, err := os.Readlink(root + next)
+		target, err := os.Readlink(host)
 		if err == nil && len(f.links) == maxLinks {
 			err = &fs.PathError{Op: "resolve", Path: p, Err: unix.ELOOP}
 		}
@@ -65,9 +66,19 @@ func (t *Trail) resolveIn(root, p string) (found, error) {
 	}
 	var err error
 	if f.info == nil {
-		f.info, err = os.Lstat(root + f.path)
+		_, f.info, err = (*Trail)(nil).lstatIn(root, f.path)
 	}
 	return f, err
+}
+
+// lstatIn describes a path that has no symlink before its last name, and says where the host has it.
+func (t *Trail) lstatIn(root *lower.Stack, p string) (host string, info fs.FileInfo, err error) {
+	if host, err = root.HostPath(p); err != nil {
+		return "", nil, err
+	}
+	t.note(host, false)
+	info, err = os.Lstat(host)
+	return host, info, err
 }
 
 // absent reports whether err means that a command would find nothing to read. That

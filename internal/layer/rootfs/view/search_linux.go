@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/glob"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -28,7 +28,7 @@ var (
 
 // search finds what patterns match in the host's files, or in an image's.
 type search struct {
-	root string // the image's directory on the host, or empty
+	root *lower.Stack // nil for the host's files
 	// shows reports whether a command can see a directory, or anything beneath it.
 	shows func(dir string) bool
 	// holds reports whether a grant lies at or beneath a path. Such a grant stays
@@ -126,7 +126,7 @@ func (s *search) candidates(dir string, tails glob.Tails) (entries []listed, err
 		return nil, errSearchTooLong
 	}
 	for _, name := range slices.Compact(names) {
-		info, err := os.Lstat(s.root + path.Join(dir, name))
+		_, info, err := (*Trail)(nil).lstatIn(s.root, path.Join(dir, name))
 		if err == nil {
 			entries = append(entries, listed{name, info.Mode().Type()})
 			continue
@@ -144,7 +144,32 @@ func (s *search) list(dir string) ([]listed, error) {
 	if known {
 		return entries, nil
 	}
-	f, err := openExact(s.root+dir, unix.O_DIRECTORY)
+	layers := []string{""}
+	if s.root != nil {
+		layers = s.root.Find(dir).Dirs
+	}
+	seen := map[string]bool{}
+	for _, layer := range layers {
+		more, err := s.listOne(layer + dir)
+		if err != nil {
+			return nil, err
+		}
+		if len(layers) > 1 {
+			// An entry hides its namesakes in the layers beneath, and a whiteout is none itself.
+			more = slices.DeleteFunc(more, func(e listed) bool {
+				hidden := seen[e.name]
+				seen[e.name] = true
+				return hidden || e.kind&fs.ModeCharDevice != 0
+			})
+		}
+		entries = append(entries, more...)
+	}
+	s.listings[dir] = entries
+	return entries, nil
+}
+
+func (s *search) listOne(dir string) (entries []listed, err error) {
+	f, err := openExact(dir, unix.O_DIRECTORY)
 	if err != nil {
 		return nil, s.unlessAbsent(err)
 	}
@@ -163,7 +188,6 @@ func (s *search) list(dir string) ([]listed, error) {
 	if !errors.Is(err, io.EOF) {
 		return nil, s.unlessAbsent(err)
 	}
-	s.listings[dir] = entries
 	return entries, nil
 }
 

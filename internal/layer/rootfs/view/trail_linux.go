@@ -138,7 +138,7 @@ func (p *Policy) lstat(name string) (fs.FileInfo, error) {
 	return os.Lstat(name)
 }
 
-func (p *Policy) resolve(name string) (found, error) { return p.trail.resolveIn("", name) }
+func (p *Policy) resolve(name string) (found, error) { return p.trail.resolveIn(nil, name) }
 
 func (p *Policy) exists(name string) bool {
 	_, err := p.resolve(name)
