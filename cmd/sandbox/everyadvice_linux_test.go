@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox/sandbox/egress"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway/testhost"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/test/testbox"
 	"github.com/sandbox/sandbox/internal/test/testenv"
@@ -35,6 +36,12 @@ func openSocket(name string) error {
 		return err
 	}
 	return nil
+}
+
+// raiseSetFCap takes CAP_SETFCAP, as setcap does first.
+func raiseSetFCap() error {
+	sets := [2]unix.CapUserData{{Effective: 1 << unix.CAP_SETFCAP, Permitted: 1 << unix.CAP_SETFCAP}}
+	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 }
 
 // adviceCase is a script that is refused something. In its strings, $TOP is the directory of the
@@ -57,8 +64,10 @@ func adviceCases(port int64) []adviceCase {
 	const (
 		network = "--resolve new.test=127.0.0.1 --resolve other.test=127.0.0.1 "
 		secret  = network + "--secret API_KEY@new.test:$TLS --allow-addr 127.0.0.1 "
+		image   = "--image $TOP/image"
 		limits  = "--memory 96M --pids 40 --disk 2M"
 	)
+	docker := spec.Advice{Kind: spec.ActAsDocker}
 	hog := func(mib int) string { return fmt.Sprintf("dd if=/dev/zero of=/dev/null bs=%dM count=1", mib) }
 	forks := func(n int) string { return fmt.Sprintf("sh -c 'for i in $(seq %d); do sleep 0.5 & done; wait'", n) }
 	fill := func(mib int, file string) string { return fmt.Sprintf("head -c %dM /dev/zero >%s", mib, file) }
@@ -68,6 +77,10 @@ func adviceCases(port int64) []adviceCase {
 		{name: "a socket family", script: inside("socket", "alg"), want: allow("socket:alg"), opens: "alg"},
 		{name: "a netlink protocol", script: inside("socket", "generic"), want: allow("socket:netlink:generic"), beyond: inside("socket", "xfrm")},
 		{name: "ping", script: "ping -c1 127.0.0.1", want: allow("socket:inet:icmp"), programs: []string{"ping"}},
+		{name: "chroot in an image", flags: image, script: "chroot / true", want: docker, beyond: "mount -t tmpfs none /tmp || hostname other", layers: overlay},
+		{name: "ping in an image", flags: image, script: "ping -c1 127.0.0.1", want: docker, beyond: "ip link set lo down", layers: overlay},
+		{name: "/etc/hosts", flags: image, script: "echo >>/etc/hosts", want: docker, layers: overlay},
+		{name: "setcap", flags: image, script: inside("setcap"), want: docker, layers: overlay},
 		{
 			name: "a user namespace", script: "unshare -r -u sh -ec 'hostname inner; chroot / true'",
 			want: allow("chroot,clone,setdomainname,sethostname,setns,unshare"), opens: "userns",
@@ -189,6 +202,9 @@ func newAdviceRig(t *testing.T, c adviceCase, servers adviceServers) *adviceRig 
 		"ca.pem":     string(servers.root),
 		"small.toml": "version = 1\n[namespaces]\nhostname = \"kept\"\ntemp_size = \"2M\"\n",
 	})
+	if c.want.Kind == spec.ActAsDocker {
+		imagetest.WriteRoot(t, top+"/image")
+	}
 	u.dir, u.home = top+"/ws", top+"/home"
 	u.env = append(u.env, "HOME="+u.home, "API_KEY=the-real-key")
 	t.Setenv("API_KEY", "the-real-key")

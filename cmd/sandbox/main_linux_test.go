@@ -43,6 +43,8 @@ func TestMain(m *testing.M) {
 		}
 	case "socket":
 		err = openSocket(os.Args[1])
+	case "setcap":
+		err = raiseSetFCap()
 	case "answer":
 		err = answerOnce(os.Args[1])
 	case "fetch":

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/changes"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/layer/seccomp"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
@@ -95,7 +96,7 @@ func (p *process) noteGitLock(c seccomp.Call) bool {
 // asked for every denial.
 func (p *process) explainGit(failed bool) {
 	if p.git.others.Load() > 0 {
-		p.denials.Add(p.s.guardDenial(p.s.files.View.Repository.Path))
+		p.denials.Add(p.s.guardDenial(&view.Node{Path: p.s.files.View.Repository.Path}))
 	}
 	count := p.git.history.Load()
 	if count == 0 || !failed && !p.s.e.Spec.Explain {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
 // This file tells a command that it tried to change a path which the sandbox keeps read-only
@@ -72,7 +73,7 @@ func (p *process) explainGuards(messages string) {
 		case isMask(n):
 			p.denials.Add(maskDenial(n, "write"))
 		case !p.s.isRepository(n.Path):
-			p.denials.Add(p.s.guardDenial(n.Path))
+			p.denials.Add(p.s.guardDenial(n))
 		case slices.ContainsFunc(beneath, func(rest string) bool { return !isHistory(rest) }):
 			p.git.others.Add(1)
 		case p.git.history.Load() == 0:
@@ -108,10 +109,14 @@ func (p *process) mentions(text, name string) (beneath []string) {
 }
 
 // guardDenial is for a write to what git on the host would obey.
-func (s *session) guardDenial(name string) spec.Denial {
+func (s *session) guardDenial(n *view.Node) spec.Denial {
+	name := n.Path
 	d := spec.Denial{Kind: spec.DeniedPath, Name: name, Detail: "read-only, because git on the host runs the hooks and commands set there"}
 	switch w := s.files.Policy.Spec.Workspace; {
-	case !s.inWorkspace(name) && !s.isRepository(name):
+	case n.InMount && (s.files.View.Workspace == nil || !pathname.Within(n.Source, s.files.View.Workspace.Source)):
+		d.Advice = spec.Advice{Kind: spec.AllowWrite, Name: n.Source}
+	case n.InMount && w.CopyOnWrite: // nothing but a grant that writes through would open it
+	case !n.InMount && !s.inWorkspace(name) && !s.isRepository(name):
 		d.Advice = spec.Advice{Kind: spec.AllowWrite, Name: name}
 	case !w.Commits: // the two conflict
 		d.Advice = spec.Advice{Kind: spec.AllowGitWrite, Name: w.Dir}

@@ -18,7 +18,11 @@ import (
 // The filter's own refusals, of chroot and ping, are in package seccomp.
 
 // couldActAsDocker reports whether the policy could take WithDockerCompat, and lacks it.
-func (e *Engine) couldActAsDocker() bool { return e.image != nil && !e.Spec.DockerCompat }
+// With borrowed ids or with nesting, that option does not go with a writable grant.
+func (e *Engine) couldActAsDocker() bool {
+	conflicts := e.Spec.WritesHost() && (e.borrowed != nil || e.nests())
+	return e.image != nil && !e.Spec.DockerCompat && !conflicts
+}
 
 // noteHabit records a call that seccomp.Options.Habits has selected. Programs also make these calls
 // just to look around, so they count only if the command fails.

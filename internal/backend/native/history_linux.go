@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -17,6 +18,7 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -146,13 +148,28 @@ func (s *session) hasProcesses(ctx context.Context) bool {
 }
 
 // idle reports whether the sandbox has nothing that would be lost with it: no process, no
-// file that the caller has open, and no file in /dev/shm or /run.
+// file that the caller has open, no file in /dev/shm, /run or a tmpfs, and no edit to /etc/hosts.
 func (s *session) idle(ctx context.Context) bool {
 	if len(s.held.List()) > 0 || s.hasProcesses(ctx) {
 		return false
 	}
 	shared, _ := s.ReadDir(ctx, "/dev/shm")
-	return len(shared) == 0 && !s.files.UsesRun(ctx, s.openPath)
+	changed := func(n *view.Node) bool { return s.changedInMemory(ctx, n) }
+	return len(shared) == 0 && !s.files.UsesRun(ctx, s.openPath) && !slices.ContainsFunc(s.files.View.Nodes, changed)
+}
+
+// changedInMemory reports whether commands may have written to a tmpfs or to a generated file.
+func (s *session) changedInMemory(ctx context.Context, n *view.Node) bool {
+	switch {
+	case n.Size > 0:
+		entries, err := s.ReadDir(ctx, n.Path)
+		return err != nil || len(entries) > 0
+	case n.Kind == view.File && n.Writable:
+		var now bytes.Buffer
+		err := s.ReadFile(ctx, n.Path, &now, int64(len(n.Content)))
+		return err != nil || !bytes.Equal(now.Bytes(), n.Content)
+	}
+	return false
 }
 
 // paused calls do while the sandbox's processes are stopped.

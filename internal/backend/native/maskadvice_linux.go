@@ -185,5 +185,8 @@ func maskDenial(n *view.Node, what string) spec.Denial {
 	if n.Implied {
 		why = fmt.Sprintf("masked because it may hold secrets; %s with its path shows it", spec.WithUnmasked)
 	}
+	if n.Implied && n.InMount {
+		why = fmt.Sprintf("masked because it may hold secrets; %s with the host's path, %s, shows it", spec.WithUnmasked, n.Source)
+	}
 	return spec.Denial{Kind: spec.DeniedPath, Name: n.Path, Detail: what + ": " + why}
 }

@@ -45,11 +45,14 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		cmd.cpu.join(p)
 		e.setUp.hideCgroups(p, s)
 		leaveCallersTerminal(p)
+		entered := cmd.enterAsOwner(p)
 		cmd.user.BecomeCommand(p)
 		// From here on, each step has only the command's own rights. Until execve the
 		// child shares the helper's descriptor table, and the steps below still add to
 		// it, so the limit on open files comes after them.
-		s.enterDir(p, cmd.Dir)
+		if !entered {
+			s.enterDir(p, cmd.Dir)
+		}
 		cmd.mark.set(p)
 		e.coreDumps.Forbid(p)
 		cmd.cgroup.SetCeiling(p)

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/ids"
@@ -46,6 +47,17 @@ func (p *process) findUser(ctx context.Context) error {
 	return nil
 }
 
+// enterAsOwner adds the steps that enter the sandbox's working directory for a command of another
+// user, and reports whether it has. As in Docker, that user starts there even if it is closed to it.
+func (p *process) enterAsOwner(steps *plan.Plan) bool {
+	owner := p.s.e.user
+	if p.Dir != "" || p.user.UID == owner.UID {
+		return false
+	}
+	owner.AsOwner(steps, func() { p.s.enterDir(steps, "") })
+	return true
+}
+
 // unlessGiven returns a variable, or nothing if the image or the policy sets that one.
 func (s *session) unlessGiven(key, value string) []string {
 	if _, given := spec.Getenv(s.givenEnv, key); given {
@@ -58,8 +70,8 @@ func (e *Engine) whyNoOtherUser() string {
 	switch {
 	case !e.inForce.Namespaces:
 		return "another user needs namespaces"
-	case e.user.IDs.Kind == ids.Borrowed && e.image != nil && !e.user.ReachesRoot():
-		return fmt.Sprintf("commands borrow the ids of the workspace's owner; add %s, or make root the default with %s", spec.WithDockerCompat, spec.WithUser)
+	case e.user.IDs.Kind == ids.Borrowed && !e.user.HasRoot():
+		return fmt.Sprintf("commands borrow the ids of one owner; for others, use an image whose default user is root (%s)", spec.WithUser)
 	}
 	return e.whyFewIDs()
 }

@@ -71,9 +71,10 @@ func FindUser(s *spec.Spec, f spec.InForce, img *image.Lease, borrowed *ids.Owne
 }
 
 // ReachesRoot reports whether commands have a root caller's own uid, or can switch to it.
-func (u *User) ReachesRoot() bool {
-	return u.Borrowed != nil && (u.Borrowed.UID == 0 || u.caps() != 0 || u.gains)
-}
+func (u *User) ReachesRoot() bool { return u.Borrowed != nil && (u.Borrowed.UID == 0 || u.HasRoot()) }
+
+// HasRoot reports whether commands are an image's root by default, or can become it by themselves.
+func (u *User) HasRoot() bool { return u.caps() != 0 || u.gains }
 
 // Privileged reports whether the commands' ids could open private files of the system.
 func (u *User) Privileged() bool { return u.ReachesRoot() || u.Borrowed != nil && u.Borrowed.System() }
@@ -115,8 +116,9 @@ func (u *User) Other(account image.User) (*User, bool) {
 	other.groups = slices.DeleteFunc(slices.Clone(account.Groups), unmapped)
 	_, hasUID := u.IDs.UIDs.ToHost(other.UID)
 	if u.Borrowed != nil && (other.UID != u.UID || other.GID != u.GID || u.rootCaps == 0 && len(other.groups) > 0) {
-		// The map has ids of the host's accounts. Only an image whose mounts are ready for them may switch.
-		hasUID = hasUID && u.rootCaps != 0 && u.ReachesRoot()
+		// The map has ids of the host's accounts. The mounts are ready for those only if
+		// commands could switch to them anyway.
+		hasUID = hasUID && u.HasRoot()
 	}
 	return &other, hasUID && !unmapped(other.GID)
 }

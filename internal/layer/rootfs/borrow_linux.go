@@ -151,6 +151,9 @@ func (r *Root) checkPrivileged(n *view.Node, mounted []*mountinfo.Info) error {
 			return errBorrowed("grant only the paths in it that they need",
 				"commands run as %s, and could read the private files in %s, such as %s", commands, n.Source, private)
 		}
+	case r.config.Spec.DockerCompat && n.Kind == view.Bind && n.Writable:
+		return errBorrowed(fmt.Sprintf("make it a workspace with %s, or read-only", spec.WorkspaceCopyOnWrite),
+			"an image's root, which %s lets any user become, could give the files in %s to other owners", spec.WithDockerCompat, n.Source)
 	case r.config.Image != nil && r.config.UID == 0 && n.Kind == view.Bind && n.Writable:
 		// Even a well-meaning command does that: tar restores owners when root runs it.
 		return errBorrowed(fmt.Sprintf("make it a workspace with %s, or name another user with %s", spec.WorkspaceCopyOnWrite, spec.WithUser),

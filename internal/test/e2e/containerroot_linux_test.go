@@ -168,6 +168,15 @@ func TestContainerRootRunsImages(t *testing.T) {
 					// The image's root may change owners, so its writes reach the host only through Apply.
 					_, err := sandbox.New(sandbox.WithOverlay(img), sandbox.WithWorkspace(dir))
 					_ = wantUnsupported(t, err, sandbox.Namespaces, "other owners")
+					withUser := options{sandbox.WithOverlay(img), sandbox.WithWorkspace(dir), sandbox.WithUser("7:7")}
+					_, err = sandbox.New(append(withUser, sandbox.WithDockerCompat())...)
+					_ = wantUnsupported(t, err, sandbox.Namespaces, "other owners")
+					if _, err := newSandbox(t, withUser...).Run(t.Context(), scriptAs("root", "true")); !errors.Is(err, sandbox.ErrConflict) {
+						t.Errorf("Cmd.User made a command root: %v", err)
+					}
+					compat := openOverlaid(t, sandbox.WithOverlay(img), sandbox.WithWorkspace(dir, rootfs.CopyOnWrite()), sandbox.WithDockerCompat())
+					compat.printsAs("app", "id -u", "1000")
+					compat.prints("chroot / true; echo >>/etc/hosts", "")
 					s := openSession(t, newSandbox(t, sandbox.WithOverlay(img), sandbox.WithWorkspace(dir, rootfs.CopyOnWrite())))
 					wantOutput(t, s, "5:6", `grep -q '^proc /proc proc ro' /proc/mounts && touch added && echo last >sub/f && chown 5:6 added sub/f && stat -c %u:%g added`)
 					applyChanges(t, s)

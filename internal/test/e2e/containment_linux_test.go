@@ -23,6 +23,7 @@ import (
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend/microvm/vmtest"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
@@ -191,7 +192,7 @@ func (h *dummyHost) escapes() []escape {
 	}
 }
 
-const hostScratchColumn = "No namespaces, host scratch"
+const hostScratchColumn, dockerCompatColumn = "No namespaces, host scratch", "Docker compat"
 
 // checkContainment compares one column of the threat model's table with what happens.
 func checkContainment(t *testing.T, column string, setUp func(*dummyHost) options) {
@@ -207,13 +208,16 @@ func checkContainment(t *testing.T, column string, setUp func(*dummyHost) option
 	}
 	h := newDummyHost(t)
 	opts := append(setUp(h), sandbox.WithWorkspace(h.work))
-	if column != hostScratchColumn {
+	if column != hostScratchColumn && column != dockerCompatColumn { // whose image has a copy
 		opts = append(opts, withSelf())
 	}
 	sb := newSandbox(t, opts...)
 	s := openSession(t, sb)
 	table := fmt.Sprintf("\n| Attempt | %s |\n", column)
 	for _, e := range h.escapes() {
+		if column == dockerCompatColumn && e.cmd.Args[0] == self() {
+			e.cmd.Args[0] = it.Self
+		}
 		got := "stopped"
 		if e.succeeded(runCmd(t, s, e.cmd)) {
 			got = "**open**"
@@ -254,6 +258,12 @@ func TestContainment(t *testing.T) {
 	} {
 		t.Run(c.column, func(t *testing.T) { checkContainment(t, c.column, c.setUp) })
 	}
+}
+
+func TestContainmentWithDockerCompat(t *testing.T) {
+	testenv.Slow(t)
+	img := habitsImage(t)
+	checkContainment(t, dockerCompatColumn, func(*dummyHost) options { return options{img, sandbox.WithDockerCompat()} })
 }
 
 func TestMicroVMContainment(t *testing.T) {

@@ -30,9 +30,8 @@ func (b *builder) writtenSources(all bool) (sources []string) {
 	return sources
 }
 
-// addMounts adds each mount, and each tmpfs, at its target. Call it after moveWorkspace.
-func (b *builder) addMounts(v *View) error {
-	var trees [][]*Node
+// lookAtMounts returns the nodes of each mount and each tmpfs. Call it before addGitSettings.
+func (b *builder) lookAtMounts(v *View) (trees [][]*Node, err error) {
 	for _, t := range b.Spec.Tmpfs {
 		trees = append(trees, []*Node{{Path: t.At, Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777, Size: t.Size}})
 	}
@@ -42,10 +41,15 @@ func (b *builder) addMounts(v *View) error {
 		}
 		tree, err := b.lookAtMount(v, g)
 		if err != nil {
-			return fmt.Errorf("%s: %w", spec.WithMount, err)
+			return nil, fmt.Errorf("%s: %w", spec.WithMount, err)
 		}
 		trees = append(trees, tree)
 	}
+	return trees, nil
+}
+
+// placeMounts adds what lookAtMounts has found. Call it after moveWorkspace.
+func (b *builder) placeMounts(trees [][]*Node) error {
 	if len(trees) == 0 {
 		return nil
 	}
@@ -88,6 +92,11 @@ func (b *builder) lookAtMount(v *View, g spec.Grant) ([]*Node, error) {
 	for i, hidden := range b.Spec.Grants {
 		b.matched[hidden.Path] = b.matched[hidden.Path] || hidden.Access == spec.Hidden && own.matched[policy.Spec.Grants[i].Path]
 	}
+	for gitDir, names := range own.filtered {
+		if rest, ok := pathname.Cut(gitDir, source.path); ok {
+			b.filtered[g.At+rest] = names
+		}
+	}
 	if b.ForGuest { // the copy must lack what the masks hide
 		v.Masked = append(v.Masked, slices.DeleteFunc(seen.Masked, func(n *Node) bool { return !pathname.Within(n.Path, source.path) })...)
 	}
@@ -96,7 +105,7 @@ func (b *builder) lookAtMount(v *View, g spec.Grant) ([]*Node, error) {
 	for _, n := range own.nodes.Sorted() {
 		if rest, ok := pathname.Cut(n.Path, source.path); ok {
 			n := *n
-			n.Path, n.Workspace = g.At+rest, false
+			n.Path, n.Source, n.Workspace, n.InMount = g.At+rest, n.Path, false, true
 			n.Writable = (n.Writable || rest == "") && g.Access == spec.ReadWrite
 			tree = append(tree, &n)
 		}
@@ -126,9 +135,9 @@ func (b *builder) specAround(mount spec.Grant, source string) *spec.Spec {
 			}
 		}
 	}
-	// A mount is never copy-on-write, and the workspace's leave to write .git is not the mount's.
+	// A mount is never copy-on-write, so a .git that only such a workspace opens stays read-only in it.
 	if w := s.Workspace; w != nil && !w.InImage {
-		s.Workspace = &spec.Workspace{Dir: w.Dir, At: w.At}
+		s.Workspace = &spec.Workspace{Dir: w.Dir, At: w.At, WritableGit: w.WritableGit && !w.CopyOnWrite}
 	}
 	return &s
 }

@@ -68,6 +68,8 @@ type Node struct {
 
 	Workspace bool
 	FromImage bool // Source lies in the image's tree
+	// InMount marks the nodes of WithMount, whose paths are not the host's. Each has a Source.
+	InMount bool
 	// Optional says that the sandbox is no weaker without this node, so set-up may skip
 	// it if its mount point has disappeared.
 	Optional bool

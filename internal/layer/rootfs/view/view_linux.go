@@ -135,6 +135,10 @@ func (p *Policy) Look() (*View, error) {
 	}
 	b.overlayLFS()
 	b.fitMasksToGit(v)
+	mounts, err := b.lookAtMounts(v)
+	if err != nil {
+		return nil, err
+	}
 	b.addGitSettings(v)
 	b.grantAroundMasks()
 	b.locateTools(v)
@@ -153,7 +157,7 @@ func (p *Policy) Look() (*View, error) {
 	b.addSettings()
 	b.addOwnCaches(v)
 	b.tellPnpm()
-	if err := b.addMounts(v); err != nil {
+	if err := b.placeMounts(mounts); err != nil {
 		return nil, err
 	}
 	if p.Image != "" {

@@ -35,7 +35,7 @@ func accessIn(policy *view.Policy, seen *view.View, path string) Access {
 		return Credential
 	case n != nil && n.Kind == view.Empty:
 		return Hidden
-	case n != nil && n.Writable:
+	case n != nil && (n.Writable || n.InMount || n.Size > 0): // no grant of the same path would open a mount
 		return ReadWrite
 	case n != nil && n.Kind != view.Private && n.Kind != view.Dir:
 		return ReadOnly
