@@ -79,7 +79,7 @@ func adviceCases(port int64) []adviceCase {
 		{name: "ping", script: "ping -c1 127.0.0.1", want: allow("socket:inet:icmp"), programs: []string{"ping"}},
 		{name: "chroot in an image", flags: image, script: "chroot / true", want: docker, beyond: "mount -t tmpfs none /tmp || hostname other", layers: overlay},
 		{name: "ping in an image", flags: image, script: "ping -c1 127.0.0.1", want: docker, beyond: "ip link set lo down", layers: overlay},
-		{name: "/etc/hosts", flags: image, script: "echo >>/etc/hosts", want: docker, layers: overlay},
+		{name: "the hosts file", flags: image, script: "echo >>/etc/hosts", want: docker, layers: overlay},
 		{name: "setcap", flags: image, script: inside("setcap"), want: docker, layers: overlay},
 		{
 			name: "a user namespace", script: "unshare -r -u sh -ec 'hostname inner; chroot / true'",
