@@ -18,4 +18,28 @@ func init() {
 			Restore: func(ctx context.Context, to *checkpoint.Checkpoint) error { return s.restore(ctx, &Checkpoint{to}) },
 		}
 	}
+	bridge.SetOptions(bridge.Options[Option]{Resolve: resolve, Offline: offline})
+}
+
+func resolve(opts []Option) (bridge.Policy, error) {
+	c, err := configure(opts)
+	if err != nil {
+		return bridge.Policy{}, err
+	}
+	return bridge.Policy{Config: c.forBackend(), Timeout: c.timeout, Virtual: c.vm != nil}, nil
+}
+
+// offline is an amendment, so that it follows any AllowEgress. The gateway stays, since it
+// is what keeps secrets out of the environment.
+func offline(c *config) error {
+	c.amendments = append(c.amendments, func(c *config) error {
+		c.HostNetwork = false
+		if c.egress != nil {
+			closed := *c.egress
+			closed.Deny, closed.HostPorts, closed.Ask = []string{"*"}, nil, nil
+			c.egress = &closed
+		}
+		return nil
+	})
+	return nil
 }

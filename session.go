@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sandbox/sandbox/internal/agent/bridge"
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/layer/network"
@@ -48,7 +49,7 @@ func (s *Session) Run(ctx context.Context, cmd Cmd) (*Result, error) {
 	if err := cmd.check(); err != nil {
 		return nil, prefix(err)
 	}
-	return s.run(ctx, cmd, false)
+	return s.run(ctx, cmd, bridge.IsLast(ctx))
 }
 
 func (s *Session) run(ctx context.Context, cmd Cmd, last bool) (*Result, error) {

@@ -24,7 +24,8 @@ func init() {
 		name: "run", args: "(-c SCRIPT | [--] COMMAND [ARG...])", summary: "Run a command in a fresh sandbox", stopAtArgs: true,
 		help: `By default the current directory is the workspace, and there is no network.
 Use -c for a command line with && or |. With --, your own shell would run
-everything after the && or | outside the sandbox.
+everything after the && or | outside the sandbox. With --image and no command,
+the image's entrypoint and command run.
 
 The exit status is the command's own, 128+n after signal n, 124 after a timeout,
 152 after too much CPU time, 153 after too much output,
@@ -140,6 +141,9 @@ func (r *run) execute(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	if len(cmd.Args) == 0 && !hasImage(p) {
+		return errNoCommand
+	}
 	cmd.Grace = time.Duration(p.Limits.Grace)
 	r.connect(&cmd, p)
 
@@ -148,6 +152,11 @@ func (r *run) execute(ctx context.Context, args []string) error {
 		return err
 	}
 	r.sandbox = sb
+	if len(cmd.Args) == 0 {
+		if err := useEntrypoint(ctx, &cmd, p.Image); err != nil {
+			return err
+		}
+	}
 	if err := r.takePorts(sb, p); err != nil {
 		return err
 	}
@@ -218,8 +227,8 @@ func (r *run) command(args []string) (sandbox.Cmd, error) {
 		return sandbox.Cmd{}, fmt.Errorf("-c takes the whole script as one quoted word, but %q follows it", args[0])
 	case len(r.scripts) == 1:
 		return sandbox.Shell(r.scripts[0]), nil
-	case len(args) == 0 || args[0] == "":
-		return sandbox.Cmd{}, errors.New("no command: use `sandbox run -c 'SCRIPT'` or `sandbox run -- COMMAND [ARG...]`")
+	case len(args) == 0 && !r.mayHaveImage(), len(args) > 0 && args[0] == "":
+		return sandbox.Cmd{}, errNoCommand
 	}
 	return sandbox.Cmd{Args: args}, nil
 }

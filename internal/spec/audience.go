@@ -1,7 +1,5 @@
 package spec
 
-import "fmt"
-
 // Audience is who reads the messages of this process.
 type Audience int
 
@@ -29,7 +27,20 @@ func Prefix(err error) error {
 	if err == nil || audience == CommandLine {
 		return err
 	}
-	return fmt.Errorf("sandbox: %w", err)
+	return &prefixed{err}
+}
+
+type prefixed struct{ err error }
+
+func (e *prefixed) Error() string { return "sandbox: " + e.err.Error() }
+func (e *prefixed) Unwrap() error { return e.err }
+
+// Unprefix undoes Prefix, for a public function that passes on the error of another.
+func Unprefix(err error) error {
+	if p, ok := err.(*prefixed); ok { //nolint:errorlint // one that is wrapped has to stay
+		return p.err
+	}
+	return err
 }
 
 // PolicyError is a mistake in a policy.Policy. The sandbox command builds a Policy

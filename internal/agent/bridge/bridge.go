@@ -1,5 +1,5 @@
-// Package bridge gives package agenttools the parts of a sandbox.Session that are not
-// public. It cannot name that type, since the root package imports it to set Of.
+// Package bridge gives packages agenttools and dockerfile the parts of a sandbox.Session that
+// are not public. It cannot name that type, since the root package imports it to set Of.
 package bridge
 
 import (
