@@ -33,7 +33,7 @@ func resolve(opts []Option) (bridge.Policy, error) {
 // is what keeps secrets out of the environment.
 func offline(c *config) error {
 	c.amendments = append(c.amendments, func(c *config) error {
-		c.HostNetwork = false
+		c.HostNetwork, c.networks = false, nil
 		if c.egress != nil {
 			closed := *c.egress
 			closed.Deny, closed.HostPorts, closed.Ask = []string{"*"}, nil, nil

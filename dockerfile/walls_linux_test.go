@@ -149,3 +149,16 @@ func TestEgress(t *testing.T) {
 		t.Errorf("%d requests got through", n)
 	}
 }
+
+func TestPrivateNetwork(t *testing.T) {
+	testenv.Slow(t)
+	r := newRig(t)
+	img, _ := r.build(t, contextOf(t, "FROM base\nCOPY index.html /www/\n", "index.html", "served"))
+	network := sandbox.NewNetwork()
+	server := testbox.Open(t, testbox.New(t, sandbox.WithOverlay(img), sandbox.WithNetwork(network, "mirror", 8080)))
+	testbox.Output(t, server, "httpd -p 8080 -h /www")
+	joined := dockerfile.WithSandbox(sandbox.WithNetwork(network, "build"))
+	img, _ = r.build(t, contextOf(t, "FROM base\nRUN wget -qO /a http://mirror:8080\nRUN wget -qO /b http://mirror:8080\n"), joined)
+	wantFiles(t, img, "/a", `"served"`, "/b", `"served"`)
+	r.fail(t, contextOf(t, "FROM base\nRUN --network=none wget -O- http://mirror:8080\n"), 2, "exit status", joined)
+}
