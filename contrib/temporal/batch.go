@@ -51,7 +51,7 @@ func Submit(ctx context.Context, c client.Client, b Batch) ([]Result, error) {
 	group.SetLimit(maxOpenParts)
 	for i, jobs := range parts {
 		group.Go(func() (err error) {
-			results[i], err = b.runPart(ctx, c, i, part{formatVersion, jobs})
+			results[i], err = b.runPart(ctx, c, i, part{versionOf(jobs...), jobs})
 			return err
 		})
 	}

@@ -21,12 +21,16 @@ func worstResult(job Job) Result {
 		Usage:   sandbox.Usage{WallTime: math.MaxInt64, CPUTime: math.MaxInt64, PeakMemory: math.MaxInt64},
 		Denials: slices.Repeat([]sandbox.Denial{{Kind: sandbox.DeniedHost, Name: "<<<<"}}, 100),
 	}, job.outputLimit())
+	if len(job.Steps) > 0 {
+		r = summary(slices.Repeat([]Result{r}, len(job.Steps)))
+		r.Error = failure(errors.New(strings.Repeat("<", 9999))).Error
+	}
 	r.Attempt = 5
 	return r
 }
 
 func TestEveryPartFitsAPayload(t *testing.T) {
-	for _, job := range []Job{{}, {OutputLimit: 1}, {OutputLimit: maxOutput}, {Stdin: make([]byte, 1<<20)}} {
+	for _, job := range []Job{{}, {OutputLimit: 1}, {OutputLimit: maxOutput}, {Stdin: make([]byte, 1<<20)}, {Steps: make([]Step, maxSteps)}} {
 		job.Args = []string{"true"}
 		for _, r := range []Result{worstResult(job), failure(errors.New(strings.Repeat("<", 9999)))} {
 			if jsonSize(r) > job.cost() {
@@ -70,6 +74,15 @@ func TestAnInvalidBatchNeverReachesTheServer(t *testing.T) {
 		"KEY=VALUE":    {Args: ok, Env: []string{"A"}},
 		"outside":      {Args: ok, Files: map[string][]byte{"../x": nil}},
 		"as JSON":      {Args: ok, Stdin: make([]byte, 2<<20)},
+
+		"belong in one":  {Args: ok, Steps: []Step{{Args: ok}}},
+		"step 1: ":       {Steps: []Step{{Args: ok}, {}}},
+		"65 steps":       {Steps: make([]Step, 65)},
+		"collect limit":  {Args: ok, CollectLimit: 2 << 20},
+		"empty path":     {Args: ok, Collect: []string{""}},
+		"result could":   {Args: ok, OutputLimit: maxOutput, Collect: ok, CollectLimit: maxCollected},
+		"Limits.Memory":  {Args: ok, Limits: Limits{Memory: 512}},
+		"Limits.CPUs is": {Args: ok, Limits: Limits{CPUs: math.NaN()}},
 	} {
 		_, err := Submit(t.Context(), nil, Batch{ID: "b", Jobs: []Job{{Args: ok}, job}})
 		if err == nil || !strings.Contains(err.Error(), "job 1: ") || !strings.Contains(err.Error(), want) {

@@ -3,8 +3,9 @@
 //
 // # Run a worker
 //
-// Start the sandbox-worker command on each machine, or add [Register] to a
-// worker of your own. The worker's sandbox sets the policy, and a job cannot widen it.
+// Start the sandbox-worker command on each machine, or add [Register] or
+// [RegisterPolicy] to a worker of your own. The worker sets the policy, and a job cannot
+// widen it.
 //
 // # Run a batch
 //
@@ -12,6 +13,11 @@
 //		ID:   "nightly",
 //		Jobs: []temporal.Job{{Args: []string{"make", "test"}}},
 //	})
+//
+// # Run a harness's task
+//
+// A [Job] can name its image and [Limits], run several [Step]s in one sandbox, and bring
+// files back. The worker's policy has the ceilings, and the worker lists the images.
 //
 // # Run a job from your own workflow
 //

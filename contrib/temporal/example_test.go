@@ -39,6 +39,30 @@ func ExampleSubmit() {
 	}
 }
 
+func ExampleStep() {
+	solution, tests := []byte("#!/bin/sh\n"), []byte("def test_nothing(): pass\n")
+	job := temporal.Job{
+		Image:  "ghcr.io/acme/task-17",
+		Limits: temporal.Limits{Memory: 2 << 30, CPUTime: time.Minute},
+		Steps: []temporal.Step{
+			{Args: []string{"./solve"}, Files: map[string][]byte{"solve": solution}, Timeout: 5 * time.Minute, MayFail: true},
+			{Args: []string{"pytest", "/tests", "--junitxml=/logs/report.xml"}, Files: map[string][]byte{"/tests/test_task.py": tests}},
+		},
+		Collect: []string{"/logs"},
+	}
+
+	c, err := client.Dial(client.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	results, err := temporal.Submit(context.Background(), c, temporal.Batch{ID: "evaluation", Jobs: []temporal.Job{job}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%d %s", results[0].ExitCode, results[0].Files["/logs/report.xml"])
+}
+
 func ExampleExecute() {
 	passes := func(ctx workflow.Context) (bool, error) {
 		ctx = workflow.WithTaskQueue(ctx, temporal.DefaultQueue)

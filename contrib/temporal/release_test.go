@@ -2,9 +2,15 @@ package temporal
 
 import (
 	"encoding/json"
+	"log/slog"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
+
+	"go.temporal.io/sdk/log"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
 
 	"github.com/sandbox/sandbox"
 )
@@ -35,6 +41,29 @@ func TestResultOfACommandKeepsTheReleasedJSON(t *testing.T) {
 		Denials: []sandbox.Denial{{Kind: sandbox.DeniedSyscall, Name: "ptrace", Count: 1}}, Layers: []sandbox.Layer{sandbox.Seccomp},
 	}, defaultOutput), `{"exit_code":3,"reason":"exited","stdout":"b3V0","stderr":"ZXJy","stdout_dropped":4,"stderr_dropped":5,`+
 		`"wall_time_ns":6,"cpu_time_ns":7,"peak_memory":8,"denials":["syscall \"ptrace\""],"layers":["seccomp"]}`)
+}
+
+// The released worker wrote this history: a job that ran, an invalid one, and one with no such program.
+func TestReleasedHistoryReplays(t *testing.T) {
+	replayer := worker.NewWorkflowReplayer()
+	replayer.RegisterWorkflowWithOptions(fanOut, workflow.RegisterOptions{Name: workflowName})
+	quiet := log.NewStructuredLogger(slog.New(slog.DiscardHandler))
+	if err := replayer.ReplayWorkflowHistoryFromJSONFile(quiet, "testdata/released-history.json"); err != nil {
+		t.Error(err)
+	}
+}
+
+// A released worker reads only version 1, and would ignore the fields that it does not know.
+func TestOnlyNewJobsHaveTheNewVersion(t *testing.T) {
+	released := Job{Args: []string{"true"}}
+	if version, parts := versionOf(released), split(slices.Repeat([]Job{released}, 113)); version != 1 || len(parts[0]) != 112 {
+		t.Errorf("a released job has version %d, and goes in parts of %d", version, len(parts[0]))
+	}
+	for _, job := range []Job{{Image: "a"}, {Limits: Limits{PIDs: 1}}, {Steps: []Step{{}}}, {Collect: []string{"a"}}} {
+		if version := versionOf(released, job); version != 2 {
+			t.Errorf("%+v has version %d", job, version)
+		}
+	}
 }
 
 func checkForm[T request | part | Result](t *testing.T, value T, released string) {

@@ -33,6 +33,31 @@ type Result struct {
 	Layers  []sandbox.Layer `json:"layers,omitempty"`
 	// Attempt counts from 1, and is higher when workers were lost or failed.
 	Attempt int `json:"attempt,omitempty"`
+
+	// Steps has the results of a job's Steps, up to the one at which it ended. The output and
+	// the denials are only there. The job's own ExitCode, Reason and Error are those of the
+	// last, its times are their sums, and its PeakMemory is their highest.
+	Steps []Result `json:"steps,omitempty"`
+	// Files has the regular files of [Job.Collect], by their paths as that spells them. Beneath
+	// a directory, no symlink is followed. A file is never cut short.
+	Files map[string][]byte `json:"files,omitempty"`
+	// Uncollected names what is missing from Files, and says why. The list is cut off at 4 KiB.
+	Uncollected []string `json:"uncollected,omitempty"`
+}
+
+// summary returns the result of a job that has steps.
+func summary(steps []Result) Result {
+	last := steps[len(steps)-1]
+	r := Result{ExitCode: last.ExitCode, Reason: last.Reason, Error: last.Error, Steps: steps}
+	for _, step := range steps {
+		r.WallTime += step.WallTime
+		r.CPUTime += step.CPUTime
+		r.PeakMemory = max(r.PeakMemory, step.PeakMemory)
+		if len(step.Layers) > 0 {
+			r.Layers = step.Layers
+		}
+	}
+	return r
 }
 
 func failure(err error) Result { return Result{ExitCode: 125, Error: brief(err.Error())} }

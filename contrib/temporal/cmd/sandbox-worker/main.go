@@ -37,6 +37,11 @@ func run(ctx context.Context) error {
 	slots := flag.Int("slots", runtime.GOMAXPROCS(0), "how many jobs run at once")
 	drain := flag.Duration("drain", 30*time.Second, "how long running jobs may go on after INT or TERM")
 	file := flag.String("policy", "", "the policy `FILE` for every job (default: no host files and no network)")
+	var images []string
+	flag.Func("allow-image", "an image `REF` that jobs may name, in which * is any text without a / (repeatable)", func(ref string) error {
+		images = append(images, ref)
+		return nil
+	})
 	flag.Parse()
 	switch {
 	case flag.NArg() > 0:
@@ -46,11 +51,10 @@ func run(ctx context.Context) error {
 	}
 
 	logger := slog.Default()
-	sb, err := newSandbox(ctx, *file, logger)
+	p, err := loadPolicy(*file)
 	if err != nil {
 		return err
 	}
-	defer sb.Close()
 	c, err := client.DialContext(ctx, client.Options{HostPort: *address, Namespace: *namespace, Logger: log.NewStructuredLogger(logger)})
 	if err != nil {
 		return err
@@ -62,21 +66,17 @@ func run(ctx context.Context) error {
 		MaxHeartbeatThrottleInterval:       time.Second, // a cancel arrives as a heartbeat's answer
 		WorkerStopTimeout:                  *drain,
 	})
-	temporal.Register(w, sb)
+	sandboxes, err := temporal.RegisterPolicy(ctx, w, p, images, sandbox.WithLogger(logger))
+	if err != nil {
+		return err
+	}
+	defer sandboxes.Close()
 	return w.Run(worker.InterruptCh())
 }
 
-func newSandbox(ctx context.Context, file string, logger *slog.Logger) (*sandbox.Sandbox, error) {
+func loadPolicy(file string) (*policy.Policy, error) {
 	if file == "" {
-		return sandbox.New(sandbox.WithLogger(logger))
+		return new(policy.Policy), nil
 	}
-	p, err := policy.Load(file)
-	if err != nil {
-		return nil, err
-	}
-	opts, err := p.Options(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return sandbox.New(append(opts, sandbox.WithLogger(logger))...)
+	return policy.Load(file)
 }

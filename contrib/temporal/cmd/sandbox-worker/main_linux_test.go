@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/contrib/temporal"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 )
 
 func TestOnARealServer(t *testing.T) {
@@ -29,6 +30,7 @@ func TestOnARealServer(t *testing.T) {
 	t.Run("the worker's timeout", c.testWorkersTimeout)
 	t.Run("resubmit", c.testResubmit)
 	t.Run("from another workflow", c.testOwnWorkflow)
+	t.Run("a harness's task", c.testHarness)
 }
 
 func script(text string) temporal.Job { return temporal.Job{Args: []string{"sh", "-c", text}} }
@@ -226,5 +228,35 @@ func (c cluster) testOwnWorkflow(t *testing.T) {
 	}
 	if err != nil || string(res.Stdout) != "inside\n" {
 		t.Errorf("%+v, %v", res, err)
+	}
+}
+
+func (c cluster) testHarness(t *testing.T) {
+	dir := it.TempDir(t)
+	root := append(it.Busybox(t), it.File("which-image", "task\n"))
+	it.Must(t, os.WriteFile(dir+"/task.tar", it.Tar(t, root...), 0o644))
+	it.Must(t, os.WriteFile(dir+"/policy.toml", []byte("version = 1\ndocker_compat = true\nimage.store = 'store'\nlimits.cpu_time = '1m'\n"), 0o644))
+	c.startWorker(t, "-policy", dir+"/policy.toml", "-allow-image", dir+"/task*")
+
+	task := temporal.Job{
+		Image: dir + "/task.tar", Limits: temporal.Limits{OpenFiles: 50}, Collect: []string{"/logs"}, CollectLimit: 1 << 20,
+		Steps: []temporal.Step{
+			{Args: script("cat /which-image; ulimit -n; mkdir /logs; head -c 1048576 /dev/zero >/logs/big").Args},
+			{Args: []string{"id", "-u"}, User: "root"},
+			{Args: []string{"id"}, User: "no-such-user"},
+		},
+	}
+	unlisted, greedy := task, task
+	unlisted.Image, greedy.Limits.CPUTime = dir+"/policy.toml", time.Hour
+	results := c.results(t, task, task, unlisted, greedy, script("true"))
+	for _, res := range results[:2] {
+		if len(res.Steps) != 3 || string(res.Steps[0].Stdout)+string(res.Steps[1].Stdout) != "task\n50\n0\n" || len(res.Files["/logs/big"]) != 1<<20 {
+			t.Errorf("%+v, %q: %s", res.Steps, res.Uncollected, res.Error)
+		}
+	}
+	for i, cause := range []string{"no-such-user", "no-such-user", "not on the worker's allowlist", "limits.cpu_time, is 1m0s", "needs an image"} {
+		if res := results[i]; res.ExitCode != 125 || res.Attempt != 1 || !strings.Contains(res.Error, cause) {
+			t.Errorf("job %d ended with %d at attempt %d: %s", i, res.ExitCode, res.Attempt, res.Error)
+		}
 	}
 }
