@@ -41,6 +41,9 @@ type Cmd struct {
 	// Stdin is the command's input. Nil means no input. A reader that blocks never
 	// delays the result, but unless it is a file, one call of its Read may still be in
 	// progress after the command has ended.
+	//
+	// On a Linux host, a regular file of up to 256 MiB arrives as a read-only copy, from
+	// its offset on, which the command can seek in and map. Any other input is a pipe.
 	Stdin io.Reader
 	// Stdout and Stderr receive the whole of their stream. A stream whose writer is
 	// nil is captured in the [Result] instead. If both are the same writer, the
@@ -52,6 +55,11 @@ type Cmd struct {
 	// after a timeout or a signal has ended the command. The rest of its stream is
 	// then lost, and ExitCode is not 0. The blocked Write may return after the call
 	// does, and no other Write follows it.
+	//
+	// Two commands that get the ends of one [os.Pipe], as Stdout and Stdin, talk to each
+	// other directly on a Linux host. The files stay the caller's. As with os/exec, close
+	// them once [Session.Start] has returned: a reader sees the end only when both the
+	// command and the caller have closed the writing end.
 	Stdout, Stderr io.Writer
 	// MergeOutput sends standard error to the same place as standard output, in the
 	// order in which the command wrote them.

@@ -25,6 +25,7 @@ type Process struct {
 
 	stdout, stderr capture
 	outlets        []*backend.Outlet // wrap the caller's writers, so that a blocked one can be abandoned
+	pipes          []*backend.PipeEnd
 	limits         Limits
 	quota          *quota        // nil without a limit on output
 	running        chan struct{} // closed when proc is set
@@ -67,12 +68,18 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	})
 	request := backend.Command{
 		Args: cmd.Args, Shell: cmd.shell && cmd.Args[0] == "sh", Env: cmd.Env, Dir: dir, User: cmd.User,
-		Stdin: cmd.Stdin, Stdout: p.destination(cmd.Stdout, &p.stdout),
+		Stdin: cmd.Stdin, Pipes: backend.Pipes{Counted: p.quota != nil},
 		Limits: p.limits.forBackend(),
 		Last:   last && cmd.Grace == 0, // Last would kill the children as soon as the command exits
 	}
+	if f, ok := cmd.Stdin.(*os.File); ok {
+		if pipe := p.hold(f, false); pipe != nil {
+			request.Stdin = pipe
+		}
+	}
+	request.Stdout, request.Pipes.Stdout = p.destination(cmd.Stdout, &p.stdout)
 	if !cmd.MergeOutput && cmd.TTY == nil && !sameWriter(cmd.Stdout, cmd.Stderr) {
-		request.Stderr = p.destination(cmd.Stderr, &p.stderr)
+		request.Stderr, request.Pipes.Stderr = p.destination(cmd.Stderr, &p.stderr)
 	}
 	if cmd.TTY != nil {
 		request.TTY = new(cmd.TTY.size())
@@ -83,6 +90,7 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 	p.started = time.Now()
 	p.proc, err = s.backend.Start(ctx, request)
 	if err != nil {
+		p.releasePipes()
 		err = prefix(explainLength(err, &request, s.sandbox.config.Env))
 		s.trail.exit(ctx, p.id, nil, err)
 		return nil, err
@@ -104,14 +112,34 @@ func (s *Session) start(ctx context.Context, cmd Cmd, last bool) (*Process, erro
 }
 
 // destination returns the writer for one stream: the caller's w, or kept if w is
-// nil.
-func (p *Process) destination(w io.Writer, kept *capture) io.Writer {
+// nil. It also returns the pipe, if w is one.
+func (p *Process) destination(w io.Writer, kept *capture) (_ io.Writer, pipe *backend.PipeEnd) {
 	if w == nil {
-		return p.quota.limit(kept)
+		return p.quota.limit(kept), nil
+	}
+	if f, ok := w.(*os.File); ok {
+		if pipe = p.hold(f, true); pipe != nil {
+			w = pipe
+		}
 	}
 	outlet := backend.NewOutlet(p.quota.limit(w))
 	p.outlets = append(p.outlets, outlet)
-	return outlet
+	return outlet, pipe
+}
+
+// hold is backend.HoldPipe, until releasePipes.
+func (p *Process) hold(f *os.File, writes bool) *backend.PipeEnd {
+	pipe := backend.HoldPipe(f, writes)
+	if pipe != nil {
+		p.pipes = append(p.pipes, pipe)
+	}
+	return pipe
+}
+
+func (p *Process) releasePipes() {
+	for _, pipe := range p.pipes {
+		pipe.Release()
+	}
 }
 
 // forward passes signals to the command until it exits. Later ones stay in the
@@ -143,6 +171,7 @@ func (p *Process) finish() {
 	defer close(p.done)
 	status, err := p.proc.Wait()
 	wall := time.Since(p.started)
+	p.releasePipes()
 	for _, unwatch := range p.unwatch {
 		unwatch()
 	}

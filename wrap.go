@@ -26,8 +26,8 @@ import (
 // to it. An Env that holds more than half of the caller's own entries counts as a
 // copy of [os.Environ], and those are left out. Pass one on with [WithEnv].
 //
-// The streams may be set at any time, and reach the command as pipes. Input is
-// read ahead, so what the command leaves unread is lost to the next reader.
+// The streams may be set at any time, and reach the command as those of a [Cmd] do.
+// Input is read ahead, so what the command leaves unread is lost to the next reader.
 //
 // The host process that cmd starts is a stand-in, which passes on every signal
 // but SIGSTOP: INT, QUIT and HUP to the command and all that it started, as a
@@ -37,8 +37,8 @@ import (
 // Denials go to the logger of [WithLogger].
 //
 // Kill ends the stand-in first, so Wait may return a moment before the command is
-// dead. It is dead once its output has ended, which Wait awaits when Stdout or
-// Stderr is a writer other than a file, and once [Sandbox.Close] has returned.
+// dead. It is dead once an output that it had open has ended, which Wait awaits when
+// Stdout or Stderr is a writer other than a file, and once [Sandbox.Close] has returned.
 func (sb *Sandbox) Wrap(cmd *exec.Cmd) error {
 	switch {
 	case cmd == nil || cmd.Path == "" && len(cmd.Args) == 0:

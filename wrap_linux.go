@@ -253,6 +253,12 @@ func (sb *Sandbox) runWrapped(cmd Cmd, stream io.Reader) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The command's pipes now end when it closes them. Standard error stays, for a complaint.
+	for _, pipe := range p.pipes {
+		if f := pipe.Callers(); io.Writer(f) != cmd.Stderr {
+			_ = f.Close()
+		}
+	}
 	go func() {
 		for sig := range signals {
 			switch sig {

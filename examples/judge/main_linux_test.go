@@ -9,37 +9,57 @@ import (
 	"github.com/sandbox/sandbox/internal/test/testbox"
 )
 
-func TestVerdicts(t *testing.T) {
-	cases := t.TempDir()
-	for name, content := range map[string]string{"one.in": "1 2\n", "one.out": "3\n"} {
-		if err := os.WriteFile(cases+"/"+name, []byte(content), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for _, row := range []struct{ name, script, want string }{
-		{"right", "read a b; echo $((a + b))", "accepted"},
-		{"wrong", "echo 4", "wrong answer"},
-		{"reads the answer", "cat '" + cases + "/one.out'", "runtime error"},
-		{"sleeps", "sleep 300", "time limit exceeded"},
-		{"hoards", "dd if=/dev/zero of=/dev/null bs=200M count=1", "memory limit exceeded"},
-		{"forks", "for i in $(seq 40); do sleep 5 & done", "process limit exceeded"},
-		{"floods", "head -c 3000000 /dev/zero", "output limit exceeded"},
-	} {
-		t.Run(row.name, func(t *testing.T) {
+type submission struct{ name, script, want string }
+
+func wantVerdicts(t *testing.T, cases string, submissions []submission) {
+	for _, s := range submissions {
+		t.Run(s.name, func(t *testing.T) {
 			program := t.TempDir() + "/submission"
-			if err := os.WriteFile(program, []byte("#!/bin/sh\n"+row.script), 0o755); err != nil {
+			if err := os.WriteFile(program, []byte("#!/bin/sh\n"+s.script), 0o755); err != nil {
 				t.Fatal(err)
 			}
-			timeLimit := time.Minute
-			if row.name == "sleeps" {
-				timeLimit = 100 * time.Millisecond
+			limits := timeLimits{time.Minute, time.Minute}
+			switch s.name {
+			case "sleeps":
+				limits.wall = 100 * time.Millisecond
+			case "spins":
+				limits.cpu = 50 * time.Millisecond
 			}
 			var out strings.Builder
-			err := run(t.Context(), &out, program, cases, timeLimit)
+			err := run(t.Context(), &out, program, cases, limits)
 			testbox.SkipIfUnsupported(t, err)
-			if err != nil || !strings.HasPrefix(out.String(), "one: "+row.want+" (") {
-				t.Errorf("got %q, %v; want %s", &out, err, row.want)
+			if n := strings.Count(out.String(), "\n"); err != nil || n == 0 || strings.Count(out.String(), ": "+s.want+" (") != n {
+				t.Errorf("got %q, %v; want %s", &out, err, s.want)
 			}
 		})
 	}
+}
+
+func TestVerdicts(t *testing.T) {
+	cases := testbox.MakeTree(t, map[string]string{"one.in": "1 2\n", "one.out": "3\n"})
+	wantVerdicts(t, cases, []submission{
+		{"right", "read a b; echo $((a + b))", "accepted"},
+		{"wrong", "echo 4", "wrong answer"},
+		{"reads the answer", "cat '" + cases + "/one.out'", "runtime error"},
+		{"spins", "while :; do :; done", "time limit exceeded"},
+		{"sleeps", "sleep 300", "idleness limit exceeded"},
+		{"hoards", "dd if=/dev/zero of=/dev/null bs=200M count=1", "memory limit exceeded"},
+		{"forks", "for i in $(seq 40); do sleep 5 & done", "process limit exceeded"},
+		{"floods", "yes", "output limit exceeded"},
+		{"floods a file", "exec yes >/tmp/f", "output limit exceeded"},
+	})
+}
+
+func TestInteractiveVerdicts(t *testing.T) {
+	files := map[string]string{}
+	for _, name := range []string{interactorName, "middle.in", "search.sh"} {
+		files[name] = testbox.HostFile("testdata/guess/" + name)
+	}
+	wantVerdicts(t, testbox.MakeTree(t, files), []submission{
+		{"right", files["search.sh"], "accepted"},
+		{"guesses on and on", "exec yes 5", "wrong answer"},
+		{"closes its output and reads", "echo 5; exec cat >/dev/null", "wrong answer"},
+		{"spins", "while :; do :; done", "time limit exceeded"},
+		{"sleeps", "read reply", "idleness limit exceeded"},
+	})
 }

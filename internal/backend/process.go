@@ -25,6 +25,7 @@ type Command struct {
 	Stdout io.Writer // never nil
 	Stderr io.Writer // nil to share Stdout's pipe
 	TTY    *Size     // with a terminal, all output goes to Stdout
+	Pipes  Pipes
 
 	Limits Limits
 

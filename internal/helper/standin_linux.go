@@ -42,6 +42,8 @@ func standIn() {
 			return
 		}
 	}
+	// A reader of the command's output must see its end, even while the command runs on.
+	_, _ = syscall.Close(0), syscall.Close(1)
 	// The caller starts the command only after this byte, which says that signals
 	// are being forwarded. Otherwise a signal meant for the running command's handler
 	// could kill the stand-in.

@@ -46,6 +46,8 @@ type Backend struct {
 	NoLongScript bool
 	// NoTerminal means that a command with a TTY fails with ErrUnsupported.
 	NoTerminal bool
+	// NoLimits means that a command with any of Cmd.Limits but Output fails with ErrUnsupported.
+	NoLimits bool
 	// NoPeakMemory means that Usage.PeakMemory is always zero.
 	NoPeakMemory bool
 	// ProcessGroupsOnly means that the backend knows a command's descendants only
@@ -61,7 +63,7 @@ type Backend struct {
 func Unconfined() Backend {
 	return Backend{
 		Options:   []sandbox.Option{sandbox.Disabled()},
-		NoOverlay: true, Unconfined: true, NoTerminal: true, NoPeakMemory: true, ProcessGroupsOnly: true,
+		NoOverlay: true, Unconfined: true, NoTerminal: true, NoLimits: true, NoPeakMemory: true, ProcessGroupsOnly: true,
 	}
 }
 
@@ -111,6 +113,9 @@ func Run(t *testing.T, b Backend) {
 	t.Run("environment", f.environment)
 	t.Run("streams", f.streams)
 	t.Run("output limit", f.outputLimit)
+	t.Run("too much output", f.outputExceeded)
+	t.Run("limits of a command", f.commandLimits)
+	t.Run("pipes closed after the start", f.pipesClosedAfterStart)
 	t.Run("failing writer", f.failingWriter)
 	t.Run("background child", f.backgroundChild)
 	t.Run("timeout", f.timeout)
@@ -128,11 +133,12 @@ func Run(t *testing.T, b Backend) {
 	t.Run("too long", f.tooLong)
 }
 
-// RunFileCalls runs only the cases of the file calls.
+// RunFileCalls runs only the cases that an earlier guest changes: the file calls, and limits.
 func RunFileCalls(t *testing.T, b Backend) {
 	f := &fixture{Backend: b, sandbox: b.New(t, sandbox.WithWorkspace(testbox.MakeTree(t, nil)))}
 	f.session = testbox.Open(t, f.sandbox)
 	f.fileCalls(t)
+	t.Run("limits of a command", f.commandLimits)
 }
 
 func (f *fixture) fileCalls(t *testing.T) {

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"strings"
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/spec"
@@ -27,12 +28,27 @@ func (p *process) explain(code int) {
 	p.explainGuards(messages)
 	p.explainNetworkFiles(messages)
 	p.explainGit(failed)
-	// Directories that an earlier command filled are no reason for any failure that follows.
-	if full := p.scratch; full.Full && (failed && !full.Already || len(complaints(messages, syscall.ENOSPC)) > 0) {
-		p.denials.Add(full.Denial)
-	}
+	p.explainScratch(messages)
 	if failed {
 		p.wants.explain(output, &p.denials)
+	}
+}
+
+// explainScratch adds a denial if the command ran out of room in the in-memory directories. The
+// kernel counts no such refusals. So the evidence is that they have become full, or else a
+// complaint, since many programs delete what they could not finish.
+func (p *process) explainScratch(messages string) {
+	scratch := p.scratch
+	if !scratch.Checked {
+		return
+	}
+	complained := len(complaints(messages, syscall.ENOSPC)) > 0
+	otherCause := func() bool {
+		return strings.Contains(messages+strings.Join(p.Args, " "), "/dev/full") || p.s.files.HostIsShort()
+	}
+	// Directories that an earlier command filled are no reason for any failure that follows.
+	if scratch.Full && !scratch.Already || complained && (scratch.Full || !otherCause()) {
+		p.denials.Add(scratch.Denial)
 	}
 }
 

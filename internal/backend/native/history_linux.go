@@ -224,7 +224,9 @@ func (h *series) Compare(ctx context.Context, from, to *checkpoint.Checkpoint) (
 func (h *series) checkpoint(ctx context.Context, often bool, mayFreeze func(*session) bool) (c *checkpoint.Checkpoint, err error) {
 	err = h.alone(ctx, func(s *session) error {
 		if often {
-			s.files.BoundPrivate(ctx, s.openPath)
+			if err := s.files.BoundPrivate(); err != nil {
+				return err
+			}
 		}
 		err := s.paused(ctx, func(func() []string) (err error) {
 			if often && s.files.SlowToCheck() && s.files.Freezes() && mayFreeze(s) {

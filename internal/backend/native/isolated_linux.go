@@ -179,7 +179,7 @@ func (*isolated) checkDial(string) error { return nil }
 func (*isolated) writableUnseen(*rootfs.Files, string) bool { return false }
 
 func (*isolated) commandEnded(cmd *process, status backend.Status) error {
-	if status.Exited && (status.Code > 0 || !cmd.s.once) {
+	if status.Exited {
 		cmd.scratch = cmd.s.files.CheckScratch(cmd.s.openPath)
 	}
 	return nil

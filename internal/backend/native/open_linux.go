@@ -166,7 +166,9 @@ func (s *session) finishOpening(ctx context.Context, opened *spec.Spec, r backen
 			return err
 		}
 	}
-	s.files.WatchDisk(s.helper, s.running.Any, s.denyAll)
+	if err := s.files.WatchDisk(ctx, s.helper, s.running.Any, s.denyAll); err != nil {
+		return err
+	}
 	if r.Denied != nil {
 		s.masks.poll()
 	}

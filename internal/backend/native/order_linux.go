@@ -56,7 +56,7 @@ func (s *session) steps(ctx context.Context, stage stage, cmd *process) *plan.Pl
 		cmd.mark.set(p)
 		e.coreDumps.Forbid(p)
 		cmd.cgroup.SetCeiling(p)
-		cmd.connectStreams(p)
+		cmd.connectStreams(ctx, p)
 		cmd.passScript(p)
 		cmd.setLimits(p)
 		cmd.user.AllowFilter(p)

@@ -43,8 +43,9 @@ type process struct {
 
 	stdin, stdout, stderr *os.File // our ends of the pipes
 	terminal, peer        *os.File // the master, and a copy of the command's end
-	input                 *streams.Input
-	outputs               []*streams.Output
+	input                 finisher
+	startInput            func() // nil if the input is an ordinary streams.Input
+	outputs               []finisher
 	// outTail and errTail keep the end of each stream, where that may be evidence of a refusal.
 	outTail, errTail *streams.Tail
 }
@@ -70,9 +71,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	}
 	s.masks.enter(p)
 	if err := p.start(ctx); err != nil {
-		for _, f := range []*os.File{p.stdin, p.stdout, p.stderr, p.terminal} {
-			_ = f.Close() // a nil one only returns an error
-		}
+		p.dropStreams()
 		s.masks.leave(p)
 		p.cpu.close()
 		p.release()
@@ -107,13 +106,7 @@ func (p *process) start(ctx context.Context) error {
 	if len(fds) > 0 {
 		p.supervise(fds[0])
 	}
-	p.outputs = append(p.outputs, streams.Copy(p.Stdout, cmp.Or(p.terminal, p.stdout), p.outTail))
-	if p.stderr != nil {
-		p.outputs = append(p.outputs, streams.Copy(p.Stderr, p.stderr, p.errTail))
-	}
-	if p.Stdin != nil {
-		p.input = streams.Feed(cmp.Or(p.terminal, p.stdin), p.Stdin, p.terminal != nil)
-	}
+	p.startStreams()
 	return nil
 }
 

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/backend"
-	"github.com/sandbox/sandbox/internal/backend/native/streams"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/helper/wire"
@@ -38,46 +37,6 @@ func (s *session) enterDir(p *plan.Plan, dir string) {
 	label := "enter the working directory " + dir
 	p.Open(label, plan.A, plan.CWD, dir, unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_MAGICLINKS})
 	p.Call(label, unix.SYS_FCHDIR, plan.A.Arg())
-}
-
-// connectStreams adds the steps that give the command its standard descriptors.
-func (p *process) connectStreams(steps *plan.Plan) {
-	assign := func(from plan.Arg, fds ...int) {
-		for _, fd := range fds {
-			steps.Call("connect a standard stream", unix.SYS_DUP3, from, plan.Int(fd))
-		}
-	}
-	if p.TTY != nil {
-		terminal, err := p.s.e.setUp.openTerminal(steps, p)
-		if err != nil {
-			steps.Fail(fmt.Errorf("open a terminal: %w", err))
-			return
-		}
-		steps.Call("take the terminal", unix.SYS_IOCTL, terminal, plan.Int(unix.TIOCSCTTY))
-		assign(terminal, 0, 1, 2)
-		return
-	}
-	pipe := func(fds ...int) *os.File {
-		ours, theirs, err := streams.Pipe(fds[0] == 0, p.s.e.inForce.Namespaces)
-		if err != nil {
-			steps.Fail(err)
-			return nil
-		}
-		assign(steps.Give(theirs), fds...)
-		return ours
-	}
-	if p.Stdin != nil {
-		p.stdin = pipe(0)
-	} else if p.s.e.user.Privileged() {
-		// The helper's /dev/null is on the host's writable mount, where its owner could change its mode.
-		steps.Open("open /dev/null", plan.A, plan.CWD, "/dev/null", unix.OpenHow{Flags: unix.O_RDWR, Resolve: unix.RESOLVE_NO_SYMLINKS})
-		assign(plan.A.Arg(), 0)
-	}
-	if p.Stderr == nil {
-		p.stdout = pipe(1, 2)
-	} else {
-		p.stdout, p.stderr = pipe(1), pipe(2)
-	}
 }
 
 // passScript adds the step that gives a shell its script, if that is too long for an argument.

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -37,6 +38,9 @@ func readInherited() inherited {
 	all, _ := readLayout()
 	return inheritedIn(all, hostMemory())
 }
+
+// CallersMemory returns the caller's memory limit, or else the host's memory.
+func CallersMemory() int64 { return cmp.Or(readInherited().memory, hostMemory()) }
 
 func hostMemory() int64 {
 	var info unix.Sysinfo_t

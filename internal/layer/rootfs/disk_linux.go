@@ -82,17 +82,22 @@ func (f *Files) Processes(helper *client.Helper) proc.Tree {
 
 // WatchDisk starts to enforce the limits on the sandbox's directories on disk, if it has
 // any. running reports whether any command runs, and deny hears when a limit is reached.
-func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(spec.Denial)) {
+// It fails if the files from before a checkpoint cannot be measured, since they count too.
+func (f *Files) WatchDisk(ctx context.Context, helper *client.Helper, running func() bool, deny func(spec.Denial)) (err error) {
 	c := &f.root.config
 	if f.State == "" || c.Spec.Disabled {
-		return
+		return nil
 	}
 	watch := func(limit int64, denial spec.Denial, dirs []string, covers func(string) bool, overlays ...string) {
-		if limit == 0 {
+		if limit == 0 || err != nil {
+			return
+		}
+		var frozen func(context.Context) int64
+		if frozen, err = f.frozenSize(ctx, overlays...); err != nil {
 			return
 		}
 		f.Disk = append(f.Disk, diskWatch{denial: denial, Watch: disklimit.Start(disklimit.Sandbox{
-			Limit: limit, State: f.State, Dirs: dirs, Meter: f.meter(), Covers: covers, Frozen: f.frozenSize(overlays...),
+			Limit: limit, State: f.State, Dirs: dirs, Meter: f.meter(), Covers: covers, Frozen: frozen,
 			Tree: f.Processes(helper), Running: running,
 			Reaped: func(ctx context.Context) (int64, error) { return reapedWrites(ctx, helper) },
 			Deny:   func() { deny(denial) },
@@ -102,7 +107,7 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 	limit := c.Spec.DiskLimit
 	if !c.Mounts {
 		watch(limit+f.copySize, diskDenial(limit), []string{f.PrivateDir()}, f.InState)
-		return
+		return err
 	}
 	if dirs := slices.AppendSeq(f.copyDirs(), maps.Values(f.tree.Uppers)); len(dirs) > 0 {
 		watch(limit+f.copySize, diskDenial(limit), dirs, f.inOverlay(), state.RootUpper, state.WorkspaceUpper, state.GitUpper)
@@ -115,23 +120,16 @@ func (f *Files) WatchDisk(helper *client.Helper, running func() bool, deny func(
 		}
 		watch(size, denial, []string{f.liveDir() + "/" + state.PrivateUpper}, f.inPrivate, state.PrivateUpper)
 	}
+	return err
 }
 
 // BoundPrivate keeps the default limit of the directories in memory once they have moved to disk,
 // unless commands can fill that disk anyway.
-func (f *Files) BoundPrivate(ctx context.Context, open Opener) {
-	if f.privateBound != 0 || f.layered || !f.Freezes() || f.View.Workspace != nil || f.root.config.Image != nil {
-		return
+func (f *Files) BoundPrivate() (err error) {
+	if f.privateBound == 0 && !f.layered && f.Freezes() && f.View.Workspace == nil && f.root.config.Image == nil {
+		f.privateBound, err = mounts.DefaultScratchSize()
 	}
-	tmp, err := f.openMount(ctx, open, "/tmp")
-	if err != nil {
-		return
-	}
-	defer tmp.Close()
-	var scratch unix.Statfs_t
-	if unix.Fstatfs(int(tmp.Fd()), &scratch) == nil && scratch.Type == unix.TMPFS_MAGIC {
-		f.privateBound = int64(scratch.Blocks) * int64(scratch.Bsize) //nolint:unconvert // its type depends on the architecture
-	}
+	return err
 }
 
 func (f *Files) meter() state.Meter {
@@ -195,7 +193,8 @@ func (f *Files) LimitsScratch() bool { return f.tree != nil && f.tree.TempSize !
 
 // Fullness says whether those directories have run out of space or inodes.
 type Fullness struct {
-	Full bool
+	Checked bool // they have a limit, and the rest is known
+	Full    bool
 	// Already says that they were full at the previous check too.
 	Already bool
 	Denial  spec.Denial
@@ -218,14 +217,27 @@ func (f *Files) CheckScratch(openPath func(ctx context.Context, name string) (*o
 	err = unix.Fstatfs(int(shm.Fd()), &scratch)
 	full := err == nil && (scratch.Bavail == 0 || scratch.Ffree == 0)
 	already := f.scratchFull.Swap(full)
-	if !full {
-		return Fullness{}
-	}
 	d := f.scratchDenial()
-	if scratch.Bavail > 0 {
+	if full && scratch.Bavail > 0 {
 		d.Detail += fmt.Sprintf(", which allows %d files in memory", mounts.ScratchFiles(f.tree.TempSize))
 	}
-	return Fullness{Full: true, Already: already, Denial: d}
+	return Fullness{Checked: true, Full: full, Already: already, Denial: d}
+}
+
+// HostIsShort reports whether a host file system that commands write to has less room than their
+// directories in memory, so that it may be the one that was full.
+func (f *Files) HostIsShort() bool {
+	dirs := []string{f.State}
+	for _, n := range f.View.Nodes {
+		if n.Kind == view.Bind && n.Writable {
+			dirs = append(dirs, n.Source)
+		}
+	}
+	return slices.ContainsFunc(dirs, func(dir string) bool {
+		var volume unix.Statfs_t
+		return unix.Statfs(dir, &volume) == nil &&
+			(volume.Bavail*uint64(volume.Bsize) < uint64(f.tree.TempSize) || volume.Files > 0 && volume.Ffree == 0)
+	})
 }
 
 func (f *Files) scratchDenial() spec.Denial {

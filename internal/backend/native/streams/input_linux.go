@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +32,10 @@ func Feed(to *os.File, from io.Reader, terminal bool) *Input {
 	switch f := from.(type) {
 	case *os.File:
 		if in.file = newFileReader(f); in.file != nil {
+			from = in.file
+		}
+	case *backend.PipeEnd:
+		if in.file = newFileReader(f.Own()); in.file != nil {
 			from = in.file
 		}
 	case backend.WatchedFile:
@@ -77,6 +82,9 @@ func (in *Input) copy(from io.Reader) byte {
 	}
 }
 
+// idle reports whether all that has been read is delivered. in may be nil.
+func (in *Input) idle() bool { return in == nil || in.file != nil && !in.file.busy.Load() }
+
 // Finish stops the copy without waiting for it, and returns the reader's error
 // if it has had one.
 func (in *Input) Finish() error {
@@ -97,6 +105,7 @@ func (in *Input) Finish() error {
 type fileReader struct {
 	file       int // a copy, so that the caller can close its own
 	wake, stop *os.File
+	busy       atomic.Bool // set from just before a read until the next call of Read
 }
 
 func newFileReader(f *os.File) *fileReader {
@@ -117,6 +126,7 @@ func newFileReader(f *os.File) *fileReader {
 
 func (r *fileReader) Read(p []byte) (int, error) {
 	for {
+		r.busy.Store(false)
 		fds := []unix.PollFd{{Fd: int32(r.file), Events: unix.POLLIN}, {Fd: int32(r.wake.Fd()), Events: unix.POLLIN}}
 		_, err := unix.Poll(fds, -1)
 		if fds[1].Revents != 0 {
@@ -124,6 +134,7 @@ func (r *fileReader) Read(p []byte) (int, error) {
 		}
 		var n int
 		if err == nil {
+			r.busy.Store(true)
 			n, err = unix.Read(r.file, p)
 		}
 		switch {

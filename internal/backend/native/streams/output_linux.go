@@ -41,6 +41,14 @@ func Pipe(commandReads, shared bool) (ours, theirs *os.File, err error) {
 	return ours, theirs, nil
 }
 
+// Route is where a command's output goes.
+type Route struct {
+	To   io.Writer
+	Tail *Tail // may be nil
+	// AtEnd is called if the copy ends before Finish does it, as when the command closes the stream.
+	AtEnd func()
+}
+
 // Output copies from a pipe or a terminal to a writer.
 type Output struct {
 	from *os.File
@@ -50,12 +58,15 @@ type Output struct {
 	err  error
 }
 
-// Copy starts copying. It closes from when its last writer has gone. tail may be nil.
-func Copy(to io.Writer, from *os.File, tail *Tail) *Output {
-	o := &Output{from: from, to: to, tail: tail, done: make(chan struct{})}
+// Copy starts copying. It closes from when its last writer has gone.
+func Copy(from *os.File, route Route) *Output {
+	o := &Output{from: from, to: route.To, tail: route.Tail, done: make(chan struct{})}
 	go func() {
 		defer from.Close()
 		open := o.deliver()
+		if !open {
+			route.AtEnd()
+		}
 		close(o.done)
 		if open {
 			// A background child must be able to go on writing.

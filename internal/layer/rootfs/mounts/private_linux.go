@@ -2,7 +2,10 @@ package mounts
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/view"
@@ -16,6 +19,19 @@ const (
 	privateSkeleton = "private"
 	privateMerged   = "private-merged"
 )
+
+// defaultScratchPercent is the share of the host's memory that the scratch may take, unless the
+// policy gives a size.
+const defaultScratchPercent = 25
+
+// DefaultScratchSize returns that share in bytes.
+func DefaultScratchSize() (int64, error) {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return 0, fmt.Errorf("find the size of the private directories: %w", err)
+	}
+	return int64(info.Totalram) * int64(info.Unit) * defaultScratchPercent / 100, nil
+}
 
 // PrivateName returns the name under which checkpoints hold a node, or "" if it is not a
 // private directory that they hold.

@@ -72,7 +72,7 @@ func (t *Tree) Root(ctx context.Context, p *plan.Plan, nodes []*view.Node) {
 	// The mount namespace belongs to a new user namespace, so the kernel has already
 	// turned its shared mounts into slaves: no mount made here propagates to the host.
 	p.Open("open the host's root", plan.HostRoot, plan.CWD, "/", unix.OpenHow{Flags: unix.O_PATH})
-	size := "25%"
+	size := strconv.Itoa(defaultScratchPercent) + "%"
 	if t.TempSize > 0 {
 		size = strconv.FormatInt(t.TempSize+t.trustSize(), 10)
 	}

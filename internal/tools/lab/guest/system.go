@@ -50,7 +50,7 @@ func setUp(j job.Job) error {
 	errs := []error{
 		os.Chown("/home/nobody", nobody, nobody),
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: 524288}),
-		os.WriteFile(cgroupRoot+"/cgroup.subtree_control", []byte("+cpu +memory +pids"), 0),
+		os.WriteFile(cgroupRoot+"/cgroup.subtree_control", []byte("+cpu +cpuset +memory +pids"), 0),
 	}
 	for _, device := range devices {
 		errs = append(errs, os.Chmod(device, 0o666))
