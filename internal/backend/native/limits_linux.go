@@ -6,9 +6,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
+
+// helperFiles is more descriptors than a helper ever holds during a start.
+const helperFiles = 64
 
 // setLimits adds the steps for the limits that the kernel keeps for each process. They set the
 // hard limit too, so that the command cannot raise them.
@@ -32,9 +36,13 @@ func (p *process) setLimits(steps *plan.Plan) {
 	}
 	set("the stack's size", unix.RLIMIT_STACK, l.Stack)
 	set("a file's size", unix.RLIMIT_FSIZE, l.FileSize)
-	if l.OpenFiles > 0 && !p.HasLongScript() {
-		// The seccomp listener is still to come, and needs a free number below the limit.
+	// The seccomp listener is still to come, and needs a free number below the limit.
+	switch {
+	case l.OpenFiles == 0:
+	case !p.HasLongScript():
 		steps.Call("free a descriptor", unix.SYS_CLOSE, plan.Int(wire.Spare))
+	case l.OpenFiles < helperFiles:
+		steps.Fail(fmt.Errorf("a script over %d bytes needs a limit of at least %d open files: %w", backend.MaxArgument, helperFiles, unix.EMFILE))
 	}
 	set("open files", unix.RLIMIT_NOFILE, int64(l.OpenFiles))
 }

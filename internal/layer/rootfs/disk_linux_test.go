@@ -1,7 +1,6 @@
 package rootfs
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -33,21 +32,18 @@ func TestPrivateDirectoriesKeepTheirDefaultBound(t *testing.T) {
 
 func TestAFailedMeasurementOfALayerIsNotASize(t *testing.T) {
 	const size = 1 << 20
-	dir := filepath.Join(t.TempDir(), "part")
-	parts, w := []*checkpoint.Part{{Dir: dir}}, testWork()
-
-	if err := os.WriteFile(dir, nil, 0o600); err != nil {
+	dir := t.TempDir()
+	upper := filepath.Join(dir, state.RootUpper)
+	if err := errors.Join(os.Mkdir(upper, 0o700), os.WriteFile(upper+"/f", []byte(strings.Repeat("x", size)), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := w.shownSize(context.Background(), parts, state.RootUpper); !errors.Is(err, unix.ENOTDIR) {
+	// No user can look up this name.
+	parts, w := []*checkpoint.Part{{Dir: filepath.Join(dir, strings.Repeat("x", 300))}}, testWork()
+	if got, err := w.shownSize(t.Context(), parts, state.RootUpper); !errors.Is(err, unix.ENAMETOOLONG) {
 		t.Errorf("of a layer that cannot be read: %d, %v", got, err)
 	}
-
-	upper := filepath.Join(dir, state.RootUpper)
-	if err := errors.Join(os.Remove(dir), os.MkdirAll(upper, 0o700), os.WriteFile(upper+"/f", []byte(strings.Repeat("x", size)), 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	if got, err := w.shownSize(context.Background(), parts, state.RootUpper); got < size || err != nil {
+	parts[0].Dir = dir
+	if got, err := w.shownSize(t.Context(), parts, state.RootUpper); got < size || err != nil {
 		t.Errorf("once it can: %d, %v", got, err)
 	}
 }

@@ -139,6 +139,11 @@ func TestLimitsOfEachProcess(t *testing.T) {
 			t.Errorf("got %q, want %q\n%s", got, want, res.Stderr)
 		}
 		wantOutput(t, s, "1024", "ulimit -s")
+		long := sandbox.Shell("#" + strings.Repeat("x", 200<<10))
+		wantEnd(t, runCmd(t, s, withLimits(long, sandbox.Limits{OpenFiles: 64})), sandbox.Exited, 0)
+		if _, err := s.Run(t.Context(), long); !errors.Is(err, syscall.EMFILE) {
+			t.Errorf("a long script with 8 open files: %v", err)
+		}
 
 		write := func(size int) *sandbox.Result {
 			script := fmt.Sprintf(`exec head -c %d /dev/zero >f`, size)
