@@ -82,13 +82,19 @@ func cross(c config, kernels, users []string) []config {
 // root runs them they repeat themselves as nobody.
 const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Ordinary|Credentials|EgressNames|EverythingEnds)"
 
-// A quick matrix runs each of root's tests on only one kernel, and leaves out the
+// quickSlow selects the tests that take an emulated processor longest, of those that depend
+// little on the kernel or have a quicker relative.
+const quickSlow = "^Test(Conformance|CopyOnWriteMatches|DiskLimit|EgressBehind|EgressRealClients|FileCallsKeep|Git|Granted|" +
+	"HelperSurvives|ImageConfiguration|ImageDiskLimit|LikeDocker|LimitCancelled|LimitLeavesRoom|LivePolicy|ManyGrants|" +
+	"Settings|TimeoutStops|WhatTheHostsGit|Wrap)"
+
+// A quick matrix runs each of root's other tests on only one kernel, and leaves out the
 // directories that depend little on the kernel. The two boots take about equally long.
 var (
 	quickSkip = map[string]string{"6.12": "^Test[G-Z]", "6.1": "^Test[A-F]"}
 	quickOmit = []string{
-		"agenttools", "cmd", "examples", "internal/agent", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
-		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata",
+		"agenttools", "cmd", "dockerfile", "examples", "internal/agent", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
+		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata", "internal/test/surface",
 	}
 )
 
@@ -102,12 +108,14 @@ func matrix(c config, quick bool) []config {
 	boots := cross(c, kernels, []string{"root"})
 	if quick {
 		for i := range boots {
-			boots[i].skip, boots[i].omit = quickSkip[boots[i].kernel], quickOmit
+			boots[i].skip, boots[i].omit = quickSkip[boots[i].kernel]+"|"+quickSlow, quickOmit
 		}
 	}
 	c.packages, c.run = []string{e2e}, rootless
 	if quick {
-		boots = append(boots, cross(c, kernels[1:], []string{"nobody"})...)
+		only := c
+		only.skip = quickSlow
+		boots = append(boots, cross(only, kernels[1:], []string{"nobody"})...)
 	} else {
 		boots = append(boots, cross(c, kernels, []string{"nobody"})...)
 	}
