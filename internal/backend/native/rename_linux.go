@@ -26,7 +26,7 @@ func (s *session) assistRenames() (err error) {
 	if !s.files.HasOverlay() {
 		return nil
 	}
-	s.renames = rename.New(rename.Sandbox{Helper: s.helper, Become: s.e.user.Become, FromHost: s.files.FromHost})
+	s.renames = rename.New(rename.Sandbox{Helper: s.helper, Become: s.e.user.BecomeMover, FromHost: s.files.FromHost})
 	return nil
 }
 

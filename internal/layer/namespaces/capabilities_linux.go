@@ -75,6 +75,16 @@ func (u *User) LimitPrivileges(p *plan.Plan) {
 // to place a child in a cgroup.
 func (u *User) Become(p *plan.Plan) { u.become(p, u.caps(), u.caps()) }
 
+// BecomeMover is Become for a child that rebuilds a directory, so that a command can rename it.
+// Where any command may have become root, that has to be root too.
+func (u *User) BecomeMover(p *plan.Plan) {
+	if u.gains && u.switchesIDs() {
+		u.BecomeThread(p, 0, 0, nil, imageRootCaps)
+		return
+	}
+	u.Become(p)
+}
+
 // BecomeCommand is Become for a child that goes on to AllowFilter and execve.
 func (u *User) BecomeCommand(p *plan.Plan) {
 	if u.gains {

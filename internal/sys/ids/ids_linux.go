@@ -79,28 +79,34 @@ func shifted(id uint32) Ranges {
 func (m Map) Owning(ownerUID, ownerGID, uid, gid uint32) Map {
 	hostUID, _ := m.UIDs.ToHost(uid)
 	hostGID, _ := m.GIDs.ToHost(gid)
-	return Map{Shifted, owning(ownerUID, hostUID), owning(ownerGID, hostGID)}
+	return Map{Shifted, m.UIDs.owning(ownerUID, hostUID), m.GIDs.owning(ownerGID, hostGID)}
 }
 
 // owning maps owner to command. The sandbox's other users get ids on disk too, since the kernel
 // answers EOVERFLOW to a user without one, even where the permissions refuse the write. Those are
 // not their host ids, which own the state directories of other sandboxes.
-func owning(owner, command uint32) Ranges {
-	rs := around(owner, command, strangerBase)
+func (rs Ranges) owning(owner, command uint32) Ranges {
+	onDisk := around(owner, command, strangerBase)
 	// Each is an id of the sandbox, or else at least Count.
 	ownerWas, commandIs := owner-othersBase, command-shiftBase
 	if ownerWas < Count && commandIs < Count && ownerWas != commandIs {
 		// An earlier command has given the grant to another user, so the two swap.
-		rs = append(rs, Range{othersBase + commandIs, shiftBase + ownerWas, 1})
+		onDisk = append(onDisk, Range{othersBase + commandIs, shiftBase + ownerWas, 1})
 	}
 	from := uint32(0)
 	for _, taken := range []uint32{min(ownerWas, commandIs, Count), min(max(ownerWas, commandIs), Count), Count} {
 		if taken > from {
-			rs = append(rs, Range{othersBase + from, shiftBase + from, taken - from})
+			onDisk = append(onDisk, Range{othersBase + from, shiftBase + from, taken - from})
 		}
 		from = taken + 1
 	}
-	return rs
+	for _, r := range rs {
+		// Widen's ids own no state directory, so they stay as they are.
+		if r.Host >= wideBase && owner-r.Host >= r.Count {
+			onDisk = append(onDisk, Range{r.Host, r.Host, r.Count})
+		}
+	}
+	return onDisk
 }
 
 // subordinate returns the start of the caller's first range in file that is long enough.

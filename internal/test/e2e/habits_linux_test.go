@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox"
@@ -46,6 +47,8 @@ func init() {
 		case "by descriptor": // as the C library does for a path that must not be a symlink
 			fd, err := unix.Open(args[1], unix.O_PATH, 0)
 			return errors.Join(err, unix.Chmod(fmt.Sprint("/proc/self/fd/", fd), 0o4755))
+		case "rename":
+			return os.Rename(args[1], args[2])
 		case "swap":
 			return chmodWhileSwapping(args[1], args[2])
 		}
@@ -261,7 +264,19 @@ func TestCmdUser(t *testing.T) {
 		s = openOverlaid(t, img, sandbox.WithUser("app"), sandbox.WithEnv("HOME=/given"))
 		s.printsAs("root", "touch /tmp/f; chown 5 /tmp/f; echo $USER $HOME", "root /given")
 		wantOutput(t, s, "0000000000000000", "grep CapBnd /proc/self/status | cut -f2")
+
+		s = openOverlaid(t, img, sandbox.WithUser("app"), sandbox.WithDockerCompat())
+		s.printsAs("root", habit+"rename /home /moved; ls /moved", "app")
 	})
+}
+
+func TestAUserWithAWideIDWritesToAGrant(t *testing.T) {
+	testenv.Root(t)
+	testenv.Slow(t)
+	img, _ := pulledImage(t, v1.Config{}, []it.Entry{it.File("wide", "").WithOwner(197609, 197609)})
+	s := openOverlaid(t, sandbox.WithOverlay(img), sandbox.WithWorkspace(it.TempDir(t)))
+	s.prints("mkdir -m 777 open", "")
+	s.printsAs("197609:197609", "touch f 2>&1 | grep -o 'Permission denied'; touch open/f; stat -c %u open/f", "Permission denied 197609")
 }
 
 func TestCmdUserWithoutAnImage(t *testing.T) {
