@@ -231,7 +231,7 @@ func TestCmdUser(t *testing.T) {
 		img, work := habitsImage(t), it.TempDir(t)
 		s := openOverlaid(t, img, sandbox.WithWorkspace(work))
 		s.printsAs("root", "id -u", "0")
-		for user, want := range map[string]string{"ghost": "ghost", "root:ghost": "ghost", "a\x00": "NUL", "70000": "70000"} {
+		for user, want := range map[string]string{"ghost": "ghost", "root:ghost": "ghost", "a\x00": "NUL", "4000000000": "4000000000"} {
 			if _, err := s.Run(t.Context(), scriptAs(user, "true")); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%q: %v", user, err)
 			}
