@@ -55,6 +55,7 @@ COPY --from=0 /made /copied
 }
 
 func TestCache(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	r := newRig(t)
 	// Each RUN prints its name, and leaves a value that no other run has.
@@ -117,6 +118,7 @@ RUN --mount=source=bound,target=/bound echo ran-third
 }
 
 func TestConcurrentBuilds(t *testing.T) {
+	testenv.Heavy(t)
 	testenv.Slow(t)
 	r := newRig(t)
 	var group sync.WaitGroup
@@ -158,15 +160,22 @@ func TestFailedStep(t *testing.T) {
 	}
 }
 
+// A process that lived on while the layer was read would be further ahead in the last file than in the first.
 func TestBackgroundProcessEndsWithItsStep(t *testing.T) {
-	img, _ := newRig(t).build(t, contextOf(t, `FROM base
-RUN (while :; do echo line >> /log; done) & until test -s /log; do :; done
-RUN ! grep -qvx line /log && ! pgrep -f 'd[o] echo' > /others
+	newRig(t).build(t, contextOf(t, `FROM base
+RUN cp -a /bin /m; (while :; do echo >> /a; echo >> /z; done) & until test -s /z; do :; done
+RUN test $(wc -c < /z) -le $(wc -c < /a)
 `))
-	wantFiles(t, img, "/others", `""`)
+}
+
+func TestRemovedWorkingDirectoryComesBack(t *testing.T) {
+	testenv.Heavy(t)
+	img, _ := newRig(t).build(t, contextOf(t, "FROM base\nWORKDIR /build\nRUN rmdir /build\nRUN pwd > here\n"))
+	wantFiles(t, img, "/build/here", `"/build\n"`)
 }
 
 func TestMistakes(t *testing.T) {
+	testenv.Heavy(t)
 	r := newRig(t)
 	doubling := "ENV A=0123456789abcdef\n" + strings.Repeat("ENV A=$A$A\n", 60)
 	for _, c := range []struct {
@@ -247,6 +256,7 @@ func TestStepsNeverRunWithoutTheirImage(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
+	testenv.Heavy(t)
 	r := newRig(t)
 	const text = "# syntax=docker/dockerfile:1\nFROM base\nENV A=é \\\n  B=2\nCOPY . /all\nCOPY <<EOF /doc\n$A\nEOF\nRUN <<EOF\necho $B > /b\nEOF\nCMD [\"a\"]\n"
 	crlf := func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") }

@@ -94,6 +94,10 @@ func (s *stage) runIn(ctx context.Context, key string, opts []sandbox.Option, cm
 	if err != nil {
 		return img, spec.Unprefix(err)
 	}
+	// As in Docker, a working directory that an earlier step removed comes back. If it cannot, the command's start says why.
+	if cmd.Dir != "/" {
+		_ = session.MkdirAll(ctx, cmd.Dir, 0o755)
+	}
 	var output tail
 	cmd.Stdout = io.MultiWriter(&output, s.output)
 	res, err := session.Run(bridge.AsLast(ctx), cmd)

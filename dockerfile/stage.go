@@ -145,12 +145,8 @@ func (s *stage) workdir(ctx context.Context, dir string) error {
 	if dir == "" {
 		return errors.New("the directory's name is empty")
 	}
-	s.config.WorkingDir = s.absolute(dir)
-	return s.makeWorkdir(ctx)
-}
-
-func (s *stage) makeWorkdir(ctx context.Context) error {
-	dir := s.absolute(".")
+	dir = s.absolute(dir)
+	s.config.WorkingDir = dir
 	return s.cached(ctx, keyOf("workdir", s.files.id, dir, s.config.User), func(key string) (image.Image, error) {
 		base, err := openImage(ctx, s.files.Image)
 		if err != nil {

@@ -22,6 +22,7 @@ import (
 )
 
 func TestNothingOutsideTheContextIsRead(t *testing.T) {
+	testenv.Heavy(t)
 	r := newRig(t)
 	top := testbox.MakeTree(t, map[string]string{
 		"outside/etc/private": "private", "context/inside": "inside", "context/ignored": "private", "context/.dockerignore": "ignored",

@@ -67,17 +67,13 @@ func benchDockerfile() error {
 	if err := cmp.Or(buildah(peer, "from", "--name", "base", "scratch"), buildah(peer, "add", "base", tarball, "/"), buildah(peer, "commit", "--rm", "base", "base")); err != nil {
 		return err
 	}
-	// By default buildah commits once, and so keeps no step for a later build. With --layers it does as we do.
-	bud := func(name string, flags ...string) contender {
-		args := append([]string{"bud", "--pull-never", "--no-cache", "--isolation", "chroot"}, flags...)
-		return contender{name, func() error { return buildah(peer, append(args, dir)...) }}
-	}
+	// Without --layers buildah commits only once, which is its faster way.
+	bud := contender{"buildah", func() error { return buildah(peer, "bud", "--pull-never", "--no-cache", "--isolation", "chroot", dir) }}
 	syscall.Sync()
-	if t, err = f.race(3, building(cold, dockerfile.WithNoCache()), bud("buildah"), bud("buildah --layers", "--layers")); err != nil {
+	if t, err = f.race(3, building(cold, dockerfile.WithNoCache()), bud); err != nil {
 		return err
 	}
 	t.ratio(cold, "buildah", 0.5)
-	t.ratio(cold, "buildah --layers", 0.5)
 	return nil
 }
 
