@@ -139,7 +139,7 @@ func TestConcurrentBuilds(t *testing.T) {
 func TestFailedStep(t *testing.T) {
 	r := newRig(t)
 	dir := contextOf(t, "FROM base AS a\n\nRUN seq 9000; \\\n  echo the reason >&2; exit 3\nFROM base\nCOPY --from=a /etc /x\n")
-	failure := r.fail(t, dir, 3, "exit status 3")
+	failure := new(r.fail(t, dir, 3, "exit status 3"))
 	exit, ok := errors.AsType[*sandbox.ExitError](failure)
 	if !ok || exit.Result.ExitCode != 3 || len(failure.Output) != 16<<10 || !strings.HasSuffix(failure.Error(), "9000\nthe reason") {
 		t.Errorf("got %.200v with %d bytes of output", failure, len(failure.Output))

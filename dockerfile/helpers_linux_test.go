@@ -61,7 +61,7 @@ func (r *rig) build(t *testing.T, dir string, opts ...dockerfile.Option) (rootfs
 }
 
 // fail returns the error of a build that must fail at a line, with a message that has want in it.
-func (r *rig) fail(t *testing.T, dir string, line int, want string, opts ...dockerfile.Option) *dockerfile.Error {
+func (r *rig) fail(t *testing.T, dir string, line int, want string, opts ...dockerfile.Option) dockerfile.Error {
 	t.Helper()
 	_, output, err := r.try(t.Context(), dir, opts...)
 	testbox.SkipIfUnsupported(t, err)
@@ -69,7 +69,7 @@ func (r *rig) fail(t *testing.T, dir string, line int, want string, opts ...dock
 	if !ok || failure.Line != line || !strings.Contains(failure.Err.Error(), want) {
 		t.Fatalf("got %v, want %q at line %d\n%s", err, want, line, output)
 	}
-	return failure
+	return *failure
 }
 
 // listing describes each file of an image, by name.

@@ -42,7 +42,7 @@ func TestNothingOutsideTheContextIsRead(t *testing.T) {
 		"../outside/etc/private", outside + "/etc/private", "absolute", "relative", "dir", "dir/etc/private", "up/outside/etc/private", "ignored", "toignored",
 	} {
 		for _, form := range []string{"COPY %s /got", "ADD %s /got", "RUN --mount=source=%s,target=/got true"} {
-			if err := r.fail(t, with("FROM base\n"+fmt.Sprintf(form, source)), 2, "not in the context"); !errors.Is(err, fs.ErrNotExist) {
+			if err := r.fail(t, with("FROM base\n"+fmt.Sprintf(form, source)), 2, "not in the context").Err; !errors.Is(err, fs.ErrNotExist) {
 				t.Errorf("%v is not fs.ErrNotExist", err)
 			}
 		}
