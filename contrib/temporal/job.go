@@ -106,7 +106,7 @@ func (j Job) check() error {
 	case j.CollectLimit < 0 || j.CollectLimit > maxCollected:
 		return fmt.Errorf("the collect limit %d is not between 0 and %d", j.CollectLimit, maxCollected)
 	case len(j.Collect) > maxVisited || slices.Contains(j.Collect, ""):
-		return fmt.Errorf("Collect has an empty path, or more than %d", maxVisited)
+		return fmt.Errorf("the job collects an empty path, or more than %d", maxVisited)
 	case j.HeartbeatTimeout != 0 && j.HeartbeatTimeout < time.Second:
 		return fmt.Errorf("the heartbeat timeout %v is under a second", j.HeartbeatTimeout)
 	}

@@ -33,7 +33,7 @@ const defaultPIDs = 4096
 func (l Limits) check() error {
 	const mostCPUs, mostPIDs = 1 << 16, 1 << 22
 	if l.CPUs > mostCPUs || l.PIDs > mostPIDs {
-		return fmt.Errorf("Limits.CPUs may be at most %d, and Limits.PIDs %d", mostCPUs, mostPIDs)
+		return fmt.Errorf("the job's Limits.CPUs may be at most %d, and Limits.PIDs %d", mostCPUs, mostPIDs)
 	}
 	return cmp.Or(
 		atLeast("Memory", l.Memory, 1<<20), atLeast("CPUs", l.CPUs, 0.01), atLeast("PIDs", l.PIDs, 1), atLeast("Disk", l.Disk, 1<<20),
@@ -47,7 +47,7 @@ func atLeast[T amount](field string, asked, least T) error {
 	if asked == 0 || asked >= least { // NaN is neither
 		return nil
 	}
-	return fmt.Errorf("Limits.%s is %v: want at least %v, or 0 for the worker's own", field, asked, least)
+	return fmt.Errorf("the job's Limits.%s is %v: want at least %v, or 0 for the worker's own", field, asked, least)
 }
 
 // within returns a policy's limits, lowered to the job's.

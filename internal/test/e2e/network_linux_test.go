@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -183,6 +184,7 @@ func TestNetworksNeverMeet(t *testing.T) {
 }
 
 func TestNetworkOpensNothingOnTheHost(t *testing.T) {
+	testenv.Heavy(t)
 	l, port := listenLocally(t)
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
@@ -205,6 +207,7 @@ func TestNetworkOpensNothingOnTheHost(t *testing.T) {
 }
 
 func TestNetworkBesideAnEgressPolicy(t *testing.T) {
+	testenv.Heavy(t)
 	w := egressWorld(t)
 	port := w.TCP(func(conn net.Conn) { _, _ = io.WriteString(conn, "outside") })
 	for _, anyPort := range []bool{false, true} {
@@ -227,6 +230,7 @@ func TestNetworkBesideAnEgressPolicy(t *testing.T) {
 }
 
 func TestNetworkServerComesAndGoes(t *testing.T) {
+	testenv.Heavy(t)
 	n := sandbox.NewNetwork()
 	app := openSession(t, newMember(t, sandbox.WithNetwork(n, "app")))
 	wantVisits(t, app, "unknown", "db:80")
@@ -244,6 +248,7 @@ func TestNetworkServerComesAndGoes(t *testing.T) {
 }
 
 func TestNetworkNameLeadsToTheOldestSession(t *testing.T) {
+	testenv.Heavy(t)
 	n := sandbox.NewNetwork()
 	sb, app := newMember(t, sandbox.WithNetwork(n, "db", 80)), newMember(t, sandbox.WithNetwork(n, "app"))
 	first := greeter(t, sb, "first", ":80")
@@ -258,6 +263,7 @@ func TestNetworkNameLeadsToTheOldestSession(t *testing.T) {
 }
 
 func TestNetworkAcrossCheckpoints(t *testing.T) {
+	testenv.Heavy(t)
 	n := sandbox.NewNetwork()
 	open := func(name string, ports ...uint16) (*sandbox.Sandbox, *sandbox.Session) {
 		sb := newMember(t, sandbox.WithNetwork(n, name, ports...), sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
@@ -323,6 +329,7 @@ func init() {
 
 func TestNetworkBetweenImages(t *testing.T) {
 	testenv.Slow(t)
+	testenv.Heavy(t)
 	it.EachCaller(t, func(t *testing.T) {
 		img, _ := pulledImage(t, v1.Config{})
 		n := sandbox.NewNetwork()
@@ -336,7 +343,44 @@ func TestNetworkBetweenImages(t *testing.T) {
 	})
 }
 
+func TestNetworkOfAContainersRoot(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	eachContainer(t, func(t *testing.T) {
+		n, workspace := sandbox.NewNetwork(), sandbox.WithWorkspace(imageWorkspace(t, "1234:1234"))
+		greeter(t, newMember(t, workspace, sandbox.WithNetwork(n, "db", 80)), "db", ":80", ":81")
+		wantVisits(t, newMember(t, workspace, sandbox.WithNetwork(n, "app")), "db refused", "db:80", "db:81")
+	})
+}
+
+func TestNetworksOfParallelTasks(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Heavy(t)
+	tasks := map[string]func(*testing.T){}
+	for i := range 16 {
+		word := fmt.Sprint("task", i)
+		tasks[word] = func(t *testing.T) {
+			n := sandbox.NewNetwork()
+			greeter(t, newMember(t, sandbox.WithNetwork(n, "db", 80)), word, ":80")
+			wantVisits(t, newMember(t, sandbox.WithNetwork(n, "app")), word, "db:80")
+		}
+	}
+	sockets := func() int {
+		links, _ := filepath.Glob("/proc/self/fd/*")
+		return len(slices.DeleteFunc(links, func(link string) bool {
+			target, _ := os.Readlink(link)
+			return !strings.HasPrefix(target, "socket:") && !strings.HasPrefix(target, "net:")
+		}))
+	}
+	before := sockets()
+	t.Run("all", func(t *testing.T) { testbox.Together(t, tasks) })
+	if left := sockets() - before; left > 0 {
+		t.Errorf("%d sockets or namespaces are still open", left)
+	}
+}
+
 func TestNetworkMistakes(t *testing.T) {
+	testenv.Heavy(t)
 	n := sandbox.NewNetwork()
 	join := sandbox.WithNetwork(n, "db", 80)
 	for name, opt := range map[string]sandbox.Option{
