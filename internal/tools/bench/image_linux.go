@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"runtime/metrics"
 	"strconv"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/state"
 	"github.com/sandbox/sandbox/rootfs"
@@ -105,10 +105,15 @@ func benchImage() error {
 	if err != nil {
 		return err
 	}
+	lease, err := image.Image(img).Acquire(context.Background(), "")
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
 	const small, large = "fresh Run in Debian", "fresh Run in Debian + 100,000 files"
 	contenders := []contender{
 		bubblewrap(),
-		f.runc(filepath.Join(img.String(), "rootfs")),
+		f.runc(lease.Lower.Dirs[0]),
 		f.fresh("fresh Run, no image"),
 		f.fresh(small, sandbox.WithOverlay(img)),
 		f.fresh(large, sandbox.WithOverlay(f.grown(img))),

@@ -97,13 +97,25 @@ func add(image *erofs.Writer, h *tar.Header, content io.Reader) error {
 		err = image.Chmod(name, h.FileInfo().Mode())
 	}
 	for key, value := range h.PAXRecords {
-		// Keep only plain user attributes. The guest's kernel would act on others,
-		// such as overlayfs's.
-		if attr, ok := strings.CutPrefix(key, "SCHILY.xattr.user."); ok && !strings.HasPrefix(attr, "overlay.") {
-			err = errors.Join(err, image.Setxattr(name, "user."+attr, value))
+		if attr, ok := storedAttr(key); ok {
+			err = errors.Join(err, image.Setxattr(name, attr, value))
 		}
 	}
 	return errors.Join(err, image.Chown(name, h.Uid, h.Gid), image.Chtimes(name, h.ModTime, h.ModTime))
+}
+
+// storedAttr returns the library's name for the attribute in a PAX record, if an image keeps it.
+// The guest's kernel would act on others, such as overlayfs's.
+func storedAttr(key string) (string, bool) {
+	attr, ok := strings.CutPrefix(key, "SCHILY.xattr.")
+	switch attr {
+	case "system.posix_acl_access", "system.posix_acl_default":
+		return attr + ".", ok // the library knows these two only as prefixes
+	case "security.capability":
+		return attr, ok
+	}
+	attr = strings.NewReplacer("%3D", "=", "%25", "%").Replace(attr)
+	return attr, ok && strings.HasPrefix(attr, "user.") && !strings.HasPrefix(attr, "user.overlay.")
 }
 
 func create(image *erofs.Writer, name string, content io.Reader) error {

@@ -9,18 +9,11 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
 	"github.com/sandbox/sandbox/internal/sys/flock"
 	"github.com/sandbox/sandbox/internal/sys/ids"
-)
-
-// An overlay's layers have to fit in one page of mount options, beside those of checkpoints. An
-// image with more than maxLowers has its lowest ones merged, in multiples of mergeStep so that
-// the images built on it share the result.
-const (
-	maxLowers = 48
-	mergeStep = 32
 )
 
 // plainBlocks is how many blocks of wide ids are mapped for a plain directory, whose owners only
@@ -111,24 +104,13 @@ func (l *Lease) acquireLayers(ctx context.Context) error {
 		}
 	}
 	var wide []uint32
-	merge := 0
-	if len(o.layers) > maxLowers {
-		merge = (len(o.layers) - 1) / mergeStep * mergeStep
-	}
-	for i, layer := range o.layers {
+	for _, layer := range o.layers {
 		wide = append(wide, layer.facts.Wide...)
-		if layer.facts.Unstackable {
-			merge = max(merge, i+1)
-		}
 	}
 	l.Map = l.Map.Widen(wide)
-	mounted := o.layers
-	if merge > 0 {
-		merged, err := o.merge(ctx, merge, "/", l.Map)
-		if err != nil {
-			return err
-		}
-		mounted = append([]*layer{merged}, o.layers[merge:]...)
+	mounted, err := o.lowers(ctx, l.Map)
+	if err != nil {
+		return err
 	}
 	for i, layer := range slices.Backward(mounted) {
 		if layer.facts.Entries == 0 && i > 0 {
@@ -148,25 +130,41 @@ func (l *Lease) GatherWorkspace(ctx context.Context, dir string) error {
 	if len(l.Lower.Dirs) == 1 {
 		return nil
 	}
-	t, err := l.image.tree(ctx)
-	if err != nil {
+	dir, err := l.resolveDir(ctx, dir)
+	if err != nil || dir == "/" {
 		return err
-	}
-	defer t.Close()
-	if n, real, _ := t.findDir(dir); n != nil && real != "" {
-		dir = "/" + real
-	} else {
-		return nil
 	}
 	if sharing := l.Lower.Find(dir).Dirs; len(sharing) == 1 {
 		l.Lower.Workspace = sharing[0]
 		return nil
 	}
-	merged, err := l.image.merge(ctx, len(l.image.layers), dir, l.Map)
+	merged, err := l.image.merge(ctx, span{0, len(l.image.layers)}, dir, l.Map)
 	if err == nil {
 		l.Lower.Workspace = merged.source().dir
 	}
 	return err
+}
+
+// resolveDir returns a directory's path without symlinks, or "/" if there is no such directory.
+func (l *Lease) resolveDir(ctx context.Context, dir string) (string, error) {
+	// Most paths have no symlink, which a few system calls can show. Reading the indexes takes longer.
+	plain, at := dir == path.Join("/", dir), "/"
+	for name := range strings.SplitSeq(dir, "/") {
+		if at = path.Join(at, name); plain {
+			host, err := l.Lower.HostPath(at)
+			plain = err == nil && isRealDir(host)
+		}
+	}
+	if plain {
+		return dir, nil
+	}
+	t, err := l.image.tree(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer t.Close()
+	_, real, _ := t.findDir(dir)
+	return "/" + real, nil
 }
 
 func ownedByCaller(dir *flock.Lock) bool { return int(dir.Stat.Uid) == os.Geteuid() }

@@ -34,10 +34,11 @@ type Builder struct {
 	cleanup []func()
 
 	// These describe the layer that is being written, if rootFD is open.
-	layer  int32
-	rootFD int
-	hiding map[string]bool  // the directories in which it has removed inherited names
-	copies map[*node]string // see copyUp
+	layer    int32
+	rootFD   int
+	hiding   map[string]bool  // the directories in which it has removed inherited names
+	copies   map[*node]string // see copyUp
+	textACLs []textACL
 
 	// The last directory that open returned. It is cached because archives list a
 	// directory's files together.
@@ -138,7 +139,7 @@ func (b *Builder) end(ctx context.Context) error {
 		return nil
 	}
 	defer b.closeLayer()
-	if err := b.relink(); err != nil {
+	if err := cmp.Or(b.relink(), b.applyTextACLs()); err != nil {
 		return err
 	}
 	for dir := range b.hiding {

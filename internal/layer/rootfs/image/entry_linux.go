@@ -151,9 +151,9 @@ func attrsOf(h *tar.Header) attrs {
 	a := attrs{mode: uint32(h.Mode & 0o7777), ownerIDs: ownerIDs{toID(h.Uid), toID(h.Gid)}, mtime: nanoseconds(h.ModTime)}
 	switch h.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-		a.mode, a.xattrs = a.mode|unix.S_IFREG, fromPAX(h)
+		a.mode, a.xattrs = a.mode|unix.S_IFREG, xattrsOf(h)
 	case tar.TypeDir:
-		a.mode, a.xattrs = a.mode|unix.S_IFDIR, fromPAX(h)
+		a.mode, a.xattrs = a.mode|unix.S_IFDIR, xattrsOf(h)
 	case tar.TypeSymlink:
 		a.mode, a.target = 0o777|unix.S_IFLNK, h.Linkname
 	case tar.TypeFifo:
@@ -195,6 +195,7 @@ func (b *Builder) add(ctx context.Context, h *tar.Header, content io.Reader, cos
 	switch old := parent.children[base]; {
 	case h.Typeflag == tar.TypeDir && old.is(unix.S_IFDIR):
 		old.attrs = a
+		b.noteTextACLs(h, old.node)
 		if old.layer == b.layer {
 			return nil
 		}
@@ -220,7 +221,9 @@ func (b *Builder) add(ctx context.Context, h *tar.Header, content io.Reader, cos
 		a.size, err = create(ctx, fd, base, &a, content, h.Size)
 	}
 	if err == nil {
-		b.enter(parent, base, b.newChild(parent, base, a))
+		n := b.newChild(parent, base, a)
+		b.enter(parent, base, n)
+		b.noteTextACLs(h, n)
 	}
 	return err
 }

@@ -185,24 +185,15 @@ func (b *Builder) addIndexed(ctx context.Context, f *os.File, packBytes int64) e
 		return err
 	}
 	at := 8 + int64(size)
-	var names trail
-	var paths []string
-	return decodeIndex(index, func(_ int, r *record) error {
-		h := r.header(names.path(r))
-		paths = append(paths, h.Name)
-		switch {
-		case r.kind() == unix.S_IFCHR:
-			return b.remove(h.Name)
-		case r.twin > 0:
-			h.Typeflag, h.Linkname, h.Size = tar.TypeLink, paths[r.twin-1], 0
-		}
-		_, err := f.Seek(at, io.SeekStart)
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return err
+	return decodeIndex(index, b.applier(ctx, func(h *tar.Header) (*os.File, error) {
+		if _, err := f.Seek(at, io.SeekStart); err != nil {
+			return nil, err
 		}
 		at += h.Size
-		return entryError(h.Name, b.add(ctx, h, f, 0))
-	})
+		// The copy shares the position, and closing it leaves f open.
+		fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		return os.NewFile(uintptr(fd), h.Name), err
+	}))
 }
 
 // sharePack gives a directory the pack of a layer: the same file, if the two are on one file system.

@@ -223,7 +223,7 @@ func keepUnmapped(h *tar.Header, old *node, m ids.Map) {
 		shown := mapACL(aclOnDisk(m, old.ownerIDs, x.Value), func(id uint32, group bool) (uint32, bool) {
 			return uint32(inside(rangesOf(m, group), id, int(id))), true
 		})
-		if key := paxPrefix + x.Name; m.Kind != ids.Shifted && h.PAXRecords[key] == string(shown) {
+		if key := paxPrefix + x.Name; len(shown) > 0 && m.Kind != ids.Shifted && h.PAXRecords[key] == string(shown) {
 			h.PAXRecords[key] = string(x.Value)
 		}
 	}

@@ -262,26 +262,3 @@ func (o *opened) unpackMissing(ctx context.Context, m ids.Map) error {
 	}
 	return nil
 }
-
-// merge returns a layer whose tree is a copy of what the lowest count layers show at a
-// resolved path.
-func (o *opened) merge(ctx context.Context, count int, at string, m ids.Map) (*layer, error) {
-	top := o.layers[count-1]
-	merged := &layer{dir: top.dir, shared: top.shared}
-	name := fmt.Sprintf("%s%.8x-%s", mergedPrefix, sha256.Sum256([]byte(at)), mapName(m))
-	if merged.find(ctx, name, m) {
-		return merged, nil
-	}
-	from := newTree(o.sources()[:count]...)
-	defer from.Close()
-	err := o.makeTree(ctx, merged, treeJob{homes: merged.homes(), name: name, m: m, fill: func(b *Builder) error {
-		if err := from.load(ctx); err != nil {
-			return err
-		}
-		return b.copyTree(ctx, from, at)
-	}})
-	if err != nil {
-		return nil, fmt.Errorf("merge its layers: %w", err)
-	}
-	return merged, nil
-}

@@ -39,9 +39,9 @@ func toPAX(xattrs []owner.Xattr) (records map[string]string) {
 	return records
 }
 
-// fromPAX returns the attributes that an image keeps: those that a command could set. The host's
+// xattrsOf returns the attributes that an image keeps: those that a command could set. The host's
 // kernel would act on others, such as an overlay's or a security module's.
-func fromPAX(h *tar.Header) (xattrs []owner.Xattr) {
+func xattrsOf(h *tar.Header) (xattrs []owner.Xattr) {
 	for key, value := range h.PAXRecords {
 		name, ok := strings.CutPrefix(key, paxPrefix)
 		name = unescapeKey(name)
@@ -52,6 +52,10 @@ func fromPAX(h *tar.Header) (xattrs []owner.Xattr) {
 			xattrs = append(xattrs, owner.Xattr{Name: name, Value: []byte(value)})
 		}
 	}
+	return sortXattrs(xattrs)
+}
+
+func sortXattrs(xattrs []owner.Xattr) []owner.Xattr {
 	slices.SortFunc(xattrs, func(a, b owner.Xattr) int { return strings.Compare(a.Name, b.Name) })
 	return xattrs
 }
