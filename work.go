@@ -56,7 +56,8 @@ func (s *Session) changes(ctx context.Context, skipIgnored bool) (*rootfs.Change
 
 // Save writes the files of a sandbox that runs in an image to dir, which must be
 // missing, or empty but for lost+found, as a new image. [rootfs.Dir] opens it again
-// later. Host directories are not part of it.
+// later. Host directories are not part of it. It writes only what has changed and links
+// the rest where it can, yet the result needs nothing outside dir.
 //
 // Outside a microVM, a failure keeps the files as one of [Session.Changes] does.
 func (s *Session) Save(ctx context.Context, dir string) (rootfs.Image, error) {

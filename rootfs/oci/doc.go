@@ -12,7 +12,8 @@
 // session, a root file system tarball, a docker save archive or an OCI layout.
 // The first call checks every digest and unpacks the image into a store. Later
 // calls, from any process of the same user, find it there without the network.
-// [WithPull] asks the registry again.
+// [WithPull] asks the registry again. Images share the layers that they have in
+// common, which are fetched once.
 //
 // A pull resumes a layer whose connection breaks, and waits as Retry-After says.
 // It gives up on a request after six tries in a row without progress, or after
@@ -29,9 +30,9 @@
 //
 // # Limits
 //
-// Each image is stored flat, so two images share no disk space, and a
-// cancelled pull starts again. Device nodes and extended attributes are left
-// out. Signatures are not checked: pin a digest. A registry on loopback, at a
+// A cancelled pull starts again. Device nodes are left out, and so are extended
+// attributes other than user.*, ACLs and file capabilities.
+// Signatures are not checked: pin a digest. A registry on loopback, at a
 // private IPv4 address or under .localhost may be reached over plain HTTP.
 // [WithLimits] bounds an image's size; directories nest at most 511 deep.
 package oci
