@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/sandbox/sandbox/internal/spec"
@@ -30,15 +29,24 @@ func (b *builder) writtenSources(all bool) (sources []string) {
 	return sources
 }
 
+// hostPaths returns each host path that a hidden path may mean: itself, and the file that a mount
+// shows by that name. Every builder masks them all, so no other mount shows such a file.
+func (b *builder) hostPaths(p string) []string {
+	paths, deepest := []string{b.hostPath(p)}, ""
+	for _, g := range b.elsewhere {
+		if rest, ok := pathname.Cut(p, g.At); ok && len(g.At) > len(deepest) {
+			paths, deepest = append(paths[:1], g.Path+rest), g.At
+		}
+	}
+	return paths
+}
+
 // lookAtMounts returns the nodes of each mount and each tmpfs. Call it before addGitSettings.
 func (b *builder) lookAtMounts(v *View) (trees [][]*Node, err error) {
 	for _, t := range b.Spec.Tmpfs {
 		trees = append(trees, []*Node{{Path: t.At, Kind: Private, Mode: fs.ModeDir | fs.ModeSticky | 0o777, Size: t.Size}})
 	}
-	for _, g := range b.Spec.Grants {
-		if g.At == "" {
-			continue
-		}
+	for _, g := range b.elsewhere {
 		tree, err := b.lookAtMount(v, g)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", spec.WithMount, err)
@@ -48,7 +56,8 @@ func (b *builder) lookAtMounts(v *View) (trees [][]*Node, err error) {
 	return trees, nil
 }
 
-// placeMounts adds what lookAtMounts has found. Call it after moveWorkspace.
+// placeMounts adds what lookAtMounts has found. Call it once the other nodes have their
+// final paths.
 func (b *builder) placeMounts(trees [][]*Node) error {
 	if len(trees) == 0 {
 		return nil
@@ -76,7 +85,7 @@ func (b *builder) lookAtMount(v *View, g spec.Grant) ([]*Node, error) {
 	policy := *b.Policy
 	policy.Spec, policy.base = b.specAround(g, source.path), Nodes{}
 	own := policy.newBuilder()
-	own.written = b.writtenSources(true)
+	own.written, own.elsewhere = b.writtenSources(true), b.elsewhere
 	for _, step := range []func() error{own.addGrants, own.hidePatterns, own.findUnmasked, own.maskCredentials} {
 		if err := step(); err != nil {
 			return nil, err
@@ -89,8 +98,12 @@ func (b *builder) lookAtMount(v *View, g spec.Grant) ([]*Node, error) {
 	if err := cmp.Or(own.err, own.addMasks(seen)); err != nil {
 		return nil, err
 	}
-	for i, hidden := range b.Spec.Grants {
-		b.matched[hidden.Path] = b.matched[hidden.Path] || hidden.Access == spec.Hidden && own.matched[policy.Spec.Grants[i].Path]
+	for hidden, matched := range own.matched {
+		b.matched[hidden] = b.matched[hidden] || matched
+	}
+	if w := b.workspace; w != nil && w.Kind == Overlay && g.Access == spec.ReadWrite &&
+		(pathname.Within(source.path, w.Path) || pathname.Within(w.Path, source.path)) {
+		b.warnOf([]string{g.At}, "writes to %s reach the workspace on the host for real, although that is copy-on-write")
 	}
 	for gitDir, names := range own.filtered {
 		if rest, ok := pathname.Cut(gitDir, source.path); ok {
@@ -116,15 +129,12 @@ func (b *builder) lookAtMount(v *View, g spec.Grant) ([]*Node, error) {
 	return tree, nil
 }
 
-// specAround returns the spec in which a mount is an ordinary grant. Each grant keeps its index.
+// specAround returns the spec in which a mount is an ordinary grant.
 func (b *builder) specAround(mount spec.Grant, source string) *spec.Spec {
 	s := *b.Spec
 	s.Grants = slices.Clone(s.Grants)
 	for i, g := range s.Grants {
-		rest, beneath := pathname.Cut(g.Path, mount.At)
 		switch {
-		case g.Access == spec.Hidden && beneath:
-			s.Grants[i].Path = source + rest
 		case g.Access == spec.Hidden:
 		case g == mount:
 			s.Grants[i].At = ""
@@ -172,38 +182,5 @@ func (b *builder) place(tree []*Node) error {
 			b.nodes[n.Path] = n
 		}
 	}
-	return nil
-}
-
-// findTarget returns the path at which a mount can go, or says why there is none.
-func (b *builder) findTarget(mount *Node) (string, error) {
-	at := mount.Path
-	if n := b.nodes.Cover(at); n != nil && b.isBase(n) && (n.Kind == System || n.Kind == Symlink) {
-		f, _ := b.resolve(at) // as from /bin to /usr/bin
-		at = f.path
-	}
-	over := b.nodes.grantOver(at)
-	switch {
-	case isOwn(at) || at == "/":
-		return "", fmt.Errorf("nothing can be mounted at %s: the sandbox has its own", mount.Path)
-	case over == nil:
-		return at, nil
-	case over.Path == at && !b.isBase(over) && !over.Optional && (over.Shows() || over.Size > 0):
-		return "", spec.Conflict(fmt.Sprintf("the target %s is already the workspace, a grant or another mount", mount.Path))
-	case over.Kind == Symlink && over.Path != at:
-		return "", fmt.Errorf("the target %s leads through the symlink %s; name the path that it leads to", mount.Path, over.Path)
-	case !over.Shows() || over.Kind == System && b.ForGuest:
-		return at, nil
-	}
-	host := over.Source + at[len(over.Path):]
-	f, err := b.resolve(host)
-	switch {
-	case err != nil:
-		return "", fmt.Errorf("the target %s lies in a directory of the host, so create %s first: %w", mount.Path, host, err)
-	case f.path != path.Clean(host):
-		return "", fmt.Errorf("the target %s leads through the symlink %s", mount.Path, f.links[0].Path)
-	case f.info.IsDir() != mount.Mode.IsDir():
-		return "", fmt.Errorf("the target %s and its source must both be directories, or both be files", mount.Path)
-	}
-	return at, nil
+	return b.checkBeneath(tree[0])
 }

@@ -36,6 +36,9 @@ func (b *builder) fitImage() error {
 		places[n] = twin.Path
 		if n.Kind != Dir || fitted.Cover(twin.Path) == nil {
 			fitted[twin.Path] = &twin
+			if twin.Path == n.Path && b.isBase(n) {
+				fitted[n.Path] = n // so that isBase still knows it
+			}
 		}
 		if n == b.workspace {
 			b.workspace = &twin
@@ -52,5 +55,5 @@ func (b *builder) fitImage() error {
 		n.Source, n.Writable, n.Workspace, n.FromImage = b.Lower.Workspace+f.path, true, true, true
 		b.nodes[n.Path], b.workspace = n, n
 	}
-	return b.hideInImage()
+	return nil
 }

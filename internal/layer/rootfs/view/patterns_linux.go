@@ -90,6 +90,15 @@ func (b *builder) matchOnHost(s *search, routes []glob.Route) (all []string, err
 			}
 			all = append(all, matches...)
 		}
+		for _, g := range b.elsewhere {
+			if tails := r.Beneath(g.At); r.Dir != "" && len(tails) > 0 {
+				matches, err := s.find(g.Path, tails)
+				if err != nil {
+					return nil, err
+				}
+				all = append(all, matches...)
+			}
+		}
 	}
 	slices.Sort(all)
 	return slices.Compact(all), nil

@@ -88,6 +88,8 @@ type builder struct {
 	linkedGitDir string
 	gitDirs      []string // those that protectGit has found
 	written      []string // see writtenSources
+	// elsewhere has the grants of WithMount, also in the builder of one of them.
+	elsewhere []spec.Grant
 
 	settingsState
 	toolState
@@ -111,6 +113,11 @@ func (p *Policy) newBuilder() *builder {
 func (p *Policy) Look() (*View, error) {
 	b := p.newBuilder()
 	b.written = b.writtenSources(false)
+	for _, g := range p.Spec.Grants {
+		if g.At != "" {
+			b.elsewhere = append(b.elsewhere, g)
+		}
+	}
 	if err := b.addGrants(); err != nil {
 		return nil, err
 	}
@@ -157,11 +164,16 @@ func (p *Policy) Look() (*View, error) {
 	b.addSettings()
 	b.addOwnCaches(v)
 	b.tellPnpm()
+	if p.Image != "" {
+		if err := b.fitImage(); err != nil {
+			return nil, err
+		}
+	}
 	if err := b.placeMounts(mounts); err != nil {
 		return nil, err
 	}
 	if p.Image != "" {
-		if err := b.fitImage(); err != nil {
+		if err := b.hideInImage(); err != nil {
 			return nil, err
 		}
 	}
@@ -257,9 +269,12 @@ func (b *builder) addGrants() error {
 		b.links = append(b.links, r.links...)
 	}
 	for _, g := range b.Spec.Grants {
-		if g.Access == spec.Hidden {
-			b.matched[g.Path] = b.exists(b.hostPath(g.Path))
-			if err := b.hide(b.hostPath(g.Path), Node{}); err != nil {
+		if g.Access != spec.Hidden {
+			continue
+		}
+		for _, p := range b.hostPaths(g.Path) {
+			b.matched[g.Path] = b.matched[g.Path] || b.exists(p)
+			if err := b.hide(p, Node{}); err != nil {
 				return err
 			}
 		}
