@@ -174,4 +174,12 @@ func TestAllowlist(t *testing.T) {
 			t.Errorf("%s is allowed", ref)
 		}
 	}
+	for ref, want := range map[string]bool{
+		"alpine": true, "acme/a": true, "~/images/a": true,
+		"~": false, "~/a": false, ".cache": false, "./a": false, "/etc": false, "a.tar": false, "acme/a.tar:b": false,
+	} {
+		if listed([]string{"*", "*/*", "~/images/*"}, ref) != want {
+			t.Errorf("%s: want %v", ref, want)
+		}
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/policy"
 )
 
@@ -142,7 +143,7 @@ func (r *runner) admit(job Job) (_ *policy.Policy, err error) {
 }
 
 // listed reports whether an allowlist has an image. A reference may be a path on the worker, so
-// a wildcard never stands for the way to another directory.
+// a wildcard never stands for the way to another directory, and only a path matches a path.
 func listed(images []string, ref string) bool {
 	parts := strings.Split(strings.TrimPrefix(strings.TrimPrefix(ref, "./"), "/"), "/")
 	plain := !slices.ContainsFunc(parts, func(part string) bool {
@@ -151,6 +152,8 @@ func listed(images []string, ref string) bool {
 	})
 	return slices.ContainsFunc(images, func(pattern string) bool {
 		matches, _ := path.Match(pattern, ref)
-		return pattern == ref || plain && matches
+		return pattern == ref || plain && matches && isPath(pattern) == isPath(ref)
 	})
 }
+
+func isPath(ref string) bool { return image.IsPath(ref) || strings.HasPrefix(ref, "~") }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path"
 	"strings"
@@ -25,6 +26,11 @@ func FuzzLayers(f *testing.F) {
 	f.Add("0 a/b/c\n2 l a/b/../..\n1 l/a a/b/c")
 	f.Add("0 d/a\n0 d/s/b\n0 d/s/c\n\n0 d/s/new\n0 d/s/.wh.b\n0 d\n5 d\n5 d/s\n0 d/s/c")
 	f.Add("0 d/a\n1 e/b d/a\n\n1 c d/a\n0 .wh.d\n\n0 d/x\n0 e/.wh.b\n0 .wh.e")
+	// A fuzzer seldom finds scripts that unpack, so most seeds are made to.
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 100 {
+		f.Add(randomLayers(random))
+	}
 	f.Fuzz(func(t *testing.T, script string) {
 		b, err := NewBuilder(t.TempDir(), Limits{Entries: 200})
 		if err != nil {
@@ -67,6 +73,22 @@ func FuzzLayers(f *testing.F) {
 			t.Errorf("on disk %v, indexed %v, in memory %v, %v", onDisk, kinds(indexed.root, ""), want, err)
 		}
 	})
+}
+
+func randomLayers(random *rand.Rand) string {
+	var script strings.Builder
+	for range 30 {
+		dir := ""
+		for range random.IntN(3) {
+			dir += string(rune('a'+random.IntN(2))) + "/"
+			if random.IntN(3) == 0 {
+				script.WriteString("5 " + dir + "\n")
+			}
+		}
+		forms := []string{"0 %sf\n", "0 %sg\n", "0 %s.wh.f\n", "0 %s.wh.a\n", "0 %s.wh.b\n", "0 %s.wh..wh..opq\n", "0 %sa\n5 %[1]sa\n", "0 %sf\n\n1 h %[1]sf\n", "5 %sb\n\n"}
+		fmt.Fprintf(&script, forms[random.IntN(len(forms))], dir)
+	}
+	return script.String()
 }
 
 func kinds(n *node, dir string) map[string]uint32 {
