@@ -88,6 +88,7 @@ func (c *Command) Finish(denials *spec.Denials, last bool) (Stats, error) {
 	}
 	// A fork bomb outlives its shell, and would keep the next command from starting.
 	if (stats.OOMKills > 0 && !c.layer.limits.OOMKillOne || stats.RefusedForks > 0) && !last {
+		defer c.group.awaitReaping()
 		return stats, c.group.Kill()
 	}
 	return stats, nil

@@ -40,6 +40,21 @@ func (g *Group) Kill() error {
 	})
 }
 
+// awaitReaping waits briefly until the processes that Kill ended have been reaped. A zombie
+// is no longer listed in its cgroup, but still counts against the limit on processes.
+func (g *Group) awaitReaping() {
+	pl, ok := g.place(pids)
+	if !ok {
+		return
+	}
+	_ = retry(time.Now().Add(time.Second), func() error {
+		if n, _ := readNumber(pl.dir, "pids.current", ""); n > 0 {
+			return unix.EBUSY
+		}
+		return nil
+	})
+}
+
 // killTree signals every process at or beneath dir, and reports whether it
 // found any.
 func killTree(dir string) (alive bool) {
