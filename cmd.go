@@ -59,7 +59,8 @@ type Cmd struct {
 	// Two commands that get the ends of one [os.Pipe], as Stdout and Stdin, talk to each
 	// other directly on a Linux host. The files stay the caller's. As with os/exec, close
 	// them once [Session.Start] has returned: a reader sees the end only when both the
-	// command and the caller have closed the writing end.
+	// command and the caller have closed the writing end. If the reader goes first, the
+	// command gets SIGPIPE, and the call returns no error for that.
 	Stdout, Stderr io.Writer
 	// MergeOutput sends standard error to the same place as standard output, in the
 	// order in which the command wrote them.

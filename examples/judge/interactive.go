@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -38,12 +37,12 @@ func (j interactive) try(ctx context.Context, stem string) (verdict string, usag
 		return "", usage, err
 	}
 	res, err := submission.Wait()
-	if err != nil && !errors.Is(err, syscall.EPIPE) { // either one may write after the other has gone
+	if err != nil {
 		return "", usage, err
 	}
 	_ = contestant.Close() // what it left in the background could keep the interactor waiting
 	decision, err := interactor.Wait()
-	if err != nil && !errors.Is(err, syscall.EPIPE) {
+	if err != nil {
 		return "", usage, err
 	}
 	// An interactor leaves at a wrong answer, which is no fault of the submission's own.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync/atomic"
+	"syscall"
 )
 
 // PipeEnd is one end of a pipe of the caller's. It has a descriptor of its own, so the caller may
@@ -33,13 +34,21 @@ func (e *PipeEnd) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// ErrNoReader is the error of writing to a PipeEnd whose reader has gone. As with os/exec, that
+// concerns only the command, which gets SIGPIPE if it writes again.
+var ErrNoReader = errors.New("the pipe has no reader")
+
 func (e *PipeEnd) Write(p []byte) (int, error) {
 	n, err := e.caller.Write(p)
-	if !errors.Is(err, os.ErrClosed) {
-		return n, err
+	if errors.Is(err, os.ErrClosed) {
+		var more int
+		more, err = e.Own().Write(p[n:])
+		n += more
 	}
-	more, err := e.Own().Write(p[n:])
-	return n + more, err
+	if errors.Is(err, syscall.EPIPE) {
+		err = ErrNoReader
+	}
+	return n, err
 }
 
 // Callers returns the caller's file.

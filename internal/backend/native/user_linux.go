@@ -29,12 +29,12 @@ func (p *process) findUser(ctx context.Context) error {
 	var passwd, group bytes.Buffer
 	for name, content := range map[string]*bytes.Buffer{"/etc/passwd": &passwd, "/etc/group": &group} {
 		if err := s.ReadFile(ctx, name, content, maxAccountFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return s.blameSetUp(ctx, fmt.Errorf("Cmd.User: %w", err))
+			return s.blameSetUp(ctx, fmt.Errorf("the command's user: %w", err))
 		}
 	}
 	account, err := image.LookUpUser(p.User, passwd.String(), group.String())
 	if err != nil {
-		return fmt.Errorf("Cmd.User: %w", err)
+		return fmt.Errorf("the command's user: %w", err)
 	}
 	user, ok := s.e.user.Other(account)
 	if !ok {

@@ -105,7 +105,7 @@ func (o *output) wait() error {
 		_ = o.from.Close()
 		return nil
 	}
-	if o.err == nil || errors.Is(o.err, backend.ErrAbandoned) {
+	if o.err == nil || errors.Is(o.err, backend.ErrAbandoned) || errors.Is(o.err, backend.ErrNoReader) {
 		return nil
 	}
 	return fmt.Errorf("write the command's output: %w", o.err)

@@ -326,3 +326,19 @@ func TestOtherFilesAsInputArePipes(t *testing.T) {
 		t.Errorf("a file that is not open for reading: %v", err)
 	}
 }
+
+func TestReaderThatGoesFirstIsNoError(t *testing.T) {
+	s := openSession(t, newSandbox(t))
+	for _, limits := range []sandbox.Limits{{}, {Output: 1 << 30}} {
+		for _, merged := range []bool{false, true} {
+			r, w := newPipe(t)
+			r.Close()
+			cmd := sandbox.Command("yes")
+			cmd.Limits, cmd.MergeOutput = limits, merged
+			res, err := testbox.Wait(t, startPiped(t, s, cmd, nil, w))
+			if err != nil || res.ExitCode != 128+int(syscall.SIGPIPE) {
+				t.Errorf("with %+v, merged %v: %v, %v", limits, merged, res.Err(), err)
+			}
+		}
+	}
+}

@@ -119,7 +119,7 @@ func (p *process) relay(stdout, stderr io.Writer) (backend.Status, error) {
 		}
 		if errors.Is(err, backend.ErrAbandoned) {
 			p.call.payload = nil // the abandoned Write still uses this buffer, so it must not be reused
-		} else {
+		} else if !errors.Is(err, backend.ErrNoReader) {
 			failed = errors.Join(failed, err)
 		}
 		*w = io.Discard

@@ -50,8 +50,7 @@ type Source struct {
 	// each write.
 	held int
 
-	output  *Output // once relaying
-	resumed bool    // it was joined before that
+	output *Output // once relaying
 }
 
 // NewSource returns a Source, and the file to give its command. shared is as for Pipe.
@@ -133,16 +132,12 @@ func (s *Source) Finish() error {
 		_ = s.ours.SetReadDeadline(time.Unix(1, 0)) // for awaitReader, which holds up other reads
 		s.relay(s.ours)
 	}
-	output, resumed := s.output, s.resumed
+	output := s.output
 	joinable.Unlock()
 	if output == nil {
 		return nil
 	}
-	// As in a shell's pipeline, it is no error that the reading command went first.
-	if err := output.Finish(); !resumed || !errors.Is(err, unix.EPIPE) {
-		return err
-	}
-	return nil
+	return output.Finish()
 }
 
 // Sink is the input of a command that reads a pipe of the caller's.
@@ -215,7 +210,7 @@ func (k *Sink) Finish() (err error) {
 		if fd, err := reopen(k.end.Own(), unix.O_WRONLY|unix.O_NONBLOCK); err == nil {
 			s.end.Retake(os.NewFile(uintptr(fd), "pipe"))
 		}
-		k.source, s.sink, s.resumed = nil, nil, true
+		k.source, s.sink = nil, nil
 		s.relay(os.NewFile(uintptr(s.held), "pipe"))
 	}
 	return err

@@ -137,7 +137,7 @@ func (o *Output) Finish() error {
 	}
 	select {
 	case <-o.done:
-		if errors.Is(o.err, backend.ErrAbandoned) {
+		if errors.Is(o.err, backend.ErrAbandoned) || errors.Is(o.err, backend.ErrNoReader) {
 			return nil
 		}
 		return o.err
