@@ -15,7 +15,9 @@ func init() {
 			Backend: s.backend, Config: c.forBackend(), Timeout: c.timeout, Dir: s.dir,
 			Call: s.call, FileCall: s.fileCall, OnClose: s.atClose.add,
 			Virtual: s.sandbox.report.Layer(MicroVM).Enforced, Epoch: s.epoch.Load,
-			Restore: func(ctx context.Context, to *checkpoint.Checkpoint) error { return s.restore(ctx, &Checkpoint{to}) },
+			Restore: func(ctx context.Context, to *checkpoint.Checkpoint) error {
+				return s.restore(ctx, &Checkpoint{state: to})
+			},
 		}
 	}
 	bridge.SetOptions(bridge.Options[Option]{Resolve: resolve, Offline: offline})

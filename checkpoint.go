@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/checkpoint"
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
@@ -18,11 +20,15 @@ import (
 //
 // A Checkpoint outlives its session and its Sandbox, and takes disk space until it is
 // closed. It is safe for concurrent use.
-type Checkpoint struct{ state *checkpoint.Checkpoint }
+type Checkpoint struct {
+	state *checkpoint.Checkpoint
+	image *image.Image // nil if there is none, or if the checkpoint was loaded
+}
 
 // OpenAt is like [Sandbox.Open], but the session's files live in dir and outlast it. If
 // dir is missing or empty, the session is new. Otherwise it carries on with the files that
-// it had at Close, or when its process died. Nothing removes dir but the caller.
+// it had at Close, or when its process died. Nothing removes dir but the caller, and
+// until then no prune removes the session's image.
 //
 // It is an error if the session is open elsewhere. The error matches [ErrConflict] if the
 // session began with another workspace, image or user.
@@ -32,7 +38,25 @@ func (sb *Sandbox) OpenAt(ctx context.Context, dir string) (*Session, error) {
 	if r.At, err = pathname.OnHost(dir); err != nil {
 		return nil, prefix(fmt.Errorf("the session's directory: %w", err))
 	}
-	return sb.open(ctx, r)
+	s, err := sb.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if err := pinImage(sb.config.image, r.At); err != nil {
+		return nil, errors.Join(prefix(err), s.Close())
+	}
+	return s, nil
+}
+
+// pinImage keeps img, which may be nil, for the files in dir. A built image could never be had again.
+func pinImage(img *image.Image, dir string) error {
+	if img == nil {
+		return nil
+	}
+	if err := img.Pin(dir); err != nil && !errors.Is(err, syscall.EROFS) { // nobody can prune a read-only store
+		return fmt.Errorf("keep the image for %s: %w", dir, err)
+	}
+	return nil
 }
 
 // Resume opens a fork: a new session that starts with a checkpoint's files. Forks see
@@ -65,7 +89,7 @@ func (sb *Sandbox) request(once bool) backend.Request {
 // The error matches [ErrConflict] if commands write to the workspace directly and there
 // is no image, since Restore could then undo nothing of their work.
 func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
-	cp, start := new(Checkpoint), time.Now()
+	cp, start := &Checkpoint{image: s.sandbox.config.image}, time.Now()
 	err := s.call(ctx, func(ctx context.Context) (err error) {
 		cp.state, err = s.backend.Checkpoint(ctx)
 		return err
@@ -107,7 +131,8 @@ func (s *Session) restore(ctx context.Context, cp *Checkpoint) error {
 func (s *Session) Sync(ctx context.Context) error { return s.call(ctx, s.backend.Sync) }
 
 // Save copies the checkpoint to dir, which must be missing or empty, for
-// [LoadCheckpoint]. The copy needs the same workspace and image as the original.
+// [LoadCheckpoint]. The copy needs the same workspace and image as the original, so no
+// prune removes that image while dir is there.
 //
 // If a session is open at D by [Sandbox.OpenAt], saving one of its checkpoints to
 // D/checkpoints/NAME copies nothing, and shares the session's files instead.
@@ -116,6 +141,9 @@ func (cp *Checkpoint) Save(ctx context.Context, dir string) error {
 		dir, err := pathname.OnHost(dir)
 		if err == nil {
 			err = state.Save(ctx, dir)
+		}
+		if err == nil {
+			err = pinImage(cp.image, dir)
 		}
 		return prefix(err)
 	})
@@ -132,7 +160,7 @@ func LoadCheckpoint(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, prefix(err)
 	}
-	return &Checkpoint{state}, nil
+	return &Checkpoint{state: state}, nil
 }
 
 // Close frees the disk space that only this checkpoint needs. Its forks and saved copies

@@ -12,6 +12,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
 
+	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/rootfs"
@@ -95,16 +96,24 @@ func imagePrune(flags *pflag.FlagSet) action {
 		}
 		ctx, stop := interruptible(ctx)
 		defer stop()
+		before := storeSize(*store)
 		removed, err := oci.Prune(ctx, time.Duration(age), oci.WithStore(*store))
 		if *asJSON {
 			return errors.Join(err, printJSON(append([]oci.Info{}, removed...)))
 		}
-		var freed int64
 		for _, img := range removed {
 			fmt.Printf("removed %.19s %s\n", img.Digest, shellWords(img.Refs))
-			freed += img.Size
 		}
-		fmt.Println("freed", units.BytesSize(float64(freed)))
+		fmt.Println("freed", units.BytesSize(float64(max(before-storeSize(*store), 0))))
 		return err
 	}
+}
+
+// storeSize is not the sum of the images' sizes, since those share layers.
+func storeSize(dir string) int64 {
+	store, err := image.OpenStore(dir, false)
+	if err != nil {
+		return 0 // the prune reports it
+	}
+	return store.Size()
 }

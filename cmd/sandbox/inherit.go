@@ -263,7 +263,7 @@ func identifyImage(ctx context.Context, ref string, i policy.Image) (imageRecord
 	dir := img.String()
 	found := imageRecord{Ref: storedPath(ref), Dir: storedPath(dir), Platform: i.Platform, Store: storedPath(store)}
 	// A stored image's directory is named after its digest.
-	if !image.IsPath(ref) && hostPath(ref) != dir {
+	if found.Built = image.Image(img).Built(); !found.Built && !image.IsPath(ref) && hostPath(ref) != dir {
 		name, _, _ := strings.Cut(ref, "@")
 		found.Pinned = name + "@sha256:" + filepath.Base(dir)
 	}
@@ -276,7 +276,7 @@ func (r imageRecord) useIn(i *policy.Image) {
 	switch {
 	case r.Pinned != "":
 		i.Ref = r.Pinned
-	case r.Dir != "" && exists(string(r.Dir)):
+	case r.Built, r.Dir != "" && exists(string(r.Dir)):
 		i.Ref = string(r.Dir)
 	default:
 		i.Ref = string(r.Ref) // unpack it again; the library refuses it if it has changed

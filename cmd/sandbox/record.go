@@ -58,9 +58,10 @@ type workspaceRecord struct {
 }
 
 type imageRecord struct {
-	Ref      storedPath `json:"ref"`    // as the user gave it, but absolute if it is a path
-	Dir      storedPath `json:"dir"`    // where it was unpacked
-	Pinned   string     `json:"pinned"` // Ref with its digest, if it is in a registry
+	Ref      storedPath `json:"ref"`             // as the user gave it, but absolute if it is a path
+	Dir      storedPath `json:"dir"`             // where it was unpacked
+	Pinned   string     `json:"pinned"`          // Ref with its digest, if it is in a registry
+	Built    bool       `json:"built,omitempty"` // nothing can make it again
 	Platform string     `json:"platform,omitempty"`
 	Store    storedPath `json:"store,omitempty"`
 }

@@ -17,7 +17,7 @@ type Info struct {
 	Refs     []string  `json:"refs"` // references and paths that last led to it
 	Size     int64     `json:"size"` // bytes of files in all its layers, some of which others may share
 	LastUsed time.Time `json:"last_used"`
-	InUse    bool      `json:"in_use"` // by a Sandbox of any process
+	InUse    bool      `json:"in_use"` // by a Sandbox of any process, a lasting session or a saved checkpoint
 }
 
 // List describes the stored images, the last used first.

@@ -287,3 +287,34 @@ func TestStoreWithoutWhiteouts(t *testing.T) {
 		}
 	})
 }
+
+func TestPruneSparesTheImageOfLastingWork(t *testing.T) {
+	img, store := pulledImage(t, v1.Config{}, nil)
+	dir := it.TempDir(t)
+	sb := newSandbox(t, sandbox.WithOverlay(img))
+	s, err := sb.OpenAt(t.Context(), dir+"/session")
+	it.Must(t, err)
+	cp, err := s.Checkpoint(t.Context())
+	it.Must(t, err)
+	it.Must(t, errors.Join(cp.Save(t.Context(), dir+"/checkpoint"), cp.Close(), sb.Close()))
+	wantPruned := func(want int) {
+		t.Helper()
+		if removed, err := oci.Prune(t.Context(), 0, store); err != nil || len(removed) != want {
+			t.Fatalf("removed %v, want %d: %v", removed, want, err)
+		}
+	}
+	wantPruned(0)
+	if all, err := oci.List(t.Context(), store); err != nil || len(all) != 1 || !all[0].InUse {
+		t.Errorf("listed %+v: %v", all, err)
+	}
+	it.Must(t, os.Rename(dir+"/session", dir+"/moved"))
+	wantPruned(0)
+
+	// A session that was moved keeps its image again once it has been opened.
+	sb = newSandbox(t, sandbox.WithOverlay(img))
+	_, err = sb.OpenAt(t.Context(), dir+"/moved")
+	it.Must(t, errors.Join(err, sb.Close(), os.Rename(dir+"/checkpoint", dir+"/gone")))
+	wantPruned(0)
+	it.Must(t, os.Rename(dir+"/moved", dir+"/gone too"))
+	wantPruned(1)
+}

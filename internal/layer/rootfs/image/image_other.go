@@ -80,6 +80,9 @@ func (*Store) AddDir(context.Context, string, Limits) (string, error) {
 	return "", spec.ErrUnsupported
 }
 
+func (Image) Pin(string) error                                  { return nil }
+func (Image) Built() bool                                       { return false }
+func (*Store) Size() int64                                      { return 0 }
 func (*Store) HasLayer(string) bool                             { return false }
 func (*Store) Cached(context.Context, string) (Image, bool)     { return Image{}, false }
 func (*Store) Keep(context.Context, Image) (Image, error)       { return Image{}, spec.ErrUnsupported }

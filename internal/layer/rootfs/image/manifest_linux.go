@@ -43,6 +43,8 @@ type manifest struct {
 	Layers []layerInfo `json:"layers,omitempty"` // bottom first
 	// InStore says that the layers are those of the store that holds this directory.
 	InStore bool `json:"in_store,omitempty"`
+	// Built says that a build made the image, so no registry has it.
+	Built bool `json:"built,omitempty"`
 
 	// These are of version 1, which has one tree and no layers.
 	IDs         layout `json:"ids,omitzero"`

@@ -29,6 +29,7 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 	for _, n := range s.names() {
 		refs[n.Digest] = append(refs[n.Digest], n.Ref)
 	}
+	pinned, _ := s.pins()
 	var all []Info
 	for _, e := range entries {
 		info := Info{Digest: "sha256:" + e.Name()}
@@ -39,14 +40,13 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 		info.Refs = slices.Compact(slices.Sorted(slices.Values(refs[info.Digest])))
 		// A damaged image is listed all the same, so that it can be pruned.
 		if m, err := readManifest(dir); err == nil {
-			variants, _ := os.ReadDir(filepath.Join(dir, variantsName))
-			info.Size = m.Bytes * int64(1+len(variants))
+			info.Size = m.size(dir)
 		}
 		if st, err := os.Stat(filepath.Join(dir, manifestName)); err == nil {
 			info.LastUsed = st.ModTime()
 		}
 		held, err := flock.TryPath(dir, unix.O_DIRECTORY, flock.Exclusive)
-		info.InUse = errors.Is(err, unix.EWOULDBLOCK)
+		info.InUse = pinned[dir] || errors.Is(err, unix.EWOULDBLOCK)
 		if err == nil {
 			held.Release()
 		}
@@ -54,6 +54,28 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 	}
 	slices.SortStableFunc(all, func(a, b Info) int { return b.LastUsed.Compare(a.LastUsed) })
 	return all, ctx.Err()
+}
+
+// Size returns about how many bytes the store's images take, with each layer counted once.
+func (s *Store) Size() (bytes int64) {
+	for _, dir := range s.sums(layersName) {
+		if l, err := s.readLayer(filepath.Base(dir)); err == nil {
+			trees, _ := os.ReadDir(filepath.Join(dir, treesName))
+			bytes += l.PackBytes + l.Cost.Bytes*int64(len(trees))
+		}
+	}
+	for _, dir := range s.sums("images") {
+		if m, err := readManifest(dir); err == nil && len(m.Layers) == 0 {
+			bytes += m.size(dir)
+		}
+	}
+	return bytes
+}
+
+// size returns the bytes of an image's files, in each of the trees that version 1 has.
+func (m *manifest) size(dir string) int64 {
+	variants, _ := os.ReadDir(filepath.Join(dir, variantsName))
+	return m.Bytes * int64(1+len(variants))
 }
 
 func isStep(dir string) bool {
@@ -82,9 +104,9 @@ func (s *Store) names() map[string]Name {
 	return all
 }
 
-// Remove removes an image, unless it is leased or gone.
+// Remove removes an image, unless it is leased, pinned or gone.
 func (s *Store) Remove(ctx context.Context, digest string) (bool, error) {
-	gone, err := removeIdle(s.Dir(digest), nil)
+	gone, err := s.removeUnpinned(s.Dir(digest))
 	if err != nil {
 		err = fmt.Errorf("image %s: %w", digest, err)
 	}
@@ -176,6 +198,10 @@ func (s *Store) Tidy(ctx context.Context, unusedFor time.Duration) error {
 				}
 			}
 		}
+	}
+	_, lapsed := s.pins()
+	for _, pin := range lapsed {
+		os.Remove(pin)
 	}
 	for path, n := range s.names() {
 		if _, err := os.Stat(s.Dir(n.Digest)); errors.Is(err, fs.ErrNotExist) {

@@ -219,7 +219,7 @@ func (b *Builder) publish(ctx context.Context, digest string, c Config, m ids.Ma
 // addImage stores a manifest whose layers are held. work is a directory to write it in first.
 func (s *Store) addImage(work string, m manifest, step bool) error {
 	dir := filepath.Join(work, "stored")
-	m.InStore = true
+	m.InStore, m.Built = true, step
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}

@@ -25,6 +25,12 @@ func (s *Store) built(digest string) Image {
 	return Stored(s.Dir(digest), func(context.Context) error { return errors.New("it was pruned; build it again") })
 }
 
+// Built reports whether the image is one that a build has stored.
+func (im Image) Built() bool {
+	m, err := readManifest(im.path)
+	return err == nil && m.Built
+}
+
 // Cached returns the image that a step with this key has made.
 func (s *Store) Cached(ctx context.Context, key string) (Image, bool) {
 	digest, err := os.Readlink(s.path("steps", sumOf(key)))

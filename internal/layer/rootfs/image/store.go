@@ -11,6 +11,7 @@ import "time"
 //	names/HEX    what a reference or an archive last resolved to
 //	steps/HEX    which image a step of a build has made
 //	caches/HEX/  the cache mounts of builds
+//	pins/HEX     which image a lasting session or a saved checkpoint needs
 //	tmp/         images being unpacked, downloads and locks
 //
 // Each image and layer is added and removed by one rename, so no process sees half of one.

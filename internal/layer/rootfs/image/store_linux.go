@@ -228,7 +228,7 @@ func (s *Store) Has(ctx context.Context, digest string) bool {
 		return true
 	}
 	if ctx.Err() == nil {
-		_, _ = s.Remove(ctx, digest)
+		_, _ = removeIdle(dir, nil) // even a pinned one, so that it can be fetched again
 	}
 	return false
 }
