@@ -27,7 +27,8 @@ func WithDockerCompat() Option {
 
 // WithMount shows the host's file or directory source at the absolute path target, as
 // `docker run -v` does. It is writable unless opts has rootfs.ReadOnly, and is protected
-// as by [WithReadWrite]: credentials stay hidden, and a .git in it stays read-only.
+// as by [WithReadWrite]: the credentials of a home directory stay hidden, and a .git in it
+// stays read-only.
 // With rootfs.Tmpfs, source must be empty, and target is a new directory in memory.
 //
 // The library creates nothing on the host. So source must exist, and so must a target

@@ -7,11 +7,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
 
 	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/agent/bridge"
@@ -76,7 +78,29 @@ func build(ctx context.Context, dir string, opts []Option) (image.Image, error) 
 	if err != nil {
 		return image.Image{}, err
 	}
+	b.warnOfUnusedArgs()
 	return b.publish(ctx, s, tags)
+}
+
+// warnOfUnusedArgs names the caller's arguments that no ARG declares, which are often mistyped.
+func (b *builder) warnOfUnusedArgs() {
+	unused := variables(maps.Clone(b.args))
+	maps.DeleteFunc(unused, func(name, _ string) bool { _, global := b.globals[name]; return global || isProxy(name) })
+	for _, stage := range b.stages {
+		for _, command := range stage.Commands {
+			if declared, ok := command.(*instructions.ArgCommand); ok {
+				for _, arg := range declared.Args {
+					delete(unused, arg.Key)
+				}
+			}
+		}
+	}
+	for _, s := range b.built { // for the ARGs of ONBUILD triggers
+		maps.DeleteFunc(unused, func(name, value string) bool { has, set := s.vars[name]; return set && has == value })
+	}
+	for _, name := range slices.Sorted(maps.Keys(unused)) {
+		b.say("(no ARG is named %q, so that argument was not used)", name)
+	}
 }
 
 func parseTags(tags []string) ([]string, error) {

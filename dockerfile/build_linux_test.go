@@ -34,6 +34,25 @@ func TestBuiltImageRuns(t *testing.T) {
 	testbox.WantOutput(t, testbox.New(t, sandbox.WithOverlay(img)), "b /app text", `printf %s "$A $PWD $(cat b)"`)
 }
 
+func TestVolumesAreDirectories(t *testing.T) {
+	r := newRig(t)
+	img, _ := r.build(t, contextOf(t, "FROM base\nCOPY a /kept/a\nRUN ln -s /kept /link\n"+
+		"VOLUME /data/deep /kept /link/sub /kept/a /kept/a/b /proc/x /dev/x /sys/x /tmp/x relative\n", "a", "text"))
+	testbox.WantOutput(t, testbox.New(t, sandbox.WithOverlay(img)), "texttext", `cp /kept/a /data/deep/; cp /kept/a /kept/sub/; cat /data/deep/a /link/sub/a`)
+}
+
+func TestUnusedArgumentIsNamed(t *testing.T) {
+	r := newRig(t)
+	opts := []dockerfile.Option{dockerfile.WithTarget("wanted")}
+	for _, name := range []string{"GLOBAL", "OWN", "SKIPPED", "TRIGGERED", "https_proxy", "TARGETARCH", "TYPO"} {
+		opts = append(opts, dockerfile.WithArg(name, "1"))
+	}
+	_, output := r.build(t, contextOf(t, "ARG GLOBAL\nFROM base AS parent\nONBUILD ARG TRIGGERED\nFROM parent AS wanted\nARG OWN\nFROM base\nARG SKIPPED\n"), opts...)
+	if strings.Count(output, "was not used") != 1 || !strings.Contains(output, `"TYPO"`) {
+		t.Error(output)
+	}
+}
+
 func TestUsers(t *testing.T) {
 	testenv.Slow(t)
 	imagetest.EachCaller(t, func(t *testing.T) {
@@ -192,6 +211,7 @@ func TestMistakes(t *testing.T) {
 		{"# syntax=example.test/other\nFROM base\n", 1, "not supported"},
 		{"FROM $UNSET\n", 1, "empty"},
 		{"FROM missing\n", 1, "not in the store"},
+		{"FROM base AS builder\nFROM base\nCOPY --from=bulder /a /a\n", 3, `no stage is named "bulder"`},
 		{"FROM Not:A:Name\n", 1, "reference"},
 		{"FROM base AS a\nFROM base AS A\n", 2, "earlier stage"},
 		{"FROM base\n\nRUM true\n", 3, "unknown instruction"},

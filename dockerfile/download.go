@@ -2,6 +2,7 @@ package dockerfile
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/sha512"
@@ -12,9 +13,11 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -122,7 +125,10 @@ func (b *builder) download(ctx context.Context, u *url.URL, f *os.File, sum hash
 	if err != nil {
 		return tar.Header{}, err
 	}
-	transport.Proxy = func(*http.Request) (*url.URL, error) {
+	transport.Proxy = func(r *http.Request) (*url.URL, error) {
+		if isHostPort(r.URL, policy.HostPorts) {
+			return nil, nil //nolint:nilnil // net/http's way to say that there is no proxy
+		}
 		address, _ := spec.Getenv(proxy.Env(), "HTTP_PROXY")
 		return url.Parse(address)
 	}
@@ -133,6 +139,12 @@ func (b *builder) download(ctx context.Context, u *url.URL, f *os.File, sum hash
 		return h, &Error{Err: fmt.Errorf("the sandbox refused %v", refused), Denials: []sandbox.Denial{*refused}}
 	}
 	return h, err
+}
+
+// isHostPort reports whether u names one of the host's ports that a RUN has on its own loopback.
+func isHostPort(u *url.URL, ports []int) bool {
+	port, err := net.LookupPort("tcp", cmp.Or(u.Port(), u.Scheme))
+	return err == nil && slices.Contains(ports, port) && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname())
 }
 
 func systemRootsAnd(extra [][]byte) *x509.CertPool {

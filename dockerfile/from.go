@@ -56,7 +56,9 @@ func (s *stage) origin(ctx context.Context, from string) (snapshot, error) {
 	var err error
 	switch {
 	case !found:
-		source, err = s.image(ctx, from, "", false)
+		if source, err = s.image(ctx, from, "", false); err != nil && !strings.ContainsAny(from, "/:@") {
+			err = fmt.Errorf("no stage is named %q, so it was taken for an image: %w", from, err)
+		}
 	case index < 0 || index >= s.index:
 		err = fmt.Errorf("--from=%s is not an earlier stage", from)
 	default:

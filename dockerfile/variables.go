@@ -107,8 +107,10 @@ func (v variables) describePlatform(prefix, platform string) {
 // are no part of the cache's keys.
 func (v variables) proxies() []string {
 	proxies := maps.Clone(v)
-	maps.DeleteFunc(proxies, func(name, _ string) bool {
-		return !slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "NO_PROXY", "ALL_PROXY"}, strings.ToUpper(name))
-	})
+	maps.DeleteFunc(proxies, func(name, _ string) bool { return !isProxy(name) })
 	return proxies.list()
+}
+
+func isProxy(name string) bool {
+	return slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "NO_PROXY", "ALL_PROXY"}, strings.ToUpper(name))
 }

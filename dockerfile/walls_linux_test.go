@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -128,6 +129,11 @@ func TestEgress(t *testing.T) {
 	wantFiles(t, img, "/run-got", `"served"`, "/tls/file", `-rw------- 0:0 "served"`, "/checked", `"served"`, "/unpacked/packed", `"p"`, "/.sandbox", "")
 	img, _ = r.build(t, of("RUN --network=host wget -qO /run-got "+direct, "ADD "+direct+"/file /"), open)
 	wantFiles(t, img, "/run-got", `"served"`, "/file", `"served"`)
+	number, _ := strconv.Atoi(port)
+	onePort := dockerfile.WithSandbox(sandbox.WithEgressPolicy(egress.Policy{HostPorts: []int{number}, Proxy: egress.Direct}))
+	img, _ = r.build(t, of("RUN wget -qO /run-got "+direct, "ADD "+direct+"/file /"), onePort)
+	wantFiles(t, img, "/run-got", `"served"`, "/file", `"served"`)
+	r.fail(t, of("ADD https://127.0.0.1:"+tlsPort+"/file /"), 2, "refused", onePort)
 	r.build(t, of(checked), held)
 	r.fail(t, of("ADD "+allowed+"/missing /"), 2, "404", held)
 	r.fail(t, of("ADD "+allowed+"/ /dir/"), 2, "names no file", held)

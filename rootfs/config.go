@@ -8,8 +8,9 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Config is an image's configuration. A sandbox applies Env, User and WorkingDir. The other
-// fields are for the caller to act on, and for builds that start from the image.
+// Config is an image's configuration. A sandbox applies Env, User and WorkingDir, and outside a
+// microVM it makes a directory for each of Volumes. The other fields are for the caller to act
+// on, and for builds that start from the image.
 type Config struct {
 	// Entrypoint, followed by Cmd, is the image's default command.
 	Entrypoint []string

@@ -80,6 +80,8 @@ func (c command) run(ctx context.Context, args []string) error {
 	case errors.Is(err, pflag.ErrHelp):
 		c.printHelp(flags)
 		return nil
+	case err != nil && c.name == "run":
+		return fmt.Errorf("%w%s; see `sandbox help run`", err, dockerAdvice(err))
 	case err != nil:
 		return fmt.Errorf("%w; see `sandbox help %s`", err, c.name)
 	case c.args == "" && flags.NArg() > 0:

@@ -132,6 +132,9 @@ func (b *imageBuild) options() ([]dockerfile.Option, error) {
 	for _, secret := range b.secrets {
 		id, file, _ := strings.Cut(secret, "=")
 		value, err := readSecret(file)
+		if err != nil && id == "id" {
+			return nil, errors.New("--build-secret: want ID=FILE, and not Docker's id=ID,src=FILE")
+		}
 		if err != nil {
 			return nil, fmt.Errorf("--build-secret: %w", err)
 		}

@@ -5,8 +5,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
+
+	"github.com/docker/go-units"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
@@ -66,4 +69,52 @@ func TestImageBuildNamesTheHostToAllow(t *testing.T) {
 	u.write("Dockerfile", "FROM base\nRUN wget -qO- http://"+host+"\n")
 	u.sandbox("image", "build", "--pull", "never", ".").want(1, "--allow files.test")
 	u.sandbox("image", "build", "--pull", "never", "--allow", host, "--resolve", "files.test=127.0.0.1", "--allow-addr", "127.0.0.1", ".").want(0, "served")
+}
+
+func TestSessionKeepsItsBuiltImage(t *testing.T) {
+	u := builderWithBase(t)
+	u.env = append(u.env, "XDG_STATE_HOME="+imagetest.TempDir(t))
+	build := func(marker string) string {
+		u.write("app/Dockerfile", "FROM base\nRUN echo "+marker+" >/marker\n")
+		return strings.TrimSpace(u.sandbox("image", "build", "--pull", "never", "-t", "app", "app").want(0).stdout)
+	}
+	dir := build("first")
+	u.in("s", "echo more >>/marker; echo work >new", "--pull", "never", "--image", "app").want(0)
+	build("second")
+	u.sandbox("image", "prune").want(0)
+	u.in("s", "cat /marker new", "--pull", "never").want(0).prints("first\nmore\nwork\n")
+
+	// No registry is asked for an image that was built.
+	must(t, os.Rename(dir, dir+"-aside"))
+	u.in("s", "true", "--pull", "never").want(125, dir)
+	must(t, os.Rename(dir+"-aside", dir))
+	u.session("rm", "-f", "s").want(0)
+	if o := u.sandbox("image", "prune").want(0); strings.Count(o.stdout, "removed") != 1 {
+		t.Errorf("the image outlasts its session: %v", o)
+	}
+}
+
+func TestPruneCountsASharedLayerOnce(t *testing.T) {
+	u := builderWithBase(t)
+	for i := range 9 {
+		u.write("app/Dockerfile", fmt.Sprint("FROM base\nENV N=", i))
+		u.sandbox("image", "build", "--pull", "never", "app").want(0)
+	}
+	info, err := os.Stat(u.dir + "/base.tar")
+	must(t, err)
+	o := u.sandbox("image", "prune").want(0)
+	_, figure, _ := strings.Cut(strings.TrimSpace(o.stdout), "freed ")
+	if freed, err := units.RAMInBytes(figure); err != nil || freed < info.Size() || freed > 3*info.Size() {
+		t.Errorf("a base of %d bytes: %v", info.Size(), o)
+	}
+}
+
+func TestDockersFlagsGetAdvice(t *testing.T) {
+	u := newUser(t)
+	for flag, advice := range dockerFlags {
+		dashes := "--"[:min(len(flag), 2)]
+		u.run(dashes+flag, "true").want(125, advice)
+	}
+	u.run("-v", "/missing:/data", "true").want(127, "--mount /missing:/data")
+	u.sandbox("image", "build", "--build-secret", "id=k,src=token", ".").want(125, "want ID=FILE")
 }

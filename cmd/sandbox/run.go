@@ -75,6 +75,9 @@ func (r *run) main(ctx context.Context, args []string) error {
 	if err != nil && status == exitNotFound && len(args) == 1 && strings.ContainsAny(args[0], " ;|&") {
 		r.warn("for a shell line, use -c %s", shellWord(args[0]))
 	}
+	if err != nil && status == exitNotFound && r.verbose && len(args) > 0 && strings.Contains(args[0], ":/") {
+		r.warn("-v is --verbose; for a volume, use --mount %s", shellWord(args[0]))
+	}
 	if sig := syscall.Signal(status - 128); sig > 0 && !r.json && r.endedBySignal(err) {
 		return exitSignal{sig, r.signals.keys.typed(sig)}
 	}

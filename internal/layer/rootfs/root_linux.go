@@ -70,7 +70,7 @@ func New(c Config) *Root {
 		v.Borrowed = new(c.commandsOwner())
 	}
 	if c.Image != nil {
-		v.Image, v.Lower, v.Dirs = c.Image.Lower.Dirs[0], c.Image.Lower, []string{c.Image.WorkingDir, c.Image.Home}
+		v.Image, v.Lower, v.Dirs = c.Image.Lower.Dirs[0], c.Image.Lower, append([]string{c.Image.WorkingDir, c.Image.Home}, c.Image.Config.Volumes...)
 	}
 	r := &Root{config: c}
 	if c.Mounts {

@@ -34,7 +34,7 @@ func (b *builder) fitImage() error {
 			return fmt.Errorf("the image's symlinks lead %s to %s", n.Path, twin.Path)
 		}
 		places[n] = twin.Path
-		if n.Kind != Dir || fitted.Cover(twin.Path) == nil {
+		if cover := fitted.Cover(twin.Path); n.Kind != Dir || cover == nil || cover.Kind == Dir && cover.Path != twin.Path {
 			fitted[twin.Path] = &twin
 			if twin.Path == n.Path && b.isBase(n) {
 				fitted[n.Path] = n // so that isBase still knows it
