@@ -237,8 +237,10 @@ func TestImageKeepsExtendedAttributes(t *testing.T) {
 		f.PAXRecords, d.PAXRecords = records(file), records(dir)
 		maps.Copy(d.PAXRecords, records(map[string]string{"user.overlay.opaque": "y", "trusted.overlay.opaque": "y", "security.selinux": "x"}))
 		img, store := pulledImage(t, v1.Config{}, []it.Entry{it.File("d/below", "")}, []it.Entry{f, it.Link("twin", "f"), d})
-		self, err := os.Executable()
-		it.Must(t, err)
+		// The second caller cannot enter the directory that go test built this program in.
+		self := it.TempDir(t) + "/test"
+		program, err := os.ReadFile("/proc/self/exe")
+		it.Must(t, errors.Join(err, os.WriteFile(self, program, 0o755)))
 		opts := []sandbox.Option{sandbox.WithDockerCompat(), sandbox.WithMount(self, "/test", rootfs.ReadOnly()), sandbox.WithEnv(xattrVar + "=" + kind)}
 		for _, lib := range []string{"/lib", "/lib64", "/usr/lib"} { // in case the program is not static
 			if _, err := os.Stat(lib); err == nil {
