@@ -232,13 +232,9 @@ func (h *series) checkpoint(ctx context.Context, often bool, mayFreeze func(*ses
 			if often && s.files.SlowToCheck() && s.files.Freezes() && mayFreeze(s) {
 				return nil
 			}
-			// Beside a process nothing can be frozen, and Reuse would walk the files that Snapshot
-			// walks again. That pays only if most checkpoints follow no write.
-			written := false
-			if often || !s.hasProcesses(ctx) {
-				if c, written, err = s.files.Reuse(ctx, s.openPath); c != nil || err != nil {
-					return err
-				}
+			var written bool
+			if c, written, err = s.files.Reuse(ctx, s.openPath); c != nil || err != nil {
+				return err
 			}
 			if !written || !s.files.Freezes() || !mayFreeze(s) {
 				c, err = s.files.Snapshot(ctx, s.openPath)
