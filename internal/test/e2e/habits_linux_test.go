@@ -305,6 +305,6 @@ func TestMicroVMContainerHabits(t *testing.T) {
 	s := openOverlaid(t, sandbox.WithMicroVM(vmtest.Config(t, firecracker.RestoreFile)), sandbox.WithDockerCompat(), sandbox.WithUser("0"),
 		sandbox.WithMount(dir, "/data", rootfs.ReadOnly()), sandbox.WithHidden("/data/secret"), sandbox.WithMount("", "/mem", rootfs.Tmpfs(1<<20)),
 		sandbox.WithNamespaces(namespaces.AddHost("db", netip.MustParseAddr("127.0.0.9"))))
-	s.prints("chroot / true; echo >>/etc/hosts; grep -c db /etc/hosts; cat /data/*", "1 text")
+	s.prints("chroot / true && echo >>/etc/hosts && grep -w db /etc/hosts; cat /data/*", "127.0.0.9 db text")
 	s.printsAs("42", "touch /mem/f; stat -c %u /mem/f", "42")
 }
