@@ -9,11 +9,11 @@ import (
 
 func init() { suites["cli"] = benchCLI }
 
-// benchCLI times the sandbox command as a whole process, with a workspace.
+// benchCLI times the sandbox command as a whole process, in a git repository.
 func benchCLI() error {
 	var f fixtures
 	defer f.close()
-	binary, workspace := filepath.Join(f.dir(), "sandbox"), f.dir()
+	binary, workspace := filepath.Join(f.dir(), "sandbox"), f.repository()
 	if f.err != nil {
 		return f.err
 	}
@@ -33,5 +33,6 @@ func benchCLI() error {
 		return err
 	}
 	t.ratio(bare, "bubblewrap", 2)
+	t.ratio("sandbox run", "bubblewrap", 2.2)
 	return nil
 }

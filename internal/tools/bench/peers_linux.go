@@ -14,14 +14,26 @@ const program = "/bin/true"
 
 // capturing runs a host command as Run does, with both streams captured.
 func capturing(name string, argv ...string) contender {
+	return contender{name, func() error { return capture(exec.Command(argv[0], argv[1:]...)) }}
+}
+
+func capture(cmd *exec.Cmd) error {
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%w: %s", err, &stderr)
+	}
+	return nil
+}
+
+// wrapping runs the trivial program through os/exec, confined by Wrap.
+func wrapping(name string, sb *sandbox.Sandbox) contender {
 	return contender{name, func() error {
-		var stdout, stderr bytes.Buffer
-		cmd := exec.Command(argv[0], argv[1:]...)
-		cmd.Stdout, cmd.Stderr = &stdout, &stderr
-		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("%w: %s", err, &stderr)
+		cmd := exec.Command(program)
+		if err := sb.Wrap(cmd); err != nil {
+			return err
 		}
-		return nil
+		return capture(cmd)
 	}}
 }
 
@@ -90,6 +102,17 @@ func (f *fixtures) dir() (dir string) {
 		if f.err == nil {
 			f.cleanup = append(f.cleanup, func() { _ = os.RemoveAll(dir) })
 		}
+	}
+	return dir
+}
+
+// repository returns a git repository of 1,000 files.
+func (f *fixtures) repository() string {
+	dir := f.dir()
+	if f.err == nil {
+		const script = `cd "$0" && git init -q && for d in $(seq 20); do mkdir $d && for n in $(seq 50); do echo $n >$d/$n; done; done &&
+			git add . && git -c user.name=bench -c user.email=bench@example.com commit -qm files`
+		f.err = capturing("", "sh", "-c", script, dir).run()
 	}
 	return dir
 }

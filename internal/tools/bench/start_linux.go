@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
@@ -16,33 +18,89 @@ import (
 
 func init() {
 	suites["start"] = benchStart
+	suites["rate"] = benchRate
+	suites["pool"] = benchPool
 	suites["heap"] = benchHeap
 	suites["limits"] = benchLimits
 	suites["output"] = benchOutput
 	suites["idle"] = benchIdle
 }
 
+// benchStart times a fresh sandbox in the set-ups that people use.
 func benchStart() error {
 	var f fixtures
 	defer f.close()
-	workspace := sandbox.WithWorkspace(f.dir())
+	const (
+		tools  = "fresh Run, git workspace and toolchains"
+		shared = "fresh Run, no namespaces"
+	)
 	t, err := f.race(*rounds,
 		osExec(),
-		contender{"os/exec, output discarded", func() error { return exec.Command(program).Run() }},
 		bubblewrap(),
 		f.fresh("fresh Run"),
-		f.fresh("fresh Run, workspace", workspace),
-		f.fresh("fresh Run, no namespaces", sandbox.Without(sandbox.Namespaces)),
+		f.fresh(tools, sandbox.WithWorkspace(f.repository()), sandbox.WithToolchains()),
+		f.fresh(shared, sandbox.Without(sandbox.Namespaces)),
+		wrapping("Wrap", f.sandbox()),
+	)
+	if err != nil {
+		return err
+	}
+	t.ratio("fresh Run", "bubblewrap", 0.6)
+	t.ratio(tools, "bubblewrap", 0.85)
+	t.ratio(shared, "bubblewrap", 0.6)
+	t.ratio("Wrap", "bubblewrap", 1)
+	return nil
+}
+
+// benchRate keeps the machine busy with fresh sandboxes. Each timed batch has a Sandbox of its
+// own, whose Close waits for the clean-up that Run leaves to the background.
+func benchRate() error {
+	const workers, each = 4, 50
+	batch := func(c contender) error {
+		errs := make([]error, workers)
+		var running sync.WaitGroup
+		for w := range workers {
+			running.Go(func() {
+				for i := 0; i < each && errs[w] == nil; i++ {
+					errs[w] = c.run()
+				}
+			})
+		}
+		running.Wait()
+		return errors.Join(errs...)
+	}
+	const ours, peer = "200 fresh Runs, four at a time", "200 of bubblewrap, four at a time"
+	t, err := race(15,
+		contender{peer, func() error { return batch(bubblewrap()) }},
+		contender{ours, func() error {
+			sb, err := sandbox.New()
+			if err != nil {
+				return err
+			}
+			return errors.Join(batch(running("", sb, sandbox.Command(program))), sb.Close())
+		}},
+	)
+	if err != nil {
+		return err
+	}
+	t.throughput(ours, peer, 1.3)
+	return nil
+}
+
+// benchPool times the starts that find a sandbox ready.
+func benchPool() error {
+	var f fixtures
+	defer f.close()
+	t, err := f.race(*rounds,
+		osExec(),
 		f.fresh("pooled Run", sandbox.WithPool(2)),
-		f.fresh("pooled Run, workspace", sandbox.WithPool(2), workspace),
+		f.fresh("pooled Run, workspace", sandbox.WithPool(2), sandbox.WithWorkspace(f.dir())),
 		running("Session.Run", f.session(), sandbox.Command(program)),
 		running("Session.Run, observer", f.session(sandbox.WithObserver(func(sandbox.Event) {})), sandbox.Command(program)),
 	)
 	if err != nil {
 		return err
 	}
-	t.ratio("fresh Run", "bubblewrap", 1)
-	t.ratio("fresh Run", "bubblewrap", 0.7)
 	t.ratio("pooled Run", "os/exec", 1.5)
 	t.ratio("pooled Run, workspace", "os/exec", 2.5)
 	t.ratio("Session.Run", "os/exec", 1.3)
@@ -63,7 +121,7 @@ func benchHeap() error {
 	if err != nil {
 		return err
 	}
-	t.ratio("fresh Run, 2 GiB heap", "bubblewrap", 1)
+	t.ratio("fresh Run, 2 GiB heap", "bubblewrap", 0.6)
 	return nil
 }
 

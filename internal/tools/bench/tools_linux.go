@@ -21,15 +21,6 @@ func benchTools() error {
 		nothing = "true"
 		oneFile = "echo $RANDOM >note"
 	)
-	repository := func() string {
-		dir := f.dir()
-		if f.err == nil {
-			const script = `cd "$0" && git init -q && for d in $(seq 20); do mkdir $d && for n in $(seq 50); do echo $n >$d/$n; done; done &&
-				git add . && git -c user.name=bench -c user.email=bench@example.com commit -qm files`
-			f.err = capturing("", "sh", "-c", script, dir).run()
-		}
-		return dir
-	}
 	shell := func(name, command string, opts ...sandbox.Option) contender {
 		session := f.session(opts...)
 		if f.err != nil {
@@ -56,8 +47,8 @@ func benchTools() error {
 	for _, c := range [][2]string{{"writes nothing", nothing}, {"writes a file", oneFile}} {
 		peer, direct, copied := "bash -c, "+c[0], "shell, direct, "+c[0], "shell, copy-on-write, "+c[0]
 		t, err := f.race(*rounds, bash(peer, c[1]),
-			shell(direct, c[1], sandbox.WithWorkspace(repository())),
-			shell(copied, c[1], sandbox.WithWorkspace(repository(), rootfs.CopyOnWrite()), sandbox.WithToolchains()))
+			shell(direct, c[1], sandbox.WithWorkspace(f.repository())),
+			shell(copied, c[1], sandbox.WithWorkspace(f.repository(), rootfs.CopyOnWrite()), sandbox.WithToolchains()))
 		if err != nil {
 			return err
 		}
