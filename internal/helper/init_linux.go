@@ -25,10 +25,8 @@ func init() {
 
 	var role func()
 	switch firstArgument() {
-	case wire.ArgHelper:
-		role = serve
-	case wire.ArgWarden:
-		role = runWarden
+	case wire.ArgForker:
+		role = runForker
 	case wire.ArgStandIn:
 		role = standIn
 	default:
@@ -40,10 +38,6 @@ func init() {
 		println("sandbox: refusing to be a helper in a set-id binary")
 		exit(exitFailed)
 	}
-	// Landlock and some other settings apply to one thread, so plans must all run on
-	// the same one. Locking also makes the runtime start new threads from a template
-	// thread, so they do not inherit those settings.
-	runtime.LockOSThread()
 	role()
 	exit(exitFailed)
 }
@@ -100,4 +94,35 @@ func secureExecution() bool {
 		}
 	}
 	return true
+}
+
+// readFile returns a file's contents, or nil after any error.
+func readFile(path string) []byte {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	data := make([]byte, 0, 512)
+	for {
+		n, err := syscall.Read(fd, data[len(data):cap(data)])
+		if err != nil {
+			return nil
+		}
+		if n == 0 {
+			return data
+		}
+		data = data[:len(data)+n]
+		if len(data) == cap(data) {
+			data = append(data, 0)[:len(data)] // grow the buffer
+		}
+	}
+}
+
+// must ends the process if err is not nil.
+func must(err error) {
+	if err != nil {
+		println("sandbox helper:", err.Error())
+		exit(exitFailed)
+	}
 }

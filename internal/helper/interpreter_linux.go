@@ -54,7 +54,7 @@ func (m *interpreter) unload() {
 		m.release(r)
 	}
 	for _, fd := range m.returned[:m.returns] {
-		_ = syscall.Close(fd)
+		closeFD(fd)
 	}
 }
 

@@ -23,71 +23,60 @@ func retryForDescriptor(call func() (uintptr, syscall.Errno)) (uintptr, syscall.
 			return result, errno
 		}
 		if try == tries {
-			must(errno)
+			exit(exitFailed)
 		}
 		if try > 0 {
-			_ = syscall.Nanosleep(&syscall.Timespec{Nsec: pause}, nil)
+			sleep(pause)
 		}
 		var limit syscall.Rlimit
-		if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil {
+		if prlimit(0, syscall.RLIMIT_NOFILE, nil, &limit) == 0 {
 			limit.Cur = limit.Max
-			_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
+			_ = prlimit(0, syscall.RLIMIT_NOFILE, &limit, nil)
 		}
 	}
 }
 
-// openProc opens a short absolute path for reading, without allocating.
-func openProc(path []byte) (fd int, ok bool) {
-	var terminated [64]byte
-	copy(terminated[:], path)
+// procPath is an absolute path that ends with a NUL.
+type procPath [64]byte
+
+// open opens the path for reading, and returns the descriptor or a negated errno.
+//
+//go:nosplit
+//go:norace
+func (p *procPath) open() int {
+	args := [6]uintptr{0, uintptr(unsafe.Pointer(p)), syscall.O_RDONLY | syscall.O_CLOEXEC}
+	return rawCall(syscall.SYS_OPENAT, &args)
+}
+
+// openProc opens a path in /proc for reading, even if Landlock forbids that to the main thread.
+func openProc(path *procPath) (fd int, ok bool) {
 	result, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
-		fd, _, errno := syscall.Syscall(syscall.SYS_OPENAT, 0, uintptr(unsafe.Pointer(&terminated)), syscall.O_RDONLY|syscall.O_CLOEXEC)
-		return fd, errno
+		fd := side.open(path)
+		return uintptr(fd), syscall.Errno(max(-fd, 0))
 	})
 	return int(result), errno == 0
-}
-
-// readFile returns a file's contents, or nil after any error.
-func readFile(path string) []byte {
-	fd, ok := openProc([]byte(path))
-	if !ok {
-		return nil
-	}
-	defer func() { _ = syscall.Close(fd) }()
-	data := make([]byte, 0, 512)
-	for {
-		n, err := syscall.Read(fd, data[len(data):cap(data)])
-		if err != nil {
-			return nil
-		}
-		if n == 0 {
-			return data
-		}
-		data = data[:len(data)+n]
-		if len(data) == cap(data) {
-			data = append(data, 0)[:len(data)] // grow the buffer
-		}
-	}
 }
 
 // appendNumberedEntries appends the entries of dir whose names are numbers, such as
 // the pids in /proc.
 func appendNumberedEntries(numbers []int, dir string) []int {
-	fd, ok := openProc([]byte(dir))
+	var path procPath
+	copy(path[:], dir)
+	fd, ok := openProc(&path)
 	if !ok {
 		return numbers
 	}
-	defer func() { _ = syscall.Close(fd) }()
 	const sizeAt, nameAt = unsafe.Offsetof(syscall.Dirent{}.Reclen), unsafe.Offsetof(syscall.Dirent{}.Name)
 	var buf [4096]byte
 	for {
-		n, err := syscall.ReadDirent(fd, buf[:])
-		if err != nil || n == 0 {
+		n, _, errno := syscall.RawSyscall(syscall.SYS_GETDENTS64, uintptr(fd), uintptr(unsafe.Pointer(&buf)), uintptr(len(buf)))
+		if errno != 0 || n == 0 {
+			closeFD(fd)
 			return numbers
 		}
 		for entries := buf[:n]; len(entries) > 0; {
 			if name := entries[nameAt:]; name[0] >= '0' && name[0] <= '9' {
-				numbers = append(numbers, leadingNumber(name))
+				numbers = push(numbers, leadingNumber(name))
 			}
 			size := *(*uint16)(unsafe.Pointer(&entries[sizeAt]))
 			entries = entries[size:]
@@ -97,15 +86,17 @@ func appendNumberedEntries(numbers []int, dir string) []int {
 
 // parentOf returns the pid of a process's parent, or false if the process is gone.
 func parentOf(pid int) (int, bool) {
-	var buf [256]byte
-	path := append(buf[:0], "/proc/"...)
-	path = append(appendDecimal(path, pid), "/stat"...)
-	fd, ok := openProc(path)
+	var path procPath
+	end := copy(path[:], "/proc/")
+	end += putDecimal(path[end:], pid)
+	copy(path[end:], "/stat")
+	fd, ok := openProc(&path)
 	if !ok {
 		return 0, false
 	}
-	n, _ := syscall.Read(fd, buf[:])
-	_ = syscall.Close(fd)
+	var buf [256]byte
+	n := read(fd, buf[:])
+	closeFD(fd)
 	// The format is "pid (name) S parent ..." (proc_pid_stat(5)). The name may
 	// contain parentheses, so look for the last one.
 	for i := n - 5; i > 0; i-- {
@@ -127,13 +118,15 @@ func leadingNumber(s []byte) int {
 	return n
 }
 
-func appendDecimal(to []byte, n int) []byte {
+// putDecimal writes n at the start of to, and returns the number of digits.
+func putDecimal(to []byte, n int) (digits int) {
 	unit := 1
 	for unit*10 <= n {
 		unit *= 10
 	}
 	for ; unit > 0; unit /= 10 {
-		to = append(to, byte('0'+n/unit%10))
+		to[digits] = byte('0' + n/unit%10)
+		digits++
 	}
-	return to
+	return digits
 }

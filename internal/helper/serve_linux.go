@@ -20,62 +20,50 @@ type command struct {
 	last bool // see wire.Program.Last
 }
 
-// server is the helper's state. Its buffers are reused, so that serving a request
-// does not allocate.
+// server is the helper's state.
 type server struct {
 	interpreter
 	commands     []command
-	null         int  // a descriptor of /dev/null
-	undumpable   bool // PR_SET_DUMPABLE has been cleared
+	signals      int // the reading end of the pipe at signalFD
+	null         int // a descriptor of /dev/null
+	input        watcher
 	reportReaped bool // see wire.Program.ReportReaped
 
 	header  wire.Header
 	in      []byte // for a small body
 	inFiles []int
-	out     []byte
+}
+
+// helper is this process, if it is one. The forker has filled in what all helpers have in common.
+var helper server
+
+// start does what needs nothing from the caller.
+func (s *server) start() {
+	setName(wire.ArgHelper)
+	// Orphaned descendants become the helper's children even when it is not PID 1.
+	prctl(prSetChildSubreaper, 1)
+	// The forker has /dev/null as its standard input, and at signalFD and wire.Spare.
+	s.null = check(syscall.RawSyscall(syscall.SYS_FCNTL, 0, syscall.F_DUPFD_CLOEXEC, 0))
+	var pipe [2]int32
+	check(syscall.RawSyscall(syscall.SYS_PIPE2, uintptr(unsafe.Pointer(&pipe)), syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0))
+	check(syscall.RawSyscall(syscall.SYS_DUP3, uintptr(pipe[1]), signalFD, syscall.O_CLOEXEC))
+	closeFD(int(pipe[1]))
+	s.signals = int(pipe[0])
+	s.input.open()
+	s.input.add(s.signals, syscall.EPOLLIN)
+	s.input.add(wire.Socket, syscall.EPOLLIN)
+	side.start()
 }
 
 // serve is the helper's main loop. It answers the caller's requests and reaps
 // children until the caller's socket closes, and then exits. In a PID namespace the
 // helper is PID 1, so the kernel then kills every process inside
 // (pid_namespaces(7)). Elsewhere the warden does.
-func serve() {
-	closeInherited()
-	syscall.CloseOnExec(wire.Socket)
-	signals := openSignalPipe()
-	must(syscall.Dup3(0, wire.Spare, syscall.O_CLOEXEC))
-	catchSignals()
-	// Orphaned descendants become the helper's children even when it is not PID 1.
-	must(prctl(prSetChildSubreaper, 1))
-
-	s := &server{in: make([]byte, smallBody)}
-	s.fileLimit = inheritedFileLimit()
-	// The caller started this process with /dev/null as its standard input.
-	null, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, 0, syscall.F_DUPFD_CLOEXEC, 0)
-	if errno != 0 {
-		must(errno)
-	}
-	s.null = int(null)
-
-	// The main thread can be stuck: a step can block, and a command can send SIGSTOP
-	// to a vfork child that has not reached execve. The sandbox must still end with
-	// its caller, so another thread watches for the socket to close.
-	hangup := newWatcher(syscall.EPOLLRDHUP, wire.Socket)
-	go func() {
-		for len(hangup.wait()) == 0 {
-		}
-		exit(0)
-	}()
-
-	input := newWatcher(syscall.EPOLLIN, signals, wire.Socket)
+func (s *server) serve() {
 	for {
-		var signaled, asked bool
-		for _, event := range input.wait() {
-			signaled = signaled || event.Fd != wire.Socket
-			asked = asked || event.Fd == wire.Socket
-		}
+		asked, signaled := s.input.wait()
 		if signaled {
-			_, _ = syscall.Read(signals, s.in)
+			read(s.signals, s.in)
 			s.reap()
 		}
 		if asked {
@@ -84,17 +72,12 @@ func serve() {
 	}
 }
 
-// openSignalPipe puts a pipe's writing end at signalFD and returns the other.
-func openSignalPipe() int {
-	var p [2]int
-	must(syscall.Pipe2(p[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK))
-	r, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(p[0]), syscall.F_DUPFD_CLOEXEC, wire.Spare+1)
-	if errno != 0 {
-		must(errno)
-	}
-	must(syscall.Dup3(p[1], signalFD, syscall.O_CLOEXEC))
-	must(syscall.Close(p[1]))
-	return int(r)
+// failFirst answers the first request with the error that has kept the helper from starting, and exits.
+func (s *server) failFirst(step int32, errno syscall.Errno) {
+	fill(bytesOf(&s.header), nil)
+	done := wire.DoneBody{Step: step, Errno: uint32(errno)}
+	s.reply(wire.Done, s.header.ID, bytesOf(&done), nil, nil)
+	exit(exitFailed)
 }
 
 // receive reads and serves one request.
@@ -104,14 +87,6 @@ func openSignalPipe() int {
 // which request lost them, and only that one fails.
 func (s *server) receive() {
 	s.inFiles = fill(bytesOf(&s.header), s.inFiles[:0])
-	if !s.undumpable {
-		// Commands cannot trace a process that is not dumpable, or open its memory
-		// and descriptors in /proc (ptrace(2)). This has to wait for the first
-		// message, because the caller cannot write the id maps of such a process
-		// either.
-		must(prctl(syscall.PR_SET_DUMPABLE, 0))
-		s.undumpable = true
-	}
 	size := int(s.header.Size)
 	if size <= smallBody {
 		s.receiveInto(s.in[:size])
@@ -119,17 +94,15 @@ func (s *server) receive() {
 		s.receiveLarge(size)
 	}
 	for _, fd := range s.inFiles {
-		_ = syscall.Close(fd)
+		closeFD(fd)
 	}
 }
 
-// receiveLarge reads a body into a temporary mapping, since memory from the heap
-// would never be freed.
+// receiveLarge reads a body into a temporary mapping.
 func (s *server) receiveLarge(size int) {
-	body, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
-	if err == nil {
+	if body := allocate[byte](size); body != nil {
 		s.receiveInto(body)
-		_ = syscall.Munmap(body)
+		free(body)
 		return
 	}
 	// Read and drop the body, so that the next request is still found.
@@ -175,7 +148,7 @@ func (s *server) handle(h wire.Header, body []byte, files []int) {
 	} else {
 		pid := s.runInChild()
 		if h.Kind == wire.Spawn && s.done.Errno == 0 {
-			s.commands = append(s.commands, command{h.ID, pid, s.head.Last != 0})
+			s.commands = push(s.commands, command{h.ID, pid, s.head.Last != 0})
 		}
 	}
 	s.reply(wire.Done, h.ID, bytesOf(&s.done), s.data[s.head.OutStart:][:s.head.OutSize], s.returned[:s.returns])
@@ -201,15 +174,17 @@ func (s *server) pointAtNull(fd, flags uintptr) {
 		return 0, errno
 	})
 	if errno != 0 {
-		must(errno)
+		exit(exitFailed)
 	}
 }
 
 // reply sends a message to the caller, and exits if the caller is gone.
 func (s *server) reply(kind wire.Kind, id uint32, body, rest []byte, files []int) {
 	h := wire.Header{Kind: kind, ID: id, Size: uint32(len(body) + len(rest)), Files: uint32(len(files))}
-	s.out = append(append(append(s.out[:0], bytesOf(&h)...), body...), rest...)
-	if err := send(wire.Socket, s.out, files); err != nil {
+	var head [64]byte
+	size := copy(head[:], bytesOf(&h))
+	size += copy(head[size:], body)
+	if send(wire.Socket, head[:size], files) != 0 || send(wire.Socket, rest, nil) != 0 {
 		exit(0)
 	}
 }
@@ -219,8 +194,7 @@ func (s *server) signal(req *wire.SignalBody) syscall.Errno {
 	sig := syscall.Signal(req.Signal)
 	if req.MarkMin == 0 && req.MarkMax == ^uint64(0) && syscall.Getpid() == 1 {
 		// kill(-1) from PID 1 reaches every other process in the namespace.
-		_, _, errno := syscall.RawSyscall(syscall.SYS_KILL, ^uintptr(0), uintptr(sig), 0)
-		return errno
+		return kill(-1, sig)
 	}
 	if req.MarkMax != 0 {
 		found := signalMarked(sig, req.MarkMin, req.MarkMax)
@@ -231,8 +205,7 @@ func (s *server) signal(req *wire.SignalBody) syscall.Errno {
 	}
 	for _, c := range s.commands {
 		if c.id == req.Command {
-			_, _, errno := syscall.RawSyscall(syscall.SYS_KILL, uintptr(c.pid), uintptr(sig), 0)
-			return errno
+			return kill(c.pid, sig)
 		}
 	}
 	return syscall.ESRCH
@@ -249,7 +222,7 @@ func (s *server) reap() {
 				return
 			}
 		}
-		pid, _ = syscall.Wait4(pid, &status, syscall.WNOHANG|syscall.WALL, &usage)
+		pid, _ = wait(pid, syscall.WNOHANG, &status, &usage)
 		if pid <= 0 {
 			return
 		}
@@ -267,7 +240,8 @@ func (s *server) reap() {
 			if c.pid != pid {
 				continue
 			}
-			s.commands = append(s.commands[:i], s.commands[i+1:]...)
+			last := len(s.commands) - 1
+			s.commands[i], s.commands = s.commands[last], s.commands[:last]
 			end := wire.ExitBody{Status: uint64(status), CPUMicros: cpuMicros(&usage), PeakKiB: usage.Maxrss}
 			if c.last {
 				// Once every descendant is reaped, RUSAGE_CHILDREN covers the whole

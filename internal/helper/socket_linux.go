@@ -9,8 +9,6 @@ import (
 	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
-// Package syscall's sendmsg and recvmsg allocate, so this file makes the raw calls.
-
 // rights is the control message that carries descriptors.
 type rights struct {
 	syscall.Cmsghdr
@@ -18,7 +16,7 @@ type rights struct {
 }
 
 // send writes all of data. The descriptors in files travel with the first byte.
-func send(fd int, data []byte, files []int) error {
+func send(fd int, data []byte, files []int) syscall.Errno {
 	control := rights{Cmsghdr: syscall.Cmsghdr{Level: syscall.SOL_SOCKET, Type: syscall.SCM_RIGHTS}}
 	control.SetLen(syscall.CmsgLen(4 * len(files)))
 	for i, file := range files {
@@ -31,7 +29,7 @@ func send(fd int, data []byte, files []int) error {
 			message.Control, message.Controllen = (*byte)(unsafe.Pointer(&control)), control.Len
 		}
 		n, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
-			n, _, errno := syscall.Syscall(syscall.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), syscall.MSG_NOSIGNAL)
+			n, _, errno := syscall.RawSyscall(syscall.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), syscall.MSG_NOSIGNAL)
 			return n, errno
 		})
 		if errno == syscall.EINTR {
@@ -42,7 +40,7 @@ func send(fd int, data []byte, files []int) error {
 		}
 		data, files = data[n:], nil
 	}
-	return nil
+	return 0
 }
 
 // fill reads exactly len(buf) bytes from the caller, and appends to files the
@@ -56,7 +54,7 @@ func fill(buf []byte, files []int) []int {
 			Iov: &part, Iovlen: 1,
 			Control: (*byte)(unsafe.Pointer(&control)), Controllen: uint64(unsafe.Sizeof(control)),
 		}
-		n, _, errno := syscall.Syscall(syscall.SYS_RECVMSG, wire.Socket, uintptr(unsafe.Pointer(&message)), syscall.MSG_CMSG_CLOEXEC)
+		n, _, errno := syscall.RawSyscall(syscall.SYS_RECVMSG, wire.Socket, uintptr(unsafe.Pointer(&message)), syscall.MSG_CMSG_CLOEXEC)
 		if errno == syscall.EINTR {
 			continue
 		}
@@ -65,7 +63,7 @@ func fill(buf []byte, files []int) []int {
 		}
 		if message.Controllen > 0 {
 			for _, fd := range control.fds[:(control.Len-syscall.SizeofCmsghdr)/4] {
-				files = append(files, int(fd))
+				files = push(files, int(fd))
 			}
 		}
 		buf = buf[n:]
@@ -81,17 +79,34 @@ type watcher struct {
 	events [2]syscall.EpollEvent
 }
 
-func newWatcher(events uint32, fds ...int) *watcher {
-	epoll, err := syscall.EpollCreate1(syscall.EPOLL_CLOEXEC)
-	must(err)
-	for _, fd := range fds {
-		must(syscall.EpollCtl(epoll, syscall.EPOLL_CTL_ADD, fd, &syscall.EpollEvent{Events: events, Fd: int32(fd)}))
-	}
-	return &watcher{epoll: epoll}
+func (w *watcher) open() {
+	w.epoll = check(syscall.RawSyscall(syscall.SYS_EPOLL_CREATE1, syscall.EPOLL_CLOEXEC, 0, 0))
 }
 
-// wait returns no event when a signal interrupts it.
-func (w *watcher) wait() []syscall.EpollEvent {
-	n, _ := syscall.EpollWait(w.epoll, w.events[:], -1)
-	return w.events[:max(n, 0)]
+func (w *watcher) add(fd int, events uint32) {
+	event := syscall.EpollEvent{Events: events, Fd: int32(fd)}
+	check(syscall.RawSyscall6(syscall.SYS_EPOLL_CTL, uintptr(w.epoll), syscall.EPOLL_CTL_ADD, uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0))
+}
+
+// wait reports whether the event concerns the caller's socket, the other descriptor, or both. It
+// reports neither when a signal interrupts it.
+//
+//go:nosplit
+//go:norace
+func (w *watcher) wait() (socket, other bool) {
+	args := [6]uintptr{uintptr(w.epoll), uintptr(unsafe.Pointer(&w.events)), uintptr(len(w.events)), ^uintptr(0)}
+	for i := range rawCall(syscall.SYS_EPOLL_PWAIT, &args) {
+		if w.events[i].Fd == wire.Socket {
+			socket = true
+		} else {
+			other = true
+		}
+	}
+	return socket, other
+}
+
+// pollFD is the kernel's struct pollfd.
+type pollFD struct {
+	fd              int32
+	events, revents int16
 }

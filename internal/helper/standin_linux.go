@@ -19,7 +19,7 @@ const (
 // gets, and ends the way the command did. If the stand-in is killed, its stream
 // closes and the caller kills the command. Package wire describes the messages.
 func standIn() {
-	closeInherited()
+	closeFrom(signalFD)
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	must(err)
 	// The new stream has to be at signalFD, where the signal handler writes. It gets
@@ -29,7 +29,7 @@ func standIn() {
 		println(standInOrphaned)
 		return
 	}
-	if err := send(wire.Socket, []byte{0}, []int{pair[1], 0, 1, 2}); err != nil {
+	if send(wire.Socket, []byte{0}, []int{pair[1], 0, 1, 2}) != 0 {
 		println(standInOrphaned)
 		return
 	}
@@ -37,7 +37,7 @@ func standIn() {
 	for _, name := range []string{"/proc/self/cmdline", "/proc/self/environ"} {
 		data := readFile(name)
 		size := uint32(len(data))
-		if err := send(signalFD, append(bytesOf(&size), data...), nil); err != nil {
+		if send(signalFD, append(bytesOf(&size), data...), nil) != 0 {
 			println(standInDropped)
 			return
 		}
@@ -61,7 +61,7 @@ func standIn() {
 	}
 	// Die of the same signal as the command, by restoring its default action.
 	sig := syscall.Signal(end[1])
-	_ = prctl(syscall.PR_SET_DUMPABLE, 0) // no core file
+	prctl(syscall.PR_SET_DUMPABLE, 0) // no core file
 	setAction(sig, &sigaction{}, nil)
 	_ = syscall.Tgkill(syscall.Getpid(), syscall.Gettid(), sig)
 	exit(128 + int(sig))

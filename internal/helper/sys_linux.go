@@ -17,6 +17,7 @@ const (
 	cloneIntoCgroup     = 1 << 33
 	prSetChildSubreaper = 36
 	rlimitLocks         = 10
+	pollIn              = 1
 )
 
 // signalFD is the descriptor to which the signal handler writes a byte for each
@@ -38,21 +39,55 @@ func rawCall(call uintptr, args *[6]uintptr) int
 // signalFD.
 func signalHandler() uintptr
 
-func exit(code int) { syscall.Exit(code) }
+// startThread makes a clone call whose child calls sideThread on the given stack. It returns the
+// thread's id or a negated errno.
+func startThread(flags, stackTop uintptr) int
 
-// must ends the process if err is not nil.
-func must(err error) {
-	if err != nil {
-		println("sandbox helper:", err.Error())
+// exit ends the process. syscall.Exit would enter the runtime.
+func exit(code int) { _, _, _ = syscall.RawSyscall(syscall.SYS_EXIT_GROUP, uintptr(code), 0, 0) }
+
+// check takes the results of syscall.RawSyscall. It returns the first, or ends the process if
+// the call has failed.
+func check(result, _ uintptr, errno syscall.Errno) int {
+	if errno != 0 {
 		exit(exitFailed)
 	}
+	return int(result)
 }
 
-func prctl(option, value uintptr) error {
-	if _, _, errno := syscall.RawSyscall6(syscall.SYS_PRCTL, option, value, 0, 0, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
+func prctl(option, value uintptr) {
+	check(syscall.RawSyscall6(syscall.SYS_PRCTL, option, value, 0, 0, 0, 0))
+}
+
+func closeFD(fd int) { _, _, _ = syscall.RawSyscall(syscall.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+// read returns how many bytes it has read, or -1.
+func read(fd int, buf []byte) int {
+	n, _, _ := syscall.RawSyscall(syscall.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)))
+	return int(n)
+}
+
+func kill(pid int, sig syscall.Signal) syscall.Errno {
+	_, _, errno := syscall.RawSyscall(syscall.SYS_KILL, uintptr(pid), uintptr(sig), 0)
+	return errno
+}
+
+// wait is wait4(2). It returns -1 with an error.
+func wait(pid, options int, status *syscall.WaitStatus, usage *syscall.Rusage) (int, syscall.Errno) {
+	got, _, errno := syscall.RawSyscall6(syscall.SYS_WAIT4, uintptr(pid), uintptr(unsafe.Pointer(status)),
+		uintptr(options|syscall.WALL), uintptr(unsafe.Pointer(usage)), 0, 0)
+	return int(got), errno
+}
+
+func sleep(nanoseconds int64) {
+	_, _, _ = syscall.RawSyscall(syscall.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&syscall.Timespec{Nsec: nanoseconds})), 0, 0)
+}
+
+// prlimit is prlimit(2). Either pointer may be nil.
+func prlimit(pid, resource int, set, old *syscall.Rlimit) syscall.Errno {
+	_, _, errno := syscall.RawSyscall6(syscall.SYS_PRLIMIT64, uintptr(pid), uintptr(resource),
+		uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(old)), 0, 0)
+	return errno
 }
 
 // sigaction is the kernel's struct sigaction, which differs from the C library's.
@@ -83,37 +118,23 @@ func catchSignals() {
 	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&none)), 0, 8, 0, 0)
 }
 
-// closeInherited closes every descriptor above wire.Socket. The caller may have left
-// some open without close-on-exec, and no command must get them. If close_range(2)
-// is missing or refused, the descriptors are listed from /proc.
-func closeInherited() {
-	_, _, errno := syscall.RawSyscall(sysCloseRange, signalFD, 1<<32-1, 0)
+// closeFrom closes every descriptor from first up. The caller may have left some open without
+// close-on-exec, and no command must get them. If close_range(2) is missing or refused, the
+// descriptors are listed from /proc.
+func closeFrom(first int) {
+	_, _, errno := syscall.RawSyscall(sysCloseRange, uintptr(first), 1<<32-1, 0)
 	if errno == 0 {
 		return
 	}
 	fds := appendNumberedEntries(nil, "/proc/self/fd")
 	if len(fds) == 0 {
-		must(syscall.EBADF)
+		exit(exitFailed)
 	}
 	for _, fd := range fds {
-		if fd >= signalFD {
-			_ = syscall.Close(fd)
+		if fd >= first {
+			closeFD(fd)
 		}
 	}
-}
-
-// inheritedFileLimit returns the RLIMIT_NOFILE that this process started with, before
-// package syscall's init raised it. Commands get the original back, since a high
-// limit breaks programs that use select(2) or loop over every possible descriptor.
-func inheritedFileLimit() (limit syscall.Rlimit) {
-	var raised syscall.Rlimit
-	must(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &raised))
-	// Package syscall does not export the original, but Exec restores it before
-	// calling execve, which fails here.
-	_ = syscall.Exec("", nil, nil)
-	must(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-	must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised))
-	return limit
 }
 
 func bytesOf[T comparable](v *T) []byte {

@@ -1,6 +1,7 @@
 #include "textflag.h"
 
 #define SYS_write 1
+#define SYS_clone 56
 #define SYS_exit_group 231
 
 // A bit for each signal that a fault raises: ILL, TRAP, BUS, FPE, SEGV and SYS.
@@ -62,3 +63,20 @@ report:
 	MOVL	$SYS_write, AX
 	SYSCALL
 	RET
+
+// func startThread(flags, stackTop uintptr) int
+TEXT ·startThread(SB),NOSPLIT|NOFRAME,$0-24
+	MOVQ	flags+0(FP), DI
+	MOVQ	stackTop+8(FP), SI
+	XORL	DX, DX
+	XORL	R10, R10
+	XORL	R8, R8
+	MOVL	$SYS_clone, AX
+	SYSCALL
+	TESTQ	AX, AX
+	JZ	child
+	MOVQ	AX, ret+16(FP)
+	RET
+child:
+	CALL	·sideThread(SB)
+	INT	$3

@@ -2,6 +2,7 @@
 
 #define SYS_write 64
 #define SYS_exit_group 94
+#define SYS_clone 220
 
 // A bit for each signal that a fault raises: ILL, TRAP, BUS, FPE, SEGV and SYS.
 #define FAULTS 0x800009b0
@@ -57,3 +58,19 @@ report:
 	MOVD	$SYS_write, R8
 	SVC
 	RET
+
+// func startThread(flags, stackTop uintptr) int
+TEXT ·startThread(SB),NOSPLIT|NOFRAME,$0-24
+	MOVD	flags+0(FP), R0
+	MOVD	stackTop+8(FP), R1
+	MOVD	$0, R2
+	MOVD	$0, R3
+	MOVD	$0, R4
+	MOVD	$SYS_clone, R8
+	SVC
+	CBZ	R0, child
+	MOVD	R0, ret+16(FP)
+	RET
+child:
+	CALL	·sideThread(SB)
+	UNDEF

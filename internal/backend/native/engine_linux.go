@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
@@ -58,6 +59,8 @@ type Engine struct {
 
 	pool     *backend.Pool[*session]
 	cleanups *backend.Cleanups
+	// releaseForker is from client.Hold.
+	releaseForker func()
 }
 
 // compiled is all that depends on whether there are namespaces. It is made a second
@@ -92,6 +95,7 @@ func newEngine(c Config) *Engine {
 	}
 	e := &Engine{Config: c, lacks: map[spec.Layer]error{}, cleanups: backend.NewCleanups(maxCleanups, c.Logger)}
 	e.pool = backend.NewPool(0, e.prepareAndWait)
+	e.releaseForker = client.Hold()
 	return e
 }
 
@@ -257,6 +261,7 @@ func (e *Engine) startPool() {
 // Close implements backend.Engine.
 func (e *Engine) Close() error {
 	e.pool.Close()
+	e.releaseForker()
 	e.cleanups.Wait()
 	err := e.egress.Close()
 	if e.root != nil {

@@ -84,9 +84,7 @@ func (h *Helper) Stop() {
 		_ = unix.PidfdSendSignal(h.pidfd, unix.SIGKILL, nil, 0)
 	}
 	h.mu.Unlock()
-	// close would not be enough: a child that another goroutine has forked holds a
-	// copy of the descriptor until it calls execve. shutdown acts on all copies.
-	_ = h.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	_ = h.raw.Control(func(fd uintptr) { hangUp(int(fd)) })
 }
 
 // listen delivers replies until the helper ends, then reaps it.
@@ -104,23 +102,25 @@ func (h *Helper) listen() {
 	h.Stop()
 	_ = h.socket.Close()
 
-	var status unix.WaitStatus
-	for {
-		_, err := unix.Wait4(h.pid, &status, unix.WALL, nil)
-		if !errors.Is(err, unix.EINTR) {
-			break
-		}
-	}
+	status, _ := reap(h.pid)
 	h.mu.Lock()
 	_ = unix.Close(h.pidfd)
 	h.pidfd = -1
-	if !stopped && status.Exited() && status.ExitStatus() != 0 {
-		h.err = fmt.Errorf("%w (exit status %d)", h.err, status.ExitStatus())
-	}
-	if !stopped && status.Signaled() && status.Signal() == unix.SIGSYS {
-		h.err = fmt.Errorf("%w: %w", h.err, ErrForbiddenCall)
+	if !stopped {
+		h.err = withStatus(h.err, status)
 	}
 	h.pending = nil
 	h.mu.Unlock()
 	close(h.gone)
+}
+
+// withStatus adds to err what a process's status tells about its end.
+func withStatus(err error, status unix.WaitStatus) error {
+	switch {
+	case status.Exited() && status.ExitStatus() != 0:
+		return fmt.Errorf("%w (exit status %d)", err, status.ExitStatus())
+	case status.Signaled() && status.Signal() == unix.SIGSYS:
+		return fmt.Errorf("%w: %w", err, ErrForbiddenCall)
+	}
+	return err
 }

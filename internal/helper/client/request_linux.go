@@ -229,12 +229,20 @@ func (h *Helper) deliver(head wire.Header, body []byte, fds []int) {
 	close(r.done)
 }
 
-// name returns the name of a step, or of one of the two failures that can come
+// TagUnshare marks the failure to make a helper's namespaces, other than the user and PID ones.
+// The first request reports it.
+const TagUnshare plan.Tag = "unshare"
+
+// name returns the name of a step, or of one of the failures that can come
 // before a plan's first step.
 func (r *Request) name(step int32) plan.Name {
 	switch step {
 	case wire.StepRequest:
 		return plan.Name{Label: "create a process"}
+	case wire.StepUnshare:
+		return plan.Name{Label: "make the namespaces", Tag: TagUnshare}
+	case wire.StepCaps:
+		return plan.Name{Label: "drop capabilities"}
 	case wire.StepReceive:
 		return plan.Name{Label: "hand the request to the helper"}
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -53,14 +52,11 @@ var Usable = sync.OnceValue(func() error {
 	return nil
 })
 
-// Environ returns a helper's whole environment.
+// Environ returns the whole environment of a forker or a stand-in.
 func Environ() []string {
-	// The Go runtime needs two processors (Ps), so that a main thread blocked in a
-	// step cannot starve the goroutine that watches for the caller's exit. The
-	// helper replaces the runtime's signal handlers, which rules out asynchronous
-	// preemption. It also closes the descriptors through which the runtime would
-	// follow its cgroup's CPU limit.
-	env := []string{"GOMAXPROCS=2", "GOGC=off", "GODEBUG=asyncpreemptoff=1,updatemaxprocs=0,containermaxprocs=0"}
+	// Both replace the runtime's signal handlers, which rules out asynchronous preemption. They
+	// also close the descriptors through which the runtime would follow its cgroup's CPU limit.
+	env := []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=asyncpreemptoff=1,updatemaxprocs=0,containermaxprocs=0"}
 	// A dynamically linked binary may need LD_LIBRARY_PATH to start. Empty and
 	// relative entries are dropped, since they depend on the working directory.
 	dirs := strings.FieldsFunc(os.Getenv("LD_LIBRARY_PATH"), func(r rune) bool { return r == ':' || r == ';' })
@@ -75,29 +71,27 @@ func Environ() []string {
 // up the sandbox needs some. overlayfs needs the others, because it works on its
 // layers with the credentials of the process that mounted it. The last row is for
 // an image's root under WithDockerCompat.
-var setUpCaps = []uintptr{
-	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_FSETID,
-	unix.CAP_KILL, unix.CAP_SETGID, unix.CAP_SETUID, unix.CAP_SETPCAP, unix.CAP_NET_ADMIN,
-	unix.CAP_SYS_ADMIN, unix.CAP_SYS_RESOURCE, unix.CAP_MKNOD, unix.CAP_SETFCAP, unix.CAP_NET_RAW,
-	unix.CAP_NET_BIND_SERVICE, unix.CAP_SYS_CHROOT, unix.CAP_AUDIT_WRITE,
-}
+const setUpCaps = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID |
+	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_NET_ADMIN |
+	1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_RESOURCE | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SETFCAP | 1<<unix.CAP_NET_RAW |
+	1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_AUDIT_WRITE
 
 // Start starts a helper. It does not wait for the helper to be ready.
 func Start(ctx context.Context, c Config) (*Helper, error) {
 	if err := Usable(); err != nil {
 		return nil, err
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	started, err := fork(ctx, c)
 	if err != nil {
-		return nil, fmt.Errorf("make the helper's socket: %w", err)
-	}
-	pid, pidfd, err := spawn(c, pair[1])
-	_ = unix.Close(pair[1])
-	if err != nil {
-		_ = unix.Close(pair[0])
 		return nil, err
 	}
-	h := newHelper(pid, pidfd, pair[0], c.Warden)
+	pid := started.pid
+	pidfd, err := openChild(pid)
+	if err != nil {
+		_ = unix.Close(started.socket)
+		return nil, err
+	}
+	h := newHelper(pid, pidfd, started.socket, c.Warden)
 	if c.Namespaces&unix.CLONE_NEWUSER != 0 {
 		if err := c.Map.Apply(ctx, pid); err != nil {
 			h.Close()
@@ -107,64 +101,49 @@ func Start(ctx context.Context, c Config) (*Helper, error) {
 	return h, nil
 }
 
-// spawn starts the process, with socket as its descriptor wire.Socket.
-func spawn(c Config, socket int) (pid, pidfd int, err error) {
-	// The helper's end of the socket blocks.
-	if _, err := unix.FcntlInt(uintptr(socket), unix.F_SETFL, 0); err != nil {
-		return 0, 0, fmt.Errorf("make the helper's socket: %w", err)
+func fork(ctx context.Context, c Config) (child, error) {
+	dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0)
+	request := wire.Fork{Namespaces: uint64(c.Namespaces), Caps: setUpCaps, Warden: c.Warden, Dumpable: dumpable == 1}
+	if c.Cgroup == nil {
+		return forkResident(ctx, request)
 	}
-	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	f, err := startForker(c.Cgroup)
 	if err != nil {
-		return 0, 0, fmt.Errorf("open %s: %w", os.DevNull, err)
+		return child{}, err
 	}
-	defer unix.Close(null)
+	defer f.end()
+	return f.fork(ctx, request, false)
+}
 
-	// For a new user namespace Go normally uses fork rather than vfork, so that the
-	// parent can write the id maps before the child calls execve. But fork copies
-	// the page tables, and takes longer the larger the caller's heap is. So we ask
-	// for vfork ourselves, and Start writes the maps afterwards. An unmapped user
-	// loses its capabilities in execve, except for the ambient ones
-	// (capabilities(7)), which is why setUpCaps are made ambient.
-	sys := &syscall.SysProcAttr{
-		Cloneflags: c.Namespaces | unix.CLONE_VM | unix.CLONE_VFORK,
-		Setsid:     true,
-		PidFD:      &pidfd,
-	}
-	if c.Namespaces&unix.CLONE_NEWUSER != 0 {
-		sys.AmbientCaps = setUpCaps
-	}
-	if c.Cgroup != nil {
-		sys.UseCgroupFD, sys.CgroupFD = true, int(c.Cgroup.Fd())
-	}
-	role := wire.ArgHelper
-	if c.Warden {
-		role = wire.ArgWarden
-	}
-	attr := &syscall.ProcAttr{
-		Dir:   "/",
-		Env:   Environ(),
-		Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), uintptr(socket)},
-		Sys:   sys,
-	}
-	pid, err = syscall.ForkExec(Self, []string{role}, attr)
-	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
-		// It may be CLONE_PIDFD that is refused, which would pass for a lack of namespaces.
-		sys.PidFD = nil
-		if pid, err = syscall.ForkExec(Self, []string{role}, attr); err == nil {
-			pidfd, err = openChild(pid)
+// socketPair returns the caller's end of a new socket, which does not block, and the other, which does.
+func socketPair() (ours, theirs int, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		if err = unix.SetNonblock(pair[0], true); err != nil {
+			closeAll(pair[:])
 		}
 	}
 	if err != nil {
-		return 0, 0, fmt.Errorf("%w: %w", ErrStart, err)
+		return 0, 0, fmt.Errorf("make the helper's socket: %w", err)
 	}
-	return pid, pidfd, nil
+	return pair[0], pair[1], nil
 }
 
 // openChild returns a pidfd for a child that has not been reaped. If it cannot, it ends the child.
 func openChild(pid int) (pidfd int, err error) {
 	if pidfd, err = unix.PidfdOpen(pid, 0); err != nil {
 		_ = unix.Kill(pid, unix.SIGKILL)
-		_, _ = unix.Wait4(pid, nil, unix.WALL, nil)
+		_, _ = reap(pid)
+		return 0, fmt.Errorf("%w: %w", ErrStart, err)
 	}
-	return pidfd, err
+	return pidfd, nil
+}
+
+// reap waits for a child to end. A negative pid stands for any child in that process group.
+func reap(pid int) (status unix.WaitStatus, err error) {
+	for {
+		if _, err := unix.Wait4(pid, &status, unix.WALL, nil); !errors.Is(err, unix.EINTR) {
+			return status, err
+		}
+	}
 }

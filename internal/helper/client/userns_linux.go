@@ -9,8 +9,6 @@ import (
 	"os"
 	"strconv"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sandbox/sandbox/internal/helper"
 	"github.com/sandbox/sandbox/internal/sys/ids"
 )
@@ -25,14 +23,7 @@ func UserNamespace(ctx context.Context, m ids.Map) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUserNamespace, err)
 	}
-	defer func() {
-		for {
-			_, err := unix.Wait4(pid, nil, unix.WALL, nil)
-			if !errors.Is(err, unix.EINTR) {
-				return
-			}
-		}
-	}()
+	defer func() { _, _ = reap(pid) }()
 	if err := m.Apply(ctx, pid); err != nil {
 		return nil, fmt.Errorf("map user ids: %w", err)
 	}

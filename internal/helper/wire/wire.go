@@ -13,9 +13,12 @@
 // Package helper explains why that matters.
 package wire
 
-// These values of argv[0] make a process take one of package helper's roles.
+// These values of argv[0] name package helper's roles. A forker's child writes its own name over
+// the forker's, so those three have the same length.
 const (
 	ArgPrefix = "[sandbox] "
+	// ArgForker starts helpers and wardens, as copies of itself.
+	ArgForker = ArgPrefix + "forker"
 	// ArgHelper carries out programs.
 	ArgHelper = ArgPrefix + "helper"
 	// ArgWarden starts a helper and kills the processes that it leaves behind, on
@@ -25,7 +28,16 @@ const (
 	ArgStandIn = ArgPrefix + "proxy"
 )
 
-// Socket is the helper's descriptor for the socket to its caller.
+// Fork is the only request that a forker takes. It has no Header, and comes with the new helper's
+// socket. The answer is an int64: the pid of the new process, or a negated errno.
+type Fork struct {
+	Namespaces uint64 // CLONE_NEW flags
+	Caps       uint64 // the capabilities to keep in a new user namespace, as a bit mask
+	Warden     bool   // the new process is a warden, and the helper is its child
+	Dumpable   bool   // the caller is, so the forker may be too
+}
+
+// Socket is a helper's or a forker's descriptor for the socket to its caller.
 const Socket = 3
 
 // Spare is a descriptor that the helper keeps free. As with 0, 1 and 2, a Spawn's steps may
@@ -162,6 +174,8 @@ type DoneBody struct {
 const (
 	StepRequest = -1 // creating the child, or sending the signal
 	StepReceive = -2 // the helper lacked memory or descriptors, and ran nothing
+	StepUnshare = -3 // the helper could not make its namespaces, and has ended
+	StepCaps    = -4 // the helper could not drop capabilities, and has ended
 )
 
 // ExitBody is how a command ended.

@@ -3,6 +3,7 @@ package namespaces
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -45,6 +46,9 @@ func (t Trial) Pass() { passed.Store(t, true) }
 // DiagnoseStep returns an UnsupportedError if a step failed because the host
 // restricts namespaces, and otherwise nil.
 func (n *Set) DiagnoseStep(step *client.StepError) error {
+	if step.Tag == client.TagUnshare && isRefusal(step) {
+		return Unsupported(step)
+	}
 	refused := step.Errno == unix.ENOSYS || step.Errno == unix.EPERM || step.Errno == unix.EACCES || step.Tag == mounts.TagPivotRoot
 	// Once one sandbox has worked, a refusal is about a path and not about the host.
 	if !refused || step.Tag == mounts.TagOpenSource || n.Trial(false).Passed() {
@@ -56,12 +60,16 @@ func (n *Set) DiagnoseStep(step *client.StepError) error {
 // DiagnoseStart turns the error of starting a helper into an UnsupportedError, if
 // the host restricts namespaces. It returns any other error unchanged.
 func DiagnoseStart(err error) error {
-	for _, errno := range []unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EINVAL, unix.EUSERS} {
-		if errors.Is(err, errno) {
-			return Unsupported(err)
-		}
+	if isRefusal(err) {
+		return Unsupported(err)
 	}
 	return err
+}
+
+// isRefusal reports whether err is one of the ways in which a host refuses a new namespace.
+func isRefusal(err error) bool {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return slices.Contains([]unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EINVAL, unix.EUSERS}, errno)
 }
 
 // Unsupported is the error for a set-up that the host has refused.
@@ -73,6 +81,8 @@ func Unsupported(cause error) error {
 	}
 	if step, ok := errors.AsType[*client.StepError](cause); ok {
 		switch step.Tag {
+		case client.TagUnshare:
+			r.at = atStart
 		case mounts.TagMountProc:
 			r.at = atProc
 		case mounts.TagPivotRoot:

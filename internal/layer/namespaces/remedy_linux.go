@@ -77,9 +77,6 @@ func diagnose(f host.Facts, r refusal) (why, remedy string) {
 	if f.Chroot && r.at == atStart || r.at == atPivot && r.errno == unix.EINVAL {
 		d.add("the root is an initramfs or a chroot", "run from a real root file system")
 	}
-	if f.ProgramPrivate && f.UID == 0 && r == (refusal{atStart, unix.EACCES}) {
-		d.add("the helper runs this program's file again without root's rights, and its mode forbids that", "run `chmod a+x` on the program")
-	}
 	if o := findObstacles(f, r); f.InContainer() {
 		d.inContainer(f, o)
 	} else {

@@ -62,8 +62,7 @@ type Facts struct {
 	NoUnprivileged    bool // Debian's kernel.unprivileged_userns_clone
 	AppArmorRestricts bool // Ubuntu's kernel.apparmor_restrict_unprivileged_userns
 
-	Program        string // the path of the running binary
-	ProgramPrivate bool   // its mode lets only its owner or group run it
+	Program string // the path of the running binary
 }
 
 // InContainer reports whether the process runs in any kind of container.

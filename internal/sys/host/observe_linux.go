@@ -25,9 +25,6 @@ func Observe() Facts {
 
 	f := p.facts()
 	f.Program, _ = os.Executable()
-	if info, err := os.Stat("/proc/self/exe"); err == nil {
-		f.ProgramPrivate = info.Mode()&0o001 == 0
-	}
 	return f
 }
 

@@ -81,7 +81,7 @@ func (u user) testSetID(t *testing.T, binary string) {
 		t.Fatal(err)
 	}
 	u.wantUnsupported(t, "set-id", binary)
-	for _, part := range []string{wire.ArgHelper, wire.ArgWarden, wire.ArgStandIn} {
+	for _, part := range []string{wire.ArgForker, wire.ArgStandIn} {
 		cmd := &exec.Cmd{Path: binary, Args: []string{part}}
 		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 125 || !strings.Contains(string(out), "refusing") {
 			t.Errorf("as %s: %v, %q", part, cmd.ProcessState, out)

@@ -76,10 +76,15 @@ func (a *Assistant) Stop() {
 // movable. It returns 0 to let the call continue, or the errno to fail it with. If a
 // directory has to stay as it is, the kernel answers EXDEV and denials says why.
 func (a *Assistant) Prepare(c seccomp.Call, denials *spec.Denials) unix.Errno {
-	for _, dir := range a.directories(c) {
+	root, err := unix.Open(procPath(c.PID, "root"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(root)
+	for _, dir := range a.directories(c, root) {
 		// Before Linux 5.19, any signal interrupts the call and restarts it. If that
 		// ended the rebuild, frequent signals could keep it from ever finishing.
-		err := a.makeMovable(c.PID, dir, func() bool { return c.Waiting() || alive(c.PID) })
+		err := a.makeMovable(c.PID, root, dir, func() bool { return c.Waiting() || alive(c.PID) })
 		if err == nil {
 			continue
 		}
@@ -115,7 +120,7 @@ func (a *Assistant) PreparePaths(ctx context.Context, from, to string) error {
 	}
 	defer unix.Close(reply.FDs[0])
 	for _, dir := range a.moved(reply.FDs[0], strings.TrimRight(from, "/"), strings.TrimRight(to, "/"), 0) {
-		if err := a.makeMovable(pid, dir, func() bool { return ctx.Err() == nil }); err != nil {
+		if err := a.makeMovable(pid, reply.FDs[0], dir, func() bool { return ctx.Err() == nil }); err != nil {
 			return fmt.Errorf("an overlay has to rebuild this directory to rename it, but %w", err)
 		}
 	}
@@ -123,8 +128,8 @@ func (a *Assistant) PreparePaths(ctx context.Context, from, to string) error {
 }
 
 // makeMovable rebuilds dir if the kernel would refuse to rename it for being in a lower
-// layer. pid is any process of the sandbox. The rebuild stops once it is not wanted.
-func (a *Assistant) makeMovable(pid int, dir string, wanted func() bool) error {
+// layer. pid and root are as for checkUnused. The rebuild stops once it is not wanted.
+func (a *Assistant) makeMovable(pid, root int, dir string, wanted func() bool) error {
 	release, err := a.Hold(a.stopped)
 	if err != nil {
 		return errAbandoned
@@ -139,7 +144,7 @@ func (a *Assistant) makeMovable(pid int, dir string, wanted func() bool) error {
 		return failedAt(dir, err)
 	}
 	defer parent.Close()
-	if err := checkUnused(pid, dir); err != nil {
+	if err := checkUnused(pid, root, dir); err != nil {
 		return err
 	}
 	r := &rebuilder{

@@ -30,18 +30,12 @@ func operands(c seccomp.Call) (from, to operand, flags uint32) {
 // directories returns the directories that a call would move and that a lower layer may
 // have, by their paths without symlinks. It returns none for a call that is bound to fail.
 // Every rename waits for this, so the common case of a file ends first.
-func (a *Assistant) directories(c seccomp.Call) (dirs []string) {
+func (a *Assistant) directories(c seccomp.Call, root int) (dirs []string) {
 	fromArgs, toArgs, flags := operands(c)
 	exchange := flags == unix.RENAME_EXCHANGE
 	if flags != 0 && flags != unix.RENAME_NOREPLACE && !exchange {
 		return nil // overlayfs takes no other flags
 	}
-	root, err := unix.Open(procPath(c.PID, "root"), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(root)
-
 	fromPath, ok := entryPath(c, fromArgs)
 	if !ok || !exchange && !a.isDir(root, fromPath) {
 		return nil

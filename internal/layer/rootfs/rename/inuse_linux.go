@@ -12,16 +12,16 @@ import (
 )
 
 // checkUnused says why dir cannot be rebuilt at present, or is nil. pid is any thread
-// of the sandbox.
+// of the sandbox, and root is that thread's root directory.
 //
 // Neither check is needed for safety. A rebuild would stop at a mount point by itself,
 // but only after copying. And it would leave a process that is inside in a deleted
 // directory, which a real rename does not.
-func checkUnused(pid int, dir string) error {
+func checkUnused(pid, root int, dir string) error {
 	if point := mountWithin(pid, dir); point != "" {
 		return errMountPoint(point)
 	}
-	if user := userOf(pid, dir); user != "" {
+	if user := userOf(root, dir); user != "" {
 		return fmt.Errorf("process %s has its working directory there, or a directory open; end it or move it out first", user)
 	}
 	return nil
@@ -50,9 +50,9 @@ func mountWithin(pid int, dir string) string {
 
 // userOf returns the id, as commands see it, of a process that holds a directory at or
 // beneath dir, or "".
-func userOf(pid int, dir string) string {
+func userOf(root int, dir string) string {
 	// The sandbox's own /proc lists just its processes.
-	fd, err := unix.Open(procPath(pid, "root/proc"), unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(root, "proc", unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}

@@ -49,12 +49,27 @@ func (t *thread) identify() error {
 	t.uid, t.gid, t.groups = uids[forFiles], gids[forFiles], inside("Groups", t.sandbox.IDs.GIDs)
 	t.umask, _ = strconv.ParseUint(status.Field("Umask"), 8, 32)
 	// In a user namespace of its own, a thread's capabilities are not the sandbox's.
-	own, err := os.Readlink(process.Path("ns/user"))
-	sandbox, _ := os.Readlink(proc.Process(t.sandbox.Helper.PID()).Path("ns/user"))
-	if err == nil && own == sandbox {
+	if inSandboxNamespace(process) {
 		t.caps = status.Capabilities()
 	}
 	return nil
+}
+
+// inSandboxNamespace reports whether a command's user namespace is a child of the caller's, as the
+// sandbox's is. See ioctl_nsfs(2).
+func inSandboxNamespace(process proc.Process) bool {
+	own, err := unix.Open(process.Path("ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(own)
+	parent, err := unix.IoctlRetInt(own, unix.NS_GET_PARENT)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(parent)
+	var above, callers unix.Stat_t
+	return unix.Fstat(parent, &above) == nil && unix.Stat("/proc/self/ns/user", &callers) == nil && above.Ino == callers.Ino
 }
 
 func (t *thread) keep(fd int) *os.File {
