@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/backend/native"
 	"github.com/sandbox/sandbox/internal/backend/unconfined"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/wire"
@@ -74,6 +75,7 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 	if errors.Is(cmd.Err, exec.ErrNotFound) && (sb.config.image != nil || sb.config.vm != nil) {
 		cmd.Err = nil // the host need not have what the image has
 	}
+	sb.expectCommand()
 	// The stand-in is not confined, so it stays out of directories that a command can write.
 	cmd.Path, cmd.Dir, cmd.ExtraFiles = client.Self, "/", []*os.File{socket}
 	cmd.Args = append([]string{wire.ArgStandIn, inner.Dir}, inner.Args...)
@@ -82,6 +84,15 @@ func (sb *Sandbox) wrap(cmd *exec.Cmd) error {
 		cmd.Env = append(cmd.Env, envPrefix+entry)
 	}
 	return nil
+}
+
+// expectCommand has a sandbox set up while os/exec starts the stand-in, which takes about as long.
+func (sb *Sandbox) expectCommand() {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if e, ok := sb.engine.(*native.Engine); ok && !sb.closed {
+		sb.busy.Go(e.Expect)
+	}
 }
 
 // confiningField names a setting that the caller may rely on for safety.
@@ -152,7 +163,10 @@ func (w *standIns) socket(serve func(files []*os.File)) (*os.File, error) {
 				return
 			}
 			var files []*os.File
-			for _, fd := range client.ParseRights(rights[:n]) {
+			for i, fd := range client.ParseRights(rights[:n]) {
+				if i == 0 {
+					_ = unix.SetNonblock(fd, true) // or waiting for a signal would tie up a thread
+				}
 				files = append(files, os.NewFile(uintptr(fd), "wrapped command"))
 			}
 			go serve(files)

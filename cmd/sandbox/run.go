@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -60,6 +61,9 @@ type run struct {
 }
 
 func (r *run) main(ctx context.Context, args []string) error {
+	// Finding the toolchains fills the heap a few times over, and most runs end before that matters.
+	usual := debug.SetGCPercent(400)
+	time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual) })
 	ctx, r.signals = newRelay(showCopies(ctx, r.quiet))
 	defer r.close()
 	err := r.execute(ctx, args)

@@ -29,8 +29,7 @@ func runForker() {
 	canUnshare := errno == 0
 
 	for {
-		// The runtime has to know that this thread is waiting, or its monitor would keep waking up.
-		_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&pollFD{fd: wire.Socket, events: pollIn})), 1, 0, 0, 0, 0)
+		awaitRequest()
 		var request wire.Fork
 		pid := -int64(syscall.EMFILE)
 		if files := fill(bytesOf(&request), helper.inFiles); len(files) == 1 {
@@ -40,6 +39,20 @@ func runForker() {
 		if send(wire.Socket, bytesOf(&pid), nil) != 0 {
 			exit(0)
 		}
+	}
+}
+
+// awaitRequest waits until the caller's socket has something to read.
+//
+// Telling the runtime of a wait puts its monitor thread to sleep, but has it run busily after the
+// wait, which slows the fork. So the runtime is told only once the caller has been idle for a while.
+func awaitRequest() {
+	socket, busy := pollFD{fd: wire.Socket, events: pollIn}, syscall.Timespec{Sec: 1}
+	if n, _, _ := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&socket)), 1, uintptr(unsafe.Pointer(&busy)), 0, 0, 0); n == 1 {
+		return
+	}
+	for socket.revents == 0 {
+		_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&socket)), 1, 0, 0, 0, 0)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
@@ -43,6 +45,9 @@ type Engine struct {
 	Config
 
 	probing bool // the engine is Probe's, and opens no sandbox
+	// commandIsNext is as in spec.CommandIsNext. The first Open then takes firstSight, from the survey.
+	commandIsNext bool
+	firstSight    atomic.Pointer[rootfs.Sight]
 
 	// lacks says why the host cannot enforce a layer that was left out.
 	lacks map[spec.Layer]error
@@ -59,6 +64,8 @@ type Engine struct {
 
 	pool     *backend.Pool[*session]
 	cleanups *backend.Cleanups
+	// expecting is held during Expect.
+	expecting sync.Mutex
 	// releaseForker is from client.Hold.
 	releaseForker func()
 }
@@ -82,8 +89,12 @@ type compiled struct {
 func New(ctx context.Context, c Config) (*Engine, error) {
 	c.Local.Caches, c.Local.Online = spec.CachesOf(ctx), c.Spec.HostNetwork || c.Spec.Disabled || c.Egress != nil
 	e := newEngine(c)
+	e.commandIsNext = spec.CommandIsNext(ctx)
 	if err := e.init(ctx); err != nil {
 		return nil, errors.Join(err, e.Close())
+	}
+	if e.commandIsNext {
+		e.firstSight.Store(&e.root.Surveyed)
 	}
 	e.startPool()
 	return e, nil

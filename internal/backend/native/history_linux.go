@@ -41,7 +41,7 @@ func (e *Engine) reopen(ctx context.Context, opened *spec.Spec, r backend.Reques
 }
 
 // startOver starts a sandbox over the work that get returns. It always calls get, while the
-// helper's Go runtime starts.
+// helper makes its namespaces.
 func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, r backend.Request, get func() (*rootfs.Work, error)) (*session, error) {
 	helper, errStart := e.setUp.start(ctx)
 	work, err := get()
@@ -57,7 +57,10 @@ func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, r backend.Req
 	}
 	s := &session{e: e, helper: helper, files: work.NewFiles(), inSeries: true}
 	s.files.Lasts = true
-	if err = s.prepare(ctx); err == nil {
+	if err = s.begin(ctx); err == nil {
+		err = s.connect(ctx)
+	}
+	if err == nil {
 		err = s.finishOpening(ctx, opened, r)
 	}
 	if err != nil {

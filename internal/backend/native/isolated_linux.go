@@ -65,14 +65,24 @@ func newIsolated(e *Engine) (*isolated, error) {
 }
 
 func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) error {
-	seen, err := i.e.root.Survey()
-	if err != nil {
-		return err
-	}
 	// The trial mostly waits for its helper, so the rest is compiled meanwhile.
+	trial := i.namespaces.Trial(i.e.root.NeedsOverlay())
+	var s *session
 	var errTrial error
+	if !trial.Passed() {
+		s, errTrial = i.e.begin(ctx)
+	}
+	seen, err := i.e.root.Survey()
 	var trying sync.WaitGroup
-	trying.Go(func() { errTrial = i.try(ctx) })
+	switch {
+	case err != nil && s != nil:
+		_ = s.Close()
+		return err
+	case err != nil:
+		return err
+	case s != nil:
+		trying.Go(func() { errTrial = i.try(ctx, trial, s) })
+	}
 	errRest := rest(seen)
 	errMaps := i.e.root.CheckGrants(ctx, seen)
 	if errors.Is(errMaps, client.ErrUserNamespace) {
@@ -86,15 +96,11 @@ func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) err
 	return cmp.Or(errRest, errTrial, errMaps)
 }
 
-// try sets up one real sandbox, unless this process has already seen its kind work. If
-// it can, it leaves that sandbox in the pool for the first Open, even with a Pool of 0.
-func (i *isolated) try(ctx context.Context) error {
+// try sets up one real sandbox, which has begun. If it can, it leaves that sandbox in the pool
+// for the first Open, even with a Pool of 0.
+func (i *isolated) try(ctx context.Context, trial namespaces.Trial, s *session) error {
 	e := i.e
-	trial := i.namespaces.Trial(e.root.NeedsOverlay())
-	if trial.Passed() {
-		return nil
-	}
-	s, err := e.prepare(ctx)
+	s, err := s.prepared(ctx)
 	if err != nil {
 		return err
 	}
@@ -105,6 +111,7 @@ func (i *isolated) try(ctx context.Context) error {
 		if tried.Copies() {
 			tried.Workspace = nil // copying it could take long, and would show nothing
 		}
+		s.sight = new(e.root.Look(&tried))
 		err = s.seal(ctx, &tried)
 	}
 	if err == nil {

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/sandbox/sandbox/internal/backend"
 	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/helper/plan"
 	"github.com/sandbox/sandbox/internal/helper/wire"
 	"github.com/sandbox/sandbox/internal/layer/landlock"
+	"github.com/sandbox/sandbox/internal/layer/rootfs"
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
@@ -29,7 +31,7 @@ func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, 
 	default:
 		return nil, backend.ErrNoHistory
 	}
-	s, err := e.pool.TakeOr(ctx, e.prepare)
+	s, err := e.takeFor(ctx, opened, hasHistory)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +49,38 @@ func (e *Engine) Open(ctx context.Context, r backend.Request) (backend.Session, 
 	if hasHistory {
 		return newSeries(s, opened, r), nil
 	}
+	if e.commandIsNext {
+		e.cleanups.Go(func() error { e.releaseForker(); return nil }) // no other sandbox follows
+	}
 	return s, nil
+}
+
+// takeFor returns a prepared sandbox for Open. If it has to make one, it looks at the host's paths
+// meanwhile, except for a session with history, which must first hear of other sessions' changes.
+func (e *Engine) takeFor(ctx context.Context, opened *spec.Spec, hasHistory bool) (*session, error) {
+	sight := e.firstSight.Swap(nil)
+	if hasHistory || e.sealsEarly() {
+		return e.pool.TakeOr(ctx, e.prepare)
+	}
+	var looking sync.WaitGroup
+	s, err := e.pool.TakeOr(ctx, func(ctx context.Context) (*session, error) {
+		if sight == nil {
+			looking.Go(func() { sight = e.look(opened) })
+		}
+		return e.prepare(ctx)
+	})
+	looking.Wait()
+	if err == nil {
+		s.sight = sight
+	}
+	return s, err
+}
+
+func (e *Engine) look(opened *spec.Spec) *rootfs.Sight {
+	if e.PathsLater {
+		return new(e.root.Look(opened))
+	}
+	return new(e.root.LookAgain(opened))
 }
 
 // Standby makes one sandbox ready for the next Open. A microVM's guest calls it
@@ -61,17 +94,47 @@ func (e *Engine) Standby(ctx context.Context) error {
 	return nil
 }
 
-// prepare starts a sandbox and queues its first stage. It does not wait for the
-// helper, whose Go runtime starts while the rest is made.
-func (e *Engine) prepare(ctx context.Context) (*session, error) {
+// Expect starts a sandbox for an Open that is about to come, unless one is waiting already. If it
+// fails, that Open meets the same error.
+func (e *Engine) Expect() {
+	if !e.expecting.TryLock() {
+		return
+	}
+	defer e.expecting.Unlock()
+	if s, err := e.pool.TakeOr(context.Background(), e.prepare); err == nil {
+		e.pool.Put(s)
+	}
+}
+
+// begin starts a sandbox and queues its first stage. It does not wait for the
+// helper, which works while the rest is made. Nothing here depends on the root's Survey.
+func (e *Engine) begin(ctx context.Context) (*session, error) {
 	helper, err := e.setUp.start(ctx)
 	if err != nil {
 		return nil, err
 	}
-	work, err := e.root.NewWork()
-	s := &session{e: e, helper: helper, files: work.NewFiles()}
+	s := &session{e: e, helper: helper, files: e.root.NewWork().NewFiles()}
+	if err := s.begin(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// prepare returns a sandbox that has all but its paths.
+func (e *Engine) prepare(ctx context.Context) (*session, error) {
+	s, err := e.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.prepared(ctx)
+}
+
+// prepared does the rest of prepare. It closes the sandbox if that fails.
+func (s *session) prepared(ctx context.Context) (*session, error) {
+	err := s.files.Reserve()
 	if err == nil {
-		err = s.prepare(ctx)
+		err = s.connect(ctx)
 	}
 	if err != nil {
 		_ = s.Close()
@@ -92,32 +155,38 @@ func (e *Engine) prepareAndWait(ctx context.Context) (*session, error) {
 	return s, nil
 }
 
-func (s *session) prepare(ctx context.Context) (err error) {
-	e := s.e
-	if err := e.cgroup.MakeKillable(s.helper.PID()); err != nil {
+func (s *session) begin(ctx context.Context) error {
+	if err := s.e.cgroup.MakeKillable(s.helper.PID()); err != nil {
 		return err
 	}
-	if err := s.queue(ctx, s.steps(ctx, prepareStage, nil)); err != nil {
+	return s.queue(ctx, s.steps(ctx, prepareStage, nil))
+}
+
+// connect gives the sandbox its cgroup and its gateway.
+func (s *session) connect(ctx context.Context) (err error) {
+	if s.cgroup, err = s.e.cgroup.NewSandbox(); err != nil {
 		return err
 	}
-	if s.cgroup, err = e.cgroup.NewSandbox(); err != nil {
-		return err
-	}
-	return e.setUp.connect(ctx, s)
+	return s.e.setUp.connect(ctx, s)
 }
 
 // sealEarly seals a sandbox that has only been prepared, if the policy has no paths.
 // Paths have to wait for Open, because the host's files may change until then.
 func (s *session) sealEarly(ctx context.Context) error {
-	if s.e.PathsLater || !s.e.root.Fixed() {
+	if !s.e.sealsEarly() {
 		return nil
 	}
 	return s.seal(ctx, &s.e.Spec)
 }
 
-// seal looks at the host's paths as they are now, and queues the second stage.
+func (e *Engine) sealsEarly() bool { return !e.PathsLater && e.root.Fixed() }
+
+// seal looks at the host's paths, unless Open has just done so, and queues the second stage.
 func (s *session) seal(ctx context.Context, opened *spec.Spec) error {
-	if err := s.files.Look(ctx, opened); err != nil {
+	if s.sight == nil {
+		s.sight = s.e.look(opened)
+	}
+	if err := s.files.Show(ctx, opened, *s.sight); err != nil {
 		return err
 	}
 	return s.queue(ctx, s.steps(ctx, sealStage, nil))

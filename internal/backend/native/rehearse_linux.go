@@ -70,7 +70,7 @@ var rehearsed sync.Map // of rehearsal
 func (e *Engine) rehearse(ctx context.Context) error {
 	kind := rehearsal{e.inForce, e.user.IDs.Kind, e.Spec.Disabled}
 	// Without namespaces nothing has been tried yet, and Disabled has a fallback to choose.
-	redundant := e.Spec.Guest || e.inForce.Namespaces && spec.CommandIsNext(ctx)
+	redundant := e.Spec.Guest || e.inForce.Namespaces && e.commandIsNext
 	if _, done := rehearsed.Load(kind); done || redundant {
 		return nil
 	}

@@ -29,6 +29,7 @@ type session struct {
 	helper   *client.Helper
 	queued   []*client.Request // the stages of the set-up
 	adopted  bool              // see adoptReturned
+	sight    *rootfs.Sight     // nil until the host's paths have been looked at
 	once     bool              // as in backend.Request
 	inSeries bool              // its work outlives it
 

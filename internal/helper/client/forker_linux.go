@@ -2,9 +2,9 @@ package client
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 	"time"
@@ -18,7 +18,7 @@ import (
 // forker is the caller's end of a process that starts helpers. It takes one request at a time.
 type forker struct {
 	pid, pidfd int
-	socket     *os.File
+	socket     int         // it blocks, since the poller could be late to hear of an answer
 	inherited  inheritance // of the thread that started it
 	ended      bool
 }
@@ -63,7 +63,7 @@ func startForker(cgroup *os.File) (*forker, error) {
 		_ = unix.Close(ours)
 		return nil, err
 	}
-	f.socket = os.NewFile(uintptr(ours), "forker")
+	f.socket = ours
 	return f, nil
 }
 
@@ -110,11 +110,10 @@ func (f *forker) isCurrent(dumpable bool) bool {
 	return true
 }
 
-func (f *forker) send(request wire.Fork, socket int) (err error) {
-	raw, _ := f.socket.SyscallConn() // fails only for a nil file
+func (f *forker) send(request wire.Fork, socket int) error {
 	body := unsafe.Slice((*byte)(unsafe.Pointer(&request)), unsafe.Sizeof(request))
 	// The socket is empty, so this cannot block.
-	_ = raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), body, unix.UnixRights(socket), nil, unix.MSG_NOSIGNAL) })
+	err := unix.Sendmsg(f.socket, body, unix.UnixRights(socket), nil, unix.MSG_NOSIGNAL)
 	switch {
 	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
 		return withStatus(ErrHelperGone, f.end())
@@ -130,24 +129,31 @@ const patience = time.Second
 
 // receive returns the pid of the child that was asked for.
 func (f *forker) receive(ctx context.Context) (int, error) {
-	var pid int64
-	answered := make(chan struct{})
+	answered, idle := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
+		defer close(idle)
 		select {
 		case <-answered:
 		case <-time.After(patience):
-			_ = f.socket.Close()
+			hangUp(f.socket)
 		}
 	})
-	_, err := io.ReadFull(f.socket, unsafe.Slice((*byte)(unsafe.Pointer(&pid)), unsafe.Sizeof(pid)))
-	stop()
+	var answer [8]byte
+	n, err := unix.Read(f.socket, answer[:])
+	for errors.Is(err, unix.EINTR) {
+		n, err = unix.Read(f.socket, answer[:])
+	}
 	close(answered)
+	if !stop() {
+		<-idle
+	}
+	pid := int64(binary.NativeEndian.Uint64(answer[:]))
 	switch {
-	case err != nil:
+	case n != len(answer):
 		// It may have made a child, which is still in its process group.
 		_ = unix.Kill(-f.pid, unix.SIGKILL)
 		status := f.end()
-		for err = nil; err == nil; {
+		for err := error(nil); err == nil; {
 			_, err = reap(-f.pid)
 		}
 		if ctx.Err() != nil {
@@ -168,9 +174,8 @@ func (f *forker) end() (status unix.WaitStatus) {
 	f.ended = true
 	// A caller that has given up its rights may not kill it, but it exits when the socket closes.
 	_ = unix.PidfdSendSignal(f.pidfd, unix.SIGKILL, nil, 0)
-	raw, _ := f.socket.SyscallConn()
-	_ = raw.Control(func(fd uintptr) { hangUp(int(fd)) })
-	_ = f.socket.Close()
+	hangUp(f.socket)
+	_ = unix.Close(f.socket)
 	status, _ = reap(f.pid)
 	_ = unix.Close(f.pidfd)
 	return status

@@ -40,6 +40,7 @@ type Helper struct {
 }
 
 func newHelper(pid, pidfd, socket int, warden bool) *Helper {
+	_ = unix.SetNonblock(socket, true) // fails only for a bad descriptor
 	h := &Helper{
 		pid: pid, pidfd: pidfd, warden: warden,
 		socket:  os.NewFile(uintptr(socket), "helper"),

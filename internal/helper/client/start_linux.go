@@ -115,14 +115,9 @@ func fork(ctx context.Context, c Config) (child, error) {
 	return f.fork(ctx, request, false)
 }
 
-// socketPair returns the caller's end of a new socket, which does not block, and the other, which does.
+// socketPair returns the caller's end of a new socket, and the other.
 func socketPair() (ours, theirs int, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err == nil {
-		if err = unix.SetNonblock(pair[0], true); err != nil {
-			closeAll(pair[:])
-		}
-	}
 	if err != nil {
 		return 0, 0, fmt.Errorf("make the helper's socket: %w", err)
 	}

@@ -20,14 +20,14 @@ import (
 // Files is one sandbox's share of the layer: one mounting of a Work.
 type Files struct {
 	*Work
-	// Lasts says that the sandbox is for more than one command. Set it before Look.
+	// Lasts says that the sandbox is for more than one command. Set it before Show.
 	Lasts bool
-	// Warm says that the sandbox is for commands, and so gets the lasting caches. Set it before Look.
+	// Warm says that the sandbox is for commands, and so gets the lasting caches. Set it before Show.
 	Warm bool
 	// Idle reports whether no process is running. Set it before the first command.
 	Idle func() bool
 
-	// Look sets these. Policy has the sandbox's own workspace and grants.
+	// Show sets these. Policy has the sandbox's own workspace and grants.
 	Policy *view.Policy
 	View   *view.View
 	looked time.Time // when Look began
@@ -69,16 +69,13 @@ func (w *Work) NewFiles() *Files {
 	return f
 }
 
-// Look works out what commands will see, from the workspace and grants of s and
-// the host's files as they are now.
-func (f *Files) Look(ctx context.Context, s *spec.Spec) error {
-	f.looked = time.Now()
-	policy := f.root.view.For(viewed(s))
-	seen, err := policy.Look()
-	if err != nil {
-		return err
+// Show takes on a sight of s, and prepares what its mounts need.
+func (f *Files) Show(ctx context.Context, s *spec.Spec, sight Sight) error {
+	if sight.err != nil {
+		return sight.err
 	}
-	f.Policy, f.View = policy, seen
+	policy, seen := sight.policy, sight.view
+	f.Policy, f.View, f.looked = policy, seen, sight.began
 	if f.State == "" && hasOverlay(seen) {
 		if err := f.makeState(); err != nil {
 			return err

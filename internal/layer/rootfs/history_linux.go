@@ -129,7 +129,7 @@ func (r *Root) shield(own *checkpoint.Checkpoint, save func(dir string) error) e
 
 // Resume returns a Work that starts from a checkpoint. It returns one to Close even with an error.
 func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) {
-	w := r.newWork()
+	w := r.NewWork()
 	origin, err := r.origin(s)
 	if err := cmp.Or(err, w.canLayer(), origin.Admit("the checkpoint", from.Origin), from.CheckPlace(s)); err != nil {
 		return w, err
@@ -152,7 +152,7 @@ func (r *Root) Resume(s *spec.Spec, from *checkpoint.Checkpoint) (*Work, error) 
 
 // OpenAt returns the Work of a lasting session. It returns one to Close even with an error.
 func (r *Root) OpenAt(ctx context.Context, s *spec.Spec, dir string) (*Work, error) {
-	w := r.newWork()
+	w := r.NewWork()
 	origin, err := r.origin(s)
 	if err := cmp.Or(err, r.mayLayer(), checkpoint.CheckSessionDir(s, dir), r.checkSessionDisk(dir)); err != nil {
 		return w, err

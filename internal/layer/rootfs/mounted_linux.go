@@ -29,7 +29,7 @@ func (f *Files) MountBase(ctx context.Context, p *plan.Plan) {
 
 func checkpointed(n *view.Node) bool { return mounts.PrivateName(n) != "" }
 
-// MountGrants adds the steps that mount the rest of what Look found.
+// MountGrants adds the steps that mount the rest of what Show took on.
 func (f *Files) MountGrants(ctx context.Context, p *plan.Plan) {
 	nodes := f.View.Nodes
 	if f.root.config.Image != nil {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/mounts"
@@ -55,7 +56,11 @@ type Root struct {
 
 	hostTrust []truststore.File // empty with an image
 
+	// last is the latest view that sandboxes can share.
+	last atomic.Pointer[lookResult]
+
 	// Survey sets these.
+	Surveyed    Sight
 	unprotected []string
 	needsState  bool // each sandbox gets a state directory on disk
 }
@@ -118,9 +123,10 @@ func (r *Root) AddFiles(files map[string][]byte) { r.view.AddFiles(files) }
 // Survey takes a first view of the host's files. That checks the grants, and shows
 // what each sandbox will need.
 func (r *Root) Survey() (*view.View, error) {
-	seen, err := r.view.Look()
-	if err != nil {
-		return nil, err
+	r.Surveyed = r.Look(r.config.Spec)
+	seen := r.Surveyed.view
+	if r.Surveyed.err != nil {
+		return nil, r.Surveyed.err
 	}
 	if git := seen.Repository; r.config.NoUppers && git != nil && git.Overlaid {
 		return nil, NoUppers(fmt.Sprintf("%s without %s", spec.WorkspaceCommits, spec.WorkspaceCopyOnWrite), r.config.Spec)

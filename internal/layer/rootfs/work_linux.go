@@ -56,14 +56,14 @@ type Work struct {
 	// reopened says that a crash may have left paths of a linked git directory without records.
 	reopened bool
 
-	// copy stands in for the workspace's overlay, from the first Look on. copied is the parts
-	// that a lasting store has committed for it, and copySize its size at that Look.
+	// copy stands in for the workspace's overlay, from the first Show on. copied is the parts
+	// that a lasting store has committed for it, and copySize its size at that Show.
 	copy     *workcopy.Copy
 	copied   checkpoint.Stacks
 	copySize int64
 
 	ledger    *changes.Ledger
-	workspace fs.FileInfo // a copy-on-write workspace's host directory, at the first Look
+	workspace fs.FileInfo // a copy-on-write workspace's host directory, at the first Show
 	current   atomic.Pointer[Files]
 	// shielding is held while another session's Apply adds to the current sandbox's shield.
 	shielding sync.Mutex
@@ -71,17 +71,17 @@ type Work struct {
 	releaseNotifier func()
 }
 
-// NewWork returns an empty Work. It returns one to Close even with an error.
-func (r *Root) NewWork() (*Work, error) {
-	w := r.newWork()
-	if !r.needsState {
-		return w, nil
-	}
-	return w, w.makeState()
+// NewWork returns an empty Work. Call Reserve before the first Show.
+func (r *Root) NewWork() *Work {
+	return &Work{root: r, ledger: &changes.Ledger{Baseline: baseline.New()}, releaseNotifier: func() {}}
 }
 
-func (r *Root) newWork() *Work {
-	return &Work{root: r, ledger: &changes.Ledger{Baseline: baseline.New()}, releaseNotifier: func() {}}
+// Reserve makes the state directory, if Survey has found that sandboxes need one.
+func (w *Work) Reserve() error {
+	if !w.root.needsState {
+		return nil
+	}
+	return w.makeState()
 }
 
 func (w *Work) makeState() error {

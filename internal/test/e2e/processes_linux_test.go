@@ -344,27 +344,34 @@ func TestCommandsGetTheCallersOwnFileLimit(t *testing.T) {
 	}
 }
 
-func TestUnusableBinaryIsNamed(t *testing.T) {
-	testenv.Root(t)
-	for want, spoil := range map[string]func(*exec.Cmd) error{
-		"file capabilities": func(cmd *exec.Cmd) error {
-			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-			caps := [20]byte{0: 1, 3: 2, 5: 1 << (unix.CAP_NET_BIND_SERVICE - 8)} // revision 2, effective
-			return unix.Setxattr(cmd.Path, "security.capability", caps[:], 0)
-		},
-		"chmod a+x": func(cmd *exec.Cmd) error {
-			return errors.Join(os.Chown(cmd.Path, 1234, 1234), os.Chmod(cmd.Path, 0o700))
-		},
-	} {
-		dir := t.TempDir()
-		onHost(t, dir, `chmod 755 . .. && cp "$1" caller`, self())
-		caller := callerProcess(t, "caller", "", dir, dir, `true`)
-		caller.Path = dir + "/caller"
-		if err := spoil(caller); err != nil {
-			t.Fatal(err)
-		}
-		if out, _ := caller.CombinedOutput(); !strings.Contains(string(out), want) {
-			t.Errorf("got %q, want %q", out, want)
-		}
+func TestBinaryWithCapabilitiesIsNamed(t *testing.T) {
+	caller := copiedCaller(t)
+	caller.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	caps := [20]byte{0: 1, 3: 2, 5: 1 << (unix.CAP_NET_BIND_SERVICE - 8)} // revision 2, effective
+	if err := unix.Setxattr(caller.Path, "security.capability", caps[:], 0); err != nil {
+		t.Fatal(err)
 	}
+	if out, _ := caller.CombinedOutput(); !strings.Contains(string(out), "file capabilities") {
+		t.Errorf("got %q", out)
+	}
+}
+
+func TestRootRunsAnotherUsersPrivateBinary(t *testing.T) {
+	caller := copiedCaller(t)
+	if err := errors.Join(os.Chown(caller.Path, 1234, 1234), os.Chmod(caller.Path, 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := caller.CombinedOutput(); err != nil || string(out) != "ran\n" {
+		t.Errorf("got %q, %v", out, err)
+	}
+}
+
+// copiedCaller returns a caller whose binary is a copy, which root may change.
+func copiedCaller(t *testing.T) *exec.Cmd {
+	testenv.Root(t)
+	dir := t.TempDir()
+	onHost(t, dir, `chmod 755 . .. && cp "$1" caller`, self())
+	caller := callerProcess(t, "caller", "", dir, t.TempDir(), `echo ran`)
+	caller.Path = dir + "/caller"
+	return caller
 }

@@ -96,15 +96,16 @@ type Policy struct {
 	Home string
 
 	base       Nodes
-	homes      []string // the caller's
-	toolchains *toolchain.Found
+	homes      []string                // the caller's
+	discovered func() *toolchain.Found // nil without toolchains
 	envFiles   *envFileCache
-	trail      *Trail // nil, except during LookWithTrail
+	writable   *sync.Map // the set of each writableCache
+	reader
 }
 
 // New prepares a view. Call AddFiles, if at all, before anything else.
 func New(c Config) *Policy {
-	p := &Policy{Config: c, base: Nodes{}, envFiles: new(envFileCache)}
+	p := &Policy{Config: c, base: Nodes{}, envFiles: new(envFileCache), writable: new(sync.Map)}
 	for _, home := range []string{os.Getenv("HOME"), ids.Caller().Home} {
 		home = path.Clean(home)
 		if path.IsAbs(home) && home != "/" && !slices.Contains(p.homes, home) {
@@ -118,7 +119,7 @@ func New(c Config) *Policy {
 		maps.Copy(p.base, system())
 		p.Home = p.chooseHome()
 		if c.Spec.Toolchains {
-			p.toolchains = p.findToolchains()
+			p.discovered = p.findToolchains()
 		}
 	}
 	if !c.Mounts {
@@ -189,5 +190,5 @@ func (p *Policy) Base() []*Node { return p.base.Sorted() }
 
 // Fixed reports whether Base is the whole view.
 func (p *Policy) Fixed() bool {
-	return p.Spec.Workspace == nil && len(p.Spec.Grants) == 0 && p.toolchains == nil
+	return p.Spec.Workspace == nil && len(p.Spec.Grants) == 0 && p.discovered == nil
 }

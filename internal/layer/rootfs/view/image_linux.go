@@ -20,11 +20,11 @@ func (b *builder) fitImage() error {
 		case n.Kind == File || n.Kind == Symlink:
 			// These replace a symlink instead of following it: an image's
 			// /etc/resolv.conf is often a dangling one.
-			dir, _ := b.trail.resolveIn(b.Lower, path.Dir(n.Path))
+			dir, _ := b.resolveIn(b.Lower, path.Dir(n.Path))
 			twin.Path = path.Join(dir.path, path.Base(n.Path))
 		case pathname.Within(n.Path, "/dev"):
 		default:
-			f, _ := b.trail.resolveIn(b.Lower, n.Path)
+			f, _ := b.resolveIn(b.Lower, n.Path)
 			twin.Path = f.path
 		}
 		if twin.Path == "/" || pathname.Within(twin.Path, "/proc") {
@@ -47,7 +47,7 @@ func (b *builder) fitImage() error {
 	b.nodes = fitted
 
 	if w := b.Spec.Workspace; w != nil && w.InImage {
-		f, err := b.trail.resolveIn(b.Lower, w.Dir)
+		f, err := b.resolveIn(b.Lower, w.Dir)
 		if err != nil || !f.info.IsDir() || f.path == "/" {
 			return fmt.Errorf("workspace: the image has no directory %s", w.Dir)
 		}

@@ -150,7 +150,7 @@ func (b *builder) hideInImage() error {
 		return p != "/" && (n == nil || n.FromImage || n.Kind == Dir)
 	}
 	hide := func(name, asked string) {
-		f, err := b.trail.resolveIn(b.Lower, name)
+		f, err := b.resolveIn(b.Lower, name)
 		b.matched[asked] = b.matched[asked] || err == nil
 		if err == nil && own(f.path) {
 			b.nodes[f.path] = &Node{Path: f.path, Kind: Empty, Mode: f.info.Mode()}
@@ -166,7 +166,7 @@ func (b *builder) hideInImage() error {
 		shows: own, holds: func(string) bool { return false },
 	}
 	for _, p := range b.patterns {
-		if _, err := b.trail.resolveIn(b.Lower, p.Literal); err == nil {
+		if _, err := b.resolveIn(b.Lower, p.Literal); err == nil {
 			continue
 		}
 		for _, r := range p.Routes {

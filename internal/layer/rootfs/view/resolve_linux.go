@@ -31,9 +31,16 @@ func resolve(p string) (found, error) { return resolveIn(nil, p) }
 
 // resolveIn follows the symlinks in p as if root, which is nil for the host's, were "/". With an error, the returned
 // path is still resolved as far as it exists.
-func resolveIn(root *lower.Stack, p string) (found, error) { return (*Trail)(nil).resolveIn(root, p) }
+func resolveIn(root *lower.Stack, p string) (found, error) { return reader{}.resolveIn(root, p) }
 
-func (t *Trail) resolveIn(root *lower.Stack, p string) (found, error) {
+// reader resolves the paths of one Look. The zero value records and remembers nothing.
+type reader struct {
+	trail *Trail // nil, except during LookWithTrail
+	// dirs has the directories found so far, by their host paths. Hundreds of paths share a few.
+	dirs map[string]fs.FileInfo
+}
+
+func (r reader) resolveIn(root *lower.Stack, p string) (found, error) {
 	const maxLinks = 40 // the kernel's
 	f := found{path: "/"}
 	for rest := p; rest != ""; {
@@ -43,7 +50,7 @@ func (t *Trail) resolveIn(root *lower.Stack, p string) (found, error) {
 			continue
 		}
 		next := path.Join(f.path, name)
-		host, info, err := t.lstatIn(root, next)
+		host, info, err := r.lstatIn(root, next)
 		if err != nil {
 			return found{path: path.Join(next, rest), links: f.links}, err
 		}
@@ -66,18 +73,23 @@ func (t *Trail) resolveIn(root *lower.Stack, p string) (found, error) {
 	}
 	var err error
 	if f.info == nil {
-		_, f.info, err = (*Trail)(nil).lstatIn(root, f.path)
+		_, f.info, err = reader{}.lstatIn(root, f.path)
 	}
 	return f, err
 }
 
 // lstatIn describes a path that has no symlink before its last name, and says where the host has it.
-func (t *Trail) lstatIn(root *lower.Stack, p string) (host string, info fs.FileInfo, err error) {
+func (r reader) lstatIn(root *lower.Stack, p string) (host string, info fs.FileInfo, err error) {
 	if host, err = root.HostPath(p); err != nil {
 		return "", nil, err
 	}
-	t.note(host, false)
-	info, err = os.Lstat(host)
+	if info = r.dirs[host]; info != nil {
+		return host, info, nil
+	}
+	r.trail.note(host, false)
+	if info, err = os.Lstat(host); err == nil && info.IsDir() && r.dirs != nil {
+		r.dirs[host] = info
+	}
 	return host, info, err
 }
 

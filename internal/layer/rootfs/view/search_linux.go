@@ -126,7 +126,7 @@ func (s *search) candidates(dir string, tails glob.Tails) (entries []listed, err
 		return nil, errSearchTooLong
 	}
 	for _, name := range slices.Compact(names) {
-		_, info, err := (*Trail)(nil).lstatIn(s.root, path.Join(dir, name))
+		_, info, err := reader{}.lstatIn(s.root, path.Join(dir, name))
 		if err == nil {
 			entries = append(entries, listed{name, info.Mode().Type()})
 			continue

@@ -55,7 +55,7 @@ func (b *builder) followTarget(target string) string {
 	for name := range strings.SplitSeq(target[1:], "/") {
 		at = path.Join(at, name)
 		if n := b.nodes.Cover(at); (n == nil || n.Kind == Dir || n.FromImage) && !pathname.Within(at, "/dev") {
-			f, _ := b.trail.resolveIn(b.Lower, at)
+			f, _ := b.resolveIn(b.Lower, at)
 			at = f.path
 		}
 	}
@@ -81,7 +81,7 @@ func (b *builder) checkInImage(mount *Node, at string, inWorkspace bool) error {
 	if b.Image == "" || pathname.Within(at, "/dev") {
 		return nil
 	}
-	f, err := b.trail.resolveIn(b.Lower, at)
+	f, err := b.resolveIn(b.Lower, at)
 	switch {
 	case errors.Is(err, unix.ENOTDIR):
 		return errBeneathFile(mount)

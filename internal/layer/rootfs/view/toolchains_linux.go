@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/toolchain"
 	"github.com/sandbox/sandbox/internal/spec"
@@ -14,14 +16,16 @@ import (
 
 // toolState is what one Look has decided about the toolchains.
 type toolState struct {
-	toolEnv   []string
-	toolLinks map[string]string // as toolchain.Found.HomeLinks, with the caches
-	cold      []toolchain.Cache // those that commands do not get from the host
-	split     []string          // the directories that grantAroundMasks has replaced
-	pnpmStore string
+	toolchains *toolchain.Found // nil without
+	toolEnv    []string
+	toolLinks  map[string]string // as toolchain.Found.HomeLinks, with the caches
+	cold       []toolchain.Cache // those that commands do not get from the host
+	split      []string          // the directories that grantAroundMasks has replaced
+	pnpmStore  string
 }
 
-func (p *Policy) findToolchains() *toolchain.Found {
+// findToolchains starts the search, which is most of a first start, and returns a function that waits for it.
+func (p *Policy) findToolchains() func() *toolchain.Found {
 	c := toolchain.Config{Homes: p.homes, IsCredential: p.IsCredential}
 	for _, n := range system() {
 		c.System = append(c.System, n.Path)
@@ -39,7 +43,9 @@ func (p *Policy) findToolchains() *toolchain.Found {
 	if p.Scratch {
 		c.Untrusted = append(c.Untrusted, ScratchDirs()...)
 	}
-	return toolchain.Find(c)
+	found := sync.OnceValue(func() *toolchain.Found { return toolchain.Find(c) })
+	go found()
+	return found
 }
 
 // addToolchains adds what the programs on PATH need. It never overrides a grant.
@@ -97,10 +103,27 @@ func (b *builder) addTool(f found, kind Kind) *Node {
 // canOverlay reports whether commands could write to an overlay of a directory.
 func (p *Policy) canOverlay(f found) bool { return p.Overlays && p.canWrite(f, Overlay) }
 
+// writableCache is all that Config.WritesCache goes by.
+type writableCache struct {
+	path     string
+	kind     Kind
+	device   uint64
+	uid, gid uint32
+}
+
+// canWrite remembers each yes, since asking can take a trial mount.
 func (p *Policy) canWrite(f found, kind Kind) bool {
 	n := f.node(kind)
 	n.Writable = true
-	return p.WritesCache == nil || p.WritesCache(n)
+	key := writableCache{n.Path, kind, uint64(f.info.Sys().(*syscall.Stat_t).Dev), n.UID, n.GID} //nolint:unconvert // narrower on some machines
+	if _, known := p.writable.Load(key); known || p.WritesCache == nil {
+		return true
+	}
+	if !p.WritesCache(n) {
+		return false
+	}
+	p.writable.Store(key, true)
+	return true
 }
 
 // grantAroundMasks is for a sandbox without mounts, where nothing can be masked. It replaces each

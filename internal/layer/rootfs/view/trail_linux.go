@@ -82,6 +82,24 @@ func (t *Trail) recent(f seenFile) bool {
 	return f.changed > t.began.Add(-tick).UnixNano()
 }
 
+// remote are the file systems whose files can change while this kernel still has their old status.
+var remote = []uint32{
+	unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC, unix.FUSE_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.AFS_FS_MAGIC,
+}
+
+// checkFileSystems makes the trail unsure if it has a file that was read from a remote file system.
+func (t *Trail) checkFileSystems() {
+	checked := map[uint64]bool{}
+	for name, f := range t.files {
+		if f.changed == 0 || f.mode&unix.S_IFMT == unix.S_IFLNK || checked[f.device] {
+			continue
+		}
+		checked[f.device] = true
+		var fs unix.Statfs_t
+		t.unsure = t.unsure || unix.Statfs(name, &fs) != nil || slices.Contains(remote, uint32(fs.Type))
+	}
+}
+
 // groupAbsent lets one look at a directory stand for all that it lacks, which is most of a trail.
 // A status from after the Look serves, if it is older than the Look.
 func (t *Trail) groupAbsent() {
@@ -129,6 +147,7 @@ func (p *Policy) LookWithTrail() (*View, *Trail, error) {
 	traced.trail = &Trail{began: time.Now(), environ: os.Environ(), files: map[string]seenFile{}, unsure: len(p.Patterns) > 0}
 	traced.trail.note("/etc/passwd", false) // which has the homes of the files' owners
 	v, err := traced.Look()
+	traced.trail.checkFileSystems()
 	traced.trail.groupAbsent()
 	return v, traced.trail, err
 }
@@ -138,7 +157,7 @@ func (p *Policy) lstat(name string) (fs.FileInfo, error) {
 	return os.Lstat(name)
 }
 
-func (p *Policy) resolve(name string) (found, error) { return p.trail.resolveIn(nil, name) }
+func (p *Policy) resolve(name string) (found, error) { return p.resolveIn(nil, name) }
 
 func (p *Policy) exists(name string) bool {
 	_, err := p.resolve(name)

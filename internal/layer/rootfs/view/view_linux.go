@@ -102,16 +102,22 @@ type builder struct {
 }
 
 func (p *Policy) newBuilder() *builder {
-	return &builder{
+	b := &builder{
 		Policy: p, nodes: maps.Clone(p.base), granted: Nodes{}, hidden: Nodes{},
 		matched: map[string]bool{}, unmasked: map[string]bool{}, filtered: map[string][]string{},
 		gitWork: maxGitWork, ruleWork: maxRuleWork, substitutes: maxSubstitutes,
 	}
+	if p.discovered != nil {
+		b.toolchains = p.discovered()
+	}
+	return b
 }
 
 // Look reads the host's files and returns the view as of now.
 func (p *Policy) Look() (*View, error) {
-	b := p.newBuilder()
+	own := *p
+	own.dirs = map[string]fs.FileInfo{}
+	b := own.newBuilder()
 	b.written = b.writtenSources(false)
 	for _, g := range p.Spec.Grants {
 		if g.At != "" {
