@@ -44,10 +44,10 @@ func AllowSyscalls(names ...string) Option {
 	})
 }
 
-// RaiseLimits raises the limits of [WithCgroup]. Each non-zero field of limits takes
-// effect unless a higher limit is already set, and the other limits stay as they
-// are. Only Memory, CPUs and PIDs may be set. The position of this option among the others
-// does not matter.
+// RaiseLimits raises the limits of [WithCgroup]. Each non-zero field of limits takes effect
+// unless a higher limit is already set, and the other limits stay as they are. A limit that
+// WithCgroup has not set takes the given value, even if that is lower than its default. Only
+// Memory, CPUs and PIDs may be set. The position of this option among the others does not matter.
 func RaiseLimits(limits cgroup.Limits) Option {
 	return amend(spec.RaiseLimits, func(c *config) error {
 		if limits.Parent != "" {
@@ -91,8 +91,9 @@ func AllowEgress(more egress.Policy) Option {
 	})
 }
 
-// AllowCommits adds rootfs.Commits to the options of [WithWorkspace], unless .git is
-// writable anyway. The position of this option among the others does not matter.
+// AllowCommits adds rootfs.Commits to the options of [WithWorkspace], unless .git is writable
+// anyway. Without a workspace, [New] fails with [ErrConflict]. The position of this option among
+// the others does not matter.
 func AllowCommits() Option {
 	return amend(spec.AllowCommits, func(c *config) error {
 		if c.Workspace == nil {

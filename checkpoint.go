@@ -25,10 +25,10 @@ type Checkpoint struct {
 	image *image.Image // nil if there is none, or if the checkpoint was loaded
 }
 
-// OpenAt is like [Sandbox.Open], but the session's files live in dir and outlast it. If
-// dir is missing or empty, the session is new. Otherwise it carries on with the files that
-// it had at Close, or when its process died. Nothing removes dir but the caller, and
-// until then no prune removes the session's image.
+// OpenAt is like [Sandbox.Open], but the session's files live in dir and outlast it. If dir is
+// missing or empty, the session is new. Otherwise it carries on with the files that it had at
+// Close, or when its process died. Only the caller removes dir. Until then, oci.Prune spares the
+// session's image.
 //
 // It is an error if the session is open elsewhere. The error matches [ErrConflict] if the
 // session began with another workspace, image or user.
@@ -59,8 +59,9 @@ func pinImage(img *image.Image, dir string) error {
 	return nil
 }
 
-// Resume opens a fork: a new session that starts with a checkpoint's files. Forks see
-// nothing of each other, and each one's Changes reach back to the first session's opening.
+// Resume opens a fork: a new session that starts with a checkpoint's files. Forks see nothing of
+// each other. A fork's [Session.Changes] lists all that has changed since the original session
+// opened, including the changes from before the checkpoint.
 //
 // The fork has this Sandbox's policy, which may be wider or narrower than the one that the
 // checkpoint was taken under. The error matches [ErrConflict] if the workspace, the image
@@ -82,9 +83,10 @@ func (sb *Sandbox) request(once bool) backend.Request {
 	return backend.RequestFor(&sb.config.Spec, once)
 }
 
-// Checkpoint records the session's files as they are now. Its cost follows what has
-// changed since the last one, and it takes no disk space if nothing has. Running
-// processes are paused for that time, and carry on.
+// Checkpoint records the session's files as they are now. Its cost depends on how much has
+// changed since the last one, and it takes no disk space if nothing has. On Linux, running
+// processes are paused for that time, and then carry on. Close the checkpoint when it is no
+// longer needed.
 //
 // The error matches [ErrConflict] if commands write to the workspace directly and there
 // is no image, since Restore could then undo nothing of their work.
@@ -101,9 +103,10 @@ func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
 	return cp, nil
 }
 
-// Restore ends the session's processes, and replaces its files with a checkpoint's. That
-// may be a later one, or another session's, as in [Sandbox.Resume]. Restore does not undo
-// an Apply, or a write to a path that is granted with [WithReadWrite].
+// Restore ends the session's processes, and replaces its files with a checkpoint's. The
+// checkpoint may be newer than the one last restored, or come from another session under the
+// conditions of [Sandbox.Resume]. Restore does not undo rootfs.Changes.Apply, or a write to a
+// path that is granted with [WithReadWrite].
 //
 // In a microVM the checkpoint's own processes then run again.
 func (s *Session) Restore(ctx context.Context, cp *Checkpoint) error {
@@ -123,16 +126,16 @@ func (s *Session) restore(ctx context.Context, cp *Checkpoint) error {
 	return err
 }
 
-// Sync brings the host's changes to a copy-on-write workspace into the session. Call it
-// before each command if a person may be editing too. A file that both sides have changed
-// stays as the session has it, for Apply to merge or refuse. Running processes carry on.
+// Sync brings the host's changes to a copy-on-write workspace into the session. Call it before
+// each command if a person may be editing too. A file that both sides have changed stays as the
+// session has it, for rootfs.Changes.Apply to merge or refuse. Running processes carry on.
 //
 // Sync never writes to the host. It does nothing if there is no such workspace.
 func (s *Session) Sync(ctx context.Context) error { return s.call(ctx, s.backend.Sync) }
 
-// Save copies the checkpoint to dir, which must be missing or empty, for
-// [LoadCheckpoint]. The copy needs the same workspace and image as the original, so no
-// prune removes that image while dir is there.
+// Save copies the checkpoint to dir, which must be missing or empty, for [LoadCheckpoint]. The
+// copy needs the same workspace and image as the original, so oci.Prune spares that image while
+// dir exists. It does not if the checkpoint itself came from LoadCheckpoint.
 //
 // If a session is open at D by [Sandbox.OpenAt], saving one of its checkpoints to
 // D/checkpoints/NAME copies nothing, and shares the session's files instead.

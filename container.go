@@ -26,10 +26,9 @@ func WithDockerCompat() Option {
 }
 
 // WithMount shows the host's file or directory source at the absolute path target, as
-// `docker run -v` does. It is writable unless opts has rootfs.ReadOnly, and is protected
-// as by [WithReadWrite]: the credentials of a home directory stay hidden, and a .git in it
-// stays read-only.
-// With rootfs.Tmpfs, source must be empty, and target is a new directory in memory.
+// `docker run -v` does. It is writable unless opts has [rootfs.ReadOnly], and is protected as by
+// [WithReadWrite]: the credentials of a home directory stay hidden, and a .git in it stays
+// read-only. With [rootfs.Tmpfs], source must be "", and target is a new directory in memory.
 //
 // The library creates nothing on the host. So source must exist, and so must a target
 // that lies in the workspace, another grant or the host's system directories. The option

@@ -29,12 +29,16 @@
 //
 // # Choosing what a command can reach
 //
-// Files: [WithWorkspace], [WithReadOnly], [WithReadWrite], [WithHidden],
-// [WithToolchains], [WithOverlay] for an image, and [WithHostScratch] for a host
-// without namespaces. Variables: [WithEnv].
-// Network: [WithEgressPolicy] or [WithHostNetwork], and [WithNetwork] between
-// sandboxes. Resources: [WithCgroup], [WithTimeout], [WithDiskLimit]. A separate
-// kernel: [WithMicroVM].
+// Files: [WithWorkspace], [WithReadOnly], [WithReadWrite], [WithHidden], [WithMount],
+// [WithToolchains], [WithOverlay] for an image, and [WithHostScratch] for a host without
+// namespaces. Variables: [WithEnv]. Network: [WithEgressPolicy] or [WithHostNetwork], and
+// [WithNetwork] between sandboxes. Resources: [WithCgroup], [WithCommandLimits], [WithTimeout],
+// [WithDiskLimit]. A separate kernel: [WithMicroVM].
+//
+// # Watching what happens
+//
+// [WithObserver] and [WithEventLog] report each session, command, denial and network decision
+// as an [Event].
 //
 // # Hosts that lack a layer
 //

@@ -16,8 +16,8 @@ var (
 	ErrClosed = spec.ErrClosed
 )
 
-// UnsupportedError is what [ErrUnsupported] carries, for [errors.As]. It has three
-// fields:
+// UnsupportedError gives the details of an error that matches [ErrUnsupported]. Get it with
+// [errors.As], as a *UnsupportedError. It has three fields:
 //
 //	Layer  Layer  // what the host lacks; empty if the obstacle is not a layer
 //	Cause  error  // what the host refused or does not have

@@ -24,9 +24,9 @@ type Event struct {
 	// command, or if the sandbox cannot tell which.
 	Command int
 
-	// Args is the command, of which an event keeps 64 KiB.
+	// Args is the program and its arguments, cut off at 64 KiB.
 	Args []string
-	// Dir is the command's [Cmd.Dir], or the host directory of an Apply.
+	// Dir is the command's [Cmd.Dir], or the host directory that rootfs.Changes.Apply writes to.
 	Dir string
 
 	// ExitCode, Reason and Usage are as in [Result]. Reason is empty if the command could
@@ -35,12 +35,12 @@ type Event struct {
 	Reason   Reason
 	Usage    Usage
 
-	Denial  *Denial
-	Network *NetworkDecision
+	Denial  *Denial          // nil unless Kind is [EventDenial]
+	Network *NetworkDecision // nil unless Kind is [EventNetwork]
 
-	// Paths lists what an Apply was to change, of which an event keeps 64 KiB.
+	// Paths lists the paths that Apply set out to change, cut off at 64 KiB.
 	Paths []string
-	// Count is the number of those paths, or of events that were dropped.
+	// Count is the full number of those paths, or the number of events that were dropped.
 	Count int
 	// Duration is how long a Checkpoint, Restore or Apply took.
 	Duration time.Duration
@@ -54,17 +54,19 @@ type Event struct {
 type EventKind string
 
 // The kinds of event. A close follows each open, and an exit each start, even after a failure.
+// The names after a colon are the fields of [Event] that the kind sets, besides Kind, Time,
+// Session and Command.
 const (
 	EventOpen       EventKind = "open"       // a session begins to open
 	EventStart      EventKind = "start"      // a command is about to start: Args, Dir
-	EventExit       EventKind = "exit"       // ExitCode, Reason, Usage, Error
-	EventDenial     EventKind = "denial"     // Denial
-	EventNetwork    EventKind = "network"    // Network
-	EventCheckpoint EventKind = "checkpoint" // Duration, Error
-	EventRestore    EventKind = "restore"    // Duration, Error
-	EventApply      EventKind = "apply"      // Dir, Paths, Count, Duration, Error
-	EventClose      EventKind = "close"      // Error, also that of a session that did not open
-	EventDropped    EventKind = "dropped"    // Count
+	EventExit       EventKind = "exit"       // a command has ended: ExitCode, Reason, Usage, Error
+	EventDenial     EventKind = "denial"     // the sandbox blocked something: Denial
+	EventNetwork    EventKind = "network"    // the egress gateway decided: Network
+	EventCheckpoint EventKind = "checkpoint" // [Session.Checkpoint] ended: Duration, Error
+	EventRestore    EventKind = "restore"    // [Session.Restore] ended: Duration, Error
+	EventApply      EventKind = "apply"      // Changes.Apply ended: Dir, Paths, Count, Duration, Error
+	EventClose      EventKind = "close"      // a session has closed, or failed to open: Error
+	EventDropped    EventKind = "dropped"    // events were left out: Count
 )
 
 // NetworkDecision is the egress gateway's verdict on a connection, a request or a name.
@@ -73,7 +75,8 @@ type NetworkDecision struct {
 	// Port is 0 if the name was refused when it was looked up.
 	Port    int  `json:"port,omitempty"`
 	Allowed bool `json:"allowed"`
-	// Rule is the rule that decided, if one did, or "Ask".
+	// Rule is the rule that decided, or "Ask" if egress.Policy.Ask did. It is empty if neither
+	// did.
 	Rule string `json:"rule,omitempty"`
 	// Reason says why it was refused.
 	Reason string `json:"reason,omitempty"`
@@ -82,9 +85,9 @@ type NetworkDecision struct {
 	Path   string `json:"path,omitempty"`
 }
 
-// Context has the values of the context that was given to the call behind the event, such as
-// a tracer's current span. For a denial, a network decision and a close, that call is the
-// session's opening. The context is never cancelled.
+// Context returns a context with the values of the one that was given to the call behind the
+// event, such as a tracer's current span. For a denial, a network decision and a close, that call
+// is the session's opening. The context is never cancelled.
 func (e Event) Context() context.Context {
 	if e.ctx == nil {
 		return context.Background()

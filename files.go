@@ -90,8 +90,8 @@ func (s *Session) Remove(ctx context.Context, name string) error {
 	return s.removal(ctx, name, s.backend.Remove)
 }
 
-// RemoveAll is [Session.Remove] for a directory with all that it has, as [os.RemoveAll] is.
-// It follows no symlink, and stops at the first error. It is no error if nothing is there.
+// RemoveAll removes a file, or a directory and everything in it, as [os.RemoveAll] does. It
+// follows no symlink, and stops at the first error. It is no error if nothing is there.
 func (s *Session) RemoveAll(ctx context.Context, name string) error {
 	return s.removal(ctx, name, s.removeAll)
 }

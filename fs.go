@@ -21,8 +21,8 @@ import (
 // [Session.Open]. Its ReadFile has no limit on size, so prefer Open for a file that a
 // command has made.
 //
-// Names follow [fs.ValidPath], and "~" is an ordinary one. For an absolute path or one in
-// the home directory, use the session's own calls.
+// Names follow [fs.ValidPath], and "~" has no special meaning. For an absolute path or one in the
+// home directory, use [Session.Open] and the session's other file methods.
 func (s *Session) FS(ctx context.Context) fs.FS { return &sessionFS{s, ctx} }
 
 type sessionFS struct {

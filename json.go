@@ -39,9 +39,8 @@ func (r Result) MarshalJSON() ([]byte, error) {
 	return marshal(form)
 }
 
-// UnmarshalJSON reads what [Result.MarshalJSON] writes. It also reads the form with
-// Go's field names and Base64 output, which encoding/json gave a Result in
-// versions of this package that lacked these methods.
+// UnmarshalJSON reads what [Result.MarshalJSON] writes. It also reads a Result that was stored in
+// the default form of encoding/json, with Go's field names and Base64 output.
 func (r *Result) UnmarshalJSON(data []byte) error {
 	if string(data) == "null" {
 		return nil

@@ -27,9 +27,9 @@ func WithLandlock(opts ...landlock.Option) Option {
 	})
 }
 
-// WithSeccomp sets the system call filter. The default is [seccomp.Default]. A
-// second WithSeccomp replaces the first entirely, including the calls that the first
-// denied. To add to a profile, use [AllowSyscalls].
+// WithSeccomp sets the system call filter. The default is seccomp.Default. A second WithSeccomp
+// replaces the first entirely, including the calls that the first denied. To add to a profile,
+// use [AllowSyscalls].
 func WithSeccomp(profile seccomp.Profile) Option {
 	return func(c *config) error {
 		c.Seccomp, c.ownSeccomp = spec.Profile(profile), true

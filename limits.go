@@ -11,10 +11,13 @@ import (
 	"github.com/sandbox/sandbox/internal/spec"
 )
 
-// Limits bounds one command, as a judge of programming contests does. None of them needs a
-// cgroup. A zero field means the limit of [WithCommandLimits], which by default is none.
+// Limits bounds the resources of one command. None of these limits needs a cgroup. A zero field
+// means the limit of [WithCommandLimits]. By default there is none, except that Stack and
+// OpenFiles are inherited from the caller, or from the guest in a microVM.
 //
-// Memory and processes are limited for a sandbox as a whole, by [WithCgroup].
+// Memory and processes are limited for a sandbox as a whole, by [WithCgroup]. On a system other
+// than Linux, a [Disabled] sandbox enforces only Output, and any other field is an error that
+// matches [ErrUnsupported].
 type Limits struct {
 	// CPUTime is the user and system time of the command's threads and of all the
 	// processes that it starts, together. At the limit they are killed, even if the
@@ -30,9 +33,9 @@ type Limits struct {
 	FileSize int64
 	// OpenFiles is how many descriptors each process may have, at least 8.
 	OpenFiles int
-	// Output is the bytes of standard output and standard error together. That many are
-	// delivered. One more kills the command and its descendants, with the Reason
-	// [OutputExceeded].
+	// Output is how many bytes the command may write to standard output and standard error
+	// together. That many are delivered. One more kills the command and its descendants, with the
+	// Reason [OutputExceeded]. To bound only what a [Result] keeps, use [WithOutputLimit].
 	Output int64
 }
 
@@ -47,8 +50,9 @@ const (
 	exitOutput  = 128 + 25 // SIGXFSZ
 )
 
-// WithCommandLimits sets the limits of every command, for the fields that its own
-// [Cmd.Limits] leaves zero. By default there are none.
+// WithCommandLimits sets the limits of every command, for the fields that its own [Cmd.Limits]
+// leaves zero. By default there are none. A second WithCommandLimits replaces every limit of the
+// first.
 func WithCommandLimits(limits Limits) Option {
 	return namedOption(spec.WithCommandLimits, func(c *config) error {
 		c.commandLimits = limits

@@ -20,10 +20,11 @@ import (
 // policy will do.
 func (s *Session) Allow(hosts ...string) error { return s.changeHosts("Allow", s.live.Allow, hosts) }
 
-// Revoke keeps this session from hosts, whether the policy, Ask or [Session.Allow] let it
-// reach them. A pattern without a port covers every port, and "*" covers every host but
-// egress.HostName. When Revoke returns, the connections to those hosts have been reset, and no
-// more secrets go there. Ask is not called about them again. The errors are as for Allow.
+// Revoke stops this session from reaching hosts, whether the policy, egress.Policy.Ask or
+// [Session.Allow] let it reach them. A pattern without a port covers every port, and "*" covers
+// every host but egress.HostName. When Revoke returns, the connections to those hosts have been
+// reset, and no more secrets go there. Ask is not called about them again. The errors are as for
+// Allow.
 func (s *Session) Revoke(hosts ...string) error { return s.changeHosts("Revoke", s.live.Revoke, hosts) }
 
 func (s *Session) changeHosts(name string, change func([]string) error, hosts []string) error {

@@ -16,17 +16,17 @@ type Network struct{ table network.Network }
 // can have its own with the same names.
 func NewNetwork() *Network { return new(Network) }
 
-// WithNetwork joins a private network under a host name. The network's other members reach
-// the given ports there, over TCP and UDP, and no others. A client needs to offer none. The
-// server may listen on 0.0.0.0 or on localhost. Nothing is opened on the host or towards the
-// outside. By default a sandbox is on no network.
+// WithNetwork joins a private network under a host name. The network's other members reach the
+// given ports there, over TCP and UDP, and no others. A sandbox that is only a client needs no
+// ports. The server may listen on 0.0.0.0 or on localhost. Nothing is opened on the host or
+// towards the outside. By default a sandbox is on no network.
 //
-// The name resolves from [New] until [Sandbox.Close]. Every session reaches the other members,
-// and the name leads to whichever of its sessions has been open longest. While it has none,
-// connections are refused.
+// The name resolves from [New] until [Sandbox.Close]. Every session of the Sandbox can reach the
+// other members, but the name leads only to the session that has been open longest. While no
+// session is open, connections to the name are refused.
 //
-// Repeat the option to join up to 32 networks, with up to 1024 ports on each. If two of them
-// have the same name, the first counts.
+// Repeat the option to join up to 32 networks, with up to 1024 ports on each. If a host name
+// exists on several of them, it resolves on the one that was joined first.
 //
 // A private network needs the namespaces layer. It conflicts with [WithHostNetwork],
 // [Disabled] and a microVM.

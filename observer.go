@@ -15,9 +15,9 @@ import (
 	"github.com/sandbox/sandbox/internal/sys/pathname"
 )
 
-// WithObserver has observe called with each [Event] of every session and command, as it
-// happens. Calls come in order, one at a time, from a goroutine of their own. Observers add
-// up, and none waits for another. By default there is none.
+// WithObserver calls observe with each [Event] of every session and command, as it happens. Calls
+// come in order, one at a time, from a goroutine of their own. Repeat the option for more
+// observers, none of which waits for another. By default there is none.
 //
 // No command ever waits for an observer. If one falls far behind or panics, or a command
 // causes a flood of events, an [EventDropped] counts what was left out. [Sandbox.Close] waits
@@ -34,7 +34,7 @@ func WithObserver(observe func(Event)) Option {
 
 // WithEventLog appends each [Event] to a file, as a line of JSON. The file gets mode 0600, and
 // must be new, empty or such a log. [Sandbox.Close] reports a failure to write. A second
-// WithEventLog replaces the first.
+// WithEventLog replaces the first. By default no log is written.
 //
 // The file is an audit trail, so [New] fails with [ErrConflict] if it lies in the workspace,
 // or anywhere else that the policy lets commands write.

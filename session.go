@@ -74,8 +74,8 @@ func (s *Session) Start(ctx context.Context, cmd Cmd) (*Process, error) {
 	return p, nil
 }
 
-// ID is a random name for the session, which no other has. It lasts until Close, across
-// [Session.Restore] too. A fork gets a new one, and so does each [Sandbox.OpenAt] of a
+// ID returns a random, unique name for the session, as in [Event.Session]. It lasts until Close,
+// across [Session.Restore] too. A fork gets a new one, and so does each [Sandbox.OpenAt] of a
 // directory.
 func (s *Session) ID() string { return s.id }
 

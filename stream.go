@@ -34,9 +34,10 @@ func (s *Session) open(ctx context.Context, name string) (*fileReader, error) {
 	})
 }
 
-// Create is [Session.WriteFile] as a stream of any size. The context bounds the writer's
-// life, and it lasts as a file from [Session.Open] does. A checkpoint holds what has been
-// written so far.
+// Create is [Session.WriteFile] as a stream of any size. The context bounds the writer's life.
+// Like a file from [Session.Open], the writer stays open across [Session.Checkpoint] and
+// [Session.Sync], and fails after [Session.Restore]. A checkpoint holds what has been written so
+// far.
 //
 // Check the error of Close. It reports that a Write failed, that the session was restored
 // or closed first, or that the file was removed or replaced meanwhile. A Write that would

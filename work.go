@@ -22,9 +22,10 @@ func (s *Session) Changes(ctx context.Context) (*rootfs.Changes, error) {
 	return s.changes(ctx, false)
 }
 
-// UnignoredChanges is [Session.Changes] less what [rootfs.SkipIgnored] leaves out.
-// It does not read those files, so build output costs it little. After a deletion
-// it looks among 10,000 of them for the deleted file, which may have moved there.
+// UnignoredChanges is like [Session.Changes], but leaves out the files that git ignores, as
+// [rootfs.SkipIgnored] does. It does not read those files, so build output costs it little. The
+// exception is a deleted file: since it may have been moved to an ignored path, up to 10,000
+// ignored files are searched for it.
 func (s *Session) UnignoredChanges(ctx context.Context) (*rootfs.Changes, error) {
 	return s.changes(ctx, true)
 }
@@ -90,20 +91,21 @@ func (s *Session) save(ctx context.Context, to image.Destination) (rootfs.Image,
 	return rootfs.Image(img), err
 }
 
-// Keep makes what commands write to a copy-on-write workspace, or over an image,
-// outlast Close and the death of this process. It is a safety net: take it before
-// the work, and call release, before Close, once the work has been applied or saved.
+// Keep makes what commands write to a copy-on-write workspace, or over an image, outlast Close
+// and the death of this process. It is a safety net: call Keep before the work starts. Once the
+// work has been applied or saved, call release and then Close, which discards the files as usual.
+// The error matches [ErrConflict] if the session has neither such a workspace nor an image.
 //
-// The files are in dir, beneath "workspace" and "root". Each holds only what was
-// written, with a character device for each deletion, except that a copied
-// workspace is whole. dir lies in the state directory, and is the caller's to remove.
-// Until Close, or the next [New] after a crash, what was written before the last checkpoint may lie
-// beneath "checkpointed" instead. Each checkpoint copies there what is new. A session
-// from [Sandbox.OpenAt] needs no keeping, and dir is then its own directory.
+// The files are in dir, beneath "workspace" and "root". Each holds only what was written, with a
+// character device for each deletion, except that a workspace with [rootfs.Copy] is there in
+// full. dir lies in the directory of [WithStateDir]. Unless release is called, it is the caller's
+// to remove. Until Close, or the next [New] after a crash, what was written before the last
+// checkpoint may lie beneath "checkpointed" instead. Each checkpoint copies there what is new. A
+// session from [Sandbox.OpenAt] needs no keeping, and dir is then its own directory.
 //
-// A microVM's files cannot be reached once it has stopped. There Keep copies the
-// workspace's changed regular files as they are now, and dir may be set beside an
-// error about those that it could not copy.
+// A microVM's files cannot be reached once it has stopped. There Keep copies the workspace's
+// changed regular files as they are now, and may return both a dir and an error that names the
+// files that it could not copy.
 func (s *Session) Keep(ctx context.Context) (dir string, release func(), err error) {
 	err = s.call(ctx, func(ctx context.Context) (err error) {
 		dir, release, err = s.backend.Keep(ctx)

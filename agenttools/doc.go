@@ -11,7 +11,8 @@
 //
 // [Set.Tools] lists them with their schemas, for any framework. The modules under contrib hand
 // them to Anthropic's SDK, OpenAI's and eino. Send the model a tool's error as you would its
-// reply: it says what to do next, and the call has changed nothing.
+// reply: it says what to do next. A call that fails has changed nothing, unless its error says
+// otherwise, as that of a cancelled command does.
 //
 // Each tool is also a method, such as [Set.Shell]. To add a tool of your own that changes
 // files, run it in [Set.Step], so that undo covers it.

@@ -32,7 +32,8 @@ func (s *Set) fileTools() []Tool {
 }
 
 // WriteFile creates a file with its directories, or replaces the content of one, which keeps its
-// mode and links. If it fails, the old content stays.
+// mode and links. The content may have up to [sandbox.MaxReadFile] bytes. If the call fails, the
+// old content stays.
 //
 // In a copy-on-write workspace it refuses to replace a file that has been saved on the host since
 // the tools last read or wrote it, or else since [New]. In a session from
@@ -64,9 +65,10 @@ func (s *Set) WriteFile(ctx context.Context, args WriteFileArgs) (Reply, error) 
 	return Reply{Text: fmt.Sprintf("wrote %d bytes to %s", len(args.Content), args.Path), Notes: notes}, nil
 }
 
-// EditFile replaces the one occurrence of a text in a file of up to [sandbox.MaxReadFile] bytes.
-// A newline in the text matches CRLF too. All else stays as it is: line ends, other bytes, the mode
-// and links. If it fails, the old content stays.
+// EditFile replaces args.OldText with args.NewText in a file of up to [sandbox.MaxReadFile]
+// bytes. OldText must occur exactly once, unless args.ReplaceAll is set. A newline in it matches
+// CRLF too. All else stays as it is: line ends, other bytes, the mode and links. If it fails, the
+// old content stays.
 func (s *Set) EditFile(ctx context.Context, args EditFileArgs) (Reply, error) {
 	if err := checkPath(args.Path); err != nil {
 		return Reply{}, err

@@ -25,14 +25,14 @@ const (
 // which they were written, and its Notes say how the command ended and what was refused to it.
 type Output struct {
 	Reply
-	// Job is the number for [Set.JobOutput] and [Set.JobKill]. It is 0 if the command has
-	// ended and Text is all of its output.
+	// Job is the number for [Set.JobOutput] and [Set.JobKill]. It is 0 if the command never
+	// became a job: it ended during the call to [Set.Shell], and Text is all of its output.
 	Job int
 	// Result is nil while the command runs. It holds no output.
 	Result *sandbox.Result
 	// Next is the offset of the byte that follows Text in the command's output.
 	Next int64
-	// Dropped counts the bytes that Text passes over. A line in Text says where.
+	// Dropped counts the bytes of output that Text leaves out. A line in Text says where.
 	Dropped int64
 }
 
@@ -144,9 +144,9 @@ type JobOutputArgs struct {
 	WaitSeconds float64 `json:"wait_seconds,omitempty" jsonschema:"first wait up to this long for the job to end"`
 }
 
-// JobOutput is the tool job_output. It returns a job's state, and what it has written since
-// the last reply about it, or else a page from an offset. A job's log keeps the start of its
-// output and at least the last MiB. Of the jobs that have ended, the last 32 are kept.
+// JobOutput returns a job's state, and what it has written since the last reply about it, or else
+// a page from an offset. A job's log keeps the start of its output and at least the last MiB. Of
+// the jobs that have ended, the last 32 are kept.
 func (s *Set) JobOutput(ctx context.Context, args JobOutputArgs) (Output, error) {
 	j, err := s.jobs.find(args.Job)
 	if err != nil {
@@ -184,8 +184,8 @@ type JobKillArgs struct {
 	Job int `json:"job" jsonschema:"the number that shell gave"`
 }
 
-// JobKill is the tool job_kill. It ends a job and all that it started, with SIGTERM and a second
-// later with SIGKILL. It returns what the job has written since the last reply about it.
+// JobKill ends a job and all that it started, with SIGTERM and a second later with SIGKILL. It
+// returns what the job has written since the last reply about it.
 func (s *Set) JobKill(ctx context.Context, args JobKillArgs) (Output, error) {
 	j, err := s.jobs.find(args.Job)
 	if err != nil {

@@ -21,7 +21,7 @@ type ReadFileArgs struct {
 	Path  string `json:"path" jsonschema:"absolute, or relative to the workspace even after a cd"`
 	Line  int    `json:"line,omitempty" jsonschema:"the line to start at, counted from 1"`
 	Lines int    `json:"lines,omitempty" jsonschema:"at most this many lines"`
-	// Offset counts from the start of the file, and does not go with a Line after the first.
+	// Offset counts bytes from the start of the file. It cannot be combined with a Line above 1.
 	Offset int64 `json:"offset,omitempty" jsonschema:"the byte to start at, for the next part; not a line number"`
 }
 

@@ -68,8 +68,9 @@ func (s *Set) searchTools() []Tool {
 // path. "*", "?" and "[a-z]" match within a name, "**" matches any number of directories, and "{a,b}"
 // either text. A pattern without a slash matches names at any depth.
 //
-// Glob and [Set.Grep] see what a command sees, and follow no symlink beneath the path. They skip .git,
-// and what .gitignore, .ignore and .git/info/exclude name, even if git tracks it.
+// Glob and [Set.Grep] see what a command sees, and follow no symlink beneath the path. They skip
+// .git, and what .gitignore, .ignore and .git/info/exclude name, even if git tracks it. A search
+// that takes over 50 seconds is an error.
 func (s *Set) Glob(ctx context.Context, args GlobArgs) (Found, error) {
 	if strings.TrimSpace(args.Pattern) == "" {
 		return Found{}, errors.New("pattern is empty; give a glob such as *.go, or * for every file")
@@ -79,7 +80,8 @@ func (s *Set) Glob(ctx context.Context, args GlobArgs) (Found, error) {
 }
 
 // Grep lists the lines that match a regular expression, a page at a time and in order of path. It
-// skips a file from the first NUL that it reads, and shows 500 bytes of a longer line.
+// takes a file with a NUL byte to be binary, and skips it from there on. A line is cut to 500
+// bytes. args.Context may be at most 20.
 func (s *Set) Grep(ctx context.Context, args GrepArgs) (Found, error) {
 	if args.Pattern == "" {
 		return Found{}, errors.New("pattern is empty; give the text to search for, or list files with glob")

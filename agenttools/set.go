@@ -28,8 +28,8 @@ type Set struct {
 // Option is a setting for [New].
 type Option func(*Set)
 
-// WithOutputLimit sets how many bytes of a command's output one reply holds. A page of a
-// file, a diff or a search holds twice that. The default is 16 KiB.
+// WithOutputLimit sets how many bytes of a command's output one reply holds. A page of a file, a
+// diff or a search holds twice that. The default, also for 0 or less, is 16 KiB.
 func WithOutputLimit(bytes int) Option {
 	return func(s *Set) {
 		if bytes > 0 {
@@ -38,9 +38,9 @@ func WithOutputLimit(bytes int) Option {
 	}
 }
 
-// WithDetachAfter makes a call that has waited this long for a command return, and leave the
-// command running as a job. Use it if the caller gives up on slow calls. By default a call
-// waits until the command ends.
+// WithDetachAfter sets the longest time that [Set.Shell] and [Set.JobOutput] wait for a command.
+// The call then returns, and the command keeps running as a job. Use it if the caller gives up on
+// slow calls. By default, Shell waits until the command ends or times out.
 func WithDetachAfter(wait time.Duration) Option {
 	return func(s *Set) { s.detachAfter = wait }
 }

@@ -40,13 +40,14 @@ type ShellArgs struct {
 	Background     bool    `json:"background,omitempty" jsonschema:"return at once, and leave the command running as a job"`
 }
 
-// Shell is the tool shell. It runs a script in a new shell, which starts with the directory,
-// variables and functions that the last one left, even if that one timed out or called exit.
-// A job gets them too, and does not change them.
+// Shell runs a script in a new shell, which starts with the directory, variables and functions
+// that the last one left, even if that one timed out or called exit. With args.Background the
+// command runs as a job, for [Set.JobOutput] and [Set.JobKill]. A job starts with that state too,
+// but does not change it. No background job can start while 64 jobs are running.
 //
-// The timeout is that of [sandbox.WithTimeout], which is then also the most that a call can
-// ask for. Without that option it is two minutes, or none for a background job, and a call can
-// ask for up to a day.
+// The default timeout is that of [sandbox.WithTimeout], which is then also the most that a call
+// can ask for. Without that option it is two minutes, or none for a background job, and a call
+// can ask for up to a day.
 //
 // A command that fails or times out is not an error. Cancelling ctx ends the command, unless it
 // has become a job.

@@ -58,8 +58,8 @@ func (s *Set) saveState(ctx context.Context, changes shellstate.Changes) error {
 	return s.session.Rename(ctx, statePath+".new", statePath)
 }
 
-// ResetShell makes the next command start in the working directory, with only the sandbox's own
-// variables. Jobs carry on.
+// ResetShell makes the next command of [Set.Shell] start in [sandbox.Session.Workdir], with only
+// the sandbox's own variables. Jobs carry on.
 func (s *Set) ResetShell(ctx context.Context) error {
 	s.shell.saving.Lock()
 	defer s.shell.saving.Unlock()

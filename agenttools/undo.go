@@ -15,9 +15,10 @@ import (
 // Undo takes back the last call that changed files, and ends the session's processes. The next
 // Undo goes further back, up to 20 steps, or 4 in a microVM. The host's own edits stay.
 //
-// A command that left only by-products goes with the call before it, unless there is none.
-// By-products are temporary files, caches, what lies in the home's hidden directories, and what
-// git ignores. Removing an ignored path as a whole, such as node_modules, is no by-product.
+// A command that left only by-products is undone together with the call before it, if there is
+// one. By-products are temporary files, caches, what lies in the home's hidden directories, and
+// what git ignores. Removing an ignored path as a whole, such as node_modules, counts as a real
+// change.
 //
 // Undo does not go back past an Apply of the session's changes, or [sandbox.Session.Restore].
 // It fails in a session without checkpoints, such as one that writes to its workspace directly.

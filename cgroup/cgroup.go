@@ -54,9 +54,9 @@ type Limits struct {
 	// as in /proc/self/cgroup: "/jobs.slice/sandboxes". The default is the caller's
 	// own cgroup.
 	Parent string
-	// CPUSet pins the sandbox to some of the host's processors, written as for
-	// taskset -c: "2" or "0-3,8". A command cannot widen it. It needs the cpuset
-	// controller, and cannot be used with a microVM.
+	// CPUSet pins the sandbox to some of the host's processors, written as for taskset -c: "2" or
+	// "0-3,8". A command cannot widen it. It needs the cpuset controller, and cannot be used with
+	// a microVM. By default the sandbox is not pinned.
 	CPUSet string `cbor:"-"`
 	// OOMKillOne lets a command carry on when the kernel has killed one of its processes
 	// at the Memory limit, as an interactive shell should. The result still has a denial.

@@ -22,11 +22,12 @@ import (
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// Build builds the Dockerfile of a context directory, and returns the image, which is
-// in the store. Any number of builds may share a store, in one process or in several.
+// Build builds an image, with dir as the build context, and returns it. The image is kept in the
+// store of package oci; see [WithImages]. Any number of builds may share a store, in one process
+// or in several.
 //
-// A mistake in the Dockerfile and the failure of a step are an [*Error]. The steps before
-// it stay in the cache.
+// For a mistake in the Dockerfile or a step that fails, the error matches [*Error] with
+// [errors.As]. The steps that succeeded stay in the cache.
 func Build(ctx context.Context, dir string, opts ...Option) (rootfs.Image, error) {
 	img, err := build(ctx, dir, opts)
 	if err != nil && ctx.Err() != nil {

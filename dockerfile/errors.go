@@ -9,6 +9,7 @@ import (
 
 // Error is a mistake in a Dockerfile, or the failure of one of its steps.
 type Error struct {
+	// File is the path of the Dockerfile.
 	File string
 	// Line is where the instruction starts, counted from 1. For an ONBUILD trigger it is
 	// the line of the FROM that set it off. It is 0 for a fault of the whole file.

@@ -46,7 +46,8 @@ func WithFile(path string) Option {
 	return func(o *options) error { o.file = path; return nil }
 }
 
-// WithArg gives a value to an ARG, in place of its default.
+// WithArg gives a value to an ARG, in place of its default, as docker build --build-arg does. A
+// name that no ARG declares is not an error, but causes a line in [WithOutput].
 func WithArg(name, value string) Option {
 	return func(o *options) error {
 		if name == "" || strings.ContainsAny(name, "=\x00") {

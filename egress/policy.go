@@ -53,9 +53,9 @@ type Policy struct {
 	// session asks. Ask may be called concurrently. If it is nil, such hosts are refused.
 	Ask func(ctx context.Context, host string, port int) bool
 
-	// AskAnyPort has Ask called for every port, so Ask must then look at the port. By
-	// default, a sandbox with a network namespace or a microVM asks only about 80 and
-	// 443. The first connection to any other port of a name takes a second longer.
+	// AskAnyPort makes the gateway call Ask about every port, so Ask must then check the port. By
+	// default, a sandbox with a network namespace or a microVM asks only about 80 and 443. The
+	// first connection to any other port of a name takes a second longer.
 	AskAnyPort bool
 
 	// Hosts maps names to fixed addresses, and is consulted before Resolver. Allow and

@@ -32,9 +32,9 @@ type Secret struct {
 	// query or in a form. The default is none.
 	Params []string
 
-	// Prefix is how the placeholder starts, for a client that checks the shape of its
-	// key, as in "xoxb-". Commands can read it, and it is never taken from Value. It may
-	// have up to 64 letters, digits, "_", "-" and ".".
+	// Prefix is how the placeholder starts, for a client that checks the shape of its key, as in
+	// "xoxb-". Commands can read it, and it is never taken from Value. It may have up to 64
+	// letters, digits, "_", "-" and ".". By default the placeholder starts with "sandbox".
 	Prefix string
 }
 

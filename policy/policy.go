@@ -129,7 +129,7 @@ type Mount struct {
 type Tmpfs struct {
 	// The absolute path at which the command sees it.
 	Target string `toml:"target"`
-	// How much it holds.
+	// How much it holds. It is required, and must be at least 4 KiB.
 	Size Size `toml:"size"`
 }
 

@@ -31,7 +31,7 @@ type Config struct {
 // Healthcheck is a Dockerfile's HEALTHCHECK. A sandbox never runs it. A zero field
 // stands for Docker's default.
 type Healthcheck struct {
-	// Test is "NONE", or "CMD" and arguments, or "CMD-SHELL" and a script.
+	// Test is {"NONE"}, {"CMD", program, arguments...} or {"CMD-SHELL", script}.
 	Test          []string
 	Interval      time.Duration
 	Timeout       time.Duration

@@ -17,9 +17,9 @@ func ReadOnly() MountOption {
 	}
 }
 
-// Tmpfs makes a mount an empty directory in memory, to which every user can write. It
-// holds at most size bytes, and one file for each KiB of those. Checkpoints and saved
-// images leave it out. By default a mount shows a path of the host.
+// Tmpfs makes a mount an empty directory in memory, to which every user can write. It holds at
+// most size bytes, and one file for each KiB of those. The size must be at least 4 KiB.
+// Checkpoints and saved images leave it out. By default a mount shows a path of the host.
 func Tmpfs(size int64) MountOption {
 	return func(m *spec.MountSettings) error {
 		if size < 4<<10 {

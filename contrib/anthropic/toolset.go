@@ -26,8 +26,8 @@ type editArgs struct {
 }
 
 // AgentToolset returns bash, read, write, edit, glob and grep, which take the arguments of the
-// SDK's agenttoolset.BetaAgentToolset20260401. The set's diff, undo and tools for reading on from
-// an offset follow them. There is nothing to close but the session.
+// SDK's agenttoolset.BetaAgentToolset20260401. After them come the set's diff and undo, and its
+// tools that continue a long reply from an offset. There is nothing to close but the session.
 func AgentToolset(set *agenttools.Set) []anthropic.BetaTool {
 	return append([]anthropic.BetaTool{
 		bash(set),

@@ -84,8 +84,8 @@ func (b *Backend) checkText(ctx context.Context, path string) error {
 	return err
 }
 
-// Read returns lines of a text file, and reads no further than the last. If Limit ends them, the last
-// has no newline.
+// Read returns lines of a text file, and reads no further than the last. If req.Limit cuts the
+// file short, the last line has no newline.
 func (b *Backend) Read(ctx context.Context, req *filesystem.ReadRequest) (*filesystem.FileContent, error) {
 	if err := b.checkText(ctx, req.FilePath); err != nil {
 		return nil, err

@@ -18,7 +18,8 @@
 //
 // [NewBackend] returns a filesystem.Backend that is also a filesystem.Shell, for whatever else in
 // eino takes one, such as its skills. It returns errors as that interface asks, and eino's
-// middleware ends the agent at the first. So give a model [Builtin], which passes them on.
+// middleware ends the agent at the first. So give a model [Builtin], which sends errors to the
+// model instead.
 //
 // # Limits
 //

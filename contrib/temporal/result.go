@@ -38,8 +38,8 @@ type Result struct {
 	// the denials are only there. The job's own ExitCode, Reason and Error are those of the
 	// last, its times are their sums, and its PeakMemory is their highest.
 	Steps []Result `json:"steps,omitempty"`
-	// Files has the regular files of [Job.Collect], by their paths as that spells them. Beneath
-	// a directory, no symlink is followed. A file is never cut short.
+	// Files has the regular files of [Job.Collect], keyed by their paths as Collect spells them.
+	// Beneath a directory, no symlink is followed. A file is never cut short.
 	Files map[string][]byte `json:"files,omitempty"`
 	// Uncollected names what is missing from Files, and says why. The list is cut off at 4 KiB.
 	Uncollected []string `json:"uncollected,omitempty"`
