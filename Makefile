@@ -1,5 +1,6 @@
 FUZZTIME ?= 3m
 HOSTS ?= all
+COMMANDS ?= 200000
 CONTRIB := $(dir $(wildcard contrib/*/go.mod))
 
 .PHONY: test test-all test-contrib lint lint-root lint-contrib test-lab test-hosts test-vm soak upstream fuzz bench bench-vm kernel api
@@ -37,7 +38,7 @@ test-vm:
 	internal/backend/microvm/test.sh
 
 soak:
-	SANDBOX_TEST_SLOW=1 SANDBOX_SOAK=full go test -v -count 1 -timeout 60m -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' ./internal/test/e2e
+	SANDBOX_TEST_SLOW=1 SANDBOX_SOAK=$(COMMANDS) go test -v -count 1 -timeout 0 -run '^Test(Soak|FaultAtEveryStep|Exhaustion)$$' ./internal/test/e2e
 
 upstream:
 	go run ./internal/tools/upstream

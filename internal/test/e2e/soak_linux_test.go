@@ -1,20 +1,15 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
-	"runtime/pprof"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -22,15 +17,16 @@ import (
 	"github.com/sandbox/sandbox/cgroup"
 	"github.com/sandbox/sandbox/egress"
 	cgrouplayer "github.com/sandbox/sandbox/internal/layer/cgroup"
+	it "github.com/sandbox/sandbox/internal/layer/rootfs/image/imagetest"
 	"github.com/sandbox/sandbox/internal/test/testenv"
 	"github.com/sandbox/sandbox/rootfs"
 )
 
-// soakVar set to "full" gives the soak its full size, as `make soak` does.
+// soakVar is the number of commands that a full soak runs at least. `make soak` sets it.
 const soakVar = "SANDBOX_SOAK"
 
 func soakSize(short, full int) int {
-	if os.Getenv(soakVar) == "full" {
+	if os.Getenv(soakVar) != "" {
 		return full
 	}
 	return short
@@ -43,15 +39,16 @@ func TestSoak(t *testing.T) {
 	testenv.Heavy(t)
 	newSandbox(t, sandbox.WithWorkspace(t.TempDir(), rootfs.CopyOnWrite()))
 	work := makeTree(t, map[string]string{".env": "", ".git/config": ""})
-	cmd := roleOnHost("soak", work, t.TempDir())
+	base := filepath.Join(it.TempDir(t), "base.tar")
+	it.Must(t, os.WriteFile(base, it.Tar(t, append([]it.Entry{it.Dir("bin"), it.Dir("etc")}, it.Busybox(t)...)...), 0o644))
+	cmd := roleOnHost("soak", work, t.TempDir(), base)
 	var home limitsHome
 	if _, err := cgrouplayer.Find(soakLimits); err == nil {
 		home = newLimitsHome(t)
 		cmd = home.enter(cmd)
 	}
-	out, err := cmd.CombinedOutput()
-	t.Logf("%s", out)
-	if err != nil {
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	if err := cmd.Run(); err != nil {
 		t.Error(err)
 	}
 	if left := home.left(); len(left) > 0 {
@@ -63,83 +60,67 @@ var soakLimits = cgroup.Limits{Memory: 256 << 20, CPUs: 1, PIDs: 64}
 
 func init() {
 	roles["soak"] = func(args []string) error {
-		s := &soak{work: args[0], state: args[1]}
-		defer time.AfterFunc(time.Duration(soakSize(8, 40))*time.Minute, func() {
+		s := &soak{work: args[0], state: args[1], base: args[2]}
+		const longestPhase = 8 * time.Minute
+		watchdog := time.AfterFunc(longestPhase, func() {
 			debug.SetTraceback("all")
 			panic("the soak hangs")
-		}).Stop()
+		})
 		// This first round triggers what a process sets up lazily and then keeps.
-		if err := s.manyRuns(64); err != nil {
+		if err := errors.Join(s.manyRuns(64), s.jobs(len(soakJobs))); err != nil {
 			return err
 		}
 		start := s.stableCensus()
-		for _, phase := range []struct {
-			name  string
-			count int
-			run   func(int) error
-		}{
-			{"runs, 64 at a time", soakSize(400, 10000), s.manyRuns},
-			{"open sessions", soakSize(50, 500), s.manySessions},
-			{"closes racing with runs", soakSize(20, 300), s.racingCloses},
-			{"killed helpers", soakSize(30, 500), s.killedHelpers},
-			{"killed callers", soakSize(10, 200), s.killedCallers},
-		} {
-			if err := phase.run(phase.count); err != nil {
-				return fmt.Errorf("%s: %w", phase.name, err)
+		goal, _ := strconv.ParseInt(os.Getenv(soakVar), 10, 64)
+		for again := true; again; again = s.commands.Load() < goal {
+			for _, phase := range s.phases() {
+				watchdog.Reset(longestPhase)
+				if err := phase.run(phase.count); err != nil {
+					return fmt.Errorf("%s: %w", phase.name, err)
+				}
+				if err := s.returnTo(start); err != nil {
+					return fmt.Errorf("after %s: %w", phase.name, err)
+				}
+				fmt.Printf("%d %s: back at %+v, after %d commands\n", phase.count, phase.name, start, s.commands.Load())
 			}
-			if err := s.returnTo(start); err != nil {
-				return fmt.Errorf("after %s: %w", phase.name, err)
-			}
-			fmt.Printf("%d %s: back at %+v\n", phase.count, phase.name, start)
 		}
+		fmt.Printf("kills failed %d calls of the jobs\n", s.failures.Load())
 		return nil
 	}
 }
 
-type soak struct{ work, state string }
-
-type census struct{ Descriptors, Goroutines, Children, Mounts, StateDirs int }
-
-func (s *soak) census() census {
-	fds, _ := os.ReadDir("/proc/self/fd")
-	dirs, _ := os.ReadDir(s.state)
-	return census{len(fds), runtime.NumGoroutine(), len(children()), strings.Count(hostFile("/proc/self/mountinfo"), "\n"), len(dirs)}
+type soak struct {
+	work, state string
+	base        string // an archive of a busybox image
+	commands    atomic.Int64
+	failures    atomic.Int64
 }
 
-func (s *soak) stableCensus() census {
-	for {
-		before := s.census()
-		time.Sleep(300 * time.Millisecond)
-		if s.census() == before {
-			return before
-		}
+type soakPhase struct {
+	name  string
+	count int
+	run   func(int) error
+}
+
+func (s *soak) phases() []soakPhase {
+	return []soakPhase{
+		{"runs, 64 at a time", soakSize(300, 20000), s.manyRuns},
+		{"open sessions", soakSize(50, 500), s.manySessions},
+		{"jobs", soakSize(8, 200), s.jobs},
+		{"jobs under kills", soakSize(8, 200), s.jobsUnderKills},
+		{"closes racing with runs", soakSize(20, 150), s.racingCloses},
+		{"killed helpers", soakSize(20, 200), s.killedHelpers},
+		{"killed callers", soakSize(10, 100), s.killedCallers},
 	}
 }
 
-// returnTo waits until the census equals want. The garbage collector is off
-// meanwhile, so a descriptor that only a finalizer would close counts as a leak.
-func (s *soak) returnTo(want census) error {
-	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	for deadline := time.Now().Add(time.Minute); s.census() != want; time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, 1)
-			return fmt.Errorf("%+v, want %+v", s.census(), want)
+// counted has a sandbox count the commands that start.
+func (s *soak) counted() sandbox.Option {
+	return sandbox.WithObserver(func(e sandbox.Event) {
+		if e.Kind == sandbox.EventStart {
+			s.commands.Add(1)
 		}
-	}
-	return nil
-}
-
-// children lists this process's children, zombies included.
-func children() (pids []int) {
-	names, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, name := range names {
-		stat := hostFile(name)
-		if f := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(f) > 1 && f[1] == strconv.Itoa(os.Getpid()) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(name)))
-			pids = append(pids, pid)
-		}
-	}
-	return pids
+	})
 }
 
 func coin() bool { return rand.N(2) == 0 }
@@ -161,13 +142,16 @@ func (s *soak) random() (*sandbox.Sandbox, error) {
 	} else if coin() {
 		opts = append(opts, sandbox.WithWorkspace(s.work))
 	}
+	if rand.N(8) == 0 {
+		opts = append(opts, sandbox.WithToolchains())
+	}
 	if coin() {
 		opts = append(opts, sandbox.WithCgroup(soakLimits))
 	}
 	if egressOK && coin() {
 		opts = append(opts, sandbox.WithEgressPolicy(egress.Policy{Allow: []string{"a.test"}}))
 	}
-	return sandbox.New(opts...)
+	return sandbox.New(append(opts, s.counted())...)
 }
 
 func (s *soak) several(n int) (all []*sandbox.Sandbox, closeAll func() error, err error) {
@@ -187,11 +171,11 @@ func (s *soak) several(n int) (all []*sandbox.Sandbox, closeAll func() error, er
 	return all, closeAll, nil
 }
 
-// inParallel does n jobs, 64 at a time, until one fails.
-func inParallel(n int, job func(i int) error) error {
+// inParallel does n jobs, width at a time, until one fails.
+func inParallel(width, n int, job func(i int) error) error {
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	errs := make([]error, 64)
+	errs := make([]error, width)
 	for w := range errs {
 		workers.Go(func() {
 			for i := int(next.Add(1)); i <= n && errs[w] == nil; i = int(next.Add(1)) {
@@ -201,156 +185,4 @@ func inParallel(n int, job func(i int) error) error {
 	}
 	workers.Wait()
 	return errors.Join(errs...)
-}
-
-// echo runs a command whose right result is known from i.
-func echo(r sandbox.Runner, i int) error {
-	cmd := sandbox.Command("sh", "-c", `sleep 300 & read -r n; echo "$n"; echo "e$n" >&2; exit $((n % 100))`)
-	cmd.Stdin = strings.NewReader(fmt.Sprintln(i))
-	res, err := r.Run(context.Background(), cmd)
-	if err != nil {
-		return err
-	}
-	if res.Reason != sandbox.Exited || res.ExitCode != i%100 || string(res.Stdout) != fmt.Sprintln(i) || string(res.Stderr) != fmt.Sprintf("e%d\n", i) {
-		return fmt.Errorf("%w for %d: %+v", errWrongResult, i, res)
-	}
-	return nil
-}
-
-var errWrongResult = errors.New("wrong result")
-
-func endless() sandbox.Cmd { return sandbox.Command("sh", "-c", "setsid sleep 300 & sleep 300") }
-
-func oneRun(r sandbox.Runner, i int) error {
-	switch soon := time.Millisecond + rand.N(200*time.Millisecond); rand.N(4) {
-	case 0:
-		ctx, cancel := context.WithTimeout(context.Background(), soon)
-		defer cancel()
-		if res, err := r.Run(ctx, endless()); !errors.Is(err, context.DeadlineExceeded) || res != nil && (res.Reason != sandbox.Canceled || res.ExitCode == 0) {
-			return errors.Join(fmt.Errorf("cancel: %+v", res), err)
-		}
-	case 1:
-		cmd := endless()
-		cmd.Timeout, cmd.Grace = soon, rand.N[time.Duration](2)*soon
-		if res, err := r.Run(context.Background(), cmd); err != nil || res.Reason != sandbox.TimedOut || res.ExitCode == 0 {
-			return errors.Join(fmt.Errorf("timeout: %+v", res), err)
-		}
-	default:
-		return echo(r, i)
-	}
-	return nil
-}
-
-func (s *soak) manyRuns(n int) error {
-	const batch = 1000 // for each set of policies
-	for ; n > 0; n -= batch {
-		all, closeAll, err := s.several(24)
-		if err != nil {
-			return err
-		}
-		err = inParallel(min(n, batch), func(i int) error { return oneRun(all[i%len(all)], i) })
-		err = errors.Join(err, closeAll())
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *soak) manySessions(n int) error {
-	all, closeAll, err := s.several(10)
-	if err != nil {
-		return err
-	}
-	sessions := make([]*sandbox.Session, n)
-	err = inParallel(n, func(i int) (err error) {
-		sessions[i], err = all[i%len(all)].Open(context.Background())
-		return err
-	})
-	for round := 0; round < 2 && err == nil; round++ {
-		err = inParallel(n, func(i int) error { return oneRun(sessions[i], i) })
-	}
-	return errors.Join(err, closeAll())
-}
-
-// disturbed runs commands while disturb acts on their sandbox. Each command must
-// give the right result, or an error that allowed accepts.
-func (s *soak) disturbed(n int, allowed func(error) bool, disturb func(*sandbox.Sandbox, *sandbox.Session), after func(*sandbox.Sandbox) error) error {
-	for range n {
-		sb, err := s.random()
-		if err != nil {
-			return err
-		}
-		session, err := sb.Open(context.Background())
-		if err != nil {
-			return err
-		}
-		err = inParallel(9, func(i int) error {
-			time.Sleep(rand.N(20 * time.Millisecond))
-			if i == 0 {
-				disturb(sb, session)
-			} else if err := echo([]sandbox.Runner{sb, session}[i%2], i); err != nil && !allowed(err) {
-				return err
-			}
-			return nil
-		})
-		err = errors.Join(err, after(sb), sb.Close())
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *soak) racingCloses(n int) error {
-	return s.disturbed(n,
-		func(err error) bool { return errors.Is(err, sandbox.ErrClosed) },
-		func(sb *sandbox.Sandbox, session *sandbox.Session) {
-			if coin() {
-				_ = session.Close()
-			}
-			_ = sb.Close()
-		},
-		func(*sandbox.Sandbox) error { return nil })
-}
-
-func (s *soak) killedHelpers(n int) error {
-	return s.disturbed(n,
-		func(err error) bool { return !errors.Is(err, errWrongResult) },
-		func(*sandbox.Sandbox, *sandbox.Session) {
-			for _, pid := range children() {
-				// The process is checked after its pidfd is opened, in case its id was reused.
-				p, _ := os.FindProcess(pid)
-				status := hostFile(fmt.Sprintf("/proc/%d/status", pid))
-				if coin() && strings.Contains(status, fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) &&
-					strings.Contains(hostFile(fmt.Sprintf("/proc/%d/cmdline", pid)), "helper") {
-					_ = p.Signal(syscall.SIGKILL)
-				}
-				_ = p.Release()
-			}
-		},
-		func(sb *sandbox.Sandbox) error {
-			time.Sleep(50 * time.Millisecond) // lets the kill of a pooled helper take effect
-			return echo(sb, 7)
-		})
-}
-
-func (s *soak) killedCallers(n int) error {
-	mark := marker()
-	for i := range n {
-		caller := roleOnHost("caller", modes[i%2].name, s.work, s.state)
-		caller.Env = append(caller.Env, "SCRIPT=setsid sleep "+mark+" & sleep "+mark)
-		if err := caller.Start(); err != nil {
-			return err
-		}
-		time.Sleep(rand.N(60 * time.Millisecond))
-		_, _ = caller.Process.Kill(), caller.Wait()
-	}
-	for len(hostProcesses(mark)) > 0 {
-		time.Sleep(10 * time.Millisecond)
-	}
-	// The next process to open a sandbox must remove what the killed callers left.
-	next := roleOnHost("caller", "", s.work, s.state)
-	next.Env = append(next.Env, "SCRIPT=true")
-	return next.Run()
 }
