@@ -26,6 +26,8 @@ import (
 // to it. An Env that holds more than half of the caller's own entries counts as a
 // copy of [os.Environ], and those are left out. Pass one on with [WithEnv].
 //
+// Wrap starts to set the sandbox up. If cmd never starts, that sandbox serves the next command.
+//
 // The streams may be set at any time, and reach the command as those of a [Cmd] do.
 // Input is read ahead, so what the command leaves unread is lost to the next reader.
 //

@@ -9,7 +9,7 @@
 // Both ends are the same binary, so structures are sent as they lie in memory, and
 // the format needs no version.
 //
-// This package must import nothing, because an import would delay the helper's init.
+// This package must import nothing, because an import would delay package helper's init.
 // Package helper explains why that matters.
 package wire
 

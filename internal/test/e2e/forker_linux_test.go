@@ -1,0 +1,238 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/landlock-lsm/go-landlock/landlock"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/sys/proc"
+	"github.com/sandbox/sandbox/internal/test/testenv"
+)
+
+// roleOf returns a process's argv[0].
+func roleOf(pid int) string {
+	name, _, _ := strings.Cut(hostFile(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00")
+	return name
+}
+
+func childrenNamed(name string) []int {
+	return slices.DeleteFunc(children(), func(pid int) bool { return roleOf(pid) != name })
+}
+
+// callerChanges are things that a program may do to itself while it has a sandbox. script prints
+// something else once a command has inherited the change.
+var callerChanges = map[string]struct {
+	change       func() error
+	script, want string
+}{
+	"umask": {func() error { unix.Umask(0o057); return nil }, "umask", "0057"},
+	"limit": {
+		func() error { return unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1 << 30, Max: 1 << 30}) },
+		"grep -c 'file size *1073741824' /proc/self/limits", "1",
+	},
+	"priority": {func() error { return unix.Setpriority(unix.PRIO_PGRP, 0, 19) }, "nice", "19"},
+	"filter":   {outerRule{call: unix.SYS_UNAME, action: answerEPERM}.load, "uname 2>/dev/null || echo refused", "refused"},
+	"user": {
+		func() error { return errors.Join(syscall.Setgid(65534), syscall.Setuid(65534)) },
+		"id -u", "65534",
+	},
+	"Landlock": {
+		func() error {
+			return landlock.V1.RestrictPaths(landlock.RODirs("/"), landlock.RWDirs("/dev", "/var/tmp"))
+		},
+		"touch /tmp/$$.probe 2>/dev/null && rm /tmp/$$.probe || echo refused", "refused",
+	},
+}
+
+func init() {
+	roles["changing caller"] = func(args []string) error {
+		c := callerChanges[args[0]]
+		// This is set beforehand, so that it cannot be what gives a filter or Landlock away.
+		if err := (outerRule{call: unix.SYS_ACCT, action: answerEPERM}).load(); err != nil {
+			return err
+		}
+		first, err := sandbox.New(sandbox.Disabled())
+		if err != nil {
+			return err
+		}
+		defer first.Close()
+		j := soakJob{ctx: context.Background()}
+		if err := j.expect(first, c.want, sandbox.Shell(c.script)); !errors.Is(err, errWrongResult) {
+			return fmt.Errorf("before the change, the script already gives its result: %w", err)
+		}
+		if err := c.change(); err != nil {
+			return err
+		}
+		second, err := sandbox.New(sandbox.Disabled())
+		if err != nil {
+			return err
+		}
+		defer second.Close()
+		return j.expect(second, c.want, sandbox.Shell(c.script))
+	}
+}
+
+func TestCommandsInheritTheCallersLaterChanges(t *testing.T) {
+	newSandbox(t)
+	for name := range callerChanges {
+		t.Run(name, func(t *testing.T) {
+			cmd := roleOnHost("changing caller", name)
+			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+			if name == "user" {
+				cmd.Path = copiedCaller(t).Path
+			}
+			if out, err := cmd.CombinedOutput(); err != nil {
+				t.Errorf("%v: %s", err, out)
+			}
+		})
+	}
+}
+
+// forkerChecks each need a process that has no other sandbox.
+var forkerChecks = map[string]func(sb *sandbox.Sandbox, forker int) error{
+	"is kept": func(sb *sandbox.Sandbox, forker int) error {
+		err := errors.Join(echo(sb, 1), echo(sb, 2))
+		if now := childrenNamed(wire.ArgForker); !slices.Equal(now, []int{forker}) {
+			return fmt.Errorf("the forker was %d, and now is %v", forker, now)
+		}
+		return err
+	},
+	"is replaced when killed": func(sb *sandbox.Sandbox, forker int) error {
+		s, err := sb.Open(context.Background())
+		if err != nil {
+			return err
+		}
+		return errors.Join(syscall.Kill(forker, syscall.SIGKILL), echo(sb, 1), echo(s, 2))
+	},
+	"is given up on when stopped": func(sb *sandbox.Sandbox, forker int) error {
+		if err := syscall.Kill(forker, syscall.SIGSTOP); err != nil {
+			return err
+		}
+		proc.Process(forker).Await(proc.Stopped, time.Now().Add(patience))
+		ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+		defer cancel()
+		if _, err := sb.Run(ctx, sandbox.Command("true")); !errors.Is(err, context.DeadlineExceeded) {
+			return errors.Join(errors.New("the run did not meet its deadline"), err)
+		}
+		return echo(sb, 1)
+	},
+	"starts one sandbox for commands that are wrapped and dropped": func(sb *sandbox.Sandbox, _ int) error {
+		for range 20 {
+			if err := sb.Wrap(exec.Command("true")); err != nil {
+				return err
+			}
+			time.Sleep(time.Millisecond)
+		}
+		if helpers := childrenNamed(wire.ArgHelper); len(helpers) > 2 { // the first run's may be ending
+			return fmt.Errorf("there are %d helpers", len(helpers))
+		}
+		return nil
+	},
+	"never holds a secret": func(sb *sandbox.Sandbox, forker int) error {
+		cmd, secret := sandbox.Command("true"), rand.Text()
+		cmd.Env = []string{"SECRET=" + secret}
+		if _, err := sb.Run(context.Background(), cmd); err != nil {
+			return err
+		}
+		memory, err := writableMemory(forker)
+		if err != nil {
+			return err
+		}
+		if !bytes.Contains(memory, []byte("GOGC=off")) {
+			return errors.New("the forker's own environment was not found")
+		}
+		if bytes.Contains(memory, []byte(secret)) || bytes.Contains(memory, []byte(roleVar+"=forker")) {
+			return errors.New("the forker has a variable of the command, or of the caller")
+		}
+		return nil
+	},
+}
+
+func writableMemory(pid int) (all []byte, err error) {
+	mem, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer mem.Close()
+	for line := range strings.Lines(hostFile(fmt.Sprintf("/proc/%d/maps", pid))) {
+		var from, to int64
+		var rights string
+		// Larger mappings are the race detector's, and the runtime's sparse tables.
+		if _, _ = fmt.Sscanf(line, "%x-%x %s", &from, &to, &rights); rights == "rw-p" && to-from < 16<<20 {
+			part := make([]byte, to-from)
+			n, _ := mem.ReadAt(part, from)
+			all = append(all, part[:n]...)
+		}
+	}
+	return all, nil
+}
+
+func init() {
+	roles["forker"] = func(args []string) error {
+		sb, err := sandbox.New()
+		if err != nil {
+			return err
+		}
+		// This uses up the sandbox that New has tried.
+		if err := echo(sb, 0); err != nil {
+			return err
+		}
+		forkers := childrenNamed(wire.ArgForker)
+		if len(forkers) != 1 {
+			return fmt.Errorf("the forkers are %v", forkers)
+		}
+		if err := errors.Join(forkerChecks[args[0]](sb, forkers[0]), sb.Close()); err != nil {
+			return err
+		}
+		if left := children(); len(left) > 0 {
+			return fmt.Errorf("Close has left %v", left)
+		}
+		return nil
+	}
+}
+
+func TestForker(t *testing.T) {
+	newSandbox(t)
+	for name := range forkerChecks {
+		t.Run(name, func(t *testing.T) {
+			if strings.Contains(name, "stopped") {
+				testenv.Slow(t)
+			}
+			if out, err := roleOnHost("forker", name).CombinedOutput(); err != nil {
+				t.Errorf("%v: %s", err, out)
+			}
+		})
+	}
+}
+
+func TestSandboxesShareNoNamespace(t *testing.T) {
+	sb := newSandbox(t)
+	seen := map[string]bool{}
+	const script = `cd /proc/self/ns; for n in cgroup ipc mnt net pid user uts; do readlink $n; done`
+	lists := []string{onHost(t, "/", script)}
+	for range 3 { // the sessions stay open, so the kernel cannot reuse a number
+		lists = append(lists, output(t, openSession(t, sb), script+"; sleep 300 >/dev/null 2>&1 &"))
+	}
+	for _, list := range lists {
+		for name := range strings.FieldsSeq(list) {
+			seen[name] = true
+		}
+	}
+	if len(seen) != 7*len(lists) {
+		t.Errorf("some are shared: %q", lists)
+	}
+}
