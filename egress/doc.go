@@ -29,9 +29,9 @@
 //		Requests: []egress.RequestRule{{Host: "api.example.com", Methods: []string{"GET"}, Paths: []string{"/v1/*"}}},
 //	}
 //
-// The gateway intercepts TLS only for hosts with a secret or a request rule. It
-// uses a certificate authority that is created for one Sandbox and trusted only
-// inside it. Other connections pass through undecrypted.
+// The gateway intercepts TLS only for hosts with a secret, a request rule or a rule
+// for a directory. It uses a certificate authority that is created for one Sandbox and
+// trusted only inside it. Other connections pass through undecrypted.
 //
 // # Limits
 //
