@@ -65,7 +65,7 @@ func fillParts(text, boundary string, secrets []secret) string {
 }
 
 // fieldName returns the name in a part's head, which starts with the end of the boundary's
-// line. It is empty for a file.
+// line. It is empty for a file, and for a part that is no field of a form.
 func fieldName(head string) string {
 	_, head, _ = strings.Cut(head, "\r\n")
 	header, err := textproto.NewReader(bufio.NewReader(strings.NewReader(head + "\r\n\r\n"))).ReadMIMEHeader()
@@ -73,8 +73,8 @@ func fieldName(head string) string {
 	if err != nil || len(values) != 1 {
 		return ""
 	}
-	_, params, _ := mime.ParseMediaType(values[0])
-	if _, isFile := params["filename"]; isFile {
+	disposition, params, _ := mime.ParseMediaType(values[0])
+	if _, isFile := params["filename"]; isFile || disposition != "form-data" {
 		return ""
 	}
 	return params["name"]
