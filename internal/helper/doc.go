@@ -43,6 +43,5 @@
 // the compiler's calls to keep it so.
 //
 // Functions marked go:nosplit can also run in a vfork child, which borrows its
-// parent's stack, or on the helper's second thread, which has a stack of its own.
-// They must not even check the stack's size, or write a pointer.
+// parent's stack. They must not even check the stack's size, or write a pointer.
 package helper

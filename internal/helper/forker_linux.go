@@ -21,7 +21,7 @@ func runForker() {
 	findName()
 	growStack()
 	helper.fileLimit = inheritedFileLimit()
-	helper.in, side.stack = mustAllocate[byte](smallBody), mustAllocate[byte](sideStack)
+	helper.in = mustAllocate[byte](smallBody)
 	helper.inFiles = mustAllocate[int](wire.FilesPerSend)[:0]
 	helper.commands = mustAllocate[command](256)[:0]
 	// Where a filter refuses unshare(2), it may still let clone(2) make the same namespaces.

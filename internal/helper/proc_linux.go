@@ -39,21 +39,9 @@ func retryForDescriptor(call func() (uintptr, syscall.Errno)) (uintptr, syscall.
 // procPath is an absolute path that ends with a NUL.
 type procPath [64]byte
 
-// open opens the path for reading, and returns the descriptor or a negated errno.
-//
-//go:nosplit
-//go:norace
-func (p *procPath) open() int {
-	args := [6]uintptr{0, uintptr(unsafe.Pointer(p)), syscall.O_RDONLY | syscall.O_CLOEXEC}
-	return rawCall(syscall.SYS_OPENAT, &args)
-}
-
 // openProc opens a path in /proc for reading, even if Landlock forbids that to the main thread.
 func openProc(path *procPath) (fd int, ok bool) {
-	result, errno := retryForDescriptor(func() (uintptr, syscall.Errno) {
-		fd := side.open(path)
-		return uintptr(fd), syscall.Errno(max(-fd, 0))
-	})
+	result, errno := retryForDescriptor(func() (uintptr, syscall.Errno) { return side.open(path) })
 	return int(result), errno == 0
 }
 

@@ -50,8 +50,8 @@ func (s *server) start() {
 	closeFD(int(pipe[1]))
 	s.signals = int(pipe[0])
 	s.input.open()
-	s.input.add(s.signals, syscall.EPOLLIN)
-	s.input.add(wire.Socket, syscall.EPOLLIN)
+	s.input.add(s.signals, syscall.EPOLLIN, signalFD)
+	s.input.add(wire.Socket, syscall.EPOLLIN, wire.Socket)
 	side.start()
 }
 
@@ -61,7 +61,11 @@ func (s *server) start() {
 // (pid_namespaces(7)). Elsewhere the warden does.
 func (s *server) serve() {
 	for {
-		asked, signaled := s.input.wait()
+		var signaled, asked bool
+		for _, event := range s.input.wait() {
+			signaled = signaled || event.Fd == signalFD
+			asked = asked || event.Fd == wire.Socket
+		}
 		if signaled {
 			read(s.signals, s.in)
 			s.reap()

@@ -83,26 +83,19 @@ func (w *watcher) open() {
 	w.epoll = check(syscall.RawSyscall(syscall.SYS_EPOLL_CREATE1, syscall.EPOLL_CLOEXEC, 0, 0))
 }
 
-func (w *watcher) add(fd int, events uint32) {
-	event := syscall.EpollEvent{Events: events, Fd: int32(fd)}
+// add watches fd. Its events have tag in their field Fd.
+func (w *watcher) add(fd int, events uint32, tag int32) {
+	event := syscall.EpollEvent{Events: events, Fd: tag}
 	check(syscall.RawSyscall6(syscall.SYS_EPOLL_CTL, uintptr(w.epoll), syscall.EPOLL_CTL_ADD, uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0))
 }
 
-// wait reports whether the event concerns the caller's socket, the other descriptor, or both. It
-// reports neither when a signal interrupts it.
-//
-//go:nosplit
-//go:norace
-func (w *watcher) wait() (socket, other bool) {
-	args := [6]uintptr{uintptr(w.epoll), uintptr(unsafe.Pointer(&w.events)), uintptr(len(w.events)), ^uintptr(0)}
-	for i := range rawCall(syscall.SYS_EPOLL_PWAIT, &args) {
-		if w.events[i].Fd == wire.Socket {
-			socket = true
-		} else {
-			other = true
-		}
-	}
-	return socket, other
+// forever is the timeout -1.
+const forever = ^uintptr(0)
+
+// wait returns no event when a signal interrupts it.
+func (w *watcher) wait() []syscall.EpollEvent {
+	n, _, _ := syscall.RawSyscall6(syscall.SYS_EPOLL_PWAIT, uintptr(w.epoll), uintptr(unsafe.Pointer(&w.events)), uintptr(len(w.events)), forever, 0, 0)
+	return w.events[:max(int(n), 0)]
 }
 
 // pollFD is the kernel's struct pollfd.

@@ -39,10 +39,6 @@ func rawCall(call uintptr, args *[6]uintptr) int
 // signalFD.
 func signalHandler() uintptr
 
-// startThread makes a clone call whose child calls sideThread on the given stack. It returns the
-// thread's id or a negated errno.
-func startThread(flags, stackTop uintptr) int
-
 // exit ends the process. syscall.Exit would enter the runtime.
 func exit(code int) { _, _, _ = syscall.RawSyscall(syscall.SYS_EXIT_GROUP, uintptr(code), 0, 0) }
 
@@ -113,9 +109,13 @@ func catchSignals() {
 			setAction(sig, &act, nil)
 		}
 	}
-	var none uint64
+	blockSignals(0)
+}
+
+// blockSignals sets the calling thread's signal mask.
+func blockSignals(mask uint64) {
 	const sigSetMask = 2
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&none)), 0, 8, 0, 0)
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&mask)), 0, 8, 0, 0)
 }
 
 // closeFrom closes every descriptor from first up. The caller may have left some open without

@@ -64,19 +64,44 @@ report:
 	SYSCALL
 	RET
 
-// func startThread(flags, stackTop uintptr) int
-TEXT ·startThread(SB),NOSPLIT|NOFRAME,$0-24
+// func startThread(flags uintptr, calls *[sideCalls]sideCall, next *int32) int
+TEXT ·startThread(SB),NOSPLIT|NOFRAME,$0-32
 	MOVQ	flags+0(FP), DI
-	MOVQ	stackTop+8(FP), SI
+	MOVQ	calls+8(FP), R12
+	MOVQ	next+16(FP), R13
+	XORL	SI, SI
 	XORL	DX, DX
 	XORL	R10, R10
 	XORL	R8, R8
 	MOVL	$SYS_clone, AX
 	SYSCALL
 	TESTQ	AX, AX
-	JZ	child
-	MOVQ	AX, ret+16(FP)
+	JZ	again
+	MOVQ	AX, ret+24(FP)
 	RET
-child:
-	CALL	·sideThread(SB)
-	INT	$3
+again:
+	MOVQ	R12, BX
+call:
+	// BX points to a sideCall, which is 64 bytes long.
+	MOVQ	0(BX), AX
+	TESTQ	AX, AX
+	JS	again
+	MOVQ	8(BX), DI
+	MOVQ	16(BX), SI
+	MOVQ	24(BX), DX
+	MOVQ	32(BX), R10
+	MOVQ	40(BX), R8
+	MOVQ	48(BX), R9
+	SYSCALL
+	MOVQ	AX, 56(BX)
+	CMPQ	BX, R12
+	JEQ	choose
+	ADDQ	$64, BX
+	JMP	call
+choose:
+	CMPQ	AX, $1
+	JNE	again
+	MOVL	(R13), BX
+	SHLQ	$6, BX
+	ADDQ	R12, BX
+	JMP	call

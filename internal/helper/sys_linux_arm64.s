@@ -59,18 +59,38 @@ report:
 	SVC
 	RET
 
-// func startThread(flags, stackTop uintptr) int
-TEXT ·startThread(SB),NOSPLIT|NOFRAME,$0-24
+// func startThread(flags uintptr, calls *[sideCalls]sideCall, next *int32) int
+TEXT ·startThread(SB),NOSPLIT|NOFRAME,$0-32
 	MOVD	flags+0(FP), R0
-	MOVD	stackTop+8(FP), R1
+	MOVD	calls+8(FP), R9
+	MOVD	next+16(FP), R10
+	MOVD	$0, R1
 	MOVD	$0, R2
 	MOVD	$0, R3
 	MOVD	$0, R4
 	MOVD	$SYS_clone, R8
 	SVC
-	CBZ	R0, child
-	MOVD	R0, ret+16(FP)
+	CBZ	R0, again
+	MOVD	R0, ret+24(FP)
 	RET
-child:
-	CALL	·sideThread(SB)
-	UNDEF
+again:
+	MOVD	R9, R11
+call:
+	// R11 points to a sideCall, which is 64 bytes long.
+	MOVD	0(R11), R8
+	TBNZ	$63, R8, again
+	LDP	8(R11), (R0, R1)
+	LDP	24(R11), (R2, R3)
+	LDP	40(R11), (R4, R5)
+	SVC
+	MOVD	R0, 56(R11)
+	CMP	R9, R11
+	BEQ	choose
+	ADD	$64, R11
+	B	call
+choose:
+	CMP	$1, R0
+	BNE	again
+	MOVWU	(R10), R11
+	ADD	R11<<6, R9, R11
+	B	call

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandbox/sandbox/firecracker"
 	"github.com/sandbox/sandbox/internal/backend"
+	"github.com/sandbox/sandbox/internal/helper/client"
 	"github.com/sandbox/sandbox/internal/layer/cgroup"
 	"github.com/sandbox/sandbox/internal/layer/egress"
 	"github.com/sandbox/sandbox/internal/layer/rootfs/image"
@@ -28,6 +29,8 @@ type Engine struct {
 	pool     *backend.Pool[*Machine]
 	cleanups *backend.Cleanups
 	report   []spec.LayerStatus
+	// releaseForker is from client.Hold. Each jail has a helper.
+	releaseForker func()
 }
 
 // New shows that the policy works in a real guest, which then serves the first Open.
@@ -35,7 +38,7 @@ func New(ctx context.Context, c backend.Config, vm firecracker.Config) (*Engine,
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
-	e := &Engine{cleanups: backend.NewCleanups(maxCleanups, c.Logger)}
+	e := &Engine{cleanups: backend.NewCleanups(maxCleanups, c.Logger), releaseForker: client.Hold()}
 	if err := e.init(ctx, c, vm); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -178,6 +181,7 @@ func (e *Engine) Close() error {
 	if e.pool != nil {
 		e.pool.Close()
 	}
+	e.releaseForker()
 	e.cleanups.Wait()
 	err := e.egress.Close()
 	if e.image != nil {

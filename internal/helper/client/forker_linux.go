@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/helper/wire"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
 // forker is the caller's end of a process that starts helpers. It takes one request at a time.
@@ -52,6 +54,8 @@ func startForker(cgroup *os.File) (*forker, error) {
 	if cgroup != nil {
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(cgroup.Fd())
 	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	// Read first, so that a change during the start counts as one.
 	f := &forker{inherited: readInheritance()}
 	if f.pid, err = syscall.ForkExec(Self, []string{wire.ArgForker}, attr); err != nil {
@@ -80,7 +84,7 @@ func (f *forker) fork(ctx context.Context, request wire.Fork, old bool) (child, 
 	if err == nil {
 		// The check runs while the forker works. A child does nothing until its first request.
 		current := !old || f.isCurrent(request.Dumpable)
-		if pid, err = f.receive(ctx); !current && !f.ended {
+		if pid, err = f.receive(ctx, ours); !current && !f.ended {
 			f.end()
 			err = errOutdated
 		}
@@ -103,11 +107,12 @@ func (f *forker) isCurrent(dumpable bool) bool {
 	}
 	// No file shows a Landlock domain, but a thread that has entered one cannot inspect the
 	// processes that it has left outside.
-	if dumpable {
-		_, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", f.pid))
+	if _, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", f.pid)); err == nil || dumpable {
 		return err == nil
 	}
-	return true
+	// Nobody can inspect this forker, so it serves only a thread that cannot have entered a domain.
+	noNewPrivs, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	return noNewPrivs == 0 && !ids.Holds(unix.CAP_SYS_ADMIN)
 }
 
 func (f *forker) send(request wire.Fork, socket int) error {
@@ -127,8 +132,8 @@ func (f *forker) send(request wire.Fork, socket int) error {
 // so only one that is stuck is given up on.
 const patience = time.Second
 
-// receive returns the pid of the child that was asked for.
-func (f *forker) receive(ctx context.Context) (int, error) {
+// receive returns the pid of the child that was asked for. socket leads to that child.
+func (f *forker) receive(ctx context.Context, socket int) (int, error) {
 	answered, idle := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(idle)
@@ -150,7 +155,9 @@ func (f *forker) receive(ctx context.Context) (int, error) {
 	pid := int64(binary.NativeEndian.Uint64(answer[:]))
 	switch {
 	case n != len(answer):
-		// It may have made a child, which is still in its process group.
+		// It may have made a child, which is still in its process group. So is any other that has
+		// had no request yet, whose start then fails too.
+		hangUp(socket)
 		_ = unix.Kill(-f.pid, unix.SIGKILL)
 		status := f.end()
 		for err := error(nil); err == nil; {

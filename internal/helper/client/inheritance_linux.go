@@ -15,7 +15,7 @@ import (
 type inheritance string
 
 // inheritedFields are the beginnings of the lines in proc_pid_status(5) that count.
-var inheritedFields = []string{"Umask", "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp", "Cpus_allowed", "Mems_allowed"}
+var inheritedFields = []string{"Umask", "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp", "Speculation", "Cpus_allowed", "Mems_allowed"}
 
 // readInheritance reads the calling thread's.
 func readInheritance() inheritance {
@@ -39,7 +39,7 @@ func readInheritance() inheritance {
 		}
 	}
 	// A kernel may lack any of these.
-	for _, name := range []string{"cgroup", "oom_score_adj", "attr/current"} {
+	for _, name := range []string{"cgroup", "oom_score_adj", "attr/current", "personality"} {
 		all = append(all, readAt(thread, name, buf)...)
 	}
 	for _, name := range []string{"cgroup", "ipc", "mnt", "net", "pid_for_children", "time_for_children", "uts"} {
@@ -50,11 +50,14 @@ func readInheritance() inheritance {
 	var root unix.Stat_t
 	_ = unix.Stat("/", &root)
 	nice, _ := unix.Getpriority(unix.PRIO_PROCESS, 0)
-	dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0)
 	const ioprioWhoProcess = 1
 	io, _, _ := unix.RawSyscall(unix.SYS_IOPRIO_GET, ioprioWhoProcess, 0, 0)
 	policy, _, _ := unix.RawSyscall(unix.SYS_SCHED_GETSCHEDULER, 0, 0, 0)
-	numbers := []uint64{uint64(root.Dev), root.Ino, uint64(nice), uint64(dumpable), uint64(io), uint64(policy)}
+	numbers := []uint64{uint64(root.Dev), root.Ino, uint64(nice), uint64(io), uint64(policy)}
+	for _, option := range []int{unix.PR_GET_DUMPABLE, unix.PR_GET_SECUREBITS, unix.PR_GET_MDWE} {
+		value, _ := unix.PrctlRetInt(option, 0, 0, 0, 0)
+		numbers = append(numbers, uint64(value))
+	}
 	for resource := range unix.RLIMIT_RTTIME + 1 {
 		var limit unix.Rlimit
 		_ = unix.Getrlimit(resource, &limit)

@@ -17,7 +17,7 @@ import (
 var harmless = regexp.MustCompile(`^(syscall\.(RawSyscall6?|rawSyscallNoError|Getpid|Getrusage)|runtime\.(morestack|gcWriteBarrier|wbMove|wbZero|mem|panic|duff).*)$`)
 
 // A forked process has no Go runtime, and a call into it would hang only now and then. So this test
-// follows every call that the compiler makes from the functions in which such a process starts.
+// follows every call that the compiler makes from the function in which such a process starts.
 func TestForkedProcessesStayOutOfTheRuntime(t *testing.T) {
 	testenv.Slow(t)
 	const helper = "github.com/sandbox/sandbox/internal/helper"
@@ -38,7 +38,7 @@ func TestForkedProcessesStayOutOfTheRuntime(t *testing.T) {
 			calls[caller] = append(calls[caller], m[1]+m[2])
 		}
 	}
-	reached := []string{helper + ".runChild", helper + ".sideThread"}
+	reached := []string{helper + ".runChild"}
 	for i := 0; i < len(reached); i++ {
 		for _, callee := range calls[reached[i]] {
 			switch {

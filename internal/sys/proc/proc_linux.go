@@ -54,6 +54,23 @@ func (p Process) children() ([]Process, error) {
 	return children, nil
 }
 
+// hidden reports whether the mount option hidepid hides a live process, as it does a helper.
+func (p Process) hidden() bool {
+	_, err := os.Stat(p.Path("task"))
+	return (Ended(err) || errors.Is(err, fs.ErrPermission)) && unix.Kill(int(p), 0) == nil
+}
+
+// searchChildren is children for a hidden process.
+func (p Process) searchChildren() (children []Process, err error) {
+	entries, err := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && Process(pid).Status().Number("PPid") == int(p) {
+			children = append(children, Process(pid))
+		}
+	}
+	return children, err
+}
+
 // Status is the text of /proc/PID/status. See proc_pid_status(5).
 type Status string
 
@@ -137,6 +154,9 @@ func (s Tree) Processes(visit func(Process)) ([]Process, error) {
 	default:
 	}
 	list, err := Process(s.PID).children()
+	if err != nil && !s.Warden && Process(s.PID).hidden() {
+		list, err = Process(s.PID).searchChildren()
+	}
 	if s.Warden && len(list) > 0 {
 		list, err = list[0].children()
 	}

@@ -50,12 +50,14 @@ var callerChanges = map[string]struct {
 		func() error { return errors.Join(syscall.Setgid(65534), syscall.Setuid(65534)) },
 		"id -u", "65534",
 	},
-	"Landlock": {
-		func() error {
-			return landlock.V1.RestrictPaths(landlock.RODirs("/"), landlock.RWDirs("/dev", "/var/tmp"))
-		},
-		"touch /tmp/$$.probe 2>/dev/null && rm /tmp/$$.probe || echo refused", "refused",
-	},
+	"Landlock, undumpable": {enterLandlock, writeProbe, "refused"},
+	"Landlock":             {enterLandlock, writeProbe, "refused"},
+}
+
+const writeProbe = "touch /tmp/$$.probe 2>/dev/null && rm /tmp/$$.probe || echo refused"
+
+func enterLandlock() error {
+	return landlock.V1.RestrictPaths(landlock.RODirs("/"), landlock.RWDirs("/dev", "/var/tmp"))
 }
 
 func init() {
@@ -64,6 +66,9 @@ func init() {
 		// This is set beforehand, so that it cannot be what gives a filter or Landlock away.
 		if err := (outerRule{call: unix.SYS_ACCT, action: answerEPERM}).load(); err != nil {
 			return err
+		}
+		if strings.HasSuffix(args[0], "undumpable") {
+			_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // which has no way to fail
 		}
 		first, err := sandbox.New(sandbox.Disabled())
 		if err != nil {
@@ -216,6 +221,36 @@ func TestForker(t *testing.T) {
 				t.Errorf("%v: %s", err, out)
 			}
 		})
+	}
+}
+
+func init() {
+	roles["limit CPU time"] = func([]string) error {
+		sb, err := sandbox.New(sandbox.Without(sandbox.Cgroup))
+		if err != nil {
+			return err
+		}
+		defer sb.Close()
+		// No single process reaches the limit, so the library has to find them all.
+		cmd := sandbox.Shell(`for n in 1 2 3 4 5 6 7 8; do (while :; do :; done) & done; wait`)
+		cmd.Limits.CPUTime, cmd.Timeout = 200*time.Millisecond, patience
+		res, err := sb.Run(context.Background(), cmd)
+		if err == nil && (res.Reason != sandbox.CPUTimeExceeded || res.Usage.CPUTime > 2*time.Second) {
+			err = fmt.Errorf("it ended by %s after %v", res.Reason, res.Usage.CPUTime)
+		}
+		return err
+	}
+}
+
+// An ordinary caller may not inspect its helper, so hidepid hides that process from it.
+func TestCommandsAreFoundUnderHidepid(t *testing.T) {
+	testenv.Heavy(t)
+	const script = `mount -t proc -o hidepid=2 proc /proc && exec setpriv --reuid 65534 --regid 65534 --clear-groups "$0"`
+	cmd := roleOnHost("limit CPU time")
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", script, copiedCaller(t).Path}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // which also makes the mounts private
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, out)
 	}
 }
 

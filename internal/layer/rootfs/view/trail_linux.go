@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // Trail is all that one Look has learned of the host. While that holds, another Look would give
@@ -26,6 +27,8 @@ type Trail struct {
 	files   map[string]seenFile
 	// absent has the names that were not found, by directory.
 	absent map[string]*absentNames
+	// devices are those that checkLocal has seen.
+	devices []uint64
 	// unsure says that something may change without the trail showing it.
 	unsure bool
 }
@@ -68,6 +71,7 @@ func (t *Trail) note(name string, whole bool) {
 	}
 	f := see(name, whole)
 	t.files[name] = f
+	t.checkLocal(name, f)
 	t.unsure = t.unsure || t.recent(f)
 	f.changed = 0
 	t.unsure = t.unsure || known && f != old
@@ -82,22 +86,37 @@ func (t *Trail) recent(f seenFile) bool {
 	return f.changed > t.began.Add(-tick).UnixNano()
 }
 
-// remote are the file systems whose files can change while this kernel still has their old status.
-var remote = []uint32{
-	unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC, unix.FUSE_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.AFS_FS_MAGIC,
+// localFileSystems are those on which a file's status shows every change at once. On others, such
+// as NFS or FUSE, this kernel may still have the old one.
+var localFileSystems = []uint32{
+	unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsMagic,
+	unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1,
+	unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.DEVPTS_SUPER_MAGIC,
 }
 
-// checkFileSystems makes the trail unsure if it has a file that was read from a remote file system.
-func (t *Trail) checkFileSystems() {
-	checked := map[uint64]bool{}
-	for name, f := range t.files {
-		if f.changed == 0 || f.mode&unix.S_IFMT == unix.S_IFLNK || checked[f.device] {
-			continue
-		}
-		checked[f.device] = true
-		var fs unix.Statfs_t
-		t.unsure = t.unsure || unix.Statfs(name, &fs) != nil || slices.Contains(remote, uint32(fs.Type))
+const zfsMagic = 0x2fc12fc1
+
+// checkLocal makes the trail unsure unless a file, whose status is f, lies on a local file system.
+func (t *Trail) checkLocal(name string, f seenFile) {
+	if f.errno != 0 || f.mode&unix.S_IFMT == unix.S_IFLNK || slices.Contains(t.devices, f.device) {
+		return
 	}
+	t.devices = append(t.devices, f.device)
+	var fs unix.Statfs_t
+	t.unsure = t.unsure || unix.Statfs(name, &fs) != nil || !slices.Contains(localFileSystems, uint32(fs.Type))
+}
+
+// doubt makes the trail unsure after an error that need not happen again, and returns err.
+func (t *Trail) doubt(err error) error {
+	if t != nil && passing(err) {
+		t.unsure = true
+	}
+	return err
+}
+
+// passing reports whether an error comes from the host's state, and not from the file's.
+func passing(err error) bool {
+	return shortage.Is(err) || errors.Is(err, unix.EIO)
 }
 
 // groupAbsent lets one look at a directory stand for all that it lacks, which is most of a trail.
@@ -114,6 +133,7 @@ func (t *Trail) groupAbsent() {
 			// The ctime of a symlink, or of a directory that a kernel makes up, says nothing of its entries.
 			if f := see(dir, true); f.mode&unix.S_IFMT == unix.S_IFDIR && !t.recent(f) && !isOwn(dir) && !pathname.Within(dir, "/sys") {
 				t.absent[dir].dir = f
+				t.checkLocal(dir, f)
 			}
 		}
 		t.absent[dir].names = append(t.absent[dir].names, name)
@@ -147,7 +167,6 @@ func (p *Policy) LookWithTrail() (*View, *Trail, error) {
 	traced.trail = &Trail{began: time.Now(), environ: os.Environ(), files: map[string]seenFile{}, unsure: len(p.Patterns) > 0}
 	traced.trail.note("/etc/passwd", false) // which has the homes of the files' owners
 	v, err := traced.Look()
-	traced.trail.checkFileSystems()
 	traced.trail.groupAbsent()
 	return v, traced.trail, err
 }
@@ -166,17 +185,20 @@ func (p *Policy) exists(name string) bool {
 
 func (p *Policy) openExact(name string, flags uint64) (*os.File, error) {
 	p.trail.note(name, true)
-	return openExact(name, flags)
+	f, err := openExact(name, flags)
+	return f, p.trail.doubt(err)
 }
 
 func (p *Policy) readSmall(name string) ([]byte, error) {
 	p.trail.note(name, true)
-	return readSmall(name)
+	data, err := readSmall(name)
+	return data, p.trail.doubt(err)
 }
 
 func (p *Policy) readDir(name string) ([]fs.DirEntry, error) {
 	p.trail.note(name, true)
-	return os.ReadDir(name)
+	entries, err := os.ReadDir(name)
+	return entries, p.trail.doubt(err)
 }
 
 // locateGit is commits.Locate.
