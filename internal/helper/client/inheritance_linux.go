@@ -53,7 +53,7 @@ func readInheritance() inheritance {
 	const ioprioWhoProcess = 1
 	io, _, _ := unix.RawSyscall(unix.SYS_IOPRIO_GET, ioprioWhoProcess, 0, 0)
 	policy, _, _ := unix.RawSyscall(unix.SYS_SCHED_GETSCHEDULER, 0, 0, 0)
-	numbers := []uint64{uint64(root.Dev), root.Ino, uint64(nice), uint64(io), uint64(policy)}
+	numbers := []uint64{uint64(root.Dev), root.Ino, uint64(nice), uint64(io), uint64(policy)} //nolint:unconvert // narrower on some machines
 	for _, option := range []int{unix.PR_GET_DUMPABLE, unix.PR_GET_SECUREBITS, unix.PR_GET_MDWE} {
 		value, _ := unix.PrctlRetInt(option, 0, 0, 0, 0)
 		numbers = append(numbers, uint64(value))
