@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/sandbox/sandbox"
 	"github.com/sandbox/sandbox/cgroup"
+	"github.com/sandbox/sandbox/internal/helper/wire"
 )
 
 func init() {
@@ -173,19 +173,19 @@ func benchIdle() error {
 			return err
 		}
 	}
-	statuses, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, name := range statuses {
-		status, _ := os.ReadFile(name)
-		if !strings.Contains(string(status), "\nPPid:\t"+strconv.Itoa(os.Getpid())+"\n") {
-			continue
+	anonymous := map[string]float64{} // by argv[0]
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		if procField(dir+"/status", "PPid") == float64(os.Getpid()) {
+			args, _ := os.ReadFile(dir + "/cmdline")
+			anonymous[strings.TrimRight(string(args), "\x00")] = procField(dir+"/status", "RssAnon") / 1024
 		}
-		var kib float64
-		_, anon, _ := strings.Cut(string(status), "RssAnon:")
-		if _, err := fmt.Sscan(anon, &kib); err != nil {
-			return err
-		}
-		atMost("MiB of anonymous memory in the helper of an idle Session, after 100 commands", kib/1024, 2)
-		return nil
 	}
-	return fmt.Errorf("found no helper")
+	for _, name := range []string{wire.ArgHelper, wire.ArgForker} {
+		if anonymous[name] == 0 {
+			return fmt.Errorf("found no %s", name)
+		}
+		atMost("MiB of anonymous memory in an idle Session's "+name+", after 100 commands", anonymous[name], 2)
+	}
+	return nil
 }
