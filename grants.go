@@ -14,7 +14,8 @@ import (
 
 // WithWorkspace makes a host directory the writable working directory. Its .git
 // stays read-only, and the .env files directly in it are hidden. By default a
-// command starts in an empty, private home directory.
+// command starts in an empty, private home directory. Without the namespaces layer,
+// only a copy-on-write workspace has those two protections.
 //
 // In this and the other options that grant or hide paths, a relative path starts at
 // the caller's working directory, and "~/" at the caller's home. Where paths are

@@ -24,7 +24,7 @@ type command struct {
 type server struct {
 	interpreter
 	commands     []command
-	signals      int // the reading end of the pipe at signalFD
+	signals      int // the other end of the socket at signalFD
 	null         int // a descriptor of /dev/null
 	input        watcher
 	reportReaped bool // see wire.Program.ReportReaped
@@ -44,11 +44,11 @@ func (s *server) start() {
 	prctl(prSetChildSubreaper, 1)
 	// The forker has /dev/null as its standard input, and at signalFD and wire.Spare.
 	s.null = check(syscall.RawSyscall(syscall.SYS_FCNTL, 0, syscall.F_DUPFD_CLOEXEC, 0))
-	var pipe [2]int32
-	check(syscall.RawSyscall(syscall.SYS_PIPE2, uintptr(unsafe.Pointer(&pipe)), syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0))
-	check(syscall.RawSyscall(syscall.SYS_DUP3, uintptr(pipe[1]), signalFD, syscall.O_CLOEXEC))
-	closeFD(int(pipe[1]))
-	s.signals = int(pipe[0])
+	var pair [2]int32
+	check(syscall.RawSyscall6(syscall.SYS_SOCKETPAIR, syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0, uintptr(unsafe.Pointer(&pair)), 0, 0))
+	check(syscall.RawSyscall(syscall.SYS_DUP3, uintptr(pair[1]), signalFD, syscall.O_CLOEXEC))
+	closeFD(int(pair[1]))
+	s.signals = int(pair[0])
 	s.input.open()
 	s.input.add(s.signals, syscall.EPOLLIN, signalFD)
 	s.input.add(wire.Socket, syscall.EPOLLIN, wire.Socket)

@@ -20,7 +20,7 @@ const (
 	pollIn              = 1
 )
 
-// signalFD is the descriptor to which the signal handler writes a byte for each
+// signalFD is the socket to which the signal handler writes a byte for each
 // signal. The assembly files have the number built in.
 const signalFD = 4
 

@@ -1,8 +1,10 @@
 #include "textflag.h"
 
-#define SYS_write 1
+#define SYS_sendto 44
 #define SYS_clone 56
 #define SYS_exit_group 231
+
+#define MSG_NOSIGNAL 0x4000
 
 // A bit for each signal that a fault raises: ILL, TRAP, BUS, FPE, SEGV and SYS.
 #define FAULTS 0x800009b0
@@ -57,10 +59,14 @@ TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
 	MOVL	$SYS_exit_group, AX
 	SYSCALL
 report:
-	// write(signalFD, siginfo, 1): the first byte of siginfo is the signal's number.
+	// send(signalFD, siginfo, 1, MSG_NOSIGNAL): the first byte of siginfo is the signal's number.
+	// Without that flag, a closed peer would raise SIGPIPE, and so call this again for ever.
 	MOVL	$4, DI
 	MOVL	$1, DX
-	MOVL	$SYS_write, AX
+	MOVL	$MSG_NOSIGNAL, R10
+	XORL	R8, R8
+	XORL	R9, R9
+	MOVL	$SYS_sendto, AX
 	SYSCALL
 	RET
 

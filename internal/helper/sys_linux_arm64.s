@@ -1,8 +1,10 @@
 #include "textflag.h"
 
-#define SYS_write 64
+#define SYS_sendto 206
 #define SYS_exit_group 94
 #define SYS_clone 220
+
+#define MSG_NOSIGNAL 0x4000
 
 // A bit for each signal that a fault raises: ILL, TRAP, BUS, FPE, SEGV and SYS.
 #define FAULTS 0x800009b0
@@ -52,10 +54,14 @@ TEXT handler<>(SB),NOSPLIT|NOFRAME,$0
 	MOVD	$SYS_exit_group, R8
 	SVC
 report:
-	// write(signalFD, siginfo, 1): the first byte of siginfo is the signal's number.
+	// send(signalFD, siginfo, 1, MSG_NOSIGNAL): the first byte of siginfo is the signal's number.
+	// Without that flag, a closed peer would raise SIGPIPE, and so call this again for ever.
 	MOVD	$4, R0
 	MOVD	$1, R2
-	MOVD	$SYS_write, R8
+	MOVD	$MSG_NOSIGNAL, R3
+	MOVD	$0, R4
+	MOVD	$0, R5
+	MOVD	$SYS_sendto, R8
 	SVC
 	RET
 

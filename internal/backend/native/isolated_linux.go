@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -26,6 +28,7 @@ import (
 type isolated struct {
 	e          *Engine
 	namespaces *namespaces.Set
+	uid        int // the caller's, for which the id maps were made
 }
 
 // newIsolated also sets the engine's user and root, and adds to its inForce.
@@ -61,7 +64,7 @@ func newIsolated(e *Engine) (*isolated, error) {
 	root.AddFiles(e.egress.FilesOver(top, egress.TrustDir))
 	root.AddFiles(e.Files)
 	e.user, e.root = user, root
-	return &isolated{e, set}, nil
+	return &isolated{e, set, os.Geteuid()}, nil
 }
 
 func (i *isolated) compile(ctx context.Context, rest func(*view.View) error) error {
@@ -133,6 +136,9 @@ func (i *isolated) try(ctx context.Context, trial namespaces.Trial, s *session) 
 func (*isolated) admit(*spec.Spec) error { return nil }
 
 func (i *isolated) start(ctx context.Context) (*client.Helper, error) {
+	if uid := os.Geteuid(); uid != i.uid {
+		return nil, fmt.Errorf("this Sandbox was made by user %d, and the program now runs as user %d; make a new one", i.uid, uid)
+	}
 	helper, err := client.Start(ctx, i.namespaces.HelperConfig())
 	return helper, namespaces.DiagnoseStart(err)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,7 @@ type rehearsal struct {
 	inForce  spec.InForce
 	ids      ids.Kind
 	disabled bool
+	uid      int // the caller's
 }
 
 var rehearsed sync.Map // of rehearsal
@@ -68,7 +70,7 @@ var rehearsed sync.Map // of rehearsal
 // process has already seen its kind work. The sandbox stays unused, since nothing is
 // executed, and waits in the pool for the first Open.
 func (e *Engine) rehearse(ctx context.Context) error {
-	kind := rehearsal{e.inForce, e.user.IDs.Kind, e.Spec.Disabled}
+	kind := rehearsal{e.inForce, e.user.IDs.Kind, e.Spec.Disabled, os.Geteuid()}
 	// Without namespaces nothing has been tried yet, and Disabled has a fallback to choose.
 	redundant := e.Spec.Guest || e.inForce.Namespaces && e.commandIsNext
 	if _, done := rehearsed.Load(kind); done || redundant {

@@ -105,7 +105,7 @@ func (l Layer) NewSandbox() (Sandbox, error) {
 	}
 	group, err := l.parent.Create(l.limits)
 	if err != nil {
-		return Sandbox{}, fmt.Errorf("cgroup: %w", err)
+		return Sandbox{}, err
 	}
 	return Sandbox{l, group}, nil
 }

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -43,6 +44,7 @@ type request struct {
 	memory, cpu, pids bool
 	cpuSet, parent    string
 	mayChange         bool
+	uid               int
 }
 
 type answer struct {
@@ -69,7 +71,7 @@ func findOnce(l Limits, mayChange bool) (*Parent, error) {
 	if err := spec.CheckLimits(l); err != nil {
 		return nil, err
 	}
-	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.CPUSet, l.Parent, mayChange}
+	key := request{l.Memory != 0, l.CPUs != 0, l.PIDs != 0, l.CPUSet, l.Parent, mayChange, os.Geteuid()}
 	found.Lock()
 	defer found.Unlock()
 	if a, ok := found.answers[key]; ok {

@@ -3,6 +3,7 @@ package namespaces
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 
@@ -17,6 +18,7 @@ import (
 // Trial is a kind of set-up. Hosts differ in which step they refuse, so the only
 // reliable probe is to carry the set-up out, which a process does once for each kind.
 type Trial struct {
+	uid        int // the caller's
 	ownNetwork bool
 	overlay    bool
 	privileged bool   // which takes further mounts
@@ -27,7 +29,7 @@ var passed sync.Map // of Trial
 
 // Trial returns the trial that covers this set, with or without an overlay mount.
 func (n *Set) Trial(overlay bool) Trial {
-	t := Trial{ownNetwork: !n.Spec.HostNetwork, privileged: n.User.Privileged()}
+	t := Trial{uid: os.Geteuid(), ownNetwork: !n.Spec.HostNetwork, privileged: n.User.Privileged()}
 	if overlay {
 		t.overlay, t.stateDir = true, n.Spec.StateDir
 	}

@@ -195,8 +195,13 @@ func Host(uid uint32) Account {
 }
 
 // Caller returns the calling user's account, with the effective gid of the process.
-var Caller = sync.OnceValue(func() Account {
+func Caller() Account {
+	me, _ := caller()
+	return me
+}
+
+var caller = PerUser(func() (Account, error) {
 	me := Host(uint32(os.Geteuid()))
 	me.GID = uint32(os.Getegid())
-	return me
+	return me, nil
 })

@@ -107,6 +107,45 @@ func TestCommandsInheritTheCallersLaterChanges(t *testing.T) {
 	}
 }
 
+func init() {
+	roles["gives up root"] = func([]string) error {
+		j := soakJob{ctx: context.Background()}
+		var old []*sandbox.Sandbox
+		for _, uid := range []int{0, 65534} {
+			if err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(uid), syscall.Setuid(uid)); err != nil {
+				return err
+			}
+			for i, m := range modes {
+				sb, err := sandbox.New(m.opts...)
+				if err != nil {
+					return err
+				}
+				defer sb.Close()
+				want := fmt.Sprint(uid)
+				if uid == 0 && i == 0 {
+					want = "1000"
+				}
+				if err := j.expect(sb, want, sandbox.Command("id", "-u")); err != nil {
+					return fmt.Errorf("%s, as %d: %w", m.name, uid, err)
+				}
+				old = append(old, sb)
+			}
+		}
+		if _, err := old[0].Run(j.ctx, sandbox.Command("true")); err == nil || errors.Is(err, sandbox.ErrUnsupported) {
+			return errors.Join(errors.New("root's Sandbox should fail without blaming the host"), err)
+		}
+		return nil
+	}
+}
+
+func TestNewAfterGivingUpRoot(t *testing.T) {
+	cmd := roleOnHost("gives up root")
+	cmd.Path = copiedCaller(t).Path
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, out)
+	}
+}
+
 // forkerChecks each need a process that has no other sandbox.
 var forkerChecks = map[string]func(sb *sandbox.Sandbox, forker int) error{
 	"is kept": func(sb *sandbox.Sandbox, forker int) error {

@@ -424,6 +424,32 @@ func TestWrapAndClose(t *testing.T) {
 	}
 }
 
+func init() {
+	roles["wrap and exit"] = func(args []string) error {
+		sb, err := sandbox.New()
+		if err != nil {
+			return err
+		}
+		cmd := exec.Command("sh", "-c", "echo ready; sleep "+args[0])
+		cmd.Stderr = new(strings.Builder) // a pipe, whose reader ends with this process
+		out, err := cmd.StdoutPipe()
+		if err := errors.Join(err, sb.Wrap(cmd), cmd.Start()); err != nil {
+			return err
+		}
+		_, err = out.Read(make([]byte, 1))
+		return err
+	}
+}
+
+func TestStandInEndsWithItsCaller(t *testing.T) {
+	newSandbox(t)
+	mark := marker()
+	if out, err := roleOnHost("wrap and exit", mark).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	eventually(t, "the command and its stand-in are gone", func() bool { return len(hostProcesses(mark)) == 0 })
+}
+
 func TestWrapObeysTimeoutAndLogsDenials(t *testing.T) {
 	if err := wrapUse(t, sandbox.WithTimeout(50*time.Millisecond)).sh("sleep 300").Run(); fmt.Sprint(err) != "signal: killed" {
 		t.Errorf("past the timeout: %v", err)

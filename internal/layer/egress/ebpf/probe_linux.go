@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/netip"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,21 +12,25 @@ import (
 	"github.com/sandbox/sandbox/internal/layer/egress/gateway"
 	"github.com/sandbox/sandbox/internal/spec"
 	"github.com/sandbox/sandbox/internal/sys/host"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 )
 
 // Probe says whether this process can confine sockets, by doing it once. The
 // error is a *spec.UnsupportedError.
-func Probe() error { return probed() }
+func Probe() error {
+	_, err := probed()
+	return err
+}
 
-var probed = sync.OnceValue(func() error {
+var probed = ids.PerUser(func() (works bool, err error) {
 	if err := probe(); err != nil {
 		remedy := "run as root, on Linux 5.9 or later with cgroup v2 mounted and writable"
 		if f := host.Observe(); f.InContainer() && !f.SysAdmin {
 			remedy = "do without it, or run as root in a privileged container with cgroup v2"
 		}
-		return &spec.UnsupportedError{Layer: spec.EBPF, Cause: err, Remedy: remedy}
+		return false, &spec.UnsupportedError{Layer: spec.EBPF, Cause: err, Remedy: remedy}
 	}
-	return nil
+	return true, nil
 })
 
 func probe() error {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/spec"
+	"github.com/sandbox/sandbox/internal/sys/ids"
 	"github.com/sandbox/sandbox/internal/sys/kernel"
 )
 
@@ -32,7 +33,7 @@ func Check(s *spec.Spec, listens bool) (spec.BrokerPowers, error) {
 	return powers, err
 }
 
-var hostPowers = sync.OnceValues(func() (spec.BrokerPowers, error) {
+var hostPowers = ids.PerUser(func() (spec.BrokerPowers, error) {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	caps, _ := capabilities()
 	switch scope := strings.TrimSpace(string(scope)); {
