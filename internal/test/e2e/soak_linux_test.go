@@ -104,7 +104,7 @@ type soakPhase struct {
 
 func (s *soak) phases() []soakPhase {
 	return []soakPhase{
-		{"runs, 64 at a time", soakSize(300, 20000), s.manyRuns},
+		{"runs, 64 at a time", soakSize(300, 10000), s.manyRuns},
 		{"open sessions", soakSize(50, 500), s.manySessions},
 		{"jobs", soakSize(8, 200), s.jobs},
 		{"jobs under kills", soakSize(8, 200), s.jobsUnderKills},

@@ -83,6 +83,12 @@ func (s *soak) manySessions(n int) error {
 	for round := 0; round < 2 && err == nil; round++ {
 		err = inParallel(64, n, func(i int) error { return oneRun(sessions[i], i) })
 	}
+	// These leave no process behind, so a session can take any number of them.
+	if j := (soakJob{ctx: context.Background()}); err == nil {
+		err = inParallel(64, n*soakSize(1, 50), func(i int) error {
+			return j.expect(sessions[i%n], fmt.Sprint(i), sandbox.Command("echo", fmt.Sprint(i)))
+		})
+	}
 	return errors.Join(err, closeAll())
 }
 
