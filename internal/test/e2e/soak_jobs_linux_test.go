@@ -43,7 +43,7 @@ func (s *soak) jobsUnderKills(n int) error {
 	defer stop()
 	killer.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(rand.N(200 * time.Millisecond)) {
-			if all := children(); len(all) > 0 {
+			if all := children(); len(all) > 0 && s.spared.Load() == 0 {
 				killHelper(all[rand.N(len(all))])
 			}
 		}
@@ -68,8 +68,12 @@ func (s *soak) runJobs(n int, kills bool) error {
 // retry repeats a step that a kill has failed. It first reopens the session, if there is one.
 func (j *soakJob) retry(step func() error) error {
 	err := step()
-	for tries := 0; err != nil && j.kills && !errors.Is(err, errWrongResult) && tries < 30; tries++ {
+	for tries := 0; err != nil && j.kills && !errors.Is(err, errWrongResult) && tries < 8; tries++ {
 		j.failures.Add(1)
+		if tries == 3 { // a slow step might never get through
+			j.spared.Add(1)
+			defer j.spared.Add(-1)
+		}
 		if j.s != nil {
 			_ = j.s.Close() // it may report the kill again
 			var reopened *sandbox.Session

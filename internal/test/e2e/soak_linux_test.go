@@ -94,6 +94,7 @@ type soak struct {
 	base        string // an archive of a busybox image
 	commands    atomic.Int64
 	failures    atomic.Int64
+	spared      atomic.Int64 // how many jobs need the kills to pause
 }
 
 type soakPhase struct {
