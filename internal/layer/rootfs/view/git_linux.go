@@ -192,7 +192,8 @@ func (b *builder) names(dir string, n int) []string {
 		return nil
 	}
 	defer f.Close()
-	names, _ := f.Readdirnames(n)
+	names, err := f.Readdirnames(n)
+	b.noteLocked(err)
 	return names
 }
 

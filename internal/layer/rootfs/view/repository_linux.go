@@ -142,7 +142,7 @@ func (r *repository) readFile(name string, limit int64) ([]byte, error) {
 	}
 	data := make([]byte, info.Size())
 	_, err = io.ReadFull(f, data)
-	return data, r.trail.doubt(err)
+	return data, r.check(err)
 }
 
 // text returns a small file of the repository, or nil.

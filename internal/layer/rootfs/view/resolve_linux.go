@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/lower"
+	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // found is a path with its symlinks resolved.
@@ -38,6 +39,17 @@ type reader struct {
 	trail *Trail // nil, except during LookWithTrail
 	// dirs has the directories found so far, by their host paths. Hundreds of paths share a few.
 	dirs map[string]fs.FileInfo
+	// fault is where check keeps its first error.
+	fault *error
+}
+
+// check returns err, and makes the Look fail if the cause is the host's state and not the file's.
+// Most steps take a file that they cannot read for one that is absent, which would leave out a mask.
+func (r reader) check(err error) error {
+	if r.fault != nil && *r.fault == nil && (shortage.Is(err) || errors.Is(err, unix.EIO)) {
+		*r.fault = err
+	}
+	return err
 }
 
 func (r reader) resolveIn(root *lower.Stack, p string) (found, error) {

@@ -37,12 +37,9 @@ func (b *builder) read(p string) []byte {
 // noteLocked fails the view if err is a permission error on the caller's own file or
 // directory in a place where commands write. Otherwise one command could chmod the path
 // so that set-up misses a protection, and the next could chmod it back and use the
-// unprotected file. It also fails the view if the host was short of descriptors or memory.
+// unprotected file. Any other error goes to check.
 func (b *builder) noteLocked(err error) {
-	if passing(err) && b.err == nil {
-		b.err = fmt.Errorf("cannot tell what to protect: %w", err)
-	}
-	refused, ok := errors.AsType[*fs.PathError](err)
+	refused, ok := errors.AsType[*fs.PathError](b.check(err))
 	if !ok || !errors.Is(err, fs.ErrPermission) || b.err != nil {
 		return
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/sandbox/sandbox/internal/layer/rootfs/commits"
 	"github.com/sandbox/sandbox/internal/sys/pathname"
-	"github.com/sandbox/sandbox/internal/sys/shortage"
 )
 
 // Trail is all that one Look has learned of the host. While that holds, another Look would give
@@ -106,19 +105,6 @@ func (t *Trail) checkLocal(name string, f seenFile) {
 	t.unsure = t.unsure || unix.Statfs(name, &fs) != nil || !slices.Contains(localFileSystems, uint32(fs.Type))
 }
 
-// doubt makes the trail unsure after an error that need not happen again, and returns err.
-func (t *Trail) doubt(err error) error {
-	if t != nil && passing(err) {
-		t.unsure = true
-	}
-	return err
-}
-
-// passing reports whether an error comes from the host's state, and not from the file's.
-func passing(err error) bool {
-	return shortage.Is(err) || errors.Is(err, unix.EIO)
-}
-
 // groupAbsent lets one look at a directory stand for all that it lacks, which is most of a trail.
 // A status from after the Look serves, if it is older than the Look.
 func (t *Trail) groupAbsent() {
@@ -167,8 +153,11 @@ func (p *Policy) LookWithTrail() (*View, *Trail, error) {
 	traced.trail = &Trail{began: time.Now(), environ: os.Environ(), files: map[string]seenFile{}, unsure: len(p.Patterns) > 0}
 	traced.trail.note("/etc/passwd", false) // which has the homes of the files' owners
 	v, err := traced.Look()
+	if err != nil {
+		return nil, nil, err
+	}
 	traced.trail.groupAbsent()
-	return v, traced.trail, err
+	return v, traced.trail, nil
 }
 
 func (p *Policy) lstat(name string) (fs.FileInfo, error) {
@@ -186,28 +175,26 @@ func (p *Policy) exists(name string) bool {
 func (p *Policy) openExact(name string, flags uint64) (*os.File, error) {
 	p.trail.note(name, true)
 	f, err := openExact(name, flags)
-	return f, p.trail.doubt(err)
+	return f, p.check(err)
 }
 
 func (p *Policy) readSmall(name string) ([]byte, error) {
 	p.trail.note(name, true)
 	data, err := readSmall(name)
-	return data, p.trail.doubt(err)
+	return data, p.check(err)
 }
 
 func (p *Policy) readDir(name string) ([]fs.DirEntry, error) {
 	p.trail.note(name, true)
 	entries, err := os.ReadDir(name)
-	return entries, p.trail.doubt(err)
+	return entries, p.check(err)
 }
 
-// locateGit is commits.Locate.
+// locateGit is commits.Locate, with its reads noted and checked.
 func (p *Policy) locateGit(top string) (gitDir, common string, err error) {
-	if p.trail != nil {
-		if f, err := p.resolve(top + "/.git"); err == nil && f.info.Mode().IsRegular() {
-			pointer, _ := p.readSmall(f.path)
-			_, _ = p.resolve(relativeTo(top, strings.TrimPrefix(strings.TrimRight(string(pointer), "\r\n"), "gitdir: ")))
-		}
+	if f, err := p.resolve(top + "/.git"); err == nil && f.info.Mode().IsRegular() {
+		pointer, _ := p.readSmall(f.path)
+		_, _ = p.resolve(relativeTo(top, strings.TrimPrefix(strings.TrimRight(string(pointer), "\r\n"), "gitdir: ")))
 	}
 	return commits.Locate(top)
 }

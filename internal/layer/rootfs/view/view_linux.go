@@ -116,8 +116,17 @@ func (p *Policy) newBuilder() *builder {
 // Look reads the host's files and returns the view as of now.
 func (p *Policy) Look() (*View, error) {
 	own := *p
-	own.dirs = map[string]fs.FileInfo{}
-	b := own.newBuilder()
+	var fault error
+	own.dirs, own.fault = map[string]fs.FileInfo{}, &fault
+	v, err := own.look()
+	if fault != nil {
+		return nil, fmt.Errorf("cannot tell what to protect: %w", fault)
+	}
+	return v, err
+}
+
+func (p *Policy) look() (*View, error) {
+	b := p.newBuilder()
 	b.written = b.writtenSources(false)
 	for _, g := range p.Spec.Grants {
 		if g.At != "" {
