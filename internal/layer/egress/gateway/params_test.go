@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"io"
 	"mime/multipart"
 	"net/http"
 	"net/url"
@@ -40,6 +41,8 @@ func (r *rig) post(url, kind string, body io.Reader) string {
 func keyChecker(secret string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, "key=%t text=%t %d", r.FormValue("key") == secret, strings.Contains(r.FormValue("text"), secret), len(r.FormValue("text")))
+		// After an earlier answer, the gateway might not have seen all of a body that is no form.
+		_, _ = io.Copy(io.Discard, r.Body)
 	})
 }
 
