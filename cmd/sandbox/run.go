@@ -61,7 +61,8 @@ type run struct {
 }
 
 func (r *run) main(ctx context.Context, args []string) error {
-	// Finding the toolchains fills the heap a few times over, and most runs end before that matters.
+	// Finding the toolchains allocates enough to start the garbage collector, which slows the start.
+	// A higher target for the first second spares a short run that work.
 	usual := debug.SetGCPercent(400)
 	time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual) })
 	ctx, r.signals = newRelay(showCopies(ctx, r.quiet))

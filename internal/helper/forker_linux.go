@@ -13,7 +13,7 @@ import (
 // the start of a Go runtime. The forker sees no plan, so no child inherits a secret or anything
 // of another sandbox. It exits when the caller's socket closes.
 func runForker() {
-	closeFrom(signalFD)
+	closeStrays()
 	syscall.CloseOnExec(wire.Socket)
 	must(syscall.Dup3(0, signalFD, syscall.O_CLOEXEC))
 	must(syscall.Dup3(0, wire.Spare, syscall.O_CLOEXEC))

@@ -19,7 +19,7 @@ const (
 // gets, and ends the way the command did. If the stand-in is killed, its stream
 // closes and the caller kills the command. Package wire describes the messages.
 func standIn() {
-	closeFrom(signalFD)
+	closeStrays()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	must(err)
 	// The new stream has to be at signalFD, where the signal handler writes. It gets

@@ -118,11 +118,11 @@ func blockSignals(mask uint64) {
 	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&mask)), 0, 8, 0, 0)
 }
 
-// closeFrom closes every descriptor from first up. The caller may have left some open without
+// closeStrays closes every descriptor above the socket. The caller may have left some open without
 // close-on-exec, and no command must get them. If close_range(2) is missing or refused, the
 // descriptors are listed from /proc.
-func closeFrom(first int) {
-	_, _, errno := syscall.RawSyscall(sysCloseRange, uintptr(first), 1<<32-1, 0)
+func closeStrays() {
+	_, _, errno := syscall.RawSyscall(sysCloseRange, signalFD, 1<<32-1, 0)
 	if errno == 0 {
 		return
 	}
@@ -131,7 +131,7 @@ func closeFrom(first int) {
 		exit(exitFailed)
 	}
 	for _, fd := range fds {
-		if fd >= first {
+		if fd >= signalFD {
 			closeFD(fd)
 		}
 	}

@@ -162,6 +162,35 @@ var forkerChecks = map[string]func(sb *sandbox.Sandbox, forker int) error{
 		}
 		return errors.Join(syscall.Kill(forker, syscall.SIGKILL), echo(sb, 1), echo(s, 2))
 	},
+	"is replaced when killed with a request in hand": func(sb *sandbox.Sandbox, forker int) error {
+		if err := syscall.Kill(forker, syscall.SIGSTOP); err != nil {
+			return err
+		}
+		proc.Process(forker).Await(proc.Stopped, time.Now().Add(patience))
+		time.AfterFunc(100*time.Millisecond, func() { _ = syscall.Kill(forker, syscall.SIGKILL) })
+		return echo(sb, 1)
+	},
+	"gives a helper no capability that set-up does not need": func(sb *sandbox.Sandbox, _ int) error {
+		if _, err := sb.Open(context.Background()); err != nil {
+			return err
+		}
+		const needless = 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_MODULE | 1<<unix.CAP_SYS_RAWIO | 1<<unix.CAP_SYS_BOOT | 1<<unix.CAP_SYS_TIME
+		helpers := childrenNamed(wire.ArgHelper)
+		if len(helpers) == 0 {
+			return errors.New("the session has no helper")
+		}
+		for _, pid := range helpers {
+			var sets [2]unix.CapUserData
+			err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: int32(pid)}, &sets[0])
+			if err != nil && !errors.Is(err, unix.ESRCH) { // the first run's may have ended
+				return err
+			}
+			if sets[0].Permitted&needless != 0 {
+				return fmt.Errorf("a helper has the capabilities %#x", sets[0].Permitted)
+			}
+		}
+		return nil
+	},
 	"is given up on when stopped": func(sb *sandbox.Sandbox, forker int) error {
 		if err := syscall.Kill(forker, syscall.SIGSTOP); err != nil {
 			return err
