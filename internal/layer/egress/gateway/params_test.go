@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"io"
 	"mime/multipart"
 	"net/http"
 	"net/url"
