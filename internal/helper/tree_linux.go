@@ -66,6 +66,7 @@ func killDescendants() {
 var (
 	listed   []int
 	signaled pidSet
+	foreign  pidSet // the sessions that have no descendant of this process
 )
 
 // signalMarked signals each descendant whose mark (see wire.SignalBody) is in the
@@ -75,6 +76,7 @@ func signalMarked(sig syscall.Signal, markMin, markMax uint64) (found bool) {
 	signaled.clear()
 	for again := true; again; {
 		again = false
+		foreign.clear() // since a session's id can be used again
 		listed = appendNumberedEntries(listed[:0], "/proc")
 		for _, pid := range listed {
 			if !signaled.has(pid) && signalIfMarked(pid, sig, markMin, markMax) {
@@ -113,23 +115,49 @@ func markOf(pid int) (mark uint64, ok bool) {
 
 // isDescendant reports whether pid descends from this process. For PID 1 that is
 // every other process in the namespace.
+//
+// Each parentOf waits for the second thread, which is slow on a busy host. So one process
+// answers for its whole session: apart from this process's own, a session has either
+// only descendants or none.
 func isDescendant(pid int) bool {
 	self := syscall.Getpid()
 	if self == 1 || pid == self {
 		return pid != self
 	}
-	for at, restarts := pid, 0; at > 1 && restarts < 16; {
-		parent, ok := parentOf(at)
+	session, exists := sessionOf(pid)
+	if !exists || isForeign(session) {
+		return false
+	}
+	for at, restarts := pid, 0; restarts < 16; {
+		parent, found := parentOf(at)
+		// A process that is being reaped shows 0 as its parent, so it has to exist afterwards.
+		above, exists := sessionOf(at)
 		switch {
 		case parent == self:
 			return true
-		case ok:
+		case !found || !exists:
+			if at == pid {
+				return false
+			}
+			at, restarts = pid, restarts+1 // an ancestor has just exited, so the chain has changed
+		case parent > 1 && !isForeign(above):
 			at = parent
-		case at == pid:
+		default:
+			if own, _ := sessionOf(self); own > 0 && session > 0 && session != own {
+				foreign.add(session)
+			}
 			return false
-		default: // an ancestor has just exited, so the chain has changed: start again
-			at, restarts = pid, restarts+1
 		}
 	}
 	return false
+}
+
+// isForeign reports whether a session is known to have no descendant of this process. Session 0
+// has the kernel's threads, and the processes whose leader is outside the PID namespace.
+func isForeign(session int) bool { return session == 0 || session > 0 && foreign.has(session) }
+
+// sessionOf returns a process's session, or -1 if the host refuses to tell.
+func sessionOf(pid int) (session int, exists bool) {
+	id, _, errno := syscall.RawSyscall(syscall.SYS_GETSID, uintptr(pid), 0, 0)
+	return int(id), errno != syscall.ESRCH
 }

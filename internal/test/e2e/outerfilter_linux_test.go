@@ -128,6 +128,7 @@ func TestHostThatRefusesOneCall(t *testing.T) {
 		{"capset", outerRule{call: unix.SYS_CAPSET, action: answerEPERM}, noHelper, "drop capabilities"},
 		{"CLONE_PIDFD", outerRule{unix.SYS_CLONE, answerEINVAL, 0, unix.CLONE_PIDFD, unix.CLONE_PIDFD}, harmless, ""},
 		{"close_range", outerRule{call: unix.SYS_CLOSE_RANGE, action: answerENOSYS}, harmless, ""},
+		{"getsid", outerRule{call: unix.SYS_GETSID, action: answerEPERM}, harmless, ""},
 		{"unshare", outerRule{call: unix.SYS_UNSHARE, action: answerEPERM}, harmless, ""},
 		{"user namespaces", outerRule{unix.SYS_CLONE, answerEPERM, 0, unix.CLONE_NEWUSER, unix.CLONE_NEWUSER}, noNamespaces, "seccomp filter"},
 		{"sethostname, as Podman does", outerRule{call: unix.SYS_SETHOSTNAME, action: answerEPERM}, noNamespaces, "seccomp filter"},
