@@ -80,7 +80,7 @@ func (p *process) newCPUWatch() (*cpuWatch, error) {
 func (s *session) countReaped(mark uint64, used time.Duration) {
 	for key := range s.cpuWatches.Range {
 		// The helper's other children, which serve file calls, have no mark.
-		if w := key.(*cpuWatch); w.p.mark.holds(mark) || s.once && commandOf(mark) != 0 {
+		if w := key.(*cpuWatch); w.p.mark.holds(mark) || s.once && s.marks.command(mark) != 0 {
 			w.reaped.Add(int64(used))
 		}
 	}

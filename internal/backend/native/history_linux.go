@@ -55,7 +55,7 @@ func (e *Engine) startOver(ctx context.Context, opened *spec.Spec, r backend.Req
 		helper.Close()
 		return nil, err
 	}
-	s := &session{e: e, helper: helper, files: work.NewFiles(), inSeries: true}
+	s := &session{e: e, helper: helper, marks: newMarks(), files: work.NewFiles(), inSeries: true}
 	s.files.Lasts = true
 	if err = s.begin(ctx); err == nil {
 		err = s.connect(ctx)

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"math/rand/v2"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -20,21 +21,33 @@ var inheritedMark = sync.OnceValue(func() uint64 {
 	return limit.Max
 })
 
-// markOf returns the mark of a session's nth command, counted from 1. Marks lie below
-// the caller's own limit. Each range is wide enough to hold the marks of a sandbox
-// that is nested in the command.
-func markOf(n uint64) mark {
+// marks numbers the commands of one session, from 1.
+type marks struct{ skipped uint64 }
+
+// newMarks starts at a random place. The helper tells a process of another session by its
+// ancestors in any case, but by its mark that is much quicker.
+func newMarks() marks {
 	top, width := markRange()
-	if n*width >= top {
+	if width == 1 {
+		return marks{} // there is little room
+	}
+	return marks{rand.N(top / width / 2)}
+}
+
+// of returns the mark of the nth command. Marks lie below the caller's own limit. Each
+// range is wide enough to hold the marks of a sandbox that is nested in the command.
+func (m marks) of(n uint64) mark {
+	top, width := markRange()
+	if n += m.skipped; n*width >= top {
 		return mark{0, 1}
 	}
 	return mark{top - n*width - width + 1, top - n*width}
 }
 
-// commandOf returns the n whose markOf holds limit, or 0.
-func commandOf(limit uint64) uint64 {
+// command returns the n whose mark holds limit, or 0.
+func (m marks) command(limit uint64) uint64 {
 	top, width := markRange()
-	return (top - min(limit, top)) / width
+	return max((top-min(limit, top))/width, m.skipped) - m.skipped
 }
 
 func markRange() (top, width uint64) {

@@ -113,7 +113,7 @@ func (e *Engine) begin(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{e: e, helper: helper, files: e.root.NewWork().NewFiles()}
+	s := &session{e: e, helper: helper, marks: newMarks(), files: e.root.NewWork().NewFiles()}
 	if err := s.begin(ctx); err != nil {
 		_ = s.Close()
 		return nil, err

@@ -63,7 +63,7 @@ func (s *session) Start(ctx context.Context, c backend.Command) (backend.Process
 	if p.denials.Watch = s.watch.DeniedTo(c.ID); p.denials.Watch != nil {
 		s.ids = append(s.ids, c.ID)
 	}
-	p.mark = markOf(s.commands)
+	p.mark = s.marks.of(s.commands)
 	s.running.AddNumbered(s.commands, &p.denials)
 	s.mu.Unlock()
 	if p.wants != nil || s.files.LimitsScratch() || len(s.guarded()) > 0 || s.e.couldActAsDocker() {

@@ -15,7 +15,7 @@ func (s *session) denyEgress(d spec.Denial, from gateway.Source) {
 	s.mu.Unlock()
 	if started > 1 {
 		if limit, found := s.markAt(from); found {
-			if n := commandOf(limit); 1 <= n && n <= started {
+			if n := s.marks.command(limit); 1 <= n && n <= started {
 				if watch.Denied != nil {
 					watch.Denied(ids[n-1], d)
 				}

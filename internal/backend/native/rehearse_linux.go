@@ -103,7 +103,7 @@ func (s *session) rehearse(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	p := &process{Command: backend.Command{Args: []string{""}, Dir: "/"}, s: s, user: s.e.user, mark: markOf(1)}
+	p := &process{Command: backend.Command{Args: []string{""}, Dir: "/"}, s: s, user: s.e.user, mark: s.marks.of(1)}
 	if !s.sealQueued() {
 		if _, err := s.helper.Run(ctx, s.sealCalls()); err != nil {
 			return s.blameSetUp(ctx, err)

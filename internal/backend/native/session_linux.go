@@ -27,6 +27,7 @@ type session struct {
 	backend.NoHistory
 	e        *Engine
 	helper   *client.Helper
+	marks    marks
 	queued   []*client.Request // the stages of the set-up
 	adopted  bool              // see adoptReturned
 	sight    *rootfs.Sight     // nil until the host's paths have been looked at
