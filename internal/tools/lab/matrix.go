@@ -84,9 +84,11 @@ const rootless = "^Test(Containment|Limit|EachWall|NoPrivileges|Host|Landlock|Or
 
 // quickSlow selects the tests that take an emulated processor longest, of those that depend
 // little on the kernel or have a quicker relative.
-const quickSlow = "^Test(Conformance|CopyOnWriteMatches|DiskLimit|EgressBehind|EgressRealClients|FileCallsKeep|Git|Granted|" +
-	"HelperSurvives|ImageConfiguration|ImageDiskLimit|LikeDocker|LimitCancelled|LimitLeavesRoom|LivePolicy|ManyGrants|" +
-	"Settings|TimeoutStops|WhatTheHostsGit|Wrap)"
+const quickSlow = "^Test(CommandsCannotTell|Conformance|CopyOnWriteMatches|CopyOnWriteWithAnImage|DenialIsCharged|DiskLimit|" +
+	"EgressBehind|EgressGitClone|EgressRealClients|FileCallsKeep|Git|Granted|HelperSurvives|ImageConfiguration|" +
+	"ImageDiskLimit|ImageLayers|ImageSave|LikeDocker|LimitCancelled|LimitLeavesRoom|LivePolicy|ManyGrants|ManyLayers|" +
+	"OpenAtCarriesOn|SavedImageShares|SearchForDescendants|ServerOfOneCommand|SessionsMatchTheModel|Settings|" +
+	"TimeoutStops|WhatTheHostsGit|WorkspaceAndPatterns|Wrap)"
 
 // A quick matrix runs each of root's other tests on only one kernel, and leaves out the
 // directories that depend little on the kernel. The two boots take about equally long.
@@ -94,7 +96,8 @@ var (
 	quickSkip = map[string]string{"6.12": "^Test[G-Z]", "6.1": "^Test[A-F]"}
 	quickOmit = []string{
 		"agenttools", "cmd", "dockerfile", "examples", "internal/agent", "internal/backend/microvm", "internal/layer/egress/gateway", "internal/sys/state",
-		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata", "internal/test/surface",
+		"internal/layer/rootfs/changes", "internal/layer/rootfs/diff3", "internal/layer/rootfs/gitdata", "internal/layer/rootfs/image",
+		"internal/test/surface", "policy", "rootfs/oci",
 	}
 )
 
